@@ -1,0 +1,71 @@
+"""Word and phrase vectors by counting and SVD, out of core.
+
+Everything public is named here. Modules that start with an underscore may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from gramfold import diagnostics, plots
+    from gramfold._build.api import build
+    from gramfold._corpus.demo import demo_text
+    from gramfold._errors import GramfoldError
+    from gramfold._estimator import FocalSVD
+    from gramfold._evaluate.scores import evaluate
+    from gramfold._export import export
+    from gramfold._model.model import Model, load
+    from gramfold._recipe import Layer, Recipe
+    from gramfold._reports.focality import focality
+    from gramfold._reports.reproduce import reproduce
+    from gramfold._vectorizer import TextVectorizer
+
+__all__ = [
+    "FocalSVD",
+    "GramfoldError",
+    "Layer",
+    "Model",
+    "Recipe",
+    "TextVectorizer",
+    "build",
+    "demo_text",
+    "diagnostics",
+    "evaluate",
+    "export",
+    "focality",
+    "load",
+    "plots",
+    "reproduce",
+]
+
+# Imported on first use, so that a query or --help does not pay for Dask and scikit-learn.
+_HOMES = {
+    "FocalSVD": "_estimator",
+    "GramfoldError": "_errors",
+    "Layer": "_recipe",
+    "Model": "_model.model",
+    "Recipe": "_recipe",
+    "TextVectorizer": "_vectorizer",
+    "build": "_build.api",
+    "demo_text": "_corpus.demo",
+    "evaluate": "_evaluate.scores",
+    "export": "_export",
+    "focality": "_reports.focality",
+    "load": "_model.model",
+    "reproduce": "_reports.reproduce",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"gramfold.{_HOMES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"gramfold.{name}")
+        raise AttributeError(f"module 'gramfold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Dask graphs over the kernels."""

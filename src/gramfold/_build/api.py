@@ -1,0 +1,170 @@
+"""`build`: decide whether there is anything to do, do it, and record the model."""
+
+import dataclasses
+import importlib.metadata
+import os
+import platform
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import gramfold
+from gramfold import _progress
+from gramfold._build.session import (
+    Running,
+    Session,
+    open_session,
+    warn_of_shortfalls,
+    with_token_rules,
+)
+from gramfold._corpus.reading import Reading
+from gramfold._corpus.source import Source
+from gramfold._errors import DamageError, UsageError
+from gramfold._model.model import Model
+from gramfold._recipe import Recipe, differences, from_mapping
+from gramfold._stages.layer import add_layer, check_rank
+from gramfold._stages.stack import Stack
+from gramfold._store.store import FORMAT_VERSION, Store, check_model_name, stage_names
+
+_HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
+
+
+def build(
+    corpus: Any,
+    store: str | os.PathLike[str],
+    recipe: str | os.PathLike[str] | Recipe = "2layer",
+    *,
+    name: str | None = None,
+    overwrite: bool = False,
+    encoding: str | None = None,
+    errors: str = "strict",
+    text_field: str | None = None,
+    inputs: str = "auto",
+    solver: str = "auto",
+    memory_limit: str | int | None = None,
+    progress: bool | None = None,
+    **overrides: Any,
+) -> Model:
+    """Build a model into a store, on the active Dask client or else on threads.
+
+    Finished stages are reused, and an interrupted build goes on where it stopped.
+
+    Parameters
+    ----------
+    corpus : a path, glob or URL, or a list of them; or lines or token lists in an iterable,
+        a pandas Series or a Dask bag.
+    store : a path or fsspec URL.
+    recipe : a preset's name, a TOML file or a `Recipe`.
+    name : the model's name in the store; by default the recipe's.
+    overwrite : replace a model of that name that has other settings.
+    encoding, errors, text_field : how to read files.
+    inputs : "auto", "stored" or "implicit".
+    solver : "auto", "gram", "tsqr" or "randomized".
+    memory_limit : memory for one task, such as "1GB"; by default what the workers have.
+    progress : show the stages on stderr; by default in a terminal or a notebook.
+    **overrides : any key of `Recipe`, or of `Layer` for the top layer.
+    """
+    job = Job.of(corpus, store, recipe, name, Reading(encoding, errors, text_field), overrides)
+    with _progress.showing(progress):
+        return job.run(Running(solver, inputs, memory_limit), overwrite)
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    store: Store
+    recipe: Recipe
+    name: str
+    is_dim_explicit: bool
+
+    @classmethod
+    def of(
+        cls,
+        corpus: Any,
+        location: str | os.PathLike[str],
+        recipe: str | os.PathLike[str] | Recipe,
+        name: str | None,
+        reading: Reading,
+        overrides: dict[str, Any],
+    ) -> "Job":
+        chosen = Recipe.load(recipe).replace(**overrides)
+        name = check_model_name(chosen.name if name is None else name)
+        store = Store(location)
+        source = Source(corpus, reading, store.root.url)
+        chosen = with_token_rules(chosen, source, "tokenizer" in overrides)
+        return cls(source, store, chosen, name, "dim" in overrides)
+
+    def run(self, running: Running, overwrite: bool) -> Model:
+        with open_session(self.source, self.store, running) as session:
+            if not overwrite and self._is_built(session):
+                _progress.say(f"{self.name} is already built")
+            else:
+                stack = session.repairing(lambda: self._build_stack(session))
+                session.check_corpus_unchanged()
+                session.workspace.claim.confirm()
+                self.store.save_model(self.name, self._record(session, stack))
+                warn_of_shortfalls(stack)
+        return Model(self.store.root.url, self.name)
+
+    def _build_stack(self, session: Session) -> Stack:
+        stack = session.word_table(self.recipe)
+        for depth, layer in enumerate(self.recipe.layers, 1):
+            strict = self.is_dim_explicit and depth == len(self.recipe.layers)
+            stack = add_layer(session.workspace, stack, layer, self.recipe.seed, strict)
+        return stack
+
+    def _is_built(self, session: Session) -> bool:
+        """Whether this very model is there and whole. Another of its name is refused."""
+        try:
+            record = self.store.model_record(self.name)
+        except DamageError:
+            return False
+        if record is None:
+            return False
+        stored, reading = record["corpus"], vars(self.source.reading)
+        changes = differences(from_mapping(record["recipe"]), self.recipe) + [
+            f"{key} is {stored[key]!r}, not {value!r}"
+            for key, value in reading.items()
+            if stored[key] != value
+        ]
+        if not changes and not self._is_same_corpus(session, stored):
+            changes = ["it was built from other text"]
+        if changes:
+            raise UsageError(
+                f"{self.store.root} already has a model {self.name!r} with other settings "
+                f"({'; '.join(changes[:4])}); choose another --name, or pass --overwrite"
+            )
+        if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
+            return False
+        if self.is_dim_explicit:
+            rank = self.store.stage(record["layers"][-1]["svd"]).summary["dim"]
+            check_rank(self.recipe.layers[-1], rank)
+        return True
+
+    def _is_same_corpus(self, session: Session, stored: dict[str, Any]) -> bool:
+        if stored["signature"] and stored["signature"] == session.signature:
+            return True
+        if sum(file.size for file in session.files) > _HASHED_HERE:
+            _ = session.workspace
+        return bool(session.corpus.fingerprint == stored["fingerprint"])
+
+    def _record(self, session: Session, stack: Stack) -> dict[str, Any]:
+        libraries = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
+        return {
+            "recipe": dataclasses.asdict(self.recipe),
+            "corpus": {
+                "fingerprint": session.corpus.fingerprint,
+                "signature": session.signature,
+                "files": len(session.files),
+                "bytes": sum(file.size for file in session.files),
+                **vars(self.source.reading),
+            },
+            "versions": {
+                "gramfold": gramfold.__version__,
+                "format": FORMAT_VERSION,
+                "python": platform.python_version(),
+                "unicode": unicodedata.unidata_version,
+                **{name: importlib.metadata.version(name) for name in libraries},
+            },
+            **stack.to_record(),
+        }

@@ -1,0 +1,162 @@
+"""One writer's time with a store and a corpus: claim, spool, survey, and run the stages."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gramfold import _progress
+from gramfold._build.workers import enlist
+from gramfold._corpus.files import File
+from gramfold._corpus.reading import Notes
+from gramfold._corpus.source import Source
+from gramfold._errors import DamageError, UsageError, warn
+from gramfold._kernels.text import TextRules
+from gramfold._memory import check_memory, needs
+from gramfold._recipe import INPUTS, SOLVERS, Recipe, one_of
+from gramfold._stages.counts import counts_stage, table_stage
+from gramfold._stages.stack import Stack
+from gramfold._stages.survey import Corpus, signature, spool, survey
+from gramfold._stages.tokens import tokens_stage
+from gramfold._stages.workspace import Workspace
+from gramfold._store.claim import Claim
+from gramfold._store.stage import discard_stage
+from gramfold._store.store import Store
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Running:
+    """How to run; none of it changes a result beyond rounding."""
+
+    solver: str = "auto"
+    inputs: str = "auto"
+    memory_limit: str | int | None = None
+    # Entered only once there is work, so that a finished build starts no cluster.
+    cluster: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+
+    def __post_init__(self) -> None:
+        one_of("solver", self.solver, SOLVERS)
+        one_of("inputs", self.inputs, INPUTS)
+
+
+class Session:
+    def __init__(
+        self, source: Source, store: Store, running: Running, claim: Claim, cleanup: ExitStack
+    ) -> None:
+        self.source, self.store, self._running = source, store, running
+        self._claim, self._cleanup = claim, cleanup
+        self.signature = signature(source.files)  # taken before anything is read
+
+    @functools.cached_property
+    def files(self) -> list[File]:
+        return spool(self.source, self.store.root / "scratch" / "spool")
+
+    @functools.cached_property
+    def workspace(self) -> Workspace:
+        running = self._running
+        if self.source.collection is None:
+            _ = self.files  # a pipe is read before the cluster's processes can inherit it
+        self._cleanup.enter_context(running.cluster())
+        lasting = [file for file in self.source.files if file.version]
+        resources = enlist(lasting, self._claim, running.memory_limit)
+        return Workspace(self.store, self._claim, resources, running.solver, running.inputs)
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        with _progress.step("fingerprint"):
+            return survey(self.files, self.source.reading)
+
+    def word_table(self, recipe: Recipe) -> Stack:
+        """Text → token ids → counts → weighted table."""
+        workspace = self.workspace
+
+        def check_fit(tokens: int, words: int) -> None:
+            steps = needs(recipe, tokens, words, workspace.solver, workspace.inputs)
+            check_memory(steps, workspace.resources)
+
+        rules = TextRules(recipe.tokenizer, recipe.keep_case)
+        rules = rules.for_token_lists() if self.source.token_lists else rules
+        tokens = tokens_stage(workspace, self.corpus, rules, recipe, check_fit)
+        check_fit(tokens.summary["tokens"], tokens.summary["words"])
+        counts = counts_stage(workspace, tokens, recipe)
+        return Stack(tokens, counts, table_stage(workspace, counts, recipe))
+
+    def repairing(self, work: Callable[[], Result]) -> Result:
+        """Run the work; where it meets a damaged stage, drop that stage and run it again."""
+        repaired = {""}
+        while True:
+            try:
+                return work()
+            except DamageError as error:
+                if error.stage in repaired:
+                    raise
+                _progress.say(f"repairing: {error.problem}")
+                repaired.add(error.stage)
+                discard_stage(self.store.root, error.stage)
+
+    def check_corpus_unchanged(self) -> None:
+        for file in self.source.files:
+            if file.version and file.details() is not None:
+                file.check_unchanged()
+
+
+@contextlib.contextmanager
+def open_session(source: Source, store: Store, running: Running) -> Iterator[Session]:
+    is_new = not store.exists()
+    source.check_readable()
+    was_there = store.root.exists()
+    try:
+        store.create()
+    except OSError as error:
+        if not isinstance(error, PermissionError | NotADirectoryError | FileNotFoundError):
+            raise
+        raise UsageError(f"cannot write to {store.root} ({error}); choose another -o") from None
+    with Claim(store.root) as claim:
+        try:
+            with ExitStack() as cleanup:
+                cleanup.callback((store.root / "scratch" / "spool").remove)
+                yield Session(source, store, running, claim, cleanup)
+            return
+        except UsageError as error:
+            if not is_new or store.finished_stages():
+                raise
+            refusal = error
+    store.remove(keep_folder=was_there)  # refused before it held any work
+    raise refusal
+
+
+def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:
+    """Queries of a model built from ready-made tokens should not split them either."""
+    if source.token_lists and not chosen:
+        return dataclasses.replace(recipe, tokenizer="whitespace")
+    return recipe
+
+
+def warn_of_shortfalls(stack: Stack) -> None:
+    notes = Notes()
+    notes.merge(stack.tokens.summary["notes"])
+    notes.warn()
+    fewer = []
+    for level in stack.levels:
+        layer, found = level.layer, level.stages["svd"].summary
+        if found["dim"] < layer.dim:
+            fewer.append(f"{found['dim']} instead of {layer.dim} at span {layer.span}")
+        if found["solver"] == "randomized" and found["residual"] > layer.tolerance:
+            warn(
+                f"the randomized solver has not converged: its residual is {found['residual']:.1e} "
+                f"after {found['passes']} passes, above {layer.tolerance:g}; the last dimensions "
+                "are inexact, so consider a lower --dim"
+            )
+        rotation = level.stages.get("rotation")
+        if rotation and not rotation.summary["converged"]:
+            warn(
+                f"{layer.rotation} has not converged in {rotation.summary['iterations']} "
+                "iterations; the vectors are usable, but some dimensions may be less focal"
+            )
+    if fewer:
+        warn(f"the corpus is too small for the recipe's dimensions; kept {', '.join(fewer)}")

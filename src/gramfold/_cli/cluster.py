@@ -1,0 +1,148 @@
+"""Start workers on this machine, or connect to a scheduler."""
+
+import contextlib
+import importlib.util
+import logging
+import socket
+import tempfile
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.system
+
+from gramfold import _progress
+from gramfold._arrays.tsqr import load_dask_ml
+from gramfold._build.workers import cluster_resources, local_resources, machine_memory, parse_size
+from gramfold._errors import UsageError, missing_extra, without_credentials
+from gramfold._memory import Need, Resources, check_memory
+from gramfold._recipe import whole_number
+
+_HOST = "127.0.0.1"
+_MOST_WORKERS = 16  # unless asked: each takes a second and 250 MB to start
+_SETTINGS = {
+    # Memory is planned, and a paused worker would never wake: tasks hold it, not stored results.
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": 0.85,
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.limit": "10 minutes",
+    "logging": {"distributed": "critical", "tornado": "critical", "bokeh": "critical"},
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    workers: int | None
+    memory_limit: str | None
+    scheduler: str | None
+
+    def __post_init__(self) -> None:
+        if self.scheduler and (self.workers is not None or self.memory_limit is not None):
+            raise UsageError(
+                "--workers and --memory-limit are for local workers; leave them out with "
+                "--scheduler, whose workers have their own limits"
+            )
+        if self.workers is not None:
+            whole_number("--workers", self.workers)
+        if self.memory_limit is not None:
+            check_memory([Need("a worker", 0)], self.resources())
+
+    def resources(self) -> Resources:
+        each = parse_size(self.memory_limit) if self.memory_limit else 15 * 10**8
+        fitting = max(1, min(dask.system.CPU_COUNT, _MOST_WORKERS, machine_memory() // each))
+        return local_resources(self.memory_limit, self.workers or fitting)
+
+    def offered(self) -> Resources:
+        """What the workers have, or would have, without starting any."""
+        if not self.scheduler:
+            return self.resources()
+        with self.connect() as client:
+            return cluster_resources(client, None)
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[Any]:
+        with _remote(self.scheduler) if self.scheduler else _local(self.resources()) as client:
+            yield client
+
+
+@contextlib.contextmanager
+def _remote(address: str) -> Iterator[Any]:
+    from distributed import Client
+
+    try:
+        timeout = dask.config.get("distributed.comm.timeouts.connect")
+        client = Client(address, timeout="10s" if timeout == "30s" else timeout)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise UsageError(
+            without_credentials(
+                f"cannot connect to a scheduler at {address} ({error}); check the address, "
+                "and for tls:// Dask's TLS configuration"
+            )
+        ) from None
+    with client:
+        yield client
+
+
+def _dashboard_port() -> int:
+    with socket.socket() as probe:
+        try:
+            probe.bind((_HOST, 8787))
+        except OSError:
+            return 0
+    return 8787
+
+
+@contextlib.contextmanager
+def _local(resources: Resources) -> Iterator[Any]:
+    from distributed import Client, LocalCluster
+
+    with contextlib.ExitStack() as running:
+        running.enter_context(dask.config.set(_SETTINGS))
+        running.enter_context(_only_lost_workers_logged())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port 8787")  # taken since it was probed
+            cluster = LocalCluster(
+                n_workers=0,
+                threads_per_worker=1,
+                memory_limit=resources.task_memory,
+                host=_HOST,
+                protocol="tcp",
+                dashboard_address=f"{_HOST}:{_dashboard_port()}",
+                worker_dashboard_address=f"{_HOST}:0",
+                local_directory=running.enter_context(tempfile.TemporaryDirectory()),
+                silence_logs=logging.CRITICAL,
+                preload=["gramfold._build.session"],
+            )
+        running.enter_context(cluster)
+        client = running.enter_context(Client(cluster))
+        cluster.scale(resources.threads)
+        _progress.say(f"dashboard: {cluster.dashboard_link}")
+        if importlib.util.find_spec("bokeh") is None:
+            _progress.say(f"  ({missing_extra('showing it', 'dashboard')})")
+        with _progress.step(f"start {resources.threads} worker(s)"):
+            load_dask_ml()  # while they start
+            client.wait_for_workers(resources.threads, timeout=300)
+        yield client
+
+
+@contextlib.contextmanager
+def _only_lost_workers_logged() -> Iterator[None]:
+    """Dask logs each task's error with a traceback; the command reports it once, in words."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        if "Restarting worker" in str(record.msg):
+            _progress.say("a worker died and was restarted; its tasks will run again")
+        return False
+
+    nanny = logging.getLogger("distributed.nanny")
+    level = nanny.level
+    nanny.setLevel(logging.WARNING)
+    nanny.addFilter(is_news)
+    try:
+        yield
+    finally:
+        nanny.removeFilter(is_news)
+        nanny.setLevel(level)

@@ -1,0 +1,75 @@
+"""The entry point: exit statuses, and messages in place of tracebacks."""
+
+import contextlib
+import errno
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from gramfold import _progress
+from gramfold._cli.parser import make_parser
+from gramfold._errors import (
+    GramfoldError,
+    GramfoldWarning,
+    UsageError,
+    printable,
+    without_credentials,
+)
+
+_RESUME = "Finished work is kept: repeat the command to go on"
+
+
+def _tell(kind: str, message: object) -> None:
+    _progress.clear_line()
+    print(printable(without_credentials(f"{kind}: {message}")), file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_: Any) -> None:
+    _tell("warning", message)
+
+
+def _explain(error: Exception) -> str | None:
+    """Words for failures that are nobody's bug."""
+    name = type(error).__name__
+    if isinstance(error, GramfoldError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"the disk is full ({error.strerror}); free some space. {_RESUME}"
+    if name in ("KilledWorker", "MemoryError"):
+        return f"a task ran out of memory or its workers died; raise --memory-limit. {_RESUME}"
+    remote = type(error).__module__.startswith(("botocore", "aiohttp", "distributed", "concurrent"))
+    if isinstance(error, OSError) or remote:
+        return f"{name}: {error}. {_RESUME}"
+    return None
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a word must not crash an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with contextlib.suppress(ValueError):  # only the main thread may
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        options = make_parser().parse_args(arguments)
+        from gramfold._cli import verbs
+
+        with warnings.catch_warnings(), _progress.showing(not options.quiet):
+            warnings.simplefilter("default", GramfoldWarning)
+            warnings.showwarning = _show_warning
+            status: int | None = getattr(verbs, options.verb)(options)
+        sys.stdout.flush()
+        return status or 0
+    except KeyboardInterrupt:
+        _tell("interrupted", _RESUME)
+        return 130
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if (message := _explain(error)) is None:
+            raise
+        _tell("error", message)
+        return 2 if isinstance(error, UsageError) else 1

@@ -1,0 +1,46 @@
+"""Which column of a table holds the text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gramfold._errors import UsageError, suggestion
+from gramfold._kernels.text import unspaced_characters
+
+
+def is_prose(cells: Sequence[Any]) -> bool:
+    """Whether cells hold running text: more than three words each, on average."""
+    texts = [" ".join(map(str, cell)) if isinstance(cell, list) else cell for cell in cells]
+    texts = [text[:1000] for text in texts if isinstance(text, str) and text.strip()]
+    words = sum(
+        sum(bool(re.search(r"[^\W\d_]", word)) for word in text.split())
+        + unspaced_characters(text) / 2
+        for text in texts
+    )
+    return words > 3 * len(texts)
+
+
+def find_column(wanted: str, names: Sequence[str]) -> str | None:
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if name.strip().lower() == wanted.strip().lower()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def text_column(samples: Mapping[str, Sequence[Any]], field: str | None, name: str) -> str:
+    """The column that was asked for, or the evident one."""
+    names = list(samples)
+    if (found := find_column(field or "text", names)) is not None:
+        return found
+    listed = ", ".join(repr(each[:40]) for each in names)
+    if field is not None:
+        raise UsageError(
+            f"{name} has no column {field!r}{suggestion(field, names)}; its columns are {listed}"
+        )
+    prose = [each for each in names if is_prose(samples[each])]
+    if len(prose) != 1:
+        raise UsageError(
+            f"{name}: it is not evident which column holds the text; "
+            f"choose one of {listed} with --text-field"
+        )
+    return prose[0]

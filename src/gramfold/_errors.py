@@ -1,0 +1,71 @@
+"""What can go wrong, and how it is worded."""
+
+import difflib
+import re
+import warnings
+from collections.abc import Iterable
+
+
+class GramfoldError(Exception):
+    """Base of every error that gramfold raises on purpose."""
+
+
+class UsageError(GramfoldError, ValueError):
+    """A mistake that the user can correct; the command exits with status 2."""
+
+
+class DamageError(GramfoldError):
+    """Stored data is missing or altered. `stage` is the stage that holds it."""
+
+    def __init__(self, problem: str, stage: str) -> None:
+        super().__init__(problem, stage)
+        self.problem = problem
+        self.stage = stage
+
+    def __str__(self) -> str:
+        return f"the store is damaged: {self.problem}. Repeat the build to repair it"
+
+
+class GramfoldWarning(UserWarning):
+    """Something was assumed, skipped or reduced, and the work went on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, GramfoldWarning, stacklevel=2)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A 'did you mean' clause with close spellings, or nothing."""
+    near = [other for other in known if abs(len(other) - len(word)) <= 3]
+    close = difflib.get_close_matches(word, near, n=3, cutoff=0.7)
+    return f" (did you mean {', '.join(map(repr, close))}?)" if close else ""
+
+
+def missing_extra(purpose: str, extra: str) -> str:
+    return (
+        f"{purpose} needs the '{extra}' extra: run pip install \".[{extra}]\" "
+        "in gramfold's source folder"
+    )
+
+
+def without_credentials(text: str) -> str:
+    """Hide the user, password and query string of every URL in the text."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    return re.sub(r"(://[^\s?]*\?)[^\s'\"]*=[^\s'\"]*", r"\1***", text)
+
+
+def printable(text: str) -> str:
+    """Escape the characters that a terminal would obey instead of showing."""
+    return re.sub(
+        "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
+        lambda match: match[0].encode("unicode_escape").decode(),
+        text,
+    )
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.1f} {unit}" if size < 10 and unit != "B" else f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

@@ -1,0 +1,1 @@
+"""Pure functions on one block. No Dask, no I/O."""

@@ -1,0 +1,65 @@
+"""A fitted layer as a function of its input: project, renormalise, rotate, renormalise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gramfold._kernels.types import Array, Block
+
+# A row this much shorter than the longest possible one is rounding error, not a direction.
+_NOISE = 1e-10
+
+
+def dense(block: Block) -> Array:
+    array: Array = block.toarray() if hasattr(block, "toarray") else np.asarray(block)
+    return array
+
+
+def normalize_rows(rows: Array, floor: float = 0.0) -> Array:
+    """Scale rows to unit length. A row no longer than `floor` becomes zero, never NaN."""
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    scale = np.divide(1, norms, out=np.zeros_like(norms), where=norms > floor)
+    scaled: Array = rows * scale[:, None]
+    return scaled
+
+
+@dataclass(frozen=True)
+class Projection:
+    components: Array  # k × d, the right singular vectors
+    singular_values: Array
+    exponent: float = 1.0
+    normalize: bool = True
+    rotation: Array | None = None
+
+    def matrix(self, dtype: Any) -> Array:
+        """The d × k map from X to U·S^p."""
+        scale = self.singular_values ** (self.exponent - 1)
+        return np.multiply(self.components.T, scale, dtype=dtype, order="C")
+
+    def renormalize(self, projected: Array) -> Array:
+        """SVD1, from U·S^p."""
+        floor = _NOISE * float(self.singular_values[0]) ** self.exponent
+        return normalize_rows(projected, floor) if self.normalize else projected
+
+    def rotate(self, svd1: Array) -> Array:
+        if self.rotation is None:
+            return svd1
+        rotated: Array = svd1 @ self.rotation.astype(svd1.dtype)
+        return normalize_rows(rotated) if self.normalize else rotated
+
+    def without_components(self) -> "Projection":
+        """All that `renormalize` and `rotate` need: small enough to send with every task."""
+        return replace(self, components=np.empty((0, 0)))
+
+
+def side_by_side(pieces: Sequence[Block], weights: Sequence[float]) -> Block:
+    """A layer's input rows, from the vectors of their pieces."""
+    if any(weight != 1 for weight in weights):
+        pieces = [piece * np.float32(w) for piece, w in zip(pieces, weights, strict=True)]
+    if isinstance(pieces[0], np.ndarray):
+        return np.hstack(pieces)
+    import scipy.sparse
+
+    return scipy.sparse.hstack(pieces, format="csr")

@@ -1,0 +1,109 @@
+"""Seeded choices that depend on content alone, never on chunking: n-grams and subsampling."""
+
+from typing import Any
+
+import numpy as np
+
+from gramfold._kernels.jit import compiled
+from gramfold._kernels.types import LINE_END, Array
+
+HASH_RANGE = 2**64
+SKETCH_SIZE = 4096
+
+
+@compiled
+def _absorb(state: Any, value: Any) -> Any:
+    """One step of SplitMix64 on state XOR value."""
+    state = (np.uint64(state) ^ np.uint64(value)) + np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@compiled
+def hash_ngrams(ngrams: Array, seed: int) -> Array:
+    hashes = np.empty(len(ngrams), np.uint64)
+    for row in range(len(ngrams)):
+        state = _absorb(0, seed)
+        for slot in range(ngrams.shape[1]):
+            state = _absorb(state, ngrams[row, slot])
+        hashes[row] = state
+    return hashes
+
+
+@compiled
+def ngrams_up_to(ids: Array, span: int, seed: int, largest: np.uint64) -> Array:
+    """Every n-gram of known words within a line whose hash is at most `largest`."""
+    ngrams = np.empty((len(ids), span), np.int32)
+    found = known = 0
+    for place in range(len(ids)):
+        known = known + 1 if ids[place] >= 0 else 0
+        if known >= span:
+            state = _absorb(0, seed)
+            for slot in range(span):
+                ngrams[found, slot] = ids[place - span + 1 + slot]
+                state = _absorb(state, ngrams[found, slot])
+            found += state <= largest
+    return ngrams[:found]
+
+
+def distinct_by_hash(ngrams: Array, seed: int) -> tuple[Array, Array]:
+    """The distinct n-grams in order of hash, ties by ids, and their hashes."""
+    hashes = hash_ngrams(ngrams, seed)
+    order = np.argsort(hashes)
+    hashes, ngrams = hashes[order], ngrams.take(order, axis=0)
+    first = _starts_of_runs(ngrams)
+    if (first[1:] & (hashes[1:] == hashes[:-1])).any():  # two n-grams share a hash
+        ngrams = ngrams[np.lexsort((*ngrams.T[::-1], hashes))]
+        first = _starts_of_runs(ngrams)
+    return ngrams.compress(first, axis=0), hashes[first]
+
+
+def _starts_of_runs(rows: Array) -> Array:
+    first = np.arange(len(rows)) == 0
+    for column in rows.T:
+        first[1:] |= column[1:] != column[:-1]
+    return first
+
+
+def smallest_hashes(hashes: Array) -> Array:
+    """A sketch: the smallest distinct hashes. The sketch of joined sketches is the whole's."""
+    hashes = np.sort(hashes)
+    return hashes[_starts_of_runs(hashes[:, None])][:SKETCH_SIZE]
+
+
+def sketch_ngrams(ids: Array, span: int, seed: int) -> Array:
+    for largest in (HASH_RANGE >> 6, HASH_RANGE - 1):  # the first try spares sorting them all
+        ngrams = ngrams_up_to(ids, span, seed, np.uint64(largest))
+        sketch = smallest_hashes(hash_ngrams(ngrams, seed))
+        if len(sketch) == SKETCH_SIZE:
+            break
+    return sketch
+
+
+def estimate_distinct(sketch: Array) -> int:
+    """Exact below the sketch's size; above it the standard error is 1.6%."""
+    if len(sketch) < SKETCH_SIZE:
+        return len(sketch)
+    return (SKETCH_SIZE - 1) * HASH_RANGE // int(sketch[-1])
+
+
+def keep_chances(counts: Array, tokens: int, threshold: float) -> Array:
+    if not threshold:
+        return np.ones(len(counts))
+    chances: Array = np.minimum(1.0, np.sqrt(threshold * tokens / counts))
+    return chances
+
+
+@compiled
+def subsample(ids: Array, first_index: int, chances: Array, seed: int) -> Array:
+    """Drop occurrences by a hash of their index among all the corpus's tokens."""
+    kept = np.empty(len(ids), np.int32)
+    start = _absorb(0, seed)
+    size, index = 0, first_index
+    for word in ids:
+        kept[size] = word
+        draw = (_absorb(start, index) >> np.uint64(11)) * 2.0**-53
+        size += word < 0 or draw < chances[word]
+        index += word != LINE_END
+    return kept[:size]

@@ -1,0 +1,1 @@
+"""Read-only queries of a finished model. They need no cluster."""

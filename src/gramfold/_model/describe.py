@@ -1,0 +1,80 @@
+"""What `info` says of a model."""
+
+from typing import Any
+
+from gramfold._errors import human_size
+from gramfold._stages.stack import Stack
+from gramfold._table import Table, format_cell
+
+
+def describe(name: str, record: dict[str, Any], stack: Stack) -> dict[str, Any]:
+    stages = [stack.tokens, stack.counts, stack.table]
+    layers = []
+    for index, level in enumerate(stack.levels):
+        stages += level.stages.values()
+        svd, rotation = level.stages["svd"], level.stages.get("rotation")
+        is_implicit = level.layer.span > 1 and "inputs" not in level.stages
+        layers.append(
+            {
+                "layer": index,
+                "span": level.layer.span,
+                "rows": len(level.stages["vectors"].matrix()),
+                "columns": svd.array("components").shape[1],
+                "inputs": "implicit" if is_implicit else "stored",
+                **svd.summary,
+                "rotation": level.layer.rotation,
+                **(rotation.summary if rotation else {"iterations": 0, "converged": True}),
+                "vectors": f"stages/{level.stages['vectors'].name}",
+            }
+        )
+    return {
+        "name": name,
+        "recipe": record["recipe"],
+        "seed": record["recipe"]["seed"],
+        "corpus": record["corpus"],
+        **{key: stack.tokens.summary[key] for key in ("tokens", "types", "words")},
+        "counts": f"stages/{stack.counts.name}/matrix",
+        "versions": record["versions"],
+        "layers": layers,
+        "stages": {
+            stage.name: {"bytes": stage.folder.size(), "seconds": stage.record["seconds"]}
+            for stage in stages
+        },
+    }
+
+
+def _settings(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in values.items())
+
+
+def overview(info: dict[str, Any]) -> Table:
+    recipe = dict(info["recipe"])
+    layers, name = recipe.pop("layers"), recipe.pop("name")
+    keys = list(recipe)
+    rows = [
+        ("recipe", f"{name}: {_settings({key: recipe[key] for key in keys[:5]})}"),
+        ("word table", _settings({key: recipe[key] for key in keys[5:]})),
+        ("corpus", f"{info['tokens']:,} tokens, {info['types']:,} types, {info['words']:,} kept"),
+        ("fingerprint", info["corpus"]["fingerprint"]),
+        ("counts", info["counts"]),
+    ]
+    for fitted, layer in zip(info["layers"], layers, strict=True):
+        shape = f"{fitted['rows']:,} × {fitted['columns']:,} → {fitted['dim']}"
+        turned = "" if fitted["converged"] else " (not converged)"
+        rows += [
+            (
+                f"layer {fitted['layer']}",
+                f"span {fitted['span']}, {shape}, exponent {layer['exponent']:g}, "
+                f"rotation {fitted['rotation']}{turned}",
+            ),
+            (
+                "",
+                f"{fitted['inputs']} inputs, solver {fitted['solver']}, "
+                f"residual {format_cell(fitted['residual'])}, {fitted['vectors']}",
+            ),
+        ]
+    rows += [
+        ("size", human_size(sum(stage["bytes"] for stage in info["stages"].values()))),
+        ("versions", _settings(info["versions"])),
+    ]
+    return Table(("model", info["name"]), rows)

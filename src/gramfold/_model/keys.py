@@ -1,0 +1,103 @@
+"""A model's words, and the keys of its rows."""
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from gramfold._corpus.reader import record_text
+from gramfold._errors import UsageError, suggestion
+from gramfold._kernels.text import TextRules
+from gramfold._kernels.types import UNKNOWN, Array
+from gramfold._store.arrays import StoredArray
+
+_SUGGESTED_FROM = 200_000  # the most frequent words
+
+
+class Vocabulary:
+    def __init__(self, stored: StoredArray, rules: TextRules) -> None:
+        self._stored = stored
+        self.rules = rules
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    @functools.cached_property
+    def words(self) -> Array:
+        return self._stored[:]
+
+    @functools.cached_property
+    def ranks(self) -> dict[str, int]:
+        return dict(zip(self.words.tolist(), range(len(self)), strict=True))
+
+    def tokens(self, phrase: str | Sequence[str]) -> list[str]:
+        """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""
+        rules = self.rules if isinstance(phrase, str) else self.rules.for_token_lists()
+        return rules.tokenize(record_text(phrase, "the query"))
+
+    def ids(self, tokens: Sequence[str]) -> list[int]:
+        return [self.ranks.get(token, UNKNOWN) for token in tokens]
+
+    def unknown(self, word: str) -> str:
+        close = suggestion(word, self.words[:_SUGGESTED_FROM])
+        return f"{word!r} is not in the vocabulary{close}"
+
+    def id_of(self, word: str) -> int:
+        tokens = self.tokens(word)
+        if len(tokens) != 1:
+            raise UsageError(f"expected one word, but {word!r} has {len(tokens)} tokens")
+        if tokens[0] not in self.ranks:
+            raise UsageError(self.unknown(tokens[0]))
+        return self.ranks[tokens[0]]
+
+
+class Keys(Sequence[str]):
+    """The word or phrase of each row, tokens joined by one space. Read only when asked for."""
+
+    def __init__(self, vocabulary: Vocabulary, ngrams: StoredArray | None) -> None:
+        self._vocabulary, self._ngrams = vocabulary, ngrams
+
+    def __len__(self) -> int:
+        return len(self._vocabulary if self._ngrams is None else self._ngrams)
+
+    def _take(self, rows: Array) -> list[str]:
+        ids = rows[:, None] if self._ngrams is None else self._ngrams.take(rows)
+        return list(map(" ".join, self._vocabulary.words[ids].tolist()))
+
+    @overload
+    def __getitem__(self, rows: int) -> str: ...
+    @overload
+    def __getitem__(self, rows: slice | Array | Sequence[int]) -> list[str]: ...
+    def __getitem__(self, rows: Any) -> str | list[str]:
+        if isinstance(rows, slice):
+            return self._take(np.arange(*rows.indices(len(self))))
+        if np.ndim(rows) == 0:
+            return self._take(np.array([range(len(self))[operator.index(rows)]]))[0]
+        if np.asarray(rows).dtype == bool:
+            rows = np.flatnonzero(rows)
+        return self._take(np.array([range(len(self))[row] for row in rows], np.int64))
+
+    def __iter__(self) -> Iterator[str]:
+        for start in range(0, len(self), 2**16):
+            yield from self[start : start + 2**16]
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        for row, key in enumerate(self):
+            if key == value and row in range(len(self))[start:stop]:
+                return row
+        raise ValueError(f"{value!r} is not a key")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence):
+            return NotImplemented
+        return len(self) == len(other) and all(map(operator.eq, self, other))
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(list(self), dtype or object)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} keys: {', '.join(map(repr, self[:3]))}, ...>"

@@ -1,0 +1,81 @@
+"""One fitted layer of a stored model."""
+
+from typing import Any
+
+import numpy as np
+
+from gramfold._kernels.types import Array
+from gramfold._memory import Budget
+from gramfold._model.keys import Keys, Vocabulary
+from gramfold._stages.stack import Stack
+from gramfold._store.arrays import StoredArray, StoredSparse
+
+_READING = Budget(block_bytes=2**25, threads=1)
+
+
+def lazy_matrix(matrix: StoredArray | StoredSparse) -> Any:
+    from gramfold._stages.lazy import read_matrix
+
+    return read_matrix(matrix, _READING)
+
+
+def keys_of(stack: Stack, vocabulary: Vocabulary) -> Keys:
+    return Keys(vocabulary, stack.top.stages["sample"].array("matrix") if stack.span > 1 else None)
+
+
+class FittedLayer:
+    """A layer's rows and what was fitted on them. Matrices with a row per key are Dask arrays."""
+
+    def __init__(self, stack: Stack, vocabulary: Vocabulary) -> None:
+        self._stack = stack
+        self._vocabulary = vocabulary
+
+    @property
+    def span(self) -> int:
+        return self._stack.span
+
+    @property
+    def keys(self) -> Keys:
+        """The word or phrase of each row."""
+        return keys_of(self._stack, self._vocabulary)
+
+    @property
+    def word_ids(self) -> Any:
+        """n × span: each row's words, as indices into `Model.words`."""
+        import dask.array as da
+
+        if self.span == 1:
+            return da.arange(len(self._vocabulary), dtype=np.int32)[:, None]
+        return lazy_matrix(self._stack.top.stages["sample"].matrix())
+
+    @property
+    def inputs(self) -> Any:
+        """n × d: the matrix that was decomposed."""
+        from gramfold._stages.lazy import inputs_of
+
+        return inputs_of(self._stack, _READING)
+
+    @property
+    def svd1(self) -> Any:
+        """n × k: the rows before rotation."""
+        from gramfold._stages.lazy import svd1_of
+
+        return svd1_of(self._stack, _READING)
+
+    @property
+    def vectors(self) -> Any:
+        """n × k: the finished rows."""
+        return lazy_matrix(self._stack.output.matrix())
+
+    @property
+    def components(self) -> Array:
+        """k × d: the right singular vectors."""
+        return self._stack.top.stages["svd"].array("components")[:]
+
+    @property
+    def singular_values(self) -> Array:
+        return self._stack.top.stages["svd"].array("singular_values")[:]
+
+    def __repr__(self) -> str:
+        rows, dim = self._stack.output.matrix().shape
+        return f"<layer of span {self.span}: {rows:,} × {dim}>"

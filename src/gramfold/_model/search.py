@@ -1,0 +1,50 @@
+"""Stream over stored vectors, which may be larger than memory."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gramfold._kernels.projection import dense, normalize_rows
+from gramfold._kernels.types import Array
+from gramfold._store.arrays import StoredArray, StoredSparse
+
+_BLOCK_VALUES = 2**22
+
+
+def row_blocks(matrix: StoredArray | StoredSparse) -> Iterator[tuple[int, Array]]:
+    """Dense blocks, each with the number of its first row."""
+    step = 1 << max(1, _BLOCK_VALUES // matrix.shape[1]).bit_length() - 1
+    for start, stop in itertools.pairwise([*range(0, len(matrix), step), len(matrix)]):
+        yield start, dense(matrix[start:stop])
+
+
+def best_rows(
+    matrix: StoredArray | StoredSparse, score: Callable[[Array], Array], count: int
+) -> tuple[Array, Array]:
+    """For each column of `score(block)`, the rows that score highest, and their scores."""
+    rows: list[Array] = []
+    scores: list[Array] = []
+    for start, block in row_blocks(matrix):
+        found = score(block)
+        kept = min(count, len(found))
+        top = np.sort(np.argpartition(-found, kept - 1, axis=0)[:kept], axis=0)
+        all_rows = np.vstack([*rows, top + start])
+        all_scores = np.vstack([*scores, np.take_along_axis(found, top, axis=0)])
+        order = np.argsort(-all_scores, axis=0, kind="stable")[:count]
+        rows, scores = ([np.take_along_axis(each, order, 0)] for each in (all_rows, all_scores))
+    return rows[0], scores[0]
+
+
+def nearest(
+    matrix: StoredArray | StoredSparse, vector: Array, count: int
+) -> list[tuple[int, float]]:
+    """Rows by cosine. A zero row has no direction, so it is nobody's neighbour."""
+    direction = normalize_rows(vector[None]).T
+
+    def cosines(block: Array) -> Array:
+        return np.where(block.any(axis=1)[:, None], normalize_rows(block) @ direction, -np.inf)
+
+    rows, scores = best_rows(matrix, cosines, count)
+    found = zip(rows[:, 0].tolist(), scores[:, 0].tolist(), strict=True)
+    return [(row, min(score, 1.0)) for row, score in found if score > -np.inf]

@@ -1,0 +1,1 @@
+"""Resumable steps, each from stored inputs to stored outputs."""

@@ -1,0 +1,1 @@
+"""The Zarr store. Nothing outside this package imports Zarr."""

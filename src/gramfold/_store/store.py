@@ -1,0 +1,153 @@
+"""The store as a whole: its format version, its models, and what they need."""
+
+import os
+import re
+from typing import Any
+
+from gramfold._errors import DamageError, UsageError, suggestion
+from gramfold._store.folder import Folder
+from gramfold._store.records import read_record, write_group, write_record
+from gramfold._store.stage import Stage, discard_stage, stage_folder
+
+FORMAT_VERSION = 1
+_STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
+
+
+def check_model_name(name: str) -> str:
+    if (
+        not isinstance(name, str)
+        or not re.fullmatch(r"[^\W_][\w .+=-]{0,99}", name)
+        or (name == "zarr.json")
+    ):
+        raise UsageError(
+            f"{name!r} cannot name a model; choose a --name of letters, digits, '.', '-' and '_'"
+        )
+    return name
+
+
+def stage_names(record: dict[str, Any]) -> list[str]:
+    """Every stage that a model points to."""
+    groups = [record["stages"], *record["layers"]]
+    return list(dict.fromkeys(name for group in groups for name in group.values()))
+
+
+class Store:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.root = Folder.at(location)
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> "Store":
+        store = cls(location)
+        if not store.exists():
+            raise UsageError(f"there is no store at {store.root}; gramfold build makes one")
+        return store
+
+    def exists(self) -> bool:
+        """Whether a store is here. Anything else but an empty place is refused."""
+        try:
+            version = self.root.read_json("zarr.json")["attributes"]["gramfold_format"]
+        except (ValueError, KeyError, TypeError):
+            version = None
+        if not isinstance(version, int):
+            leftovers = all(name.endswith(".partial") for name in self.root.names())
+            if leftovers and not self.root.is_file():
+                return False
+            raise UsageError(
+                f"{self.root} holds something that is not a gramfold store; choose another path"
+            )
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{self.root} has store format {version}, and this gramfold reads formats up to "
+                f"{FORMAT_VERSION}; upgrade gramfold to open it"
+            )
+        return True
+
+    def create(self) -> None:
+        if not self.exists():
+            write_group(self.root, {"gramfold_format": FORMAT_VERSION})
+        for group in (self.root / "models", self.root / "stages"):
+            if group.read("zarr.json") is None:
+                write_group(group, {})
+
+    def remove(self, keep_folder: bool) -> None:
+        """Undo `create`."""
+        for name in ("scratch", "stages", "models", "zarr.json"):
+            (self.root / name).remove()
+        if not keep_folder:
+            self.root.remove_if_empty()
+
+    def model_names(self) -> list[str]:
+        models = self.root / "models"
+        return [name for name in models.names() if (models / name).read("zarr.json") is not None]
+
+    def choose_model(self, name: str | None) -> str:
+        names = self.model_names()
+        if not names:
+            raise UsageError(
+                f"{self.root} holds no finished model; repeat the build, and it will go on "
+                "from where it stopped"
+            )
+        if name is None and len(names) > 1:
+            raise UsageError(
+                f"{self.root} holds several models; choose one of {', '.join(names)} "
+                "with --model (name= in Python)"
+            )
+        if name is not None and name not in names:
+            raise UsageError(
+                f"{self.root} has no finished model {name!r}{suggestion(str(name), names)}; "
+                f"it has {', '.join(names)}"
+            )
+        return name or names[0]
+
+    def model_record(self, name: str) -> dict[str, Any] | None:
+        return read_record(self.root / "models" / name, "")
+
+    def save_model(self, name: str, record: dict[str, Any]) -> None:
+        """One atomic write, so that an older model of this name stays whole until then."""
+        write_record(self.root / "models" / name, record)
+
+    def stage(self, name: str) -> Stage:
+        stage = Stage.find(self.root, name)
+        if stage is None:
+            raise DamageError(f"{stage_folder(self.root, name)} is missing or unfinished", name)
+        return stage
+
+    def finished_stages(self) -> list[str]:
+        names = filter(_STAGE_NAME.fullmatch, (self.root / "stages").names())
+        return [name for name in names if Stage.find(self.root, name)]
+
+    def damage(self, name: str, thorough: bool = True) -> list[DamageError]:
+        """What is wrong with a stage. Unless thorough, a large one is read only on suspicion."""
+        try:
+            stage = self.stage(name)
+        except DamageError as error:
+            return [error]
+        suspected = self._suspicion(name).is_file() or not stage.looks_untouched()
+        return stage.damage() if thorough or suspected or stage.folder.size() < 2**24 else []
+
+    def _suspicion(self, name: str) -> Folder:
+        return self.root / "scratch" / name / "damaged"
+
+    def note_damage(self, name: str) -> None:
+        """Tell the next build where to look, if the store can be written."""
+        try:
+            (self.root / "scratch" / name).write_json("damaged", {})
+        except OSError:
+            return
+
+    def prune(self) -> dict[str, int]:
+        """Remove the stages and scratch files that no model needs; return their sizes."""
+        records = [self.model_record(name) for name in self.model_names()]
+        needed = {name for record in records if record for name in stage_names(record)}
+        removed = {}
+        for name in filter(_STAGE_NAME.fullmatch, (self.root / "stages").names()):
+            if name not in needed:
+                size = stage_folder(self.root, name).size() + (self.root / "scratch" / name).size()
+                discard_stage(self.root, name)
+                removed[f"stages/{name}"] = size
+        for name in (self.root / "scratch").names():
+            is_ours = name == "spool" or _STAGE_NAME.fullmatch(name)
+            if is_ours and not self._suspicion(name).is_file():
+                removed[f"scratch/{name}"] = (self.root / "scratch" / name).size()
+                (self.root / "scratch" / name).remove()
+        return removed
