@@ -20,6 +20,7 @@ TOKENIZERS = ("words", "whitespace", "chars")
 ROTATIONS = ("none", "svd", "varimax", "ica")
 WEIGHTINGS = ("counts", "sqrt", "tfidf", "ppmi", "cca")
 SOLVERS = ("auto", "gram", "tsqr", "randomized")
+EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector")
 INPUTS = ("auto", "stored", "implicit")
 
 

@@ -1,8 +1,10 @@
 """Run graphs on the active Dask client, or else on threads."""
 
+import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 import dask
@@ -13,13 +15,25 @@ from threadpoolctl import threadpool_limits
 
 from gramfold import _progress
 
+_threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
+
 
 def active_client() -> Any:
-    return getattr(dask.base.get_scheduler(), "__self__", None)
+    return None if _threads_only.get() else getattr(dask.base.get_scheduler(), "__self__", None)
 
 
 def local_threads() -> int:
     return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
+
+
+@contextlib.contextmanager
+def threads_only() -> Iterator[None]:
+    """Ignore the active client, in this thread alone."""
+    token = _threads_only.set(True)
+    try:
+        yield
+    finally:
+        _threads_only.reset(token)
 
 
 def compute(tasks: Sequence[Any]) -> list[Any]:
@@ -59,7 +73,7 @@ def _on_threads(tasks: Sequence[Any]) -> list[Any]:
             waiting.discard(key)
             _progress.tick(f"{len(tasks) - len(waiting)}/{len(tasks)} blocks")
 
-    if dask.base.get_scheduler() is not None:  # the user chose one
+    if dask.base.get_scheduler() is not None and not _threads_only.get():  # the user chose one
         return list(dask.compute(*tasks))
     # Leaving the pool waits for running tasks, so nothing still writes after an error.
     with ThreadPoolExecutor(local_threads()) as pool:

@@ -10,7 +10,7 @@ import numpy as np
 from gramfold import _progress
 from gramfold._arrays.blocks import Lazy, shared, sum_blocks
 from gramfold._arrays.tsqr import svd_of_gram
-from gramfold._kernels.products import gram_multiply
+from gramfold._kernels.sparse import gram_multiply
 from gramfold._kernels.types import Array
 from gramfold._memory import krylov_shape
 

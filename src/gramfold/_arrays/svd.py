@@ -9,9 +9,11 @@ import scipy.linalg
 from gramfold._arrays.blocks import Lazy, map_rows, shared, sum_blocks, take_rows
 from gramfold._arrays.krylov import svd_by_krylov
 from gramfold._arrays.tsqr import svd_of_gram, svd_of_rows
-from gramfold._kernels import products, rotations
+from gramfold._kernels import rotations
+from gramfold._kernels.gram import block_gram
 from gramfold._kernels.projection import Projection
 from gramfold._kernels.rotations import Rotation
+from gramfold._kernels.sparse import multiply
 from gramfold._kernels.types import Array
 from gramfold._memory import choose_solver
 
@@ -52,7 +54,7 @@ def decompose(
         residual = float(residuals[:rank].max(initial=0))
         return Decomposition(values[:rank], _signed(vectors[:rank]), solver, residual, passes)
     if solver == "gram":
-        product = gram() if gram else sum_blocks(products.gram, matrix)
+        product = gram() if gram else sum_blocks(block_gram, matrix)
         values, vectors = svd_of_gram(product, dim)
         # Squaring loses what float64 entries could still tell; tsqr does not square.
         if not is_double or _rank(values, 100 * _RESOLUTION) == dim:
@@ -81,7 +83,7 @@ def _signed(vectors: Array) -> Array:
 def project(matrix: Lazy, projection: Projection, offset: Lazy | None = None) -> Lazy:
     """SVD1: normalise(X·V·S^(p−1) + offset)."""
     panel = projection.matrix(matrix.dtype)
-    projected = map_rows(products.multiply, matrix, shared(panel), width=panel.shape[1])
+    projected = map_rows(multiply, matrix, shared(panel), width=panel.shape[1])
     if offset is not None:
         projected = projected + offset
     return map_rows(projection.without_components().renormalize, projected)

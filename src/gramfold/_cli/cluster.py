@@ -16,6 +16,7 @@ import dask.system
 from gramfold import _progress
 from gramfold._arrays.tsqr import load_dask_ml
 from gramfold._build.workers import cluster_resources, local_resources, machine_memory, parse_size
+from gramfold._cli import nursery
 from gramfold._errors import UsageError, missing_extra, without_credentials
 from gramfold._memory import Need, Resources, check_memory
 from gramfold._recipe import whole_number
@@ -100,7 +101,7 @@ def _local(resources: Resources) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     with contextlib.ExitStack() as running:
-        running.enter_context(dask.config.set(_SETTINGS))
+        running.enter_context(dask.config.set({**_SETTINGS, **nursery.dask_settings()}))
         running.enter_context(_only_lost_workers_logged())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787")  # taken since it was probed
@@ -114,7 +115,7 @@ def _local(resources: Resources) -> Iterator[Any]:
                 worker_dashboard_address=f"{_HOST}:0",
                 local_directory=running.enter_context(tempfile.TemporaryDirectory()),
                 silence_logs=logging.CRITICAL,
-                preload=["gramfold._build.session"],
+                preload=[nursery.PRELOAD],
             )
         running.enter_context(cluster)
         client = running.enter_context(Client(cluster))

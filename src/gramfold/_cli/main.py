@@ -2,15 +2,18 @@
 
 import contextlib
 import errno
+import gc
 import io
 import os
 import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
 from gramfold import _progress
+from gramfold._cli import nursery
 from gramfold._cli.parser import make_parser
 from gramfold._errors import (
     GramfoldError,
@@ -47,6 +50,23 @@ def _explain(error: Exception) -> str | None:
     return None
 
 
+def _head_start(options: Namespace) -> contextlib.AbstractContextManager[None]:
+    """Let local workers load their libraries while this process loads its own."""
+    is_local = options.verb in ("demo", "build", "reproduce") and not options.scheduler
+    if is_local and not getattr(options, "dry_run", False):
+        return nursery.warming_up()
+    return contextlib.nullcontext()
+
+
+def run() -> int:
+    """`main` as a whole process."""
+    gc.set_threshold(50_000)  # the default spends a fifth of the imports' time on collections
+    try:
+        return main()
+    finally:
+        gc.freeze()  # and half a second at exit
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a word must not crash an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -54,9 +74,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         options = make_parser().parse_args(arguments)
-        from gramfold._cli import verbs
+        with warnings.catch_warnings(), _progress.showing(not options.quiet), _head_start(options):
+            from gramfold._cli import verbs
 
-        with warnings.catch_warnings(), _progress.showing(not options.quiet):
             warnings.simplefilter("default", GramfoldWarning)
             warnings.showwarning = _show_warning
             status: int | None = getattr(verbs, options.verb)(options)

@@ -5,13 +5,12 @@ from typing import Any, NoReturn
 
 import gramfold
 from gramfold._errors import UsageError
-from gramfold._recipe import INPUTS, PRESETS, ROTATIONS, SOLVERS, TOKENIZERS
+from gramfold._recipe import EXPORT_FORMATS, INPUTS, PRESETS, ROTATIONS, SOLVERS, TOKENIZERS
 
 OVERRIDES = (
     *("seed", "min_count", "max_vocab", "window", "tokenizer", "keep_case"),
     *("dim", "samples", "rotation"),
 )
-EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,12 +1,11 @@
 """Slide a model's window over a stream of text, and pool the vectors by line."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from gramfold._kernels.encoder import Encoder
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.tokens import tokenize_block
 from gramfold._kernels.types import INNER_BREAK, LINE_END, UNKNOWN, Array
@@ -30,7 +29,7 @@ class Embedder:
 
     rules: TextRules
     ranks: dict[str, int]
-    encoder: Encoder
+    encoder: Callable[[Array], Array]
     span: int
     dim: int
 

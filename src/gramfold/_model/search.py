@@ -12,20 +12,26 @@ from gramfold._store.arrays import StoredArray, StoredSparse
 _BLOCK_VALUES = 2**22
 
 
-def row_blocks(matrix: StoredArray | StoredSparse) -> Iterator[tuple[int, Array]]:
-    """Dense blocks, each with the number of its first row."""
+def row_blocks(
+    matrix: StoredArray | StoredSparse, most: int | None = None
+) -> Iterator[tuple[int, Array]]:
+    """Dense blocks of the first `most` rows, or of all, each with the number of its first row."""
+    rows = min(len(matrix), most or len(matrix))
     step = 1 << max(1, _BLOCK_VALUES // matrix.shape[1]).bit_length() - 1
-    for start, stop in itertools.pairwise([*range(0, len(matrix), step), len(matrix)]):
+    for start, stop in itertools.pairwise([*range(0, rows, step), rows]):
         yield start, dense(matrix[start:stop])
 
 
 def best_rows(
-    matrix: StoredArray | StoredSparse, score: Callable[[Array], Array], count: int
+    matrix: StoredArray | StoredSparse,
+    score: Callable[[Array], Array],
+    count: int,
+    most: int | None = None,
 ) -> tuple[Array, Array]:
     """For each column of `score(block)`, the rows that score highest, and their scores."""
     rows: list[Array] = []
     scores: list[Array] = []
-    for start, block in row_blocks(matrix):
+    for start, block in row_blocks(matrix, most):
         found = score(block)
         kept = min(count, len(found))
         top = np.sort(np.argpartition(-found, kept - 1, axis=0)[:kept], axis=0)

@@ -16,25 +16,29 @@ from gramfold._store.stage import Draft, Stage
 
 
 def add_layer(workspace: Workspace, below: Stack, layer: Layer, seed: int, strict: bool) -> Stack:
-    """`strict` makes it an error if the rank is below the layer's dimension."""
-    stack, rows = below.with_layer(layer), below.tokens.summary["words"]
-    if layer.span > 1:
-        stack = stack.with_stages(sample=sample_stage(workspace, below.tokens, layer, seed))
-        rows = stack.top.stages["sample"].summary["rows"]
-        if stores_inputs(workspace.inputs, rows, stack.top.pieces * below.width):
-            stack = stack.with_stages(inputs=_inputs_stage(workspace, stack, rows))
-    stack = stack.with_stages(svd=_svd_stage(workspace, stack))
-    dim = stack.top.stages["svd"].summary["dim"]
-    if strict:
-        check_rank(layer, dim)
-    disk = 4 * rows * dim
-    # With implicit inputs, SVD1's rows are cheaper to derive again than to keep.
-    if layer.span == 1 or "inputs" in stack.top.stages or layer.rotation == "none":
-        stack = stack.with_stages(svd1=_svd1_stage(workspace, stack, disk))
+    """Fit a layer and store its vectors."""
+    stack = fit_layer(workspace, below, layer, seed, strict)
     if layer.rotation == "none":
         return stack.with_stages(vectors=stack.top.stages["svd1"])
-    stack = stack.with_stages(rotation=_rotation_stage(workspace, stack, seed))
-    return stack.with_stages(vectors=_vectors_stage(workspace, stack, disk))
+    return stack.with_stages(vectors=_vectors_stage(workspace, stack))
+
+
+def fit_layer(workspace: Workspace, below: Stack, layer: Layer, seed: int, strict: bool) -> Stack:
+    """`strict` makes it an error if the rank is below the layer's dimension."""
+    stack = below.with_layer(layer)
+    if layer.span > 1:
+        stack = stack.with_stages(sample=sample_stage(workspace, below.tokens, layer, seed))
+        if stores_inputs(workspace.inputs, stack.rows, stack.top.pieces * below.width):
+            stack = stack.with_stages(inputs=_inputs_stage(workspace, stack))
+    stack = stack.with_stages(svd=_svd_stage(workspace, stack))
+    if strict:
+        check_rank(layer, stack.width)
+    # With implicit inputs, SVD1's rows are cheaper to derive again than to keep.
+    if layer.span == 1 or "inputs" in stack.top.stages or layer.rotation == "none":
+        stack = stack.with_stages(svd1=_svd1_stage(workspace, stack))
+    if layer.rotation != "none":
+        stack = stack.with_stages(rotation=_rotation_stage(workspace, stack, seed))
+    return stack
 
 
 def check_rank(layer: Layer, rank: int) -> None:
@@ -49,7 +53,7 @@ def _stage(workspace: Workspace, stack: Stack, kind: str, step: str, **options: 
     return workspace.stage(kind, revision=1, label=f"{step}, span {stack.span}", **options)
 
 
-def _inputs_stage(workspace: Workspace, stack: Stack, rows: int) -> Stage:
+def _inputs_stage(workspace: Workspace, stack: Stack) -> Stage:
     def write(draft: Draft) -> dict[str, Any]:
         write_matrix(draft, lazy.inputs_of(stack, draft.budget), "feature", compress=True)
         return {}
@@ -63,7 +67,7 @@ def _inputs_stage(workspace: Workspace, stack: Stack, rows: int) -> Stage:
         write=write,
         parents=[below.output, top.stages["sample"]],
         parameters={"weights": top.weights},
-        disk=rows * top.pieces * min(below.width, 1000) // 2,
+        disk=stack.rows * top.pieces * min(below.width, 1000) // 2,
     )
 
 
@@ -107,7 +111,7 @@ def _scaling(layer: Layer) -> dict[str, Any]:
     return {key: getattr(layer, key) for key in ("exponent", "normalize", "add_context")}
 
 
-def _svd1_stage(workspace: Workspace, stack: Stack, disk: int) -> Stage:
+def _svd1_stage(workspace: Workspace, stack: Stack) -> Stage:
     def write(draft: Draft) -> dict[str, Any]:
         write_matrix(draft, lazy.svd1_of(stack, draft.budget))
         return {}
@@ -120,7 +124,7 @@ def _svd1_stage(workspace: Workspace, stack: Stack, disk: int) -> Stage:
         write=write,
         parents=[stack.top.stages["svd"]],
         parameters=_scaling(stack.top.layer),
-        disk=disk,
+        disk=4 * stack.rows * stack.width,
     )
 
 
@@ -143,7 +147,7 @@ def _rotation_stage(workspace: Workspace, stack: Stack, seed: int) -> Stage:
     )
 
 
-def _vectors_stage(workspace: Workspace, stack: Stack, disk: int) -> Stage:
+def _vectors_stage(workspace: Workspace, stack: Stack) -> Stage:
     def write(draft: Draft) -> dict[str, Any]:
         write_matrix(draft, svd.rotate(lazy.svd1_of(stack, draft.budget), stack.top.projection()))
         return {}
@@ -156,5 +160,5 @@ def _vectors_stage(workspace: Workspace, stack: Stack, disk: int) -> Stage:
         write=write,
         parents=[stack.top.stages["rotation"]],
         parameters={},
-        disk=disk,
+        disk=4 * stack.rows * stack.width,
     )

@@ -14,8 +14,8 @@ from gramfold._arrays.blocks import (
     sum_blocks,
     task,
 )
-from gramfold._kernels import products
 from gramfold._kernels.encoder import Encoder
+from gramfold._kernels.gram import ngram_gram
 from gramfold._kernels.projection import dense, side_by_side
 from gramfold._kernels.types import Array, Block
 from gramfold._memory import GRAM_COLUMNS, Budget
@@ -46,7 +46,7 @@ def inputs_of(stack: Stack, budget: Budget) -> Lazy:
         return read_matrix(top.stages["inputs"].matrix(), budget)
     if top.layer.span == 1:
         return read_matrix(below.output.matrix(), budget)
-    rows, width = top.stages["sample"].summary["rows"], top.pieces * below.width
+    rows, width = stack.rows, top.pieces * below.width
     sparse = not below.levels and width > GRAM_COLUMNS
     return map_rows(
         _side_by_side,
@@ -77,12 +77,10 @@ def has_pair_gram(stack: Stack) -> bool:
 
 def pair_gram(stack: Stack, budget: Budget) -> Array:
     top, below = stack.top, stack.up_to(-1)
-    rows = top.stages["sample"].summary["rows"]
+    rows = stack.rows
     # A block's cost is mostly the table's, whatever its length: so as few blocks as will do.
     step = min(budget.block_bytes // (4 * top.pieces), -(-rows // budget.threads))
-    gram: Array = sum_blocks(
-        products.ngram_gram, _ngrams(stack, max(step, 1)), task(_load_table, below)
-    )
+    gram: Array = sum_blocks(ngram_gram, _ngrams(stack, max(step, 1)), task(_load_table, below))
     scale = np.repeat(top.weights, below.width)
     gram *= np.outer(scale, scale)
     return gram
@@ -93,9 +91,9 @@ def svd1_of(stack: Stack, budget: Budget) -> Lazy:
     top = stack.top
     if "svd1" in top.stages:
         return read_matrix(top.stages["svd1"].matrix(), budget)
-    dim = top.stages["svd"].summary["dim"]
+    dim = stack.width
     if top.layer.span > 1 and "inputs" not in top.stages:
-        rows = top.stages["sample"].summary["rows"]
+        rows = stack.rows
         ngrams = _ngrams(stack, budget.rows(rows, dim * top.layer.span // _first_span(stack)))
         encoder = task(Stack.encoder, stack, False)
         return map_rows(_encode, ngrams, encoder, width=dim, dtype=np.float32)

@@ -76,7 +76,15 @@ class Stack:
 
     @property
     def width(self) -> int:
-        return self.output.matrix().shape[1]
+        if self.levels:
+            return int(self.top.stages["svd"].summary["dim"])
+        return self.table.matrix().shape[1]
+
+    @property
+    def rows(self) -> int:
+        if self.span > 1:
+            return int(self.top.stages["sample"].summary["rows"])
+        return int(self.tokens.summary["words"])
 
     def up_to(self, depth: int) -> "Stack":
         return replace(self, levels=self.levels[:depth])

@@ -36,7 +36,7 @@ def assemble(
             for at in overlapping
         ]
         blocks.append((target, start, slices, read))
-    run_blocks(draft, f"assemble-{target.folder.url.rpartition('/')[2]}", _assemble, blocks)
+    run_blocks(draft, f"assemble-{target.folder.name}", _assemble, blocks)
 
 
 def _assemble(target: StoredArray, start: int, slices: Slices, read: Any) -> None:

@@ -1,14 +1,11 @@
 """Stored matrices, dense and CSR. A chunk that is missing or altered is an error, never zeros."""
 
-import functools
 import itertools
 from dataclasses import dataclass
 from typing import Any
 
+import google_crc32c
 import numpy as np
-import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from gramfold._errors import DamageError
 from gramfold._kernels.types import Array, Sparse
@@ -19,29 +16,19 @@ _CONFIG: Any = {"write_empty_chunks": True}  # so that an absent chunk always me
 _ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
 
 
-class _StrictStore(WrapperStore[Any]):
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        value = await self._store.get(key, prototype, byte_range)
-        if value is None and key.startswith("c/"):
-            raise KeyError(key)
-        return value
+def _zarr_store(url: str) -> Any:
+    from zarr.storage import FsspecStore, LocalStore
 
-    def get_sync(self, key: str, **options: Any) -> Any:  # the path of newer Zarr releases
-        value = self._store.get_sync(key, **options)
-        if value is None and key.startswith("c/"):
-            raise KeyError(key)
-        return value
+    return LocalStore(url) if is_local(url) else FsspecStore.from_url(url)
 
 
-def _zarr_store(folder: Folder, read_only: bool) -> Any:
-    if is_local(folder.url):
-        return LocalStore(folder.url, read_only=read_only)
-    return _remote_store(folder.url, read_only)
+def _decompress(content: Array, out: Array) -> None:
+    import numcodecs
 
-
-@functools.lru_cache(maxsize=256)
-def _remote_store(url: str, read_only: bool) -> Any:
-    return FsspecStore.from_url(url, read_only=read_only)
+    if out.dtype == object:
+        out[:] = numcodecs.VLenUTF8().decode(numcodecs.Zstd().decode(content))
+    else:
+        numcodecs.Zstd().decode(content, out)
 
 
 @dataclass(frozen=True)
@@ -53,6 +40,7 @@ class StoredArray:
     shape: tuple[int, ...]
     chunk_rows: int
     kind: str  # a NumPy type's name, or "str"
+    compressed: bool = False
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -65,47 +53,68 @@ class StoredArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def create(self, dimensions: tuple[str, ...], compress: bool = False) -> None:
+    def create(self, dimensions: tuple[str, ...]) -> None:
         """Write the metadata unless it is there: a resumed stage keeps its finished chunks."""
+        import zarr
+        from zarr.codecs import Crc32cCodec, ZstdCodec
+
         if self.folder.read("zarr.json") is None:
             zarr.create_array(
-                _zarr_store(self.folder, read_only=False),
+                _zarr_store(self.folder.url),
                 shape=self.shape,
                 chunks=(self.chunk_rows, *self.shape[1:]),
                 dtype=str if self.kind == "str" else self.kind,
-                compressors=[ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()],
+                compressors=[*([ZstdCodec(level=1)] if self.compressed else []), Crc32cCodec()],
                 dimension_names=dimensions,
                 zarr_format=3,
             )
 
     def write(self, start: int, values: Array) -> None:
+        import zarr
+
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
             raise AssertionError("two writers of one chunk would lose each other's rows")
-        array = zarr.open_array(_zarr_store(self.folder, False), mode="r+", zarr_format=3)
+        array = zarr.open_array(_zarr_store(self.folder.url), mode="r+", zarr_format=3)
         zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, _CONFIG))[start:stop] = values
-
-    def _open(self) -> Any:
-        store = _StrictStore(_zarr_store(self.folder, read_only=True))
-        try:
-            array = zarr.open_array(store, mode="r", zarr_format=3)
-        except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-            raise self._damage("zarr.json", "is missing or altered") from error
-        same_type = self.kind == "str" or array.dtype == self.dtype
-        if (array.shape, array.chunks[0]) != (self.shape, self.chunk_rows) or not same_type:
-            raise self._damage("zarr.json", "is altered")
-        return array
 
     def _damage(self, file: str, problem: str) -> DamageError:
         return DamageError(f"{self.folder / file} {problem}", self.stage)
 
     def __getitem__(self, selection: Any) -> Array:
+        rows, *others = selection if type(selection) is tuple else (selection,)
+        wanted = range(len(self))[rows]
+        if isinstance(wanted, int):
+            return self[wanted : wanted + 1][(0, *others)]
+        if wanted.step != 1:
+            return self.take(np.array(wanted, np.int64))[(slice(None), *others)]
+        first, last = wanted.start // self.chunk_rows, -(-wanted.stop // self.chunk_rows)
+        chunks = range(first, last if wanted else first)
+        out = np.empty((len(chunks), self.chunk_rows, *self.shape[1:]), self.dtype)
+        for chunk, place in zip(chunks, out, strict=True):
+            self._read_chunk(chunk, place)
+        start = wanted.start - first * self.chunk_rows
+        return out.reshape(-1, *self.shape[1:])[(slice(start, start + len(wanted)), *others)]
+
+    def _read_chunk(self, chunk: int, out: Array) -> None:
+        """Zarr would take a missing chunk for zeros, and copies each one twice more than this."""
+        file = "/".join(["c", str(chunk)] + ["0"] * (self.ndim - 1))
         try:
-            return np.asarray(self._open()[selection], self.dtype)
-        except (KeyError, ValueError, RuntimeError) as error:
-            rows = np.arange(len(self))[selection[0] if type(selection) is tuple else selection]
-            found = self.damage(np.unique(rows // self.chunk_rows).tolist())
-            raise (found[0] if found else error) from None
+            stream = self.folder.open(file)
+        except FileNotFoundError:
+            raise self._damage(file, "is missing") from None
+        with stream:
+            if self.compressed:
+                stored = np.frombuffer(stream.read(), np.uint8)
+                content, checksum = stored[:-4], stored[-4:].tobytes()
+            else:
+                content = out.reshape(-1).view(np.uint8)
+                stream.readinto(content)  # type: ignore[attr-defined]
+                checksum = stream.read(5)
+        if not len(content) or checksum != google_crc32c.value(content).to_bytes(4, "little"):
+            raise self._damage(file, "is truncated or altered (its checksum fails)")
+        if self.compressed:
+            _decompress(content, out)
 
     def take(self, rows: Array) -> Array:
         """The given rows, reading only their chunks, one at a time."""
@@ -117,21 +126,14 @@ class StoredArray:
             out[chunks == chunk] = block[rows[chunks == chunk] - start]
         return out
 
-    def damage(self, chunks: list[int] | None = None) -> list[DamageError]:
-        """Read the given chunks, or all, and say what is wrong with each."""
-        try:
-            array = self._open()
-        except DamageError as error:
-            return [error]
-        found = []
-        for chunk in range(-(-len(self) // self.chunk_rows)) if chunks is None else chunks:
-            file = "/".join(["c", str(chunk)] + ["0"] * (self.ndim - 1))
+    def damage(self) -> list[DamageError]:
+        """Read every chunk, and say what is wrong with each."""
+        found, place = [], np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)
+        for chunk in range(-(-len(self) // self.chunk_rows)):
             try:
-                array[chunk * self.chunk_rows : (chunk + 1) * self.chunk_rows]
-            except KeyError:
-                found.append(self._damage(file, "is missing"))
-            except (ValueError, RuntimeError):
-                found.append(self._damage(file, "is truncated or altered (its checksum fails)"))
+                self._read_chunk(chunk, place)
+            except DamageError as error:
+                found.append(error)
         return found
 
 

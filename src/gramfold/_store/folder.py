@@ -29,6 +29,14 @@ class Folder:
         base, mark, query = (self.url, "", "") if is_local(self.url) else self.url.partition("?")
         return Folder(f"{base}/{name}{mark}{query}")
 
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/" if not is_local(self.url) else os.sep)[2]
+
+    @property
+    def parent(self) -> "Folder":
+        return Folder(self.url[: -len(self.name) - 1] or "/")
+
     def _resolve(self, name: str = "") -> tuple[Any, str]:
         return filesystem((self / name).url if name else self.url)
 

@@ -1,6 +1,7 @@
 """A stage's place in the store: a plan, then blocks, and last a completion mark."""
 
 import time
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from gramfold._urls import version_of
 
 SCRATCH_VERSION = 1
 _CHUNK_BYTES = 2**22
+_LAYOUT = ("chunk_rows", "kind", "compressed")
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
 
@@ -34,6 +36,10 @@ def discard_stage(root: Folder, name: str) -> None:
 def _stamp(folder: Folder) -> str:
     files = folder.files()
     return digest({name: version_of(files[name]) for name in files if name != "zarr.json"})
+
+
+def _metadata_checksum(folder: Folder, name: str) -> int:
+    return zlib.crc32(folder.read(name) or b"")
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,8 @@ class Stage:
 
     def array(self, name: str) -> StoredArray:
         entry = self.record["arrays"][name]
-        shape = tuple(entry["shape"])
-        return StoredArray(self.folder / name, self.name, shape, entry["chunk_rows"], entry["type"])
+        shape, layout = tuple(entry["shape"]), [entry[key] for key in _LAYOUT]
+        return StoredArray(self.folder / name, self.name, shape, *layout)
 
     def matrix(self) -> StoredArray | StoredSparse:
         """The stage's main result."""
@@ -70,8 +76,9 @@ class Stage:
 
     def damage(self) -> list[DamageError]:
         found = [error for name in self.record["arrays"] for error in self.array(name).damage()]
-        if "sparse_shape" in self.record and (self.folder / "matrix").read("zarr.json") is None:
-            found.append(DamageError(f"{self.folder / 'matrix/zarr.json'} is missing", self.name))
+        for name, checksum in self.record["metadata"].items():
+            if _metadata_checksum(self.folder, name) != checksum:
+                found.append(DamageError(f"{self.folder / name} is missing or altered", self.name))
         return found
 
     def looks_untouched(self) -> bool:
@@ -129,9 +136,12 @@ class Draft:
         row_bytes = (64 if kind == "str" else np.dtype(kind).itemsize) * int(np.prod(shape[1:]))
         fitting = min(min(_CHUNK_BYTES, self.budget.block_bytes) // row_bytes, most_rows)
         rows = min(1 << max(fitting, 1).bit_length() - 1, max(shape[0], 1))
-        array = StoredArray(self.folder / name, self.name, shape, rows, kind)
-        array.create(dimensions, compress)
-        self._record["arrays"][name] = {"shape": list(shape), "chunk_rows": rows, "type": kind}
+        array = StoredArray(self.folder / name, self.name, shape, rows, kind, compress)
+        array.create(dimensions)
+        self._record["arrays"][name] = {
+            "shape": list(shape),
+            **{k: getattr(array, k) for k in _LAYOUT},
+        }
         return array
 
     def write(self, name: str, values: Array, dimensions: tuple[str, ...]) -> None:
@@ -150,12 +160,16 @@ class Draft:
         )
 
     def commit(self, summary: dict[str, Any]) -> Stage:
+        metadata = {}
         for name in self.folder.files():
             if name.endswith(".partial"):  # left by a writer that was killed
                 (self.folder / name).remove()
+            elif name.endswith("/zarr.json"):
+                metadata[name] = _metadata_checksum(self.folder, name)
         self._record |= {
             "complete": True,
             "summary": summary,
+            "metadata": metadata,
             "seconds": round(time.perf_counter() - self._started, 3),
             "stamp": _stamp(self.folder),
         }

@@ -1,0 +1,43 @@
+"""Time a whole process, and watch the memory of its tree."""
+
+import contextlib
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak: int  # the largest sum of resident sizes over the process tree, in bytes
+    worker_peak: int  # the largest resident size of any one child
+    stdout: str
+    stderr: str
+
+
+def measure(command: list[str]) -> Run:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=out, stderr=err)
+        root = psutil.Process(process.pid)
+        peak = worker_peak = samples = 0
+        while True:
+            with contextlib.suppress(psutil.Error):
+                if samples % 10 == 0:  # finding children costs far more than reading their size
+                    tree = [root, *root.children(recursive=True)]
+                sizes = [each.memory_info().rss for each in tree]
+                peak, worker_peak = max(peak, sum(sizes)), max([worker_peak, *sizes[1:]])
+            samples += 1
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.05)
+                break
+        seconds = time.perf_counter() - started
+        out.seek(0)
+        err.seek(0)
+        run = Run(seconds, peak, worker_peak, out.read(), err.read())
+    if process.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{run.stderr[-3000:]}")
+    return run

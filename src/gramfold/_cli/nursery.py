@@ -1,0 +1,56 @@
+"""Start workers quickly: on Linux one process imports the libraries, and workers fork from it."""
+
+import contextlib
+import multiprocessing
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+PRELOAD = "gramfold._cli.preload"
+_CAN_FORK = sys.platform == "linux"
+_WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Dask's default returns every freed block to the system, and faulting it in again for
+    # the next task can cost more than the task. One arena keeps what is held back small.
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+def dask_settings() -> dict[str, Any]:
+    return {
+        "distributed.worker.multiprocessing-method": "forkserver" if _CAN_FORK else "spawn",
+        "distributed.nanny.pre-spawn-environ": {} if _CAN_FORK else _WORKER_ENVIRONMENT,
+    }
+
+
+@contextlib.contextmanager
+def warming_up() -> Iterator[None]:
+    if not _CAN_FORK:
+        yield
+        return
+    from multiprocessing import forkserver
+
+    import psutil
+
+    original = dict(os.environ)
+    known = psutil.Process().children()
+    os.environ.update(_WORKER_ENVIRONMENT)
+    try:
+        multiprocessing.set_forkserver_preload([PRELOAD])
+        forkserver.ensure_running()
+    finally:
+        for name in _WORKER_ENVIRONMENT:
+            del os.environ[name]
+        os.environ.update(original)
+    started = [child for child in psutil.Process().children() if child not in known]
+    try:
+        yield
+    finally:
+        for child in started:  # if it is still importing, it would hold our output open
+            with contextlib.suppress(psutil.Error):
+                child.terminate()

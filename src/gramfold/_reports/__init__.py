@@ -1,0 +1,1 @@
+"""Studies of focality, and their reports."""

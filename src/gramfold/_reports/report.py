@@ -1,0 +1,82 @@
+"""A study's results: as data, as text, and as one HTML file that works offline."""
+
+import html
+import io
+import os
+import re
+import textwrap
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gramfold
+from gramfold._output import output_folder
+from gramfold._table import Table, format_cell
+
+_PLOTS = {
+    "curves": ("dimension_curves", "Accuracy against the number of dimensions"),
+    "correlations": ("correlation_histograms", "Correlations between dimensions"),
+    "comparisons": ("pair_by_pair", "Word pair by word pair"),
+}
+
+
+@dataclass(repr=False)
+class Report:
+    """`data` is what report.json holds. `tables` are its summaries, the main one first."""
+
+    title: str
+    data: dict[str, Any]
+    tables: dict[str, Table]
+    notes: list[str]
+    details: dict[str, Table] = field(default_factory=dict)
+
+    def to_pandas(self) -> Any:
+        """The main table."""
+        return next(iter(self.tables.values())).to_pandas()
+
+    def save(self, directory: str | os.PathLike[str]) -> None:
+        """Write report.html and report.json."""
+        folder, page = output_folder(directory), self._page()
+        folder.write_json("report.json", self.data)
+        with folder.writing("report.html") as stream:
+            stream.write(page.encode())
+
+    def __repr__(self) -> str:
+        tables = [f"{title}\n{table}" for title, table in self.tables.items()]
+        notes = [textwrap.fill(f"- {note}", 96, subsequent_indent="  ") for note in self.notes]
+        return "\n\n".join([*tables, "\n".join(notes)])
+
+    def _repr_html_(self) -> str:
+        tables = [f"<h4>{html.escape(k)}</h4>{v._repr_html_()}" for k, v in self.tables.items()]
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}<ul>{notes}</ul></div>'
+
+    def _page(self) -> str:
+        import jinja2
+
+        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        environment.filters["cell"] = format_cell
+        template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
+        figures = {
+            title: _svg(getattr(gramfold.plots, function)(self), key)
+            for key, (function, title) in _PLOTS.items()
+            if self.data.get(key)
+        }
+        return environment.from_string(template).render(
+            report=self, figures=figures, version=gramfold.__version__
+        )
+
+
+def _svg(figure: Any, salt: str) -> str:
+    import matplotlib
+
+    drawing = io.StringIO()
+    # Text stays text: the browser has fonts for scripts that matplotlib lacks.
+    settings = {"svg.fonttype": "none", "svg.hashsalt": salt, "text.usetex": False}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(drawing, format="svg", metadata=blank)
+    svg = drawing.getvalue()
+    return re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)

@@ -1,0 +1,79 @@
+"""Text to pooled vectors, as a scikit-learn transformer."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gramfold._arrays.execute import threads_only
+from gramfold._build.api import build
+from gramfold._corpus.reading import Reading
+from gramfold._corpus.source import Source
+from gramfold._errors import UsageError
+from gramfold._kernels.types import Array
+from gramfold._model.embedding import embed
+from gramfold._model.model import Model
+from gramfold._recipe import Recipe, one_of
+
+
+class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """One vector for each text, pooled over its windows.
+
+    Parameters
+    ----------
+    model : a `Model`, or the path of a store that holds one. Without it, `fit` builds a model
+        on the training texts alone, so that cross-validation leaks nothing.
+    recipe : what `fit` builds: a preset's name, a TOML file or a `Recipe`.
+    pool : "max" or "mean".
+
+    Once fitted it holds all that it needs in memory, and can be pickled.
+    """
+
+    def __init__(
+        self,
+        model: Model | str | os.PathLike[str] | None = None,
+        *,
+        recipe: str | os.PathLike[str] | Recipe = "2layer",
+        pool: str = "max",
+    ) -> None:
+        self.model = model
+        self.recipe = recipe
+        self.pool = pool
+
+    def fit(self, X: Iterable[Any], y: Any = None) -> "TextVectorizer":
+        one_of("pool", self.pool, ("max", "mean"))
+        if self.model is not None:
+            model = self.model if isinstance(self.model, Model) else Model(self.model)
+            self.embedder_ = model._embedder()
+            return self
+        # A cluster's workers could not see a temporary folder.
+        with tempfile.TemporaryDirectory() as folder, threads_only():
+            self.embedder_ = build(_texts(X), folder, self.recipe, progress=False)._embedder()
+        return self
+
+    def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:
+        texts = list(_texts(X))
+        return self.fit(texts).transform(texts)
+
+    def transform(self, X: Iterable[Any]) -> Array:
+        check_is_fitted(self)
+        return np.asarray(embed(self.embedder_, Source(_texts(X), Reading()), self.pool))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.embedder_.dim
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+
+def _texts(texts: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(texts, str) or hasattr(texts, "columns"):
+        raise UsageError("expected a list or one column of texts, not a string or a whole table")
+    return iter(texts)  # so that no text is taken for a path
