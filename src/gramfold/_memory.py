@@ -109,7 +109,7 @@ def needs(recipe: Recipe, tokens: int, words: int, solver: str, inputs: str) -> 
         looked_up = 0 if layer.span == 1 else slot_bytes or table_bytes
         steps.append(_svd_need(layer, columns, dim, choose_solver(solver, columns), looked_up))
         if layer.span == 1:
-            table_bytes, state = 4 * words * dim, 8 * columns * dim
+            table_bytes, state = 4.0 * words * dim, 8.0 * columns * dim
         else:
             slot_bytes = slot_bytes or 4 * words * dim * pieces
             state = table_bytes + slot_bytes

@@ -133,10 +133,10 @@ def probe(train: Any, train_labels: Sequence[Any], test: Any, test_labels: Seque
             raise UsageError(
                 f"the {part} labels have only one class, {each.tolist()[0]!r}; give at least two"
             )
-    classes = np.intersect1d(*labels)
+    classes = np.intersect1d(labels[0], labels[1])
     if not len(classes):
         raise UsageError("the training and test labels have no class in common; check the files")
-    if len(alone := np.setxor1d(*labels)):
+    if len(alone := np.setxor1d(labels[0], labels[1])):
         warn(f"no score for {', '.join(map(repr, alone[:10].tolist()))}: not in both parts")
     rules = thresholds.best_rules(rows[0], labels[0][:, None] == classes, balanced=True)
     table = Table(("label", "dimension", "threshold", "side", "balanced accuracy"))

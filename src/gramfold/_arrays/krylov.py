@@ -51,7 +51,7 @@ def _leading_subspace(matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> t
     projected = np.zeros((capacity, capacity))
     fresh = random.standard_normal((width, columns), dtype=np.float32).astype(dtype)
     size = 0
-    for passes in range(1, MAX_PASSES + 1):  # noqa: B007
+    for passes in range(1, MAX_PASSES + 1):
         panel = _orthonormal(fresh[: columns - size], basis[:size], random)
         new = slice(size, size + len(panel))
         basis[new], size = panel, new.stop
@@ -98,7 +98,8 @@ def _orthonormal(rows: Array, basis: Array, random: np.random.Generator) -> Arra
     while True:
         squares, axes = np.linalg.eigh(_inner(rows, rows))
         alive = squares > 1e-12 * max(squares[-1], np.finfo(float).tiny)
-        rows = (axes / np.sqrt(np.where(alive, squares, np.inf))).T.astype(rows.dtype) @ rows
+        whiten: Array = (axes / np.sqrt(np.where(alive, squares, np.inf))).T.astype(rows.dtype)
+        rows = whiten @ rows
         if squares[0] > 0.5 and squares[-1] < 1.5 and _is_apart(rows, basis):
             return rows
         rows[~alive] = random.standard_normal((int((~alive).sum()), rows.shape[1]))

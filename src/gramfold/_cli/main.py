@@ -31,7 +31,7 @@ def _tell(kind: str, message: object) -> None:
     print(printable(without_credentials(f"{kind}: {message}")), file=sys.stderr)
 
 
-def _show_warning(message: Warning | str, *_: Any) -> None:
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     _tell("warning", message)
 
 

@@ -94,7 +94,7 @@ def info(options: Namespace) -> int:
         return 1
     infos = [Model(options.store, name).info() for name in names]
     texts = [str(overview(each)) for each in infos]
-    verified = {"damage": []} if options.verify else {}
+    verified: dict[str, Any] = {"damage": []} if options.verify else {}
     texts += ["Every chunk is present and passes its checksum."] if options.verify else []
     _show(options, "\n\n".join(texts), {"models": infos, **verified})
     return 0

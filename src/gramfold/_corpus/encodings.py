@@ -29,7 +29,7 @@ _NOT_WESTERN = re.compile(
     rb"(?=[a-z])"
 )
 
-codecs.register_error("gramfold-mark", lambda error: (_BAD_MARK, error.end))  # type: ignore[attr-defined]
+codecs.register_error("gramfold-mark", lambda error: (_BAD_MARK, error.end))
 
 
 def looks_binary(content: bytes) -> bool:

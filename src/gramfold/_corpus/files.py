@@ -150,7 +150,7 @@ def _expand(given: str) -> Iterator[tuple[str, bool]]:
 def find_files(names: Sequence[str | os.PathLike[str]], store: str | None = None) -> list[File]:
     """Files in the order given, folders and globs sorted, and each file once."""
     files: dict[Any, File] = {}
-    for given in map(os.fspath, names):
+    for given in (os.fspath(each) for each in names):
         if given == STDIN:
             files[STDIN] = File(STDIN, "standard input")
             continue

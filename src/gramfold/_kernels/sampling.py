@@ -60,7 +60,7 @@ def distinct_by_hash(ngrams: Array, seed: int) -> tuple[Array, Array]:
 
 
 def _starts_of_runs(rows: Array) -> Array:
-    first = np.arange(len(rows)) == 0
+    first: Array = np.arange(len(rows)) == 0
     for column in rows.T:
         first[1:] |= column[1:] != column[:-1]
     return first

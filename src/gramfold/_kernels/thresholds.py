@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     above: bool
 
     def predict(self, rows: Array) -> Array:
-        return (rows[:, self.dimension] > np.float64(self.threshold)) == self.above
+        return np.asarray((rows[:, self.dimension] > np.float64(self.threshold)) == self.above)
 
 
 def best_rules(rows: Array, targets: Array, balanced: bool = False) -> list[Rule]:

@@ -156,4 +156,4 @@ def to_ranks(ids: Array, words: bytes, vocabulary: bytes) -> Array:
     ranks = intern(vocabulary + words)[0][2 * size :: 2]
     marks = [LINE_END, UNKNOWN, LINE_END]  # reached by the negative ids
     lookup = np.r_[np.where(ranks < size, ranks, UNKNOWN), marks].astype(np.int32)
-    return lookup[ids]
+    return np.asarray(lookup[ids])

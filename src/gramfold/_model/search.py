@@ -49,7 +49,9 @@ def nearest(
     direction = normalize_rows(vector[None]).T
 
     def cosines(block: Array) -> Array:
-        return np.where(block.any(axis=1)[:, None], normalize_rows(block) @ direction, -np.inf)
+        return np.where(
+            block.any(axis=1, keepdims=True), normalize_rows(block) @ direction, -np.inf
+        )
 
     rows, scores = best_rows(matrix, cosines, count)
     found = zip(rows[:, 0].tolist(), scores[:, 0].tolist(), strict=True)

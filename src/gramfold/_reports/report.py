@@ -73,7 +73,7 @@ def _svg(figure: Any, salt: str) -> str:
 
     drawing = io.StringIO()
     # Text stays text: the browser has fonts for scripts that matplotlib lacks.
-    settings = {"svg.fonttype": "none", "svg.hashsalt": salt, "text.usetex": False}
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": salt, "text.usetex": False}
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))

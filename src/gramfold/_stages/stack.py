@@ -16,6 +16,8 @@ from gramfold._store.arrays import StoredArray, StoredSparse
 from gramfold._store.stage import Stage
 from gramfold._store.store import Store
 
+_TABLE_ROLES = ("tokens", "counts", "table")
+
 
 @dataclass(frozen=True)
 class Level:
@@ -49,7 +51,8 @@ class Stack:
 
     @classmethod
     def from_record(cls, store: Store, record: dict[str, Any], recipe: Recipe) -> "Stack":
-        stack = cls(**{role: store.stage(name) for role, name in record["stages"].items()})
+        tokens, counts, table = (store.stage(record["stages"][role]) for role in _TABLE_ROLES)
+        stack = cls(tokens, counts, table)
         for layer, names in zip(recipe.layers, record["layers"], strict=True):
             stages = {role: store.stage(name) for role, name in names.items()}
             stack = stack.with_layer(layer).with_stages(**stages)
@@ -57,7 +60,7 @@ class Stack:
 
     def to_record(self) -> dict[str, Any]:
         return {
-            "stages": {role: getattr(self, role).name for role in ("tokens", "counts", "table")},
+            "stages": {role: getattr(self, role).name for role in _TABLE_ROLES},
             "layers": [{role: s.name for role, s in each.stages.items()} for each in self.levels],
         }
 

@@ -75,7 +75,7 @@ class StoredArray:
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
             raise AssertionError("two writers of one chunk would lose each other's rows")
-        array = zarr.open_array(_zarr_store(self.folder.url), mode="r+", zarr_format=3)
+        array: Any = zarr.open_array(_zarr_store(self.folder.url), mode="r+", zarr_format=3)
         zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, _CONFIG))[start:stop] = values
 
     def _damage(self, file: str, problem: str) -> DamageError:
@@ -85,7 +85,7 @@ class StoredArray:
         rows, *others = selection if type(selection) is tuple else (selection,)
         wanted = range(len(self))[rows]
         if isinstance(wanted, int):
-            return self[wanted : wanted + 1][(0, *others)]
+            return np.asarray(self[wanted : wanted + 1][(0, *others)])
         if wanted.step != 1:
             return self.take(np.array(wanted, np.int64))[(slice(None), *others)]
         first, last = wanted.start // self.chunk_rows, -(-wanted.stop // self.chunk_rows)
@@ -158,7 +158,7 @@ class StoredSparse:
         import scipy.sparse
 
         rows, columns = selection if type(selection) is tuple else (selection, slice(None))
-        wanted = range(len(self))[rows]
+        wanted: Any = range(len(self))[rows]
         if isinstance(wanted, int):
             wanted = range(wanted, wanted + 1)
         first, last = (min(wanted), max(wanted) + 1) if wanted else (0, 0)
@@ -169,7 +169,7 @@ class StoredSparse:
             (last - first, self.shape[1]),
         )
         block = block if wanted.step == 1 else block[:: wanted.step]
-        is_whole = range(self.shape[1])[columns] == range(self.shape[1])
+        is_whole = columns in (slice(None), slice(0, self.shape[1]))
         return block if is_whole else block[:, columns]
 
     def take(self, rows: Array) -> Sparse:

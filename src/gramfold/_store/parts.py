@@ -79,7 +79,7 @@ class Part:
         if size != len(content) or _checksums(content) != checksums[first:last]:
             raise self._damage()
         wanted = content[start * row_bytes - first * _PAGE : stop * row_bytes - first * _PAGE]
-        return wanted.view(dtype).reshape(stop - start, *shape[1:])
+        return np.asarray(wanted.view(dtype).reshape(stop - start, *shape[1:]))
 
     def _damage(self) -> DamageError:
         return DamageError(f"{self.folder / self.name} is missing or altered", self.stage)

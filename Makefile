@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint notebook benchmark
+
+demo: $(VENV)/.has-dashboard
+	$(BIN)/gramfold demo
+
+test: $(VENV)/.has-dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebook: $(VENV)/.has-notebook
+	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
+
+benchmark: $(VENV)/.has-benchmark
+	$(BIN)/python benchmarks/speed.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gramfold needs Python 3.11 or newer: make PYTHON=python3.13 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	@echo "Installing gramfold[$*] into $(VENV); this takes a minute or two."
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,52 @@
+import warnings
+from pathlib import Path
+
+import pytest
+from helpers import DATA, SMALL, made_up_text
+from hypothesis import HealthCheck, settings
+
+import gramfold
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (DATA / "polarity").is_dir():
+        pytest.skip("needs the public data sets; see docs/benchmarks.md and set GRAMFOLD_DATA")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def text():
+    return made_up_text()
+
+
+@pytest.fixture(scope="session")
+def corpus(text, tmp_path_factory) -> Path:
+    path = tmp_path_factory.mktemp("corpus") / "text.txt"
+    path.write_text(text, "utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def store(corpus, tmp_path_factory) -> Path:
+    """Small models of the made-up text, for tests that only read."""
+    path = tmp_path_factory.mktemp("store") / "models.zarr"
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        for recipe in SMALL.values():
+            gramfold.build(corpus, path, recipe)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

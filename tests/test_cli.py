@@ -1,0 +1,133 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import SMALL, WORKERS, assert_same_model, call, run
+
+import gramfold
+from gramfold import GramfoldError, Recipe
+from gramfold._store.folder import Folder
+
+
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_help_and_version_import_nothing_heavy(flag):
+    command = [sys.executable, "-X", "importtime", "-m", "gramfold", flag]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "gramfold" in result.stdout
+    assert not re.search(r"\b(dask|numpy|zarr)\b", result.stderr)
+
+
+def test_a_build_on_local_workers_and_its_repetition(corpus, store):
+    arguments = ["build", corpus, "-o", "s.zarr", "--recipe", "ppmi", "--dim", 15, *WORKERS]
+    first = run(*arguments, "--json")
+    assert json.loads(first.stdout)["layers"][0]["dim"] == 15
+    assert re.search(r"dashboard: http://127\.0\.0\.1:\d+.*tokenise.*SVD1", first.stderr, re.S)
+    assert_same_model(gramfold.load("s.zarr"), gramfold.load(store, "ppmi"))
+    again = run(*arguments)
+    assert (again.returncode, again.stderr) == (0, "ppmi is already built\n")
+
+
+def test_a_mistake_found_by_a_worker_has_no_traceback(text):
+    Path("a.txt").write_bytes("é".encode() + text.encode() * 40 + b"\xff")
+    result = run("build", "a.txt", "-o", "s.zarr", "--workers", 1, "--quiet")
+    assert result.returncode == 2
+    assert re.fullmatch(r"error: a\.txt, line 48001: [^\n]*\n", result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.txt", "missing.txt does not exist"),
+        ("a.txt --recipe 2layers", "did you mean '2layer'"),
+        ("a.txt --dim 0", "dim must be a whole number of at least 1, not 0"),
+        ("a.txt --dim many", "--dim"),
+        ("a.txt --samples some", "--samples"),
+        ("a.txt --recipe words --samples 5", "samples does not apply"),
+        ("a.txt --workers 0", "--workers"),
+        ("a.txt --memory-limit lots", "--memory-limit must be a size"),
+        ("a.txt --memory-limit 100MB", "raise --memory-limit"),
+        ("a.txt --scheduler tcp://127.0.0.1:1 --workers 2", "leave them out"),
+        ("a.txt --encoding klingon", "unknown encoding"),
+        ("a.txt --name ../up", "cannot name a model"),
+        ("a.txt -o a.txt/below", "cannot write"),
+    ],
+)
+def test_mistakes_get_status_2_before_any_work(arguments, message):
+    Path("a.txt").write_text("a b c d")
+    result = call("build", "-o", "s.zarr", *arguments.split())
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert os.listdir() == ["a.txt"]
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ("windw = 2\n[[layers]]", r"unknown recipe key 'windw' \(did you mean 'window'"),
+        ("[[layers]]\nspn = 3", "unknown layer key 'spn'"),
+        ("window = true\n[[layers]]", "window must be a whole number"),
+        ("[[layers]]\nrotation = 'pca'", "rotation must be one of"),
+        ("[[layers]]\nspan = 3\n[[layers]]\nspan = 4", "span 4 is no multiple"),
+        ("[[layers]]\nspan = 3\nweights = [1, 2]", "weights needs 3 numbers"),
+        ("window = 2", r"\[\[layers\]\]"),
+        ("window = ", "r.toml: Invalid value"),
+    ],
+)
+def test_bad_recipes(toml, message):
+    Path("r.toml").write_text(toml)
+    with pytest.raises(GramfoldError, match=message):
+        Recipe.load("r.toml")
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(corpus, text):
+    result = call("build", corpus, "-o", "s.zarr", "--dry-run", "--json", *WORKERS)
+    plan = json.loads(result.stdout)
+    assert (plan["tokens"], plan["words"]) == (len(text.split()), len(set(text.split())))
+    assert all(0 < step["worker"] < 10**9 for step in plan["steps"])
+    assert os.listdir() == []
+
+
+def test_a_job_that_cannot_fit_is_refused_with_numbers(corpus, monkeypatch):
+    Path("many.txt").write_text(" ".join(map(str, range(400_000))))
+    with pytest.raises(GramfoldError, match=r"needs about \d+ MB.* has 500 MB.*--max-vocab"):
+        gramfold.build("many.txt", "s.zarr", memory_limit="500MB")
+    assert call("build", "many.txt", "-o", "s", "--memory-limit=500MB", "--dry-run").returncode == 2
+    monkeypatch.setattr(Folder, "free_space", lambda _: 1000)
+    with pytest.raises(GramfoldError, match=r"of disk, and 1\.0 kB is free"):
+        gramfold.build(corpus, "s.zarr", SMALL["one"])
+
+
+def test_info(store):
+    shown = call("info", store, "--model", "two").stdout
+    for fact in ("seed 0", "fingerprint", "span 3, 3,000 × 30 → 12", "residual", "unicode", "size"):
+        assert fact in shown
+    assert len(json.loads(call("info", store, "--json").stdout)["models"]) == 3
+
+
+@pytest.mark.filterwarnings("ignore:the corpus is too small")
+def test_a_word_cannot_steer_the_terminal():
+    gramfold.build(["a \x1b[2J b", "a c b"], "s.zarr", "ppmi", tokenizer="whitespace")
+    shown = call("neighbors", "s.zarr", "c").stdout
+    assert "\\x1b[2j" in shown
+    assert "\x1b" not in shown
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    def missing(*_):
+        raise ImportError
+
+    monkeypatch.setattr("fsspec.core.url_to_fs", missing)
+    assert 'pip install ".[s3]"' in call("info", "s3://bucket/s.zarr").stderr
+
+
+def test_the_demo_and_what_it_says_to_type_next():
+    result = run("demo", "--quiet")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert re.search(r"must: .*\bshould\b", result.stdout)
+    assert Path("gramfold-demo/report.html").exists()
+    command = next(line for line in result.stdout.split("\n") if " neighbors " in line)
+    assert "the file" in subprocess.check_output(command, shell=True, text=True)

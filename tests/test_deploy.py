@@ -1,0 +1,55 @@
+"""What can be checked of the deployment files without a container engine."""
+
+import re
+
+import kubernetes_validate
+import pytest
+import yaml
+from dask.utils import parse_bytes
+from helpers import ROOT
+
+from gramfold._cli.parser import make_parser
+
+DEPLOY = ROOT / "deploy"
+
+
+@pytest.fixture(scope="module")
+def manifests():
+    names = yaml.safe_load((DEPLOY / "kubernetes/kustomization.yaml").read_text())["resources"]
+    texts = [(DEPLOY / "kubernetes" / name).read_text() for name in names]
+    return [manifest for text in texts for manifest in yaml.safe_load_all(text)]
+
+
+def test_the_manifests_fit_the_schemas(manifests):
+    assert len(manifests) == 5
+    for manifest in manifests:
+        kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+
+
+def test_what_the_schemas_miss(manifests):
+    pods = [each["spec"]["template"] for each in manifests if "template" in each["spec"]]
+    for manifest in manifests:
+        spec = manifest["spec"]
+        selector = spec.get("selector") or spec.get("podSelector") or {}
+        wanted = selector.get("matchLabels", selector).items()
+        candidates = [spec["template"]] if "template" in spec else pods
+        assert any(wanted <= pod["metadata"]["labels"].items() for pod in candidates)
+        assert spec.get("type", "ClusterIP") == "ClusterIP"
+    for pod in pods:
+        (container,) = pod["spec"]["containers"]
+        memory, command = container["resources"]["limits"]["memory"], container["command"]
+        assert pod["spec"]["securityContext"]["runAsNonRoot"]
+        assert re.fullmatch(r"\d+[MG]i", memory)
+        for limit in re.findall(r"--memory-limit=(\S+)", " ".join(command)):
+            assert parse_bytes(limit) < parse_bytes(memory + "B")
+        if command[0] == "gramfold":
+            assert (
+                make_parser().parse_args(command[1:]).scheduler == "tcp://gramfold-scheduler:8786"
+            )
+
+
+def test_containers_publish_nothing_and_are_not_root():
+    for service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].values():
+        assert not {"ports", "network_mode"} & set(service)
+        assert "1000" in service["user"]
+    assert "\nUSER 1000\n" in (DEPLOY / "Dockerfile").read_text()

@@ -1,0 +1,136 @@
+"""Each fast kernel against the plain reference."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import reference
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gramfold._kernels import gram, rotations, sampling, sparse, thresholds
+from gramfold._kernels.text import TextRules
+from gramfold._kernels.tokens import intern, tokenize_block
+
+AWKWARD = "\ufe0f👍中 \n\r\t\x85\xa0\u2028\x0c\x1c\0'’-"
+AWKWARD += "\u200c\u200d\ufeffİIıΣσςaé\u0301\u0307\u093e\u094dक1."
+UNICODE = st.text(st.sampled_from(AWKWARD) | st.characters(codec="utf-8"), max_size=60)
+
+
+@settings(max_examples=400)
+@given(UNICODE, st.sampled_from(["words", "whitespace", "chars"]), st.booleans())
+def test_tokenisers_equal_the_reference_on_any_unicode(text, tokenizer, keep_case):
+    rules = TextRules(tokenizer, keep_case)
+    expected = reference.sentences(text, tokenizer=tokenizer, keep_case=keep_case)
+    ids, found, _ = tokenize_block(text.replace("\r\n", "\n").encode(), rules)
+    words, lines = found.words.decode().split("\n"), [[]]
+    for each in ids:
+        lines.append([]) if each < 0 else lines[-1].append(words[each])
+    assert lines == expected
+    tokens = [token for line in expected for token in line]
+    assert dict(zip(words, found.counts, strict=False)) == Counter(tokens)
+    assert rules.tokenize(text) == tokens
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "text", "tokens"),
+    [
+        ("words", "Don’t re-use it, 'ok'?", "don't re-use it , ' ok ' ?"),
+        (
+            "words",
+            "İSTANBUL'da हिन्दी தமிழ் می\u200cخواهم مُحَمَّد",
+            "istanbul'da हिन्दी தமிழ் می\u200cخواهم مُحَمَّد",
+        ),
+        ("whitespace", "<unk> #x a\x1cb\xa0c", "<unk> #x a\x1cb c"),
+        ("chars", "中文 e\u0301\u200b", "中 文 é"),
+    ],
+)
+def test_text_rules(tokenizer, text, tokens):
+    assert TextRules(tokenizer).tokenize(text) == tokens.split(" ")
+
+
+def test_the_word_table_grows_past_its_first_size():
+    words = [b"%d" % number for number in range(300_000)]
+    ids, distinct, _ = intern(b" ".join(words + words))
+    assert distinct.split() == words
+    assert (ids == np.tile(np.arange(len(words)), 2)).all()
+
+
+def test_the_hash_is_pinned():
+    # Changing it would change every sample that was ever drawn.
+    assert reference.seeded_hash(0, []) == 0xE220A8397B1DCDAF  # SplitMix64's first output
+    for seed, expected in ((0, 0x1467336EDB962514), (7, 0x19EA39DD3E86F88E)):
+        assert sampling.hash_ngrams(np.array([[1, 2, 3]], np.int32), seed)[0] == expected
+        assert reference.seeded_hash(seed, [1, 2, 3]) == expected
+
+
+def test_ngrams_that_share_a_hash_stay_distinct(monkeypatch):
+    monkeypatch.setattr(sampling, "hash_ngrams", lambda rows, _: rows.sum(1).astype(np.uint64))
+    ngrams = np.random.default_rng(0).integers(0, 4, (500, 3), dtype=np.int32)
+    expected = sorted(set(map(tuple, ngrams)), key=lambda row: (sum(row), row))
+    assert list(map(tuple, sampling.distinct_by_hash(ngrams, 0)[0])) == expected
+
+
+def test_long_ngrams_of_large_ids_do_not_overflow():
+    ids = np.r_[2**31 - 1 - np.arange(30) % 11].astype(np.int32)
+    found = sampling.ngrams_up_to(ids, 9, 0, np.uint64(2**64 - 1))
+    assert (sampling.distinct_by_hash(found, 0)[0] == reference.sample([ids.tolist()], 9, 99)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "columns", "width"), [(1, 1, 1), (70, 5000, 32), (2100, 40, 45)])
+def test_sparse_products(rows, columns, width, dtype):
+    random = np.random.default_rng(0)
+    matrix = random.random((rows, columns)) * (random.random((rows, columns)) < 0.2)
+    block, panel = scipy.sparse.csr_matrix(matrix, dtype=dtype), random.random((columns, width))
+    for row in range(rows):  # SciPy allows a row's columns in any order
+        entries = slice(*block.indptr[row : row + 2])
+        block.indices[entries], block.data[entries] = (
+            block.indices[entries][::-1],
+            block.data[entries][::-1],
+        )
+    product = sparse.multiply(block, panel.astype(dtype))
+    np.testing.assert_allclose(product, matrix @ panel, rtol=1e-5)
+    image = sparse.gram_multiply(block, panel.astype(dtype))
+    np.testing.assert_allclose(image, matrix.T @ matrix @ panel, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("density", [0, 0.1, 1])
+@pytest.mark.parametrize("shape", [(1, 1), (700, 75), (3, 300)])
+def test_gram_of_a_block(shape, density, kind):
+    random = np.random.default_rng(0)
+    matrix = (random.normal(size=shape) * (random.random(shape) < density)).astype(np.float32)
+    expected = matrix.astype(float).T @ matrix.astype(float)
+    np.testing.assert_allclose(gram.block_gram(kind(matrix)), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("span", [2, 3, 5])
+def test_gram_from_word_pairs(span, kind):
+    random = np.random.default_rng(span)
+    table = (random.random((30, 7)) * (random.random((30, 7)) < 0.5)).astype(np.float32)
+    ngrams = random.integers(0, 30, (400, span), dtype=np.int32)
+    rows = reference.side_by_side(table.astype(float), ngrams)
+    np.testing.assert_allclose(gram.ngram_gram(ngrams, kind(table)), rows.T @ rows, rtol=1e-12)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 30))
+def test_the_best_threshold_is_the_best(seed, count):
+    random = np.random.default_rng(seed)
+    rows, labels = random.integers(0, 5, (count, 3)).astype(np.float32), random.random(count) < 0.4
+    rule = thresholds.best_rule(rows, labels)
+    assert rule.score == pytest.approx(reference.best_threshold_accuracy(rows, labels))
+    assert (rule.predict(rows) == labels).mean() == pytest.approx(rule.score)
+
+
+def test_varimax_matches_kaisers_method():
+    random = np.random.default_rng(0)
+    rows = reference.normalise(random.laplace(size=(600, 6)) ** 3 @ random.normal(size=(6, 6)))
+    found = rotations.varimax(rows)
+    ours, theirs = rows @ found.matrix, reference.varimax(rows)
+    cosines = reference.normalise(ours.T) @ reference.normalise(theirs.T).T
+    assert found.converged
+    assert np.abs(cosines).max(axis=1).min() > 0.999999
+    np.testing.assert_allclose(ours @ ours.T, rows @ rows.T, atol=1e-10)

@@ -1,0 +1,133 @@
+"""Queries and embedding."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+import zarr
+from helpers import SMALL, call
+
+import gramfold
+from gramfold import GramfoldError, Layer
+from gramfold._model import embedder, embedding, search
+
+
+@pytest.mark.parametrize(("name", "query"), [("two", "A0"), ("two", "a0 b0 c1"), ("ppmi", "b2")])
+def test_neighbours_equal_a_full_sort(store, name, query, monkeypatch):
+    monkeypatch.setattr(search, "_BLOCK_VALUES", 700)
+    model = gramfold.load(store, name)
+    layer = model.layers[" " in query]
+    unit = reference.normalise(layer.vectors.compute())
+    cosines = unit @ reference.normalise(model.transform([query]))[0]
+    ranked = [row for row in np.argsort(-cosines) if layer.keys[row] != query.lower()][:7]
+    found = model.neighbors(query, n=7)
+    assert [key for key, _ in found] == layer.keys[ranked]
+    np.testing.assert_allclose([cosine for _, cosine in found], cosines[ranked], atol=1e-5)
+    assert model.similarity(query, found[0][0]) == pytest.approx(found[0][1], abs=1e-5)
+    assert list(found.to_pandas().columns) == ["key", "cosine"]
+
+
+def test_without_a_word_layer_a_word_query_uses_the_table(store):
+    model = gramfold.load(store, "one")
+    np.testing.assert_allclose(
+        model.transform([model.words[3]]), model.table[3:4].compute().toarray()
+    )
+    assert len(model.neighbors("a0")) == 10
+
+
+def test_analogy(store):
+    model = gramfold.load(store, "ppmi")
+    unit = reference.normalise(model.vectors.compute())
+    scores = unit @ (unit[1] - unit[0] + unit[2])
+    assert model.analogy(*model.words[:3])[0][0] == model.words[3 + scores[3:].argmax()]
+
+
+def test_queries_that_cannot_be_answered(store):
+    model = gramfold.load(store, "two")
+    with pytest.raises(
+        GramfoldError, match=r"'a10x' is not in the vocabulary \(did you mean 'a10'"
+    ):
+        model.neighbors("a10x")
+    with pytest.raises(GramfoldError, match="has 2 token"):
+        model.neighbors("a0 b0")
+    with pytest.raises(GramfoldError, match="from 0 to 1"):
+        model.neighbors("a0", layer=2)
+    with pytest.raises(GramfoldError, match="expected a list"):
+        model.transform("a0 b0 c0")
+    with pytest.warns(UserWarning, match="'zzz' is not in the vocabulary"):
+        assert model.transform(["a0 zzz c0"]).any()
+    with pytest.raises(GramfoldError, match="several models"):
+        gramfold.load(store)
+    with pytest.raises(GramfoldError, match="no store"):
+        gramfold.load("typo.zarr")
+    assert not Path("typo.zarr").exists()
+
+
+def test_a_query_loads_neither_dask_nor_numba(store):
+    code = (
+        f"import gramfold, sys; gramfold.load({str(store)!r}, 'two').neighbors('a0');"
+        "print({'dask', 'distributed', 'numba', 'sklearn', 'pandas'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def windows(model, tokens):
+    span = model.layers[-1].span
+    padded = ["?"] * ((span - 1) // 2) + tokens + ["?"] * (span // 2)
+    found = [padded[start : start + span] for start in range(len(tokens))]
+    return model.transform(found) if found else np.zeros((0, model.vectors.shape[1]))
+
+
+@pytest.mark.filterwarnings("ignore:.*not in the vocabulary")
+@pytest.mark.parametrize("span", [1, 3, 4])
+@pytest.mark.parametrize("small_blocks", [False, True])
+def test_embedding_equals_transforming_each_window(corpus, text, span, small_blocks, monkeypatch):
+    model = gramfold.build(corpus, "s.zarr", SMALL["one"], layers=(Layer(span=span, dim=5),))
+    if small_blocks:
+        monkeypatch.setattr(embedder, "_BLOCK_VALUES", 40)
+        monkeypatch.setattr(embedding, "_IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr("gramfold._corpus.encodings.CHUNK_BYTES", 11)
+    lines = ["", "a0", *text.split("\n")[:12], "A0 unseen b1", "", ""]
+    Path("new.txt").write_text("\n".join([*lines, ""]))
+    tokens = [line.lower().split() for line in lines]
+    expected = [windows(model, each) for each in tokens]
+    for source in (lines, "new.txt", tokens):
+        rows = model.embed(source)
+        np.testing.assert_allclose(rows, np.vstack(expected), atol=1e-5)
+        assert list(zip(rows.lines, rows.tokens, strict=True)) == [
+            (line, token) for line, each in enumerate(tokens) for token in each
+        ]
+        assert list(rows.tokens[rows.unknown]) == ["unseen"]
+        assert rows.unknown_rate == 1 / len(rows)
+        for pool in (np.max, np.mean):
+            pooled = [pool(each, axis=0) if len(each) else np.zeros(5) for each in expected]
+            np.testing.assert_allclose(model.embed(source, pool.__name__), pooled, atol=1e-5)
+    assert rows.to_pandas().index.names == ["line", "token", "unknown"]
+
+
+def test_a_record_with_a_line_end_is_one_row_and_no_window_crosses_it(store):
+    model = gramfold.load(store, "two")
+    Path("t.csv").write_text('id,text\n1,"a0 b0\nc0 d0"\n2,\n3,e0\n')
+    apart = model.embed(["a0 b0", "c0 d0", "", "e0"], "max")
+    for source in ("t.csv", ["a0 b0\nc0 d0", None, "e0\n"]):
+        np.testing.assert_allclose(
+            model.embed(source, "max"), [apart[:2].max(0), *apart[2:]], atol=1e-6
+        )
+    assert model.embed([]).shape == (0, 12)
+
+
+@pytest.mark.parametrize("output", ["out.npz", "out.zarr"])
+def test_the_embed_command(store, output):
+    Path("new.txt").write_text("a0 nope\n\nb1")
+    result = call("embed", store, "new.txt", "-o", output, "--model", "two")
+    assert "1 of 3 tokens are unknown (33.3%)" in result.stdout
+    saved = np.load(output) if output.endswith("npz") else zarr.open_group(output, mode="r")
+    assert [saved[name][:].tolist() for name in ("tokens", "lines", "unknown")] == [
+        ["a0", "nope", "b1"],
+        [0, 0, 2],
+        [False, True, False],
+    ]
+    np.testing.assert_array_equal(saved["vectors"][:], gramfold.load(store, "two").embed("new.txt"))

@@ -1,0 +1,141 @@
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import SMALL, call
+
+import gramfold
+from gramfold import GramfoldError, Layer, plots
+
+pytestmark = pytest.mark.filterwarnings("ignore:only .* usable word")
+HOSTILE = {"a": "<script>alert(1)</script>", "b": "$x$", "c": "$\\frac{$", "d": "&amp;"}
+
+
+def test_reproduce_measures_each_seed(corpus):
+    report = gramfold.reproduce(corpus, "out", seeds=2, dim=10, samples=4000, contexts=20)
+    data = json.loads(Path("out/report.json").read_text())
+    assert sorted(os.listdir("out")) == ["report.html", "report.json"]
+    assert [run["seed"] for run in data["seeds"]] == [0, 1]
+    assert report.to_pandas()["verdict"][0] == "holds"
+    options = {"dim": 10, "samples": 4000, "contexts": 20, "seed": 1, "tokenizer": "whitespace"}
+    model = gramfold.build(corpus, "s.zarr", "1layer", **options)
+    compared = data["seeds"][1]["comparisons"][0]
+    centres = [key.split()[1] for key in model.keys]
+    scores = gramfold.diagnostics.discrimination(model.vectors, centres, compared["pairs"])
+    assert scores.tolist() == pytest.approx(compared["first_scores"])
+    assert len(plots.pair_by_pair(report).axes) == 3
+
+
+def test_reproduce_refuses_a_corpus_without_pairs():
+    with pytest.raises(GramfoldError, match="between 25 and 250"):
+        gramfold.reproduce(["a b c d", "b c a d"], "out")
+    assert os.listdir() == []
+
+
+def test_focality_compares_models_with_the_baselines(store):
+    result = call("focality", store, "-o", "out")
+    for row in ("one ", "two, random rotation", "majority baseline"):
+        assert f"\n{row}" in result.stdout
+    assert "ppmi has one row for each word" in result.stderr
+    data = json.loads(Path("out/report.json").read_text())
+    found, model = data["models"]["two"], gramfold.load(store, "two")
+    assert found["model"]["fitted"] > 1 - found["model"]["held_out_error"] > found["majority"]
+    assert (
+        data["dimensions"]["two"][3]["lowest"][0]
+        == model.keys[model.vectors[:, 3].argmin().compute()]
+    )
+
+
+def test_an_even_span_has_no_centre(corpus):
+    gramfold.build(corpus, "s.zarr", SMALL["one"], layers=(Layer(span=2, dim=4),))
+    with pytest.warns(UserWarning, match="no centre word"):
+        assert "fitted" not in gramfold.focality("s.zarr").data["models"]["one"]["model"]
+
+
+def conllu(lines):
+    row = "{}\t{}\t_\t{}" + "\t_" * 6 + "\n"
+    return "".join(
+        "# sent\n" + "".join(row.format(n, word, word[0]) for n, word in enumerate(line, 1)) + "\n"
+        for line in lines
+    )
+
+
+PROBES = {
+    "a.conllu": conllu,
+    "a.tsv": lambda lines: "\n".join("".join(f"{w}\t{w[0]}\r\n" for w in line) for line in lines),
+    "a.csv": lambda lines: "label;Text\n" + "".join(f"{x[0][0]};{x[0]} {x[0]}\n" for x in lines),
+    "b.tsv": lambda lines: "".join(f"{' '.join(x[:1] * 5)}\t{x[0][0]}\n" for x in lines),
+}
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_probes(store, text, name):
+    lines = [line.split() for line in text.split("\n") if line]
+    for part, some in (("train", lines[:400]), ("test", lines[400:600])):
+        Path(part + name).write_bytes(PROBES[name](some).encode())
+    data = gramfold.focality(store, models=["two"], probe=("train" + name, "test" + name)).data
+    found = data["models"]["two"]["probe"]["model"]
+    assert [row["label"] for row in found["labels"]] == list("abcdefgh")
+    assert found["one_dimension"] > 0.65
+    assert found["all_dimensions"] > 0.7 > data["probe_baselines"]["majority baseline"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("text,label\na b,x\nc d,x\n", "only one class, 'x'"),
+        ("text,label\na b,x\nc d,\n", "line 3: the label is empty"),
+        ("text,p,q\na b,x,1\nc d,y,2\n", "which column holds the label"),
+        ("a\tX\nb\tY\n" * 9 + "c\n", "line 19: expected a token and its label"),
+    ],
+)
+def test_bad_probes(store, content, message):
+    Path("p.txt").write_text(content)
+    result = call("focality", store, "-o", "out", "--probe", "p.txt", "p.txt")
+    assert (result.returncode, message in result.stderr) == (2, True)
+
+
+@pytest.fixture
+def hostile_report(text):
+    hostile = re.sub(r"\b[a-d]", lambda match: HOSTILE[match[0]], text).replace("e", "$x$e")
+    gramfold.build(hostile.split("\n"), "s.zarr", SMALL["two"], tokenizer="whitespace")
+    return gramfold.focality("s.zarr", "out")
+
+
+def test_users_text_stays_text_in_notebooks(hostile_report):
+    table = gramfold.load("s.zarr").neighbors(HOSTILE["a"] + "0")._repr_html_()
+    assert "&lt;script&gt;" in table
+    assert "<script>" not in table
+    assert plots.pair_by_pair(hostile_report)._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_report_in_a_browser(hostile_report):
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if program is None:
+        pytest.skip("needs chromium or google-chrome on PATH")
+    from playwright.sync_api import sync_playwright
+
+    events = []
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program) as browser,
+    ):
+        page = browser.new_context(offline=True).new_page()
+        for kind in ("dialog", "pageerror", "request"):
+            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+        page.goto(address := Path("out/report.html").resolve().as_uri())
+        rows = page.locator("#dimensions tbody tr:visible")
+        assert rows.count() == 12
+        page.fill("#search", "<SCRIPT>alert(1)</script>")
+        ends = hostile_report.data["dimensions"]["two"]
+        assert 0 < rows.count() == sum(HOSTILE["a"] in str(each) for each in ends)
+        assert HOSTILE["a"] in page.locator("bdi.match").first.inner_text()
+        page.fill("#search", "no such phrase")
+        assert (rows.count(), page.inner_text("#matches")) == (0, "0 of 12 dimensions")
+        assert "$x$" in " ".join(page.locator("svg text").all_text_contents())
+    assert events == [address]

@@ -1,0 +1,248 @@
+"""The store: what others can read, damage and repair, claims, pruning and old formats."""
+
+import json
+import os
+import shutil
+import threading
+import time
+import zipfile
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pytest
+import xarray
+import zarr
+from helpers import ROOT, SMALL, assert_same_model, blocks_of, call, files_below
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gramfold
+from gramfold import GramfoldError
+from gramfold._store import claim
+from gramfold._store.folder import Folder
+from gramfold._store.parts import Part
+from gramfold._store.store import Store
+
+
+@pytest.fixture(scope="module")
+def chunked(corpus, tmp_path_factory):
+    path = tmp_path_factory.mktemp("chunked") / "s.zarr"
+    with blocks_of("20kB"):
+        return path, gramfold.build(corpus, path, SMALL["two"])
+
+
+def stages_of(model):
+    stack = model._stack
+    levels = [stage for level in stack.levels for stage in level.stages.values()]
+    return list({s.name: s for s in (stack.tokens, stack.counts, stack.table, *levels)}.values())
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_other_libraries_read_it(chunked):
+    path, model = chunked
+    root, info = zarr.open_group(path, mode="r"), model.info()
+    assert len(root.members(max_depth=None)) > 30
+    for stage in stages_of(model):
+        for name in stage.record["arrays"]:
+            theirs = root[f"stages/{stage.name}/{name}"]
+            assert theirs.metadata.to_dict()["codecs"][-1]["name"] == "crc32c"
+            assert theirs[:].tolist() == stage.array(name)[:].tolist()
+    dataset = xarray.open_zarr(path, group=info["layers"][1]["vectors"], consolidated=False)
+    np.testing.assert_array_equal(dataset["matrix"], model.vectors)
+    assert (anndata.io.read_elem(root[info["counts"]]) != model.counts.compute()).nnz == 0
+
+
+@given(st.slices(300) | st.integers(-300, 299), st.slices(10))
+def test_slicing_stored_matrices(chunked, rows, columns):
+    stack = chunked[1]._stack
+    for stored in (stack.levels[1].stages["inputs"].matrix(), stack.table.matrix()):
+        whole, part = stored[:], stored[rows, columns]
+        assert not (whole[rows, columns] != part).sum()
+
+
+def delete(path):
+    path.unlink()
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:-5])
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3] ^= 4
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("harm", [delete, truncate, flip])
+def test_damage_to_every_kind_of_array_is_caught(chunked, harm):
+    shutil.copytree(chunked[0], "s.zarr")
+    stages, kinds = stages_of(gramfold.load("s.zarr")), set()
+    for stage in stages:
+        for name in stage.record["arrays"]:
+            folder = Path(stage.folder.url, name)
+            chunk = max(path for path in (folder / "c").rglob("*") if path.is_file())
+            original = chunk.read_bytes()
+            harm(chunk)
+            with pytest.raises(GramfoldError, match="damaged"):
+                stage.array(name)[:]
+            result = call("info", "s.zarr", "--verify")
+            assert (result.returncode, str(chunk) in result.stdout) == (1, True)
+            chunk.write_bytes(original)
+            kinds.add((stage.record["kind"], name))
+    assert len(kinds) == 16
+    assert call("info", "s.zarr", "--verify").returncode == 0
+
+
+def test_every_read_path_refuses_damage_and_build_repairs_it(chunked, corpus):
+    shutil.copytree(chunked[0], "s.zarr")
+    model = gramfold.load("s.zarr")
+    for stage in stages_of(model):
+        if stage.record["kind"] in ("counts", "inputs", "svd1", "vectors"):
+            delete(min(Path(stage.folder.url).rglob("c/**/0"), key=Path.is_dir))
+    reads = [
+        lambda: model.vectors.compute(),
+        lambda: model.inputs.sum().compute(),
+        lambda: model.counts.compute(),
+        lambda: model.neighbors("a0"),
+        lambda: model.embed(["a0"]),
+        lambda: gramfold.export(model, "v.npz"),
+        lambda: gramfold.focality("s.zarr"),
+    ]
+    for read in reads:
+        with pytest.raises(GramfoldError, match="damaged"):
+            read()
+    untouched = files_below(model._stack.table.folder.url)
+    assert_same_model(gramfold.build(corpus, "s.zarr", SMALL["two"]), chunked[1])
+    assert files_below(model._stack.table.folder.url) == untouched
+    assert call("info", "s.zarr", "--verify").returncode == 0
+
+
+@pytest.mark.parametrize("pattern", ["models/two", "stages/svd-*", "stages/vectors-*/matrix"])
+def test_altered_metadata_is_caught_and_repaired(chunked, corpus, pattern):
+    shutil.copytree(chunked[0], "s.zarr")
+    metadata = min(Path("s.zarr").glob(f"{pattern}/zarr.json"))
+    metadata.write_text(metadata.read_text().replace("1", "2"))
+    assert call("info", "s.zarr", "--verify").returncode == 1
+    assert_same_model(gramfold.build(corpus, "s.zarr", SMALL["two"]), chunked[1])
+    assert call("info", "s.zarr", "--verify").returncode == 0
+
+
+@pytest.mark.parametrize("harm", [delete, truncate, flip])
+def test_scratch_files_are_checked_too(harm):
+    part, values = Part(Folder.at("."), "part", "stage"), np.arange(90_000).reshape(-1, 3)
+    part.write(none=np.empty(0), values=values)
+    np.testing.assert_array_equal(part.read("values", 2700, 9000), values[2700:9000])
+    harm(Path("part"))
+    with pytest.raises(GramfoldError, match="missing or altered"):
+        part.read("values")
+
+
+@pytest.mark.parametrize("content", ["file", "folder", "zarr"])
+def test_a_path_that_holds_something_else_is_left_alone(corpus, content):
+    if content == "zarr":
+        zarr.open_group("out", mode="w")
+    else:
+        Path("out/notes" if content == "folder" else "notes").parent.mkdir(exist_ok=True)
+        Path("out/notes" if content == "folder" else "out").write_text("mine")
+    before = files_below(".")
+    with pytest.raises(GramfoldError, match="not a gramfold store"):
+        gramfold.build(corpus, "out", overwrite=True)
+    assert files_below(".") == before
+
+
+def test_other_settings_or_text_need_overwrite(text):
+    Path("a.txt").write_text(text)
+    gramfold.build("a.txt", "s.zarr", SMALL["one"])
+    before, status = files_below("s.zarr"), os.stat("a.txt")
+    shutil.copy("a.txt", "moved.txt")
+    gramfold.build("moved.txt", "s.zarr", SMALL["one"])
+    with pytest.raises(GramfoldError, match="dim of layer 0 is 12, not 5"):
+        gramfold.build("a.txt", "s.zarr", SMALL["one"], dim=5)
+    Path("a.txt").write_text(text.replace("a0", "z0"))
+    os.utime("a.txt", ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(GramfoldError, match="other text"):
+        gramfold.build("a.txt", "s.zarr", SMALL["one"])
+    assert files_below("s.zarr") == before
+    assert "z0" in gramfold.build("a.txt", "s.zarr", SMALL["one"], overwrite=True).words
+
+
+def test_prune_removes_what_no_model_needs_and_nothing_else(corpus):
+    gramfold.build(corpus, "s.zarr", SMALL["two"])
+    Path("s.zarr/notes.txt").write_text("mine")
+    before = files_below("s.zarr")
+    gramfold.build(corpus, "s.zarr", SMALL["two"], dim=4, overwrite=True)
+    with pytest.raises(GramfoldError):
+        gramfold.build(corpus, "s.zarr", SMALL["two"], dim=999, name="failed")
+    gramfold.build(corpus, "s.zarr", SMALL["two"], overwrite=True)
+    assert len(json.loads(call("prune", "s.zarr", "--json").stdout)["removed"]) == 5
+    assert files_below("s.zarr") == before
+
+
+def test_a_store_in_use_is_refused(corpus):
+    Store("s.zarr").create()
+    with claim.Claim(Folder.at("s.zarr")):
+        with pytest.raises(GramfoldError, match="in use by another build"):
+            gramfold.build(corpus, "s.zarr", SMALL["one"])
+        assert call("prune", "s.zarr").returncode == 2
+    assert gramfold.build(corpus, "s.zarr", SMALL["one"]).name == "one"
+
+
+def test_another_machines_claim_lasts_as_long_as_its_heartbeat(monkeypatch):
+    monkeypatch.setattr(claim, "LEASE_SECONDS", 1.5)
+    root = Folder.at("s.zarr")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(claim, "_host", lambda: "elsewhere")
+        theirs = claim.Claim(root)
+    with theirs:
+        with pytest.raises(GramfoldError, match="on another machine"), claim.Claim(root):
+            pass
+        theirs._released.set()
+        theirs._heartbeat.join()
+        started = time.monotonic()
+        with claim.Claim(root):
+            assert time.monotonic() - started >= 1.5
+            with pytest.raises(GramfoldError, match="took over"):
+                theirs.confirm()
+
+
+def test_of_simultaneous_claims_one_wins():
+    barrier, winners = threading.Barrier(6), []
+
+    def contend():
+        barrier.wait()
+        try:
+            with claim.Claim(Folder.at("s.zarr")):
+                winners.append(1)
+                barrier.wait()
+        except GramfoldError:
+            barrier.wait()
+
+    threads = [threading.Thread(target=contend) for _ in range(6)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert winners == [1]
+
+
+def test_a_newer_format_is_refused():
+    zarr.open_group("s.zarr", mode="w").attrs["gramfold_format"] = 99
+    with pytest.raises(GramfoldError, match="upgrade gramfold"):
+        gramfold.load("s.zarr")
+
+
+def test_the_frozen_store_of_format_1_opens_whole():
+    """Never rebuild this fixture: it stands for what users have stored."""
+    with zipfile.ZipFile(ROOT / "tests/frozen/format-1.zip") as archive:
+        archive.extractall()
+    assert call("info", "store.zarr", "--verify").returncode == 0
+    with np.load("expected.npz") as saved:
+        for name in ("phrases", "words"):
+            model = gramfold.load("store.zarr", name)
+            assert model.keys == saved[f"{name}_keys"].tolist()
+            np.testing.assert_array_equal(model.vectors, saved[f"{name}_vectors"])
+            np.testing.assert_array_equal(model.counts.compute().toarray(), saved[f"{name}_counts"])
+            np.testing.assert_allclose(model.transform(model.keys), model.vectors, atol=1e-5)
+            embedded = model.embed("corpus.txt", "max")
+            np.testing.assert_allclose(embedded, saved[f"{name}_embedded"], atol=1e-5)
+            assert gramfold.build("corpus.txt", "store.zarr", model.recipe).info() == model.info()
