@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:only .* usable word")
 HOSTILE = {"a": "<script>alert(1)</script>", "b": "$x$", "c": "$\\frac{$", "d": "&amp;"}
 
 
+@pytest.mark.filterwarnings("ignore:the corpus is too small")
 def test_reproduce_measures_each_seed(corpus):
     report = gramfold.reproduce(corpus, "out", seeds=2, dim=10, samples=4000, contexts=20)
     data = json.loads(Path("out/report.json").read_text())
@@ -100,7 +101,7 @@ def test_bad_probes(store, content, message):
 
 @pytest.fixture
 def hostile_report(text):
-    hostile = re.sub(r"\b[a-d]", lambda match: HOSTILE[match[0]], text).replace("e", "$x$e")
+    hostile = re.sub("[a-h]", lambda match: HOSTILE.get(match[0], "$x$" + match[0]), text)
     gramfold.build(hostile.split("\n"), "s.zarr", SMALL["two"], tokenizer="whitespace")
     return gramfold.focality("s.zarr", "out")
 

@@ -29,6 +29,7 @@ def filesystem(url: str) -> tuple[Any, str]:
         if url.startswith(("s3://", "s3a://")):
             raise UsageError(missing_extra("an s3:// URL", "s3")) from None
         raise UsageError(without_credentials(f"cannot open {url}: {error}")) from None
+    fs.invalidate_cache()  # other processes write here too
     return fs, path
 
 

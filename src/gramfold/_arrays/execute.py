@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from gramfold import _progress
 
 _threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
+_chore: ContextVar[Callable[[], object]] = ContextVar("chore", default=lambda: None)
 
 
 def active_client() -> Any:
@@ -36,6 +37,16 @@ def threads_only() -> Iterator[None]:
         _threads_only.reset(token)
 
 
+@contextlib.contextmanager
+def while_waiting(chore: Callable[[], object]) -> Iterator[None]:
+    """Have this process do a chore while a cluster computes."""
+    token = _chore.set(chore)
+    try:
+        yield
+    finally:
+        _chore.reset(token)
+
+
 def compute(tasks: Sequence[Any]) -> list[Any]:
     """Compute Dask collections together, counting them off as they finish."""
     if not tasks:
@@ -54,6 +65,7 @@ def _on_cluster(client: Any, tasks: Sequence[Any]) -> list[Any]:
         warnings.filterwarnings("ignore", "Sending large graph")
         futures = client.compute(list(tasks))
     try:
+        _chore.get()()
         for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
             if future.status != "finished":
                 future.result()

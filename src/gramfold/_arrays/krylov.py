@@ -10,12 +10,14 @@ import numpy as np
 from gramfold import _progress
 from gramfold._arrays.blocks import Lazy, shared, sum_blocks
 from gramfold._arrays.tsqr import svd_of_gram
+from gramfold._kernels.lanes import LANES
 from gramfold._kernels.sparse import gram_multiply
 from gramfold._kernels.types import Array
 from gramfold._memory import krylov_shape
 
 MAX_PASSES = 300
-_SLAB = 8192
+_SLAB = 2048
+_PANEL_BYTES = 2**25
 
 
 class Subspace(NamedTuple):
@@ -28,7 +30,7 @@ class Subspace(NamedTuple):
 def svd_by_krylov(matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> Subspace:
     basis, passes = _leading_subspace(matrix, dim, tolerance, dtype)
     images = np.empty_like(basis)
-    width = 2 * krylov_shape(matrix.shape[1], dim)[0]
+    width = LANES * max(1, _PANEL_BYTES // (LANES * basis[0].nbytes))
     for start in range(0, len(basis), width):
         images[start : start + width] = _apply(matrix, basis[start : start + width])
     values, turn = svd_of_gram(_inner(basis, images), dim)
@@ -63,7 +65,7 @@ def _leading_subspace(matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> t
         squares, ritz = squares[::-1], ritz[:, ::-1].T
         # Only the newest panel's image leaves the basis, so it alone makes up the residuals.
         tails = ritz[:dim, new]
-        misses = np.sqrt(np.abs((tails @ _inner(fresh, fresh) * tails).sum(axis=1)))
+        misses = np.sqrt(np.abs((tails @ (fresh @ fresh.T) * tails).sum(axis=1)))
         allowed = 0.9 * tolerance * squares[:dim] + np.finfo(dtype).eps * squares[0]
         _progress.tick(f"pass {passes}, {int((misses <= allowed).sum())}/{dim} converged")
         if size == columns or (size >= dim and (misses <= allowed).all()) or passes == MAX_PASSES:
@@ -81,7 +83,8 @@ def _inner(left: Array, right: Array) -> Array:
     total = np.zeros((len(left), len(right)))
     for start in range(0, left.shape[1], _SLAB):
         part = slice(start, start + _SLAB)
-        total += left[:, part].astype(np.float64) @ right[:, part].T.astype(np.float64)
+        slab = left[:, part].astype(np.float64)
+        total += slab @ (slab if right is left else right[:, part].astype(np.float64)).T
     return total
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import scipy.linalg
 
 from gramfold._arrays.blocks import Lazy, map_rows, shared, sum_blocks, take_rows
+from gramfold._arrays.execute import while_waiting
 from gramfold._arrays.krylov import svd_by_krylov
-from gramfold._arrays.tsqr import svd_of_gram, svd_of_rows
+from gramfold._arrays.tsqr import load_dask_ml, svd_of_gram, svd_of_rows
 from gramfold._kernels import rotations
-from gramfold._kernels.gram import block_gram
+from gramfold._kernels.gram import block_gram, mirrored
 from gramfold._kernels.projection import Projection
 from gramfold._kernels.rotations import Rotation
 from gramfold._kernels.sparse import multiply
@@ -31,6 +32,7 @@ class Decomposition:
     passes: int = 1
 
 
+@while_waiting(load_dask_ml)
 def decompose(
     matrix: Lazy,
     dim: int,
@@ -54,7 +56,7 @@ def decompose(
         residual = float(residuals[:rank].max(initial=0))
         return Decomposition(values[:rank], _signed(vectors[:rank]), solver, residual, passes)
     if solver == "gram":
-        product = gram() if gram else sum_blocks(block_gram, matrix)
+        product = gram() if gram else mirrored(sum_blocks(block_gram, matrix))
         values, vectors = svd_of_gram(product, dim)
         # Squaring loses what float64 entries could still tell; tsqr does not square.
         if not is_double or _rank(values, 100 * _RESOLUTION) == dim:

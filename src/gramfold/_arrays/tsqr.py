@@ -36,6 +36,12 @@ def svd_of_rows(matrix: Lazy, dim: int) -> tuple[Array, Array]:
 
 def svd_of_gram(gram: Array, dim: int) -> tuple[Array, Array]:
     """The same from XᵀX: a factor R with RᵀR = XᵀX has X's singular values and right vectors."""
+    if len(gram) > max(1000, 4 * dim):
+        # A full SVD of so wide a factor takes longer than the pass that made the Gram.
+        leading = (len(gram) - dim - 10, len(gram) - 1)
+        basis = scipy.linalg.eigh(gram, subset_by_index=leading)[1]
+        values, vectors = svd_of_gram(basis.T @ gram @ basis, dim)
+        return values, vectors @ basis.T
     # Pivoted, because a word table's Gram is often singular.
     triangle, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram)
     factor = np.zeros((max(rank, 1), len(gram)))

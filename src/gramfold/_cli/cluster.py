@@ -1,6 +1,7 @@
 """Start workers on this machine, or connect to a scheduler."""
 
 import contextlib
+import contextvars
 import importlib.util
 import logging
 import socket
@@ -12,9 +13,9 @@ from typing import Any
 
 import dask
 import dask.system
+from distributed import Client, LocalCluster, SchedulerPlugin
 
 from gramfold import _progress
-from gramfold._arrays.tsqr import load_dask_ml
 from gramfold._build.workers import cluster_resources, local_resources, machine_memory, parse_size
 from gramfold._cli import nursery
 from gramfold._errors import UsageError, missing_extra, without_credentials
@@ -30,6 +31,7 @@ _SETTINGS = {
     "distributed.worker.memory.spill": 0.85,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "10 minutes",
+    # Dask logs each task's error with a traceback; the command reports it once, in words.
     "logging": {"distributed": "critical", "tornado": "critical", "bokeh": "critical"},
 }
 
@@ -71,8 +73,6 @@ class Cluster:
 
 @contextlib.contextmanager
 def _remote(address: str) -> Iterator[Any]:
-    from distributed import Client
-
     try:
         timeout = dask.config.get("distributed.comm.timeouts.connect")
         client = Client(address, timeout="10s" if timeout == "30s" else timeout)
@@ -87,6 +87,18 @@ def _remote(address: str) -> Iterator[Any]:
         yield client
 
 
+class _LossNotice(SchedulerPlugin):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._context: contextvars.Context | None = contextvars.copy_context()  # for --quiet
+
+    def remove_worker(self, *_: Any, **__: Any) -> None:
+        if self._context is not None:
+            self._context.run(_progress.say, "a worker died; another takes over its tasks")
+
+    def stop(self) -> None:
+        self._context = None
+
+
 def _dashboard_port() -> int:
     with socket.socket() as probe:
         try:
@@ -98,11 +110,8 @@ def _dashboard_port() -> int:
 
 @contextlib.contextmanager
 def _local(resources: Resources) -> Iterator[Any]:
-    from distributed import Client, LocalCluster
-
     with contextlib.ExitStack() as running:
         running.enter_context(dask.config.set({**_SETTINGS, **nursery.dask_settings()}))
-        running.enter_context(_only_lost_workers_logged())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787")  # taken since it was probed
             cluster = LocalCluster(
@@ -124,26 +133,9 @@ def _local(resources: Resources) -> Iterator[Any]:
         if importlib.util.find_spec("bokeh") is None:
             _progress.say(f"  ({missing_extra('showing it', 'dashboard')})")
         with _progress.step(f"start {resources.threads} worker(s)"):
-            load_dask_ml()  # while they start
+            for module in ("zarr", "pandas"):  # needed later; now there is time to spare
+                importlib.import_module(module)
             client.wait_for_workers(resources.threads, timeout=300)
+        cluster.scheduler.add_plugin(losses := _LossNotice())
+        running.callback(losses.stop)
         yield client
-
-
-@contextlib.contextmanager
-def _only_lost_workers_logged() -> Iterator[None]:
-    """Dask logs each task's error with a traceback; the command reports it once, in words."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        if "Restarting worker" in str(record.msg):
-            _progress.say("a worker died and was restarted; its tasks will run again")
-        return False
-
-    nanny = logging.getLogger("distributed.nanny")
-    level = nanny.level
-    nanny.setLevel(logging.WARNING)
-    nanny.addFilter(is_news)
-    try:
-        yield
-    finally:
-        nanny.removeFilter(is_news)
-        nanny.setLevel(level)

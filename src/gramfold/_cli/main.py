@@ -61,6 +61,7 @@ def _head_start(options: Namespace) -> contextlib.AbstractContextManager[None]:
 def run() -> int:
     """`main` as a whole process."""
     gc.set_threshold(50_000)  # the default spends a fifth of the imports' time on collections
+    sys.setswitchinterval(0.001)  # the scheduler's thread shares this process with slow imports
     try:
         return main()
     finally:

@@ -7,8 +7,14 @@ import signal
 # Ctrl-C reaches the whole process group; the command alone answers it, by closing its workers.
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 gc.disable()
-for module in ("distributed.nanny", "zarr", "gramfold._build.session", "gramfold._stages.layer"):
+for module in (
+    "distributed.nanny",
+    "numcodecs",
+    "gramfold._build.session",
+    "gramfold._stages.layer",
+):
     importlib.import_module(module)
 importlib.import_module("gramfold._kernels.tokens").intern(b"numba is slow on its first call")
+importlib.import_module("dask.sizeof").sizeof(importlib.import_module("scipy.sparse").eye(1))
 gc.freeze()
 gc.enable()

@@ -73,7 +73,6 @@ def _details(url: str) -> dict[str, Any]:
             "identity": (status.st_dev, status.st_ino or url),
         }
     fs, path = filesystem(url)
-    fs.invalidate_cache()
     return dict(fs.info(path))
 
 

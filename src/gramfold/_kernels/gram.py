@@ -12,12 +12,12 @@ from gramfold._kernels.sparse import csr_arrays
 from gramfold._kernels.types import Array, Block
 
 _SLAB_VALUES = 2**21
-_BAND_ROWS = 96  # one strip of a band, 24 kB, stays in the first-level cache
+_BAND_ROWS = 128  # one strip of a band, 32 kB, stays in the first-level cache
 _SPARSE_BELOW = 0.4  # the share of non-zeros up to which skipping them beats BLAS
 
 
 def block_gram(block: Block) -> Array:
-    """XᵀX in float64, from slabs small enough to densify."""
+    """XᵀX in float64, from slabs small enough to densify. Only its upper triangle is valid."""
     rows, columns = block.shape
     step = max(columns, _SLAB_VALUES // columns)
     slabs = (dense(block[start : start + step]) for start in range(0, rows, step))
@@ -32,9 +32,13 @@ def block_gram(block: Block) -> Array:
     sums = zero_lanes(strips * columns, np.float64)
     for slab in slabs:
         _add_gram(np.ascontiguousarray(slab), zero_lanes(_BAND_ROWS, np.float64), sums)
-    upper = np.triu(np.hstack(np.split(sums, strips))[:, :columns])
-    upper += np.triu(upper, 1).T
-    return upper
+    return np.hstack(
+        [strip[:, : columns - at * LANES] for at, strip in enumerate(np.split(sums, strips))]
+    )
+
+
+def mirrored(upper: Array) -> Array:
+    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
 
 
 @compiled

@@ -1,6 +1,5 @@
 """A fitted layer as a function of its input: project, renormalise, rotate, renormalise."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,14 +51,3 @@ class Projection:
     def without_components(self) -> "Projection":
         """All that `renormalize` and `rotate` need: small enough to send with every task."""
         return replace(self, components=np.empty((0, 0)))
-
-
-def side_by_side(pieces: Sequence[Block], weights: Sequence[float]) -> Block:
-    """A layer's input rows, from the vectors of their pieces."""
-    if any(weight != 1 for weight in weights):
-        pieces = [piece * np.float32(w) for piece, w in zip(pieces, weights, strict=True)]
-    if isinstance(pieces[0], np.ndarray):
-        return np.hstack(pieces)
-    import scipy.sparse
-
-    return scipy.sparse.hstack(pieces, format="csr")

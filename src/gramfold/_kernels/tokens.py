@@ -14,7 +14,7 @@ from gramfold._kernels.types import INNER_BREAK, LINE_END, UNKNOWN, Array
 
 BUCKETS = 256
 _SLICE_BYTES = 2**18
-_FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class WordCounts:
         words = candidates.words.split(b"\n")[:-1]
         order = np.array(sorted(range(len(words)), key=words.__getitem__), dtype=np.int64)
         order = order[np.argsort(-candidates.counts[order], kind="stable")]
-        return candidates.take(order[:limit])
+        ranked = b"".join(words[index] + b"\n" for index in order[:limit].tolist())
+        return WordCounts(ranked, candidates.counts[order[:limit]])
 
 
 @compiled
@@ -59,59 +60,63 @@ def _gather(values: Array, offsets: Array, chosen: Array) -> Array:
 
 
 @compiled
-def _intern(text: Array, slots: int) -> tuple[Array, Array, Array, bool]:
-    table = np.full(slots, -1, np.int32)
-    hashes = np.empty(slots // 2, np.uint64)
-    offsets = np.zeros(slots // 2 + 1, np.int64)
-    words = np.empty(len(text) + 1, np.uint8)
-    ids = np.empty(len(text), np.int32)
-    place = tokens = distinct = 0
-    while place < len(text):
-        start, state = place, _FNV_START
-        while place < len(text):
+def _intern(text: Array, bits: int) -> tuple[Array, Array, Array, bool]:
+    # A key is the word as a number in base 257. Up to seven bytes that is the word itself, so
+    # most look-ups touch one slot and nothing else. Unsigned indices skip a check for negatives.
+    table = np.zeros((1 << bits, 2), np.uint64)  # key, id
+    hashes = np.empty(len(table) // 2, np.uint64)
+    offsets = np.zeros(len(hashes) + 1, np.uint64)
+    words, ids = np.empty(len(text) + 1, np.uint8), np.empty(len(text), np.int32)
+    one, size, last_slot = np.uint64(1), np.uint64(len(text)), np.uint64(len(table) - 1)
+    place = tokens = distinct = np.uint64(0)
+    while place < size:
+        start, key, byte = place, np.uint64(0), np.uint8(0)
+        while place < size:
             byte = text[place]
             if byte <= 32 and (byte == 32 or 9 <= byte <= 13):
                 break
-            state = (state ^ np.uint64(byte)) * _FNV_PRIME
-            place += 1
+            key = key * np.uint64(257) + np.uint64(byte) + one
+            place += one
         length = place - start
-        if length:
-            slot = np.int64(state ^ (state >> np.uint64(29))) & (slots - 1)
-            while table[slot] >= 0:
-                word = table[slot]
-                if hashes[word] == state and offsets[word + 1] - offsets[word] == length + 1:
-                    same = 0
-                    while same < length and words[offsets[word] + same] == text[start + same]:
-                        same += 1
-                    if same == length:
+        if length > 0:
+            key |= np.uint64(length > 7) << np.uint64(63)
+            slot = (key * _MIXER) >> np.uint64(64 - bits)
+            while table[slot, 0]:
+                if table[slot, 0] == key:
+                    if length <= 7:
                         break
-                slot = (slot + 1) & (slots - 1)
-            if table[slot] < 0:
+                    first, same = offsets[table[slot, 1]], np.uint64(0)
+                    while same < length and words[first + same] == text[start + same]:
+                        same += one
+                    if same == length and words[first + same] == 10:
+                        break
+                slot = (slot + one) & last_slot
+            if not table[slot, 0]:
                 if distinct == len(hashes):
                     return ids, words, hashes, False
-                table[slot], hashes[distinct] = distinct, state
+                table[slot, 0], table[slot, 1], hashes[distinct] = key, distinct, key * _MIXER
                 for step in range(length):
                     words[offsets[distinct] + step] = text[start + step]
                 words[offsets[distinct] + length] = 10
-                offsets[distinct + 1] = offsets[distinct] + length + 1
-                distinct += 1
-            ids[tokens] = table[slot]
-            tokens += 1
-        if place < len(text) and (text[place] == 10 or text[place] == 13):
-            ids[tokens] = LINE_END if text[place] == 10 else INNER_BREAK
-            tokens += 1
-        place += 1
+                offsets[distinct + one] = offsets[distinct] + length + one
+                distinct += one
+            ids[tokens] = table[slot, 1]
+            tokens += one
+        if byte == 10 or byte == 13:
+            ids[tokens] = LINE_END if byte == 10 else INNER_BREAK
+            tokens += one
+        place += one
     return ids[:tokens], words[: offsets[distinct]], hashes[:distinct], True
 
 
-def intern(text: bytes) -> tuple[Array, bytes, Array]:
+def intern(text: bytes, expected: int = 0) -> tuple[Array, bytes, Array]:
     """Split on ASCII white space: ids by first appearance, the distinct words, their hashes."""
-    slots = 1 << min(19, max(4, len(text).bit_length()))
+    bits = max(4, min(18, len(text).bit_length()), (2 * expected).bit_length())
     while True:
-        ids, words, hashes, fits = _intern(np.frombuffer(text, np.uint8), slots)
+        ids, words, hashes, fits = _intern(np.frombuffer(text, np.uint8), bits)
         if fits:
             return ids, words.tobytes(), hashes
-        slots *= 4
+        bits += 1 + (bits < 22)
 
 
 def _slices(words: bytes) -> Iterator[str]:
@@ -143,17 +148,23 @@ def tokenize_block(text: bytes, rules: TextRules) -> tuple[Array, WordCounts, Ar
     return ids, WordCounts(words_by_bucket, counts), bucket_offsets
 
 
+def join_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
+    words = b"".join(part.words for part in parts)
+    return WordCounts(words, np.concatenate([part.counts for part in parts]))
+
+
 def add_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
-    ids, words, hashes = intern(b"".join(part.words for part in parts))
+    joined = join_word_counts(parts)
+    ids, words, hashes = intern(joined.words, len(joined.counts) // 2)
     counts = np.zeros(len(hashes), np.int64)
-    np.add.at(counts, ids[::2], np.concatenate([part.counts for part in parts]))
+    np.add.at(counts, ids[::2], joined.counts)
     return WordCounts(words, counts)
 
 
 def to_ranks(ids: Array, words: bytes, vocabulary: bytes) -> Array:
     """Turn ids into `words` into ranks in the vocabulary, with every break a LINE_END."""
     size = vocabulary.count(b"\n")
-    ranks = intern(vocabulary + words)[0][2 * size :: 2]
+    ranks = intern(vocabulary + words, size + size // 4)[0][2 * size :: 2]
     marks = [LINE_END, UNKNOWN, LINE_END]  # reached by the negative ids
     lookup = np.r_[np.where(ranks < size, ranks, UNKNOWN), marks].astype(np.int32)
     return np.asarray(lookup[ids])

@@ -16,7 +16,7 @@ from gramfold._arrays.blocks import (
 )
 from gramfold._kernels.encoder import Encoder
 from gramfold._kernels.gram import ngram_gram
-from gramfold._kernels.projection import dense, side_by_side
+from gramfold._kernels.lookup import side_by_side
 from gramfold._kernels.types import Array, Block
 from gramfold._memory import GRAM_COLUMNS, Budget
 from gramfold._stages.stack import Stack
@@ -49,7 +49,7 @@ def inputs_of(stack: Stack, budget: Budget) -> Lazy:
     rows, width = stack.rows, top.pieces * below.width
     sparse = not below.levels and width > GRAM_COLUMNS
     return map_rows(
-        _side_by_side,
+        side_by_side,
         _ngrams(stack, budget.rows(rows, max(width, top.layer.span * top.layer.dim))),
         task(_load_table if below.span == 1 else Stack.encoder, below),
         top.weights,
@@ -58,16 +58,6 @@ def inputs_of(stack: Stack, budget: Budget) -> Lazy:
         dtype=np.float32,
         sparse=sparse,
     )
-
-
-def _side_by_side(
-    ngrams: Array, below: Block | Encoder, weights: tuple[float, ...], sparse: bool
-) -> Block:
-    pieces = [
-        below(piece) if isinstance(below, Encoder) else below[piece[:, 0]]
-        for piece in np.split(ngrams, len(weights), axis=1)
-    ]
-    return side_by_side(pieces if sparse else list(map(dense, pieces)), weights)
 
 
 def has_pair_gram(stack: Stack) -> bool:

@@ -14,7 +14,14 @@ from gramfold._corpus.reader import read_file, read_range
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._errors import UsageError
 from gramfold._kernels.text import TextRules, unspaced_characters
-from gramfold._kernels.tokens import BUCKETS, WordCounts, add_word_counts, to_ranks, tokenize_block
+from gramfold._kernels.tokens import (
+    BUCKETS,
+    WordCounts,
+    add_word_counts,
+    join_word_counts,
+    to_ranks,
+    tokenize_block,
+)
 from gramfold._kernels.types import Array
 from gramfold._recipe import Recipe
 from gramfold._stages.survey import Corpus, batches
@@ -164,8 +171,8 @@ def _count_words(
     for output in outputs:
         found.append(WordCounts(output.read("words").tobytes(), output.read("counts")))
         if limit and sum(len(each.counts) for each in found) > 2 * limit:
-            found = [add_word_counts(found).ranked(limit)]
-    return add_word_counts(found).ranked(limit), sum(types)
+            found = [join_word_counts(found).ranked(limit)]
+    return join_word_counts(found).ranked(limit), sum(types)
 
 
 def _add_buckets(

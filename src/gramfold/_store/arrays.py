@@ -1,4 +1,8 @@
-"""Stored matrices, dense and CSR. A chunk that is missing or altered is an error, never zeros."""
+"""Stored matrices, dense and CSR. A chunk that is missing or altered is an error, never zeros.
+
+Zarr writes each array's metadata. The chunks, which are rows followed by a CRC-32C, are read and
+written here: Zarr takes a missing chunk for zeros, and copies each one three times on its way.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from gramfold._kernels.types import Array, Sparse
 from gramfold._store.folder import Folder
 from gramfold._urls import is_local
 
-_CONFIG: Any = {"write_empty_chunks": True}  # so that an absent chunk always means damage
+_ZSTD_LEVEL = -5  # a third quicker than level 1, and still a tenth of the trigram matrix
 _ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
 
 
@@ -20,6 +24,17 @@ def _zarr_store(url: str) -> Any:
     from zarr.storage import FsspecStore, LocalStore
 
     return LocalStore(url) if is_local(url) else FsspecStore.from_url(url)
+
+
+def _checksum(content: Array | bytes) -> bytes:
+    return int(google_crc32c.value(content)).to_bytes(4, "little")
+
+
+def _compress(chunk: Array) -> bytes:
+    import numcodecs
+
+    content = numcodecs.VLenUTF8().encode(chunk) if chunk.dtype == object else chunk
+    return bytes(numcodecs.Zstd(_ZSTD_LEVEL).encode(content))
 
 
 def _decompress(content: Array, out: Array) -> None:
@@ -64,19 +79,30 @@ class StoredArray:
                 shape=self.shape,
                 chunks=(self.chunk_rows, *self.shape[1:]),
                 dtype=str if self.kind == "str" else self.kind,
-                compressors=[*([ZstdCodec(level=1)] if self.compressed else []), Crc32cCodec()],
+                compressors=[
+                    *([ZstdCodec(level=_ZSTD_LEVEL)] if self.compressed else []),
+                    Crc32cCodec(),
+                ],
                 dimension_names=dimensions,
                 zarr_format=3,
             )
 
     def write(self, start: int, values: Array) -> None:
-        import zarr
-
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
             raise AssertionError("two writers of one chunk would lose each other's rows")
-        array: Any = zarr.open_array(_zarr_store(self.folder.url), mode="r+", zarr_format=3)
-        zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, _CONFIG))[start:stop] = values
+        for first in range(0, len(values), self.chunk_rows):
+            chunk = np.ascontiguousarray(values[first : first + self.chunk_rows], self.dtype)
+            if missing := self.chunk_rows - len(chunk):
+                filler = "" if self.kind == "str" else 0
+                chunk = np.r_[chunk, np.full((missing, *self.shape[1:]), filler, self.dtype)]
+            content: Any = _compress(chunk) if self.compressed else chunk.reshape(-1).view(np.uint8)
+            with self.folder.writing(self._file((start + first) // self.chunk_rows)) as stream:
+                stream.write(memoryview(content))
+                stream.write(_checksum(content))
+
+    def _file(self, chunk: int) -> str:
+        return "/".join(["c", str(chunk)] + ["0"] * (self.ndim - 1))
 
     def _damage(self, file: str, problem: str) -> DamageError:
         return DamageError(f"{self.folder / file} {problem}", self.stage)
@@ -97,8 +123,7 @@ class StoredArray:
         return out.reshape(-1, *self.shape[1:])[(slice(start, start + len(wanted)), *others)]
 
     def _read_chunk(self, chunk: int, out: Array) -> None:
-        """Zarr would take a missing chunk for zeros, and copies each one twice more than this."""
-        file = "/".join(["c", str(chunk)] + ["0"] * (self.ndim - 1))
+        file = self._file(chunk)
         try:
             stream = self.folder.open(file)
         except FileNotFoundError:
@@ -111,7 +136,7 @@ class StoredArray:
                 content = out.reshape(-1).view(np.uint8)
                 stream.readinto(content)  # type: ignore[attr-defined]
                 checksum = stream.read(5)
-        if not len(content) or checksum != google_crc32c.value(content).to_bytes(4, "little"):
+        if not len(content) or checksum != _checksum(content):
             raise self._damage(file, "is truncated or altered (its checksum fails)")
         if self.compressed:
             _decompress(content, out)

@@ -89,7 +89,6 @@ class Folder:
 
     def names(self) -> list[str]:
         fs, path = self._resolve()
-        fs.invalidate_cache()
         try:
             entries = [entry.rstrip("/") for entry in fs.ls(path, detail=False)]
         except (FileNotFoundError, NotADirectoryError):
@@ -107,7 +106,6 @@ class Folder:
     def files(self) -> dict[str, dict[str, Any]]:
         """fsspec's details of every file below, by relative path."""
         fs, path = self._resolve()
-        fs.invalidate_cache()
         return {name[len(path) + 1 :]: info for name, info in fs.find(path, detail=True).items()}
 
     def size(self) -> int:
@@ -124,7 +122,6 @@ class Folder:
         fs, path = self._resolve()
         with contextlib.suppress(FileNotFoundError):
             if not is_local(self.url):
-                fs.invalidate_cache()
                 fs.rm(path, recursive=True)
             elif os.path.isdir(path):
                 shutil.rmtree(path)
