@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -9,6 +10,8 @@ from helpers import SMALL, call
 
 import gramfold
 from gramfold import GramfoldError, Layer, plots
+from gramfold._corpus.labelled import read_labelled
+from gramfold._corpus.reading import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore:only .* usable word")
 HOSTILE = {"a": "<script>alert(1)</script>", "b": "$x$", "c": "$\\frac{$", "d": "&amp;"}
@@ -91,12 +94,37 @@ def test_probes(store, text, name):
         ("text,label\na b,x\nc d,\n", "line 3: the label is empty"),
         ("text,p,q\na b,x,1\nc d,y,2\n", "which column holds the label"),
         ("a\tX\nb\tY\n" * 9 + "c\n", "line 19: expected a token and its label"),
+        ("".join(f"{'XY'[n % 2]}\tw{n}\n" for n in range(100)), "put the token first"),
     ],
 )
 def test_bad_probes(store, content, message):
     Path("p.txt").write_text(content)
     result = call("focality", store, "-o", "out", "--probe", "p.txt", "p.txt")
     assert (result.returncode, message in result.stderr) == (2, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped as a heading")
+@pytest.mark.parametrize("delimiter", "\t,; ")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize(
+    ("heading", "step"),
+    [("", 1), ("Token Tag", 1), ("UPOS form", -1), ("Wort Wortart", 1), ("Data\n\nword label", 1)],
+)
+def test_two_columns_as_spreadsheets_write_them(delimiter, quoting, heading, step):
+    rows = [("#", "SYM"), ('"', "PUNCT"), ("1,5", "NUM"), (";", "PUNCT"), ("nan", "NOUN")]
+    with open("p.csv", "w", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+        writer.writerows(line.split() for line in heading.splitlines())
+        writer.writerows([*(row[::step] for row in rows), ()] * 30)
+    found = read_labelled("p.csv", Reading())
+    assert found.sentences == [[token for token, _ in rows]] * 30
+    assert found.labels == [label for _, label in rows] * 30
+
+
+def test_labels_that_look_alike():
+    Path("p.csv").write_text("text,label\na b,s\xed\nc d,si\u0301\ne f,no\ng h,No.\n", "utf-8")
+    with pytest.warns(UserWarning, match="'no' and 'No.' count as two labels"):
+        assert read_labelled("p.csv", Reading()).labels == ["sí", "sí", "no", "No."]
 
 
 @pytest.fixture

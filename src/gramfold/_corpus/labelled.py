@@ -1,7 +1,7 @@
 """Labelled text for probes: tagged tokens, or labelled sentences."""
 
-import itertools
 import os
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,9 +13,8 @@ from gramfold._corpus.files import find_files
 from gramfold._corpus.reader import content_of, open_documents, record_text
 from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes, Reading
 from gramfold._corpus.tables import Records, table_format, text_records
-from gramfold._errors import UsageError
-
-_HEADERS = {("token", "tag"), ("word", "tag"), ("token", "label"), ("word", "label")}
+from gramfold._corpus.tagged import tagged_sentences, two_columns
+from gramfold._errors import UsageError, warn
 
 
 @dataclass
@@ -36,13 +35,23 @@ def read_labelled(path: str | os.PathLike[str], reading: Reading) -> Labelled:
         for document in open_documents(file):
             for sentence, labels in _examples(document, reading, notes):
                 labelled.sentences.append(sentence)
-                labelled.labels += labels
+                labelled.labels += [unicodedata.normalize("NFC", label) for label in labels]
     notes.warn()
     if not labelled.labels:
         raise UsageError(f"there are no labelled examples in {os.fspath(path)}; check the file")
     if len({type(sentence) for sentence in labelled.sentences}) > 1:
         raise UsageError(f"{os.fspath(path)} mixes labels of tokens and of sentences; use one kind")
+    _warn_of_lookalikes(labelled.labels, os.fspath(path))
     return labelled
+
+
+def _warn_of_lookalikes(labels: list[str], name: str) -> None:
+    seen: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label
+        if (other := seen.setdefault(plain, label)) != label:
+            warn(f"{name}: {other!r} and {label!r} count as two labels; if one, spell them alike")
+            return
 
 
 def _examples(
@@ -56,32 +65,9 @@ def _examples(
     text = "".join(decode(document, reading, notes))
     lines = list(lines_of(iter([text]), name, MAX_RECORD_CHARACTERS))
     kind = table_format(name, text[: 2**20], wanted)
-    widths = [len(line.split()) for line in lines if line.strip()]
-    if kind in (None, "\t") and widths.count(2) >= 0.9 * len(widths) and not _has_text(lines):
-        return _from_two_columns(lines, name)
+    if kind not in ("json", "conllu") and not wanted and (rows := two_columns(lines)):
+        return tagged_sentences(rows, name)
     return _from_table(text_records(iter([text]), kind or "\t", name, wanted), name, wanted)
-
-
-def _has_text(lines: list[str]) -> bool:
-    return bool(lines) and sorted(lines[0].lower().split()) == ["label", "text"]
-
-
-def _from_two_columns(lines: list[str], name: str) -> Iterator[tuple[Any, list[str]]]:
-    rows = [(number, line.split()) for number, line in enumerate(lines, 1)]
-    if rows and tuple(lines[0].lower().split()) in _HEADERS:
-        del rows[0]
-    for is_filled, group in itertools.groupby(rows, key=lambda row: bool(row[1])):
-        pairs = []
-        for number, cells in group if is_filled else ():
-            if len(cells) == 2:
-                pairs.append(cells)
-            elif not cells[0].startswith("#"):
-                raise UsageError(
-                    f"{name}, line {number}: expected a token and its label, but found "
-                    f"{len(cells)} field(s); correct the line"
-                )
-        if pairs:
-            yield [token for token, _ in pairs], [label for _, label in pairs]
 
 
 def _from_table(records: Records, name: str, wanted: str | None) -> Iterator[tuple[Any, list[str]]]:

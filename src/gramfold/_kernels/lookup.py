@@ -14,7 +14,7 @@ def side_by_side(
 ) -> Block:
     """`below` is a table of word vectors, or the encoder of a phrase layer."""
     factors = np.array(weights, np.float32)
-    if sparse:
+    if sparse and not isinstance(below, Encoder):
         slots = [below[words] * factor for words, factor in zip(ngrams.T, factors, strict=True)]
         return scipy.sparse.hstack(slots, format="csr")
     if isinstance(below, Encoder | np.ndarray):
