@@ -91,6 +91,13 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(corpus, text):
     assert os.listdir() == []
 
 
+def test_a_dry_run_only_warns_of_what_it_has_estimated(monkeypatch):
+    monkeypatch.setattr("gramfold._build.plan._SAMPLE_BYTES", 3 * 2**20)
+    Path("many.txt").write_text(" ".join(f"{n:020}" for n in range(600_000)))
+    result = call("build", "many.txt", "-o", "s", "--memory-limit=600MB", "--dry-run")
+    assert (result.returncode, "as many words as estimated" in result.stderr) == (0, True)
+
+
 def test_a_job_that_cannot_fit_is_refused_with_numbers(corpus, monkeypatch):
     Path("many.txt").write_text(" ".join(map(str, range(400_000))))
     with pytest.raises(GramfoldError, match=r"needs about \d+ MB.* has 500 MB.*--max-vocab"):

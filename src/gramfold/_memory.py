@@ -111,8 +111,9 @@ def needs(recipe: Recipe, tokens: int, words: int, solver: str, inputs: str) -> 
         if layer.span == 1:
             table_bytes, state = 4.0 * words * dim, 8.0 * columns * dim
         else:
+            is_encoded = slot_bytes or not stored  # stored inputs are projected as they are
             slot_bytes = slot_bytes or 4 * words * dim * pieces
-            state = table_bytes + slot_bytes
+            state = table_bytes + (slot_bytes if is_encoded else 0)
         copies = 2 if stored and layer.rotation != "none" else 1
         disk = rows * (4 * dim * copies + 12 * layer.span * (layer.span > 1))
         disk += rows * columns * (stored and layer.span > 1) // 2  # zstd leaves an eighth
@@ -149,8 +150,8 @@ def check_memory(steps: list[Need], resources: Resources) -> None:
         enough = min(grown, WORKER_BASELINE + BLOCK_COPIES * _LARGEST_BLOCK + worst.state)
         raise UsageError(
             f"{worst.step} needs about {human_size(peak)} for one task, and a worker thread has "
-            f"{human_size(resources.task_memory)}; raise --memory-limit to "
-            f"{int(enough / _USABLE / 1e8) / 10 + 0.1:.1f}GB"
+            f"{human_size(resources.task_memory)}, of which {_USABLE:.0%} is usable; "
+            f"raise --memory-limit to {int(enough / _USABLE / 1e8) / 10 + 0.1:.1f}GB"
             + (f", or {worst.remedy}" if worst.state else "")
         )
     worst = max(steps, key=lambda need: need.client)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gramfold._corpus.containers import kind_of
 from gramfold._corpus.reading import HEAD_BYTES, Notes
 from gramfold._corpus.source import Source
-from gramfold._errors import human_size
+from gramfold._errors import UsageError, human_size, warn
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.tokens import WordCounts, add_word_counts, tokenize_block
 from gramfold._memory import Need, Resources, check_disk, check_memory, needs
@@ -23,6 +23,7 @@ class Plan:
     words: int
     is_exact: bool
     steps: list[Need]
+    least: list[Need]  # for the words that were really seen
     resources: Resources
     free_disk: int | None
 
@@ -31,7 +32,11 @@ class Plan:
         return sum(step.disk for step in self.steps)
 
     def check(self) -> None:
-        check_memory(self.steps, self.resources)
+        check_memory(self.least, self.resources)
+        try:
+            check_memory(self.steps, self.resources)
+        except UsageError as error:
+            warn(f"if the corpus has as many words as estimated, then {error}")
         check_disk("the build", self.disk, self.free_disk)
 
     def to_json(self) -> dict[str, object]:
@@ -96,7 +101,8 @@ def make_plan(
             max(counts.sum() / max(half.sum(), 1), 1.01)
         )
         words *= (scale / recipe.min_count) ** growth
-    words = words if recipe.max_vocab == "all" else min(words, recipe.max_vocab)
-    tokens = int(counts.sum() * scale)
-    steps = needs(recipe, tokens, max(int(words), 1), solver, inputs)
-    return Plan(tokens, int(words), is_exact, steps, resources, free)
+    most = math.inf if recipe.max_vocab == "all" else recipe.max_vocab
+    tokens, seen = int(counts.sum() * scale), (counts >= recipe.min_count).sum()
+    likely, certain = (int(min(each, most)) for each in (words, seen))
+    steps, least = (needs(recipe, tokens, max(n, 1), solver, inputs) for n in (likely, certain))
+    return Plan(tokens, likely, is_exact, steps, least, resources, free)

@@ -9,7 +9,7 @@ from gramfold._kernels.projection import dense, normalize_rows
 from gramfold._kernels.types import Array
 from gramfold._store.arrays import StoredArray, StoredSparse
 
-_BLOCK_VALUES = 2**22
+_BLOCK_VALUES = 2**20
 
 
 def row_blocks(
@@ -46,12 +46,14 @@ def nearest(
     matrix: StoredArray | StoredSparse, vector: Array, count: int
 ) -> list[tuple[int, float]]:
     """Rows by cosine. A zero row has no direction, so it is nobody's neighbour."""
-    direction = normalize_rows(vector[None]).T
+    direction = normalize_rows(vector[None])[0].astype(np.float32)
 
     def cosines(block: Array) -> Array:
-        return np.where(
-            block.any(axis=1, keepdims=True), normalize_rows(block) @ direction, -np.inf
-        )
+        lengths = np.sqrt(np.einsum("ij,ij->i", block, block))
+        # A BLAS call would wake threads that cost more than this product does.
+        products, nowhere = np.einsum("ij,j->i", block, direction), np.full_like(lengths, -np.inf)
+        found: Array = np.divide(products, lengths, out=nowhere, where=lengths > 0)
+        return found[:, None]
 
     rows, scores = best_rows(matrix, cosines, count)
     found = zip(rows[:, 0].tolist(), scores[:, 0].tolist(), strict=True)

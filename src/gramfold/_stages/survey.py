@@ -21,6 +21,7 @@ from gramfold._store.records import digest
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
 _FILES_IN_A_TASK = 1000
+_DECODED_BYTES = 2**14
 Item = TypeVar("Item")
 
 
@@ -134,7 +135,10 @@ def _continuation(content: bytes) -> int:
 
 def _decodes(decoder: codecs.IncrementalDecoder, content: bytes, final: bool) -> bool:
     try:
-        decoder.decode(content, final)
+        # In small pieces: decoding large ones left the heap fragmented by hundreds of megabytes.
+        for start in range(0, len(content), _DECODED_BYTES):
+            decoder.decode(content[start : start + _DECODED_BYTES])
+        decoder.decode(b"", final)
     except UnicodeDecodeError:
         return False
     return True
