@@ -2,7 +2,7 @@
 
 python benchmarks/speed.py [paper] [scale] [growth] [inputs] [dense] [words]
 
-Run nothing else meanwhile. All parts take about half an hour on two cores, and 40 GB of disk.
+Run nothing else meanwhile. All parts take about 40 minutes on two cores, and 40 GB of disk.
 """
 
 import functools
@@ -52,7 +52,7 @@ def build(label: str, corpus: list[Path], *flags: str, tokenizer: str = "whitesp
     info, seconds = json.loads(run.stdout), Counter()
     for name, stage in info["stages"].items():
         seconds[name.split("-")[0]] += stage["seconds"]
-    seconds["start-up"] = run.seconds - seconds.total()
+    seconds["other"] = run.seconds - seconds.total()  # start-up, and the corpus's fingerprint
     plan = json.loads(gramfold("build", *corpus, "-o", STORE, *flags, *running, "--dry-run").stdout)
     predicted = max(step["worker"] for step in plan["steps"])
     size = sum(stage["bytes"] for stage in info["stages"].values())

@@ -158,3 +158,10 @@ def test_a_failed_export_leaves_the_old_file(words, store, monkeypatch):
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"v.txt": "old"}
     with pytest.raises(GramfoldError, match="lies in the store"):
         gramfold.export(words, store / "zarr.json")
+
+
+def test_zero_vectors_are_announced(text):
+    model = gramfold.build([*text.split("\n"), "hermit"], "s.zarr", "ppmi", dim=5)
+    with pytest.warns(UserWarning, match=r"^1 of the [\d,]+ vectors are zero"):
+        gramfold.export(model, "v.bin")
+    assert not KeyedVectors.load_word2vec_format("v.bin", binary=True)["hermit"].any()

@@ -1,16 +1,17 @@
 """Stream vectors into the formats of other tools."""
 
+import functools
 import itertools
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
 
 from gramfold._corpus.source import Source
-from gramfold._errors import UsageError, human_size
+from gramfold._errors import UsageError, human_size, warn
 from gramfold._kernels.types import Array
 from gramfold._model.layer import keys_of
 from gramfold._model.model import Model
@@ -58,6 +59,7 @@ def export(
         raise UsageError(f"exports are not compressed; drop {suffix} from the name")
     _check_outside_store(model, path)
     rows = _context_rows(model, layer) if context else _layer_rows(model, layer)
+    rows = replace(rows, blocks=functools.partial(_noting_zeros, rows))
     if format == "projector":
         _write_projector(rows, output_folder(path))
     else:
@@ -67,6 +69,18 @@ def export(
             else:
                 _write_word2vec(rows, stream, binary=format == "word2vec-binary")
     return len(rows.keys)
+
+
+def _noting_zeros(rows: _Rows) -> Iterator[Array]:
+    zeros = 0
+    for block in rows.blocks():
+        zeros += len(block) - int(block.any(axis=1).sum())
+        yield block
+    if zeros:
+        warn(
+            f"{zeros:,} of the {len(rows.keys):,} vectors are zero, for want of contexts, and "
+            "other tools give NaN for their cosines; a higher --min-count leaves fewer"
+        )
 
 
 def _check_outside_store(model: Model, path: Location) -> None:

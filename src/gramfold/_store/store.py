@@ -95,7 +95,7 @@ class Store:
         if name is not None and name not in names:
             raise UsageError(
                 f"{self.root} has no finished model {name!r}{suggestion(str(name), names)}; "
-                f"it has {', '.join(names)}"
+                f"it has {', '.join(names)}. If its build was cut short, repeat it"
             )
         return name or names[0]
 
