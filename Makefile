@@ -7,8 +7,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.has-dashboard
 	$(BIN)/gramfold demo
 
+# Two test processes run at once, so BLAS threads would only get in each other's way.
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
