@@ -17,8 +17,9 @@ lint: $(VENV)/.has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# In a container the user is often root. The server stays on loopback, behind its token.
 notebook: $(VENV)/.has-notebook
-	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
+	$(BIN)/jupyter lab --ip 127.0.0.1 --allow-root notebooks
 
 benchmark: $(VENV)/.has-benchmark
 	$(BIN)/python benchmarks/speed.py
