@@ -45,6 +45,18 @@ def test_analogy(store):
     assert model.analogy(*model.words[:3])[0][0] == model.words[3 + scores[3:].argmax()]
 
 
+def test_a_store_and_a_model_mixed_up(store):
+    with pytest.raises(GramfoldError, match="expected a Model"):
+        gramfold.export(store, "v.npz")
+    with pytest.raises(GramfoldError, match="expected a path or URL"):
+        gramfold.focality(gramfold.load(store, "two"))
+
+
+def test_a_layer_may_be_a_numpy_integer(store):
+    model = gramfold.load(store, "two")
+    assert model.neighbors("a0", layer=np.int64(0)) == model.neighbors("a0")
+
+
 def test_queries_that_cannot_be_answered(store):
     model = gramfold.load(store, "two")
     with pytest.raises(

@@ -53,6 +53,8 @@ def export(
     and .vec mean word2vec, .bin its binary form, and any other name npz. `context` writes the
     context vectors instead.
     """
+    if not isinstance(model, Model):
+        raise UsageError(f"expected a Model, not {model!r:.60}; open a store with gramfold.load")
     suffix = os.path.splitext(os.fspath(path))[1].lower()
     format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
     if suffix in (".gz", ".bz2", ".xz", ".zst"):

@@ -12,6 +12,8 @@ def is_local(url: str) -> bool:
 
 def absolute(location: str | os.PathLike[str]) -> str:
     """A form that means the same to a worker in another working directory."""
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(f"expected a path or URL, not {location!r:.60}")
     url = os.fspath(location).removeprefix("file://")
     if not url:
         raise UsageError("a path is empty; name a file or folder")

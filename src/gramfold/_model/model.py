@@ -201,8 +201,10 @@ class Model:
         """The layer asked for, or else the highest that fits the tokens, or else the top one."""
         count = len(self.layers)
         if layer is not None:
-            if not isinstance(layer, int) or not -count <= layer < count:
-                raise UsageError(f"layer must be from 0 to {count - 1} in this model, not {layer}")
+            if not isinstance(layer, int | np.integer) or not -count <= layer < count:
+                raise UsageError(
+                    f"layer must be from 0 to {count - 1} in this model, not {layer!r}"
+                )
             return self._stack.up_to(layer % count + 1)
         stacks = [self._stack.up_to(depth) for depth in range(count, -1, -1)]
         if stacks[-1].width > GRAM_COLUMNS:  # the table serves as word vectors only if narrow
