@@ -1,10 +1,9 @@
 """Stream vectors into the formats of other tools."""
 
-import functools
 import itertools
 import os
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
@@ -35,7 +34,7 @@ _PROJECTOR_CONFIG = (
 class _Rows:
     keys: Sequence[str]
     dim: int
-    blocks: Callable[[], Iterable[Array]]
+    blocks: Iterable[Array]  # can be read once
     are_phrases: bool = False
 
 
@@ -61,7 +60,7 @@ def export(
         raise UsageError(f"exports are not compressed; drop {suffix} from the name")
     _check_outside_store(model, path)
     rows = _context_rows(model, layer) if context else _layer_rows(model, layer)
-    rows = replace(rows, blocks=functools.partial(_noting_zeros, rows))
+    rows = replace(rows, blocks=_noting_zeros(rows))
     if format == "projector":
         _write_projector(rows, output_folder(path))
     else:
@@ -75,7 +74,7 @@ def export(
 
 def _noting_zeros(rows: _Rows) -> Iterator[Array]:
     zeros = 0
-    for block in rows.blocks():
+    for block in rows.blocks:
         zeros += len(block) - int(block.any(axis=1).sum())
         yield block
     if zeros:
@@ -95,7 +94,7 @@ def _layer_rows(model: Model, layer: int | None) -> _Rows:
     return _Rows(
         keys_of(stack, model._vocabulary),
         stack.width,
-        lambda: (block for _, block in row_blocks(stack.output.matrix())),
+        (block for _, block in row_blocks(stack.output.matrix())),
         stack.span > 1,
     )
 
@@ -106,9 +105,7 @@ def _context_rows(model: Model, layer: int | None) -> _Rows:
     vectors, recipe = model.context_vectors, model.recipe
     sides = ("left:", "right:") if recipe.sides == "separate" else ("",)
     words = [*model.words[: len(vectors) // len(sides) - recipe.edges], *["<EDGE>"] * recipe.edges]
-    return _Rows(
-        [side + word for side in sides for word in words], vectors.shape[1], lambda: [vectors]
-    )
+    return _Rows([side + word for side in sides for word in words], vectors.shape[1], [vectors])
 
 
 def _string_type(strings: Iterable[str], rows: int) -> np.dtype[Any]:
@@ -132,7 +129,7 @@ def _write_npz(rows: _Rows, stream: IO[bytes]) -> None:
     batches = iter(lambda: list(itertools.islice(keys, 2**24 // kind.itemsize + 1)), [])
     with zipfile.ZipFile(stream, "w") as archive:
         add_to_npz(archive, "keys", (count,), kind, (np.array(each, kind) for each in batches))
-        add_to_npz(archive, "vectors", (count, rows.dim), "<f4", rows.blocks())
+        add_to_npz(archive, "vectors", (count, rows.dim), "<f4", rows.blocks)
 
 
 def _joined(phrase: str) -> str:
@@ -142,12 +139,12 @@ def _joined(phrase: str) -> str:
 
 def _numbers(rows: _Rows, separator: str) -> Iterator[bytes]:
     template = separator.join(["%.9g"] * rows.dim)  # nine digits give back the same float32
-    return ((template % tuple(row.tolist())).encode() for block in rows.blocks() for row in block)
+    return ((template % tuple(row.tolist())).encode() for block in rows.blocks for row in block)
 
 
 def _write_word2vec(rows: _Rows, stream: IO[bytes], binary: bool) -> None:
     stream.write(f"{len(rows.keys)} {rows.dim}\n".encode())
-    packed = (row.astype("<f4").tobytes() for block in rows.blocks() for row in block)
+    packed = (row.astype("<f4").tobytes() for block in rows.blocks for row in block)
     keys = map(_joined, rows.keys) if rows.are_phrases else rows.keys
     for key, values in zip(keys, packed if binary else _numbers(rows, " "), strict=True):
         stream.write(b"%b %b\n" % (key.encode(), values))
