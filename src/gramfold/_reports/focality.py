@@ -20,14 +20,13 @@ from gramfold._output import Location, output_folder
 from gramfold._recipe import whole_number
 from gramfold._reports import probes
 from gramfold._reports.measures import LEAST_ROWS, centre_counts, comparison, correlation_summary
-from gramfold._reports.report import Report
+from gramfold._reports.report import SHOWN_WORDS, Report
 from gramfold._store.store import Store
 from gramfold._table import Table
 
 _THETAS = (0.95, 0.99)
 _CURVE_DIMENSIONS = 10
 _SHOWN_KEYS = 8
-_SHOWN_WORDS = 20_000  # rare words crowd the ends of a dimension, and explain little
 _NOTES = [
     "For each word pair, the task is to tell the phrases centred on one word from those centred "
     "on the other, by one threshold on one dimension. Fitted accuracy is the paper's measure; "
@@ -167,7 +166,7 @@ def _measure(model: Model, pairs: list[list[str]], turn: Array, seed: int) -> di
 
 def _ends(model: Model) -> list[dict[str, list[str]]]:
     """The keys at both ends of each dimension."""
-    most = _SHOWN_WORDS if model.layers[-1].span == 1 else None
+    most = SHOWN_WORDS if model.layers[-1].span == 1 else None
     matrix = model._stack.output.matrix()
     rows = best_rows(matrix, lambda block: np.hstack([block, -block]), _SHOWN_KEYS, most)[0]
     keys = np.array(model.keys[rows.T.ravel()], object).reshape(2, matrix.shape[1], -1)

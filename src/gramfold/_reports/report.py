@@ -14,6 +14,7 @@ import gramfold
 from gramfold._output import output_folder
 from gramfold._table import Table, format_cell
 
+SHOWN_WORDS = 20_000  # rare words crowd the ends of a dimension, and explain little
 _PLOTS = {
     "curves": ("dimension_curves", "Accuracy against the number of dimensions"),
     "correlations": ("correlation_histograms", "Correlations between dimensions"),
@@ -64,7 +65,7 @@ class Report:
             if self.data.get(key)
         }
         return environment.from_string(template).render(
-            report=self, figures=figures, version=gramfold.__version__
+            report=self, figures=figures, shown_words=SHOWN_WORDS, version=gramfold.__version__
         )
 
 
