@@ -36,6 +36,7 @@ class WordCounts:
         words = candidates.words.split(b"\n")[:-1]
         order = np.array(sorted(range(len(words)), key=words.__getitem__), dtype=np.int64)
         order = order[np.argsort(-candidates.counts[order], kind="stable")]
+        # Not `take`: this runs on the client, which would pay for numba's slow first call.
         ranked = b"".join(words[index] + b"\n" for index in order[:limit].tolist())
         return WordCounts(ranked, candidates.counts[order[:limit]])
 
