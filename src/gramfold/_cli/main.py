@@ -76,11 +76,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = make_parser().parse_args(arguments)
         with warnings.catch_warnings(), _progress.showing(not options.quiet), _head_start(options):
-            from gramfold._cli import verbs
-
             warnings.simplefilter("default", GramfoldWarning)
             warnings.showwarning = _show_warning
-            status: int | None = getattr(verbs, options.verb)(options)
+            status: int | None = options.run(options)
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:

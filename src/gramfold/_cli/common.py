@@ -1,0 +1,96 @@
+"""The flags that several verbs share, and how a verb prints its result."""
+
+import argparse
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from gramfold._errors import printable
+from gramfold._recipe import INPUTS, ROTATIONS, SOLVERS, TOKENIZERS
+
+if TYPE_CHECKING:
+    from gramfold._build.session import Running
+    from gramfold._cli.cluster import Cluster
+
+Verbs: TypeAlias = "argparse._SubParsersAction[Any]"
+_OVERRIDES = (
+    *("seed", "min_count", "max_vocab", "window", "tokenizer", "keep_case"),
+    *("dim", "samples", "rotation"),
+)
+
+
+def add_verb(verbs: Verbs, run: Callable[[Namespace], int | None], summary: str) -> ArgumentParser:
+    """The verb has the name of the function that runs it, which may return an exit status."""
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser: ArgumentParser = verbs.add_parser(run.__name__, help=summary, description=description)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def show(options: Namespace, text: object, data: Any) -> None:
+    print(json.dumps(data, indent=1) if options.json else printable(str(text)))
+
+
+def add_corpus(parser: ArgumentParser, name: str = "corpus") -> None:
+    kinds = "files, folders, globs, URLs, or -"
+    parser.add_argument(name, nargs="+", metavar=name.upper(), help=kinds)
+
+
+def add_model(parser: ArgumentParser, store: str = "STORE") -> None:
+    parser.add_argument("store", metavar=store)
+    parser.add_argument("--model", metavar="NAME", help="where the store holds several")
+    parser.add_argument("--layer", type=int, metavar="N", help="a lower layer; the first is 0")
+
+
+def add_output(parser: ArgumentParser, metavar: str, purpose: str) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar=metavar, help=purpose)
+
+
+def _number_or_all(text: str) -> int | str:
+    if text != "all" and not text.replace("_", "").isdigit():
+        raise argparse.ArgumentTypeError(f"expected a whole number or 'all', not {text!r}")
+    return text if text == "all" else int(text)
+
+
+def add_overrides(parser: ArgumentParser, rotation: bool = True) -> None:
+    add = parser.add_argument_group("overrides of the recipe").add_argument
+    add("--seed", type=int, metavar="N", help="for sampling and subsampling (default 0)")
+    add("--min-count", type=int, metavar="N", help="leave out words that are rarer")
+    add("--max-vocab", type=int, metavar="N", help="keep only the N most frequent words")
+    add("--window", type=int, metavar="N", help="context words on each side")
+    add("--tokenizer", choices=TOKENIZERS, help="how a line is split into tokens")
+    add("--keep-case", action="store_true", default=None, help="do not lower-case the text")
+    add("--dim", type=int, metavar="N", help="dimensions of the top layer")
+    add("--samples", type=_number_or_all, metavar="N|all", help="n-grams in the top layer")
+    if rotation:
+        add("--rotation", choices=ROTATIONS, help="the rotation of the top layer")
+
+
+def overrides_of(options: Namespace) -> dict[str, Any]:
+    return {key: value for key in _OVERRIDES if (value := getattr(options, key, None)) is not None}
+
+
+def add_running(parser: ArgumentParser, inputs: str | None = "auto") -> None:
+    add = parser.add_argument_group("running").add_argument
+    add("--workers", type=int, metavar="N", help="local worker processes (default: by cores)")
+    add("--memory-limit", metavar="SIZE", help="for each worker, such as 2GB")
+    add("--scheduler", metavar="ADDRESS", help="use this Dask scheduler instead of local workers")
+    if inputs:
+        choice = "storing the n-gram matrix takes disk; deriving it (implicit) suits large samples"
+        add("--inputs", choices=INPUTS, default=inputs, help=choice)
+        add("--solver", choices=SOLVERS, default="auto", help="the route to the SVD")
+
+
+def cluster_of(options: Namespace) -> "Cluster":
+    from gramfold._cli.cluster import Cluster
+
+    return Cluster(options.workers, options.memory_limit, options.scheduler)
+
+
+def running_of(options: Namespace) -> "Running":
+    from gramfold._build.session import Running
+
+    return Running(options.solver, options.inputs, cluster=cluster_of(options).connect)

@@ -1,0 +1,70 @@
+"""The verbs that read a finished model."""
+
+from argparse import Namespace
+
+from gramfold._cli.common import (
+    Verbs,
+    add_corpus,
+    add_model,
+    add_output,
+    add_verb,
+    show,
+)
+from gramfold._cli.reading import add_reading, reading_of
+from gramfold._recipe import EXPORT_FORMATS
+
+
+def add_verbs(verbs: Verbs) -> None:
+    sub = add_verb(verbs, neighbors, "list the nearest words or phrases")
+    add_model(sub)
+    sub.add_argument("query", nargs="+", metavar="QUERY")
+    sub.add_argument("-n", type=int, default=10, metavar="N", help="how many (default 10)")
+
+    sub = add_verb(verbs, embed, "turn new text into vectors")
+    add_model(sub)
+    add_corpus(sub, "text")
+    add_output(sub, "OUT", "a .npz file, or a .zarr folder")
+    pools = "a row for each token (none, the default), or for each line"
+    sub.add_argument("--pool", choices=("none", "max", "mean"), default="none", help=pools)
+    add_reading(sub)
+
+    sub = add_verb(verbs, export, "write vectors for other tools")
+    add_model(sub)
+    add_output(sub, "FILE", "the file, or for the projector a folder")
+    sub.add_argument("--format", choices=EXPORT_FORMATS, help="(default: by the name, else npz)")
+    sub.add_argument("--context", action="store_true", help="the context vectors instead")
+
+
+def neighbors(options: Namespace) -> None:
+    from gramfold._model.model import Model
+
+    model = Model(options.store, options.model)
+    found = model.neighbors(" ".join(options.query), options.n, options.layer)
+    show(options, found, found.to_records())
+
+
+def embed(options: Namespace) -> None:
+    from gramfold._corpus.source import Paths, Source
+    from gramfold._export import export_embedding
+    from gramfold._model.model import Model
+
+    model = Model(options.store, options.model)
+    source = Source(Paths(options.text), reading_of(options), model._store.root.url)
+    result = export_embedding(model, source, options.output, options.pool, options.layer)
+    text = (
+        f"{result['rows']:,} rows of {result['dim']} dimensions in {options.output}; "
+        f"{result['unknown']:,} of {result['tokens']:,} tokens are unknown "
+        f"({result['unknown_rate']:.1%})"
+    )
+    show(options, text, result)
+
+
+def export(options: Namespace) -> None:
+    from gramfold._export import export as write
+    from gramfold._model.model import Model
+
+    model = Model(options.store, options.model)
+    rows = write(
+        model, options.output, options.format, layer=options.layer, context=options.context
+    )
+    show(options, f"{rows:,} vectors in {options.output}", {"rows": rows})
