@@ -231,6 +231,28 @@ def test_a_newer_format_is_refused():
         gramfold.load("s.zarr")
 
 
+def test_only_a_writer_raises_the_format():
+    zarr.open_group("s.zarr", mode="w").attrs.update(gramfold_format=1, note="mine")
+    store = Store.open("s.zarr")
+    store.create()
+    assert zarr.open_group("s.zarr").attrs["gramfold_format"] == 1
+    store.raise_format()
+    raised = os.stat("s.zarr/zarr.json")
+    store.raise_format()
+    assert os.stat("s.zarr/zarr.json").st_ino == raised.st_ino
+    assert dict(zarr.open_group("s.zarr").attrs) == {"gramfold_format": 2, "note": "mine"}
+
+
+@pytest.mark.parametrize("place", ["here", "memory://ranges"])
+def test_reading_a_range(place):
+    folder = Folder.at(place)
+    with folder.writing("digits") as stream:
+        stream.write(b"0123456789")
+    for start, stop in [(0, 3), (4, 4), (8, 20), (15, 20)]:
+        assert folder.read_range("digits", start, stop) == b"0123456789"[start:stop]
+        assert folder.read_range("absent", start, stop) is None
+
+
 def test_the_frozen_store_of_format_1_opens_whole():
     """Never rebuild this fixture: it stands for what users have stored."""
     with zipfile.ZipFile(ROOT / "tests/frozen/format-1.zip") as archive:

@@ -1,6 +1,8 @@
 """A folder on a local disk or behind any fsspec URL."""
 
 import contextlib
+import errno
+import io
 import json
 import os
 import shutil
@@ -47,12 +49,34 @@ class Folder:
         )
         return stream
 
+    def open_whole(self, name: str) -> IO[bytes]:
+        """A stream over a file that will be read to its end. A remote file costs one request."""
+        if is_local(self.url):
+            return self.open(name)
+        if (content := self.read(name)) is None:
+            raise FileNotFoundError(str(self / name))
+        return io.BytesIO(content)
+
     def read(self, name: str) -> bytes | None:
+        """The file's content, or None if it is absent."""
+        return self._fetch(name, None, None)
+
+    def read_range(self, name: str, start: int, stop: int) -> bytes | None:
+        """Bytes `start` to `stop` in one request: fewer if the file ends, None if it is absent."""
+        if start >= stop:  # S3 would answer an empty range with the whole file
+            return b"" if (self / name).is_file() else None
+        return self._fetch(name, start, stop)
+
+    def _fetch(self, name: str, start: int | None, stop: int | None) -> bytes | None:
         fs, path = self._resolve(name)
         try:
-            return bytes(fs.cat_file(path))
+            return bytes(fs.cat_file(path, start=start, end=stop))
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
+        except OSError as error:
+            if start and error.errno == errno.EINVAL:  # S3's answer to a start past the end
+                return b""
+            raise
 
     @contextlib.contextmanager
     def writing(self, name: str, exclusive: bool = False) -> Iterator[IO[bytes]]:

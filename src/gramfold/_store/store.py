@@ -9,7 +9,7 @@ from gramfold._store.folder import Folder
 from gramfold._store.records import read_record, write_group, write_record
 from gramfold._store.stage import Stage, discard_stage, stage_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
 
 
@@ -28,7 +28,8 @@ def check_model_name(name: str) -> str:
 def stage_names(record: dict[str, Any]) -> list[str]:
     """Every stage that a model points to."""
     groups = [record["stages"], *record["layers"]]
-    return list(dict.fromkeys(name for group in groups for name in group.values()))
+    names = [name for group in groups for name in group.values()]
+    return list(dict.fromkeys([*record.get("segments", []), *names]))
 
 
 class Store:
@@ -68,6 +69,12 @@ class Store:
         for group in (self.root / "models", self.root / "stages"):
             if group.read("zarr.json") is None:
                 write_group(group, {})
+
+    def raise_format(self) -> None:
+        """Mark an older store as today's format. Call it before writing a stage or a model."""
+        attributes = self.root.read_json("zarr.json")["attributes"]
+        if attributes["gramfold_format"] < FORMAT_VERSION:
+            write_group(self.root, {**attributes, "gramfold_format": FORMAT_VERSION})
 
     def remove(self, keep_folder: bool) -> None:
         """Undo `create`."""
