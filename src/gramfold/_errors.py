@@ -26,6 +26,17 @@ class DamageError(GramfoldError):
         return f"the store is damaged: {self.problem}. Repeat the build to repair it"
 
 
+class TransportError(GramfoldError):
+    """A server or the network failed; the command exits with status 1.
+
+    It is no OSError or ValueError, so that no decoder mistakes it for a corrupt file.
+    """
+
+
+class AccessError(TransportError):
+    """A server answered, and refused the request. Asking again would not help."""
+
+
 class GramfoldWarning(UserWarning):
     """Something was assumed, skipped or reduced, and the work went on."""
 

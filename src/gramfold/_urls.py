@@ -1,9 +1,30 @@
-"""Local paths and fsspec URLs, handled alike."""
+"""Local paths and fsspec URLs, handled alike, and requests that outlast a passing failure."""
 
+import errno
+import io
 import os
-from typing import Any
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from gramfold._errors import UsageError, missing_extra, without_credentials
+from gramfold._errors import (
+    AccessError,
+    TransportError,
+    UsageError,
+    missing_extra,
+    without_credentials,
+)
+
+Result = TypeVar("Result")
+
+# Seconds before each further attempt: enough to outlast a restart or a burst of 503s.
+PAUSES = (0.1, 0.3, 1.0, 2.0, 4.0, 8.0)
+_ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
+_NETWORK_LIBRARIES = ("aiohttp", "aiobotocore", "botocore", "urllib3", "http", "gcsfs", "azure")
+_PAST_THE_END = 416
+_WORTH_REPEATING = (408, 409, 429)  # timed out, met another request, or came too soon
 
 
 def is_local(url: str) -> bool:
@@ -33,6 +54,129 @@ def filesystem(url: str) -> tuple[Any, str]:
         raise UsageError(without_credentials(f"cannot open {url}: {error}")) from None
     fs.invalidate_cache()  # other processes write here too
     return fs, path
+
+
+def canonical(url: str) -> str:
+    """One spelling for all the names of a file. A member of an archive stands for the archive."""
+    if not is_local(url):
+        url = absolute(url.rpartition("::")[2].removeprefix("local://"))
+    if is_local(url):
+        return os.path.realpath(url)
+    return re.sub("^s3a:", "s3:", re.sub("^gcs:", "gs:", url)).rstrip("/")
+
+
+def request(url: str, action: Callable[[Any, str], Result]) -> Result:
+    """`action(fs, path)`, repeated while a server or the network fails, so it must be repeatable.
+
+    FileNotFoundError and its kin pass through when they are the server's real answer. Every other
+    remote failure ends as a TransportError. Errors of local files are left as they are.
+    """
+    if is_local(url):
+        return action(*filesystem(url))
+    pauses = iter(PAUSES)
+    while True:
+        try:
+            return action(*filesystem(url))
+        except Exception as error:  # each remote file system has its own kinds
+            if (failure := transport_error(url, error)) is None:
+                raise
+            if isinstance(failure, AccessError) or (pause := next(pauses, None)) is None:
+                raise failure from None
+        time.sleep(pause * random.uniform(0.5, 1))  # so that workers do not return in step
+
+
+def transport_error(url: str, error: BaseException) -> TransportError | None:
+    """The error in words, if it is a failure of the network or of the server at `url`."""
+    status = _http_status(error)
+    if isinstance(error, FileNotFoundError) and error.__cause__ and status not in (404, 410):
+        error = error.__cause__  # fsspec reports any failed HTTP look-up as a missing file
+    is_of_network = type(error).__module__.partition(".")[0] in _NETWORK_LIBRARIES
+    if isinstance(error, _ANSWERS) or not (is_of_network or isinstance(error, OSError)):
+        return None
+    words = getattr(error, "strerror", None) or getattr(error, "message", None) or str(error)
+    words = f"HTTP {status}, {words}" if status else words or type(error).__name__
+    is_refused = status in range(400, 500) and status not in _WORTH_REPEATING
+    if is_refused or isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+        advice = "check the credentials, and that they have not expired"
+        return AccessError(without_credentials(f"access to {url} was refused ({words}); {advice}"))
+    advice = "check the network and the server"
+    return TransportError(without_credentials(f"a request for {url} failed ({words}); {advice}"))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _http_status(error: BaseException) -> int | None:
+    for each in _causes(error):
+        if isinstance(status := getattr(each, "status", None), int):  # aiohttp
+            return status
+        if isinstance(response := getattr(each, "response", None), dict):  # botocore
+            return response.get("ResponseMetadata", {}).get("HTTPStatusCode") or None
+    return None
+
+
+def info_of(url: str) -> dict[str, Any]:
+    """fsspec's details of a file or folder. Raises FileNotFoundError only if it is absent."""
+    return dict(request(url, lambda fs, path: fs.info(path)))
+
+
+def read_range(url: str, start: int = 0, stop: int | None = None) -> bytes:
+    """Bytes `start` to `stop` of a file, in one request; fewer if the file ends first."""
+
+    def fetch(fs: Any, path: str) -> bytes:
+        try:
+            # Given no range at all, s3fs would first ask for the size.
+            return bytes(fs.cat_file(path, start=start, end=stop))
+        except Exception as error:
+            if _http_status(error) == _PAST_THE_END:
+                return b""
+            raise
+
+    if stop is not None and stop <= start:  # S3 would answer with the whole file
+        return b""
+    content = request(url, fetch)
+    if stop is not None and len(content) > stop - start:
+        raise TransportError(
+            f"the server of {without_credentials(url)} cannot send parts of a file; download it"
+        )
+    return content
+
+
+class RangeReader(io.RawIOBase):
+    """A remote file of known size as a seekable stream. Each read is one exact, retried request."""
+
+    def __init__(self, url: str, size: int) -> None:
+        self._url, self._size, self._position = url, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        if origins[whence] + offset < 0:
+            raise OSError(errno.EINVAL, "a seek to before the start of the file")
+        self._position = origins[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        place = memoryview(buffer).cast("B")
+        content = self._next(len(place))
+        place[: len(content)] = content
+        return len(content)
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def _next(self, most: int) -> bytes:
+        content = read_range(self._url, self._position, min(self._position + most, self._size))
+        self._position += len(content)
+        return content
 
 
 def version_of(info: dict[str, Any]) -> str:

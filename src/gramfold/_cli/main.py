@@ -18,6 +18,7 @@ from gramfold._cli.parser import make_parser
 from gramfold._errors import (
     GramfoldError,
     GramfoldWarning,
+    TransportError,
     UsageError,
     printable,
     without_credentials,
@@ -38,6 +39,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _explain(error: Exception) -> str | None:
     """Words for failures that are nobody's bug."""
     name = type(error).__name__
+    if isinstance(error, TransportError):
+        return f"{error}. {_RESUME}"
     if isinstance(error, GramfoldError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

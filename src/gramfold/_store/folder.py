@@ -5,15 +5,29 @@ import errno
 import io
 import json
 import os
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
-from gramfold._errors import without_credentials
-from gramfold._urls import absolute, filesystem, is_local
+from gramfold._errors import UsageError, without_credentials
+from gramfold._urls import RangeReader, absolute, info_of, is_local, read_range, request
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+_UNWRITABLE = (
+    *(errno.EACCES, errno.EPERM, errno.EROFS),
+    *(errno.ENOTDIR, errno.EEXIST, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG),
+)
+# A URL's path ends at its query string, or at the archive that holds it, as in zip://a::b.zip.
+_PATH_AND_REST = re.compile(r"(.*?://.*?)((?:\?|::).*)?", re.DOTALL)
+
+
+def _draft_name() -> str:
+    return f".{uuid.uuid4().hex}.partial"
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,80 +41,54 @@ class Folder:
     def __repr__(self) -> str:
         return without_credentials(self.url)
 
+    def _path_and_rest(self) -> tuple[str, str]:
+        match = _PATH_AND_REST.fullmatch(self.url)
+        return (match[1], match[2] or "") if match else (self.url, "")
+
     def __truediv__(self, name: str) -> "Folder":
-        base, mark, query = (self.url, "", "") if is_local(self.url) else self.url.partition("?")
-        return Folder(f"{base}/{name}{mark}{query}")
+        path, rest = self._path_and_rest()
+        return Folder(f"{path}{'' if path.endswith('/') else '/'}{name}{rest}")
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/" if not is_local(self.url) else os.sep)[2]
+        return self._path_and_rest()[0].rpartition(os.sep if is_local(self.url) else "/")[2]
 
     @property
     def parent(self) -> "Folder":
-        return Folder(self.url[: -len(self.name) - 1] or "/")
-
-    def _resolve(self, name: str = "") -> tuple[Any, str]:
-        return filesystem((self / name).url if name else self.url)
+        path, rest = self._path_and_rest()
+        above = path.removesuffix(self.name)
+        return Folder((above if above.endswith("://") else above[:-1] or "/") + rest)
 
     def open(self, name: str) -> IO[bytes]:
-        fs, path = self._resolve(name)
-        stream: IO[bytes] = (
-            open(path, "rb") if is_local(self.url) else fs.open(path, "rb", cache_type="none")  # noqa: SIM115
-        )
-        return stream
+        """A seekable stream. A remote file costs a request now, and one for each read."""
+        url = (self / name).url
+        if is_local(url):
+            return open(url, "rb")
+        return cast(IO[bytes], RangeReader(url, info_of(url)["size"]))
 
     def open_whole(self, name: str) -> IO[bytes]:
         """A stream over a file that will be read to its end. A remote file costs one request."""
-        if is_local(self.url):
-            return self.open(name)
-        if (content := self.read(name)) is None:
-            raise FileNotFoundError(str(self / name))
-        return io.BytesIO(content)
+        return self.open(name) if is_local(self.url) else io.BytesIO(read_range((self / name).url))
 
     def read(self, name: str) -> bytes | None:
         """The file's content, or None if it is absent."""
-        return self._fetch(name, None, None)
+        return self.read_range(name, 0, None)
 
-    def read_range(self, name: str, start: int, stop: int) -> bytes | None:
+    def read_range(self, name: str, start: int, stop: int | None) -> bytes | None:
         """Bytes `start` to `stop` in one request: fewer if the file ends, None if it is absent."""
-        if start >= stop:  # S3 would answer an empty range with the whole file
+        if start == stop:
             return b"" if (self / name).is_file() else None
-        return self._fetch(name, start, stop)
-
-    def _fetch(self, name: str, start: int | None, stop: int | None) -> bytes | None:
-        fs, path = self._resolve(name)
         try:
-            return bytes(fs.cat_file(path, start=start, end=stop))
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return read_range((self / name).url, start, stop)
+        except (*_ABSENT, IsADirectoryError):
             return None
-        except OSError as error:
-            if start and error.errno == errno.EINVAL:  # S3's answer to a start past the end
-                return b""
-            raise
 
-    @contextlib.contextmanager
-    def writing(self, name: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
-        """A file that appears whole or not at all."""
-        fs, path = self._resolve(name)
-        if not is_local(self.url):
-            with contextlib.suppress(OSError, NotImplementedError):  # most have no real folders
-                if not fs.async_impl:
-                    fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-            with fs.open(path, "xb" if exclusive else "wb") as stream:
-                yield stream
-            return
-        target = Path(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Not every file system has the hard links that an exclusive rename would need.
-        draft = target if exclusive else target.with_name(f".{uuid.uuid4().hex}.partial")
-        with draft.open("xb") as stream:
-            try:
-                yield stream
-                stream.close()
-                draft.replace(target)
-            except BaseException:
-                draft.unlink(missing_ok=True)
-                raise
+    def writing(
+        self, name: str, exclusive: bool = False
+    ) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """A file that appears whole or not at all. If `exclusive`, it must not exist yet."""
+        url = (self / name).url
+        return _writing_here(Path(url), exclusive) if is_local(url) else _uploading(url, exclusive)
 
     def write_json(self, name: str, value: Any, exclusive: bool = False) -> None:
         with self.writing(name, exclusive) as stream:
@@ -112,47 +100,119 @@ class Folder:
         return None if content is None else json.loads(content)
 
     def names(self) -> list[str]:
-        fs, path = self._resolve()
+        def listed(fs: Any, path: str) -> list[str]:
+            entries = (entry.rstrip("/") for entry in fs.ls(path, detail=False))
+            return sorted(entry.rpartition("/")[2] for entry in entries if entry != path)
+
         try:
-            entries = [entry.rstrip("/") for entry in fs.ls(path, detail=False)]
-        except (FileNotFoundError, NotADirectoryError):
+            return request(self.url, listed)
+        except _ABSENT:
             return []
-        return sorted(entry.rpartition("/")[2] for entry in entries if entry != path)
+
+    def info(self) -> dict[str, Any] | None:
+        """fsspec's details of this folder or file, or None if it is absent."""
+        try:
+            return info_of(self.url)
+        except _ABSENT:
+            return None
 
     def exists(self) -> bool:
-        fs, path = self._resolve()
-        return bool(fs.exists(path))
+        return os.path.exists(self.url) if is_local(self.url) else self.info() is not None
 
     def is_file(self) -> bool:
-        fs, path = self._resolve()
-        return bool(fs.isfile(path))
+        if is_local(self.url):
+            return os.path.isfile(self.url)
+        return (self.info() or {}).get("type") == "file"
 
     def files(self) -> dict[str, dict[str, Any]]:
         """fsspec's details of every file below, by relative path."""
-        fs, path = self._resolve()
-        return {name[len(path) + 1 :]: info for name, info in fs.find(path, detail=True).items()}
+
+        def found(fs: Any, path: str) -> dict[str, dict[str, Any]]:
+            below = fs.find(path, detail=True)
+            return {name[len(path) + 1 :]: info for name, info in below.items()}
+
+        return request(self.url, found)
 
     def size(self) -> int:
         return sum(info["size"] for info in self.files().values())
 
     def free_space(self) -> int | None:
-        if not is_local(self.url):
-            return None
+        return shutil.disk_usage(self.nearest_existing()).free if is_local(self.url) else None
+
+    def nearest_existing(self) -> Path:
+        """This local folder, or else the lowest one above it that exists."""
         path = Path(self.url)
-        return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+        return next(each for each in (path, *path.parents) if each.exists())
 
     def remove(self) -> None:
         """Delete this folder or file."""
-        fs, path = self._resolve()
         with contextlib.suppress(FileNotFoundError):
             if not is_local(self.url):
-                fs.rm(path, recursive=True)
-            elif os.path.isdir(path):
-                shutil.rmtree(path)
+                request(self.url, lambda fs, path: fs.rm(path, recursive=True))
+            elif os.path.isdir(self.url):
+                shutil.rmtree(self.url)
             else:
-                os.remove(path)
+                os.remove(self.url)
 
     def remove_if_empty(self) -> None:
         if is_local(self.url):
             with contextlib.suppress(OSError):
                 os.rmdir(self.url)
+
+
+@contextlib.contextmanager
+def explaining_refusal(place: Folder, advice: str = "choose another -o") -> Iterator[None]:
+    """Turn the errors that say "nothing can be written here" into a message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNWRITABLE:
+            raise
+        raise UsageError(f"cannot write to {place} ({error.strerror}); {advice}") from None
+
+
+@contextlib.contextmanager
+def _writing_here(target: Path, exclusive: bool) -> Iterator[IO[bytes]]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Not every file system has the hard links that an exclusive rename would need.
+    draft = target if exclusive else target.with_name(_draft_name())
+    with draft.open("xb") as stream:
+        try:
+            yield stream
+            stream.close()
+            draft.replace(target)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+
+
+@contextlib.contextmanager
+def _uploading(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
+    """Write to a local file, and send it when it is complete.
+
+    fsspec's own files publish what they hold even after an error, and cannot be sent twice.
+    """
+    with tempfile.TemporaryDirectory(prefix="gramfold-") as staging:
+        local = os.path.join(staging, "upload")
+        with open(local, "wb") as stream:
+            yield stream
+        request(url, lambda fs, path: _upload(fs, local, path, exclusive))
+
+
+def _upload(fs: Any, local: str, path: str, exclusive: bool) -> None:
+    if fs.async_impl:  # the object stores, where an upload appears whole or not at all
+        fs.put_file(local, path, **({"mode": "create"} if exclusive else {}))
+        return
+    # The others have real folders, show a file as it grows, and may lack exclusive creation.
+    folder = path.rpartition("/")[0]
+    fs.makedirs(folder, exist_ok=True)
+    draft = f"{folder}/{_draft_name()}"
+    try:
+        fs.put_file(local, draft)
+        if exclusive and fs.exists(path):
+            raise FileExistsError(path)
+        fs.mv(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            fs.rm_file(draft)
+        raise
