@@ -32,6 +32,15 @@ def stage_names(record: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys([*record.get("segments", []), *names]))
 
 
+def format_of(folder: Folder) -> int | None:
+    """The format of the store whose root this is, or None if it is no store's root."""
+    try:
+        version = folder.read_json("zarr.json")["attributes"]["gramfold_format"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    return version if isinstance(version, int) else None
+
+
 class Store:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.root = Folder.at(location)
@@ -45,11 +54,7 @@ class Store:
 
     def exists(self) -> bool:
         """Whether a store is here. Anything else but an empty place is refused."""
-        try:
-            version = self.root.read_json("zarr.json")["attributes"]["gramfold_format"]
-        except (ValueError, KeyError, TypeError):
-            version = None
-        if not isinstance(version, int):
+        if (version := format_of(self.root)) is None:
             leftovers = all(name.endswith(".partial") for name in self.root.names())
             if leftovers and not self.root.is_file():
                 return False
