@@ -1,0 +1,70 @@
+"""What release 0.1.0 computed and stored is a promise. Never rebuild the fixtures read here.
+
+`release-0.1.0.zip` was written by that release. It holds a corpus, each preset's stage keys and
+first rows for that corpus, and the release's answers to queries of `format-1.zip`.
+"""
+
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from helpers import ROOT, assert_same_model, call, files_below
+
+import gramfold
+from gramfold._store.store import Store
+
+PRESETS = ["1layer", "2layer", "focal", "ppmi", "words"]
+
+
+@pytest.fixture
+def released():
+    for name in ("release-0.1.0.zip", "format-1.zip"):
+        with zipfile.ZipFile(ROOT / "tests/frozen" / name) as archive:
+            archive.extractall()
+    with open("release.json", encoding="utf-8") as file:
+        return json.load(file)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_released_preset_keeps_its_vectors_and_stage_keys(released, preset):
+    model = gramfold.build("presets.txt", "s.zarr", preset)
+    expected, record = released["presets"][preset], Store("s.zarr").model_record(preset)
+    assert {key: record[key] for key in ("stages", "layers")} == expected["stages"]
+    assert (len(model.keys), model.keys[:40]) == (expected["rows"], expected["keys"])
+    np.testing.assert_allclose(model.singular_values, expected["singular_values"], rtol=1e-5)
+    np.testing.assert_allclose(model.vectors[:40], np.load(f"{preset}.npy"), atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["phrases", "words"])
+def test_a_released_store_gives_the_same_answers(released, name):
+    before, model = files_below("store.zarr"), gramfold.load("store.zarr", name)
+    for method, arguments, expected in released["queries"][name]:
+        answer = getattr(model, method)(*arguments)
+        if method in ("neighbors", "analogy"):
+            assert [key for key, _ in answer] == [key for key, _ in expected]
+            answer, expected = ([cosine for _, cosine in each] for each in (answer, expected))
+        np.testing.assert_allclose(answer, expected, atol=1e-5)
+    gramfold.build("corpus.txt", "store.zarr", model.recipe)
+    assert files_below("store.zarr") == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "reused"),
+    [
+        ({"dim": 3}, {"tokens", "counts", "table"}),
+        ({"window": 4}, {"tokens"}),
+        ({"max_vocab": 30}, set()),
+    ],
+)
+@pytest.mark.parametrize("name", ["phrases", "words"])
+def test_a_released_store_takes_further_builds(released, name, changes, reused):
+    old = gramfold.load("store.zarr", name)
+    vectors, stages = old.vectors.compute(), set(old.info()["stages"])
+    new = gramfold.build("corpus.txt", "store.zarr", old.recipe, name="new", **changes)
+    assert_same_model(new, gramfold.build("corpus.txt", "fresh.zarr", old.recipe, **changes), 1e-3)
+    shared = {stage.split("-")[0] for stage in stages & set(new.info()["stages"])}
+    assert shared & {"tokens", "counts", "table"} == reused
+    assert call("prune", "store.zarr").returncode == 0
+    assert call("info", "store.zarr", "--verify").returncode == 0
+    np.testing.assert_array_equal(gramfold.load("store.zarr", name).vectors, vectors)
