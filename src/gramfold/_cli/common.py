@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Verbs: TypeAlias = "argparse._SubParsersAction[Any]"
 _OVERRIDES = (
     *("seed", "min_count", "max_vocab", "window", "tokenizer", "keep_case"),
-    *("dim", "samples", "rotation"),
+    *("dim", "samples", "rotation", "spelling"),
 )
 
 
@@ -67,6 +67,8 @@ def add_overrides(parser: ArgumentParser, rotation: bool = True) -> None:
     add("--samples", type=_number_or_all, metavar="N|all", help="n-grams in the top layer")
     if rotation:
         add("--rotation", choices=ROTATIONS, help="the rotation of the top layer")
+        spelling = "how much a word's spelling counts; with 0, unknown words get no vector"
+        add("--spelling", type=float, metavar="WEIGHT", help=spelling)
 
 
 def overrides_of(options: Namespace) -> dict[str, Any]:
