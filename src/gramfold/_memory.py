@@ -36,6 +36,8 @@ class Resources:
     threads: int
     client_memory: int
     block_bytes: int | None = None  # a fixed block size, instead of one that follows the limit
+    local_threads: int = 0  # how many of the threads share the client's machine
+    usable: float = _USABLE  # the share of task_memory at which a worker pauses or is ended
 
     @property
     def budget(self) -> Budget:

@@ -7,9 +7,8 @@ import numpy as np
 import scipy.linalg
 
 from gramfold._arrays.blocks import Lazy, map_rows, shared, sum_blocks, take_rows
-from gramfold._arrays.execute import while_waiting
 from gramfold._arrays.krylov import svd_by_krylov
-from gramfold._arrays.tsqr import load_dask_ml, svd_of_gram, svd_of_rows
+from gramfold._arrays.tsqr import svd_of_gram, svd_of_rows
 from gramfold._kernels import rotations
 from gramfold._kernels.gram import block_gram, mirrored
 from gramfold._kernels.projection import Projection
@@ -32,7 +31,6 @@ class Decomposition:
     passes: int = 1
 
 
-@while_waiting(load_dask_ml)
 def decompose(
     matrix: Lazy,
     dim: int,

@@ -24,6 +24,7 @@ from gramfold._model.model import Model
 from gramfold._recipe import Recipe, differences, from_mapping
 from gramfold._stages.layer import add_layer, check_rank
 from gramfold._stages.stack import Stack
+from gramfold._store.sources import note_sources
 from gramfold._store.store import FORMAT_VERSION, Store, check_model_name, stage_names
 
 _HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
@@ -102,6 +103,8 @@ class Job:
                 stack = session.repairing(lambda: self._build_stack(session))
                 session.check_corpus_unchanged()
                 session.workspace.claim.confirm()
+                sources = [(file.url, file.version) for file in self.source.files]
+                note_sources(self.store, self.name, sources)
                 self.store.save_model(self.name, self._record(session, stack))
                 warn_of_shortfalls(stack)
         return Model(self.store.root.url, self.name)

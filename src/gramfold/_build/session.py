@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gramfold import _progress
+from gramfold._build.opening import claim_store
 from gramfold._build.workers import enlist
 from gramfold._corpus.files import File
 from gramfold._corpus.reading import Notes
@@ -107,27 +108,9 @@ class Session:
 
 @contextlib.contextmanager
 def open_session(source: Source, store: Store, running: Running) -> Iterator[Session]:
-    is_new = not store.exists()
-    source.check_readable()
-    was_there = store.root.exists()
-    try:
-        store.create()
-    except OSError as error:
-        if not isinstance(error, PermissionError | NotADirectoryError | FileNotFoundError):
-            raise
-        raise UsageError(f"cannot write to {store.root} ({error}); choose another -o") from None
-    with Claim(store.root) as claim:
-        try:
-            with ExitStack() as cleanup:
-                cleanup.callback((store.root / "scratch" / "spool").remove)
-                yield Session(source, store, running, claim, cleanup)
-            return
-        except UsageError as error:
-            if not is_new or store.finished_stages():
-                raise
-            refusal = error
-    store.remove(keep_folder=was_there)  # refused before it held any work
-    raise refusal
+    with claim_store(source, store) as claim, ExitStack() as cleanup:
+        cleanup.callback((store.root / "scratch" / "spool").remove)
+        yield Session(source, store, running, claim, cleanup)
 
 
 def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:

@@ -58,6 +58,7 @@ class Workspace:
             check_disk(label or kind, disk - written, root.free_space())
         with _progress.step(label or kind):
             self.claim.confirm()
+            self.store.raise_format()
             draft = Draft(root, name, identity, self.resources.budget)
             summary = write(draft)
             self.claim.confirm()

@@ -14,16 +14,9 @@ import numpy as np
 from gramfold._errors import DamageError
 from gramfold._kernels.types import Array, Sparse
 from gramfold._store.folder import Folder
-from gramfold._urls import is_local
 
 _ZSTD_LEVEL = -5  # a third quicker than level 1, and still a tenth of the trigram matrix
 _ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
-
-
-def _zarr_store(url: str) -> Any:
-    from zarr.storage import FsspecStore, LocalStore
-
-    return LocalStore(url) if is_local(url) else FsspecStore.from_url(url)
 
 
 def _checksum(content: Array | bytes) -> bytes:
@@ -74,8 +67,9 @@ class StoredArray:
         from zarr.codecs import Crc32cCodec, ZstdCodec
 
         if self.folder.read("zarr.json") is None:
+            made: dict[str, Any] = {}  # in memory, so that every request goes through `Folder`
             zarr.create_array(
-                _zarr_store(self.folder.url),
+                zarr.storage.MemoryStore(made),
                 shape=self.shape,
                 chunks=(self.chunk_rows, *self.shape[1:]),
                 dtype=str if self.kind == "str" else self.kind,
@@ -86,6 +80,8 @@ class StoredArray:
                 dimension_names=dimensions,
                 zarr_format=3,
             )
+            with self.folder.writing("zarr.json") as stream:
+                stream.write(made["zarr.json"].to_bytes())
 
     def write(self, start: int, values: Array) -> None:
         stop = start + len(values)
@@ -125,7 +121,7 @@ class StoredArray:
     def _read_chunk(self, chunk: int, out: Array) -> None:
         file = self._file(chunk)
         try:
-            stream = self.folder.open(file)
+            stream = self.folder.open_whole(file)
         except FileNotFoundError:
             raise self._damage(file, "is missing") from None
         with stream:
