@@ -152,7 +152,7 @@ def test_context_vectors_export(store, words):
 
 def test_a_failed_export_leaves_the_old_file(words, store, monkeypatch):
     Path("v.txt").write_text("old")
-    monkeypatch.setattr("gramfold._export.row_blocks", lambda _: 1 / 0)
+    monkeypatch.setattr("gramfold._model.lookup.row_blocks", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         gramfold.export(words, "v.txt")
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"v.txt": "old"}

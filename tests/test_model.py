@@ -12,11 +12,16 @@ from helpers import SMALL, call
 
 import gramfold
 from gramfold import GramfoldError, Layer
-from gramfold._model import embedder, embedding, search
+from gramfold._model import embedding, rows, search
+from gramfold._model import windows as sliding
 
 
 @pytest.mark.parametrize(("name", "query"), [("two", "A0"), ("two", "a0 b0 c1"), ("ppmi", "b2")])
-def test_neighbours_equal_a_full_sort(store, name, query, monkeypatch):
+@pytest.mark.parametrize("streamed", [False, True])
+def test_neighbours_equal_a_full_sort(store, name, query, streamed, monkeypatch):
+    if streamed:
+        monkeypatch.setattr(rows, "_SMALL_BYTES", 0)
+        monkeypatch.setattr(rows, "_MEMORY_SHARE", 0)
     monkeypatch.setattr(search, "_BLOCK_VALUES", 700)
     model = gramfold.load(store, name)
     layer = model.layers[" " in query]
@@ -27,6 +32,8 @@ def test_neighbours_equal_a_full_sort(store, name, query, monkeypatch):
     assert [key for key, _ in found] == layer.keys[ranked]
     np.testing.assert_allclose([cosine for _, cosine in found], cosines[ranked], atol=1e-5)
     assert model.similarity(query, found[0][0]) == pytest.approx(found[0][1], abs=1e-5)
+    by_vector = model.neighbors(3 * model[query], n=8, layer=int(" " in query))
+    assert [key for key, _ in by_vector if key != query.lower()][:7] == layer.keys[ranked]
     assert list(found.to_pandas().columns) == ["key", "cosine"]
 
 
@@ -99,7 +106,7 @@ def windows(model, tokens):
 def test_embedding_equals_transforming_each_window(corpus, text, span, small_blocks, monkeypatch):
     model = gramfold.build(corpus, "s.zarr", SMALL["one"], layers=(Layer(span=span, dim=5),))
     if small_blocks:
-        monkeypatch.setattr(embedder, "_BLOCK_VALUES", 40)
+        monkeypatch.setattr(sliding, "_BLOCK_VALUES", 40)
         monkeypatch.setattr(embedding, "_IN_MEMORY_BYTES", 0)
         monkeypatch.setattr("gramfold._corpus.encodings.CHUNK_BYTES", 11)
     lines = ["", "a0", *text.split("\n")[:12], "A0 unseen b1", "", ""]

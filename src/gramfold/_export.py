@@ -13,7 +13,8 @@ from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, human_size, warn
 from gramfold._kernels.types import Array
 from gramfold._model.layer import keys_of
-from gramfold._model.model import Model
+from gramfold._model.model import Model, parts_of
+from gramfold._model.parts import ModelParts
 from gramfold._model.search import row_blocks
 from gramfold._output import Location, add_to_npz, output_file, output_folder
 from gramfold._recipe import EXPORT_FORMATS, one_of
@@ -52,14 +53,13 @@ def export(
     and .vec mean word2vec, .bin its binary form, and any other name npz. `context` writes the
     context vectors instead.
     """
-    if not isinstance(model, Model):
-        raise UsageError(f"expected a Model, not {model!r:.60}; open a store with gramfold.load")
+    parts = parts_of(model)
     suffix = os.path.splitext(os.fspath(path))[1].lower()
     format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
     if suffix in (".gz", ".bz2", ".xz", ".zst"):
         raise UsageError(f"exports are not compressed; drop {suffix} from the name")
-    _check_outside_store(model, path)
-    rows = _context_rows(model, layer) if context else _layer_rows(model, layer)
+    _check_outside_store(parts, path)
+    rows = _context_rows(model, layer) if context else _layer_rows(parts, layer)
     rows = replace(rows, blocks=_noting_zeros(rows))
     if format == "projector":
         _write_projector(rows, output_folder(path))
@@ -84,18 +84,21 @@ def _noting_zeros(rows: _Rows) -> Iterator[Array]:
         )
 
 
-def _check_outside_store(model: Model, path: Location) -> None:
-    if f"{Folder.at(path).url}/".startswith(f"{model._store.root.url}/"):
+def _check_outside_store(parts: ModelParts, path: Location) -> None:
+    if f"{Folder.at(path).url}/".startswith(f"{parts.store.root.url}/"):
         raise UsageError(f"{Folder.at(path)} lies in the store; choose another -o")
 
 
-def _layer_rows(model: Model, layer: int | None) -> _Rows:
-    stack = model._level(layer)
+def _layer_rows(parts: ModelParts, layer: int | None) -> _Rows:
+    stack = parts.stack_for(layer)
+    if stack.span == 1:
+        words = parts.word_lookup(layer)
+        return _Rows(words.keys(), words.dim, words.blocks())
     return _Rows(
-        keys_of(stack, model._vocabulary),
+        keys_of(stack, parts.vocabulary),
         stack.width,
         (block for _, block in row_blocks(stack.output.matrix())),
-        stack.span > 1,
+        are_phrases=True,
     )
 
 
@@ -163,19 +166,20 @@ def export_embedding(
     model: Model, source: Source, path: Location, pool: str, layer: int | None
 ) -> dict[str, Any]:
     """Embed text into a .npz file or a .zarr folder, and say how it went."""
-    from gramfold._model.embedding import Embedded
+    from gramfold._model.embedding import OutputColumns
 
     place = Folder.at(path)
-    _check_outside_store(model, path)
+    parts = parts_of(model)
+    _check_outside_store(parts, path)
     is_zarr = place.name.endswith(".zarr")
     if not is_zarr and os.path.splitext(place.name)[1] not in (".npz", ""):
         raise UsageError(f"cannot tell the format of {place}; end its name with .npz or .zarr")
     if is_zarr and (place.names() or place.is_file()):
         raise UsageError(f"{place} already exists; remove it, or choose another -o")
-    embedder = model._embedder(layer)
+    text_model = parts.text_model(parts.stack_for(layer))
     beside = place.parent.url if is_local(place.url) and place.parent.exists() else None
-    with Embedded(embedder.dim, pool, beside) as embedded:
-        embedded.fill(embedder, source)
+    with OutputColumns(text_model.dim, pool, beside) as embedded:
+        embedded.fill(text_model, source)
         words = np.array(list(embedded.words), object)
         arrays: dict[str, tuple[tuple[int, ...], Any, Iterable[Array]]] = {}
         for name, column in embedded.columns.items():
@@ -191,7 +195,7 @@ def export_embedding(
                 for name, array in arrays.items():
                     add_to_npz(archive, name, *array)
     counts = {key: getattr(embedded, key) for key in ("tokens", "unknown", "unknown_rate")}
-    return {"rows": arrays["vectors"][0][0], "dim": embedder.dim, **counts}
+    return {"rows": arrays["vectors"][0][0], "dim": text_model.dim, **counts}
 
 
 def _write_zarr(place: Folder, arrays: dict[str, tuple[tuple[int, ...], Any, Any]]) -> None:

@@ -18,6 +18,11 @@ def format_cell(value: Any) -> str:
     return printable(str(value))
 
 
+def quoted(text: str, most: int = 60) -> str:
+    """A user's text for a message, in quotes, and cut short if it is long."""
+    return repr(text if len(text) <= most else f"{text[:most]}...")
+
+
 def _width(text: str) -> int:
     spacing = [char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf")]
     return len(spacing) + sum(unicodedata.east_asian_width(char) in "WF" for char in spacing)

@@ -16,7 +16,7 @@ from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
 from gramfold._kernels.types import Array
 from gramfold._model.embedding import embed
-from gramfold._model.model import Model
+from gramfold._model.model import Model, parts_of
 from gramfold._recipe import Recipe, one_of
 
 
@@ -48,11 +48,14 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         one_of("pool", self.pool, ("max", "mean"))
         if self.model is not None:
             model = self.model if isinstance(self.model, Model) else Model(self.model)
-            self.embedder_ = model._embedder()
-            return self
+            return self._keep(model)
         # A cluster's workers could not see a temporary folder.
         with tempfile.TemporaryDirectory() as folder, threads_only():
-            self.embedder_ = build(_texts(X), folder, self.recipe, progress=False)._embedder()
+            return self._keep(build(_texts(X), folder, self.recipe, progress=False))
+
+    def _keep(self, model: Model) -> "TextVectorizer":
+        self.embedder_ = parts_of(model).text_model()
+        self.embedder_.words.hold()
         return self
 
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:

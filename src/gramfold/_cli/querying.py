@@ -46,10 +46,10 @@ def neighbors(options: Namespace) -> None:
 def embed(options: Namespace) -> None:
     from gramfold._corpus.source import Paths, Source
     from gramfold._export import export_embedding
-    from gramfold._model.model import Model
+    from gramfold._model.model import Model, parts_of
 
     model = Model(options.store, options.model)
-    source = Source(Paths(options.text), reading_of(options), model._store.root.url)
+    source = Source(Paths(options.text), reading_of(options), parts_of(model).store.root.url)
     result = export_embedding(model, source, options.output, options.pool, options.layer)
     text = (
         f"{result['rows']:,} rows of {result['dim']} dimensions in {options.output}; "

@@ -1,4 +1,4 @@
-"""Embedded text: collected on disk as it is made, and then handed over or written out."""
+"""New text's vectors: collected on disk as it is made, and then handed over or written out."""
 
 import math
 import tempfile
@@ -10,7 +10,9 @@ import numpy as np
 from gramfold._corpus.reading import Notes
 from gramfold._corpus.source import Source
 from gramfold._kernels.types import Array
-from gramfold._model.embedder import POOLS, Embedder, Pooler
+from gramfold._model.lookup import Origin
+from gramfold._model.pooling import POOLS, Pooler
+from gramfold._model.windows import TextModel
 from gramfold._recipe import one_of
 
 _IN_MEMORY_BYTES = 2**28
@@ -44,7 +46,7 @@ class Column:
         self._file.close()
 
 
-class Embedded:
+class OutputColumns:
     """The columns of an embedded text. Without pooling, `tokens` holds indices into `words`."""
 
     def __init__(self, dim: int, pool: str, folder: str | None = None) -> None:
@@ -56,7 +58,7 @@ class Embedded:
         self.words: dict[str, int] = {}
         self.tokens = self.unknown = 0
 
-    def __enter__(self) -> "Embedded":
+    def __enter__(self) -> "OutputColumns":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -67,17 +69,20 @@ class Embedded:
     def unknown_rate(self) -> float:
         return self.unknown / max(self.tokens, 1)
 
-    def fill(self, embedder: Embedder, source: Source) -> None:
+    def fill(self, model: TextModel, source: Source) -> None:
         notes = Notes()
-        for block in embedder.token_rows(source.pieces(notes), source.token_lists):
+        model.words.hold()
+        for block in model.token_rows(source.pieces(notes), source.token_lists):
             self.tokens += len(block.tokens)
-            self.unknown += int(block.unknown.sum())
+            unknown = block.origins != Origin.TABLE
+            self.unknown += int(unknown.sum())
             if self._pooler:
                 self.columns["vectors"].append(self._pooler.add(block))
                 continue
             ids = [self.words.setdefault(token, len(self.words)) for token in block.tokens]
             self.columns["tokens"].append(np.array(ids))
-            for name in ("vectors", "lines", "unknown"):
+            self.columns["unknown"].append(unknown)
+            for name in ("vectors", "lines"):
                 self.columns[name].append(getattr(block, name))
         notes.warn()
 
@@ -115,13 +120,13 @@ class Embedding(np.ndarray):
         return frame.set_axis(pandas.MultiIndex.from_frame(pandas.DataFrame(labels)))
 
 
-def embed(embedder: Embedder, source: Source, pool: str) -> Embedding:
-    with Embedded(embedder.dim, pool) as embedded:
-        embedded.fill(embedder, source)
-        arrays = {name: column.to_array() for name, column in embedded.columns.items()}
+def embed(model: TextModel, source: Source, pool: str) -> Embedding:
+    with OutputColumns(model.dim, pool) as output:
+        output.fill(model, source)
+        arrays = {name: column.to_array() for name, column in output.columns.items()}
     result = arrays["vectors"].view(Embedding)
-    result.unknown_rate = embedded.unknown_rate
+    result.unknown_rate = output.unknown_rate
     if pool == "none":
         result.lines, result.unknown = arrays["lines"], arrays["unknown"]
-        result._words, result._token_ids = np.array(list(embedded.words), object), arrays["tokens"]
+        result._words, result._token_ids = np.array(list(output.words), object), arrays["tokens"]
     return result

@@ -12,28 +12,41 @@ from gramfold._errors import UsageError, suggestion
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import UNKNOWN, Array
 from gramfold._store.arrays import StoredArray
+from gramfold._store.stage import Stage
+from gramfold._table import quoted
 
 _SUGGESTED_FROM = 200_000  # the most frequent words
 
 
 class Vocabulary:
-    def __init__(self, stored: StoredArray, rules: TextRules) -> None:
-        self._stored = stored
+    """A model's words, most frequent first. A word's place in that order is its rank."""
+
+    def __init__(self, tokens: Stage, rules: TextRules) -> None:
+        self._stage = tokens
+        self._size = len(tokens.array("words"))
         self.rules = rules
 
     def __len__(self) -> int:
-        return len(self._stored)
+        return self._size
 
     @functools.cached_property
     def words(self) -> Array:
-        return self._stored[:]
+        return self._stage.array("words")[:]
 
     @functools.cached_property
     def ranks(self) -> dict[str, int]:
         return dict(zip(self.words.tolist(), range(len(self)), strict=True))
 
+    @functools.cached_property
+    def frequencies(self) -> Array:
+        """Each word's share of the corpus's tokens."""
+        shares: Array = self._stage.array("counts")[:] / self._stage.summary["tokens"]
+        return shares
+
     def tokens(self, phrase: str | Sequence[str]) -> list[str]:
         """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""
+        if isinstance(phrase, str) and phrase in self.ranks:
+            return [phrase]
         rules = self.rules if isinstance(phrase, str) else self.rules.for_token_lists()
         return rules.tokenize(record_text(phrase, "the query"))
 
@@ -42,12 +55,12 @@ class Vocabulary:
 
     def unknown(self, word: str) -> str:
         close = suggestion(word, self.words[:_SUGGESTED_FROM])
-        return f"{word!r} is not in the vocabulary{close}"
+        return f"{quoted(word)} is not in the vocabulary{close}"
 
     def id_of(self, word: str) -> int:
         tokens = self.tokens(word)
         if len(tokens) != 1:
-            raise UsageError(f"expected one word, but {word!r} has {len(tokens)} tokens")
+            raise UsageError(f"expected one word, but {quoted(word)} has {len(tokens)} tokens")
         if tokens[0] not in self.ranks:
             raise UsageError(self.unknown(tokens[0]))
         return self.ranks[tokens[0]]

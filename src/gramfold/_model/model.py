@@ -2,28 +2,24 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
-from gramfold._errors import UsageError, warn
+from gramfold._errors import UsageError
 from gramfold._kernels.projection import normalize_rows
-from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import Array
-from gramfold._memory import GRAM_COLUMNS
-from gramfold._model import describe
+from gramfold._model import describe, queries
 from gramfold._model.keys import Keys, Vocabulary
-from gramfold._model.layer import FittedLayer, keys_of, lazy_matrix
-from gramfold._model.search import nearest
-from gramfold._recipe import Recipe, from_mapping, whole_number
+from gramfold._model.layer import FittedLayer, lazy_matrix
+from gramfold._model.parts import ModelParts
+from gramfold._recipe import Recipe
 from gramfold._stages.stack import Stack
-from gramfold._store.store import Store
-from gramfold._table import Table
+from gramfold._table import Table, quoted
 
 if TYPE_CHECKING:
-    from gramfold._model.embedder import Embedder
     from gramfold._model.embedding import Embedding
 
 Phrase = str | Sequence[str]
@@ -42,16 +38,11 @@ class Model:
     """
 
     def __init__(self, store: str | os.PathLike[str], name: str | None = None) -> None:
-        self._store = Store.open(store)
-        self.name: str = self._store.choose_model(name)
-        self._record = self._store.model_record(self.name) or {}
-        self.recipe: Recipe = from_mapping(self._record["recipe"])
-        self._stack = Stack.from_record(self._store, self._record, self.recipe)
-        rules = TextRules(self.recipe.tokenizer, self.recipe.keep_case)
-        self._vocabulary = Vocabulary(self._stack.tokens.array("words"), rules)
-        self._embedders: dict[int, Embedder] = {}
+        self._parts = ModelParts(store, name)
+        self.name: str = self._parts.name
+        self.recipe: Recipe = self._parts.recipe
         self.layers: tuple[FittedLayer, ...] = tuple(
-            FittedLayer(self._stack.up_to(depth + 1), self._vocabulary)
+            FittedLayer(self._parts.stack.up_to(depth + 1), self._parts.vocabulary)
             for depth in range(len(self.recipe.layers))
         )
 
@@ -78,22 +69,22 @@ class Model:
     @property
     def words(self) -> Keys:
         """The vocabulary, most frequent first."""
-        return Keys(self._vocabulary, None)
+        return Keys(self._parts.vocabulary, None)
 
     @property
     def word_counts(self) -> Array:
         """How often each of `words` occurs in the corpus."""
-        return self._stack.tokens.array("counts")[:]
+        return self._parts.stack.tokens.array("counts")[:]
 
     @property
     def counts(self) -> Any:
         """Words × contexts, as a Dask array of CSR blocks."""
-        return lazy_matrix(self._stack.counts.matrix())
+        return lazy_matrix(self._parts.stack.counts.matrix())
 
     @property
     def table(self) -> Any:
         """The weighted counts, as a Dask array of CSR blocks."""
-        return lazy_matrix(self._stack.table.matrix())
+        return lazy_matrix(self._parts.stack.table.matrix())
 
     @property
     def context_vectors(self) -> Array:
@@ -110,7 +101,7 @@ class Model:
         if self.recipe.sides != "joined":
             raise UsageError('reconstruct needs one column for each word: sides = "joined"')
         words, contexts = (
-            np.array([self._vocabulary.id_of(word) for word in _several(group)], np.int64)
+            np.array([self._parts.vocabulary.id_of(word) for word in _several(group)], np.int64)
             for group in (rows, columns)
         )
         if (rare := contexts >= components.shape[1] - self.recipe.edges).any():
@@ -118,39 +109,77 @@ class Model:
                 f"{columns[int(rare.argmax())]!r} is not one of the {self.recipe.contexts} "
                 'context words; build with contexts = "all"'
             )
-        block = self._stack.table.matrix().take(words)
+        block = self._parts.stack.table.matrix().take(words)
         return np.asarray(block @ components.T @ components[:, contexts])
 
-    def transform(self, phrases: Iterable[Phrase], layer: int | None = None) -> Array:
-        """A vector for each phrase, seen or not. An unknown word is a zero slot, with a warning."""
-        tokens = [self._vocabulary.tokens(phrase) for phrase in _several(phrases)]
-        stack = self._level(layer, tokens[0] if tokens else None)
-        for each in tokens:
-            self._check_span(stack, each)
-        unknown = {token: 0 for each in tokens for token in each if token not in self._ranks}
-        if unknown:
-            others = f", nor are {len(unknown) - 1:,} other words" if len(unknown) > 1 else ""
-            warn(f"{self._vocabulary.unknown(next(iter(unknown)))}{others}; zeros stand in")
-        ids = np.array([self._vocabulary.ids(each) for each in tokens], np.int32)
-        return stack.encode(ids.reshape(-1, stack.span))
+    def __getitem__(self, word: Phrase) -> Array:
+        """The vector of a word or term. An unknown word gets one from its spelling, if it can."""
+        tokens = self._parts.vocabulary.tokens(word)
+        stack = self._parts.stack_for(None, 1)
+        if word not in self:
+            stack = queries.choose_stack(self._parts, [tokens], None)
+        return queries.vector_of(self._parts, stack, tokens)[0].copy()
 
-    def neighbors(self, query: Phrase, n: int = 10, layer: int | None = None) -> Table:
-        """The `n` (key, cosine) pairs nearest to a word or phrase, itself left out."""
-        tokens = self._vocabulary.tokens(query)
-        stack = self._level(layer, tokens)
-        return self._nearest(stack, self._direction(tokens, layer), n, {" ".join(tokens)})
+    def __contains__(self, word: object) -> bool:
+        """Whether this is a word or term of the vocabulary. Spelling does not count."""
+        words = self._parts.text_model(self._parts.stack.word_level()).words
+        return isinstance(word, str | list | tuple) and words.key_of(word) in words
+
+    __iter__ = None  # or Python would iterate by asking for model[0]
+
+    def tokenize(self, text: str) -> list[str]:
+        """The tokens that the model sees in a text."""
+        if not isinstance(text, str):
+            raise UsageError(f"expected one text as a string, not {text!r:.60}")
+        return self._parts.vocabulary.rules.tokenize(text)
+
+    def transform(self, phrases: Iterable[Phrase], layer: int | None = None) -> Array:
+        """A vector for each phrase, seen or not.
+
+        An unknown word gets a vector from its spelling where the model has spelling, and is
+        otherwise a zero slot. A warning says which.
+        """
+        tokens = [self._parts.vocabulary.tokens(phrase) for phrase in _several(phrases)]
+        stack = queries.choose_stack(self._parts, tokens, layer)
+        return queries.encode(self._parts, stack, tokens, strict=False)
+
+    def neighbors(self, query: Phrase | Array, n: int = 10, layer: int | None = None) -> Table:
+        """The `n` (key, cosine) pairs nearest to a word or phrase, itself left out, or to a vector.
+
+        A vector's size picks the layer. Where several layers have that size, give `layer`.
+        """
+        parts = self._parts
+        if queries.is_vector(query):
+            return queries.nearest_to_vector(parts, query, n, layer)
+        tokens = parts.vocabulary.tokens(cast(Phrase, query))
+        stack = queries.choose_stack(parts, [tokens], layer)
+        direction = queries.direction_of(parts, stack, tokens)
+        return queries.nearest(parts, stack, direction, n, [" ".join(tokens)])
 
     def similarity(self, first: Phrase, second: Phrase) -> float:
-        """The cosine of two words, or of two phrases."""
-        tokens = [self._vocabulary.tokens(first), self._vocabulary.tokens(second)]
-        self._check_span(self._level(None, tokens[0]), tokens[1])
-        return float(self._direction(tokens[0], None) @ self._direction(tokens[1], None))
+        """The cosine of two words or terms, or of two phrases."""
+        parts = self._parts
+        phrases = parts.vocabulary.tokens(first), parts.vocabulary.tokens(second)
+        stack = queries.choose_stack(parts, phrases, None)
+        one, one_length = queries.vector_of(parts, stack, phrases[0])
+        other, other_length = queries.vector_of(parts, stack, phrases[1])
+        return float(one.dot(other)) / (one_length * other_length)
 
     def analogy(self, a: str, b: str, c: str, n: int = 10) -> Table:
-        """a is to b as c is to what? The words nearest to b − a + c (3CosAdd)."""
-        words = [self.words[self._vocabulary.id_of(word)] for word in (a, b, c)]
-        first, second, third = (self._direction([word], None) for word in words)
-        return self._nearest(self._level(None, words[:1]), second - first + third, n, set(words))
+        """a is to b as c is to what? The words and terms nearest to b − a + c (3CosAdd)."""
+        parts = self._parts
+        words = parts.word_lookup(None, "an analogy")
+        phrases = [parts.vocabulary.tokens(word) for word in (a, b, c)]
+        keys = [" ".join(tokens) for tokens in phrases]
+        for key, tokens in zip(keys, phrases, strict=True):
+            if len(tokens) != 1 and key not in words:
+                raise UsageError(
+                    f"expected one word or term, but {quoted(key)} has {len(tokens):,} tokens"
+                )
+        stack = parts.stack_for(None, 1)
+        first, second, third = (queries.direction_of(parts, stack, each) for each in phrases)
+        direction = normalize_rows((second - first + third)[None])[0]
+        return queries.nearest(parts, stack, direction, n, keys)
 
     def embed(
         self,
@@ -171,11 +200,11 @@ class Model:
         if isinstance(lines, str) and " " in lines and not os.path.exists(lines):
             raise UsageError(f"there is no file {lines!r:.80}; put a line of text in a list")
         source = Source(lines, Reading(encoding, errors, text_field), guess_paths=False)
-        return embed(self._embedder(layer), source, pool)
+        return embed(self._parts.text_model(self._parts.stack_for(layer)), source, pool)
 
     def info(self) -> dict[str, Any]:
         """The recipe, corpus, versions, sizes and solver residuals, as `info --json` has them."""
-        return describe.describe(self.name, self._record, self._stack)
+        return describe.describe(self.name, self._parts.record, self._parts.stack)
 
     def __repr__(self) -> str:
         return f"<gramfold.Model {self.name!r}: {', '.join(repr(x)[1:-1] for x in self.layers)}>"
@@ -183,65 +212,34 @@ class Model:
     def _repr_html_(self) -> str:
         return describe.overview(self.info())._repr_html_()
 
+    # The old ways in, until their callers have moved to `parts_of`.
     @property
-    def _ranks(self) -> dict[str, int]:
-        return self._vocabulary.ranks
+    def _stack(self) -> Stack:
+        return self._parts.stack
 
-    def _embedder(self, layer: int | None = None) -> "Embedder":
-        from gramfold._model.embedder import Embedder
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        return self._parts.vocabulary
 
-        stack = self._level(layer)
-        if (depth := len(stack.levels)) not in self._embedders:
-            self._embedders[depth] = Embedder(
-                self._vocabulary.rules, self._ranks, stack.encoder(), stack.span, stack.width
-            )
-        return self._embedders[depth]
+    def _level(self, layer: int | None, tokens: Sequence[str] = ()) -> Stack:
+        return self._parts.stack_for(layer, len(tokens))
 
-    def _level(self, layer: int | None, tokens: Sequence[str] | None = None) -> Stack:
-        """The layer asked for, or else the highest that fits the tokens, or else the top one."""
-        count = len(self.layers)
-        if layer is not None:
-            if not isinstance(layer, int | np.integer) or not -count <= layer < count:
-                raise UsageError(
-                    f"layer must be from 0 to {count - 1} in this model, not {layer!r}"
-                )
-            return self._stack.up_to(layer % count + 1)
-        stacks = [self._stack.up_to(depth) for depth in range(count, -1, -1)]
-        if stacks[-1].width > GRAM_COLUMNS:  # the table serves as word vectors only if narrow
-            stacks.pop()
-        return next((each for each in stacks if tokens and each.span == len(tokens)), self._stack)
+    def _embedder(self) -> Any:
+        return self._parts.text_model()
 
     def _word_layer(self, purpose: str) -> Stack:
         if self.layers[0].span > 1:
             raise UsageError(
                 f"for {purpose}, the first layer must have span 1; use a recipe such as words"
             )
-        return self._stack.up_to(1)
+        return self._parts.stack.up_to(1)
 
-    def _check_span(self, stack: Stack, tokens: Sequence[str]) -> None:
-        if len(tokens) != stack.span:
-            raise UsageError(
-                f"{' '.join(tokens)!r} has {len(tokens)} token(s), but this layer takes "
-                f"{stack.span}; for text of any length, use embed with pooling"
-            )
 
-    def _direction(self, tokens: list[str], layer: int | None) -> Array:
-        if tokens and not any(token in self._ranks for token in tokens):
-            raise UsageError("; ".join(map(self._vocabulary.unknown, dict.fromkeys(tokens))))
-        vector = self.transform([tokens], layer)
-        if not vector.any():
-            raise UsageError(
-                f"{' '.join(tokens)!r} has a zero vector, as it never stands near a context "
-                "word; build on more text"
-            )
-        direction: Array = normalize_rows(vector)[0]
-        return direction
-
-    def _nearest(self, stack: Stack, vector: Array, n: int, left_out: set[str]) -> Table:
-        found = nearest(stack.output.matrix(), vector, whole_number("n", n) + len(left_out))
-        keys = keys_of(stack, self._vocabulary)[[row for row, _ in found]]
-        pairs = [(key, cosine) for key, (_, cosine) in zip(keys, found, strict=True)]
-        return Table(("key", "cosine"), [pair for pair in pairs if pair[0] not in left_out][:n])
+def parts_of(model: Model) -> ModelParts:
+    """The way into a model for the rest of the package."""
+    if not isinstance(model, Model):
+        raise UsageError(f"expected a Model, not {model!r:.60}; open a store with gramfold.load")
+    return model._parts
 
 
 def _several(phrases: Iterable[Phrase]) -> Iterable[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gramfold._kernels.projection import dense, normalize_rows
+from gramfold._kernels.projection import dense
 from gramfold._kernels.types import Array
 from gramfold._store.arrays import StoredArray, StoredSparse
 
@@ -40,21 +40,3 @@ def best_rows(
         order = np.argsort(-all_scores, axis=0, kind="stable")[:count]
         rows, scores = ([np.take_along_axis(each, order, 0)] for each in (all_rows, all_scores))
     return rows[0], scores[0]
-
-
-def nearest(
-    matrix: StoredArray | StoredSparse, vector: Array, count: int
-) -> list[tuple[int, float]]:
-    """Rows by cosine. A zero row has no direction, so it is nobody's neighbour."""
-    direction = normalize_rows(vector[None])[0].astype(np.float32)
-
-    def cosines(block: Array) -> Array:
-        lengths = np.sqrt(np.einsum("ij,ij->i", block, block))
-        # A BLAS call would wake threads that cost more than this product does.
-        products, nowhere = np.einsum("ij,j->i", block, direction), np.full_like(lengths, -np.inf)
-        found: Array = np.divide(products, lengths, out=nowhere, where=lengths > 0)
-        return found[:, None]
-
-    rows, scores = best_rows(matrix, cosines, count)
-    found = zip(rows[:, 0].tolist(), scores[:, 0].tolist(), strict=True)
-    return [(row, min(score, 1.0)) for row, score in found if score > -np.inf]

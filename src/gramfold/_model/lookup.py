@@ -1,0 +1,100 @@
+"""The one look-up from strings to word vectors."""
+
+import enum
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfold._kernels.types import UNKNOWN, Array
+from gramfold._model.keys import Vocabulary
+from gramfold._model.rows import Rows
+from gramfold._model.search import row_blocks
+from gramfold._stages.stack import Stack
+
+# From n unknown words to their n × k vectors, with a zero row where the spelling says nothing.
+Speller = Callable[[Sequence[str]], Array]
+
+
+class Origin(enum.IntEnum):
+    """Where a key's vector came from."""
+
+    MISSING = 0  # nowhere: its row is zeros
+    TABLE = 1  # a word of the vocabulary
+    TERM = 2
+    SPELLING = 3
+
+
+class Found(NamedTuple):
+    vectors: Array  # n × k, float32
+    origins: Array  # n values of Origin
+
+
+class WordLookup:
+    """The vectors of one word layer, or of the word table, for any string.
+
+    A key is a token as the model's text rules give it, or a term's tokens joined by one space.
+    `key_of` makes one from what a user typed.
+    """
+
+    def __init__(self, stack: Stack, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.dim = stack.width
+        self.table = Rows(stack.output.matrix())
+        self.terms: dict[str, int] = {}
+        self._term_rows: Rows | None = None
+        self._speller: Speller | None = None
+
+    @property
+    def can_spell(self) -> bool:
+        return self._speller is not None
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.vocabulary.ranks or key in self.terms
+
+    def key_of(self, text: str | Sequence[str]) -> str:
+        return " ".join(self.vocabulary.tokens(text))
+
+    def keys(self) -> list[str]:
+        """The words, most frequent first, and then the terms."""
+        return [*self.vocabulary.words.tolist(), *self.terms]
+
+    def blocks(self) -> Iterator[Array]:
+        """The vectors of `keys`, streamed in dense blocks."""
+        for rows in filter(None, (self.table, self._term_rows)):
+            yield from (block for _, block in row_blocks(rows.stored))
+
+    def ranks_of(self, keys: Sequence[str]) -> Array:
+        """Each key's rank, or UNKNOWN if it is no word of the vocabulary."""
+        ranks = map(self.vocabulary.ranks.get, keys, itertools.repeat(UNKNOWN))
+        return np.fromiter(ranks, np.int32, len(keys))
+
+    def look_up(self, keys: Sequence[str]) -> Found:
+        ranks = self.ranks_of(keys)
+        is_word = ranks >= 0
+        vectors = np.zeros((len(keys), self.dim), np.float32)
+        vectors[is_word] = self.table.take(ranks[is_word])
+        origins = np.where(is_word, Origin.TABLE, Origin.MISSING).astype(np.uint8)
+        others = np.flatnonzero(~is_word).tolist()
+        if self._term_rows and (terms := [place for place in others if keys[place] in self.terms]):
+            vectors[terms] = self._term_rows.take(np.array([self.terms[keys[at]] for at in terms]))
+            origins[terms] = Origin.TERM
+        unknown = [place for place in others if keys[place] and " " not in keys[place]]
+        if self._speller and unknown:
+            vectors[unknown] = spelled = self._speller([keys[place] for place in unknown])
+            origins[unknown] = np.where(spelled.any(axis=1), Origin.SPELLING, Origin.MISSING)
+        return Found(vectors, origins)
+
+    def nearest(self, direction: Array, count: int) -> list[tuple[str, float]]:
+        """The (key, cosine) pairs of the words and terms nearest to a unit vector."""
+        words = self.vocabulary.words
+        pairs = [(words[row], cosine) for row, cosine in self.table.nearest(direction, count)]
+        return pairs[:count]
+
+    def hold(self) -> "WordLookup":
+        """Read everything into memory, so that the look-up outlives its store."""
+        for rows in filter(None, (self.table, self._term_rows)):
+            rows.hold()
+        _ = self.vocabulary.ranks, self.vocabulary.frequencies  # cached from now on
+        return self

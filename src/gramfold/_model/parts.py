@@ -1,0 +1,87 @@
+"""What a `Model` is made of. The rest of the package reaches it through `model.parts_of`."""
+
+import os
+
+import numpy as np
+
+from gramfold._errors import UsageError
+from gramfold._kernels.text import TextRules
+from gramfold._memory import GRAM_COLUMNS
+from gramfold._model.keys import Vocabulary
+from gramfold._model.lookup import WordLookup
+from gramfold._model.rows import Rows
+from gramfold._model.windows import TextModel
+from gramfold._recipe import from_mapping
+from gramfold._stages.stack import Stack
+from gramfold._store.store import Store
+
+
+def open_store(location: str | os.PathLike[str]) -> Store:
+    """The place that holds finished models, for reading them."""
+    return Store.open(location)
+
+
+class ModelParts:
+    """One finished model: its store, record, recipe, stages and look-ups."""
+
+    def __init__(self, location: str | os.PathLike[str], name: str | None) -> None:
+        self.store = open_store(location)
+        self.name = self.store.choose_model(name)
+        self.record = self.store.model_record(self.name) or {}
+        self.recipe = from_mapping(self.record["recipe"])
+        self.stack = Stack.from_record(self.store, self.record, self.recipe)
+        rules = TextRules(self.recipe.tokenizer, self.recipe.keep_case)
+        self.vocabulary = Vocabulary(self.stack.tokens, rules)
+        # Indexed by depth: the word table alone, then each layer with all that lies below it.
+        self._stacks = [self.stack.up_to(depth) for depth in range(len(self.recipe.layers) + 1)]
+        # Later stacks replace earlier ones. The table serves as word vectors only if it is narrow.
+        lowest = 0 if self._stacks[1].span > 1 and self._stacks[0].width <= GRAM_COLUMNS else 1
+        self._by_span = {stack.span: stack for stack in self._stacks[lowest:]}
+        # These read their stages once, and are kept by the name of the stage that they end in.
+        self._lookups: dict[str, WordLookup] = {}
+        self._text_models: dict[str, TextModel] = {}
+        self._phrase_rows: dict[str, Rows] = {}
+
+    @property
+    def spans(self) -> list[int]:
+        """The numbers of tokens that a query may have."""
+        return list(self._by_span)
+
+    def stack_for(self, layer: int | None, span: int | None = None) -> Stack:
+        """The layer asked for, or else the highest of this span, or else the top one."""
+        if layer is None:
+            return self._by_span.get(span or 0, self.stack)
+        count = len(self.recipe.layers)
+        if not isinstance(layer, int | np.integer) or not -count <= layer < count:
+            raise UsageError(f"layer must be from 0 to {count - 1} in this model, not {layer!r}")
+        return self._stacks[layer % count + 1]
+
+    def word_lookup(self, layer: int | None = None, purpose: str = "this") -> WordLookup:
+        """The vectors of the given layer, by default the highest, whose rows are single words."""
+        stack = self.stack_for(layer, 1)
+        if stack.span > 1:
+            raise UsageError(
+                f"{purpose} needs a layer of span 1, not {stack.span}; choose one with --layer, "
+                "or build a recipe for words, such as refined"
+            )
+        return self._lookup_of(stack)
+
+    def text_model(self, stack: Stack | None = None) -> TextModel:
+        """The function from text to the vectors of a stack's top layer, by default the model's."""
+        stack = stack or self.stack
+        if (name := stack.output.name) not in self._text_models:
+            words = self._lookup_of(stack.word_level())
+            self._text_models[name] = TextModel(
+                words, tuple(stack.steps()), stack.span, stack.width
+            )
+        return self._text_models[name]
+
+    def phrase_rows(self, stack: Stack) -> Rows:
+        if (name := stack.output.name) not in self._phrase_rows:
+            self._phrase_rows[name] = Rows(stack.output.matrix())
+        return self._phrase_rows[name]
+
+    def _lookup_of(self, stack: Stack) -> WordLookup:
+        if (name := stack.output.name) not in self._lookups:
+            self._lookups[name] = WordLookup(stack, self.vocabulary)
+        return self._lookups[name]

@@ -1,0 +1,172 @@
+"""From the words and phrases that a user asks about to vectors, neighbours and messages."""
+
+import math
+import numbers
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gramfold._errors import UsageError, warn
+from gramfold._kernels.types import Array
+from gramfold._model.layer import keys_of
+from gramfold._model.lookup import Origin, WordLookup
+from gramfold._model.parts import ModelParts
+from gramfold._recipe import whole_number
+from gramfold._stages.stack import Stack
+from gramfold._table import Table, quoted
+
+Tokens = Sequence[str]
+_NAMED_WORDS = 3  # in one message
+_SAME_ROW = 0.9999  # a cosine that only rounding keeps below 1
+
+
+class NoVectorError(UsageError, KeyError):
+    """A word has no vector. It is also a KeyError, since a model is indexed like a dict."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+def choose_stack(parts: ModelParts, phrases: Sequence[Tokens], layer: int | None) -> Stack:
+    """The layer that takes all these phrases. Where no layer has its length, a term is a word."""
+    stack = parts.stack_for(layer, len(phrases[0]) if phrases else None)
+    misfits = [tokens for tokens in phrases if len(tokens) != stack.span]
+    if not misfits:
+        return stack
+    word_stack = parts.stack_for(layer, 1)
+    terms = parts.text_model(word_stack).words.terms if word_stack.span == 1 else {}
+    others = [tokens for tokens in phrases if len(tokens) != 1 and " ".join(tokens) not in terms]
+    if word_stack.span == 1 and not others:
+        return word_stack
+    misfit = (others if stack.span == 1 else misfits)[0]
+    if layer is not None:
+        taken = f"layer {layer} takes {stack.span}"
+    elif len(misfit) in parts.spans:
+        taken = f"{quoted(' '.join(phrases[0]))} has {len(phrases[0])}, and they must be alike"
+    else:
+        taken = f"this model takes {' or '.join(map(str, parts.spans))}"
+    raise NoVectorError(
+        f"{quoted(' '.join(misfit))} has {len(misfit):,} token(s), but {taken}"
+        f"{_about_terms(misfit, terms) if word_stack.span == 1 else ''}; for text of any length, "
+        "use search, or embed with pooling"
+    )
+
+
+def _about_terms(tokens: Tokens, terms: Collection[str]) -> str:
+    if len(tokens) < 2:
+        return ""
+    if terms:
+        return f", and it is not one of the model's {len(terms):,} terms"
+    return " (a build with --terms gives vectors to terms of several words)"
+
+
+def encode(parts: ModelParts, stack: Stack, phrases: Sequence[Tokens], strict: bool) -> Array:
+    """A row for each phrase. A word without a vector is a zero slot, with a warning.
+
+    With `strict`, it is an error if no word has a vector.
+    """
+    model = parts.text_model(stack)
+    if stack.span == 1:
+        phrases = [[" ".join(tokens)] for tokens in phrases]  # a term fills one slot
+    places: dict[str, int] = {}
+    windows = [[places.setdefault(key, len(places)) for key in keys] for keys in phrases]
+    vectors, origins = model.words.look_up(list(places))
+    missing, spelled = (
+        [key for key, place in places.items() if origins[place] == origin]
+        for origin in (Origin.MISSING, Origin.SPELLING)
+    )
+    if strict and len(missing) == len(places):
+        raise NoVectorError("; ".join(_why_missing(model.words, w) for w in missing[:_NAMED_WORDS]))
+    if missing:
+        others = f", nor are {len(missing) - 1:,} other words" if len(missing) > 1 else ""
+        warn(f"{_why_missing(model.words, missing[0])}{others}; zeros stand in")
+    if len(spelled) == 1:
+        warn(f"{quoted(spelled[0])} is not in the vocabulary; its vector is from spelling alone")
+    elif spelled:
+        warn(
+            f"{quoted(spelled[0])} and {len(spelled) - 1:,} other word(s) are not in the "
+            "vocabulary; their vectors are from spelling alone"
+        )
+    return model.encode(vectors, np.array(windows, np.int32).reshape(-1, stack.span))
+
+
+def _why_missing(words: WordLookup, word: str) -> str:
+    spelling = ", and no part of its spelling is known" if words.can_spell else ""
+    return words.vocabulary.unknown(word) + spelling
+
+
+def vector_of(parts: ModelParts, stack: Stack, tokens: Tokens) -> tuple[Array, float]:
+    """One phrase's vector, which the caller must not change, and its length. It is never zero."""
+    rank = parts.vocabulary.ranks.get(tokens[0]) if len(tokens) == 1 else None
+    if rank is None:
+        vector = encode(parts, stack, [tokens], strict=True)[0]
+    else:  # the common case, without the cost of a batch
+        vector = parts.text_model(stack).words.table.row(rank)
+    if not (length := math.sqrt(vector.dot(vector))):
+        raise NoVectorError(
+            f"{quoted(' '.join(tokens))} has a zero vector, as it never stands near a context "
+            "word; build on more text"
+        )
+    return vector, length
+
+
+def direction_of(parts: ModelParts, stack: Stack, tokens: Tokens) -> Array:
+    vector, length = vector_of(parts, stack, tokens)
+    return vector / length
+
+
+def is_vector(query: Any) -> bool:
+    """Whether a query holds numbers rather than text."""
+    if hasattr(query, "dtype"):
+        return bool(query.dtype.kind in "fiuc")
+    return isinstance(query, list | tuple) and bool(query) and isinstance(query[0], numbers.Number)
+
+
+def nearest_to_vector(parts: ModelParts, query: Any, n: int, layer: int | None) -> Table:
+    stacks = [parts.stack_for(layer, span) for span in (parts.spans if layer is None else [0])]
+    direction = _checked_direction(query, sorted({stack.width for stack in stacks}))
+    fitting = [stack for stack in stacks if stack.width == len(direction)]
+    results = [nearest(parts, stack, direction, n, ()) for stack in fitting]
+    # In the space of another layer, a vector is far from every row.
+    closeness = [found[0][1] if found else -1.0 for found in results]
+    best = int(np.argmax(closeness))
+    if len(fitting) > 1 and closeness[best] < _SAME_ROW:
+        warn(
+            f"several layers have {len(direction)} dimensions; the vector was taken to belong to "
+            f"the one of span {fitting[best].span}, where its neighbours are nearest. Give layer= "
+            "to be sure"
+        )
+    return results[best]
+
+
+def _checked_direction(query: Any, sizes: list[int]) -> Array:
+    """A user's vector at unit length. One row of a matrix, as `transform` gives it, will do."""
+    try:
+        vector = np.asarray(query).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise UsageError("a vector must hold real numbers and nothing else") from None
+    if vector.size not in sizes or vector.shape not in ((vector.size,), (1, vector.size)):
+        raise UsageError(
+            f"the query has shape {vector.shape}; give one vector of "
+            f"{' or '.join(map(str, sizes))} numbers"
+        )
+    if not np.isfinite(vector).all():
+        raise UsageError("the vector holds NaN or infinity; give finite numbers")
+    if not vector.any():
+        raise UsageError("the vector is all zeros, so it has no direction; give another")
+    vector = vector.ravel() / np.abs(vector).max()  # so that its squares cannot overflow
+    direction: Array = vector / np.linalg.norm(vector)
+    return direction
+
+
+def nearest(
+    parts: ModelParts, stack: Stack, direction: Array, n: int, left_out: Collection[str]
+) -> Table:
+    count = whole_number("n", n) + len(left_out)
+    if stack.span == 1:
+        pairs = parts.text_model(stack).words.nearest(direction, count)
+    else:
+        found = parts.phrase_rows(stack).nearest(direction, count)
+        keys = keys_of(stack, parts.vocabulary)[[row for row, _ in found]]
+        pairs = [(key, cosine) for key, (_, cosine) in zip(keys, found, strict=True)]
+    return Table(("key", "cosine"), [pair for pair in pairs if pair[0] not in left_out][:n])
