@@ -16,7 +16,7 @@ from gramfold._model.layer import keys_of
 from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import ModelParts
 from gramfold._model.search import row_blocks
-from gramfold._output import Location, add_to_npz, output_file, output_folder
+from gramfold._output import Location, add_to_npz, check_output, output_file, output_folder
 from gramfold._recipe import EXPORT_FORMATS, one_of
 from gramfold._store.arrays import StoredArray
 from gramfold._store.folder import Folder
@@ -26,6 +26,7 @@ from gramfold._urls import is_local
 _BY_SUFFIX = {".txt": "word2vec", ".vec": "word2vec", ".bin": "word2vec-binary"}
 _PADDED_BYTES = 2**30
 _ROWS = 2**13
+_PROJECTOR_FILES = ("vectors.tsv", "metadata.tsv", "projector_config.pbtxt")
 _PROJECTOR_CONFIG = (
     'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
 )
@@ -58,13 +59,13 @@ def export(
     format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
     if suffix in (".gz", ".bz2", ".xz", ".zst"):
         raise UsageError(f"exports are not compressed; drop {suffix} from the name")
-    _check_outside_store(parts, path)
+    check_output(path, parts.store.root.url)
     rows = _context_rows(model, layer) if context else _layer_rows(parts, layer)
     rows = replace(rows, blocks=_noting_zeros(rows))
     if format == "projector":
-        _write_projector(rows, output_folder(path))
+        _write_projector(rows, output_folder(path, parts.store.root.url, names=_PROJECTOR_FILES))
     else:
-        with output_file(path) as stream:
+        with output_file(path, parts.store.root.url) as stream:
             if format == "npz":
                 _write_npz(rows, stream)
             else:
@@ -82,11 +83,6 @@ def _noting_zeros(rows: _Rows) -> Iterator[Array]:
             f"{zeros:,} of the {len(rows.keys):,} vectors are zero, for want of contexts, and "
             "other tools give NaN for their cosines; a higher --min-count leaves fewer"
         )
-
-
-def _check_outside_store(parts: ModelParts, path: Location) -> None:
-    if f"{Folder.at(path).url}/".startswith(f"{parts.store.root.url}/"):
-        raise UsageError(f"{Folder.at(path)} lies in the store; choose another -o")
 
 
 def _layer_rows(parts: ModelParts, layer: int | None) -> _Rows:
@@ -170,7 +166,8 @@ def export_embedding(
 
     place = Folder.at(path)
     parts = parts_of(model)
-    _check_outside_store(parts, path)
+    store, inputs = parts.store.root.url, [file.url for file in source.files]
+    check_output(path, store, inputs)
     is_zarr = place.name.endswith(".zarr")
     if not is_zarr and os.path.splitext(place.name)[1] not in (".npz", ""):
         raise UsageError(f"cannot tell the format of {place}; end its name with .npz or .zarr")
@@ -191,7 +188,10 @@ def export_embedding(
         if is_zarr:
             _write_zarr(place, arrays)
         else:
-            with output_file(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+            with (
+                output_file(path, store, inputs) as stream,
+                zipfile.ZipFile(stream, "w") as archive,
+            ):
                 for name, array in arrays.items():
                     add_to_npz(archive, name, *array)
     counts = {key: getattr(embedded, key) for key in ("tokens", "unknown", "unknown_rate")}

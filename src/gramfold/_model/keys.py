@@ -11,6 +11,7 @@ from gramfold._corpus.reader import record_text
 from gramfold._errors import UsageError, suggestion
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import UNKNOWN, Array
+from gramfold._kernels.uses import frequency_weights
 from gramfold._store.arrays import StoredArray
 from gramfold._store.stage import Stage
 from gramfold._table import quoted
@@ -38,10 +39,12 @@ class Vocabulary:
         return dict(zip(self.words.tolist(), range(len(self)), strict=True))
 
     @functools.cached_property
-    def frequencies(self) -> Array:
-        """Each word's share of the corpus's tokens."""
-        shares: Array = self._stage.array("counts")[:] / self._stage.summary["tokens"]
-        return shares
+    def counts(self) -> Array:
+        return self._stage.array("counts")[:]
+
+    def weights(self, scale: float) -> Array:
+        """Each word's weight in a sum of word vectors; see `frequency_weights`."""
+        return frequency_weights(self.counts, self._stage.summary["tokens"], scale)
 
     def tokens(self, phrase: str | Sequence[str]) -> list[str]:
         """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""

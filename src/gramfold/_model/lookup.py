@@ -96,5 +96,5 @@ class WordLookup:
         """Read everything into memory, so that the look-up outlives its store."""
         for rows in filter(None, (self.table, self._term_rows)):
             rows.hold()
-        _ = self.vocabulary.ranks, self.vocabulary.frequencies  # cached from now on
+        _ = self.vocabulary.ranks, self.vocabulary.counts  # cached from now on
         return self

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from gramfold._model import describe, queries
 from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.layer import FittedLayer, lazy_matrix
 from gramfold._model.parts import ModelParts
+from gramfold._model.windows import TextModel
 from gramfold._recipe import Recipe
 from gramfold._stages.stack import Stack
 from gramfold._table import Table, quoted
@@ -225,7 +227,8 @@ class Model:
         return self._parts.stack_for(layer, len(tokens))
 
     def _embedder(self) -> Any:
-        return self._parts.text_model()
+        model = self._parts.text_model()
+        return _Replaceable(**vars(model), encoder=lambda pair: model.encode(*pair))
 
     def _word_layer(self, purpose: str) -> Stack:
         if self.layers[0].span > 1:
@@ -233,6 +236,14 @@ class Model:
                 f"for {purpose}, the first layer must have span 1; use a recipe such as words"
             )
         return self._parts.stack.up_to(1)
+
+
+@dataclass(frozen=True)
+class _Replaceable(TextModel):
+    encoder: Any = None
+
+    def encode(self, word_vectors: Array, windows: Array) -> Any:
+        return self.encoder((word_vectors, windows))
 
 
 def parts_of(model: Model) -> ModelParts:
