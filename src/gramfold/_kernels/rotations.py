@@ -9,6 +9,10 @@ from gramfold._kernels.types import Array
 MAX_ITERATIONS = 1000
 _TOLERANCE = 1e-5  # the largest change of an entry in one iteration
 _SLAB_ROWS = 1024  # stays in the cache
+# Rows for `fast_varimax`. Half as many are fitted too closely at 300 dimensions; more gain nothing.
+FAST_ROWS = 2**14
+_FAST_STEPS = 20  # on word vectors, enough for 98% of the criterion's maximum
+_FAST_MOMENTUM = 0.5
 
 
 class Rotation(NamedTuple):
@@ -19,8 +23,22 @@ class Rotation(NamedTuple):
 
 def varimax(rows: Array) -> Rotation:
     """The orthogonal map that maximises the summed variance of the squared entries."""
-    found = _climb(rows)
-    return _settled(found, rows, importance=((rows @ found.matrix) ** 2).sum(axis=0))
+    return _by_variance(_climb(rows), rows)
+
+
+def fast_varimax(rows: Array) -> Rotation:
+    """The first steps of varimax, which bring nearly all of its gain.
+
+    The number of steps and the momentum are fixed. A test for when to stop would let rounding, and
+    so the blocks, choose between two visibly different maps.
+    """
+    criterion = _Criterion(rows)
+    matrix = ahead = np.eye(rows.shape[1])
+    for _ in range(_FAST_STEPS):
+        previous, matrix = matrix, criterion.step(ahead)
+        ahead = matrix + _FAST_MOMENTUM * (matrix - previous)
+        ahead /= np.linalg.norm(ahead, axis=0)  # near enough to orthogonal, and saves an SVD
+    return _by_variance(Rotation(matrix, _FAST_STEPS, True), rows)
 
 
 def ica(rows: Array) -> Rotation:
@@ -42,26 +60,45 @@ def _nearest_orthogonal(matrix: Array) -> Array:
     return np.asarray(left @ right)
 
 
+class _Criterion:
+    """The varimax criterion of n × k rows, as a function of the k × k map."""
+
+    def __init__(self, rows: Array) -> None:
+        rows = rows / (np.abs(rows).max() or 1)
+        self._count, self._squares = len(rows), rows.T @ rows / len(rows)
+        self._slabs = np.split(rows.astype(np.float32), range(_SLAB_ROWS, len(rows), _SLAB_ROWS))
+
+    def step(self, matrix: Array) -> Array:
+        """The usual varimax step: the orthogonal map nearest to the gradient at `matrix`."""
+        means = (self._squares @ matrix * matrix).sum(axis=0).astype(np.float32)
+        gradient, turn = np.zeros_like(matrix), matrix.astype(np.float32)
+        for slab in self._slabs:
+            rotated = slab @ turn
+            slopes = rotated * rotated
+            slopes -= means
+            slopes *= rotated
+            gradient += slab.T @ slopes
+        # A pull towards the present map moves no optimum, and keeps a step from overshooting.
+        gradient += matrix * (self._count * means.astype(float) ** 2 / 2 + np.finfo(float).tiny)
+        return _nearest_orthogonal(gradient)
+
+
 def _climb(rows: Array) -> Rotation:
-    """The usual varimax iteration, with momentum for as long as it points uphill."""
-    rows = rows / (np.abs(rows).max() or 1)
-    squares, single = rows.T @ rows / len(rows), rows.astype(np.float32)
+    """Step until nothing moves, with momentum for as long as it points uphill."""
+    criterion = _Criterion(rows)
     matrix = ahead = np.eye(rows.shape[1])
     streak = 0
     for iteration in range(1, MAX_ITERATIONS + 1):
-        means = (squares @ ahead * ahead).sum(axis=0).astype(np.float32)
-        gradient, turn = np.zeros_like(matrix), ahead.astype(np.float32)
-        for slab in np.split(single, range(_SLAB_ROWS, len(single), _SLAB_ROWS)):
-            rotated = slab @ turn
-            gradient += slab.T @ (rotated * (rotated * rotated - means))
-        # A pull towards the present map moves no optimum, and keeps a step from overshooting.
-        gradient += ahead * (len(rows) * means.astype(float) ** 2 / 2 + np.finfo(float).tiny)
-        previous, matrix = matrix, _nearest_orthogonal(gradient)
+        previous, matrix = matrix, criterion.step(ahead)
         if np.abs(matrix - ahead).max() < _TOLERANCE:
             return Rotation(matrix, iteration, True)
         streak = streak + 1 if ((matrix - ahead) * (matrix - previous)).sum() > 0 else 0
         ahead = _nearest_orthogonal(matrix + streak / (streak + 3) * (matrix - previous))
     return Rotation(matrix, MAX_ITERATIONS, False)
+
+
+def _by_variance(found: Rotation, rows: Array) -> Rotation:
+    return _settled(found, rows, importance=((rows @ found.matrix) ** 2).sum(axis=0))
 
 
 def _settled(found: Rotation, rows: Array, importance: Array) -> Rotation:

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+import reference
+
+from gramfold._kernels import rotations
+
+
+def mixed_topics(seed, rows=1500, dim=8):
+    """Rows that are each large on one of `dim` axes, seen through a random rotation."""
+    random = np.random.default_rng(seed)
+    sparse = np.eye(dim)[random.integers(dim, size=rows)] + random.normal(0, 0.15, (rows, dim))
+    return reference.normalise(sparse) @ np.linalg.qr(random.normal(size=(dim, dim)))[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fast_varimax_finds_the_axes_of_kaisers_method(seed):
+    rows = mixed_topics(seed)
+    ours, theirs = rows @ rotations.fast_varimax(rows).matrix, reference.varimax(rows, sweeps=20)
+    cosines = reference.normalise(ours.T) @ reference.normalise(theirs.T).T
+    assert np.abs(cosines).max(axis=1).min() > 0.9999
+    assert (ours.max(axis=0) > -ours.min(axis=0)).all()
+    assert (np.diff((ours**2).sum(axis=0)) <= 0).all()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [np.zeros((5, 3)), np.ones((5, 3)), np.ones((1, 1)), np.eye(4)[:2], 1e-30 * mixed_topics(0)],
+    ids=["zeros", "rank one", "one value", "fewer rows than columns", "tiny"],
+)
+def test_fast_varimax_keeps_cosines_of_degenerate_rows(rows):
+    matrix = rotations.fast_varimax(rows).matrix
+    np.testing.assert_allclose(matrix.T @ matrix, np.eye(len(matrix)), atol=1e-12)
