@@ -100,6 +100,18 @@ def test_rotations_recover_planted_sparse_axes(rotation):
     assert recovery("svd") < 0.8
 
 
+def test_random_state_may_be_none_or_a_generator(matrix):
+    def fitted(random_state):
+        return FocalSVD(4, "varimax", random_state=random_state).fit(matrix).rotation_
+
+    np.testing.assert_allclose(fitted(None).T @ fitted(None), np.eye(4), atol=1e-6)
+    generator = np.random.RandomState(1)
+    np.testing.assert_array_equal(fitted(generator), fitted(np.random.RandomState(1)))
+    assert generator.randint(2**30) != np.random.RandomState(1).randint(2**30)
+    with pytest.raises(GramfoldError, match="random_state"):
+        fitted("seed")
+
+
 def test_scikit_learns_conventions():
     results = check_estimator(FocalSVD(n_components=2), on_fail=None, on_skip=None)
     assert len(results) > 30

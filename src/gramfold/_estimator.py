@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from gramfold._arrays import svd
 from gramfold._arrays.blocks import Lazy, as_rows
@@ -27,7 +27,8 @@ class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     n_components : k, at most the matrix's rank.
     rotation : "svd" (the paper's second SVD), "varimax", "ica" or "none".
     solver : "auto", "gram", "tsqr" or "randomized".
-    random_state : seeds the sample of rows that varimax and ICA are fitted on.
+    random_state : seeds the sample of rows that varimax and ICA are fitted on. It is an
+        integer, a `RandomState`, or None for NumPy's global generator.
 
     Attributes
     ----------
@@ -49,7 +50,7 @@ class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         rotation: str = "svd",
         *,
         solver: str = "auto",
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_components = n_components
         self.rotation = rotation
@@ -58,7 +59,7 @@ class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
 
     def fit(self, X: Any, y: Any = None) -> "FocalSVD":
         dim = whole_number("n_components", self.n_components)
-        seed = whole_number("random_state", self.random_state, 0)
+        seed = self._seed()
         one_of("rotation", self.rotation, ROTATIONS)
         rows = self._rows(X, reset=True)
         tolerance = 1e-4 if rows.dtype == np.float32 else 1e-7
@@ -89,6 +90,11 @@ class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         projection = replace(self._projection(), rotation=self.rotation_)
         result = svd.rotate(svd.project(self._rows(X, reset=False), projection), projection)
         return result if isinstance(X, da.Array) else compute([result])[0]
+
+    def _seed(self) -> int:
+        if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
+            return int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
+        return whole_number("random_state", self.random_state, 0)
 
     def _projection(self) -> Projection:
         return Projection(self.components_, self.singular_values_)
