@@ -1,5 +1,7 @@
 """The store: what others can read, damage and repair, claims, pruning and old formats."""
 
+import contextlib
+import errno
 import json
 import os
 import shutil
@@ -13,7 +15,7 @@ import numpy as np
 import pytest
 import xarray
 import zarr
-from helpers import ROOT, SMALL, assert_same_model, blocks_of, call, files_below
+from helpers import ROOT, SMALL, assert_same_model, blocks_of, call, files_below, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -205,6 +207,96 @@ def test_another_machines_claim_lasts_as_long_as_its_heartbeat(monkeypatch):
             assert time.monotonic() - started >= 1.5
             with pytest.raises(GramfoldError, match="took over"):
                 theirs.confirm()
+
+
+@pytest.mark.parametrize("host", ["elsewhere", claim._host()])
+def test_a_live_claim_holds_whatever_its_clock_says(monkeypatch, host):
+    monkeypatch.setattr(claim, "LEASE_SECONDS", 1.5)
+    theirs, write_json = claim.Claim(Folder.at("s.zarr")), Folder.write_json
+    theirs._holder |= {"host": host, "started": theirs._holder["started"] - 360}
+
+    def write_six_minutes_behind(folder, name, value, exclusive):
+        write_json(folder, name, {**value, "time": time.time() - 360}, exclusive)
+
+    monkeypatch.setattr(Folder, "write_json", write_six_minutes_behind)
+    with theirs, pytest.raises(GramfoldError, match="in use"), claim.Claim(Folder.at("s.zarr")):
+        pass
+
+
+def test_no_error_ends_the_heartbeat(monkeypatch):
+    monkeypatch.setattr(claim, "LEASE_SECONDS", 0.1)
+    attempts = []
+
+    def fail(*_):
+        attempts.append(1)
+        raise RuntimeError("no OSError, like botocore's connection errors")
+
+    with claim.Claim(Folder.at("s.zarr")):
+        monkeypatch.setattr(Folder, "write_json", fail)
+        wait_until(lambda: len(attempts) >= 3, 10)
+
+
+def test_the_loser_of_a_race_is_told_that_the_store_is_in_use(corpus, monkeypatch):
+    with contextlib.ExitStack() as winning:
+
+        def names_after_the_winner_came(folder):
+            monkeypatch.setattr(Folder, "names", names)
+            Store("s.zarr").create()
+            winning.enter_context(claim.Claim(Folder.at("s.zarr")))
+            return names(folder)
+
+        names = Folder.names
+        monkeypatch.setattr(Folder, "names", names_after_the_winner_came)
+        with pytest.raises(GramfoldError, match="in use by another build"):
+            gramfold.build(corpus, "s.zarr", SMALL["one"])
+
+
+def refuse_writes(monkeypatch, code, until=lambda: False):
+    writing = Folder.writing
+
+    def refusing(folder, *arguments):
+        if not until():
+            raise OSError(code, os.strerror(code))
+        return writing(folder, *arguments)
+
+    monkeypatch.setattr(Folder, "writing", refusing)
+
+
+@pytest.mark.parametrize("room_returns", [True, False])
+def test_prune_works_on_a_full_disk(chunked, monkeypatch, room_returns):
+    shutil.copytree(chunked[0], "s.zarr")
+    shutil.rmtree("s.zarr/models/two")
+    stages = len(os.listdir("s.zarr/stages"))
+    with claim.Claim(Folder.at("s.zarr")):
+        refuse_writes(
+            monkeypatch,
+            errno.ENOSPC,
+            until=lambda: room_returns and len(os.listdir("s.zarr/stages")) < stages,
+        )
+        assert "in use" in call("prune", "s.zarr").stderr
+    assert call("prune", "s.zarr").returncode == 0
+    assert os.listdir("s.zarr/stages") == ["zarr.json"]
+
+
+@pytest.mark.parametrize("code", [errno.EROFS, errno.EACCES])
+def test_a_read_only_store_serves_a_finished_build(chunked, corpus, monkeypatch, code):
+    refuse_writes(monkeypatch, code)
+    assert gramfold.build(corpus, chunked[0], SMALL["two"]).name == "two"
+    with pytest.raises(GramfoldError, match=f"cannot write to .*{os.strerror(code)}"):
+        gramfold.build(corpus, chunked[0], SMALL["one"])
+    result = call("prune", chunked[0])
+    assert (result.returncode, "repeat" in result.stderr) == (2, False)
+
+
+def test_a_model_replaced_under_its_reader_is_not_called_damaged(chunked, corpus):
+    shutil.copytree(chunked[0], "s.zarr")
+    model = gramfold.load("s.zarr")
+    vectors = model.vectors
+    gramfold.build(corpus, "s.zarr", SMALL["two"], dim=4, overwrite=True)
+    call("prune", "s.zarr")
+    for read in (vectors.compute, lambda: model.neighbors("a0 b0 c0")):
+        with pytest.raises(GramfoldError, match="replaced or removed after it was opened"):
+            read()
 
 
 def test_of_simultaneous_claims_one_wins():

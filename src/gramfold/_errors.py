@@ -1,9 +1,12 @@
 """What can go wrong, and how it is worded."""
 
 import difflib
+import errno
 import re
 import warnings
 from collections.abc import Iterable
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class GramfoldError(Exception):
@@ -12,6 +15,10 @@ class GramfoldError(Exception):
 
 class UsageError(GramfoldError, ValueError):
     """A mistake that the user can correct; the command exits with status 2."""
+
+
+class UnwritableError(UsageError):
+    """Nothing can be written at the place that the user chose."""
 
 
 class DamageError(GramfoldError):
@@ -26,6 +33,16 @@ class DamageError(GramfoldError):
         return f"the store is damaged: {self.problem}. Repeat the build to repair it"
 
 
+class ReplacedError(DamageError):
+    """Stored data is gone because its model was replaced, and the store then pruned."""
+
+    def __str__(self) -> str:
+        return (
+            f"the model was replaced or removed after it was opened, and {self.problem}; "
+            "load the model again, or repeat the command"
+        )
+
+
 class TransportError(GramfoldError):
     """A server or the network failed; the command exits with status 1.
 
@@ -35,6 +52,10 @@ class TransportError(GramfoldError):
 
 class AccessError(TransportError):
     """A server answered, and refused the request. Asking again would not help."""
+
+
+class ClusterError(GramfoldError):
+    """The workers or their scheduler went away; the command exits with status 1."""
 
 
 class GramfoldWarning(UserWarning):

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import time
+import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -48,7 +49,7 @@ def filesystem(url: str) -> tuple[Any, str]:
         return fsspec.filesystem("file"), url.replace(os.sep, "/")
     try:
         fs, path = fsspec.core.url_to_fs(url)
-    except (ImportError, ValueError) as error:
+    except (ImportError, ValueError, zipfile.BadZipFile) as error:
         if url.startswith(("s3://", "s3a://")):
             raise UsageError(missing_extra("an s3:// URL", "s3")) from None
         raise UsageError(without_credentials(f"cannot open {url}: {error}")) from None

@@ -1,6 +1,7 @@
 """The verbs that describe, verify and tidy a store."""
 
 from argparse import Namespace
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from gramfold import _progress
@@ -9,7 +10,7 @@ from gramfold._cli.common import (
     add_verb,
     show,
 )
-from gramfold._errors import DamageError, human_size
+from gramfold._errors import DISK_FULL, DamageError, human_size
 
 if TYPE_CHECKING:
     from gramfold._store.store import Store
@@ -65,13 +66,31 @@ def _find_damage(store: "Store", names: list[str]) -> list[str]:
 
 
 def prune(options: Namespace) -> None:
-    from gramfold._store.claim import Claim
+    from gramfold._store.folder import explaining_refusal
     from gramfold._store.store import Store
     from gramfold._table import Table
 
     store = Store.open(options.store)
-    with Claim(store.root):
-        removed = store.prune()
+    removed = {}
+    with explaining_refusal(store.root, "check its permissions"), ExitStack() as holding:
+        # On a full disk there is room for the claim only once something has been removed.
+        is_claimed = _claim_unless_full(store, holding)
+        for name, size in store.prune():
+            removed[name] = size
+            is_claimed = is_claimed or _claim_unless_full(store, holding)
     table = Table(("removed", "size"), [(name, human_size(size)) for name, size in removed.items()])
     text = f"{table}\nfreed {human_size(sum(removed.values()))}" if removed else "nothing to remove"
     show(options, text, {"removed": removed})
+
+
+def _claim_unless_full(store: "Store", holding: ExitStack) -> bool:
+    """Claim the store. A running build is refused even where the claim cannot be written."""
+    from gramfold._store.claim import Claim
+
+    try:
+        holding.enter_context(Claim(store.root))
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        return False
+    return True

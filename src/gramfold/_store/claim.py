@@ -1,6 +1,7 @@
 """One writer at a time. Claims are numbered files; the highest number holds the store."""
 
 import contextlib
+import itertools
 import os
 import socket
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 import psutil
 
 from gramfold import _progress
-from gramfold._errors import GramfoldError, UsageError
+from gramfold._errors import GramfoldError, TransportError, UsageError
 from gramfold._store.folder import Folder
 from gramfold._store.records import digest
 
@@ -24,11 +25,14 @@ def _host() -> str:
     return digest([socket.gethostname(), namespace])
 
 
-def _is_running(holder: dict[str, Any]) -> bool:
+def _is_running(holder: dict[str, Any]) -> bool | None:
+    """Whether a holder on this host lives, or None if its process id cannot tell."""
     try:
         process = psutil.Process(holder["pid"])
-        is_same = abs(process.create_time() - holder["started"]) < 5  # ids are reused
-        return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return False
+        # Another start time means that the id was reused, or else that the clock was set.
+        return True if abs(process.create_time() - holder["started"]) < 5 else None
     except psutil.NoSuchProcess:
         return False
 
@@ -44,6 +48,7 @@ class Claim:
             "started": psutil.Process().create_time(),
             "id": uuid.uuid4().hex,
         }
+        self._beats = itertools.count()
         self._released = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
@@ -69,43 +74,57 @@ class Claim:
             holder = self._read(number)
         if not holder:
             return
-        if holder["host"] == self._holder["host"]:
-            if _is_running(holder):
-                raise self._in_use(f"process {holder['pid']} on this machine")
-            return
-        # Watching for a heartbeat needs no agreement between two machines' clocks.
-        watch = LEASE_SECONDS if time.time() - holder["time"] < 10 * LEASE_SECONDS else 0
-        _progress.say(f"another machine claimed this store; watching it for {watch:.0f} s")
-        deadline = time.monotonic() + watch
+        is_here = holder["host"] == self._holder["host"]
+        where = f"process {holder['pid']} on this machine" if is_here else "on another machine"
+        is_running = _is_running(holder) if is_here else None
+        if is_running or (is_running is None and self._has_heartbeat(number, holder)):
+            raise self._in_use(where)
+
+    def _has_heartbeat(self, number: int, holder: dict[str, Any]) -> bool:
+        """Whether the claim's file changes within a lease. No two clocks need to agree."""
+        _progress.say(f"another build claimed this store; watching it for {LEASE_SECONDS:.0f} s")
+        deadline = time.monotonic() + LEASE_SECONDS
         while time.monotonic() < deadline and (seen := self._read(number)) is not None:
             if seen != holder:
-                raise self._in_use("on another machine")
+                return True
             time.sleep(LEASE_SECONDS / 60)
+        return False
 
     def _write(self, exclusive: bool = False) -> None:
-        self.folder.write_json(self.name, {**self._holder, "time": time.time()}, exclusive)
+        # `beat` is the sign of life. Only release 0.1.0 reads `time`.
+        content = {**self._holder, "beat": next(self._beats), "time": time.time()}
+        self.folder.write_json(self.name, content, exclusive)
+
+    def _is_ours(self, number: int) -> bool:
+        return (self._read(number) or {}).get("id") == self._holder["id"]
 
     def _beat(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):
-            with contextlib.suppress(OSError):  # the build itself will report a full disk
-                self._write()
+            # No failure may end the heartbeat; the build itself reports one that lasts.
+            with contextlib.suppress(Exception):
+                if self._is_ours(int(self.name)):
+                    self._write()
 
     def __enter__(self) -> "Claim":
         latest = self._latest()
         self._await_death(latest)
+        if self._latest() not in (0, latest):  # its holder left, and another came meanwhile
+            raise self._in_use("it has just started")
         self.name = str(latest + 1)
-        try:
+        # Reading it back decides: a repeated request may meet its own first attempt, and some
+        # file systems cannot create a file exclusively.
+        with contextlib.suppress(FileExistsError):
             self._write(exclusive=True)
-        except FileExistsError:
-            raise self._in_use("it has just started") from None
+        if not self._is_ours(latest + 1):
+            raise self._in_use("it has just started")
         self._heartbeat.start()
         return self
 
     def is_held(self) -> bool:
-        holder = self._read(self._latest())
-        return holder is not None and holder.get("id") == self._holder["id"]
+        return self._is_ours(self._latest())
 
     def confirm(self) -> None:
+        """Make sure that this writer may write."""
         if not self.is_held():
             raise GramfoldError(
                 f"another build took over {self._root} while this one was stalled; "
@@ -115,6 +134,20 @@ class Claim:
     def __exit__(self, *_: object) -> None:
         self._released.set()
         self._heartbeat.join()
-        with contextlib.suppress(OSError):
-            (self.folder if self.is_held() else self.folder / self.name).remove()
+        with contextlib.suppress(OSError, TransportError):  # a claim that is left will lapse
+            if self.is_held():
+                self.folder.remove()
+            elif self._is_ours(int(self.name)):
+                (self.folder / self.name).remove()
             (self._root / "scratch").remove_if_empty()
+
+
+class DeniedClaim(Claim):
+    """Stands for a claim on a store that cannot be written. It fails once there is work to do."""
+
+    def __init__(self, root: Folder, reason: Exception) -> None:
+        super().__init__(root)
+        self._reason = reason
+
+    def confirm(self) -> None:
+        raise self._reason

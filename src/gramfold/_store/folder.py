@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from gramfold._errors import UsageError, without_credentials
+from gramfold._errors import UnwritableError, without_credentials
 from gramfold._urls import RangeReader, absolute, info_of, is_local, read_range, request
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -22,6 +22,7 @@ _UNWRITABLE = (
     *(errno.EACCES, errno.EPERM, errno.EROFS),
     *(errno.ENOTDIR, errno.EEXIST, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG),
 )
+_READ_ONLY = ("zip://", "tar://", "http://", "https://")
 # A URL's path ends at its query string, or at the archive that holds it, as in zip://a::b.zip.
 _PATH_AND_REST = re.compile(r"(.*?://.*?)((?:\?|::).*)?", re.DOTALL)
 
@@ -151,7 +152,7 @@ class Folder:
                 request(self.url, lambda fs, path: fs.rm(path, recursive=True))
             elif os.path.isdir(self.url):
                 shutil.rmtree(self.url)
-            else:
+            elif os.path.lexists(self.url):  # a read-only mount refuses even what is absent
                 os.remove(self.url)
 
     def remove_if_empty(self) -> None:
@@ -168,7 +169,7 @@ def explaining_refusal(place: Folder, advice: str = "choose another -o") -> Iter
     except OSError as error:
         if error.errno not in _UNWRITABLE:
             raise
-        raise UsageError(f"cannot write to {place} ({error.strerror}); {advice}") from None
+        raise UnwritableError(f"cannot write to {place} ({error.strerror}); {advice}") from None
 
 
 @contextlib.contextmanager
@@ -192,6 +193,8 @@ def _uploading(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
 
     fsspec's own files publish what they hold even after an error, and cannot be sent twice.
     """
+    if url.startswith(_READ_ONLY):
+        raise OSError(errno.EROFS, "this kind of URL can only be read")
     with tempfile.TemporaryDirectory(prefix="gramfold-") as staging:
         local = os.path.join(staging, "upload")
         with open(local, "wb") as stream:
@@ -200,10 +203,23 @@ def _uploading(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
 
 
 def _upload(fs: Any, local: str, path: str, exclusive: bool) -> None:
-    if fs.async_impl:  # the object stores, where an upload appears whole or not at all
-        fs.put_file(local, path, **({"mode": "create"} if exclusive else {}))
+    if not fs.async_impl:  # no object store
+        _upload_and_rename(fs, local, path, exclusive)
         return
-    # The others have real folders, show a file as it grows, and may lack exclusive creation.
+    if exclusive:
+        try:
+            fs.put_file(local, path, mode="create")
+            return
+        except OSError as error:
+            if error.errno != errno.ENOSYS:  # some servers that speak S3 lack conditional writes
+                raise
+        if fs.exists(path):
+            raise FileExistsError(path)
+    fs.put_file(local, path)
+
+
+def _upload_and_rename(fs: Any, local: str, path: str, exclusive: bool) -> None:
+    """For file systems that have real folders, and show a file while it grows."""
     folder = path.rpartition("/")[0]
     fs.makedirs(folder, exist_ok=True)
     draft = f"{folder}/{_draft_name()}"

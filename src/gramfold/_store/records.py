@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from gramfold._errors import DamageError
+from gramfold._errors import DamageError, ReplacedError
 from gramfold._store.folder import Folder
 
 
@@ -32,3 +32,23 @@ def read_record(folder: Folder, stage: str) -> dict[str, Any] | None:
     except (ValueError, KeyError, TypeError):
         pass
     raise DamageError(f"{folder / 'zarr.json'} is altered", stage)
+
+
+def stage_names(record: dict[str, Any]) -> list[str]:
+    """Every stage that a model points to."""
+    groups = [record["stages"], *record["layers"]]
+    names = [name for group in groups for name in group.values()]
+    return list(dict.fromkeys([*record.get("segments", []), *names]))
+
+
+def missing(place: Folder, stage: str, state: str = "is missing") -> DamageError:
+    """The error for a stage, or a file in it, that is not there: lost, or pruned on purpose."""
+    problem, folder = f"{place} {state}", place
+    while folder.name not in (stage, ""):
+        folder = folder.parent
+    if folder.name and folder.read("zarr.json") is None:
+        models = folder.parent.parent / "models"
+        records = [read_record(models / name, "") for name in models.names()]
+        if not any(stage in stage_names(record) for record in records if record):
+            return ReplacedError(problem, stage)
+    return DamageError(problem, stage)

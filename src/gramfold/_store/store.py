@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from gramfold._errors import DamageError, UsageError, suggestion
+from gramfold._errors import DamageError, TransportError, UsageError, suggestion
 from gramfold._store.folder import Folder
-from gramfold._store.records import read_record, write_group, write_record
+from gramfold._store.records import missing, read_record, stage_names, write_group, write_record
 from gramfold._store.stage import Stage, discard_stage, stage_folder
+
+__all__ = ["FORMAT_VERSION", "Store", "check_model_name", "format_of", "stage_names"]
 
 FORMAT_VERSION = 2
 _STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
@@ -23,13 +26,6 @@ def check_model_name(name: str) -> str:
             f"{name!r} cannot name a model; choose a --name of letters, digits, '.', '-' and '_'"
         )
     return name
-
-
-def stage_names(record: dict[str, Any]) -> list[str]:
-    """Every stage that a model points to."""
-    groups = [record["stages"], *record["layers"]]
-    names = [name for group in groups for name in group.values()]
-    return list(dict.fromkeys([*record.get("segments", []), *names]))
 
 
 def format_of(folder: Folder) -> int | None:
@@ -58,15 +54,21 @@ class Store:
             leftovers = all(name.endswith(".partial") for name in self.root.names())
             if leftovers and not self.root.is_file():
                 return False
-            raise UsageError(
-                f"{self.root} holds something that is not a gramfold store; choose another path"
-            )
+            version = format_of(self.root)  # another build may have made it just now
+        if version is None:
+            raise self._not_a_store()
         if version > FORMAT_VERSION:
             raise UsageError(
                 f"{self.root} has store format {version}, and this gramfold reads formats up to "
                 f"{FORMAT_VERSION}; upgrade gramfold to open it"
             )
         return True
+
+    def _not_a_store(self) -> UsageError:
+        advice = "choose another path"
+        if self.root.name.lower().endswith(".zip"):
+            advice += f", or read a zipped store as zip://FOLDER_IN_THE_ZIP::{self.root}"
+        return UsageError(f"{self.root} holds something that is not a gramfold store; {advice}")
 
     def create(self) -> None:
         if not self.exists():
@@ -121,12 +123,17 @@ class Store:
     def stage(self, name: str) -> Stage:
         stage = Stage.find(self.root, name)
         if stage is None:
-            raise DamageError(f"{stage_folder(self.root, name)} is missing or unfinished", name)
+            raise missing(stage_folder(self.root, name), name, "is missing or unfinished")
         return stage
 
     def finished_stages(self) -> list[str]:
         names = filter(_STAGE_NAME.fullmatch, (self.root / "stages").names())
         return [name for name in names if Stage.find(self.root, name)]
+
+    def holds_work(self) -> bool:
+        """Whether any stage, or any block of one, is finished."""
+        marks = (name for name in (self.root / "scratch").files() if "-done/" in name)
+        return bool(self.finished_stages()) or any(marks)
 
     def damage(self, name: str, thorough: bool = True) -> list[DamageError]:
         """What is wrong with a stage. Unless thorough, a large one is read only on suspicion."""
@@ -144,22 +151,21 @@ class Store:
         """Tell the next build where to look, if the store can be written."""
         try:
             (self.root / "scratch" / name).write_json("damaged", {})
-        except OSError:
+        except (OSError, TransportError):
             return
 
-    def prune(self) -> dict[str, int]:
-        """Remove the stages and scratch files that no model needs; return their sizes."""
+    def prune(self) -> Iterator[tuple[str, int]]:
+        """Remove the stages and scratch files that no model needs, yielding each and its size."""
         records = [self.model_record(name) for name in self.model_names()]
         needed = {name for record in records if record for name in stage_names(record)}
-        removed = {}
         for name in filter(_STAGE_NAME.fullmatch, (self.root / "stages").names()):
             if name not in needed:
                 size = stage_folder(self.root, name).size() + (self.root / "scratch" / name).size()
                 discard_stage(self.root, name)
-                removed[f"stages/{name}"] = size
+                yield f"stages/{name}", size
         for name in (self.root / "scratch").names():
             is_ours = name == "spool" or _STAGE_NAME.fullmatch(name)
             if is_ours and not self._suspicion(name).is_file():
-                removed[f"scratch/{name}"] = (self.root / "scratch" / name).size()
+                size = (self.root / "scratch" / name).size()
                 (self.root / "scratch" / name).remove()
-        return removed
+                yield f"scratch/{name}", size
