@@ -1,9 +1,12 @@
 """Run graphs on the active Dask client, or else on threads."""
 
 import contextlib
+import logging
+import threading
+import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,12 +14,16 @@ import dask
 import dask.base
 import dask.callbacks
 import dask.system
+import dask.utils
 from threadpoolctl import threadpool_limits
 
 from gramfold import _progress
+from gramfold._errors import ClusterError
 
 _threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
-_chore: ContextVar[Callable[[], object]] = ContextVar("chore", default=lambda: None)
+_log = logging.getLogger("gramfold")
+_WORKER_TIMEOUT = "2 minutes"  # long enough for a pod or a nanny to start a worker again
+_LOOKS_IN_A_TIMEOUT = 20
 
 
 def active_client() -> Any:
@@ -37,16 +44,6 @@ def threads_only() -> Iterator[None]:
         _threads_only.reset(token)
 
 
-@contextlib.contextmanager
-def while_waiting(chore: Callable[[], object]) -> Iterator[None]:
-    """Have this process do a chore while a cluster computes."""
-    token = _chore.set(chore)
-    try:
-        yield
-    finally:
-        _chore.reset(token)
-
-
 def compute(tasks: Sequence[Any]) -> list[Any]:
     """Compute Dask collections together, counting them off as they finish."""
     if not tasks:
@@ -60,21 +57,68 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
 def _on_cluster(client: Any, tasks: Sequence[Any]) -> list[Any]:
     from distributed import as_completed
 
-    with warnings.catch_warnings():
-        # A panel rides in the graph on purpose: scattered data would die with its worker.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        futures = client.compute(list(tasks))
+    futures = _submit(client, tasks)
     try:
-        _chore.get()()
-        for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
-            if future.status != "finished":
-                future.result()
-            if len(tasks) > 1:
-                _progress.tick(f"{done}/{len(tasks)} blocks")
-        return list(client.gather(futures))
-    except BaseException:
+        with _cancelling_without_workers(client, futures):
+            for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
+                if future.status != "finished":
+                    future.result()
+                if len(tasks) > 1:
+                    _progress.tick(f"{done}/{len(tasks)} blocks")
+            return list(client.gather(futures))
+    except BaseException as error:
+        _check_connected(client, error)
         client.cancel(futures)
         raise
+
+
+def _submit(client: Any, tasks: Sequence[Any]) -> list[Any]:
+    _check_connected(client)
+    # A solver's panel rides in the graph, because scattered data would die with its worker.
+    # Dask's warning about that is for whoever studies a slow build, so it goes to the log.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        futures: list[Any] = client.compute(list(tasks))
+    for warning in caught:
+        _log.info("%s", warning.message)
+    return futures
+
+
+def _check_connected(client: Any, error: BaseException | None = None) -> None:
+    if client.status != "running" and not isinstance(error, KeyboardInterrupt):
+        raise ClusterError("the connection to the scheduler was lost; start the cluster again")
+
+
+@contextlib.contextmanager
+def _cancelling_without_workers(client: Any, futures: list[Any]) -> Iterator[None]:
+    """End a computation that Dask would let wait for ever, because no worker is left to run it."""
+    timeout = dask.config.get("gramfold.worker-timeout", _WORKER_TIMEOUT)
+    seconds = dask.utils.parse_timedelta(timeout)
+    finished, deserted = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        last_seen = time.monotonic()
+        while not finished.wait(seconds / _LOOKS_IN_A_TIMEOUT):
+            workers = client.scheduler_info(n_workers=-1).get("workers", {}).values()
+            if any(worker["status"] == "running" for worker in workers):
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > seconds and not finished.is_set():
+                deserted.set()
+                client.cancel(futures)
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except CancelledError:
+        if not deserted.is_set():
+            raise
+        raise ClusterError(
+            f"for {seconds:g} seconds the cluster has had no worker, or only paused ones; start "
+            "new workers, or wait longer for them with the Dask setting gramfold.worker-timeout"
+        ) from None
+    finally:
+        finished.set()
 
 
 def _on_threads(tasks: Sequence[Any]) -> list[Any]:

@@ -1,11 +1,14 @@
 """Ask the workers what they have, and check that they can do the job, before any work."""
 
+import dataclasses
 import functools
 import hashlib
 import os
+import socket
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import dask.utils
@@ -20,6 +23,7 @@ from gramfold._store.claim import Claim
 from gramfold._store.folder import Folder
 from gramfold._urls import version_of
 
+Answer = TypeVar("Answer")
 _FILES_CHECKED = 200
 
 
@@ -40,10 +44,12 @@ def machine_memory() -> int:
 
 
 def local_resources(memory_limit: str | int | None, threads: int | None = None) -> Resources:
+    """What this machine offers to its own threads or worker processes."""
     threads = threads or local_threads()
     memory = machine_memory() // threads if memory_limit is None else parse_size(memory_limit)
     fixed = dask.config.get("gramfold.block-size", None)
-    return Resources(memory, threads, machine_memory(), fixed and parse_size(fixed, "block-size"))
+    block_bytes = fixed and parse_size(fixed, "block-size")
+    return Resources(memory, threads, machine_memory(), block_bytes, local_threads=threads)
 
 
 @functools.cache
@@ -76,49 +82,83 @@ def find_problem(files: Sequence[File], claims: Folder, claim: str) -> str | Non
     return None
 
 
-def _greeting() -> Callable[..., tuple[str, int, int]]:
+def _version_probe() -> Callable[[], str]:
     # A nested function is sent by value, so it runs even where gramfold is missing.
-    def greet(dask_worker: Any) -> tuple[str, int, int]:
+    def installed_version() -> str:
         import importlib
 
         try:
-            version = importlib.import_module("gramfold._build.workers").code_version()
-        except ImportError as error:
-            version = f"that cannot be imported ({error})"
-        return version, dask_worker.memory_manager.memory_limit or 0, dask_worker.state.nthreads
+            return str(importlib.import_module("gramfold._build.workers").code_version())
+        except Exception as error:  # missing, too old, or broken by its own dependencies
+            return f"that cannot be imported ({error})"
 
-    return greet
+    return installed_version
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """What one worker has."""
+
+    host: str
+    threads: int
+    memory: int | None
+    pauses_at: float | None  # the share of its memory at which it starts no more tasks
+
+
+def _offer(dask_worker: Any) -> _Offer:
+    """Runs on a worker."""
+    manager = dask_worker.memory_manager
+    pauses_at = manager.memory_pause_fraction or None
+    return _Offer(socket.gethostname(), dask_worker.state.nthreads, manager.memory_limit, pauses_at)
 
 
 def _refuse(problems: dict[str, str | None]) -> None:
-    if lines := [f"worker {address} {problem}" for address, problem in problems.items() if problem]:
+    if lines := [f"{who} {problem}" for who, problem in problems.items() if problem]:
         raise UsageError(without_credentials("\n".join(lines)))
+
+
+def _by_worker(answers: dict[str, Answer]) -> dict[str, Answer]:
+    return {f"worker {address}": answer for address, answer in answers.items()}
+
+
+def _check_versions(versions: dict[str, str]) -> None:
+    ours = code_version()
+    _refuse(
+        {
+            who: f"has gramfold {version}, but this machine has {ours}; install the same"
+            for who, version in versions.items()
+            if version != ours
+        }
+    )
 
 
 def cluster_resources(client: Any, memory_limit: str | int | None) -> Resources:
     """What a client's workers offer, once it is sure that they all run this code."""
-    while not (answers := client.run(_greeting())):
+    # The scheduler unpacks every graph, so it needs the code too.
+    _check_versions({"the scheduler": client.run_on_scheduler(_version_probe())})
+    while not (versions := client.run(_version_probe())):
         _progress.say("waiting for a worker to join the scheduler")
         client.submit(int, pure=False).result()  # a task also wakes an adaptive cluster
-    ours = code_version()
-    _refuse(
-        {
-            address: f"has gramfold {version}, but this machine has {ours}; install the same"
-            for address, (version, _, _) in answers.items()
-            if version != ours
-        }
+    _check_versions(_by_worker(versions))
+    offers = client.run(_offer, workers=list(versions)).values()
+    limits = [offer.memory // offer.threads for offer in offers if offer.memory]
+    threads = sum(offer.threads for offer in offers)
+    resources = local_resources(memory_limit or min(limits, default=None), threads)
+    pauses = [offer.pauses_at for offer in offers if offer.memory and offer.pauses_at]
+    return dataclasses.replace(
+        resources,
+        local_threads=sum(each.threads for each in offers if each.host == socket.gethostname()),
+        usable=min([resources.usable, *pauses]),
     )
-    limits = [limit // threads for _, limit, threads in answers.values() if limit]
-    threads = sum(threads for _, _, threads in answers.values())
-    return local_resources(memory_limit or min(limits, default=None), threads)
 
 
 def enlist(files: Sequence[File], claim: Claim, memory_limit: str | int | None) -> Resources:
     """The active client's workers, checked, or else this machine's threads."""
+    claim.confirm()
     client = active_client()
     if not hasattr(client, "run"):
         return local_resources(memory_limit)
     resources = cluster_resources(client, memory_limit)
     spread = files[:: -(-len(files) // _FILES_CHECKED) or 1]
-    _refuse(client.run(find_problem, spread, claim.folder, claim.name))
+    _refuse(_by_worker(client.run(find_problem, spread, claim.folder, claim.name)))
     return resources
