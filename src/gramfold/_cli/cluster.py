@@ -18,6 +18,7 @@ from distributed import Client, LocalCluster, SchedulerPlugin
 from gramfold import _progress
 from gramfold._build.workers import cluster_resources, local_resources, machine_memory, parse_size
 from gramfold._cli import nursery
+from gramfold._cli.log import Log, logging_to_file
 from gramfold._errors import UsageError, missing_extra, without_credentials
 from gramfold._memory import Need, Resources, check_memory
 from gramfold._recipe import whole_number
@@ -31,8 +32,6 @@ _SETTINGS = {
     "distributed.worker.memory.spill": 0.85,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "10 minutes",
-    # Dask logs each task's error with a traceback; the command reports it once, in words.
-    "logging": {"distributed": "critical", "tornado": "critical", "bokeh": "critical"},
 }
 
 
@@ -67,7 +66,10 @@ class Cluster:
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[Any]:
-        with _remote(self.scheduler) if self.scheduler else _local(self.resources()) as client:
+        with (
+            logging_to_file() as log,
+            _remote(self.scheduler) if self.scheduler else _local(self.resources(), log) as client,
+        ):
             yield client
 
 
@@ -88,12 +90,14 @@ def _remote(address: str) -> Iterator[Any]:
 
 
 class _LossNotice(SchedulerPlugin):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, log: Log) -> None:
+        self._log = log
         self._context: contextvars.Context | None = contextvars.copy_context()  # for --quiet
 
     def remove_worker(self, *_: Any, **__: Any) -> None:
         if self._context is not None:
-            self._context.run(_progress.say, "a worker died; another takes over its tasks")
+            notice = f"a worker died; another takes over its tasks. {self._log.keep()}"
+            self._context.run(_progress.say, notice)
 
     def stop(self) -> None:
         self._context = None
@@ -109,7 +113,7 @@ def _dashboard_port() -> int:
 
 
 @contextlib.contextmanager
-def _local(resources: Resources) -> Iterator[Any]:
+def _local(resources: Resources, log: Log) -> Iterator[Any]:
     with contextlib.ExitStack() as running:
         running.enter_context(dask.config.set({**_SETTINGS, **nursery.dask_settings()}))
         with warnings.catch_warnings():
@@ -123,8 +127,8 @@ def _local(resources: Resources) -> Iterator[Any]:
                 dashboard_address=f"{_HOST}:{_dashboard_port()}",
                 worker_dashboard_address=f"{_HOST}:0",
                 local_directory=running.enter_context(tempfile.TemporaryDirectory()),
-                silence_logs=logging.CRITICAL,
-                preload=[nursery.PRELOAD],
+                silence_logs=logging.CRITICAL,  # the terminal only; the log is not affected
+                preload=[nursery.PRELOAD, Log.__module__],
             )
         running.enter_context(cluster)
         client = running.enter_context(Client(cluster))
@@ -136,6 +140,6 @@ def _local(resources: Resources) -> Iterator[Any]:
             for module in ("zarr", "pandas"):  # needed later; now there is time to spare
                 importlib.import_module(module)
             client.wait_for_workers(resources.threads, timeout=300)
-        cluster.scheduler.add_plugin(losses := _LossNotice())
+        cluster.scheduler.add_plugin(losses := _LossNotice(log))
         running.callback(losses.stop)
         yield client

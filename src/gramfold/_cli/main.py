@@ -16,6 +16,8 @@ from gramfold import _progress
 from gramfold._cli import nursery
 from gramfold._cli.parser import make_parser
 from gramfold._errors import (
+    DISK_FULL,
+    ClusterError,
     GramfoldError,
     GramfoldWarning,
     TransportError,
@@ -25,37 +27,50 @@ from gramfold._errors import (
 )
 
 _RESUME = "Finished work is kept: repeat the command to go on"
+_RESUMING_VERBS = ("demo", "build", "update", "reproduce")
 
 
 def _tell(kind: str, message: object) -> None:
-    _progress.clear_line()
-    print(printable(without_credentials(f"{kind}: {message}")), file=sys.stderr)
+    with contextlib.suppress(OSError):  # after a hang-up there is no terminal
+        _progress.clear_line()
+        print(printable(without_credentials(f"{kind}: {message}")), file=sys.stderr)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     _tell("warning", message)
 
 
-def _explain(error: Exception) -> str | None:
-    """Words for failures that are nobody's bug."""
+def _explain(error: Exception) -> tuple[str, bool] | None:
+    """Words for a failure that is nobody's bug, and whether a second attempt may succeed."""
     name = type(error).__name__
-    if isinstance(error, TransportError):
-        return f"{error}. {_RESUME}"
     if isinstance(error, GramfoldError):
-        return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"the disk is full ({error.strerror}); free some space. {_RESUME}"
+        return str(error), isinstance(error, TransportError | ClusterError)
     if name in ("KilledWorker", "MemoryError"):
-        return f"a task ran out of memory or its workers died; raise --memory-limit. {_RESUME}"
-    remote = type(error).__module__.startswith(("botocore", "aiohttp", "distributed", "concurrent"))
-    if isinstance(error, OSError) or remote:
-        return f"{name}: {error}. {_RESUME}"
-    return None
+        return "a task ran out of memory or its workers died; raise --memory-limit", True
+    if isinstance(error, OSError):
+        place = f" at {error.filename}" if error.filename else ""
+        if error.errno == errno.EFBIG:
+            return f"a file{place} passed the limit on file sizes; raise it (ulimit -f)", True
+        if error.errno in DISK_FULL:
+            return f"the disk is full{place} ({error.strerror}); free some space", True
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return f"access was refused{place} ({error.strerror}); check the permissions", False
+    is_remote = type(error).__module__.startswith(("distributed", "concurrent"))
+    return (f"{name}: {error}", True) if isinstance(error, OSError) or is_remote else None
+
+
+def _interrupt_on_signals() -> None:
+    """Clean up after `kill` or a closed terminal as after Ctrl-C."""
+    with contextlib.suppress(ValueError):  # only the main thread may
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # Under nohup the signal is ignored, and must stay so.
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 
 def _head_start(options: Namespace) -> contextlib.AbstractContextManager[None]:
     """Let local workers load their libraries while this process loads its own."""
-    is_local = options.verb in ("demo", "build", "reproduce") and not options.scheduler
+    is_local = options.verb in _RESUMING_VERBS and not options.scheduler
     if is_local and not getattr(options, "dry_run", False):
         return nursery.warming_up()
     return contextlib.nullcontext()
@@ -74,10 +89,11 @@ def run() -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a word must not crash an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
-    with contextlib.suppress(ValueError):  # only the main thread may
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _interrupt_on_signals()
+    resumes = False
     try:
         options = make_parser().parse_args(arguments)
+        resumes = options.verb in _RESUMING_VERBS
         with warnings.catch_warnings(), _progress.showing(not options.quiet), _head_start(options):
             warnings.simplefilter("default", GramfoldWarning)
             warnings.showwarning = _show_warning
@@ -85,13 +101,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:
-        _tell("interrupted", _RESUME)
+        _tell("interrupted", _RESUME if resumes else "No file was left half-written")
         return 130
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        if (message := _explain(error)) is None:
+        if (explanation := _explain(error)) is None:
             raise
-        _tell("error", message)
+        message, may_pass = explanation
+        advice = [_RESUME] if may_pass and resumes else []
+        _tell("error", ". ".join([message, *advice, *getattr(error, "__notes__", [])]))
         return 2 if isinstance(error, UsageError) else 1

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 PRELOAD = "gramfold._cli.preload"
-_CAN_FORK = sys.platform == "linux"
+IS_USED = sys.platform == "linux"  # benchmarks/nursery.py switches it off to measure what it saves
 _WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -23,14 +23,14 @@ _WORKER_ENVIRONMENT = {
 
 def dask_settings() -> dict[str, Any]:
     return {
-        "distributed.worker.multiprocessing-method": "forkserver" if _CAN_FORK else "spawn",
-        "distributed.nanny.pre-spawn-environ": {} if _CAN_FORK else _WORKER_ENVIRONMENT,
+        "distributed.worker.multiprocessing-method": "forkserver" if IS_USED else "spawn",
+        "distributed.nanny.pre-spawn-environ": {} if IS_USED else _WORKER_ENVIRONMENT,
     }
 
 
 @contextlib.contextmanager
 def warming_up() -> Iterator[None]:
-    if not _CAN_FORK:
+    if not IS_USED:
         yield
         return
     from multiprocessing import forkserver

@@ -4,8 +4,10 @@ import gc
 import importlib
 import signal
 
-# Ctrl-C reaches the whole process group; the command alone answers it, by closing its workers.
-signal.signal(signal.SIGINT, signal.SIG_IGN)
+# Ctrl-C and a hang-up reach the whole process group. The command alone answers them, by closing
+# its workers.
+for number in {signal.SIGINT, getattr(signal, "SIGHUP", signal.SIGINT)}:  # Windows has no SIGHUP
+    signal.signal(number, signal.SIG_IGN)
 gc.disable()
 for module in (
     "distributed.nanny",
