@@ -20,10 +20,10 @@ from helpers import (
     run,
     wait_until,
 )
+from servers import SECRET, running_s3
 
 import gramfold
 
-SECRET = "not-a-real-secret-key"
 BUILD = ["--dim", "8", "--samples", "2000"]
 DASK = [sys.executable, "-m", "dask"]
 
@@ -35,23 +35,8 @@ def local(corpus, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def s3():
-    port = free_port()
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "FSSPEC_S3_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "testing",
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    server = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with pytest.MonkeyPatch.context() as patch, background(server):
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        wait_until(lambda: is_listening(port))
-        fs = fsspec.filesystem("s3", skip_instance_cache=True)
-        fs.mkdir("bucket")
-        yield fs
+    with running_s3() as server:
+        yield server.fs
 
 
 @contextlib.contextmanager
