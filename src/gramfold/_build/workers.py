@@ -25,6 +25,7 @@ from gramfold._urls import version_of
 
 Answer = TypeVar("Answer")
 _FILES_CHECKED = 200
+_STORE_PROBLEM = "cannot reach the store ({error}); put it on a shared folder or an object store"
 
 
 def parse_size(size: str | int, name: str = "--memory-limit") -> int:
@@ -61,7 +62,7 @@ def code_version() -> str:
     return f"{gramfold.__version__}+{checksum.hexdigest()[:8]}"
 
 
-def find_problem(files: Sequence[File], claims: Folder, claim: str) -> str | None:
+def find_problem(files: Sequence[File], folder: Folder, marker: str, problem: str) -> str | None:
     """Runs on a worker."""
     for file in files:
         try:
@@ -72,13 +73,13 @@ def find_problem(files: Sequence[File], claims: Folder, claim: str) -> str | Non
         if details is None or version_of(details) != file.version:
             return f"sees another {file.name} than this machine does; use one shared copy"
     try:
-        if claims.read(claim) is None:
+        if folder.read(marker) is None:
             raise FileNotFoundError("it is not there")
         probe = f"probe-{os.urandom(8).hex()}"
-        claims.write_json(probe, {})
-        (claims / probe).remove()
+        folder.write_json(probe, {})
+        (folder / probe).remove()
     except Exception as error:
-        return f"cannot reach the store ({error}); put it on a shared folder or an object store"
+        return problem.format(error=error)
     return None
 
 
@@ -152,13 +153,28 @@ def cluster_resources(client: Any, memory_limit: str | int | None) -> Resources:
     )
 
 
-def enlist(files: Sequence[File], claim: Claim, memory_limit: str | int | None) -> Resources:
-    """The active client's workers, checked, or else this machine's threads."""
-    claim.confirm()
+def check_workers(
+    files: Sequence[File],
+    folder: Folder,
+    marker: str,
+    memory_limit: str | int | None = None,
+    problem: str = _STORE_PROBLEM,
+) -> Resources:
+    """The active client's workers, or else this machine's threads.
+
+    Each worker must reach the files, see the file `marker` in `folder`, and be able to write
+    there. `problem` says so when one cannot, with the cause in place of `{error}`.
+    """
     client = active_client()
     if not hasattr(client, "run"):
         return local_resources(memory_limit)
     resources = cluster_resources(client, memory_limit)
     spread = files[:: -(-len(files) // _FILES_CHECKED) or 1]
-    _refuse(_by_worker(client.run(find_problem, spread, claim.folder, claim.name)))
+    _refuse(_by_worker(client.run(find_problem, spread, folder, marker, problem)))
     return resources
+
+
+def enlist(files: Sequence[File], claim: Claim, memory_limit: str | int | None) -> Resources:
+    """The workers for a build, which must all reach its corpus and its store."""
+    claim.confirm()
+    return check_workers(files, claim.folder, claim.name, memory_limit)

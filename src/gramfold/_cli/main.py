@@ -70,7 +70,7 @@ def _interrupt_on_signals() -> None:
 
 def _head_start(options: Namespace) -> contextlib.AbstractContextManager[None]:
     """Let local workers load their libraries while this process loads its own."""
-    is_local = options.verb in _RESUMING_VERBS and not options.scheduler
+    is_local = hasattr(options, "workers") and not options.scheduler
     if is_local and not getattr(options, "dry_run", False):
         return nursery.warming_up()
     return contextlib.nullcontext()

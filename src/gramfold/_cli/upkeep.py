@@ -28,9 +28,9 @@ def add_verbs(verbs: Verbs) -> None:
 def info(options: Namespace) -> int:
     from gramfold._model.describe import overview
     from gramfold._model.model import Model
-    from gramfold._store.store import Store
+    from gramfold._model.parts import open_store
 
-    store = Store.open(options.store)
+    store = open_store(options.store)
     names = store.model_names()
     if options.model or not names:
         names = [store.choose_model(options.model)]
