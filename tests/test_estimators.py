@@ -104,7 +104,7 @@ def test_random_state_may_be_none_or_a_generator(matrix):
     def fitted(random_state):
         return FocalSVD(4, "varimax", random_state=random_state).fit(matrix).rotation_
 
-    np.testing.assert_allclose(fitted(None).T @ fitted(None), np.eye(4), atol=1e-6)
+    np.testing.assert_allclose(np.linalg.svdvals(fitted(None)), 1, atol=1e-6)
     generator = np.random.RandomState(1)
     np.testing.assert_array_equal(fitted(generator), fitted(np.random.RandomState(1)))
     assert generator.randint(2**30) != np.random.RandomState(1).randint(2**30)

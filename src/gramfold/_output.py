@@ -96,6 +96,7 @@ def output_file(
     target = Folder(canonical(place.url)) if is_local(place.url) else place
     with contextlib.ExitStack() as writing:
         with explaining_refusal(place):
+            target.info()  # fails now on a name that is too long, or on a loop of symlinks
             stream = writing.enter_context(target.parent.writing(target.name))
         yield stream
 

@@ -128,9 +128,13 @@ def read_range(url: str, start: int = 0, stop: int | None = None) -> bytes:
     """Bytes `start` to `stop` of a file, in one request; fewer if the file ends first."""
 
     def fetch(fs: Any, path: str) -> bytes:
+        from fsspec.implementations.arrow import ArrowFSWrapper
+
+        # For a range that starts at 0, Arrow's file systems would open a stream that cannot seek.
+        options = {"seekable": True} if isinstance(fs, ArrowFSWrapper) else {}
         try:
             # Given no range at all, s3fs would first ask for the size.
-            return bytes(fs.cat_file(path, start=start, end=stop))
+            return bytes(fs.cat_file(path, start=start, end=stop, **options))
         except Exception as error:
             if _http_status(error) == _PAST_THE_END:
                 return b""

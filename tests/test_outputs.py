@@ -1,0 +1,108 @@
+"""No output replaces an input, a model's corpus or part of a store, however it is spelled."""
+
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, SMALL, call, files_below
+
+import gramfold
+from gramfold import GramfoldError
+
+
+@pytest.fixture(scope="module")
+def original(text, tmp_path_factory):
+    """A store beside its corpus of three files."""
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "texts").mkdir()
+    lines = text.splitlines(keepends=True)
+    for index, name in enumerate(["a.txt", "b.txt", "text8"]):
+        (folder / "texts" / name).write_text("".join(lines[index::3]))
+    gramfold.build(folder / "texts", folder / "s.zarr", SMALL["ppmi"])
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _project(original, _in_a_fresh_folder):
+    shutil.copytree(original, ".", copy_function=shutil.copy, dirs_exist_ok=True)
+
+
+def refused(*arguments):
+    before = files_below(".")
+    result = call(*arguments)
+    assert (result.returncode, files_below(".") == before) == (2, True), result.stderr
+    return result.stderr
+
+
+def spellings(path):
+    os.symlink(path, "link")
+    os.symlink(Path(path).parent.absolute(), "folder-link")
+    whole = os.path.abspath(path)
+    plain = [path, whole, f"texts/../{path}", "link", f"folder-link/{Path(path).name}"]
+    return [*plain, f"file://{whole}", f"local://{whole}", f"simplecache::file://{whole}"]
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [
+        ("texts/a.txt", "corpus of the model 'ppmi'"),
+        ("s.zarr/zarr.json", "lies in the store"),
+        ("s.zarr/models/ppmi/zarr.json", "lies in the store"),
+    ],
+)
+def test_an_export_keeps_off(path, reason):
+    for spelling in spellings(path):
+        assert reason in refused("export", "s.zarr", "-o", spelling), spelling
+
+
+def test_embedding_keeps_off_its_input():
+    Path("new").write_text("a0 b0")
+    os.link("new", "hard-link")
+    for spelling in [*spellings("new"), "hard-link"]:
+        assert "is an input" in refused("embed", "s.zarr", "new", "-o", spelling), spelling
+
+
+def test_a_corpus_is_known_after_an_edit_or_a_move(original):
+    with open("texts/a.txt", "a") as file:
+        file.write("more text")
+    assert "corpus" in refused("export", "s.zarr", "-o", "texts/a.txt")
+    shutil.copy2(original / "texts/text8", "moved")
+    assert "corpus" in refused("export", "s.zarr", "-o", "moved")
+
+
+def test_another_store_and_the_files_of_an_output_folder_are_guarded():
+    shutil.copytree("s.zarr", "other.zarr")
+    assert "lies in the store" in refused("export", "s.zarr", "-o", "other.zarr/zarr.json")
+    Path("out").mkdir()
+    os.symlink("../texts/a.txt", "out/metadata.tsv")
+    assert "corpus" in refused("export", "s.zarr", "-o", "out", "--format", "projector")
+
+
+def test_a_store_of_format_1_knows_a_corpus_of_one_file():
+    with zipfile.ZipFile(ROOT / "tests/frozen/format-1.zip") as archive:
+        archive.extractall()
+    model = gramfold.load("store.zarr", "words")
+    with pytest.raises(GramfoldError, match="corpus"):
+        gramfold.export(model, "corpus.txt")
+    Path("same-size.txt").write_bytes(b"x" * Path("corpus.txt").stat().st_size)
+    assert gramfold.export(model, "same-size.txt") == len(model.keys)
+
+
+def test_other_files_are_replaced_and_a_symlinks_target_is_written():
+    Path("texts/later.txt").write_text("not of the corpus")
+    os.symlink("texts/later.txt", "link.txt")
+    os.symlink("texts/absent.txt", "dangling.txt")
+    for name in ("link.txt", "dangling.txt", "plain.txt"):
+        assert call("export", "s.zarr", "-o", name).returncode == 0
+    assert Path("link.txt").is_symlink()
+    written = {Path(name).read_text() for name in ("texts/later.txt", "texts/absent.txt")}
+    assert written == {Path("plain.txt").read_text()}
+
+
+@pytest.mark.parametrize("format", ["npz", "projector"])
+def test_an_unwritable_place_is_named_without_false_hope(format):
+    for place in ("/proc/out", "texts/a.txt/out", "x" * 300):
+        message = refused("export", "s.zarr", "-o", place, "--format", format)
+        assert ("cannot write" in message, "repeat" in message) == (True, False)

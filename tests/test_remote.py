@@ -1,0 +1,172 @@
+"""Stores and outputs behind URLs: failing requests, their cost, and other file systems."""
+
+import random
+import shutil
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+from fsspec.implementations.arrow import ArrowFSWrapper
+from helpers import SMALL, assert_same_model, blocks_of, call
+from pyarrow.fs import LocalFileSystem
+from servers import running_s3
+
+import gramfold
+from gramfold import GramfoldError
+from gramfold._store import claim
+from gramfold._store.arrays import StoredArray
+from gramfold._store.folder import Folder
+
+
+@pytest.fixture(scope="module")
+def server():
+    with running_s3() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(server, monkeypatch):
+    monkeypatch.setattr("gramfold._urls.PAUSES", (0,) * 6, raising=False)
+    server.reset()
+    yield server
+    server.reset()
+
+
+@pytest.fixture(scope="module")
+def small(corpus, tmp_path_factory):
+    path = tmp_path_factory.mktemp("small") / "s.zarr"
+    return path, gramfold.build(corpus, path, SMALL["ppmi"])
+
+
+@pytest.fixture(scope="module")
+def uploaded(server, small):
+    server.fs.put(str(small[0]), "bucket/small.zarr", recursive=True)
+    return "s3://bucket/small.zarr"
+
+
+def test_a_build_outlasts_one_failing_request_in_twenty(s3, corpus, store):
+    s3.fs.put_file(str(corpus), "bucket/flaky.txt")
+    chance = random.Random(0)
+    s3.fault = lambda _: chance.choice([503, 503, "drop"]) if chance.random() < 0.05 else None
+    model = gramfold.build("s3://bucket/flaky.txt", "s3://bucket/flaky.zarr", SMALL["one"])
+    failed = {(request.method, request.fault) for request in s3.requests}
+    assert {("GET", 503), ("PUT", 503), ("GET", "drop")} <= failed
+    assert_same_model(model, gramfold.load(store, "one"))
+
+
+@pytest.mark.parametrize(("status", "words"), [(503, "HTTP 503"), (400, "ExpiredToken")])
+def test_a_lasting_failure_is_reported_as_what_it_is(s3, uploaded, status, words):
+    s3.fault = lambda request: status if "/c/" in request.path else None
+    for arguments in (["neighbors", uploaded, "a0"], ["info", uploaded, "--verify"]):
+        result = call(*arguments)
+        assert (result.returncode, words in result.stderr) == (1, True)
+        assert "damaged" not in result.stdout + result.stderr
+
+
+def test_an_outage_keeps_the_finished_blocks(s3, corpus, small):
+    def marks():
+        return [each for each in s3.requests if each.method == "PUT" and "-done/" in each.path]
+
+    s3.fault = lambda _: 503 if len(marks()) > 2 else None
+    with blocks_of("20kB"), pytest.raises(GramfoldError, match="HTTP 503") as failure:
+        gramfold.build(corpus, "s3://bucket/outage.zarr", SMALL["ppmi"])
+    assert not isinstance(failure.value, ValueError)
+    finished = {each.path for each in marks() if not each.fault}
+    assert len(finished) >= 2
+    assert all(s3.fs.exists(path) for path in finished)
+    s3.reset()
+    s3.fs.rm("bucket/outage.zarr/scratch/claims", recursive=True)  # or wait for this process to end
+    assert_same_model(gramfold.build(corpus, "s3://bucket/outage.zarr", SMALL["ppmi"]), small[1])
+    assert not finished & {each.path for each in marks()}
+
+
+@pytest.mark.parametrize("failure", ["damage", KeyboardInterrupt])
+def test_a_failed_export_leaves_the_old_object(s3, small, failure, monkeypatch):
+    shutil.copytree(small[0], "s.zarr")
+    assert call("export", "s.zarr", "-o", "s3://bucket/v.txt").returncode == 0
+    old = s3.fs.cat_file("bucket/v.txt")
+    chunk = Path("s.zarr", small[1].info()["layers"][0]["vectors"], "matrix/c/0/0")
+    if failure == "damage":
+        chunk.unlink()
+    else:
+        opening = Folder.open
+
+        def interrupt(folder, name):
+            if Path(folder.url, name) == chunk.absolute():
+                raise failure
+            return opening(folder, name)
+
+        monkeypatch.setattr(Folder, "open", interrupt)
+    assert call("export", "s.zarr", "-o", "s3://bucket/v.txt").returncode in (1, 130)
+    assert s3.fs.cat_file("bucket/v.txt") == old
+
+
+def test_an_output_replaces_no_remote_input_or_store(s3, uploaded):
+    s3.fs.pipe("bucket/new.txt", b"a0 b0")
+    s3.fs.pipe("bucket/input", b"a0 b0")
+    assert call("embed", uploaded, "s3://bucket/input", "-o", "s3a://bucket/input").returncode == 2
+    assert call("export", uploaded, "-o", "s3a://bucket/small.zarr/zarr.json").returncode == 2
+    assert call("export", uploaded, "-o", "s3://bucket/new.txt").returncode == 0
+    assert s3.fs.cat_file("bucket/input") == b"a0 b0"
+
+
+def test_a_chunk_or_a_range_costs_one_request(s3):
+    folder, values = Folder.at("s3://bucket/cost"), np.arange(4000.0)
+    array = StoredArray(folder, "stage", values.shape, 1000, "float64")
+    array.write(0, values)
+    assert [request.method for request in s3.requests] == ["PUT"] * 4
+    s3.reset()
+    np.testing.assert_array_equal(array[1500:2500], values[1500:2500])
+    assert folder.read_range("c/0", 8, 24) == values[1:3].tobytes()
+    assert [(each.method, each.size) for each in s3.requests] == [("GET", 8004)] * 2 + [("GET", 16)]
+    assert (folder.read_range("c/0", 9000, 9010), folder.read_range("none", 0, 1)) == (b"", None)
+
+
+def test_a_finished_build_needs_no_right_to_write(s3, uploaded, corpus):
+    s3.fault = lambda request: None if request.method in ("GET", "HEAD") else 403
+    assert gramfold.build(corpus, uploaded, SMALL["ppmi"]).name == "ppmi"
+    with pytest.raises(GramfoldError, match=r"refused.*AccessDenied"):
+        gramfold.build(corpus, uploaded, SMALL["one"])
+
+
+@pytest.mark.parametrize("fault", ["drop", 501])
+def test_a_claim_whose_answer_is_lost_or_that_cannot_be_conditional(s3, fault):
+    def fail_the_first_claim(request):
+        claims = [each for each in s3.requests if "If-None-Match" in each.headers]
+        return fault if claims == [request] else None
+
+    s3.fault, root = fail_the_first_claim, Folder.at("s3://bucket/claimed")
+    with claim.Claim(root) as held:
+        held.confirm()
+        with pytest.raises(GramfoldError, match="in use"), claim.Claim(root):
+            pass
+    assert fault in [request.fault for request in s3.requests]
+
+
+class ArrowFiles(ArrowFSWrapper):
+    """Local files as HDFS is reached: through Arrow, which cannot create a file exclusively."""
+
+    protocol = "arrowfiles"
+
+    def __init__(self):
+        super().__init__(LocalFileSystem())
+
+
+def test_a_file_system_without_exclusive_creation(corpus, small, tmp_path):
+    fsspec.register_implementation("arrowfiles", ArrowFiles, clobber=True)
+    model = gramfold.build(corpus, f"arrowfiles://{tmp_path}/s.zarr", SMALL["ppmi"])
+    assert_same_model(model, small[1])
+    assert call("info", "s.zarr", "--verify").returncode == 0
+
+
+@pytest.mark.parametrize("inside", ["", "s.zarr"])
+def test_a_zipped_store_is_read_and_not_written(small, corpus, inside):
+    shutil.make_archive("s", "zip", small[0].parent if inside else small[0], inside or None)
+    url = f"zip://{inside}::s.zip"
+    assert_same_model(gramfold.load(url), small[1])
+    assert call("info", url, "--verify").returncode == 0
+    assert gramfold.build(corpus, url, SMALL["ppmi"]).name == "ppmi"
+    with pytest.raises(GramfoldError, match="can only be read"):
+        gramfold.build(corpus, url, SMALL["one"])
+    assert "zip://" in call("info", "s.zip").stderr
