@@ -13,8 +13,37 @@ WHITE_SPACE = (
 )
 _WORD = r"[\p{L}\p{M}\p{N}]"
 _VISIBLE = r"[^\p{Cc}\p{Cf} ]"
+
+# The parts of `prose`. U+FE0E and U+FE0F only choose how the symbol before them is drawn.
+_LETTER = r"[\p{L}\p{M}\p{N}--\ufe0e\ufe0f\u20e3]"
+_JOINER = r"(?:['\-\u2010\u2011\u05f3\u05f4]|_++|(?<=[lL])·)"
+_PROSE_WORD = rf"{_LETTER}++(?:[\u200c\u200d]*+{_JOINER}?{_LETTER}++)*+"
+_AT_HOST = r"@[a-zA-Z0-9\-]++(?:\.[a-zA-Z0-9\-]++)++"
+_URL_END = rf"(?:{_LETTER}|[/=_#%&+~@$\-]|\([\w%,.'\-]*+\))"
+_PICTURE = r"\p{Extended_Pictographic}[\ufe0e\ufe0f\p{Emoji_Modifier}\U000e0020-\U000e007f]*+"
+_PROSE = (
+    r"\n",
+    rf"(?:(?i:https?|ftp)://|(?i:www)\.)(?:[.,;:!?*']*+{_URL_END})++",  # without a final stop
+    r"[0-9#*]\ufe0f?\u20e3|ℹ\ufe0f",  # the emoji that begin like a word or a hashtag
+    rf"{_PROSE_WORD}(?:(?:[.+]{_PROSE_WORD}){{0,4}}+{_AT_HOST})?",  # a word, or an e-mail address
+    rf"#(?=[\d_]*+\p{{L}})(?:{_LETTER}|[_\u200c])++",
+    rf"@(?:{_LETTER}|_)++(?:{_AT_HOST})?",
+    rf"{_PICTURE}(?:\u200d{_PICTURE})*+|\p{{Regional_Indicator}}{{2}}",
+    r"[^\p{Cc}\p{Cf} \ufe0e\ufe0f]",
+)
+_PROSE_SPELLINGS = {
+    **dict.fromkeys("\xad\u2060\u200e\u200f", ""),  # soft hyphen, word joiner, direction marks
+    "&lt;": "<",
+    "&gt;": ">",
+    "&quot;": '"',
+    "&#39;": "'",
+    "&nbsp;": " ",
+    "&amp;": "&",
+}
 _PATTERNS = {
     "words": rf"{_WORD}++(?:[\u200c\u200d]*+['\-\u2010\u2011]?{_WORD}++)*+|{_VISIBLE}|\n",
+    "prose": "(?V1)" + "|".join(_PROSE),
+    "ligatures": r"[\u0132\u0133\ufb00-\ufdff\ufe70-\ufefc]+",  # with Arabic's joined forms
     "chars": r"\X",
     "visible": _VISIBLE,
     "unspaced": r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{8,}",
@@ -24,6 +53,13 @@ _PATTERNS = {
 @functools.cache
 def _pattern(name: str) -> "regex.Pattern[str]":
     return regex.compile(_PATTERNS[name])
+
+
+def _without_typesetting(text: str) -> str:
+    """Undo what typesetters and web pages do to a word, so that it has one spelling."""
+    for written, plain in _PROSE_SPELLINGS.items():
+        text = text.replace(written, plain)
+    return str(_pattern("ligatures").sub(lambda run: unicodedata.normalize("NFKC", run[0]), text))
 
 
 @dataclass(frozen=True)
@@ -44,11 +80,11 @@ class TextRules:
 
     def spaced(self, text: str) -> str:
         """The same lines (ended by LF), normalised, with spaces between their tokens."""
-        text = self.normalize(text)
+        text = self.normalize(_without_typesetting(text) if self.tokenizer == "prose" else text)
         for space in WHITE_SPACE.replace("\n", "").replace(" ", ""):
             text = text.replace(space, " ")
-        if self.tokenizer == "words":
-            return " ".join(_pattern("words").findall(text.replace("\u2019", "'")))
+        if self.tokenizer in ("words", "prose"):
+            return " ".join(_pattern(self.tokenizer).findall(text.replace("\u2019", "'")))
         if self.tokenizer == "chars":
             # A tab, unlike a space, never joins the mark after it into one grapheme.
             graphemes = _pattern("chars").findall(text.replace(" ", "\t"))
