@@ -137,9 +137,9 @@ SAME = {
     "parquet misnamed": gzip.compress(as_parquet(kind=["a"] * 15, body=LINES)),
     "text.conllu": "".join(
         "# text = x\n"
-        + "".join(f"{n}\t{word}" + "\t_" * 8 + "\n" for n, word in enumerate(line.split(), 1))
+        + "".join(f"{n}\t{word}" + "\t_" * 8 + "\n" for n, word in enumerate(words, 1))
         + "\n"
-        for line in LINES
+        for words in reference.sentences(CLEAN, tokenizer="words")
     ),
 }
 

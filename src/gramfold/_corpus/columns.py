@@ -27,20 +27,22 @@ def find_column(wanted: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def named_column(wanted: str, names: Sequence[str], name: str) -> str:
+    if (found := find_column(wanted, names)) is None:
+        close, listed = suggestion(wanted, names), ", ".join(repr(each[:40]) for each in names)
+        raise UsageError(f"{name} has no column {wanted!r}{close}; its columns are {listed}")
+    return found
+
+
 def text_column(samples: Mapping[str, Sequence[Any]], field: str | None, name: str) -> str:
     """The column that was asked for, or the evident one."""
-    names = list(samples)
-    if (found := find_column(field or "text", names)) is not None:
-        return found
-    listed = ", ".join(repr(each[:40]) for each in names)
-    if field is not None:
-        raise UsageError(
-            f"{name} has no column {field!r}{suggestion(field, names)}; its columns are {listed}"
-        )
-    prose = [each for each in names if is_prose(samples[each])]
+    if field is not None or find_column("text", list(samples)):
+        return named_column(field or "text", list(samples), name)
+    prose = [each for each in samples if is_prose(samples[each])]
     if len(prose) != 1:
         raise UsageError(
-            f"{name}: it is not evident which column holds the text; "
-            f"choose one of {listed} with --text-field"
+            f"{name}: it is not evident which column holds the text; leave the file out with "
+            f"--exclude if it is no part of the corpus, or else choose one of "
+            f"{', '.join(repr(each[:40]) for each in samples)} with --text-field"
         )
     return prose[0]

@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import lzma
@@ -12,12 +13,11 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, NamedTuple
 
-from gramfold._corpus.files import is_hidden
-from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES
+from gramfold._corpus.files import File, has_tables, is_hidden, is_left_out
+from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes
 from gramfold._errors import UsageError
 
 if sys.version_info >= (3, 14):
@@ -26,6 +26,7 @@ else:
     from backports import zstd
 
 _MAX_DEPTH = 6
+MARKUP = "HTML or XML"
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
     "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
@@ -33,23 +34,24 @@ _MAGIC = {
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "zip": rb"PK\x03\x04|PK\x05\x06",
     "tar": rb".{257}ustar(?:\x00|  \x00)",
-    "parquet": rb"PAR1[\x00-\x1f]",
+    "Parquet": rb"PAR1[\x00-\x1f]",
+    "Arrow": rb"ARROW1\x00\x00|\xff{4}...\x00[\x04-\x20]\x00{3}",
+    "a pointer": rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:oid|ext-)",
     "a PDF": rb"%PDF-\d",
-    "an Office document": rb"\xd0\xcf\x11\xe0",
+    "an Office document": rb"\xd0\xcf\x11\xe0|\{\\rtf1",
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,16}\x00|II\*\x00|MM\x00\*|RIFF.{4}WEBP",
-    "an RTF document": rb"\{\\rtf1",
-    "HTML or XML": rb"(?i)(?:\xef\xbb\xbf)?\s*<(?:\?xml |!doctype html|html[ >]|mediawiki )",
+    MARKUP: rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:\?xml |!doctype html|html[ >]|mediawiki ))",
 }
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "bz2": bz2.open,
     "xz": lzma.open,
-    "zstd": zstd.open,
+    # Reddit's dumps use a window of 2 GiB, which the decoder refuses by default.
+    "zstd": functools.partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),
 }
 _BROKEN = (
     EOFError,
     zlib.error,
-    gzip.BadGzipFile,
     lzma.LZMAError,
     zstd.ZstdError,
     tarfile.TarError,
@@ -62,8 +64,7 @@ def kind_of(head: bytes) -> str | None:
     return next((kind for kind, magic in _MAGIC.items() if re.match(magic, head, re.S)), None)
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     name: str
     head: bytes
     stream: IO[bytes]  # from the start, head included
@@ -71,107 +72,123 @@ class Document:
     named: bool
 
 
-class _Replayed(io.RawIOBase):
-    """A stream's head and then its rest, with faults in either named as the file's."""
+@contextlib.contextmanager
+def blaming(name: str, *faults: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (*_BROKEN, *faults, OSError, RecursionError) as error:
+        if isinstance(error, OSError) and error.errno is not None:  # the disk, not the content
+            raise
+        if isinstance(error, MemoryError) or "not enough memory" in str(error):
+            raise UsageError(f"{name} takes more memory than there is; unpack it first") from None
+        raise UsageError(f"{name} is truncated or corrupt ({error}); get a whole copy") from None
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream, self._name = stream, name
-        self.head = self._unread = self._read(HEAD_BYTES)
 
-    def _read(self, size: int) -> bytes:
-        with _blaming(self._name):
-            return self._stream.read(size)
+class _Blamed(io.RawIOBase):
+    """A stream whose faults are named as the file's. It is read in steps of a bounded size."""
+
+    def __init__(self, stream: IO[bytes], name: str, step: int = CHUNK_BYTES) -> None:
+        self._stream, self._name, self._step = stream, name, step
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if self._unread:
-            content, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
-        else:
-            content = self._read(len(buffer))
+        with blaming(self._name):
+            content = self._stream.read(min(len(buffer), self._step))
         buffer[: len(content)] = content
         return len(content)
 
 
-@contextlib.contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (*_BROKEN, OSError) as error:
-        if isinstance(error, OSError) and error.errno is not None:  # the disk, not the content
-            raise
-        raise UsageError(f"{name} is truncated or corrupt ({error}); get a whole copy") from None
-
-
-class _WholeHeader(tarfile.TarInfo):
-    """tarfile takes a cut or broken header for the end of the archive."""
-
+class _CheckedHeader(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, tarfile_: Any) -> Any:
         try:
             return super().fromtarfile(tarfile_)
-        except tarfile.HeaderError as error:
+        except tarfile.HeaderError as error:  # which tarfile takes for the end of the archive
             if type(error).__name__ == "EOFHeaderError":
                 raise
             raise EOFError("the archive has no end mark") from None
 
-
-@contextlib.contextmanager
-def _seekable(original: IO[bytes], replayed: IO[bytes], depth: int) -> Iterator[IO[bytes]]:
-    if depth == 0 and original.seekable():
-        original.seek(0)
-        yield original
-    else:
-        with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(replayed, copy)
-            copy.seek(0)
-            yield copy
+    def _proc_member(self, tarfile_: Any) -> Any:  # tarfile's hook for subclasses
+        if self.type in b"LKxXg" and self.size > 4 * HEAD_BYTES:  # these are read whole
+            raise tarfile.TarError(f"a member's name or header takes {self.size:,} bytes")
+        return super()._proc_member(tarfile_)  # type: ignore[misc]
 
 
-def documents(source: IO[bytes], name: str, named: bool, depth: int = 0) -> Iterator[Document]:
+def open_documents(file: File, exclude: Sequence[str], notes: Notes) -> Iterator[Document]:
     """Each document must be read to its end, or dropped, before the next is asked for."""
+
+    def is_wanted(archive: str, member: str, tables: bool) -> bool:
+        name = f"{archive}:{member}"
+        return not is_hidden(member) and not is_left_out(name, member, tables, exclude, notes)
+
+    with file.reading() as stream:
+        yield from _documents(stream, file.name, file.named, is_wanted, 0)
+
+
+def _documents(
+    source: IO[bytes], name: str, named: bool, is_wanted: Callable[..., bool], depth: int
+) -> Iterator[Document]:
     if depth > _MAX_DEPTH:
         raise UsageError(f"{name} is packed more than {_MAX_DEPTH} times over; unpack it first")
-    replayed = _Replayed(source, name)
-    stream, kind = io.BufferedReader(replayed, CHUNK_BYTES), kind_of(replayed.head)
+    stream = io.BufferedReader(_Blamed(source, name), CHUNK_BYTES)
+    head = stream.peek()[:HEAD_BYTES]
+    kind, inside = (
+        kind_of(head),
+        functools.partial(_documents, is_wanted=is_wanted, depth=depth + 1),
+    )
+    if kind == "a pointer":
+        raise UsageError(f"{name} is a Git LFS pointer, not the file itself; run git lfs pull")
     if kind in _DECOMPRESSORS:
         unpacked = _DECOMPRESSORS[kind](stream)
-        yield from documents(unpacked, name, named, depth + 1)
-        with _blaming(name):
+        yield from inside(unpacked, name, named)
+        with blaming(name):
             # bz2 and lzma stop without a word at a later stream whose header is damaged.
             if not unpacked.read(1) and stream.read(CHUNK_BYTES).strip(b"\0"):
                 raise EOFError("unreadable data follows the first stream")
     elif kind == "tar":
-        with _blaming(name), tarfile.open(fileobj=stream, mode="r|", tarinfo=_WholeHeader) as tar:
+        with blaming(name), tarfile.open(None, "r|", stream, tarinfo=_CheckedHeader) as tar:
+            tables = False  # a tar has no list of members, so only the earlier ones are known
             for member in tar:
                 content = tar.extractfile(member) if member.isfile() else None
-                if content and not is_hidden(member.name):
-                    yield from documents(content, f"{name}:{member.name}", False, depth + 1)
+                tables = tables or has_tables([member.name])
+                if content and is_wanted(name, member.name, tables):
+                    yield from inside(content, f"{name}:{member.name}", False)
             while stream.read(CHUNK_BYTES):  # a compressor's checksum comes last
                 pass
     elif kind == "zip":
-        with _seekable(source, stream, depth) as whole, _blaming(name), zipfile.ZipFile(whole) as z:
+        with _seekable(source, stream, depth) as whole, blaming(name), zipfile.ZipFile(whole) as z:
             if {"[Content_Types].xml", "mimetype"} & set(z.namelist()):
-                yield Document(name, replayed.head, whole, "an Office document", named)
-            else:
-                yield from _zip_members(z, name, depth)
-    elif kind == "parquet":
+                yield Document(name, head, whole, "an Office document", named)
+                return
+            tables = has_tables(z.namelist())
+            for entry in sorted(z.infolist(), key=lambda entry: entry.filename):
+                if not entry.is_dir() and is_wanted(name, entry.filename, tables):
+                    yield from inside(_unzipped(z, entry, name), f"{name}:{entry.filename}", False)
+    elif kind in ("Parquet", "Arrow"):
         with _seekable(source, stream, depth) as whole:
-            yield Document(name, replayed.head, whole, kind, named)
+            yield Document(name, head, whole, kind, named)
     else:
-        yield Document(name, replayed.head, stream, kind, named)
+        yield Document(name, head, stream, kind, named)
 
 
-def _zip_members(archive: zipfile.ZipFile, name: str, depth: int) -> Iterator[Document]:
-    for member in sorted(archive.infolist(), key=lambda member: member.filename):
-        if member.is_dir() or is_hidden(member.filename):
-            continue
-        try:
-            content = archive.open(member)
-        except RuntimeError:
-            raise UsageError(
-                f"{name} is encrypted, or packed by an unusual method; unpack it first"
-            ) from None
-        with content:
-            yield from documents(content, f"{name}:{member.filename}", False, depth + 1)
+@contextlib.contextmanager
+def _seekable(source: IO[bytes], stream: IO[bytes], depth: int) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() if depth or not source.seekable() else source as whole:
+        if whole is not source:
+            shutil.copyfileobj(stream, whole)
+        whole.seek(0)
+        yield whole
+
+
+def _unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str) -> IO[bytes]:
+    """zipfile sets no bound on what one read of bzip2 or LZMA expands to."""
+    if entry.compress_type == zipfile.ZIP_BZIP2:  # taken as it is stored, it is a .bz2 file
+        entry.compress_type, entry.file_size = zipfile.ZIP_STORED, entry.compress_size
+        del entry.CRC
+    try:
+        step = 2**12 if entry.compress_type == zipfile.ZIP_LZMA else CHUNK_BYTES
+        return io.BufferedReader(_Blamed(archive.open(entry), name, step))
+    except RuntimeError:
+        raise UsageError(f"{name} is encrypted, or oddly packed; unpack it first") from None

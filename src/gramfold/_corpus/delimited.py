@@ -1,130 +1,168 @@
-"""CSV and TSV as spreadsheets and scripts write them."""
+"""The one reader of delimited text, as spreadsheets and scripts write it."""
 
+import contextlib
 import csv
 import itertools
 import re
-from collections import Counter
+import statistics
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gramfold._corpus.columns import find_column, is_prose
-from gramfold._corpus.reading import MAX_RECORD_CHARACTERS
+from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes
 from gramfold._errors import UsageError
 
-DELIMITERS = (",", ";", "\t", "|")
+Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
+NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
+_DELIMITERS = "\t;,|"
 _TITLE_ROWS = 20
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 
 
-@dataclass(frozen=True)
-class Layout:
+class BareNA(str):
+    """NA without quotes, which is how R writes a missing value."""
+
+
+class Layout(NamedTuple):
     delimiter: str
     quoted: bool
-    header_lines: int  # lines before the first row of data
-    names: list[str]
-    sample: list[list[str]]
+    first_line: int  # of the data
+    names: list[str]  # "1", "2" and so on without a header
     is_named: bool  # the header has the column that is sought
-    consistency: float  # the share of sample rows that are as wide as the header
+    is_even: bool  # there are rows, and nearly all are as wide as the header
 
 
-def _rows(lines: Iterable[str], delimiter: str, quoted: bool) -> "Iterator[tuple[int, list[str]]]":
-    """Each row with the number of its last line."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-    reader = csv.reader(
-        (line + "\n" for line in lines),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=delimiter != "\t",
-        strict=True,
+def _sniff(head: list[str], usual: str, columns: int = 2) -> str:
+    """The delimiter that gives that many columns. The sniffer sees no text to be misled by."""
+    text = re.sub(
+        rf'(?<![^\n{_DELIMITERS}]) *"(?:[^"]|"")*+"(?![^\n{_DELIMITERS}])', "x", "\n".join(head)
     )
-    return ((reader.line_num, row) for row in reader)
+    lines = [re.sub(f"[^{_DELIMITERS}]", "", line)[:999] + "x" for line in text.split("\n") if line]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    for part in (lines, lines[len(lines) // 2 :]):  # the second leaves out any title
+        enough = [
+            d for d in _DELIMITERS if 2 * sum(x.count(d) >= columns - 1 for x in part) > len(part)
+        ]
+        with contextlib.suppress(csv.Error):
+            return sniffer.sniff("\n".join(part), "".join(enough)).delimiter
+    return usual
 
 
-def _is_blank(row: list[str]) -> bool:
-    return not any(cell.strip() for cell in row)
+def _is_quoted(text: str, delimiter: str) -> bool:
+    """Many files with tabs quote nothing; there a quotation mark is only part of the text."""
+    cell = rf'(?<![^\n{delimiter}])"(?:[^"]|"")*+"(?![^\n{delimiter}])'
+    return delimiter in ",;" or '"' not in re.sub(cell, "", text)
 
 
-def _uses_quotes(head: list[str], delimiter: str) -> bool:
-    """Many TSV files quote nothing; there a quotation mark is only part of the text."""
-    if delimiter not in "\t|":
-        return True
-    cell = rf'(?:"(?:[^"]|"")*+"|[^"\n{delimiter}]*+)'
-    row = rf"{cell}(?:[{delimiter}]{cell})*+\n"
-    rest = re.sub(rf"\A(?:{row})*+", "", "\n".join(head) + "\n")
-    # The head may stop inside a quoted cell, but that does not swallow many rows.
-    is_cut = re.fullmatch(rf'(?:{cell}[{delimiter}])*+"(?:[^"{delimiter}]|"")*+', rest)
-    return not rest or (is_cut is not None and rest.count("\n") > 1)
+def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
+    """The first row, which goes on over further lines while a quotation is open."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+    lines, counted = itertools.tee(line + "\n" for line in lines)
+    sizes = itertools.accumulate(map(len, counted))
+    bounded = itertools.takewhile(lambda _: next(sizes) <= MAX_RECORD_CHARACTERS + 1, lines)
+    reader = csv.reader(
+        bounded, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True
+    )
+    return next(reader, [])
 
 
-def _layout(head: list[str], delimiter: str, field: str | None) -> Layout | None:
-    quoted, rows = _uses_quotes(head, delimiter), []
-    try:
-        for row in _rows(head, delimiter, quoted):
-            if not _is_blank(row[1]):
-                rows.append(row)
-    except csv.Error:
-        pass  # reported with its line when the rows are read
-    if not rows:
-        return None
-    wanted = field or "text"
-    widths = Counter(len(row) for _, row in rows[len(rows) // 2 :])
-    width = max(widths, key=lambda each: (widths[each], each))
-    top = [row for _, row in rows[:_TITLE_ROWS]]
+def split_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) -> Iterator[Row]:
+    delimiter, width = layout.delimiter, len(layout.names)
+    numbered = enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1)
+    for number, (line, following) in numbered:
+        cells = line.split(delimiter)
+        if layout.quoted and '"' in line:
+            # Two full lines are two rows, even if a stray quotation mark seems to join them.
+            is_full = len(cells) == width == following.count(delimiter) + 1 > 1
+            stands_alone = is_full and delimiter not in ",;" and '""' not in line + following
+            further = () if stands_alone else (more for _, (more, _) in numbered)
+            try:
+                cells = _parse(itertools.chain([line], further), delimiter)
+            except csv.Error as error:
+                if not stands_alone:
+                    raise UsageError(
+                        f"{name}, line {number}: not a well-formed row ({error}); close its "
+                        f"quotes, and keep it under {MAX_RECORD_CHARACTERS:,} characters"
+                    ) from None
+                notes.add("stray quote")
+        if "NA" in cells and '"NA"' not in line:
+            cells = [BareNA(cell) if cell == "NA" else cell for cell in cells]
+        if line:
+            yield number, cells
+
+
+def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
+    text = "\n".join(head)
+    quoted = _is_quoted(text + '"' * (text.count('"') % 2), delimiter)  # it may end inside a cell
+    usual = statistics.mode(line.count(delimiter) + 1 for line in head or [""])
+    rows: list[Row] = []
+    with contextlib.suppress(UsageError):  # reported when the rows are read
+        trial = Layout(delimiter, quoted, 1, [""] * usual, False, False)
+        rows.extend(row for row in split_rows(head, trial, "", Notes()) if _filled(row[1]))
+    rows = rows or [(1, [""])]
+    width = max(statistics.multimode(len(cells) for _, cells in rows[len(rows) // 2 :]))
+    top = [cells for _, cells in rows[:_TITLE_ROWS]]
     # A title is one cell, at times padded with empty ones.
-    full = [
-        index
-        for index, row in enumerate(top)
-        if len(row) >= width and (sum(bool(cell.strip()) for cell in row) > 1 or width == 1)
-    ]
-    named = [index for index, row in enumerate(top) if find_column(wanted, row) is not None]
-    named = [i for i in named if len(top[i]) > 1 or not full or i <= full[0] or width == 1]
+    full = [at for at, row in enumerate(top) if len(row) >= width and _filled(row) >= min(width, 2)]
+    named = [at for at, row in enumerate(top) if find_column(wanted, row) is not None]
+    named = [at for at in named if len(top[at]) > 1 or not full or at <= full[0] or width == 1]
     at = (named or full or [0])[0]
-    line, header = rows[at]
-    sample = [row for _, row in rows[at + 1 :]]
-    names = [cell.strip() or f"{place + 1}" for place, cell in enumerate(header)]
-    if not named and _is_data(header, sample):
-        line, sample = rows[at - 1][0] if at else 0, [header, *sample]
-        names = [str(place + 1) for place in range(len(header))]
-    consistency = sum(len(row) == len(header) for row in sample) / len(sample) if sample else 1
-    return Layout(delimiter, quoted, line, names, sample, bool(named), consistency)
+    (line, header), body = rows[at], [cells for _, cells in rows[at + 1 :]]
+    is_even = sum(len(cells) == len(header) for cells in body) > 0.9 * len(body)
+    has_header = bool(named) or not _is_data(header, body)
+    names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
+    return Layout(delimiter, quoted, line + has_header, names, bool(named), is_even)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _is_data(first: list[str], rest: list[list[str]]) -> bool:
     """Whether the first row is no header: it holds prose, a number, or a value that recurs."""
     return any(
         is_prose([cell])
-        or _NUMBER.fullmatch(cell)
+        or NUMBER.fullmatch(cell)
         or (cell.strip() and any(row[place : place + 1] == [cell] for row in rest))
         for place, cell in enumerate(first)
     )
 
 
-def find_layout(head: list[str], field: str | None, usual: str) -> Layout | None:
+def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
     """The delimiter and header that explain the first lines best."""
-    candidates = [_layout(head, each, field) for each in dict.fromkeys((usual, *DELIMITERS))]
-    return max(
-        (layout for layout in candidates if layout),
-        key=lambda each: (each.is_named, len(each.names) > 1 and each.consistency > 0.9),
-        default=None,
+    layouts = (_layout(head, each, wanted) for each in dict.fromkeys([usual, _sniff(head, usual)]))
+    return max(layouts, key=lambda each: (each.is_named, len(each.names) > 1 and each.is_even))
+
+
+def read_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) -> Iterator[Row]:
+    """The rows of data, each as wide as the header."""
+    width = len(layout.names)
+    for line, cells in split_rows(lines, layout, name, notes):
+        if line < layout.first_line:
+            continue
+        if len(cells) != width and _filled(cells[width:] or cells):
+            raise UsageError(
+                f"{name}, line {line}: {len(cells)} cells where the table has {width} columns; "
+                f"put quotes around text that holds {layout.delimiter!r} or a line end"
+            )
+        yield line, (cells + [""] * width)[:width]
+
+
+def split_lines(lines: list[str], columns: int) -> list[Row]:
+    """The cells of a file that has one row on each line, and may separate them by spaces."""
+    filled = [line for line in lines if line.strip() and not line.startswith("#")]
+    usual = (
+        "\t" if 2 * sum(line.count("\t") >= columns - 1 for line in filled) > len(filled) else " "
     )
-
-
-def read_rows(lines: Iterator[str], layout: Layout, name: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows of data, each as wide as the header, with the line that each starts on."""
-    width, first = len(layout.names), layout.header_lines + 1
-    body = itertools.islice(lines, layout.header_lines, None)
-    try:
-        for last, row in _rows(body, layout.delimiter, layout.quoted):
-            if len(row) != width and not _is_blank(row[width:] if len(row) > width else row):
-                raise UsageError(
-                    f"{name}, line {first}: {len(row)} cells where the table has {width} columns; "
-                    f"put quotes around text that holds {layout.delimiter!r} or a line end"
-                )
-            if row:
-                yield first, (row + [""] * width)[:width]
-            first = layout.header_lines + last + 1
-    except csv.Error as error:
-        raise UsageError(
-            f"{name}, line {first}: not a well-formed row ({error}); close its quotes, "
-            f"and keep each cell under {MAX_RECORD_CHARACTERS:,} characters"
-        ) from None
+    delimiter, rows = _sniff(filled[:500], usual, columns), []
+    quoted = all(_is_quoted(line, delimiter) for line in filled if '"' in line)
+    for number, line in enumerate(lines, 1):
+        between = delimiter if delimiter in line else " "
+        line = " ".join(line.split()) if between == " " else line
+        cells = line.split(between)
+        with contextlib.suppress(csv.Error):
+            cells = _parse([line], between) if quoted and '"' in line else cells
+        while cells and not cells[-1].strip():
+            cells.pop()
+        rows.append((number, [cell.strip() for cell in cells]))
+    return rows

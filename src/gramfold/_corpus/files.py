@@ -1,79 +1,107 @@
 """From the names that a user gives to a list of files in a stable order."""
 
+import contextlib
+import fnmatch
 import glob
+import io
 import os
+import re
 import stat
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, cast
+from typing import IO, Any
 
+from gramfold._corpus.reading import CHUNK_BYTES, Notes
 from gramfold._errors import UsageError, without_credentials
-from gramfold._urls import absolute, filesystem, is_local, version_of
+from gramfold._urls import RangeReader, absolute, filesystem, info_of, is_local, request, version_of
 
 STDIN = "-"
+Details = dict[str, Any]
+_HIDDEN = re.compile(r"(^|/)(__MACOSX(/|$)|\.(?!\.?(/|$)))")
+_TABLE = re.compile(r"(?i)\.(parquet|arrow|feather|jsonl?|ndjson|[ct]sv|conllu)(\.\w{2,4})?$")
+_BOOKKEEPING = re.compile(  # of Spark and of Hugging Face
+    r"(^|/)(_temporary/|_delta_log/|_spark_metadata/|_(committed|started)_\d+$"
+    r"|(_SUCCESS|_(common_)?metadata|(dataset_(infos?|dict)|state)\.json|cache-\w+\.arrow)$)"
+)
+DOCUMENTATION = re.compile(r"(?i)(^|[/:])(readme|licen[cs]e|copying|citation|changelog)\b[^/]*$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class File:
     url: str
     name: str  # for messages: short, and free of credentials
     size: int = 0
-    version: str = ""  # empty for a pipe, which can be read only once
+    version: str = ""  # empty for a pipe or a download, which is read only once
     named: bool = True  # given by the user, rather than found in a folder
-    lines: bool = False  # spooled from Python: known to be plain UTF-8
+    lines: bool = False  # spooled from Python: known to be clean text
 
-    def __repr__(self) -> str:
-        return f"File({self.name!r})"
-
-    def open(self) -> IO[bytes]:
+    def open(self, read_ahead: int = CHUNK_BYTES) -> IO[bytes]:
         if self.url == STDIN:
             return open(sys.stdin.fileno(), "rb", closefd=False)
-        try:
-            if is_local(self.url):
+        if is_local(self.url):
+            with _naming_faults(self.name):
                 return open(self.url, "rb")
-            fs, path = filesystem(self.url)
-            return cast(IO[bytes], fs.open(path, "rb"))
-        except OSError as error:
-            raise _unreadable(self.name, error) from None
+        if self.version:
+            return io.BufferedReader(RangeReader(self.url, self.size), read_ahead)
+        return request(self.url, _downloaded)
 
-    def details(self) -> dict[str, Any] | None:
+    @contextlib.contextmanager
+    def reading(self, read_ahead: int = CHUNK_BYTES) -> Iterator[IO[bytes]]:
+        """The open file. If it has changed, that is reported in place of any fault it caused."""
         try:
+            with self.open(read_ahead) as stream:
+                yield stream
+        except (UsageError, FileNotFoundError):
+            self.check_unchanged()
+            raise
+        self.check_unchanged()
+
+    def details(self) -> Details | None:
+        with contextlib.suppress(FileNotFoundError):
             return _details(self.url)
-        except FileNotFoundError:
-            return None
+        return None
 
     def check_unchanged(self) -> None:
-        details = self.details() if self.version else None
-        if self.version and (details is None or version_of(details) != self.version):
-            raise UsageError(
-                f"{self.name} changed while it was being read; run again when it is complete"
-            )
+        if self.version and version_of(self.details() or {"size": None}) != self.version:
+            raise UsageError(f"{self.name} changed while it was being read; run again")
 
 
-def is_hidden(path: str) -> bool:
-    parts = path.split("/")
-    return any(p == "__MACOSX" or (p.startswith(".") and p not in (".", "..")) for p in parts)
+@contextlib.contextmanager
+def _naming_faults(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        problem = f"cannot read {error.filename or name}: {error.strerror or error}"
+        raise UsageError(f"{without_credentials(problem)}; check its permissions") from None
 
 
-def _unreadable(name: str, error: OSError) -> UsageError:
-    cause = without_credentials(error.strerror or str(error) or "not found")
-    return UsageError(f"cannot read {name}: {cause}; check the path and its permissions")
+def _downloaded(fs: Any, path: str) -> IO[bytes]:
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    fs.get_file(path, copy)
+    copy.seek(0)
+    return copy
 
 
-def _details(url: str) -> dict[str, Any]:
-    if is_local(url):
-        status = os.stat(url)
-        kinds = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
-        return {
-            "type": kinds.get(stat.S_IFMT(status.st_mode), "pipe"),
-            "size": status.st_size,
-            "mtime": status.st_mtime_ns,
-            "ctime": status.st_ctime_ns,
-            "identity": (status.st_dev, status.st_ino or url),
-        }
-    fs, path = filesystem(url)
-    return dict(fs.info(path))
+def _serves_ranges(fs: Any, path: str) -> bool:
+    headers = {**fs.kwargs.get("headers", {}), "Range": "bytes=0-0"}
+    with fs.open(path, block_size=0, size=1, headers=headers) as answer:
+        return bool(answer.r.status == 206)
+
+
+def _details(url: str) -> Details:
+    if not is_local(url):
+        return info_of(url)
+    status = os.stat(url)
+    kinds = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
+    return {
+        "type": kinds.get(stat.S_IFMT(status.st_mode), "pipe"),
+        "size": status.st_size,
+        "mtime": status.st_mtime_ns,
+        "ctime": status.st_ctime_ns,
+        "identity": (status.st_dev, status.st_ino or url),
+    }
 
 
 def file_at(url: str, name: str, named: bool = True, lines: bool = False) -> File:
@@ -81,96 +109,116 @@ def file_at(url: str, name: str, named: bool = True, lines: bool = False) -> Fil
     return File(url, name, details["size"], version_of(details), named, lines)
 
 
-def _is_store(children: Iterable[str]) -> bool:
-    return "zarr.json" in children or ".zgroup" in children
+def is_hidden(path: str) -> bool:
+    return bool(_HIDDEN.search(path))
 
 
-def _walk_local(url: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for folder, folders, names in os.walk(url, onerror=refuse, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen or _is_store(names):
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        yield from (os.path.join(folder, name) for name in names if not is_hidden(name))
+def has_tables(paths: Iterable[str]) -> bool:
+    return any(_TABLE.search(path) and not _BOOKKEEPING.search(path) for path in paths)
 
 
-def _walk_remote(url: str) -> Iterator[str]:
-    fs, root = filesystem(url)
-    root = root.rstrip("/")
-    paths = [path[len(root) :] for path in fs.find(root)]
-    stores = tuple(path.removesuffix("zarr.json") for path in paths if path.endswith("/zarr.json"))
-    for path in paths:
-        if not is_hidden(path) and not path.startswith(stores):
-            yield url.rstrip("/") + path
+def is_left_out(name: str, path: str, tables: bool, exclude: Sequence[str], notes: Notes) -> bool:
+    """`path` is the end of `name` that lies in the given folder or archive."""
+    hits = []
+    for pattern in exclude:
+        tail = os.path.normpath(pattern).strip("/")
+        place = name.replace(":", "/") if "/" in tail else path
+        if fnmatch.fnmatchcase(f"/{place}/", f"*/{tail.replace(':', '/')}/*"):
+            hits.append(pattern)
+            notes.add(f"excluded: {pattern}")
+    if not hits and tables and (_BOOKKEEPING.search(path) or DOCUMENTATION.search(path)):
+        notes.add("not data", _shown(name))
+        return True
+    return bool(hits)
 
 
-def _matches(url: str) -> list[str]:
-    if is_local(url):
-        found = glob.glob(url, recursive=True)
-        return [path for path in found if not _lies_in_store(path)]
-    fs, pattern = filesystem(url)
-    prefix = url.removesuffix(pattern) if url.endswith(pattern) else None
-    fixed = len(pattern[: min(pattern.find(c) for c in "*?[" if c in pattern)].rpartition("/")[0])
-    found = [path for path in fs.glob(pattern) if not is_hidden(path[fixed:])]
-    return [prefix + path if prefix else fs.unstrip_protocol(path) for path in found]
+def _walk(folder: str, seen: set[Any]) -> Iterator[tuple[str, Details]]:
+    """The files below a local folder. Links are followed, and stores are passed over."""
+    with os.scandir(folder) as entries:
+        names = sorted(entry.name for entry in entries)
+    if os.path.realpath(folder) not in seen and not {"zarr.json", ".zgroup"} & set(names):
+        seen.add(os.path.realpath(folder))
+        for path in (os.path.join(folder, name) for name in names if not is_hidden(name)):
+            details = _details(path)
+            yield from _walk(path, seen) if details["type"] == "directory" else [(path, details)]
 
 
-def _lies_in_store(path: str) -> bool:
-    return os.path.exists(os.path.join(os.path.dirname(path), "zarr.json")) or ".zarr/" in path
+def _listed(root: str, pattern: str) -> dict[str, Details]:
+    """The remote entries below `root` that match, from one listing."""
+    base = filesystem(root)[1].rstrip("/")
+    found = request(root, lambda fs, _: fs.glob(f"{glob.escape(base)}/{pattern}", detail=True))
+    stores = tuple(path.removesuffix("zarr.json") for path in found if path.endswith("/zarr.json"))
+    kept = [p for p in found if not is_hidden(p[len(base) :]) and not p.startswith(stores)]
+    urls = {root + path[len(base) :]: found[path] for path in kept if path.rstrip("/") != base}
+    # Only a listing's entity tag is sure to be what a later look-up of the file gives.
+    return {url: d if {"ETag", "etag"} & set(d) else _details(url) for url, d in urls.items()}
 
 
-def _expand(given: str) -> Iterator[tuple[str, bool]]:
-    """The URLs that one name stands for, and whether each was named outright."""
+def _matches(root: str, pattern: str) -> dict[str, Details]:
+    if not is_local(root):
+        return _listed(root, pattern)
+    steps = [glob.escape(root), *pattern.split("/")]
+    for depth in range(1, len(steps)):  # glob passes over a folder that it cannot list
+        for folder in glob.glob("/".join(steps[:depth]) + "/", recursive=True):
+            os.scandir(folder).close()
+    found = [path for path in glob.glob("/".join(steps), recursive=True) if ".zarr/" not in path]
+    return {p: _details(p) for p in found if not os.path.exists(f"{os.path.dirname(p)}/zarr.json")}
+
+
+def _expand(given: str) -> tuple[str, dict[str, Details]]:
+    """The folder that a name starts from, and the files that the name stands for."""
     url = absolute(given)
     try:
         found = {url: _details(url)}  # a name with brackets is a name before it is a pattern
+        root = url.rstrip("/") if found[url]["type"] == "directory" else os.path.dirname(url)
     except FileNotFoundError:
-        here = glob.escape(os.getcwd()) if is_local(url) and url.startswith(os.getcwd()) else ""
-        pattern = here + url[len(os.getcwd()) :] if here else url
-        found = (
-            {each: _details(each) for each in _matches(pattern)} if glob.has_magic(given) else {}
-        )
+        fixed = re.split(r"[^/]*[*?[]", given, maxsplit=1)[0]
+        root = absolute(fixed or ".").rstrip("/")
+        found = _matches(root, given[len(fixed) :]) if fixed != given else {}
     if not found:
         raise UsageError(f"{without_credentials(given)} does not exist; check the path")
-    for each in sorted(found):
-        if found[each]["type"] == "directory":
-            below = _walk_local(each) if is_local(each) else _walk_remote(each)
-            yield from ((path, False) for path in sorted(below))
+    files = {}
+    for each, details in sorted(found.items()):
+        if details["type"] != "directory":
+            files[each] = details
         else:
-            yield each, each == url
+            below = dict(_walk(each, set())) if is_local(each) else _listed(each.rstrip("/"), "**")
+            files |= {path: d for path, d in sorted(below.items()) if d["type"] != "directory"}
+    return root, files
 
 
-def find_files(names: Sequence[str | os.PathLike[str]], store: str | None = None) -> list[File]:
+def find_files(
+    names: Sequence[str | os.PathLike[str]],
+    store: str | None = None,
+    exclude: Sequence[str] = (),
+    notes: Notes | None = None,
+) -> list[File]:
     """Files in the order given, folders and globs sorted, and each file once."""
     files: dict[Any, File] = {}
-    for given in (os.fspath(each) for each in names):
+    for given in map(os.fspath, names):
         if given == STDIN:
             files[STDIN] = File(STDIN, "standard input")
             continue
-        name = without_credentials(given)
-        try:
-            for url, named in _expand(given):
-                if store and url.startswith(store + "/"):
-                    continue
-                name = without_credentials(given if named else _shortened(url))
-                details = _details(url)
-                if is_local(url) and not os.access(url, os.R_OK):
-                    raise PermissionError(13, "Permission denied")
-                if details["type"] == "pipe" and not named:
-                    continue
-                version = "" if details["type"] == "pipe" else version_of(details)
-                file = File(url, name, details["size"] or 0, version, named)
-                files.setdefault(details.get("identity", url), file)
-        except OSError as error:
-            raise _unreadable(name, error) from None
+        with _naming_faults(given):
+            root, found = _expand(given)
+        tables = len(found) > 1 and has_tables(found)
+        for url, details in found.items():
+            named, is_pipe = url == absolute(given), details["type"] == "pipe"
+            if (store and url.startswith(store + "/")) or (is_pipe and not named):
+                continue
+            if is_left_out(url, url[len(root) + 1 :], tables, exclude, notes or Notes()):
+                continue
+            name = without_credentials(given) if named else _shown(url)
+            if is_local(url) and not os.access(url, os.R_OK):
+                raise UsageError(f"cannot read {name}: Permission denied; check its permissions")
+            if url.startswith(("http://", "https://")):
+                is_pipe = not details["size"] or not request(url, _serves_ranges)
+            file = File(
+                url, name, details["size"] or 0, "" if is_pipe else version_of(details), named
+            )
+            files.setdefault(details.get("identity", url), file)
     return list(files.values())
 
 
-def _shortened(url: str) -> str:
-    return url.removeprefix(os.getcwd() + os.sep)
+def _shown(url: str) -> str:
+    return without_credentials(url.removeprefix(os.getcwd() + os.sep))

@@ -3,17 +3,17 @@
 import os
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gramfold._corpus.columns import find_column, is_prose, text_column
-from gramfold._corpus.containers import Document
-from gramfold._corpus.encodings import decode, lines_of
+from gramfold._corpus.containers import Document, open_documents
+from gramfold._corpus.encodings import lines_of
 from gramfold._corpus.files import find_files
-from gramfold._corpus.reader import content_of, open_documents, record_text
-from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes, Reading
-from gramfold._corpus.tables import Records, table_format, text_records
-from gramfold._corpus.tagged import tagged_sentences, two_columns
+from gramfold._corpus.reading import NO_COLUMN, Notes, Reading
+from gramfold._corpus.records import table_records
+from gramfold._corpus.tables import Table, content_of, table_format, text_table
+from gramfold._corpus.tagged import tagged_sentences, token_rows
 from gramfold._errors import UsageError, warn
 
 
@@ -31,8 +31,8 @@ class Labelled:
 
 def read_labelled(path: str | os.PathLike[str], reading: Reading) -> Labelled:
     labelled, notes = Labelled(), Notes()
-    for file in find_files([path]):
-        for document in open_documents(file):
+    for file in find_files([path], None, reading.exclude, notes):
+        for document in open_documents(file, reading.exclude, notes):
             for sentence, labels in _examples(document, reading, notes):
                 labelled.sentences.append(sentence)
                 labelled.labels += [unicodedata.normalize("NFC", label) for label in labels]
@@ -58,36 +58,40 @@ def _examples(
     document: Document, reading: Reading, notes: Notes
 ) -> Iterator[tuple[Any, list[str]]]:
     name, wanted = document.name, reading.text_field
-    if document.kind is not None:
-        records = content_of(document, reading, notes)
-        assert isinstance(records, Records)  # any other kind has been refused
-        return _from_table(records, name, wanted)
-    text = "".join(decode(document, reading, notes))
-    lines = list(lines_of(iter([text]), name, MAX_RECORD_CHARACTERS))
-    kind = table_format(name, text[: 2**20], wanted)
-    if kind not in ("json", "conllu") and not wanted and (rows := two_columns(lines)):
-        return tagged_sentences(rows, name)
-    return _from_table(text_records(iter([text]), kind or "\t", name, wanted), name, wanted)
+    table = content_of(document, replace(reading, text_field=NO_COLUMN), notes)
+    if not isinstance(table, Table):
+        lines = list(lines_of(table, name))
+        kind = table_format(name, "\n".join([*lines[:500], ""]), wanted)
+        if kind not in ("json", "conllu") and not wanted and (rows := token_rows(lines)):
+            return _unedited(tagged_sentences(rows, name), name, reading)
+        table = text_table(iter(lines), kind or "\t", name, wanted, notes)
+    if list(table.samples) == ["text", "upos"]:
+        tagged = ((row["text"], row["upos"]) for _, row in table.rows(["text", "upos"]))
+        return _unedited(tagged, name, reading)
+    return _labelled_sentences(table, name, reading, notes)
 
 
-def _from_table(records: Records, name: str, wanted: str | None) -> Iterator[tuple[Any, list[str]]]:
-    if list(records.samples) == ["text", "upos"]:
-        yield from ((record["text"], record["upos"]) for _, record in records.rows)
-        return
-    text = text_column(records.samples, wanted, name)
-    others = [column for column in records.samples if column != text]
+def _unedited(examples: Iterator[Any], name: str, reading: Reading) -> Iterator[Any]:
+    if reading.drop or reading.paragraphs:
+        raise UsageError(f"{name} labels each token, so --drop and --paragraphs cannot apply")
+    return examples
+
+
+def _labelled_sentences(
+    table: Table, name: str, reading: Reading, notes: Notes
+) -> Iterator[tuple[Any, list[str]]]:
+    text = text_column(table.samples, reading.text_field, name)
+    others = [column for column, sample in table.samples.items() if column != text and sample]
     label = find_column("label", others)
-    if label is None and len(others) == 1 and not is_prose(records.samples[others[0]]):
+    if label is None and len(others) == 1 and not is_prose(table.samples[others[0]]):
         label = others[0]
     if label is None:
         raise UsageError(
             f"{name}: it is not evident which column holds the label; name one of "
             f"{', '.join(map(repr, others)) or 'its columns'} 'label'"
         )
-    for line, record in records.rows:
-        sentence = record_text(record.get(text), f"{name}, line {line}")
-        value = "" if record.get(label) is None else str(record[label]).strip()
-        if value:
-            yield sentence, [value]
+    for _, line, sentence, values in table_records(table, name, reading, notes, [label]):
+        if values[0]:
+            yield sentence, [*values]
         elif sentence.strip():
             raise UsageError(f"{name}, line {line}: the label is empty; fill it or drop the row")

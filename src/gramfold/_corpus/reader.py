@@ -6,51 +6,28 @@ line end inside a record.
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
-from gramfold._corpus import encodings, tables
-from gramfold._corpus.columns import text_column
-from gramfold._corpus.containers import Document, documents, kind_of
+from gramfold._corpus.containers import kind_of, open_documents
+from gramfold._corpus.encodings import lines_of, looks_binary
 from gramfold._corpus.files import File
+from gramfold._corpus.oddities import note_oddities
 from gramfold._corpus.reading import CHUNK_BYTES, MAX_RUN_BYTES, Notes, NotTextError, Reading
+from gramfold._corpus.records import Record as Record
+from gramfold._corpus.records import record_text as record_text
+from gramfold._corpus.records import table_records, text_records
+from gramfold._corpus.tables import Table, content_of, table_format
 from gramfold._errors import UsageError
-from gramfold._kernels.text import WHITE_SPACE
 
 _SPACES = [bytes([byte]) for byte in b" \n\t\r\v\f"]
-_ANY_SPACE = re.compile(f"[{WHITE_SPACE}]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAX_EXPANSION = 2000  # twice what gzip can do, and far beyond any real text
+_FREE_EXPANSION_BYTES = 2**28
 
 
-def open_documents(file: File) -> Iterator[Document]:
-    file.check_unchanged()
-    with file.open() as stream:
-        yield from documents(stream, file.name, file.named)
-    file.check_unchanged()
-
-
-def content_of(
-    document: Document, reading: Reading, notes: Notes
-) -> Iterator[str] | tables.Records:
-    """A table's records, or else the text in chunks."""
-    if document.kind == "parquet":
-        return tables.parquet_records(document)
-    if document.kind is not None:
-        raise NotTextError(f"{document.name} is {document.kind}; convert it to plain text first")
-    chunks = encodings.decode(document, reading, notes)
-    head = next(chunks, "")
-    chunks = itertools.chain([head], chunks)
-    kind = tables.table_format(document.name, head, reading.text_field)
-    return tables.text_records(chunks, kind, document.name, reading.text_field) if kind else chunks
-
-
-def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
-    """Clean UTF-8, in pieces that end at white space."""
-    if file.lines:
-        with file.open() as stream:
-            yield from cut_at_spaces(iter(lambda: stream.read(CHUNK_BYTES), b""), file.name)
-        return
-    for document in open_documents(file):
+def _contents(
+    file: File, reading: Reading, notes: Notes
+) -> Iterator[tuple[str, Table | Iterator[str]]]:
+    for document in open_documents(file, reading.exclude, notes):
         try:
             content = content_of(document, reading, notes)
         except NotTextError:
@@ -58,55 +35,79 @@ def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
                 raise
             notes.add("skipped", document.name)
             continue
-        if isinstance(content, tables.Records):
-            chunks = joined(_record_texts(content, document.name, reading, notes))
-        else:
-            chunks = (chunk.encode() for chunk in content)
-        yield from cut_at_spaces(chunks, document.name)
+        if document.head.strip():
+            note_kind(
+                "table" if isinstance(content, Table) else "text",
+                document.name,
+                document.named,
+                notes,
+            )
+        yield document.name, content
 
 
-def _record_texts(
-    records: tables.Records, name: str, reading: Reading, notes: Notes
-) -> Iterator[str]:
-    if not records.samples:
+def note_kind(kind: str, name: str, named: bool, notes: Notes) -> None:
+    notes.add(kind)
+    if not named:
+        notes.add(f"{kind} in a folder", name)
+
+
+def read_records(
+    file: File, reading: Reading, notes: Notes, columns: Sequence[str] = ()
+) -> Iterator[Record]:
+    """One record for each LF of the file's clean text."""
+    if file.lines:
+        lines = lines_of(map(bytes.decode, read_file(file, reading, notes)), file.name)
+        yield from text_records(lines, file.name, Reading(), notes, columns)
         return
-    column = text_column(records.samples, reading.text_field, name)
-    for line, record in records.rows:
-        if column not in record:
-            raise UsageError(f"{name}, line {line}: the record has no {column!r}; add or drop it")
-        text = record_text(record[column], f"{name}, line {line}")
-        if not text.isascii() and reading.errors == "replace" and _SURROGATE.search(text):
-            text, count = _SURROGATE.subn("\ufffd", text)
-            notes.add("replaced", name, count)
-        yield checked_unicode(text, f"{name}, line {line}")
+    for name, content in _contents(file, reading, notes):
+        yield from _records(content, name, reading, notes, columns)
 
 
-def record_text(value: Any, place: str) -> str:
-    """One record as clean text, from a string, ready-made tokens, or a missing value."""
-    if isinstance(value, str):
-        return value.replace("\r\n", "\r").replace("\n", "\r")
-    if value is None or str(value) in ("nan", "<NA>"):
-        return ""
-    if isinstance(value, Iterable) and not isinstance(value, bytes | dict | set):
-        tokens = list(value)
-        if all(isinstance(token, str) for token in tokens):
-            if _ANY_SPACE.search("".join(tokens)):
-                token = next(filter(_ANY_SPACE.search, tokens))
+def _records(
+    content: Table | Iterator[str],
+    name: str,
+    reading: Reading,
+    notes: Notes,
+    columns: Sequence[str],
+) -> Iterator[Record]:
+    if isinstance(content, Table):
+        return table_records(content, name, reading, notes, columns)
+    return text_records(lines_of(content, name), name, reading, notes, columns)
+
+
+def read_documents(
+    file: File, reading: Reading, notes: Notes
+) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """The name and the pieces of the file, or of each member of an archive."""
+    room = max(_FREE_EXPANSION_BYTES, _MAX_EXPANSION * file.size)
+
+    def checked(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
+        nonlocal room
+        for index, piece in enumerate(cut_at_spaces(chunks, name)):
+            if index == 0:
+                note_oddities(piece, name, notes)
+            if (room := room - len(piece)) < 0 < file.size:
                 raise UsageError(
-                    f"{place}: the token {token[:40]!r} holds white space; split it, or join "
-                    "its parts with '_'"
+                    f"{file.name} unpacks to over {_MAX_EXPANSION:,} times its size, as no real "
+                    "text does; if it is meant to, save it as a plain file"
                 )
-            return " ".join(tokens)
-    raise UsageError(f"{place}: expected text or a list of tokens, not {value!r:.60}")
+            yield piece
+
+    for name, content in _contents(file, reading, notes):
+        if isinstance(content, Table) or reading.drop or reading.paragraphs:
+            chunks = joined(record.text for record in _records(content, name, reading, notes, ()))
+        else:
+            chunks = map(str.encode, content)
+        yield name, checked(chunks, name)
 
 
-def checked_unicode(text: str, place: str) -> str:
-    if not text.isascii() and _SURROGATE.search(text):
-        raise UsageError(
-            f"{place}: the text holds half of a surrogate pair, which is no character; remove "
-            "it, or for a file pass --errors replace"
-        )
-    return text
+def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
+    """Clean UTF-8, in pieces that end at white space."""
+    if file.lines:
+        with file.open() as stream:
+            yield from cut_at_spaces(iter(lambda: stream.read(CHUNK_BYTES), b""), file.name)
+    else:
+        yield from itertools.chain.from_iterable(p for _, p in read_documents(file, reading, notes))
 
 
 def joined(records: Iterable[str]) -> Iterator[bytes]:
@@ -157,27 +158,23 @@ def cut_at_spaces(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
 
 def is_plain_text(file: File, head: bytes, reading: Reading) -> bool:
     """Whether a file that is valid UTF-8 throughout is already clean, apart from its CRs."""
+    text = head.decode(errors="ignore").replace("\r\n", "\n").replace("\r", "\n")
     return file.lines or (
         reading.encoding in (None, "utf-8")
-        and kind_of(head) is None
-        and not encodings.looks_binary(head)
-        and not tables.table_format(
-            file.name, re.sub("\r\n?", "\n", head.decode(errors="ignore")), reading.text_field
-        )
+        and not (reading.drop or reading.paragraphs or kind_of(head) or looks_binary(head))
+        and not table_format(file.name, text, reading.text_field)
     )
 
 
 def read_range(file: File, start: int, stop: int) -> bytes:
     """The part of a plain file between the first white space at or after each bound."""
-    file.check_unchanged()
-    with file.open() as stream:
+    with file.reading(read_ahead=2**12) as stream:
         stream.seek(start)
         text, tail = stream.read(stop - start), b""
         while not (space := re.search(rb"\s", tail)) and len(tail) <= MAX_RUN_BYTES:
-            if not (more := stream.read(4096 + len(tail))):
+            if not (more := stream.read(256 + len(tail))):
                 break
             tail += more
-    file.check_unchanged()
     text += tail[: space.start()] if space else tail
     if overlong_run(text) is not None:
         for _ in read_file(file, Reading(), Notes()):  # raises, with the line's number

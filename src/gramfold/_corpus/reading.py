@@ -1,8 +1,10 @@
 """The options of a read, what it has to tell the user afterwards, and its limits."""
 
 import codecs
-from collections import Counter
-from dataclasses import dataclass
+import dataclasses
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from gramfold._errors import UsageError, warn
 from gramfold._recipe import one_of
@@ -11,31 +13,69 @@ MAX_RUN_BYTES = 1_000_000  # without white space
 MAX_RECORD_CHARACTERS = 20_000_000
 HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**20
+NO_COLUMN = "none"  # as the text field, it asks for plain text whatever a file looks like
+AS_PLAIN_TEXT = f"--text-field {NO_COLUMN} reads it as plain text"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Reading:
     encoding: str | None = None
     errors: str = "strict"
     text_field: str | None = None
+    exclude: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    paragraphs: bool = False
 
     def __post_init__(self) -> None:
         one_of("errors", self.errors, ("strict", "replace"))
-        if self.text_field is not None:
-            object.__setattr__(self, "text_field", str(self.text_field))
-        if self.encoding is not None:
-            try:
-                "a".encode(self.encoding)  # also refuses codecs that are not for text
-                name = codecs.lookup(self.encoding).name
-            except (LookupError, TypeError, UnicodeError):
-                raise UsageError(
-                    f"unknown encoding {self.encoding!r}; try utf-8, utf-16, cp1251 or shift_jis"
-                ) from None
-            object.__setattr__(self, "encoding", name.removesuffix("-sig"))
+        if not isinstance(self.paragraphs, bool):
+            raise UsageError(f"paragraphs must be True or False, not {self.paragraphs!r}")
+        vars(self).update(  # the way to settle the fields of a frozen class
+            encoding=None if self.encoding is None else _codec(self.encoding),
+            text_field=None if self.text_field is None else str(self.text_field),
+            exclude=_patterns("exclude", self.exclude),
+            drop=_patterns("drop", self.drop),
+        )
+        for unset in vars(self).keys() - self.key_fields().keys():  # for keys made from vars()
+            del vars(self)[unset]
+
+    @classmethod
+    def from_record(cls, stored: Mapping[str, Any]) -> "Reading":
+        return cls(**{key: stored[key] for key in cls.__annotations__ if key in stored})
+
+    def key_fields(self) -> dict[str, Any]:
+        """For stage keys and records. Unset later options are left out, so older keys hold."""
+        first = {"encoding": self.encoding, "errors": self.errors, "text_field": self.text_field}
+        later = {"exclude": [*self.exclude], "drop": [*self.drop], "paragraphs": self.paragraphs}
+        return first | {key: value for key, value in later.items() if value}
+
+    def differences(self, stored: Mapping[str, Any]) -> list[str]:
+        old, new = dataclasses.asdict(self.from_record(stored)), dataclasses.asdict(self)
+        return [f"{key} is {old[key]!r}, not {new[key]!r}" for key in new if old[key] != new[key]]
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "a".encode(encoding)  # also refuses codecs that are not for text
+    except (LookupError, TypeError, UnicodeError):
+        raise UsageError(f"unknown encoding {encoding!r}; try utf-8, utf-16 or cp1251") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+def _patterns(option: str, given: Any) -> tuple[str, ...]:
+    patterns = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if given is not None and not all(isinstance(each, str) and each for each in patterns):
+        raise UsageError(f"{option} must be a pattern or a list of patterns, not {given!r}")
+    return () if given is None else patterns
 
 
 class NotTextError(UsageError):
     """Refused when the user named the file; skipped when it only lies in a folder or archive."""
+
+
+def too_long(name: str, line: int) -> UsageError:
+    limit = f"{MAX_RECORD_CHARACTERS:,} characters"
+    return UsageError(f"{name}, line {line}: a record is longer than {limit}; split it")
 
 
 _WORDING = {
@@ -43,6 +83,10 @@ _WORDING = {
     "overruled": "read as --encoding says, although the bytes are valid UTF-8: {names}",
     "replaced": "replaced {count:,} undecodable byte(s) with U+FFFD in {names}",
     "skipped": "skipped {count:,} file(s) that are not text: {names}",
+    "not data": "skipped {count:,} file(s) that accompany a data set but are not its data: {names}",
+    "no text": "read {count:,} record(s) without the text column as empty in {names}",
+    "NA": "read {count:,} bare NA as missing text, as R writes it (quote it to keep it): {names}",
+    "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
         "much of the text is in a script without spaces, such as Chinese or Japanese, so whole "
         "clauses become words; use --tokenizer chars, or segment the text first"
@@ -51,10 +95,10 @@ _WORDING = {
 
 
 class Notes:
-    """Assumptions made while reading. They add up across tasks into one warning of each kind."""
+    """What was met while reading. Notes add up across tasks, into one warning of each kind."""
 
     def __init__(self) -> None:
-        self.kinds: dict[str, tuple[int, list[str]]] = {}
+        self.kinds: dict[str, tuple[int, list[str]]] = {}  # a kind may end in ": detail"
 
     def add(self, kind: str, name: str = "", count: int = 1) -> None:
         self.merge({kind: (count, [name])})
@@ -62,9 +106,15 @@ class Notes:
     def merge(self, kinds: dict[str, tuple[int, list[str]]]) -> None:
         for kind, (count, names) in kinds.items():
             total, known = self.kinds.get(kind, (0, []))
-            self.kinds[kind] = total + count, list(Counter([*known, *names]))[:6]
+            self.kinds[kind] = total + count, list(dict.fromkeys([*known, *names]))[:6]
 
     def warn(self) -> None:
-        for kind, (count, names) in self.kinds.items():
+        for full_kind, (count, names) in self.kinds.items():
+            kind, _, detail = full_kind.partition(": ")
             listed = ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
-            warn(_WORDING[kind].format(count=count, names=listed))
+            if kind in _WORDING:
+                warn(_WORDING[kind].format(count=count, names=listed, detail=detail))
+            elif kind == "dropped" and not count:
+                warn(f"--drop {shlex.quote(detail)} matches nothing in {listed}")
+            elif kind == "table in a folder" and "text in a folder" in self.kinds:
+                warn(f"plain text is mixed with tables ({listed}); --exclude GLOB leaves files out")

@@ -3,23 +3,20 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gramfold._corpus.columns import named_column
 from gramfold._corpus.files import File, find_files
-from gramfold._corpus.reader import (
-    checked_unicode,
-    cut_at_spaces,
-    joined,
-    read_file,
-    record_text,
-)
-from gramfold._corpus.reading import Notes, Reading
+from gramfold._corpus.reader import cut_at_spaces, joined, read_documents, read_records
+from gramfold._corpus.reading import NO_COLUMN, Notes, Reading
+from gramfold._corpus.records import Record, checked_text, dropper, text_records
 from gramfold._errors import UsageError, without_credentials
+from gramfold._urls import is_local
 
 LINES = "the given lines"
 _PATH_LIKE = re.compile(
-    r"(?i)[^\n]*\.(txt|text|gz|bz2|xz|zst|zip|tar|tgz|jsonl?|csv|tsv|parquet|conllu)"
+    r"(?i)[^\n]*\.(txt|text|gz|bz2|xz|zst|zip|tar|tgz|jsonl?|csv|tsv|parquet|arrow|conllu)"
     r"|\S*[/\\]\S*[\w*/]"
 )
 
@@ -58,44 +55,69 @@ def is_token_list(item: Any) -> bool:
     return isinstance(item, Iterable) and not isinstance(item, str | bytes)
 
 
-def read_lines(items: Iterable[Any], token_lists: bool, name: str = LINES) -> Iterator[bytes]:
-    """Python's lines or token lists as clean UTF-8, one record for each."""
+def _value(item: Any, reading: Reading, place: str) -> Any:
+    if not isinstance(item, Mapping):
+        return item
+    names = {str(key): key for key in item}
+    return item[names[named_column(reading.text_field or "text", list(names), place)]]
 
-    def records() -> Iterator[str]:
+
+def _item_records(
+    items: Iterable[Any], token_lists: bool, reading: Reading, notes: Notes, name: str
+) -> Iterator[Record]:
+    def lines() -> Iterator[str]:
         for number, item in enumerate(items, 1):
             place = f"{name}, line {number}"
-            text = checked_unicode(record_text(item, place), place)
-            if text and is_token_list(item) != token_lists:
+            text = checked_text(value := _value(item, reading, place), name, number, reading, notes)
+            if text and is_token_list(value) != token_lists:
                 raise UsageError(f"{place}: lines and token lists are mixed; give only one kind")
             yield text.removesuffix("\r")
 
-    return cut_at_spaces(joined(records()), name)
+    return text_records(lines(), name, reading, notes)
+
+
+def read_lines(
+    items: Iterable[Any], token_lists: bool, reading: Reading, notes: Notes, name: str = LINES
+) -> Iterator[bytes]:
+    """Python's lines, token lists or dicts as clean UTF-8, one record for each."""
+    records = _item_records(items, token_lists, reading, notes, name)
+    return cut_at_spaces(joined(record.text for record in records), name)
 
 
 class Source:
     """Exactly one of: files, a one-pass iterable of items, or a Dask collection of them."""
 
     def __init__(
-        self, corpus: Any, reading: Reading, store: str | None = None, guess_paths: bool = True
+        self,
+        corpus: Any,
+        reading: Reading,
+        store: str | None = None,
+        guess_paths: bool = True,
+        check_options: bool = True,  # off where the options are shared with another source
     ) -> None:
-        self.reading = reading
+        self.reading, self.name, self.token_lists = reading, LINES, False
         self.files: list[File] = []
         self.items: Iterator[Any] | None = None
         self.collection: Any = None
-        self.token_lists = False
-        self.name = LINES
-        if isinstance(corpus, str | os.PathLike):
-            corpus = [corpus]
-        elif not _names_files(corpus, guess_paths):
+        self._seen, self._checks_options = Notes(), check_options
+        dropper(reading.drop, "", Notes())  # refuses a malformed pattern at once
+        if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
+            paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+            self.files = find_files(paths, store, reading.exclude, self._seen)
+            self.name = without_credentials(", ".join(map(os.fspath, paths[:3])))
+            self._seen.warn()
+        else:
             self._take_items(corpus)
-            return
-        self.files = find_files(corpus, store)
-        self.name = without_credentials(", ".join(map(os.fspath, corpus[:3])))
+            self._check_options(self._seen)
 
     def _take_items(self, corpus: Any) -> None:
         if hasattr(corpus, "columns"):
-            listed = ", ".join(map(repr, corpus.columns))
-            raise UsageError(f"the corpus is a whole table; pass one of its columns: {listed}")
+            names = {str(column): column for column in corpus.columns}
+            if self.reading.text_field is None:
+                listed = f"name it as text_field: {', '.join(map(repr, names))}"
+                raise UsageError(f"the corpus is a table; pass one of its columns, or {listed}")
+            corpus = corpus[names[named_column(self.reading.text_field, list(names), "the table")]]
+            self._seen.add("table")
         if hasattr(corpus, "to_delayed"):
             self.collection = corpus
             corpus = (item for part in corpus.to_delayed() for item in part.compute())
@@ -107,30 +129,74 @@ class Source:
         items, seen = iter(corpus), []
         for item in items:
             seen.append(item)
-            if is_token_list(item) or (isinstance(item, str) and item):
+            value = _value(item, self.reading, f"{LINES}, line {len(seen)}")
+            self.token_lists = is_token_list(value)
+            if self.token_lists or (isinstance(value, str) and value):
+                self._seen.add(
+                    "table" if value is not item else "tokens" if self.token_lists else "text"
+                )
                 break
-        self.token_lists = bool(seen) and is_token_list(seen[-1])
         self.items = itertools.chain(seen, items)
+
+    def _idle_option(self, notes: Notes) -> str | None:
+        """What is wrong with the first option that has applied to nothing so far."""
+        met, field = {*self._seen.kinds, *notes.kinds}, self.reading.text_field
+        if not self._checks_options:
+            return None
+        if field and field != NO_COLUMN and "table" not in met:
+            return f"--text-field: there is no column {field!r} in {self.name}, which is no table"
+        if self.reading.paragraphs and not met & {"text", "wrapped"}:
+            return f"--paragraphs: there are no lines to join in the records of {self.name}"
+        idle = [each for each in self.reading.exclude if f"excluded: {each}" not in met]
+        return f"--exclude {idle[0]!r} matches no file in {self.name}" if idle else None
+
+    def _check_options(self, notes: Notes) -> None:
+        if problem := self._idle_option(notes):
+            raise UsageError(f"{problem}; correct the option, or leave it out")
+
+    def documents(self, notes: Notes) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """The name and the pieces of each file or member. Read each before taking the next."""
+        if self.items is not None:
+            yield LINES, read_lines(self.items, self.token_lists, self.reading, notes)
+        for file in self.files:
+            yield from read_documents(file, self.reading, notes)
+        self._check_options(notes)
 
     def pieces(self, notes: Notes) -> Iterator[bytes]:
         """All the text, in order."""
+        return (piece for _, pieces in self.documents(notes) for piece in pieces)
+
+    def records(self, notes: Notes, columns: Sequence[str] = ()) -> Iterator[Record]:
+        """One record for each LF of the pieces, with the values of the given columns."""
         if self.items is not None:
-            yield from read_lines(self.items, self.token_lists)
+            if columns:
+                raise UsageError(f"{LINES} have no column {columns[0]!r}; give a file")
+            yield from _item_records(self.items, self.token_lists, self.reading, notes, LINES)
         for file in self.files:
-            yield from read_file(file, self.reading, notes)
+            yield from read_records(file, self.reading, notes, columns)
+        self._check_options(notes)
 
     def empty(self) -> UsageError:
         return UsageError(f"there is no text in {self.name}; give a corpus with some words in it")
 
-    def check_readable(self) -> None:
+    def check_readable(self, spooled: Sequence[File] = ()) -> None:
         """Fail now, before any work, on what the first piece of each named file reveals."""
-        if self.items is not None or not all(file.version for file in self.files):
-            return  # what can be read only once is checked as it is spooled
-        has_text, notes = False, Notes()
-        for index, file in enumerate(self.files):
-            if not has_text or (file.named and index < 100):
-                pieces = read_file(file, self.reading, notes)
-                has_text |= any(piece.replace(b"\xef\xbb\xbf", b"").strip() for piece in pieces)
+        files, has_text, notes = spooled or self.files, False, Notes()
+        if self.items is not None or not all(file.version for file in files):
+            return  # what can be read only once is checked when it has been spooled
+        for index, file in enumerate(files):
+            if not has_text or (file.named and index < 100) or self._idle_option(notes):
+                for _, pieces in read_documents(file, self.reading, notes):
+                    has_text |= any(piece.replace(b"\xef\xbb\xbf", b"").strip() for piece in pieces)
+                    if has_text and not self._idle_option(notes):
+                        break
         if not has_text:
             notes.warn()
             raise self.empty()
+        self._check_options(notes)
+
+    def check_unchanged(self) -> None:
+        """Remote files are spared this second look: each was checked when it had been read."""
+        for file in self.files:
+            if is_local(file.url) and os.path.exists(file.url):
+                file.check_unchanged()

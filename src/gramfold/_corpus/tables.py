@@ -1,18 +1,30 @@
-"""Documents made of records: JSON Lines, CSV, TSV, Parquet and CoNLL-U."""
+"""Documents made of records: JSON Lines, CSV, TSV, Parquet, Arrow and CoNLL-U."""
 
 import itertools
 import json
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from gramfold._corpus import delimited
-from gramfold._corpus.containers import Document
-from gramfold._corpus.encodings import lines_of
-from gramfold._corpus.reading import MAX_RECORD_CHARACTERS
+from gramfold._corpus.columns import named_column
+from gramfold._corpus.containers import MARKUP, Document, blaming, open_documents
+from gramfold._corpus.encodings import decode, lines_of, looks_binary
+from gramfold._corpus.files import find_files
+from gramfold._corpus.reading import (
+    AS_PLAIN_TEXT,
+    MAX_RECORD_CHARACTERS,
+    NO_COLUMN,
+    Notes,
+    NotTextError,
+    Reading,
+    too_long,
+)
 from gramfold._errors import UsageError
 
+Item = TypeVar("Item")
+Rows = Iterator[tuple[int, dict[str, Any]]]  # each record with its line or row number
 _SAMPLE_LINES = 500
 _SUFFIXES = {
     "jsonl": "json",
@@ -23,14 +35,28 @@ _SUFFIXES = {
     "conllu": "conllu",
 }
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
+_BATCH_ROWS = 8  # few, because Parquet does not tell how large its rows are
+_MAX_PACKED_BYTES = 2**26  # of a column that is packed a hundredfold, which may be a single page
 
 
-@dataclass(frozen=True)
-class Records:
-    """Columns with a sample of each, and then every record with its line or row number."""
+class Table(NamedTuple):
+    samples: dict[str, list[Any]]  # the first values of each column
+    rows: Callable[[Sequence[str]], Rows]  # with at least the given columns; to be called once
 
-    samples: dict[str, list[Any]]
-    rows: Iterator[tuple[int, dict[str, Any]]]
+
+def content_of(document: Document, reading: Reading, notes: Notes) -> Table | Iterator[str]:
+    """A table, or else the text in chunks."""
+    name, kind, field = document.name, document.kind, reading.text_field
+    if kind in ("Parquet", "Arrow"):
+        return _columnar_table(document, reading, notes)
+    if kind and not (kind == MARKUP and (reading.drop or field == NO_COLUMN)):
+        remedy = ", or remove its tags with --drop '<[^<>]+>'" * (kind == MARKUP)
+        raise NotTextError(f"{name} is {kind}; convert it to plain text first{remedy}")
+    chunks = decode(document, reading, notes)
+    head = next(chunks, "")
+    chunks = itertools.chain([head], chunks)
+    kind = table_format(name, head, field)
+    return text_table(lines_of(chunks, name), kind, name, field, notes) if kind else chunks
 
 
 def format_by_name(name: str) -> str | None:
@@ -43,108 +69,174 @@ def table_format(name: str, head: str, field: str | None) -> str | None:
     lines = head.replace("\ufeff", "").split("\n", _SAMPLE_LINES)
     lines = lines[:-1] or lines
     filled = [line for line in lines if line.strip()]
-    if not filled:
+    if not filled or field == NO_COLUMN:
         return None
     if re.match(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:', "\n".join(filled[:3])):
         return "json"
     rows = [line for line in filled if not line.startswith("#")]
     if rows and all(map(_CONLLU_ROW.fullmatch, rows[:5])):
         return "conllu"
-    if by_name := format_by_name(name):
-        return by_name
-    wanted = rf"(?im)(^|[,;\t|])\s*\"?{re.escape(field or 'text')}\"?\s*([,;\t|]|$)"
-    if not re.search(wanted, "\n".join(filled[:5])):
-        return None
-    layout = delimited.find_layout(lines, field, "\t")
-    if layout and layout.is_named and layout.sample and layout.consistency > 0.9:
-        is_header = all(len(column.split()) <= 3 for column in layout.names)
-        return layout.delimiter if is_header and (len(layout.names) > 1 or field) else None
-    return None
+    has_text = re.search(r'(?im)(^|[,;\t|])\s*"?text"?\s*([,;\t|]|$)', "\n".join(filled[:5]))
+    if format_by_name(name) or not (field or has_text):
+        return format_by_name(name)
+    layout = delimited.find_layout(lines, field or "text", "\t")
+    is_header = all(len(column.split()) <= 3 for column in layout.names) and layout.is_even
+    if len(layout.names) == 1:
+        return "\t" if is_header and field and layout.is_named else None
+    # With tabs and a header it is a table even if the column is misspelt, so that this is told.
+    is_evident = layout.delimiter == "\t" and not all(map(str.isdigit, layout.names))
+    is_sought = layout.is_named or field in layout.names or (field and is_evident)
+    return layout.delimiter if is_header and is_sought else None
 
 
-def text_records(chunks: Iterator[str], kind: str, name: str, field: str | None) -> Records:
-    lines = lines_of(chunks, name, MAX_RECORD_CHARACTERS)
+def text_table(
+    lines: Iterator[str], kind: str, name: str, field: str | None, notes: Notes
+) -> Table:
     if kind in ("json", "conllu"):
         return _sampled(_json_rows(lines, name) if kind == "json" else _conllu_rows(lines, name))
-    head = _first(lines, len)
-    layout = delimited.find_layout(head, field, kind)
-    if layout is None:
-        raise UsageError(f"{name} is not a well-formed table; check the quotes in its first row")
-    names = layout.names
-    twice = [each for each in names if names.count(each) > 1]
+    head = _first(lines)
+    layout = delimited.find_layout(head, field or "text", kind)
+    twice = [each for each in layout.names if layout.names.count(each) > 1]
     if (field or "text").lower() in map(str.lower, twice):
         raise UsageError(f"{name} has two columns named {twice[0]!r}; rename one")
-    names = [f"{each} ({at + 1})" if each in twice else each for at, each in enumerate(names)]
-    rows = delimited.read_rows(itertools.chain(head, lines), layout, name)
+    names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(layout.names, 1)]
+    rows = delimited.read_rows(itertools.chain(head, lines), layout, name, notes)
     return _sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
 
 
-def _first(items: Iterator[Any], size: Any) -> list[Any]:
+def _first(items: Iterator[Item]) -> list[Item]:
     """The first items, fewer if they are long."""
-    taken, total = [], 0
-    for item in items:
+    taken, size = [], 0
+    for item in itertools.islice(items, _SAMPLE_LINES):
         taken.append(item)
-        total += size(item)
-        if len(taken) == _SAMPLE_LINES or (total > 2**22 and len(taken) > 3):
+        if (size := size + len(str(item))) > 2**22 and len(taken) > 3:
             break
     return taken
 
 
-def _sampled(rows: Iterator[tuple[int, dict[str, Any]]], names: list[str] | None = None) -> Records:
-    head = _first(rows, lambda row: len(str(row)))
-    samples: dict[str, list[Any]] = {name: [] for name in names or ()}
+def _sampled(rows: Rows, names: Iterable[str] = ()) -> Table:
+    head = _first(rows)
+    samples: dict[str, list[Any]] = {name: [] for name in names}
     for _, record in head:
         for key, value in record.items():
             samples.setdefault(key, []).append(value)
-    return Records(samples, itertools.chain(head, rows))
+    return Table(samples, lambda _: itertools.chain(head, rows))
 
 
-def _json_rows(lines: Iterator[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_rows(lines: Iterator[str], name: str) -> Rows:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
         try:
             record = json.loads(line, strict=False)
         except (ValueError, RecursionError):
             record = None
-        if not isinstance(record, dict):
+        if isinstance(record, dict):
+            yield number, record
+        elif line.strip():
             raise UsageError(
-                f"{name}, line {number}: not a JSON object; JSON Lines has one whole object "
-                "on each line (jq -c '.[]' makes that from a JSON array)"
+                f"{name}, line {number}: not a JSON object; JSON Lines has one whole object on "
+                f"each line (jq -c '.[]' makes that from an array), and {AS_PLAIN_TEXT}"
             )
-        yield number, record
 
 
-def _conllu_rows(lines: Iterator[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    words: list[list[str]] = []
-    for number, line in enumerate(itertools.chain(lines, [""]), 1):
-        if not line.strip():
-            if words:
-                # CoNLL-U allows a space in a form, as in "10 000"; no token here may hold one.
-                forms = ["_".join(word[1].split()) or "_" for word in words]
-                yield number - len(words), {"text": forms, "upos": [word[3] for word in words]}
-            words = []
-        elif not line.startswith("#"):
-            if not _CONLLU_ROW.fullmatch(line := line.strip()):
-                raise UsageError(f"{name}, line {number}: CoNLL-U needs ten tab-separated columns")
+def _conllu_rows(lines: Iterator[str], name: str) -> Rows:
+    forms, tags, size = [], [], 0
+    for number, line in enumerate(itertools.chain(map(str.strip, lines), [""]), 1):
+        if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
+            raise too_long(name, number - len(forms))
+        if not line:
+            yield from [(number - len(forms), {"text": forms, "upos": tags})] if forms else []
+            forms, tags, size = [], [], 0
+        elif _CONLLU_ROW.fullmatch(line):
             if (cells := line.split("\t"))[0].isdigit():  # not a range or an empty node
-                words.append(cells)
+                # CoNLL-U allows a space in a form, as in "10 000"; no token here may hold one.
+                forms.append("_".join(cells[1].split()) or "_")
+                tags.append(cells[3])
+        elif not line.startswith("#"):
+            raise UsageError(f"{name}, line {number}: CoNLL-U needs ten tab-separated columns")
 
 
-def parquet_records(document: Document) -> Records:
+def _columnar_table(document: Document, reading: Reading, notes: Notes) -> Table:
     import pyarrow
-    import pyarrow.parquet
 
-    def rows() -> Iterator[tuple[int, dict[str, Any]]]:
-        try:
-            file = pyarrow.parquet.ParquetFile(document.stream)
-            nested = ("struct", "map", "binary", "timestamp", "list<element: float")
-            names = [f.name for f in file.schema_arrow if not str(f.type).startswith(nested)]
-            batches = file.iter_batches(batch_size=1024, columns=names, use_threads=False)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise UsageError(
-                f"{document.name} is truncated or corrupt ({error}); get a whole copy"
-            ) from None
+    def as_text(value: Any) -> Any:
+        """Hive, Impala and older Spark store text as bytes."""
+        if isinstance(value, bytes) and not looks_binary(value[:1000]):
+            return value.decode(reading.encoding or "utf-8", "gramfold-mark")
+        return list(map(as_text, value)) if isinstance(value, list) else value
 
-    return _sampled(rows())
+    def rows(columns: Sequence[str], notes: Notes = notes) -> Rows:
+        binary = [column for column in columns if "binary" in types[column]]
+        notes.add("binary column", count=len(binary))
+        with blaming(document.name, pyarrow.ArrowException):
+            batches = _batches(document, list(dict.fromkeys(columns)))
+            next(batches)
+            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
+                yield number, row | {c: as_text(row[c]) for c in binary} if binary else row
+
+    with blaming(document.name, pyarrow.ArrowException):
+        types = {field.name: str(field.type) for field in next(_batches(document, []))}
+    heavy = r"struct|map|timestamp|\w*list<\w+: (?!\w*(string|binary))"
+    light = [column for column in types if not re.match(heavy, types[column])]
+    return Table(_sampled(rows(light, Notes()), types).samples, rows)
+
+
+def _batches(document: Document, columns: list[str]) -> Iterator[Any]:
+    """The schema, and then the columns in small batches."""
+    from pyarrow import ipc, parquet
+
+    document.stream.seek(8 * document.head.startswith(b"ARROW1"))  # a file wraps a stream
+    if document.kind == "Arrow":
+        yield (reader := ipc.open_stream(document.stream)).schema
+        for batch in reader:
+            starts = range(0, len(batch), _BATCH_ROWS)
+            yield from (batch.slice(start, _BATCH_ROWS).select(columns) for start in starts)
+        return
+    file = parquet.ParquetFile(document.stream, buffer_size=2**20, pre_buffer=False)
+    yield file.schema_arrow
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        for part in map(group.column, range(group.num_columns)):
+            size = part.total_uncompressed_size + 8 * (part.num_values - group.num_rows)
+            is_wanted = part.path_in_schema.partition(".")[0] in columns
+            if is_wanted and size > max(_MAX_PACKED_BYTES, 100 * part.total_compressed_size):
+                raise UsageError(
+                    f"{document.name} packs {size:,} bytes into one small piece; save it with "
+                    f"smaller row groups, and records under {MAX_RECORD_CHARACTERS:,} characters"
+                )
+    yield from file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
+
+
+def cell_text(value: Any) -> str:
+    return "" if value is None else str(value).strip()
+
+
+class SmallTable(NamedTuple):
+    name: str
+    names: list[str]
+    rows: list[delimited.Row]
+
+    def column(self, wanted: str) -> int:
+        return self.names.index(named_column(wanted, self.names, self.name))
+
+
+def read_table(
+    path: str | os.PathLike[str], expected: str | None = None, encoding: str | None = None
+) -> SmallTable:
+    """A table as text, in memory. A single column has no header, unless that is `expected`."""
+    notes, tables, reading = Notes(), [], Reading(encoding, text_field=NO_COLUMN)
+    for document in (
+        each for file in find_files([path]) for each in open_documents(file, (), notes)
+    ):
+        name, table = document.name, content_of(document, reading, notes)
+        if not isinstance(table, Table):
+            lines = list(lines_of(table, name))
+            kind = table_format(name, "\n".join([*lines[:_SAMPLE_LINES], ""]), None) or "\t"
+            table = text_table(iter(lines), kind, name, expected, notes)
+        names = list(table.samples)
+        rows = [(line, [cell_text(row.get(n)) for n in names]) for line, row in table.rows(names)]
+        if len(names) == 1 and names[0].lower() not in ("1", (expected or "").lower()):
+            names, rows = ["1"], [(1, names), *rows]
+        tables.append(SmallTable(name, names, [row for row in rows if any(row[1])]))
+    if len(tables) != 1:
+        raise UsageError(f"{os.fspath(path)} holds {len(tables)} files; name one table")
+    notes.warn()
+    return tables[0]

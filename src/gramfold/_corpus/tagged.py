@@ -1,90 +1,72 @@
-"""Two-column files: a token and its label on each line, and a blank line after each sentence."""
+"""Files with a token and its labels on each line, and a blank line after each sentence."""
 
-import csv
 import itertools
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator
 
+from gramfold._corpus.delimited import Row, split_lines
 from gramfold._errors import UsageError, warn
 
-Row = tuple[int, list[str]]  # a line's number and its cells
-
 _TOKEN_NAMES = {"token", "word", "form"}
-_LABEL_NAMES = {"label", "tag", "pos", "upos"}
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_LABEL_NAMES = ("label", "tag", "upos", "pos")  # in the order of preference
 _MANY_ROWS = 100  # enough to tell labels, which recur, from words and headings
 
 
-def two_columns(lines: list[str]) -> list[Row] | None:
-    """The lines as cells, if nearly all of them hold one token and one label."""
-    if any(sorted(re.findall(r"\w+", line.lower())) == ["label", "text"] for line in lines[:5]):
+def token_rows(lines: list[str]) -> list[Row] | None:
+    """The lines as cells, if nearly all of them hold equally many single words."""
+    if any({"label", "text"} <= set(re.findall(r"\w+", line.lower())) for line in lines[:5]):
         return None  # a table of sentences, however short
-    for delimiter in (None, ",", ";"):
-        cells = _split(lines, delimiter)
-        filled = [row for row in cells if row]
-        if filled and sum(map(_is_pair, filled)) >= 0.9 * len(filled):
-            return list(enumerate(cells, 1))
-    return None
+    rows = split_lines(lines, 2)
+    widths = [_width(cells) for _, cells in rows if cells and cells[0][:2] not in ("#", "# ")]
+    usual = statistics.mode(widths or [0])
+    return rows if usual > 1 and widths.count(usual) >= 0.9 * len(widths) else None
 
 
-def _is_pair(cells: list[str]) -> bool:
-    return len(cells) == 2 and all(len(cell.split()) == 1 for cell in cells)
+def _width(cells: list[str]) -> int:
+    return len(cells) if all(len(cell.split()) == 1 for cell in cells) else 0
 
 
-def _split(lines: list[str], delimiter: str | None) -> list[list[str]]:
-    if delimiter:
-        # Cutting a line short is safe: one that long is no pair either way.
-        rows = [next(csv.reader([line[:10_000]], delimiter=delimiter)) for line in lines]
-        rows = [[cell.strip() for cell in row] for row in rows]
-    else:
-        rows = [line.split() for line in lines]
-        # One bare quotation mark shows that the file quotes nothing.
-        if all(_QUOTED.fullmatch(cell) for row in rows for cell in row if '"' in cell):
-            rows = [[_unquoted(cell) for cell in row] for row in rows]
-    return [row if any(row) else [] for row in rows]
-
-
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
-
-
-def _body(rows: list[Row], name: str) -> list[Row]:
-    """The rows below the title and header, with the token first."""
+def _columns(rows: list[Row], width: int, name: str) -> tuple[int, int, int]:
+    """The number of rows above the data, the token's column and the label's."""
     for at, (_, cells) in enumerate(rows[:5]):
         names = [cell.lower() for cell in cells]
-        for step in (1, -1) if len(names) == 2 else ():
-            token, label = names[::step]
-            # Further down, "word POS" could be a row of data, and then its label recurs.
-            is_data = any(other[-1:] == cells[-1:] for _, other in rows[at + 1 :]) and at
-            if token in _TOKEN_NAMES and label in _LABEL_NAMES and not is_data:
-                return [(n, row[::step] if len(row) == 2 else row) for n, row in rows[at + 1 :]]
-    pairs = [cells for _, cells in rows if _is_pair(cells)]
-    if len(pairs) < _MANY_ROWS:
-        return rows
-    labels = Counter(label for _, label in pairs)
-    if len(labels) > 2 * len({token for token, _ in pairs}):
+        tokens = [place for place, each in enumerate(names) if each in _TOKEN_NAMES]
+        labels = [names.index(each) for each in _LABEL_NAMES if each in names]
+        # Further down, "word POS" could be a row of data, and then its label recurs.
+        if tokens and labels and not (at and any(r[1:2] == cells[1:2] for _, r in rows[at + 1 :])):
+            return at + 1, tokens[0], labels[0]
+    data = [cells for _, cells in rows if _width(cells) == width]
+    token = int(width > 2 and all(cells[0].isdigit() for cells in data))  # after its number
+    if width > token + 2:
+        warn(f"{name}: column {token + 2} is the label; a header such as 'token x label' chooses")
+    counts = Counter(cells[token + 1] for cells in data)
+    if len(data) >= _MANY_ROWS and len(counts) > 2 * len({cells[token] for cells in data}):
         raise UsageError(
             f"{name}: the second column has far more distinct values than the first; put the "
             "token first and its label second, or add a header such as 'label token'"
         )
-    if rows[0][1] == pairs[0] and labels[pairs[0][1]] == 1:
-        warn(f"{name}, line 1: skipped as a heading, since no other row is {pairs[0][1]!r}")
-        return rows[1:]
-    return rows
+    if len(data) >= _MANY_ROWS and rows[0][1] == data[0] and counts[data[0][token + 1]] == 1:
+        warn(f"{name}, line 1: skipped as a heading, since no other row has its label")
+        return 1, token, token + 1
+    return 0, token, token + 1
 
 
 def tagged_sentences(rows: list[Row], name: str) -> Iterator[tuple[list[str], list[str]]]:
     """Each sentence's tokens and their labels."""
-    for is_filled, group in itertools.groupby(_body(rows, name), key=lambda row: bool(row[1])):
-        pairs = []
+    rows = [row for row in rows if row[1][:1] != ["-DOCSTART-"]]
+    width = statistics.mode(len(cells) for _, cells in rows if cells)
+    above, token, label = _columns(rows, width, name)
+    for is_filled, group in itertools.groupby(rows[above:], key=lambda row: bool(row[1])):
+        words = []
         for number, cells in group if is_filled else ():
-            if _is_pair(cells):
-                pairs.append(cells)
+            if _width(cells) == width:
+                words.append(cells)
             elif not cells[0].startswith("#"):
                 raise UsageError(
-                    f"{name}, line {number}: expected a token and its label, but found "
-                    f"{' '.join(cells)!r:.60}; correct the line"
+                    f"{name}, line {number}: expected a token and its label, in {width} columns, "
+                    f"but found {' '.join(cells)!r:.60}; correct the line"
                 )
-        if pairs:
-            yield [token for token, _ in pairs], [label for _, label in pairs]
+        if words:
+            yield [cells[token] for cells in words], [cells[label] for cells in words]

@@ -6,10 +6,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from gramfold._corpus.containers import Document
+from gramfold._corpus.containers import Document, open_documents
 from gramfold._corpus.encodings import decode
 from gramfold._corpus.files import find_files
-from gramfold._corpus.reader import open_documents
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._errors import UsageError
 
@@ -31,7 +30,7 @@ def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Q
     found = [
         _parse(_text(document, Reading(encoding), notes), document.name)
         for file in find_files([path])
-        for document in open_documents(file)
+        for document in open_documents(file, (), notes)
     ]
     notes.warn()
     if not found:

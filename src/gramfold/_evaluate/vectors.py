@@ -10,11 +10,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from gramfold._corpus.containers import Document
+from gramfold._corpus.containers import Document, open_documents
 from gramfold._corpus.encodings import decode, lines_of
 from gramfold._corpus.files import find_files
-from gramfold._corpus.reader import open_documents
-from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes, Reading
+from gramfold._corpus.reading import Notes, Reading
 from gramfold._errors import UsageError
 from gramfold._kernels.projection import dense
 from gramfold._kernels.text import TextRules
@@ -67,7 +66,7 @@ def open_vectors(source: Any, name: str | None = None, layer: int | None = None)
 def _from_file(path: str | os.PathLike[str]) -> WordVectors:
     (file,), notes = find_files([path]), Notes()
     entries: list[tuple[str, Array]] = []
-    for document in open_documents(file):
+    for document in open_documents(file, (), notes):
         if entries or document.kind or document.name.endswith(".npy"):
             raise UsageError(f"{file.name} is not one list of word vectors; {_FORMATS}")
         entries = list(_entries(document, notes))
@@ -89,7 +88,7 @@ def _entries(document: Document, notes: Notes) -> Iterator[tuple[str, Array]]:
         rb"[^-+.\w \t\r]", document.head[header.end() :][: 2 * int(header[2]) - 1]
     ):
         return _binary_entries(document.stream, int(header[1]), int(header[2]), document.name)
-    lines = lines_of(decode(document, Reading(), notes), document.name, MAX_RECORD_CHARACTERS)
+    lines = lines_of(decode(document, Reading(), notes), document.name)
     return _text_entries(lines, document.name)
 
 

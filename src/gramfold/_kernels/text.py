@@ -11,6 +11,9 @@ WHITE_SPACE = (
     "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009"
     "\u200a\u2028\u2029\u202f\u205f\u3000"
 )
+# The reader puts this before each token that a file gives ready-made. No text holds the pair:
+# Unicode reserves the first for a program's own use, and the second is a byte-order mark.
+READY_MADE = "\ufdd0\ufeff"
 _WORD = r"[\p{L}\p{M}\p{N}]"
 _VISIBLE = r"[^\p{Cc}\p{Cf} ]"
 
@@ -44,6 +47,7 @@ _PATTERNS = {
     "words": rf"{_WORD}++(?:[\u200c\u200d]*+['\-\u2010\u2011]?{_WORD}++)*+|{_VISIBLE}|\n",
     "prose": "(?V1)" + "|".join(_PROSE),
     "ligatures": r"[\u0132\u0133\ufb00-\ufdff\ufe70-\ufefc]+",  # with Arabic's joined forms
+    "ready-made": rf"{READY_MADE}([^{WHITE_SPACE}]*)",
     "chars": r"\X",
     "visible": _VISIBLE,
     "unspaced": r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{8,}",
@@ -80,6 +84,14 @@ class TextRules:
 
     def spaced(self, text: str) -> str:
         """The same lines (ended by LF), normalised, with spaces between their tokens."""
+        if READY_MADE not in text:
+            return self._split(text)
+        parts = _pattern("ready-made").split(text)  # the tokens stand at the odd places
+        parts[::2] = [part if part in ("", " ", "\n") else self._split(part) for part in parts[::2]]
+        parts[1::2] = map(self.normalize, parts[1::2])
+        return " ".join(parts)
+
+    def _split(self, text: str) -> str:
         text = self.normalize(_without_typesetting(text) if self.tokenizer == "prose" else text)
         for space in WHITE_SPACE.replace("\n", "").replace(" ", ""):
             text = text.replace(space, " ")

@@ -1,27 +1,36 @@
 """Before tokenising: spool what can be read only once, and fingerprint the corpus's content."""
 
 import codecs
+import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import dask
 
 from gramfold._arrays.blocks import task
 from gramfold._arrays.execute import compute
 from gramfold._corpus.files import File, file_at
-from gramfold._corpus.reader import is_plain_text
-from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Reading
+from gramfold._corpus.oddities import note_oddities
+from gramfold._corpus.reader import is_plain_text, note_kind, read_file
+from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Reading
 from gramfold._corpus.source import LINES, Source, read_lines
 from gramfold._corpus.tables import format_by_name
+from gramfold._errors import UsageError
+from gramfold._kernels.text import READY_MADE, TextRules
 from gramfold._store.folder import Folder
 from gramfold._store.records import digest
+from gramfold._urls import is_local
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
 _FILES_IN_A_TASK = 1000
 _DECODED_BYTES = 2**14
+# The notes of files that an earlier reader misread. They enter the fingerprint, so that what was
+# built from the misreading does not pass for current. Raise the revision with each new one.
+_CORRECTIONS = ("binary column", "NA", "not data", "split tokens", "stray quote")
+_READER_REVISION = 2
 Item = TypeVar("Item")
 
 
@@ -31,48 +40,66 @@ class Corpus:
     splittable: list[bool]  # plain UTF-8, which any number of tasks can read by byte ranges
     fingerprint: str
     reading: Reading
+    file_fingerprints: list[str] = field(default_factory=list)  # of the bytes, whatever the name
+    notes: dict[str, Any] = field(default_factory=dict)  # of the splittable files
+
+
+class _Surveyed(NamedTuple):
+    checksum: str
+    is_plain: bool
+    notes: Notes  # of a file's start
 
 
 def spool(source: Source, folder: Folder) -> list[File]:
     """The source as files that every worker can read."""
-    if source.collection is not None:
-        parts = enumerate(source.collection.to_delayed())
-        spooling = dask.delayed(_spool_lines)
-        return compute([spooling(part, source.token_lists, folder, at) for at, part in parts])
     if source.items is not None:
-        return [_spool_lines(source.items, source.token_lists, folder, None)]
-    return [
-        file if file.version else _spool_pipe(file, folder, index)
-        for index, file in enumerate(source.files)
-    ]
+        arguments = source.token_lists, source.reading, folder
+        if source.collection is None:
+            spooled = [_spool_lines(source.items, *arguments, None)]
+        else:
+            parts, spooling = enumerate(source.collection.to_delayed()), dask.delayed(_spool_lines)
+            spooled = compute([spooling(part, *arguments, at) for at, part in parts])
+        _together(notes for _, notes in spooled).warn()
+        return [file for file, _ in spooled]
+    files = [f if f.version else _spool_pipe(f, folder, at) for at, f in enumerate(source.files)]
+    if files != source.files:
+        source.check_readable(files)
+    return files
 
 
-def _spool_lines(items: Iterable[Any], tokens: bool, folder: Folder, part: int | None) -> File:
-    name = LINES if part is None else f"partition {part} of {LINES}"
+def _together(parts: Iterable[Notes]) -> Notes:
+    notes = Notes()
+    for part in parts:
+        notes.merge(part.kinds)
+    return notes
+
+
+def _spool_lines(
+    items: Iterable[Any], tokens: bool, reading: Reading, folder: Folder, part: int | None
+) -> tuple[File, Notes]:
+    name, notes = LINES if part is None else f"partition {part} of {LINES}", Notes()
     with folder.writing(f"lines-{part or 0}") as spooled:
-        for piece in read_lines(items, tokens, name):
+        for piece in read_lines(items, tokens, reading, notes, name):
             spooled.write(piece)
-    return file_at((folder / f"lines-{part or 0}").url, name, lines=True)
+    return file_at((folder / f"lines-{part or 0}").url, name, lines=True), notes
 
 
 def _spool_pipe(file: File, folder: Folder, index: int) -> File:
     with file.open() as pipe, folder.writing(f"pipe-{index}") as spooled:
         while chunk := pipe.read(CHUNK_BYTES):
             spooled.write(chunk)
-    return file_at((folder / f"pipe-{index}").url, file.name)
+    return file_at((folder / f"pipe-{index}").url, file.name, file.named)
 
 
 def signature(files: Sequence[File]) -> str | None:
     """Changes whenever a file may have: it spares a repeated build reading the corpus again."""
     if not files or not all(file.version for file in files):
         return None
-    changed = [
-        (file.details() or {}).get("ctime") if "://" not in file.url else 0 for file in files
-    ]
+    changed = [(file.details() or {}).get("ctime") if is_local(file.url) else 0 for file in files]
     if any(file.version.endswith(":") for file in files):  # a server that tells only sizes
         return None
     places = [file.url.partition("://")[2].rpartition("@")[2] or file.url for file in files]
-    return digest([places, [file.version for file in files], changed])
+    return digest([places, [file.version for file in files], changed, _READER_REVISION])
 
 
 def batches(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[list[Item]]:
@@ -97,20 +124,36 @@ def survey(files: list[File], reading: Reading) -> Corpus:
     results = itertools.chain.from_iterable(compute(tasks))
     by_file = [list(itertools.islice(results, len(each))) for each in starts]
     contents = [
-        [format_by_name(file.name), file.lines, [checksum for checksum, _ in found]]
+        [format_by_name(file.name), file.lines, [each.checksum for each in found]]
+        + [kind for kind in _CORRECTIONS if found[0].notes.kinds.get(kind, [0])[0]]
         for file, found in zip(files, by_file, strict=True)
     ]
-    splittable = [all(is_plain for _, is_plain in found) for found in by_file]
-    return Corpus(files, splittable, digest(contents), reading)
+    splittable = [all(each.is_plain for each in found) for found in by_file]
+    notes = _together(found[0].notes for found in itertools.compress(by_file, splittable))
+    of_files = [digest([each.checksum for each in found]) for found in by_file]
+    return Corpus(files, splittable, digest(contents), reading, of_files, notes.kinds)
 
 
-def _survey(ranges: list[tuple[File, int]], reading: Reading) -> list[tuple[str, bool]]:
+def _survey(ranges: list[tuple[File, int]], reading: Reading) -> list[_Surveyed]:
     return [_survey_range(file, start, reading) for file, start in ranges]
 
 
-def _survey_range(file: File, start: int, reading: Reading) -> tuple[str, bool]:
+def _note_corrections(file: File, reading: Reading, notes: Notes) -> None:
+    """Read the start of a table or an archive, for what the reader notes there."""
+    text = b""
+    with contextlib.suppress(UsageError):  # reported when the file is read
+        for piece in read_file(file, reading, notes):
+            if len(text := text + piece) >= CHUNK_BYTES:
+                break
+    marked, rules = text[:HEAD_BYTES].decode(errors="ignore"), TextRules()
+    if READY_MADE in marked:
+        is_split = rules.tokenize(marked) != rules.tokenize(marked.replace(READY_MADE, ""))
+        notes.add("split tokens", count=is_split)
+
+
+def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
     checksum, decoder = hashlib.sha256(), codecs.getincrementaldecoder("utf-8")()
-    is_plain = file.size > HEAD_BYTES
+    is_plain, notes = file.size > HEAD_BYTES, Notes()
     with file.open() as stream:
         stream.seek(start)
         for index in range(_RANGE_BYTES // CHUNK_BYTES):
@@ -118,14 +161,18 @@ def _survey_range(file: File, start: int, reading: Reading) -> tuple[str, bool]:
                 break
             checksum.update(chunk)
             if index == 0 and start == 0:
-                is_plain = is_plain and is_plain_text(file, chunk, reading)
+                if not is_plain_text(file, chunk, reading):
+                    is_plain = False
+                    _note_corrections(file, reading, notes)
+                elif is_plain and not file.lines:  # its ranges are read without any notes
+                    note_kind("text", file.name, file.named, notes)
+                    note_oddities(chunk, file.name, notes)
             elif index == 0:  # the range before this one checks the character that was cut
                 chunk = chunk[_continuation(chunk) :]
             is_plain = is_plain and b"\0" not in chunk and _decodes(decoder, chunk, False)
         following = stream.read(3)
         is_plain = is_plain and _decodes(decoder, following[: _continuation(following)], True)
-    file.check_unchanged()
-    return checksum.hexdigest(), is_plain
+    return _Surveyed(checksum.hexdigest(), is_plain, notes)
 
 
 def _continuation(content: bytes) -> int:

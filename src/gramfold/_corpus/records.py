@@ -1,0 +1,130 @@
+"""Records from the lines of a text or the rows of a table, with --drop and --paragraphs applied."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import regex
+
+from gramfold._corpus.columns import named_column, text_column
+from gramfold._corpus.delimited import BareNA
+from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes, Reading, too_long
+from gramfold._corpus.tables import Table, cell_text
+from gramfold._errors import UsageError
+from gramfold._kernels.text import READY_MADE, WHITE_SPACE
+
+_ANY_SPACE = re.compile(f"[{WHITE_SPACE}]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_DROP_SECONDS = 5  # for one line: only a pattern that backtracks without end takes so long
+
+
+class Record(NamedTuple):
+    file: str
+    line: int
+    text: str  # clean text, for the tokeniser
+    values: tuple[str, ...] = ()  # of the other columns that were asked for
+
+    @property
+    def shown(self) -> str:
+        return self.text.replace(READY_MADE, "").replace("\r", " ")
+
+
+def record_text(value: Any, place: str) -> str:
+    """One record as clean text, from a string, ready-made tokens, or a missing value."""
+    if isinstance(value, str):
+        return value.replace("\r\n", "\r").replace("\n", "\r")
+    if isinstance(value, Iterable) and not isinstance(value, bytes | dict | set):
+        value = list(value)
+        if all(isinstance(token, str) for token in value):
+            tokens = [token for token in value if token.strip(WHITE_SPACE)]
+            if _ANY_SPACE.search("".join(tokens)):
+                token = next(filter(_ANY_SPACE.search, tokens))[:40]
+                raise UsageError(f"{place}: the token {token!r} holds white space; split it")
+            return " ".join(tokens)
+    elif value is None or str(value) in ("nan", "<NA>"):
+        return ""
+    raise UsageError(f"{place}: expected text or a list of tokens, not {value!r:.60}")
+
+
+def checked_text(value: Any, name: str, line: int, reading: Reading, notes: Notes) -> str:
+    text = record_text(value, f"{name}, line {line}")
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    if reading.errors == "strict":
+        problem = "the text holds an undecodable byte, or half of a surrogate pair"
+        raise UsageError(f"{name}, line {line}: {problem}; pass --errors replace to go on")
+    notes.add("replaced", name, len(_SURROGATE.findall(text)))
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def dropper(patterns: Sequence[str], name: str, notes: Notes) -> Callable[[str], str]:
+    """The function that puts a space for each match, line by line."""
+    try:
+        unmatched = dict(compiled := {each: regex.compile(each) for each in patterns})
+    except regex.error as error:
+        raise UsageError(f"--drop {error.pattern!r} is no regular expression: {error}") from None
+    notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
+
+    def drop(text: str) -> str:
+        if "\r" in text:
+            return "\r".join(map(drop, text.split("\r")))
+        for pattern, expression in compiled.items():
+            try:
+                text, count = expression.subn(
+                    lambda m: " " * bool(m[0]), text, timeout=_DROP_SECONDS
+                )
+            except TimeoutError:
+                raise UsageError(f"--drop {pattern!r} is too slow on {name}; simplify it") from None
+            if count and unmatched.pop(pattern, None):
+                notes.add(f"dropped: {pattern}", name)
+        return text
+
+    return drop if patterns else str
+
+
+def text_records(
+    lines: Iterable[str], name: str, reading: Reading, notes: Notes, columns: Sequence[str] = ()
+) -> Iterator[Record]:
+    if columns:
+        raise UsageError(f"{name} is plain text, so it has no column {columns[0]!r}")
+    drop, numbered = dropper(reading.drop, name, notes), enumerate(lines, 1)
+    if not reading.paragraphs:
+        yield from (Record(name, number, drop(line)) for number, line in numbered)
+        return
+    for first, line in (each for each in numbered if each[1].strip()):
+        parts, size = [line], len(line)
+        for _, line in itertools.takewhile(lambda each: each[1].strip(), numbered):
+            parts.append(line)
+            if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
+                raise too_long(name, first)
+        yield Record(name, first, " ".join(map(drop, parts)))
+
+
+def table_records(
+    table: Table, name: str, reading: Reading, notes: Notes, columns: Sequence[str] = ()
+) -> Iterator[Record]:
+    if not table.samples:
+        return
+    column = text_column(table.samples, reading.text_field, name)
+    others = [named_column(each, list(table.samples), name) for each in columns]
+    drop = dropper(reading.drop, name, notes)
+    for line, row in table.rows([column, *others]):
+        if column not in row and reading.errors == "strict":
+            remedy = "--errors replace reads such records as empty"
+            raise UsageError(f"{name}, line {line}: the record has no {column!r}; {remedy}")
+        if column not in row or isinstance(row[column], BareNA):
+            notes.add("NA" if column in row else "no text", name)
+            row[column] = None
+        text = checked_text(row[column], name, line, reading, notes)
+        if len(text) > MAX_RECORD_CHARACTERS:
+            raise too_long(name, line)
+        if reading.paragraphs and "\r" in text:
+            notes.add("wrapped")
+            paragraphs = text_records(text.split("\r"), name, reading, notes)
+            text = "\r".join(paragraph.text for paragraph in paragraphs)
+        elif isinstance(row[column], list):
+            text = " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
+        else:
+            text = drop(text)
+        yield Record(name, line, text, tuple([cell_text(row.get(each)) for each in others]))
