@@ -4,12 +4,18 @@ python deploy/slurm.py --jobs 8 --interface ib0 -- build corpus/ -o words.zarr -
 """
 
 import argparse
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import dask
+
+POLL_SECONDS = 5
+MOST_FAILURES = 2  # for each job; after that, the cause is unlikely to be one bad node
 
 
 def parse() -> argparse.Namespace:
@@ -37,7 +43,11 @@ def main() -> int:
         from dask_jobqueue import SLURMCluster
     except ImportError:
         sys.exit("this needs the 'slurm' extra: run pip install \".[slurm]\" in gramfold's folder")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the jobs are cancelled
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the jobs are cancelled
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    # Otherwise Dask forgets a lost job of one worker, and then submits it again unseen.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "52 weeks"})
     scheduler = {"dashboard_address": "127.0.0.1:0"}
     worker = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     if options.host:
@@ -66,9 +76,49 @@ def main() -> int:
         print(f"dashboard: {cluster.dashboard_link}", file=sys.stderr)
         command = [sys.executable, "-m", "gramfold", *options.command]
         environment = {**os.environ, **client_tls(cluster.security, Path(secrets))}
-        return subprocess.call(
-            [*command, "--scheduler", cluster.scheduler_address], env=environment
+        # A job may wait in the queue for long, and `keep_jobs_running` notices those that fail.
+        environment.setdefault("DASK_GRAMFOLD__WORKER_TIMEOUT", "52 weeks")
+        command += ["--scheduler", cluster.scheduler_address]
+        # In a session of its own it gets one signal, from here; a second would cut its clean-up.
+        with subprocess.Popen(command, env=environment, start_new_session=True) as process:
+            try:
+                return keep_jobs_running(cluster, process, options)
+            finally:
+                process.terminate()
+
+
+def keep_jobs_running(cluster, process: subprocess.Popen, options: argparse.Namespace) -> int:
+    """Replace each job that ends, as at its walltime, and return the command's exit status."""
+    failures, workers_seen = 0, set()
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(POLL_SECONDS)
+        workers_seen.update(
+            worker["name"] for worker in list(cluster.scheduler_info["workers"].values())
         )
+        if not (ended := ended_jobs(cluster)):
+            continue
+        # A job's only worker has the job's name; several have it with a number added.
+        has_worked = any({name, f"{name}-0"} & workers_seen for name in ended)
+        failures = 0 if has_worked else failures + len(ended)
+        if failures >= MOST_FAILURES * options.jobs:
+            sys.exit(
+                f"error: {failures} jobs in a row ended before a worker of theirs connected; see "
+                f"{options.logs}. Finished work is kept: repeat the command to go on"
+            )
+        print(f"{len(ended)} job(s) ended; submitting as many again", file=sys.stderr)
+        cluster.sync(cluster.scale_down, ended)
+        cluster.scale(jobs=options.jobs)
+
+
+def ended_jobs(cluster) -> list[str]:
+    """The names of the submitted jobs that Slurm no longer lists."""
+    jobs = dict(cluster.workers)
+    listing = ["squeue", "--me", "--noheader", "--name=gramfold", "--format=%i"]
+    queue = subprocess.run(listing, capture_output=True, text=True, check=False)
+    if queue.returncode:  # a busy controller is no sign that the jobs have ended
+        return []
+    return [name for name, job in jobs.items() if job.job_id not in queue.stdout.split()]
 
 
 def client_tls(security, folder: Path) -> dict[str, str]:
@@ -84,4 +134,7 @@ def client_tls(security, folder: Path) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
