@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -113,19 +114,27 @@ def test_a_worker_is_killed(setting):
         wait_until(lambda: len(chunks("s.zarr")) >= setting[2]["2layer"] // 3)
         children = psutil.Process(build.pid).children(recursive=True)
         next(child for child in children if child.net_connections()).kill()
-        assert "a worker died" in build.communicate(timeout=300)[1]
-        assert build.returncode == 0
+        messages = build.communicate(timeout=300)[1]
+    assert build.returncode == 0
+    log = Path(re.search("a worker died.* log is in (.*)", messages)[1])
+    assert "Restarting worker" in log.read_text()
+    log.unlink()
     assert_same_model(gramfold.load("s.zarr"), setting[1]["2layer"], 1e-3)
 
 
-def test_ctrl_c(setting):
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGHUP])
+def test_ctrl_c_or_a_closed_terminal(setting, sign, monkeypatch):
+    Path("temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", os.path.abspath("temporary"))
     with start(setting, "2layer") as build:
         wait_until(lambda: len(chunks("s.zarr")) >= setting[2]["2layer"] // 2)
-        os.killpg(build.pid, signal.SIGINT)
+        os.killpg(build.pid, sign)
         message = build.communicate(timeout=100)[1]
     assert build.returncode == 130
     assert "repeat the command" in message
     assert "Traceback" not in message
+    assert set(os.listdir("temporary")) <= {"dask-scratch-space"}
+    assert not Path("s.zarr/scratch/claims").exists()
     model = gramfold.build(setting[0], "s.zarr", "2layer", **PIPELINES["2layer"])
     assert_same_model(model, setting[1]["2layer"], 1e-3)
 

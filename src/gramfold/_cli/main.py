@@ -65,7 +65,12 @@ def _interrupt_on_signals() -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         # Under nohup the signal is ignored, and must stay so.
         if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-            signal.signal(signal.SIGHUP, signal.default_int_handler)
+            signal.signal(signal.SIGHUP, _hang_up)
+
+
+def _hang_up(*_: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the kernel and the shell each send one
+    raise KeyboardInterrupt
 
 
 def _head_start(options: Namespace) -> contextlib.AbstractContextManager[None]:

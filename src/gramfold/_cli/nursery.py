@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -40,10 +41,13 @@ def warming_up() -> Iterator[None]:
     original = dict(os.environ)
     known = psutil.Process().children()
     os.environ.update(_WORKER_ENVIRONMENT)
+    # The helper processes inherit this, and so live to clean up after a closed terminal.
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
         multiprocessing.set_forkserver_preload([PRELOAD])
         forkserver.ensure_running()
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         for name in _WORKER_ENVIRONMENT:
             del os.environ[name]
         os.environ.update(original)
