@@ -5,15 +5,18 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
 import fsspec
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 from helpers import (
     ROOT,
     assert_same_model,
     background,
+    blocks_of,
     call,
     free_port,
     is_listening,
@@ -23,6 +26,9 @@ from helpers import (
 from servers import SECRET, running_s3
 
 import gramfold
+from gramfold._arrays.blocks import task
+from gramfold._arrays.execute import compute
+from gramfold._build.workers import cluster_resources
 
 BUILD = ["--dim", "8", "--samples", "2000"]
 DASK = [sys.executable, "-m", "dask"]
@@ -40,13 +46,14 @@ def s3():
 
 
 @contextlib.contextmanager
-def cluster(folder, environments, protocol="tcp"):
+def cluster(folder, environments, protocol="tcp", scheduler=None):
     port = free_port()
     address = f"{protocol}://127.0.0.1:{port}"
     quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     quiet += ["--protocol", protocol]
     with contextlib.ExitStack() as running:
-        running.enter_context(background([*DASK, "scheduler", "--port", port, *quiet], cwd=folder))
+        command = [*DASK, "scheduler", "--port", port, *quiet]
+        running.enter_context(background(command, cwd=folder, env=os.environ | (scheduler or {})))
         for index, extra in enumerate(environments):
             (home := folder / f"worker-{index}").mkdir()
             worker = [*DASK, "worker", address, "--nthreads", 1, "--no-nanny", *quiet]
@@ -146,12 +153,70 @@ def test_a_password_in_a_url_stays_out_of_messages_and_the_store(corpus):
     assert not [p for p in Path("s.zarr").rglob("*.json") if SECRET in p.read_text()]
 
 
-def test_the_slurm_launcher(corpus, local):
+def test_a_scheduler_without_gramfold_is_named(tmp_path, corpus):
+    Path("hiding").mkdir()
+    Path("hiding/gramfold.py").write_text("raise ImportError('No module named gramfold')")
+    with cluster(tmp_path, [], scheduler={"PYTHONPATH": str(tmp_path / "hiding")}) as address:
+        wait_until(lambda: is_listening(int(address.rpartition(":")[2])))
+        result = call("build", corpus, "-o", "s.zarr", "--scheduler", address)
+    assert result.returncode == 2
+    assert "the scheduler has gramfold that cannot be imported" in result.stderr
+
+
+@pytest.mark.parametrize(("lost", "words"), [("worker", "no worker"), ("scheduler", "was lost")])
+def test_a_build_whose_cluster_goes_away_exits_and_can_resume(corpus, local, lost, words):
+    """The cluster lives in this process, and loses a part when the first block is finished."""
+    quiet = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    settings = {"gramfold.worker-timeout": "1s", "distributed.comm.timeouts.connect": "3s"}
+    with (
+        dask.config.set(settings),
+        LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **quiet) as running,
+        blocks_of("20kB"),
+        ThreadPoolExecutor() as pool,
+    ):
+        options = ["-o", "s.zarr", "--scheduler", running.scheduler_address, *BUILD]
+        build = pool.submit(call, "build", corpus, *options)
+        wait_until(lambda: build.done() or list(Path("s.zarr/scratch").glob("*/*-done/*")))
+        running.sync((running.workers[0] if lost == "worker" else running.scheduler).close)
+        result = build.result(60)
+    assert (result.returncode, words in result.stderr) == (1, True), result.stderr
+    assert "repeat the command" in result.stderr
+    assert_same_model(gramfold.build(corpus, "s.zarr", dim=8, samples=2000), local)
+
+
+def test_what_the_workers_offer(scheduler):
+    with Client(scheduler, set_as_default=False) as client:
+        resources = cluster_resources(client, None)
+    assert (resources.threads, resources.local_threads, resources.usable) == (2, 2, 0.8)
+
+
+def test_the_warning_about_a_large_graph_goes_to_the_log(scheduler, caplog, recwarn):
+    with Client(scheduler), caplog.at_level("INFO", "gramfold"):
+        assert compute([task(len, bytes(2 * 10**7))]) == [2 * 10**7]
+    assert ("large graph" in caplog.text, len(recwarn)) == (True, 0)
+
+
+@pytest.fixture
+def launcher(corpus):
     if not os.environ.get("GRAMFOLD_TEST_SLURM"):
         pytest.skip("needs a Slurm to submit to: run under tests/with-slurm.sh")
-    launcher = [sys.executable, ROOT / "deploy/slurm.py", "--jobs", "2", "--cores", "1"]
-    launcher += ["--memory", "1GB", "--host", "127.0.0.1", "--", "build", corpus, "-o", "s.zarr"]
-    result = subprocess.run([*launcher, *BUILD], capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    assert_same_model(gramfold.load("s.zarr"), local)
+    slurm = [sys.executable, ROOT / "deploy/slurm.py", "--jobs", "1", "--host", "127.0.0.1"]
+    yield lambda *flags: [*slurm, *flags, "--", "build", corpus, "-o", "s.zarr", *BUILD]
     wait_until(lambda: not subprocess.check_output(["squeue", "--noheader"]))
+
+
+def test_the_slurm_launcher_replaces_a_job_that_ends(launcher, local):
+    command = launcher("--cores", "2", "--memory", "2GB")
+    with background(command, stderr=subprocess.PIPE, text=True) as process:
+        wait_until(lambda: process.poll() is not None or list(Path().glob("s.zarr/stages/*-*")))
+        subprocess.run(["scancel", "--name=gramfold"], check=True)  # as its walltime would
+        messages = process.communicate(timeout=300)[1]
+    assert (process.returncode, "submitting as many again" in messages) == (0, True), messages
+    assert_same_model(gramfold.load("s.zarr"), local)
+
+
+def test_the_slurm_launcher_gives_up_on_jobs_that_never_work(launcher):
+    broken = os.environ | {"DASK_JOBQUEUE__SLURM__JOB_SCRIPT_PROLOGUE": "['exit 1']"}
+    command = launcher("--cores", "1", "--memory", "1GB")
+    result = subprocess.run(command, capture_output=True, text=True, timeout=100, env=broken)
+    assert (result.returncode, "ended before a worker" in result.stderr) == (1, True)
