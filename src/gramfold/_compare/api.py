@@ -1,0 +1,66 @@
+"""`compare`, as Python calls it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from gramfold import _progress
+from gramfold._compare.job import Job, Question
+from gramfold._compare.result import Comparison
+from gramfold._corpus.reading import Reading
+from gramfold._errors import UsageError
+from gramfold._model.model import Model, load
+from gramfold._output import Location
+
+
+def compare(
+    model: Model | Location,
+    groups: Any,
+    words: Iterable[str] | None = None,
+    unit: str = "line",
+    permutations: int = 999,
+    seed: int = 0,
+    *,
+    by: str | None = None,
+    metadata: Location | None = None,
+    encoding: str | None = None,
+    errors: str = "strict",
+    text_field: str | None = None,
+    exclude: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    paragraphs: bool = False,
+    progress: bool | None = None,
+) -> Comparison:
+    """Find the words that groups of text use differently, on the active Dask client or on threads.
+
+    Parameters
+    ----------
+    model : one model with word vectors for all the groups, or its store or portable file.
+    groups : a mapping from each group's name to its corpus, in any form that `build` takes.
+        With `by`, it is one corpus.
+    words : the words or phrases to compare; by default every word with enough uses.
+    unit : what is independent: "line", "file", or a column such as the speaker.
+    permutations : how often the units are shuffled. A word that stands out gets more.
+    seed : for the permutations, the samples and the bootstrap.
+    by : the column that makes the groups, as "party", "party=Whig,Democratic", "year:1900"
+        (before and from 1900) or "year/10" (decades).
+    metadata : a table with a row for each file, which holds the columns for `by` or `unit`.
+    encoding, errors, text_field, exclude, drop, paragraphs : how to read files.
+    progress : show the steps on stderr; by default in a terminal or a notebook.
+    """
+    if by is None and not isinstance(groups, Mapping):
+        raise UsageError(
+            'give the groups as a mapping, such as {"early": corpus, "late": corpus}, or give one '
+            "corpus and name the column that divides it with by="
+        )
+    if by is not None and isinstance(groups, Mapping):
+        raise UsageError("the groups come from a mapping or from by=, not from both; leave one out")
+    corpora = (
+        [(str(name), each) for name, each in groups.items()] if by is None else [(None, groups)]
+    )
+    reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
+    if words is not None:
+        words = [words] if isinstance(words, str) else list(words)
+    question = Question(words, str(unit), permutations, seed, by, metadata)
+    with _progress.showing(progress):
+        opened = model if isinstance(model, Model) else load(model)
+        return Job(opened, corpora, reading, question).run()

@@ -1,0 +1,65 @@
+"""From the corpora that a user gives to files that every worker can read."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gramfold._compare.census import MOST_GROUPS
+from gramfold._compare.labels import Input
+from gramfold._corpus.columns import named_column
+from gramfold._corpus.files import File, file_at
+from gramfold._corpus.reading import Reading
+from gramfold._corpus.source import Source
+from gramfold._errors import UsageError
+from gramfold._kernels.text import TextRules
+from gramfold._stages.survey import spool
+from gramfold._store.folder import Folder
+
+# A corpus after the name of its group, or after None where a column divides it.
+NamedCorpus = tuple[str | None, Any]
+
+
+class Corpora:
+    def __init__(self, corpora: Sequence[NamedCorpus], reading: Reading, others: list[str]) -> None:
+        """`others` are the URLs of files that may lie among the text, but are no part of it."""
+        self._corpora = corpora
+        self.names = [name for name, _ in corpora if name is not None]
+        if len(self.names) == len(corpora):
+            _check_names(self.names)
+        self.sources = [Source(corpus, reading, check_options=False) for _, corpus in corpora]
+        for source in self.sources:
+            source.files = [file for file in source.files if file.named or file.url not in others]
+        self.files = [file for source in self.sources for file in source.files]
+
+    def spooled(self, folder: Folder, rules: TextRules, columns: list[str]) -> Iterator[Input]:
+        """`columns` are those that a DataFrame must keep beside its text."""
+        for number, (group, corpus) in enumerate(self._corpora):
+            source, place = self.sources[number], folder / f"spool-{number}"
+            if columns and hasattr(corpus, "iloc") and source.reading.text_field is not None:
+                files = [_spool_frame(corpus, source.reading.text_field, columns, place)]
+            else:
+                files = spool(source, place)
+            for file in files:
+                if source.items is not None and group is not None:
+                    file = dataclasses.replace(file, name=f"{file.name} of {group}")
+                yield Input(file, group, rules.for_token_lists() if source.token_lists else rules)
+
+
+def _check_names(names: list[str]) -> None:
+    if not 2 <= len(names) <= MOST_GROUPS:
+        raise UsageError(
+            f"a comparison needs from 2 to {MOST_GROUPS} groups, not {len(names):,}; give a corpus "
+            "for each group, or name the column that divides the text with --by"
+        )
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise UsageError(f"the group {twice[0]} is given twice; give each group once")
+
+
+def _spool_frame(frame: Any, text_field: str, columns: list[str], folder: Folder) -> File:
+    name, frame = "the given table", frame.rename(columns=str)
+    text, *labels = (named_column(each, list(frame), name) for each in (text_field, *columns))
+    kept = frame[list(dict.fromkeys([text, *labels]))].astype(dict.fromkeys(labels, "string"))
+    with folder.writing("table") as stream:
+        kept.to_parquet(stream, index=False)
+    return file_at((folder / "table").url, name)
