@@ -76,7 +76,6 @@ def test_an_outage_keeps_the_finished_blocks(s3, corpus, small):
     assert len(finished) >= 2
     assert all(s3.fs.exists(path) for path in finished)
     s3.reset()
-    s3.fs.rm("bucket/outage.zarr/scratch/claims", recursive=True)  # or wait for this process to end
     assert_same_model(gramfold.build(corpus, "s3://bucket/outage.zarr", SMALL["ppmi"]), small[1])
     assert not finished & {each.path for each in marks()}
 

@@ -209,7 +209,7 @@ def test_another_machines_claim_lasts_as_long_as_its_heartbeat(monkeypatch):
                 theirs.confirm()
 
 
-@pytest.mark.parametrize("host", ["elsewhere", claim._host()])
+@pytest.mark.parametrize("host", ["elsewhere", claim._host()], ids=["elsewhere", "here"])
 def test_a_live_claim_holds_whatever_its_clock_says(monkeypatch, host):
     monkeypatch.setattr(claim, "LEASE_SECONDS", 1.5)
     theirs, write_json = claim.Claim(Folder.at("s.zarr")), Folder.write_json
@@ -234,6 +234,18 @@ def test_no_error_ends_the_heartbeat(monkeypatch):
     with claim.Claim(Folder.at("s.zarr")):
         monkeypatch.setattr(Folder, "write_json", fail)
         wait_until(lambda: len(attempts) >= 3, 10)
+
+
+def test_a_claim_that_could_not_be_released_is_removed_later(monkeypatch):
+    monkeypatch.setattr(claim, "LEASE_SECONDS", 0.1)
+
+    def fail(_):
+        raise OSError(errno.EIO, "the file server is away")
+
+    with monkeypatch.context() as outage, claim.Claim(Folder.at("s.zarr")):
+        outage.setattr(Folder, "remove", fail)
+        assert os.listdir("s.zarr/scratch/claims") == ["1"]
+    wait_until(lambda: not os.listdir("s.zarr/scratch/claims"), 10)
 
 
 def test_the_loser_of_a_race_is_told_that_the_store_is_in_use(corpus, monkeypatch):

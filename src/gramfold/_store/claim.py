@@ -12,11 +12,13 @@ from typing import Any
 import psutil
 
 from gramfold import _progress
-from gramfold._errors import GramfoldError, TransportError, UsageError
+from gramfold._errors import AccessError, GramfoldError, TransportError, UsageError
 from gramfold._store.folder import Folder
 from gramfold._store.records import digest
 
 LEASE_SECONDS = 30.0
+# Ids of this process's claims that are over, but whose files an outage kept it from removing.
+_abandoned: set[str] = set()
 
 
 def _host() -> str:
@@ -27,6 +29,8 @@ def _host() -> str:
 
 def _is_running(holder: dict[str, Any]) -> bool | None:
     """Whether a holder on this host lives, or None if its process id cannot tell."""
+    if holder["id"] in _abandoned:
+        return False
     try:
         process = psutil.Process(holder["pid"])
         if process.status() == psutil.STATUS_ZOMBIE:
@@ -49,6 +53,7 @@ class Claim:
             "id": uuid.uuid4().hex,
         }
         self._beats = itertools.count()
+        self._renewing = threading.Lock()  # on HDFS a file is absent while it is replaced
         self._released = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
@@ -96,14 +101,16 @@ class Claim:
         self.folder.write_json(self.name, content, exclusive)
 
     def _is_ours(self, number: int) -> bool:
-        return (self._read(number) or {}).get("id") == self._holder["id"]
+        with self._renewing:
+            return bool((self._read(number) or {}).get("id") == self._holder["id"])
 
     def _beat(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):
             # No failure may end the heartbeat; the build itself reports one that lasts.
             with contextlib.suppress(Exception):
                 if self._is_ours(int(self.name)):
-                    self._write()
+                    with self._renewing:
+                        self._write()
 
     def __enter__(self) -> "Claim":
         latest = self._latest()
@@ -113,9 +120,15 @@ class Claim:
         self.name = str(latest + 1)
         # Reading it back decides: a repeated request may meet its own first attempt, and some
         # file systems cannot create a file exclusively.
-        with contextlib.suppress(FileExistsError):
-            self._write(exclusive=True)
-        if not self._is_ours(latest + 1):
+        try:
+            with contextlib.suppress(FileExistsError):
+                self._write(exclusive=True)
+            is_won = self._is_ours(latest + 1)
+        except TransportError as error:
+            if not isinstance(error, AccessError):  # the claim may have arrived
+                self._abandon()
+            raise
+        if not is_won:
             raise self._in_use("it has just started")
         self._heartbeat.start()
         return self
@@ -134,12 +147,31 @@ class Claim:
     def __exit__(self, *_: object) -> None:
         self._released.set()
         self._heartbeat.join()
-        with contextlib.suppress(OSError, TransportError):  # a claim that is left will lapse
+        try:
             if self.is_held():
                 self.folder.remove()
-            elif self._is_ours(int(self.name)):
-                (self.folder / self.name).remove()
+            else:
+                self._remove_own_file()
             (self._root / "scratch").remove_if_empty()
+        except (OSError, TransportError):
+            self._abandon()
+
+    def _remove_own_file(self) -> None:
+        if self._is_ours(int(self.name)):
+            (self.folder / self.name).remove()
+
+    def _abandon(self) -> None:
+        """Leave the claim for later. A notebook lives on, and would seem to hold it for ever."""
+
+        def remove_when_possible() -> None:
+            while True:
+                time.sleep(LEASE_SECONDS)
+                with contextlib.suppress(OSError, TransportError):
+                    self._remove_own_file()
+                    return
+
+        _abandoned.add(self._holder["id"])
+        threading.Thread(target=remove_when_possible, daemon=True).start()
 
 
 class DeniedClaim(Claim):
