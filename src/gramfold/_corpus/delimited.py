@@ -106,6 +106,8 @@ def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
     full = [at for at, row in enumerate(top) if len(row) >= width and _filled(row) >= min(width, 2)]
     named = [at for at, row in enumerate(top) if find_column(wanted, row) is not None]
     named = [at for at in named if len(top[at]) > 1 or not full or at <= full[0] or width == 1]
+    if wanted.isdigit():  # a column's number, which a row of data may hold as well
+        named = [at for at in named if at in full[:1] and not any(is_prose([c]) for c in top[at])]
     at = (named or full or [0])[0]
     (line, header), body = rows[at], [cells for _, cells in rows[at + 1 :]]
     is_even = sum(len(cells) == len(header) for cells in body) > 0.9 * len(body)

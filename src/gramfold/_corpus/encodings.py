@@ -66,8 +66,8 @@ def _utf8_or_legacy(chunks: Iterator[bytes], name: str, notes: Notes) -> Iterato
         encoding = "utf-8" if good and bad <= max(2 * good, 3) else _legacy_encoding(sample)
         if encoding not in ("utf-8", "cp1252"):
             raise UnicodeError(
-                f"the file is not UTF-8 but seems to be {encoding}; pass --encoding "
-                f"{encoding} if that fits its language, or cp1252 if that is Western European"
+                f"the file is not UTF-8 but seems to be {encoding}; save it as UTF-8, or pass "
+                f"--encoding {encoding} (cp1252 if its language is Western European)"
             )
         if encoding == "cp1252" and not good:  # with some UTF-8 among it, the bytes are faults
             notes.add("cp1252", name)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from gramfold._corpus.containers import kind_of, open_documents
 from gramfold._corpus.encodings import lines_of, looks_binary
 from gramfold._corpus.files import File
-from gramfold._corpus.oddities import note_oddities
+from gramfold._corpus.oddities import Watch
 from gramfold._corpus.reading import CHUNK_BYTES, MAX_RUN_BYTES, Notes, NotTextError, Reading
 from gramfold._corpus.records import Record as Record
 from gramfold._corpus.records import record_text as record_text
@@ -20,8 +20,6 @@ from gramfold._corpus.tables import Table, content_of, table_format
 from gramfold._errors import UsageError
 
 _SPACES = [bytes([byte]) for byte in b" \n\t\r\v\f"]
-_MAX_EXPANSION = 2000  # twice what gzip can do, and far beyond any real text
-_FREE_EXPANSION_BYTES = 2**28
 
 
 def _contents(
@@ -59,8 +57,10 @@ def read_records(
         lines = lines_of(map(bytes.decode, read_file(file, reading, notes)), file.name)
         yield from text_records(lines, file.name, Reading(), notes, columns)
         return
+    watch = Watch(file, notes)
     for name, content in _contents(file, reading, notes):
-        yield from _records(content, name, reading, notes, columns)
+        records = _records(content, name, reading, notes, columns)
+        yield from watch.over(records, lambda record: f"{record.shown}\n".encode(), name)
 
 
 def _records(
@@ -79,26 +79,13 @@ def read_documents(
     file: File, reading: Reading, notes: Notes
 ) -> Iterator[tuple[str, Iterator[bytes]]]:
     """The name and the pieces of the file, or of each member of an archive."""
-    room = max(_FREE_EXPANSION_BYTES, _MAX_EXPANSION * file.size)
-
-    def checked(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
-        nonlocal room
-        for index, piece in enumerate(cut_at_spaces(chunks, name)):
-            if index == 0:
-                note_oddities(piece, name, notes)
-            if (room := room - len(piece)) < 0 < file.size:
-                raise UsageError(
-                    f"{file.name} unpacks to over {_MAX_EXPANSION:,} times its size, as no real "
-                    "text does; if it is meant to, save it as a plain file"
-                )
-            yield piece
-
+    watch = Watch(file, notes)
     for name, content in _contents(file, reading, notes):
         if isinstance(content, Table) or reading.drop or reading.paragraphs:
             chunks = joined(record.text for record in _records(content, name, reading, notes, ()))
         else:
             chunks = map(str.encode, content)
-        yield name, checked(chunks, name)
+        yield name, watch.over(cut_at_spaces(chunks, name), bytes, name)
 
 
 def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:

@@ -99,16 +99,16 @@ class Source:
         self.files: list[File] = []
         self.items: Iterator[Any] | None = None
         self.collection: Any = None
-        self._seen, self._checks_options = Notes(), check_options
+        self.notes, self._checks_options = Notes(), check_options  # notes of the listing
         dropper(reading.drop, "", Notes())  # refuses a malformed pattern at once
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
             paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-            self.files = find_files(paths, store, reading.exclude, self._seen)
+            self.files = find_files(paths, store, reading.exclude, self.notes)
             self.name = without_credentials(", ".join(map(os.fspath, paths[:3])))
-            self._seen.warn()
+            self.notes.warn()
         else:
             self._take_items(corpus)
-            self._check_options(self._seen)
+            self._check_options(self.notes)
 
     def _take_items(self, corpus: Any) -> None:
         if hasattr(corpus, "columns"):
@@ -117,7 +117,7 @@ class Source:
                 listed = f"name it as text_field: {', '.join(map(repr, names))}"
                 raise UsageError(f"the corpus is a table; pass one of its columns, or {listed}")
             corpus = corpus[names[named_column(self.reading.text_field, list(names), "the table")]]
-            self._seen.add("table")
+            self.notes.add("table")
         if hasattr(corpus, "to_delayed"):
             self.collection = corpus
             corpus = (item for part in corpus.to_delayed() for item in part.compute())
@@ -132,27 +132,15 @@ class Source:
             value = _value(item, self.reading, f"{LINES}, line {len(seen)}")
             self.token_lists = is_token_list(value)
             if self.token_lists or (isinstance(value, str) and value):
-                self._seen.add(
+                self.notes.add(
                     "table" if value is not item else "tokens" if self.token_lists else "text"
                 )
                 break
         self.items = itertools.chain(seen, items)
 
-    def _idle_option(self, notes: Notes) -> str | None:
-        """What is wrong with the first option that has applied to nothing so far."""
-        met, field = {*self._seen.kinds, *notes.kinds}, self.reading.text_field
-        if not self._checks_options:
-            return None
-        if field and field != NO_COLUMN and "table" not in met:
-            return f"--text-field: there is no column {field!r} in {self.name}, which is no table"
-        if self.reading.paragraphs and not met & {"text", "wrapped"}:
-            return f"--paragraphs: there are no lines to join in the records of {self.name}"
-        idle = [each for each in self.reading.exclude if f"excluded: {each}" not in met]
-        return f"--exclude {idle[0]!r} matches no file in {self.name}" if idle else None
-
     def _check_options(self, notes: Notes) -> None:
-        if problem := self._idle_option(notes):
-            raise UsageError(f"{problem}; correct the option, or leave it out")
+        if self._checks_options:
+            check_options([self], notes)
 
     def documents(self, notes: Notes) -> Iterator[tuple[str, Iterator[bytes]]]:
         """The name and the pieces of each file or member. Read each before taking the next."""
@@ -185,10 +173,10 @@ class Source:
         if self.items is not None or not all(file.version for file in files):
             return  # what can be read only once is checked when it has been spooled
         for index, file in enumerate(files):
-            if not has_text or (file.named and index < 100) or self._idle_option(notes):
+            if not has_text or (file.named and index < 100) or _idle_option([self], notes):
                 for _, pieces in read_documents(file, self.reading, notes):
                     has_text |= any(piece.replace(b"\xef\xbb\xbf", b"").strip() for piece in pieces)
-                    if has_text and not self._idle_option(notes):
+                    if has_text and not _idle_option([self], notes):
                         break
         if not has_text:
             notes.warn()
@@ -200,3 +188,23 @@ class Source:
         for file in self.files:
             if is_local(file.url) and os.path.exists(file.url):
                 file.check_unchanged()
+
+
+def _idle_option(sources: Sequence[Source], notes: Notes) -> str | None:
+    """What is wrong with the first option that has applied to nothing so far."""
+    met = set(notes.kinds).union(*(source.notes.kinds for source in sources))
+    reading, name = sources[0].reading, ", ".join(source.name for source in sources[:3])
+    if reading.text_field not in (None, "", NO_COLUMN) and "table" not in met:
+        return (
+            f"--text-field: there is no column {reading.text_field!r} in the plain text of {name}"
+        )
+    if reading.paragraphs and not met & {"text", "wrapped"}:
+        return f"--paragraphs: there are no lines to join in the records of {name}"
+    idle = [each for each in reading.exclude if f"excluded: {each}" not in met]
+    return f"--exclude {idle[0]!r} matches no file in {name}" if idle else None
+
+
+def check_options(sources: Sequence[Source], notes: Notes) -> None:
+    """Refuse an option that applied to none of the sources. `notes` are those of reading them."""
+    if problem := _idle_option(sources, notes):
+        raise UsageError(f"{problem}; correct the option, or leave it out")
