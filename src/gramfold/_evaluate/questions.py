@@ -1,127 +1,189 @@
 """Read similarity and analogy files as they are published."""
 
-import csv
+import itertools
 import os
 import re
-from collections import Counter
+import statistics
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gramfold._corpus.containers import Document, open_documents
-from gramfold._corpus.encodings import decode
-from gramfold._corpus.files import find_files
+from gramfold._corpus.delimited import Row, split_lines
+from gramfold._corpus.encodings import decode, lines_of
+from gramfold._corpus.files import DOCUMENTATION, find_files
 from gramfold._corpus.reading import Notes, Reading
-from gramfold._errors import UsageError
+from gramfold._errors import UsageError, warn
 
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_WORD_HEADING = re.compile(r"(?i)(word|term|token|w|item|concept)[ _]?[1-4a-d]")
-_SCORE_HEADING = re.compile(r"(?i).*(score|sim|human|mean|rating|gold|relatedness).*")
-Row = tuple[int, list[str]]
+_WORD_HEADING = re.compile(r"(?i)(word|term|token|w|item|concept|wort|mot|palabra)[ _.]?[1-4a-d]")
+_LETTER_HEADING = re.compile(r"(?i)[a-d]([ _]?(prime|star|['′*]))?")
+_ANSWER_HEADING = re.compile(r"(?i)target|answer|expected|solution")
+_SECTION_HEADING = re.compile(r"(?i)type|category|section|relation")
+_SCORE_HEADINGS = (  # the surer first
+    re.compile(r"(?i)mean|average|\bavg|gold"),
+    re.compile(r"(?i)score|sim|human|rating|relatedness"),
+)
+_NO_SCORE_HEADING = re.compile(r"(?i)\b(sd|std)|deviation|variance|assoc|conc|freq")
+_MAX_RELATED_PAIRS = 1000  # each is asked about with every other
+
+
+class Analogy(NamedTuple):
+    given: list[str]  # a, b and c of "a is to b as c is to what?"
+    answers: list[str]
 
 
 @dataclass
 class Questions:
     name: str
     pairs: list[tuple[str, str, float]] = field(default_factory=list)
-    analogies: dict[str, list[list[str]]] = field(default_factory=dict)  # by section
+    analogies: dict[str, list[Analogy]] = field(default_factory=dict)  # by section
 
 
 def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Questions]:
-    notes = Notes()
-    found = [
-        _parse(_text(document, Reading(encoding), notes), document.name)
-        for file in find_files([path])
-        for document in open_documents(file, (), notes)
-    ]
+    """The tests in a file, or in a folder or archive, where other files are skipped."""
+    notes, found, faults = Notes(), [], []
+    for file in find_files([path]):
+        for document in open_documents(file, (), notes):
+            if not document.named and DOCUMENTATION.search(document.name):
+                notes.add("not data", document.name)
+                continue
+            try:
+                found.append(_parse(document, Reading(encoding), notes))
+            except UsageError as fault:
+                faults.append(fault)
     notes.warn()
     if not found:
-        raise UsageError(f"there is no test file in {os.fspath(path)}; check the path")
+        raise faults[0] if faults else UsageError(f"there is no test file in {os.fspath(path)}")
+    for each in faults:
+        warn(f"skipped a file that is no test: {each}")
     return found
 
 
-def _text(document: Document, reading: Reading, notes: Notes) -> str:
+def _parse(document: Document, reading: Reading, notes: Notes) -> Questions:
+    name = document.name
     if document.kind:
-        raise UsageError(f"{document.name} is {document.kind}; save the test as plain text")
-    return "".join(decode(document, reading, notes)).replace("\ufeff", "")
-
-
-def _cells(line: str, delimiter: str | None) -> list[str]:
-    if delimiter is None or delimiter not in line:
-        return line.split()
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _parse(text: str, name: str) -> Questions:
-    lines = [
-        (number, line)
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.strip() and not line.lstrip(' "').startswith(("#", "sep="))
-    ]
-    common = (d for d in "\t;,|" if 2 * sum(line.count(d) >= 2 for _, line in lines) > len(lines))
-    delimiter = next(common, None)
-    rows = [(number, cells) for number, line in lines if (cells := _cells(line, delimiter))]
-    data = [row for row in rows if not row[1][0].startswith(":")]
-    scored = sum(len(cells) >= 3 and any(map(_NUMBER.fullmatch, cells[2:])) for _, cells in data)
-    is_similarity = 2 * scored >= len(data) and not any(c[0].startswith(":") for _, c in rows)
-    rows = _without_header(rows, is_similarity)
-    if not any(not cells[0].startswith(":") for _, cells in rows):
+        raise UsageError(f"{name} is {document.kind}; save the test as plain text")
+    lines = lines_of(decode(document, reading, notes), name)
+    kept = ["" if line.lstrip(' "').startswith(("#", "sep=")) else line for line in lines]
+    rows = [row for row in split_lines(kept, 3) if not _is_empty(row[1])]
+    if all(len(cells) <= 2 for _, cells in rows):
+        rows = [row for row in split_lines(kept, 2) if not _is_empty(row[1])]
+    header, rows = _split_header(rows)
+    data = [cells for _, cells in rows if not cells[0].startswith(":")]
+    if not data:
         raise UsageError(f"{name} holds no questions; check the file")
-    if is_similarity:
-        return Questions(name, pairs=_pairs(rows, name))
-    return Questions(name, analogies=_analogies(rows, name))
+    if all(len(cells) == 2 and not _NUMBER.fullmatch(cells[1]) for _, cells in rows):
+        return Questions(name, analogies={"": _from_related_pairs(data, name)})
+    scored = sum(any(map(_NUMBER.fullmatch, cells)) for cells in data)
+    if len(data) == len(rows) and 2 * scored >= len(data) and len(_word_columns(header)) != 4:
+        return Questions(name, pairs=_pairs(rows, header, name))
+    return Questions(name, analogies=_analogies(rows, header, name))
 
 
-def _without_header(rows: list[Row], is_similarity: bool) -> list[Row]:
-    """Drop a header that says it is one, and any title above it."""
+def _is_empty(cells: list[str]) -> bool:
+    """A spreadsheet's empty row may still have its number."""
+    return not cells or (len(cells) == 1 and cells[0].isdigit())
+
+
+def _word_columns(header: list[str]) -> list[int]:
+    """The columns that a header names as words, with the answer of an analogy last."""
+    letters = [at for at, cell in enumerate(header) if _LETTER_HEADING.fullmatch(cell)]
+    if len({header[at] for at in letters}) == 4:
+        return letters
+    words = [at for at, cell in enumerate(header) if _WORD_HEADING.fullmatch(cell)]
+    answers = [at for at, cell in enumerate(header) if _ANSWER_HEADING.fullmatch(cell)]
+    return words + answers if len(words) == 3 else words
+
+
+def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """A header that says it is one, and the rows below it. A title above it is dropped."""
     for index, (_, cells) in enumerate(rows[:5]):
-        if any(map(_NUMBER.fullmatch, cells[2:])) and is_similarity and len(cells) <= 3:
+        below = rows[index + 1 :]
+        is_numbers_below = bool(below) and any(map(_NUMBER.fullmatch, below[0][1]))
+        has_numbers = any(map(_NUMBER.fullmatch, cells))
+        names_score = any(each.search(cell) for each in _SCORE_HEADINGS for cell in cells)
+        is_header = names_score and len(cells) >= 3 and is_numbers_below and not has_numbers
+        if is_header or (len(_word_columns(cells)) >= 2 and (not has_numbers or len(cells) > 3)):
+            # R writes no heading above its row numbers.
+            is_shifted = bool(below) and len(below[0][1]) == len(cells) + 1
+            return [""] * (is_shifted and below[0][1][0].isdigit()) + cells, below
+        if has_numbers and len(cells) == 3 and not any(" " in cell for cell in cells):
             break
-        names_words = sum(bool(_WORD_HEADING.fullmatch(cell)) for cell in cells) >= 2
-        names_score = (
-            is_similarity and len(cells) >= 3 and any(map(_SCORE_HEADING.match, cells[2:]))
-        )
-        is_next_data = index + 1 < len(rows) and any(map(_NUMBER.fullmatch, rows[index + 1][1]))
-        if names_words or (names_score and is_next_data and not _NUMBER.fullmatch(cells[-1])):
-            return rows[index + 1 :]
-        if [cell.lower() for cell in cells] == list("abcd"):
-            return rows[index + 1 :]
-    return rows
+    return [], rows
 
 
-def _pairs(rows: list[Row], name: str) -> list[tuple[str, str, float]]:
-    width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-    usual = [cells for _, cells in rows if len(cells) == width]
-    is_numeric = [
-        2 * sum(bool(_NUMBER.fullmatch(cells[at])) for cells in usual) >= len(usual)
+def _malformed(name: str, row: Row, expected: str) -> UsageError:
+    return UsageError(
+        f"{name}, line {row[0]}: expected {expected}, but found {' '.join(row[1])!r:.80}; "
+        "correct the line, or start it with #"
+    )
+
+
+def _pairs(rows: list[Row], header: list[str], name: str) -> list[tuple[str, str, float]]:
+    width = len(header) or max(3, statistics.mode(len(cells) for _, cells in rows))
+    numeric = [
+        at
         for at in range(width)
+        if 2 * sum(bool(_NUMBER.fullmatch("".join(row[at : at + 1]))) for _, row in rows)
+        >= len(rows)
     ]
-    first = int(width > 3 and is_numeric[0])  # after a column of row numbers
-    score = next((at for at in range(first + 2, width) if is_numeric[at]), 2)
+    words = _word_columns(header)[:2]
+    words = words if len(words) == 2 else [at for at in range(width) if at not in numeric][:2]
+    words = words if len(words) == 2 else [0, 1]
+    score = _score_column([at for at in numeric if at not in words], words, header, name)
     pairs = []
     for number, cells in rows:
-        words = cells[first : first + 2]
-        if len(cells) != max(width, 3) or not all(words) or not _NUMBER.fullmatch(cells[score]):
-            raise UsageError(
-                f"{name}, line {number}: expected two words and a score, but found "
-                f"{' '.join(cells)!r:.80}; correct the line, or start it with #"
-            )
-        pairs.append((words[0], words[1], float(cells[score].replace(",", ".").replace("−", "-"))))
+        first, second, value = ("".join(cells[at : at + 1]) for at in (*words, score))
+        # After a final score, a further cell is more likely its decimals than a rating.
+        is_too_wide = len(cells) > width == score + 1
+        if is_too_wide or not (first and second and _NUMBER.fullmatch(value)):
+            raise _malformed(name, (number, cells), "two words and a score")
+        pairs.append((first, second, float(value.replace(",", ".").replace("−", "-"))))
     return pairs
 
 
-def _analogies(rows: list[Row], name: str) -> dict[str, list[list[str]]]:
-    sections: dict[str, list[list[str]]] = {}
+def _score_column(numeric: list[int], words: list[int], header: list[str], name: str) -> int:
+    titles = {
+        at: header[at] for at in numeric if header and not _NO_SCORE_HEADING.search(header[at])
+    }
+    named = ([at for at in titles if each.search(titles[at])] for each in _SCORE_HEADINGS)
+    # Numbers that stand before the words count the rows, unless there are no others.
+    choices = next(filter(None, named), [at for at in numeric if at > words[0]] or numeric[-1:])
+    if len(choices) > 1:
+        title = f" ({header[choices[0]]!r})" if header else ""
+        warn(
+            f"{name}: several columns could hold the score, and column {choices[0] + 1}{title} is "
+            "used; to choose another, give it the heading 'mean'"
+        )
+    return choices[0] if choices else max(words) + 1
+
+
+def _analogies(rows: list[Row], header: list[str], name: str) -> dict[str, list[Analogy]]:
+    columns = _word_columns(header)
+    width, columns = (len(header), columns) if len(columns) == 4 else (4, [0, 1, 2, 3])
+    headings = [at for at, cell in enumerate(header[:width]) if _SECTION_HEADING.fullmatch(cell)]
+    sections: dict[str, list[Analogy]] = {}
     section = ""
     for number, cells in rows:
         if cells[0].startswith(":"):
             section = " ".join(cells).lstrip(": ")
-        elif len(cells) == 4 and all(cells):
-            sections.setdefault(section, []).append(cells)
-        else:
-            raise UsageError(
-                f"{name}, line {number}: expected the four words of an analogy, or two words and "
-                f"a score, but found {' '.join(cells)!r:.80}; correct the line, or start it with #"
-            )
+            continue
+        padded = cells + [""] * width
+        words = [padded[at] for at in columns]
+        if len(cells) > width or not all(words):
+            expected = "the four words of an analogy, or two words and a score"
+            raise _malformed(name, (number, cells), expected)
+        section = padded[headings[0]] if headings else section
+        sections.setdefault(section, []).append(Analogy(words[:3], words[3:]))
     return sections
+
+
+def _from_related_pairs(rows: list[list[str]], name: str) -> list[Analogy]:
+    """As in BATS: every pair is the example for every other, and 'x/y' accepts either word."""
+    if not 2 <= len(rows) <= _MAX_RELATED_PAIRS:
+        raise UsageError(
+            f"{name} has {len(rows):,} pair(s) of words without scores; add the scores, or give "
+            f"2 to {_MAX_RELATED_PAIRS:,} pairs of one relation to be asked as analogies"
+        )
+    pairs = [(word, related.split("/")) for word, related in rows]
+    return [Analogy([a, b[0], c], d) for (a, b), (c, d) in itertools.permutations(pairs, 2)]

@@ -1,7 +1,9 @@
 """Spearman's ρ for word similarity; 3CosAdd and 3CosMul for analogies."""
 
+import dataclasses
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +20,7 @@ ANALOGY_WORDS = 30_000
 _COLUMNS = ("vectors", "test", "section", "measure", "score", "low", "high", "covered", "total")
 _Z = 1.959964  # 95% intervals
 _BATCH = 128
+_LEMMA_ENDING = re.compile(r"-[nvj]$")  # in the lemma form of MEN
 _NO_SCORE = (None, None, None)
 
 
@@ -30,9 +33,10 @@ def evaluate(
 ) -> Table:
     """Score word vectors on test files, with coverage and 95% intervals.
 
-    `vectors`, and each of `compare`, is a `Model`, a store, or a file in word2vec or GloVe
-    format. All are scored on the words that they share. Analogies are answered among the 30,000
-    most frequent of those words.
+    `vectors`, and each of `compare`, is a `Model`, a store, a .gramfold file, or a file in
+    word2vec, GloVe or .npz format. All are scored on the words that they share. A model with
+    spelling is also scored on "all pairs" of a similarity test. Analogies are answered among the
+    30,000 most frequent shared words.
     """
     if isinstance(compare, str | os.PathLike) or not isinstance(compare, Sequence):
         raise UsageError("compare must be a list of models or paths")
@@ -41,6 +45,7 @@ def evaluate(
     contestants = [open_vectors(each) for each in (vectors, *compare)]
     table = Table(_COLUMNS)
     for questions in files:
+        questions = _without_lemma_endings(questions, contestants[0])
         rows = list((_similarity if questions.pairs else _analogy)(questions, contestants))
         name = os.path.basename(questions.name)
         table.extend((each.name, name, *rest) for each, *rest in rows)
@@ -52,21 +57,31 @@ def evaluate(
     return table
 
 
+def _without_lemma_endings(questions: Questions, vectors: WordVectors) -> Questions:
+    words = {word for pair in questions.pairs for word in pair[:2]}
+    if not words or not all(map(_LEMMA_ENDING.search, words)):
+        return questions
+    if sum(map(vectors.knows, words)) >= sum(vectors.knows(word[:-2]) for word in words):
+        return questions
+    warn(f"{questions.name}: the endings -n, -v and -j are taken for tags, and left off the words")
+    pairs = [(first[:-2], second[:-2], gold) for first, second, gold in questions.pairs]
+    return dataclasses.replace(questions, pairs=pairs)
+
+
 def _unit_vectors(
     words: Sequence[str], contestants: list[WordVectors]
 ) -> tuple[list[str], list[Array]]:
     """The words for which every contestant has a direction, and each one's vectors of them."""
-    shared = [w for w in words if all(each.row(w) is not None for each in contestants)]
-    found = [each.take(np.array([each.row(w) for w in shared], np.int64)) for each in contestants]
+    shared = [word for word in words if all(each.knows(word) for each in contestants)]
+    found = [each.vectors_of(shared) for each in contestants]
     usable = np.all([matrix.any(axis=1) for matrix in found], axis=0)
     kept = [word for word, is_usable in zip(shared, usable, strict=True) if is_usable]
     return kept, [normalize_rows(matrix[usable]) for matrix in found]
 
 
 def _similarity(questions: Questions, contestants: list[WordVectors]) -> Iterator[tuple[Any, ...]]:
-    words, matrices = _unit_vectors(
-        sorted({w for p in questions.pairs for w in p[:2]}), contestants
-    )
+    asked = sorted({word for pair in questions.pairs for word in pair[:2]})
+    words, matrices = _unit_vectors(asked, contestants)
     place = {word: index for index, word in enumerate(words)}
     covered = [
         (place[a], place[b], gold) for a, b, gold in questions.pairs if {a, b} <= place.keys()
@@ -75,6 +90,13 @@ def _similarity(questions: Questions, contestants: list[WordVectors]) -> Iterato
         cosines = [float(matrix[a] @ matrix[b]) for a, b, _ in covered]
         score = _spearman(cosines, [gold for _, _, gold in covered])
         yield each, "all", "spearman", *score, len(covered), len(questions.pairs)
+    for each in (each for each in contestants if each.can_spell):
+        # A word that even its spelling says nothing about has zeros, and so a cosine of 0.
+        unit = dict(zip(asked, normalize_rows(each.vectors_of(asked)), strict=True))
+        cosines = [float(unit[a] @ unit[b]) for a, b, _ in questions.pairs]
+        score = _spearman(cosines, [gold for _, _, gold in questions.pairs])
+        count = sum(bool(unit[a].any() and unit[b].any()) for a, b, _ in questions.pairs)
+        yield each, "all pairs", "spearman", *score, count, len(questions.pairs)
 
 
 def _spearman(first: list[float], second: list[float]) -> tuple[float | None, ...]:
@@ -101,7 +123,7 @@ def _accuracy(correct: Array) -> tuple[float | None, ...]:
 def _analogy(questions: Questions, contestants: list[WordVectors]) -> Iterator[tuple[Any, ...]]:
     first, frequent = contestants[0], {}
     for word in first.words:
-        if all(each.row(word) is not None for each in contestants):
+        if all(each.knows(word) for each in contestants):
             frequent[word] = True
             if len(frequent) == ANALOGY_WORDS:
                 break
@@ -109,27 +131,41 @@ def _analogy(questions: Questions, contestants: list[WordVectors]) -> Iterator[t
     place = {word: index for index, word in enumerate(words)}
     sections = np.array([name for name, group in questions.analogies.items() for _ in group])
     asked = [question for group in questions.analogies.values() for question in group]
-    keys = {word: first.key(word) for word in {word for question in asked for word in question}}
-    ids = np.array([[place.get(keys[word], -1) for word in question] for question in asked])
-    covered = (ids >= 0).all(axis=1)
+    spellings = {word for question in asked for word in question.given + question.answers}
+    ids = {word: place.get(first.key(word), -1) for word in spellings}
+    given = np.array([[ids[word] for word in question.given] for question in asked])
+    accepted = [{ids[word] for word in question.answers} - {-1} for question in asked]
+    covered = (given >= 0).all(axis=1) & np.array(list(map(bool, accepted)))
     for each, matrix in zip(contestants, matrices, strict=True):
-        for measure, correct in _answer(matrix, ids[covered]).items():
-            yield each, "all", measure, *_accuracy(correct), len(correct), len(asked)
-            for section in filter(None, questions.analogies):
-                inside = correct[sections[covered] == section]
-                total = len(questions.analogies[section])
-                yield each, section, measure, *_accuracy(inside), len(inside), total
+        for measure, answers in _answer(matrix, given[covered]).items():
+            correct = np.zeros(len(asked), bool)
+            for at, answer in zip(np.flatnonzero(covered), answers.tolist(), strict=True):
+                correct[at] = answer in accepted[at]
+            for part, names in _parts(list(questions.analogies)):
+                inside = np.isin(sections, names)
+                scored = correct[inside & covered]
+                yield each, part, measure, *_accuracy(scored), len(scored), int(inside.sum())
+
+
+def _parts(sections: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """The groups of sections that get a score. Google's syntactic ones are gram1 to gram9."""
+    yield "all", sections
+    syntactic = [name for name in sections if re.match(r"gram\d", name)]
+    if 0 < len(syntactic) < len(sections):
+        yield "semantic", [name for name in sections if name not in syntactic]
+        yield "syntactic", syntactic
+    yield from ((name, [name]) for name in sections if name)
 
 
 def _answer(matrix: Array, questions: Array) -> dict[str, Array]:
-    """Whether each measure answers each question (a, b, c, d) with d, given a, b and c."""
-    correct = {name: np.zeros(len(questions), bool) for name in ("3CosAdd", "3CosMul")}
+    """The row with which each measure answers each question (a, b, c)."""
+    answers = {name: np.zeros(len(questions), np.int64) for name in ("3CosAdd", "3CosMul")}
     for start in range(0, len(questions), _BATCH):
         batch = questions[start : start + _BATCH]
-        words, places = np.unique(batch[:, :3], return_inverse=True)
+        words, places = np.unique(batch, return_inverse=True)
         # Shifted to [0, 1] for 3CosMul (Levy and Goldberg 2014); 3CosAdd's order is unchanged.
         a, b, c = ((matrix[words] @ matrix.T + 1) / 2)[places.reshape(-1, 3).T]
         for name, scores in (("3CosAdd", b - a + c), ("3CosMul", b * c / (a + 1e-3))):
-            np.put_along_axis(scores, batch[:, :3], -np.inf, axis=1)
-            correct[name][start : start + _BATCH] = scores.argmax(axis=1) == batch[:, 3]
-    return correct
+            np.put_along_axis(scores, batch, -np.inf, axis=1)
+            answers[name][start : start + _BATCH] = scores.argmax(axis=1)
+    return answers

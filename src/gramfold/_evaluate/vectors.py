@@ -1,42 +1,47 @@
-"""Word vectors to be scored: a model's, or a file's in word2vec or GloVe format."""
+"""Word vectors to be scored: a model's, or a file's in word2vec, GloVe or .npz format."""
 
-import functools
+import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 
-from gramfold._corpus.containers import Document, open_documents
+from gramfold._corpus.containers import Document, blaming, open_documents
 from gramfold._corpus.encodings import decode, lines_of
-from gramfold._corpus.files import find_files
+from gramfold._corpus.files import DOCUMENTATION, File, find_files
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._errors import UsageError
-from gramfold._kernels.projection import dense
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import Array
-from gramfold._model.model import Model
+from gramfold._model.model import Model, parts_of
 from gramfold._store.folder import Folder
 
-_FORMATS = "give a store, or a file in word2vec or GloVe format"
+_FORMATS = "give a model, a file in word2vec or GloVe format, or an .npz with keys and vectors"
+_OTHER_FORMATS = {
+    b"\xba\x16\x4f\x2f": "a fastText model; give the .vec file that comes with it",
+    b"\x80": "a pickle, such as gensim saves; write it out with save_word2vec_format",
+    b"\x93NUMPY": f"a NumPy array without words; {_FORMATS}",
+}
 
 
 @dataclass(frozen=True)
 class WordVectors:
     name: str
-    words: list[str]  # most frequent first
-    take: Callable[[Array], Array]
+    words: list[str]  # the keys, most frequent first
     key: Callable[[str], str]  # the form in which a word is looked up
+    known: Container[str]
+    look_up: Callable[[Sequence[str]], Array]  # by keys: known ones, or any if it can spell
+    can_spell: bool = False
 
-    @functools.cached_property
-    def rows(self) -> dict[str, int]:
-        return {word: row for row, word in reversed(list(enumerate(self.words)))}
+    def knows(self, word: str) -> bool:
+        return self.key(word) in self.known
 
-    def row(self, word: str) -> int | None:
-        return self.rows.get(self.key(word))
+    def vectors_of(self, words: Sequence[str]) -> Array:
+        return self.look_up([self.key(word) for word in words])
 
 
 def open_vectors(source: Any, name: str | None = None, layer: int | None = None) -> WordVectors:
@@ -45,51 +50,83 @@ def open_vectors(source: Any, name: str | None = None, layer: int | None = None)
     if not isinstance(source, Model):
         if Folder.at(source).is_file():
             if name is not None or layer is not None:
-                raise UsageError("--model and --layer apply to a store, not to a vector file")
+                raise UsageError("--model and --layer apply to a model, not to a vector file")
             return _from_file(source)
         source = Model(source, name)
-    stack = source._level(layer, ["word"])
-    if stack.span > 1:
-        raise UsageError(
-            f"word tests need a layer of span 1, not {stack.span}; choose one with --layer, "
-            "or build the words recipe"
-        )
-    matrix, vocabulary = stack.output.matrix(), source._vocabulary
+    words = parts_of(source).word_lookup(layer, "evaluate")
     return WordVectors(
         source.name,
-        vocabulary.words.tolist(),
-        lambda rows: dense(matrix.take(rows)),
-        lambda word: " ".join(vocabulary.rules.tokenize(word)),
+        words.keys(),
+        words.key_of,
+        words,
+        lambda keys: words.look_up(keys).vectors,
+        words.can_spell,
     )
 
 
 def _from_file(path: str | os.PathLike[str]) -> WordVectors:
     (file,), notes = find_files([path]), Notes()
-    entries: list[tuple[str, Array]] = []
-    for document in open_documents(file, (), notes):
-        if entries or document.kind or document.name.endswith(".npy"):
-            raise UsageError(f"{file.name} is not one list of word vectors; {_FORMATS}")
-        entries = list(_entries(document, notes))
+    members = [each.name.removeprefix(f"{file.name}:") for each in _documents(file, Notes())]
+    if {"keys.npy", "vectors.npy"} <= set(members):
+        words, matrix = _from_npz(file, notes)
+    elif any(member.endswith(".npy") for member in members):
+        raise UsageError(f"{file.name} does not hold both keys and vectors; {_FORMATS}")
+    elif len(members) > 1:
+        raise UsageError(
+            f"{file.name} is an archive of several files ({', '.join(members[:5])}); "
+            "unpack it, and name the one to score"
+        )
+    else:
+        entries = [entry for each in _documents(file, notes) for entry in _entries(each, notes)]
+        words, matrix = [word for word, _ in entries], np.array([row for _, row in entries])
     notes.warn()
-    if not entries:
+    if not matrix.size:
         raise UsageError(f"{file.name} holds no vectors; {_FORMATS}")
-    # Capitals are folded, and of two spellings the first, more frequent one stands, as in gensim.
-    fold, matrix = TextRules().normalize, np.stack([vector for _, vector in entries])
     if not (is_finite := np.isfinite(matrix).all(axis=1)).all():
-        word = entries[int(is_finite.argmin())][0]
+        word = words[int(is_finite.argmin())]
         raise UsageError(f"{file.name}: the vector of {word!r} holds NaN or infinity; remove it")
-    words = [fold(word) for word, _ in entries]
-    return WordVectors(os.path.basename(file.name), words, matrix.__getitem__, fold)
+    # Capitals are folded, and of two spellings the first, more frequent one stands, as in gensim.
+    fold, rows = TextRules().normalize, dict[str, int]()
+    for row, word in enumerate(words):
+        rows.setdefault(fold(word), row)
+    name = os.path.basename(file.name)
+    return WordVectors(name, [*rows], fold, rows, lambda keys: matrix[[rows[key] for key in keys]])
+
+
+def _documents(file: File, notes: Notes) -> Iterator[Document]:
+    found = open_documents(file, (), notes)
+    return (each for each in found if each.named or not DOCUMENTATION.search(each.name))
+
+
+def _from_npz(file: File, notes: Notes) -> tuple[list[str], Array]:
+    with blaming(file.name, MemoryError):
+        try:
+            keys, vectors = (
+                np.load(io.BytesIO(each.stream.read()), allow_pickle=False)
+                for each in _documents(file, notes)
+                if each.name.endswith((":keys.npy", ":vectors.npy"))
+            )
+            if keys.ndim != 1 or vectors.ndim != 2 or len(keys) != len(vectors):
+                raise ValueError("it needs one row of vectors for each of its keys")
+            return keys.astype(str).tolist(), vectors.astype(np.float32, copy=False)
+        except ValueError as error:
+            raise UsageError(f"cannot read {file.name}: {error}") from None
 
 
 def _entries(document: Document, notes: Notes) -> Iterator[tuple[str, Array]]:
+    for magic, problem in _OTHER_FORMATS.items():
+        if document.head.startswith(magic):
+            raise UsageError(f"{document.name} is {problem}")
+    if document.kind:
+        raise UsageError(f"{document.name} is {document.kind}; {_FORMATS}")
     header = re.match(rb"(\d+) (\d+)\n[^ ]* ", document.head)
     if header and re.search(
         rb"[^-+.\w \t\r]", document.head[header.end() :][: 2 * int(header[2]) - 1]
     ):
         return _binary_entries(document.stream, int(header[1]), int(header[2]), document.name)
-    lines = lines_of(decode(document, Reading(), notes), document.name)
-    return _text_entries(lines, document.name)
+    # word2vec cuts long words at a fixed number of bytes, even inside a character.
+    text = decode(document, Reading(errors="replace"), notes)
+    return _text_entries(lines_of(text, document.name), document.name)
 
 
 def _binary_entries(
@@ -106,7 +143,7 @@ def _binary_entries(
 
 
 def _text_entries(lines: Iterator[str], name: str) -> Iterator[tuple[str, Array]]:
-    promised, dim, count = None, 0, 0
+    promised, dim, count, word = None, 0, 0, ""
     for number, line in enumerate(lines, 1):
         if not (fields := [field for field in line.replace("\t", " ").split(" ") if field]):
             continue
@@ -125,7 +162,7 @@ def _text_entries(lines: Iterator[str], name: str) -> Iterator[tuple[str, Array]
             raise UsageError(
                 f"{name}, line {number}: expected a word and {dim or 'its'} numbers; {_FORMATS}"
             ) from None
-        count += 1
-        yield " ".join(fields[:-dim]), vector
-    if promised not in (None, count):
+        count, word = count + 1, " ".join(fields[:-dim])
+        yield word, vector
+    if promised not in (None, count, count - (word == "<unk>")):  # GloVe adds it uncounted
         raise UsageError(f"{name} has {count:,} vectors, not {promised:,}; get a whole copy")
