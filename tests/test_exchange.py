@@ -143,6 +143,15 @@ def test_awkward_keys_survive_every_format(layer):
         assert (unescaped if layer else found) == keys
 
 
+@pytest.mark.filterwarnings("ignore:the corpus is too small")
+def test_no_label_of_the_projector_is_a_formula():
+    words = ["=cmd", "+1", "-x", "@a", '"=b"', "-", "a=b"]
+    model = gramfold.build([words, words[::-1]], "s.zarr", "ppmi", dim=2)
+    gramfold.export(model, "tb", "projector")
+    labels = set(Path("tb/metadata.tsv").read_text().splitlines())
+    assert labels == {"'=cmd", "'+1", "'-x", "'@a", '\'"=b"', "-", "a=b"}
+
+
 def test_context_vectors_export(store, words):
     assert call("export", store, "--model", "ppmi", "--context", "-o", "c.npz").returncode == 0
     with np.load("c.npz") as saved:

@@ -3,12 +3,15 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import reference
 import zarr
 from helpers import SMALL, call
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer
@@ -83,6 +86,59 @@ def test_queries_that_cannot_be_answered(store):
     with pytest.raises(GramfoldError, match="no store"):
         gramfold.load("typo.zarr")
     assert not Path("typo.zarr").exists()
+
+
+def test_a_model_is_indexed_like_a_dict(store):
+    model = gramfold.load(store, "two")
+    expected = model.layers[0].vectors.compute()[model.words.index("a0")]
+    model["a0"][:] = 0  # a copy
+    np.testing.assert_array_equal(model["A0"], expected)
+    np.testing.assert_array_equal(model["a0 b0 c0"], model.transform(["a0 b0 c0"])[0])
+    assert [key in model for key in ("a0", "A0", "zzz", "a0 b0 c0", "", 3, None)] == [
+        *(True, True),
+        *(False,) * 5,
+    ]
+    with pytest.raises(KeyError, match=r"^'zzz' is not in the vocabulary"):
+        model["zzz"]
+    assert model.tokenize("A0, b1\nzzz") == ["a0", ",", "b1", "zzz"]
+    frame = model.to_pandas()
+    assert model.keys == list(frame.index)
+    np.testing.assert_array_equal(frame, model.vectors.compute())
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("a0 " * 10_000, r"^'a0 a0 .{50,60}' has 10,000 token\(s\), but this model takes 1 or 3"),
+        ("", "has 0 token"),
+        ("z" * 100_000, r"^'z{60}\.\.\.' is not in the vocabulary$"),
+        (np.ones(11), "one vector of 10 or 12 numbers"),
+        (np.ones((2, 5)), "one vector of 10 or 12 numbers"),
+        ([1.0] * 9 + [np.nan], "NaN"),
+        ([1.0] * 9 + ["a0"], "real numbers"),
+        (np.zeros(10), "all zeros"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_query_names_the_cause(store, query, message):
+    with pytest.raises(GramfoldError, match=message):
+        gramfold.load(store, "two").neighbors(query)
+
+
+def test_a_vector_that_fits_two_layers_finds_its_own(corpus):
+    model = gramfold.build(corpus, "s.zarr", SMALL["two"], dim=10)
+    for key in (model.words[5], model.keys[5]):
+        assert model.neighbors(model[key], n=1) == [(key, pytest.approx(1))]
+    with pytest.warns(UserWarning, match="several layers have 10 dimensions"):
+        model.neighbors(np.arange(10))
+
+
+@given(st.lists(st.sampled_from([np.nan, -1, 0, 0.5, 1]) | st.floats(-1, 1)), st.integers(1, 9))
+def test_the_quick_selection_equals_a_stable_sort(scores, count):
+    with mock.patch.object(rows, "_GROUPS", 6):
+        found = rows._highest(np.array(scores), count)
+    ranked = sorted(np.flatnonzero(~np.isnan(scores)), key=lambda place: -scores[place])
+    assert found.tolist() == ranked[:count]
 
 
 def test_a_query_loads_neither_dask_nor_numba(store):

@@ -1,28 +1,35 @@
 """Stream vectors into the formats of other tools."""
 
+import contextlib
 import itertools
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
+from gramfold._corpus.reading import CHUNK_BYTES, Notes
 from gramfold._corpus.source import Source
-from gramfold._errors import UsageError, human_size, warn
+from gramfold._errors import UsageError, human_size, printable, warn
 from gramfold._kernels.types import Array
-from gramfold._model.layer import keys_of
 from gramfold._model.model import Model, parts_of
-from gramfold._model.parts import ModelParts
-from gramfold._model.search import row_blocks
+from gramfold._model.parts import KeyedRows
+from gramfold._model.portable import write_model
 from gramfold._output import Location, add_to_npz, check_output, output_file, output_folder
 from gramfold._recipe import EXPORT_FORMATS, one_of
 from gramfold._store.arrays import StoredArray
 from gramfold._store.folder import Folder
+from gramfold._store.portable import SUFFIX
 from gramfold._store.records import write_group
+from gramfold._table import as_spreadsheet_text
 from gramfold._urls import is_local
 
+if TYPE_CHECKING:
+    from gramfold._model.embedding import OutputColumns
+
+_Arrays = dict[str, tuple[tuple[int, ...], Any, Iterable[Array]]]  # shape, type and blocks, by name
 _BY_SUFFIX = {".txt": "word2vec", ".vec": "word2vec", ".bin": "word2vec-binary"}
 _PADDED_BYTES = 2**30
 _ROWS = 2**13
@@ -30,14 +37,6 @@ _PROJECTOR_FILES = ("vectors.tsv", "metadata.tsv", "projector_config.pbtxt")
 _PROJECTOR_CONFIG = (
     'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
 )
-
-
-@dataclass(frozen=True)
-class _Rows:
-    keys: Sequence[str]
-    dim: int
-    blocks: Iterable[Array]  # can be read once
-    are_phrases: bool = False
 
 
 def export(
@@ -50,30 +49,39 @@ def export(
 ) -> int:
     """Write a layer's vectors, by default the top one's, and return how many there are.
 
-    `format` is "npz", "word2vec", "word2vec-binary" or "projector" (a folder). Without it, .txt
-    and .vec mean word2vec, .bin its binary form, and any other name npz. `context` writes the
-    context vectors instead.
+    A name that ends in .gramfold gives the portable file: the whole model, which `load` opens,
+    without the corpus. Otherwise `format` is "npz", "word2vec", "word2vec-binary" or "projector"
+    (a folder). Without it, .txt and .vec mean word2vec, .bin its binary form, and any other name
+    npz. `context` writes the context vectors instead.
     """
     parts = parts_of(model)
-    suffix = os.path.splitext(os.fspath(path))[1].lower()
-    format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
+    store = parts.store.root.url
+    suffix = os.path.splitext(Folder.at(path).name)[1].lower()
     if suffix in (".gz", ".bz2", ".xz", ".zst"):
         raise UsageError(f"exports are not compressed; drop {suffix} from the name")
-    check_output(path, parts.store.root.url)
-    rows = _context_rows(model, layer) if context else _layer_rows(parts, layer)
-    rows = replace(rows, blocks=_noting_zeros(rows))
+    if suffix == SUFFIX and format is None:
+        if layer is not None or context:
+            raise UsageError(
+                f"a {SUFFIX} file holds the whole model; leave out --layer and --context"
+            )
+        with output_file(path, store) as stream:
+            write_model(parts, stream)
+        return len(parts.keyed_rows(None).keys)
+    format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
+    rows = _context_rows(model, layer) if context else parts.keyed_rows(layer)
+    rows = rows._replace(blocks=_noting_zeros(rows))
     if format == "projector":
-        _write_projector(rows, output_folder(path, parts.store.root.url, names=_PROJECTOR_FILES))
-    else:
-        with output_file(path, parts.store.root.url) as stream:
-            if format == "npz":
-                _write_npz(rows, stream)
-            else:
-                _write_word2vec(rows, stream, binary=format == "word2vec-binary")
+        _write_projector(rows, output_folder(path, store, names=_PROJECTOR_FILES))
+        return len(rows.keys)
+    with output_file(path, store) as stream:
+        if format == "npz":
+            _write_npz(rows, stream)
+        else:
+            _write_word2vec(rows, stream, binary=format == "word2vec-binary")
     return len(rows.keys)
 
 
-def _noting_zeros(rows: _Rows) -> Iterator[Array]:
+def _noting_zeros(rows: KeyedRows) -> Iterator[Array]:
     zeros = 0
     for block in rows.blocks:
         zeros += len(block) - int(block.any(axis=1).sum())
@@ -85,26 +93,13 @@ def _noting_zeros(rows: _Rows) -> Iterator[Array]:
         )
 
 
-def _layer_rows(parts: ModelParts, layer: int | None) -> _Rows:
-    stack = parts.stack_for(layer)
-    if stack.span == 1:
-        words = parts.word_lookup(layer)
-        return _Rows(words.keys(), words.dim, words.blocks())
-    return _Rows(
-        keys_of(stack, parts.vocabulary),
-        stack.width,
-        (block for _, block in row_blocks(stack.output.matrix())),
-        are_phrases=True,
-    )
-
-
-def _context_rows(model: Model, layer: int | None) -> _Rows:
+def _context_rows(model: Model, layer: int | None) -> KeyedRows:
     if layer not in (None, 0):
         raise UsageError("context vectors belong to layer 0; leave out --layer")
     vectors, recipe = model.context_vectors, model.recipe
     sides = ("left:", "right:") if recipe.sides == "separate" else ("",)
     words = [*model.words[: len(vectors) // len(sides) - recipe.edges], *["<EDGE>"] * recipe.edges]
-    return _Rows([side + word for side in sides for word in words], vectors.shape[1], [vectors])
+    return KeyedRows([side + word for side in sides for word in words], vectors.shape[1], [vectors])
 
 
 def _string_type(strings: Iterable[str], rows: int) -> np.dtype[Any]:
@@ -122,7 +117,7 @@ def _string_type(strings: Iterable[str], rows: int) -> np.dtype[Any]:
     return np.dtype(f"<U{max(len(longest), 1)}")
 
 
-def _write_npz(rows: _Rows, stream: IO[bytes]) -> None:
+def _write_npz(rows: KeyedRows, stream: IO[bytes]) -> None:
     count = len(rows.keys)
     kind, keys = _string_type(rows.keys, count), iter(rows.keys)
     batches = iter(lambda: list(itertools.islice(keys, 2**24 // kind.itemsize + 1)), [])
@@ -131,41 +126,49 @@ def _write_npz(rows: _Rows, stream: IO[bytes]) -> None:
         add_to_npz(archive, "vectors", (count, rows.dim), "<f4", rows.blocks)
 
 
-def _joined(phrase: str) -> str:
-    """A phrase without spaces, from which the tokens can be told again."""
-    return phrase.replace("\\", "\\\\").replace("_", "\\_").replace(" ", "_")
+def _without_spaces(keys: Iterable[str]) -> Iterator[str]:
+    """Words as they are, and each phrase or term in a form from which its tokens can be told."""
+    words = set()  # all of them come before the first term
+    for key in keys:
+        if " " not in key:
+            words.add(key)
+            yield key
+            continue
+        joined = key.replace("\\", "\\\\").replace("_", "\\_").replace(" ", "_")
+        while joined in words:
+            joined += "_"
+        yield joined
 
 
-def _numbers(rows: _Rows, separator: str) -> Iterator[bytes]:
+def _numbers(rows: KeyedRows, separator: str) -> Iterator[bytes]:
     template = separator.join(["%.9g"] * rows.dim)  # nine digits give back the same float32
     return ((template % tuple(row.tolist())).encode() for block in rows.blocks for row in block)
 
 
-def _write_word2vec(rows: _Rows, stream: IO[bytes], binary: bool) -> None:
+def _write_word2vec(rows: KeyedRows, stream: IO[bytes], binary: bool) -> None:
     stream.write(f"{len(rows.keys)} {rows.dim}\n".encode())
     packed = (row.astype("<f4").tobytes() for block in rows.blocks for row in block)
-    keys = map(_joined, rows.keys) if rows.are_phrases else rows.keys
+    keys = _without_spaces(rows.keys)
     for key, values in zip(keys, packed if binary else _numbers(rows, " "), strict=True):
         stream.write(b"%b %b\n" % (key.encode(), values))
 
 
-def _write_projector(rows: _Rows, folder: Folder) -> None:
+def _write_projector(rows: KeyedRows, folder: Folder) -> None:
     with folder.writing("vectors.tsv") as vectors, folder.writing("metadata.tsv") as labels:
         for key, values in zip(rows.keys, _numbers(rows, "\t"), strict=True):
-            labels.write(key.encode() + b"\n")
+            labels.write(as_spreadsheet_text(key).encode() + b"\n")
             vectors.write(values + b"\n")
     with folder.writing("projector_config.pbtxt") as config:
         config.write(_PROJECTOR_CONFIG.encode())
 
 
 def export_embedding(
-    model: Model, source: Source, path: Location, pool: str, layer: int | None
+    model: Model, source: Source, path: Location, pool: str, layer: int | None, per: str = "line"
 ) -> dict[str, Any]:
     """Embed text into a .npz file or a .zarr folder, and say how it went."""
     from gramfold._model.embedding import OutputColumns
 
-    place = Folder.at(path)
-    parts = parts_of(model)
+    parts, place = parts_of(model), Folder.at(path)
     store, inputs = parts.store.root.url, [file.url for file in source.files]
     check_output(path, store, inputs)
     is_zarr = place.name.endswith(".zarr")
@@ -173,32 +176,63 @@ def export_embedding(
         raise UsageError(f"cannot tell the format of {place}; end its name with .npz or .zarr")
     if is_zarr and (place.names() or place.is_file()):
         raise UsageError(f"{place} already exists; remove it, or choose another -o")
-    text_model = parts.text_model(parts.stack_for(layer))
+    if per == "file" and pool == "none":
+        raise UsageError("--per file needs a way to pool a file's vectors; add --pool weighted")
+    text_model, notes = parts.text_model_for(pool, layer), Notes()
+    files: list[str] = []
+    pieces = _files_as_lines(source, notes, files) if per == "file" else source.pieces(notes)
     beside = place.parent.url if is_local(place.url) and place.parent.exists() else None
-    with OutputColumns(text_model.dim, pool, beside) as embedded:
-        embedded.fill(text_model, source)
-        words = np.array(list(embedded.words), object)
-        arrays: dict[str, tuple[tuple[int, ...], Any, Iterable[Array]]] = {}
-        for name, column in embedded.columns.items():
-            arrays[name] = column.shape, column.dtype, column.blocks(_ROWS)
-        if "tokens" in arrays:
-            shape, _, ids = arrays["tokens"]
-            kind = object if is_zarr else _string_type(words, shape[0])
-            arrays["tokens"] = shape, kind, (words[block] for block in ids)
-        if is_zarr:
+    with contextlib.ExitStack() as opened:
+        # The file is opened first, so that a place that cannot be written is refused at once.
+        stream = None if is_zarr else opened.enter_context(output_file(path, store, inputs))
+        output = opened.enter_context(OutputColumns(text_model, pool, beside))
+        output.fill(pieces, source.token_lists)
+        notes.warn()
+        arrays = _arrays_of(output, files if per == "file" else None, is_zarr)
+        if stream is None:
             _write_zarr(place, arrays)
         else:
-            with (
-                output_file(path, store, inputs) as stream,
-                zipfile.ZipFile(stream, "w") as archive,
-            ):
+            with zipfile.ZipFile(stream, "w") as archive:
                 for name, array in arrays.items():
                     add_to_npz(archive, name, *array)
-    counts = {key: getattr(embedded, key) for key in ("tokens", "unknown", "unknown_rate")}
-    return {"rows": arrays["vectors"][0][0], "dim": text_model.dim, **counts}
+    rows, dim = output.columns["vectors"].shape
+    unknown_rate = output.tally.unknown / max(output.tally.tokens, 1)
+    return {"rows": rows, "dim": dim, **asdict(output.tally), "unknown_rate": unknown_rate}
 
 
-def _write_zarr(place: Folder, arrays: dict[str, tuple[tuple[int, ...], Any, Any]]) -> None:
+def _files_as_lines(source: Source, notes: Notes, names: list[str]) -> Iterator[bytes]:
+    """The text with one record for each file, whose name is added to `names`."""
+    batch = bytearray()  # many small files are tokenised together
+    for name, pieces in source.documents(notes):
+        names.append(name)
+        for piece in pieces:
+            batch += piece.replace(b"\n", b"\r")  # which ends a line, but not a record
+            if len(batch) >= CHUNK_BYTES:
+                yield bytes(batch)
+                batch.clear()
+        batch += b"\n"
+    yield bytes(batch)
+
+
+def _arrays_of(output: "OutputColumns", files: list[str] | None, is_zarr: bool) -> _Arrays:
+    arrays: _Arrays = {
+        name: (column.shape, column.dtype, column.blocks(_ROWS))
+        for name, column in output.columns.items()
+    }
+    if "tokens" in arrays:
+        shape, _, ids = arrays["tokens"]
+        words = np.array(list(output.words), object)
+        kind = object if is_zarr else _string_type(words, shape[0])
+        arrays["tokens"] = shape, kind, (words[block] for block in ids)
+    if files is not None:
+        names = np.array(list(map(printable, files)), object)
+        kind = object if is_zarr else _string_type(names, len(names))
+        blocks = (names[start : start + _ROWS] for start in range(0, len(names), _ROWS))
+        arrays["files"] = names.shape, kind, blocks
+    return arrays
+
+
+def _write_zarr(place: Folder, arrays: _Arrays) -> None:
     try:
         for name, (shape, dtype, blocks) in arrays.items():
             kind = "str" if dtype is object else dtype.name

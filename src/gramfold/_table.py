@@ -1,11 +1,15 @@
 """Rows of results that read well in a terminal and in a notebook."""
 
 import html
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gramfold._errors import printable
+
+# A spreadsheet removes a cell's quotes first. A lone sign, such as the token "-", is only text.
+_FORMULA = re.compile(r'[\s"]*[=+\-@＝＋－＠].', re.DOTALL)
 
 
 def format_cell(value: Any) -> str:
@@ -18,9 +22,20 @@ def format_cell(value: Any) -> str:
     return printable(str(value))
 
 
+def shortened_line(text: str, most: int) -> str:
+    """A text on one line, cut short if it is long."""
+    line = re.sub(r"[\t\r\n]+", " ", text[:most])
+    return line if len(text) <= most else f"{line}..."
+
+
 def quoted(text: str, most: int = 60) -> str:
-    """A user's text for a message, in quotes, and cut short if it is long."""
-    return repr(text if len(text) <= most else f"{text[:most]}...")
+    """A user's text for a message: in quotes, and cut short if it is long."""
+    return repr(shortened_line(text, most))
+
+
+def as_spreadsheet_text(cell: str) -> str:
+    """A cell of a CSV or TSV file, with an apostrophe before what would be read as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _width(text: str) -> int:

@@ -1,5 +1,6 @@
 """Text to pooled vectors, as a scikit-learn transformer."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from gramfold._arrays.execute import threads_only
 from gramfold._build.api import build
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
-from gramfold._errors import UsageError
+from gramfold._errors import UsageError, warn
 from gramfold._kernels.types import Array
 from gramfold._model.embedding import embed
 from gramfold._model.model import Model, parts_of
@@ -21,14 +22,15 @@ from gramfold._recipe import Recipe, one_of
 
 
 class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """One vector for each text, pooled over its windows.
+    """One vector for each text. For classifying texts, use recipe="refined", pool="weighted".
 
     Parameters
     ----------
-    model : a `Model`, or the path of a store that holds one. Without it, `fit` builds a model
+    model : a `Model`, or the path of a store or .gramfold file. Without it, `fit` builds a model
         on the training texts alone, so that cross-validation leaks nothing.
     recipe : what `fit` builds: a preset's name, a TOML file or a `Recipe`.
-    pool : "max" or "mean".
+    pool : "weighted" is a mean of the word vectors in which frequent words count less. "max" and
+        "mean" pool the vectors of the top layer's windows.
 
     Once fitted it holds all that it needs in memory, and can be pickled.
     """
@@ -45,7 +47,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.pool = pool
 
     def fit(self, X: Iterable[Any], y: Any = None) -> "TextVectorizer":
-        one_of("pool", self.pool, ("max", "mean"))
+        one_of("pool", self.pool, ("max", "mean", "weighted"))
         if self.model is not None:
             model = self.model if isinstance(self.model, Model) else Model(self.model)
             return self._keep(model)
@@ -54,8 +56,15 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             return self._keep(build(_texts(X), folder, self.recipe, progress=False))
 
     def _keep(self, model: Model) -> "TextVectorizer":
-        self.embedder_ = parts_of(model).text_model()
+        self.embedder_ = parts_of(model).text_model_for(self.pool, None)
         self.embedder_.words.hold()
+        if self.get_params() == TextVectorizer().get_params():
+            _advise_once(
+                "TextVectorizer() pools the paper's trigram vectors by maximum, which classifies "
+                'texts poorly; TextVectorizer(recipe="refined", pool="weighted") does far better'
+            )
+        elif self.pool == "max" and self.embedder_.span == 1:
+            _advise_once('word vectors lose much when pooled by maximum; try pool="weighted"')
         return self
 
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:
@@ -64,6 +73,8 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def transform(self, X: Iterable[Any]) -> Array:
         check_is_fitted(self)
+        if self.pool == "weighted" and self.embedder_.span > 1:
+            raise UsageError('pool was changed to "weighted" after fitting; call fit again')
         return np.asarray(embed(self.embedder_, Source(_texts(X), Reading()), self.pool))
 
     @property
@@ -74,6 +85,11 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
+
+
+@functools.cache  # scikit-learn resets Python's own record of the warnings that were shown
+def _advise_once(advice: str) -> None:
+    warn(advice)
 
 
 def _texts(texts: Iterable[Any]) -> Iterable[Any]:

@@ -12,6 +12,9 @@ from gramfold._cli.common import (
 )
 from gramfold._cli.reading import add_reading, reading_of
 from gramfold._recipe import EXPORT_FORMATS
+from gramfold._table import Table, shortened_line
+
+_SHOWN_CHARACTERS = 160  # of a found text; --json gives all of it
 
 
 def add_verbs(verbs: Verbs) -> None:
@@ -24,13 +27,26 @@ def add_verbs(verbs: Verbs) -> None:
     add_model(sub)
     add_corpus(sub, "text")
     add_output(sub, "OUT", "a .npz file, or a .zarr folder")
-    pools = "a row for each token (none, the default), or for each line"
-    sub.add_argument("--pool", choices=("none", "max", "mean"), default="none", help=pools)
+    pools = (
+        "none (the default) gives a row for each token; the others give one for each text, and "
+        "weighted is the best of them for classifying and comparing texts"
+    )
+    pool_names = ("none", "max", "mean", "weighted")
+    sub.add_argument("--pool", choices=pool_names, default="none", help=pools)
+    texts = "what counts as one text when pooling (default: line)"
+    sub.add_argument("--per", choices=("line", "file"), default="line", help=texts)
     add_reading(sub)
 
-    sub = add_verb(verbs, export, "write vectors for other tools")
+    sub = add_verb(verbs, search, "find the texts nearest to a query")
     add_model(sub)
-    add_output(sub, "FILE", "the file, or for the projector a folder")
+    add_corpus(sub, "text")
+    sub.add_argument("--query", required=True, metavar="TEXT", help="words to search for")
+    sub.add_argument("-n", type=int, default=10, metavar="N", help="how many (default 10)")
+    add_reading(sub)
+
+    sub = add_verb(verbs, export, "write a portable model, or vectors for other tools")
+    add_model(sub)
+    add_output(sub, "FILE", "NAME.gramfold, a file of vectors, or the projector's folder")
     sub.add_argument("--format", choices=EXPORT_FORMATS, help="(default: by the name, else npz)")
     sub.add_argument("--context", action="store_true", help="the context vectors instead")
 
@@ -50,13 +66,32 @@ def embed(options: Namespace) -> None:
 
     model = Model(options.store, options.model)
     source = Source(Paths(options.text), reading_of(options), parts_of(model).store.root.url)
-    result = export_embedding(model, source, options.output, options.pool, options.layer)
+    result = export_embedding(
+        model, source, options.output, options.pool, options.layer, options.per
+    )
     text = (
         f"{result['rows']:,} rows of {result['dim']} dimensions in {options.output}; "
         f"{result['unknown']:,} of {result['tokens']:,} tokens are unknown "
         f"({result['unknown_rate']:.1%})"
     )
+    if result["spelled"]:
+        text += f", and {result['spelled']:,} of those have vectors from spelling alone"
+    if result["empty"]:
+        text += f"; {result['empty']:,} row(s) are zeros, as their text has no usable word"
     show(options, text, result)
+
+
+def search(options: Namespace) -> None:
+    from gramfold._corpus.source import Paths, Source
+    from gramfold._model import retrieval
+    from gramfold._model.parts import ModelParts
+
+    parts = ModelParts(options.store, options.model)
+    source = Source(Paths(options.text), reading_of(options), parts.store.root.url)
+    model = parts.text_model_for("weighted", options.layer)
+    found = retrieval.search(model, options.query, source, options.n)
+    shortened = [(*row[:-1], shortened_line(row[-1], _SHOWN_CHARACTERS)) for row in found]
+    show(options, Table(found.columns, shortened), found.to_records())
 
 
 def export(options: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from gramfold._corpus.reading import Notes
 from gramfold._corpus.source import Source
 from gramfold._kernels.types import Array
 from gramfold._model.lookup import Origin
-from gramfold._model.pooling import POOLS, Pooler
+from gramfold._model.pooling import POOLS, Tally, pooled_rows
 from gramfold._model.windows import TextModel
 from gramfold._recipe import one_of
 
@@ -49,14 +49,15 @@ class Column:
 class OutputColumns:
     """The columns of an embedded text. Without pooling, `tokens` holds indices into `words`."""
 
-    def __init__(self, dim: int, pool: str, folder: str | None = None) -> None:
-        self._pooler = None if one_of("pool", pool, POOLS) == "none" else Pooler(pool, dim)
-        self.columns = {"vectors": Column(np.float32, (dim,), folder)}
-        if self._pooler is None:
+    def __init__(self, model: TextModel, pool: str, folder: str | None = None) -> None:
+        self._model, self._pool = model, one_of("pool", pool, POOLS)
+        self.columns = {"vectors": Column(np.float32, (model.dim,), folder)}
+        if pool == "none":
             kinds = {"tokens": np.int32, "lines": np.int64, "unknown": bool}
+            kinds |= {"spelled": bool} if model.words.can_spell else {}
             self.columns |= {name: Column(kind, (), folder) for name, kind in kinds.items()}
         self.words: dict[str, int] = {}
-        self.tokens = self.unknown = 0
+        self.tally = Tally()
 
     def __enter__(self) -> "OutputColumns":
         return self
@@ -65,38 +66,42 @@ class OutputColumns:
         for column in self.columns.values():
             column.close()
 
-    @property
-    def unknown_rate(self) -> float:
-        return self.unknown / max(self.tokens, 1)
-
-    def fill(self, model: TextModel, source: Source) -> None:
-        notes = Notes()
-        model.words.hold()
-        for block in model.token_rows(source.pieces(notes), source.token_lists):
-            self.tokens += len(block.tokens)
-            unknown = block.origins != Origin.TABLE
-            self.unknown += int(unknown.sum())
-            if self._pooler:
-                self.columns["vectors"].append(self._pooler.add(block))
-                continue
+    def fill(self, pieces: Iterable[bytes], token_lists: bool) -> None:
+        self._model.words.hold()
+        if self._pool != "none":
+            for rows in pooled_rows(self._model, pieces, token_lists, self._pool, self.tally):
+                self.columns["vectors"].append(rows)
+            return
+        for block in self._model.token_rows(pieces, token_lists):
+            self.tally.add_tokens(block.origins)
             ids = [self.words.setdefault(token, len(self.words)) for token in block.tokens]
-            self.columns["tokens"].append(np.array(ids))
-            self.columns["unknown"].append(unknown)
-            for name in ("vectors", "lines"):
-                self.columns[name].append(getattr(block, name))
-        notes.warn()
+            values = {
+                "vectors": block.vectors,
+                "tokens": np.array(ids),
+                "lines": block.lines,
+                "unknown": block.origins != Origin.TABLE,
+                "spelled": block.origins == Origin.SPELLING,
+            }
+            for name, column in self.columns.items():
+                column.append(values[name])
 
 
 class Embedding(np.ndarray):
     """Vectors of tokens or lines: a NumPy array that also says what its rows are.
 
-    `unknown_rate` is the share of tokens outside the vocabulary. Without pooling, `tokens`,
-    `lines` (counted from 0) and `unknown` describe each row. Slices and results are plain arrays.
+    `unknown_rate` is the share of tokens outside the vocabulary, and `spelled_rate` the share that
+    got a vector from spelling alone. With pooling, `empty_rows` counts the rows of zeros, which
+    stand for texts without a usable word. Without it, `tokens`, `lines` (counted from 0),
+    `unknown` and `spelled` describe each row. Slices and results are plain arrays.
     """
 
     unknown_rate: float
+    spelled_rate: float
+    empty_rows: int
     lines: Array
     unknown: Array
+    spelled: Array
+    _labels: Any = None  # the index of the pandas object that held the texts
     _words: Array
     _token_ids: Array
 
@@ -111,22 +116,45 @@ class Embedding(np.ndarray):
         return array[()] if array.ndim == 0 else np.asarray(array)
 
     def to_pandas(self) -> Any:
+        """A DataFrame of the rows. Texts that came from pandas keep their index."""
         import pandas
 
         frame = pandas.DataFrame(np.asarray(self))
         if not hasattr(self, "lines"):
-            return frame.rename_axis("line")
-        labels = {"line": self.lines, "token": self.tokens, "unknown": self.unknown}
-        return frame.set_axis(pandas.MultiIndex.from_frame(pandas.DataFrame(labels)))
+            return (
+                frame.rename_axis("line") if self._labels is None else frame.set_axis(self._labels)
+            )
+        lines = pandas.Index(self.lines) if self._labels is None else self._labels[self.lines]
+        levels = [lines.get_level_values(level) for level in range(lines.nlevels)]
+        names = [
+            *(lines.names if any(lines.names) or len(levels) > 1 else ["line"]),
+            "token",
+            "unknown",
+        ]
+        index = pandas.MultiIndex.from_arrays([*levels, self.tokens, self.unknown], names=names)
+        return frame.set_axis(index)
 
-
-def embed(model: TextModel, source: Source, pool: str) -> Embedding:
-    with OutputColumns(model.dim, pool) as output:
-        output.fill(model, source)
+    @classmethod
+    def _of(cls, output: OutputColumns, labels: Any) -> "Embedding":
         arrays = {name: column.to_array() for name, column in output.columns.items()}
-    result = arrays["vectors"].view(Embedding)
-    result.unknown_rate = output.unknown_rate
-    if pool == "none":
-        result.lines, result.unknown = arrays["lines"], arrays["unknown"]
-        result._words, result._token_ids = np.array(list(output.words), object), arrays["tokens"]
-    return result
+        result, tally = arrays["vectors"].view(cls), output.tally
+        result.unknown_rate = tally.unknown / max(tally.tokens, 1)
+        result.spelled_rate = tally.spelled / max(tally.tokens, 1)
+        result.empty_rows, result._labels = tally.empty, labels
+        if "tokens" in arrays:
+            result.lines, result.unknown = arrays["lines"], arrays["unknown"]
+            result.spelled = arrays.get("spelled", np.broadcast_to(False, len(result)))
+            result._words, result._token_ids = (
+                np.array(list(output.words), object),
+                arrays["tokens"],
+            )
+        return result
+
+
+def embed(model: TextModel, source: Source, pool: str, labels: Any = None) -> Embedding:
+    """`labels` is a pandas index with an entry for each line."""
+    notes = Notes()
+    with OutputColumns(model, pool) as output:
+        output.fill(source.pieces(notes), source.token_lists)
+        notes.warn()
+        return Embedding._of(output, labels)

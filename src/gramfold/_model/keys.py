@@ -50,8 +50,12 @@ class Vocabulary:
         """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""
         if isinstance(phrase, str) and phrase in self.ranks:
             return [phrase]
-        rules = self.rules if isinstance(phrase, str) else self.rules.for_token_lists()
-        return rules.tokenize(record_text(phrase, "the query"))
+        runs = self.rules.for_token_lists().tokenize(record_text(phrase, "the query"))
+        if not isinstance(phrase, str):
+            return runs
+        # A corpus of ready-made tokens may hold words, such as "u.s.", that the rules would split.
+        split = ([run] if run in self.ranks else self.rules.tokenize(run) for run in runs)
+        return [token for tokens in split for token in tokens]
 
     def ids(self, tokens: Sequence[str]) -> list[int]:
         return [self.ranks.get(token, UNKNOWN) for token in tokens]

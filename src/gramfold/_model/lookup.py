@@ -1,6 +1,7 @@
 """The one look-up from strings to word vectors."""
 
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfold._kernels.types import UNKNOWN, Array
+from gramfold._kernels.uses import DOCUMENT_SCALE
 from gramfold._model.keys import Vocabulary
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
@@ -85,6 +87,24 @@ class WordLookup:
             vectors[unknown] = spelled = self._speller([keys[place] for place in unknown])
             origins[unknown] = np.where(spelled.any(axis=1), Origin.SPELLING, Origin.MISSING)
         return Found(vectors, origins)
+
+    def document_addends(self, keys: Sequence[str]) -> Found:
+        """What each word adds to a text's weighted vector: its weight times its offset from the
+        corpus's weighted mean. A spelled word has the full weight, and a zero vector has none."""
+        vectors, origins = self.look_up(keys)
+        ranks = self.ranks_of(keys)
+        weights, centre = self._document_weighting
+        factors = np.where(ranks >= 0, weights[np.maximum(ranks, 0)], 1) * vectors.any(axis=1)
+        vectors -= centre
+        vectors *= factors[:, None]
+        return Found(vectors, origins)
+
+    @functools.cached_property
+    def _document_weighting(self) -> tuple[Array, Array]:
+        """Each word's weight, and the weighted mean of the word vectors over the whole corpus."""
+        weights, table = self.vocabulary.weights(DOCUMENT_SCALE), self.table.hold()
+        shares = weights * self.vocabulary.counts * self.table.has_vector()
+        return weights, (shares / shares.sum()).astype(np.float32) @ table
 
     def nearest(self, direction: Array, count: int) -> list[tuple[str, float]]:
         """The (key, cosine) pairs of the words and terms nearest to a unit vector."""

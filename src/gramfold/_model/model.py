@@ -1,6 +1,8 @@
 """A finished model."""
 
+import glob
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -28,12 +30,12 @@ Phrase = str | Sequence[str]
 
 
 def load(store: str | os.PathLike[str], name: str | None = None) -> "Model":
-    """Open a finished model. `name` is needed only where the store holds several."""
+    """Open a store or a .gramfold file. `name` is needed only where a store has several models."""
     return Model(store, name)
 
 
 class Model:
-    """Vectors in a store, and queries of them. Get one from `build` or `load`.
+    """Vectors in a store or a .gramfold file, and queries of them. Get one from `build` or `load`.
 
     A query is a string, which passes through the model's text rules, or a list of tokens.
     Its length picks the layer, unless `layer` (an index into `layers`) is given.
@@ -192,17 +194,62 @@ class Model:
         encoding: str | None = None,
         errors: str = "strict",
         text_field: str | None = None,
+        exclude: str | Sequence[str] = (),
+        drop: str | Sequence[str] = (),
+        paragraphs: bool = False,
     ) -> "Embedding":
-        """Vectors for new text: a row for each token, or for each line with pool "max" or "mean".
+        """Vectors for new text: a row for each token, or with a `pool` for each line.
 
-        `lines` holds strings or token lists, or is a path. A large result is mapped from disk.
+        `lines` holds strings or token lists, or is a path. "weighted" is the pool for whole texts:
+        a mean of the word vectors in which frequent words count less. "max" and "mean" pool the
+        top layer's windows. A large result is mapped from disk.
         """
         from gramfold._model.embedding import embed
 
-        if isinstance(lines, str) and " " in lines and not os.path.exists(lines):
-            raise UsageError(f"there is no file {lines!r:.80}; put a line of text in a list")
-        source = Source(lines, Reading(encoding, errors, text_field), guess_paths=False)
-        return embed(self._parts.text_model(self._parts.stack_for(layer)), source, pool)
+        reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
+        model = self._parts.text_model_for(pool, layer)
+        return embed(model, _source_of(lines, reading), pool, _labels_of(lines))
+
+    def search(
+        self,
+        query: Phrase,
+        texts: Any,
+        n: int = 10,
+        *,
+        encoding: str | None = None,
+        errors: str = "strict",
+        text_field: str | None = None,
+        exclude: str | Sequence[str] = (),
+        drop: str | Sequence[str] = (),
+        paragraphs: bool = False,
+    ) -> Table:
+        """The `n` texts nearest to a query, by the cosine of their weighted vectors.
+
+        `texts` is given as to `embed`, and is streamed. The rows are (index, cosine, text), with a
+        text's position or its label in a Series; for files they are (file, line, cosine, text).
+        """
+        from gramfold._model.retrieval import search
+
+        reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
+        model = self._parts.text_model_for("weighted", None)
+        return search(model, query, _source_of(texts, reading), n, _labels_of(texts))
+
+    def infer(self, word: Phrase, texts: Any) -> Array:
+        """A unit vector for a word or term, from the words around its uses in these texts.
+
+        `texts` is given as to `embed`. About ten uses are enough. The model is not changed.
+        """
+        from gramfold._model.inference import infer
+
+        return infer(self._parts, word, _source_of(texts, Reading()))
+
+    def to_pandas(self) -> Any:
+        """The top layer's vectors as a DataFrame in memory, indexed by key. Terms follow words."""
+        import pandas
+
+        keys, dim, blocks = self._parts.keyed_rows(None)
+        rows = np.concatenate([np.empty((0, dim), np.float32), *blocks])
+        return pandas.DataFrame(rows, pandas.Index(list(keys), name="key"), copy=False)
 
     def info(self) -> dict[str, Any]:
         """The recipe, corpus, versions, sizes and solver residuals, as `info --json` has them."""
@@ -251,6 +298,19 @@ def parts_of(model: Model) -> ModelParts:
     if not isinstance(model, Model):
         raise UsageError(f"expected a Model, not {model!r:.60}; open a store with gramfold.load")
     return model._parts
+
+
+def _source_of(texts: Any, reading: Reading) -> Source:
+    is_text = isinstance(texts, str) and " " in texts and "://" not in texts
+    if is_text and not glob.glob(os.path.expanduser(texts)) and not os.path.exists(texts):
+        raise UsageError(f"there is no file {quoted(texts)}; put a line of text in a list")
+    return Source(texts, reading, guess_paths=False)
+
+
+def _labels_of(texts: Any) -> Any:
+    """The index of a pandas Series or DataFrame, and None for anything else."""
+    pandas = sys.modules.get("pandas")  # if it is not loaded, `texts` is none of its kinds
+    return texts.index if pandas and isinstance(texts, pandas.Series | pandas.DataFrame) else None
 
 
 def _several(phrases: Iterable[Phrase]) -> Iterable[Any]:

@@ -1,23 +1,43 @@
 """What a `Model` is made of. The rest of the package reaches it through `model.parts_of`."""
 
+import functools
 import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gramfold._errors import UsageError
 from gramfold._kernels.text import TextRules
+from gramfold._kernels.types import Array
 from gramfold._memory import GRAM_COLUMNS
 from gramfold._model.keys import Vocabulary
+from gramfold._model.layer import keys_of
 from gramfold._model.lookup import WordLookup
 from gramfold._model.rows import Rows
+from gramfold._model.search import row_blocks
 from gramfold._model.windows import TextModel
 from gramfold._recipe import from_mapping
 from gramfold._stages.stack import Stack
+from gramfold._stages.uses import use_map_of
+from gramfold._store.folder import Folder
+from gramfold._store.portable import SUFFIX, PortableStore
 from gramfold._store.store import Store
 
 
+class KeyedRows(NamedTuple):
+    keys: Sequence[str]  # a phrase's or term's tokens are joined by one space
+    dim: int
+    blocks: Iterable[Array]  # can be read once
+
+
 def open_store(location: str | os.PathLike[str]) -> Store:
-    """The place that holds finished models, for reading them."""
+    """A store or a portable file, for reading its models."""
+    place = Folder.at(location)
+    if place.is_file():
+        return PortableStore(location)
+    if place.name.lower().endswith(SUFFIX) and not place.exists():
+        raise UsageError(f"there is no file {place}; gramfold export makes one from a store")
     return Store.open(location)
 
 
@@ -75,6 +95,29 @@ class ModelParts:
                 words, tuple(stack.steps()), stack.span, stack.width
             )
         return self._text_models[name]
+
+    def text_model_for(self, pool: str, layer: int | None) -> TextModel:
+        """The text model that a pool works on: weighted pooling takes words, the others windows."""
+        if pool != "weighted":
+            return self.text_model(self.stack_for(layer))
+        self.word_lookup(layer, "weighted pooling")
+        return self.text_model(self.stack_for(layer, 1))
+
+    @functools.cached_property
+    def use_map(self) -> Array:
+        """The k × k matrix of `infer`. A portable file holds it, since it lacks the corpus."""
+        if name := self.record["stages"].get("uses"):
+            return self.store.stage(name).array("matrix")[:]
+        return use_map_of(self.stack, self.word_lookup().table.take)
+
+    def keyed_rows(self, layer: int | None) -> KeyedRows:
+        """All the vectors of a layer, by default the top one. A word layer's include its terms."""
+        stack = self.stack_for(layer)
+        if stack.span == 1:
+            words = self._lookup_of(stack)
+            return KeyedRows(words.keys(), words.dim, words.blocks())
+        blocks = (block for _, block in row_blocks(stack.output.matrix()))
+        return KeyedRows(keys_of(stack, self.vocabulary), stack.width, blocks)
 
     def phrase_rows(self, stack: Stack) -> Rows:
         if (name := stack.output.name) not in self._phrase_rows:

@@ -71,15 +71,19 @@ def encode(parts: ModelParts, stack: Stack, phrases: Sequence[Tokens], strict: b
     places: dict[str, int] = {}
     windows = [[places.setdefault(key, len(places)) for key in keys] for keys in phrases]
     vectors, origins = model.words.look_up(list(places))
-    missing, spelled = (
-        [key for key, place in places.items() if origins[place] == origin]
-        for origin in (Origin.MISSING, Origin.SPELLING)
-    )
-    if strict and len(missing) == len(places):
-        raise NoVectorError("; ".join(_why_missing(model.words, w) for w in missing[:_NAMED_WORDS]))
+    report_origins(model.words, dict(zip(places, origins, strict=True)), strict, "zeros stand in")
+    return model.encode(vectors, np.array(windows, np.int32).reshape(-1, stack.span))
+
+
+def report_origins(words: WordLookup, origins: dict[str, int], strict: bool, outcome: str) -> None:
+    """Warn of the words that are spelled, and of those without a vector and their `outcome`."""
+    missing = [key for key, origin in origins.items() if origin == Origin.MISSING]
+    spelled = [key for key, origin in origins.items() if origin == Origin.SPELLING]
+    if strict and len(missing) == len(origins):
+        raise NoVectorError("; ".join(_why_missing(words, key) for key in missing[:_NAMED_WORDS]))
     if missing:
         others = f", nor are {len(missing) - 1:,} other words" if len(missing) > 1 else ""
-        warn(f"{_why_missing(model.words, missing[0])}{others}; zeros stand in")
+        warn(f"{_why_missing(words, missing[0])}{others}; {outcome}")
     if len(spelled) == 1:
         warn(f"{quoted(spelled[0])} is not in the vocabulary; its vector is from spelling alone")
     elif spelled:
@@ -87,7 +91,6 @@ def encode(parts: ModelParts, stack: Stack, phrases: Sequence[Tokens], strict: b
             f"{quoted(spelled[0])} and {len(spelled) - 1:,} other word(s) are not in the "
             "vocabulary; their vectors are from spelling alone"
         )
-    return model.encode(vectors, np.array(windows, np.int32).reshape(-1, stack.span))
 
 
 def _why_missing(words: WordLookup, word: str) -> str:

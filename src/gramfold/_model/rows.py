@@ -1,5 +1,7 @@
 """Stored vectors, held in memory where they fit and streamed where they do not."""
 
+import functools
+
 import numpy as np
 
 from gramfold._kernels.projection import dense
@@ -20,7 +22,6 @@ class Rows:
     def __init__(self, stored: StoredArray | StoredSparse) -> None:
         self.stored = stored
         self._held: Block | None = None
-        self._inverse_lengths: Array | None = None
         self._was_used = False
 
     def hold(self) -> Block:
@@ -43,8 +44,6 @@ class Rows:
         """The (row, cosine) pairs nearest to a unit vector. A zero row is nobody's neighbour."""
         direction = direction.astype(np.float32)
         if self._is_worth_holding():
-            if self._inverse_lengths is None:
-                self._inverse_lengths = _inverse_lengths(self.hold())
             cosines = self.hold() @ direction
             cosines *= self._inverse_lengths
             rows = _highest(cosines, count)
@@ -54,6 +53,14 @@ class Rows:
             rows, cosines = (column[:, 0] for column in found)
         pairs = zip(rows.tolist(), cosines.tolist(), strict=True)
         return [(row, min(cosine, 1.0)) for row, cosine in pairs if cosine > -np.inf]
+
+    def has_vector(self) -> Array:
+        """Whether each row is other than zero."""
+        return np.isfinite(self._inverse_lengths)
+
+    @functools.cached_property
+    def _inverse_lengths(self) -> Array:
+        return _inverse_lengths(self.hold())
 
     def _is_worth_holding(self) -> bool:
         if self._held is not None:

@@ -31,6 +31,27 @@ def split_piece(text: bytes, rules: TextRules) -> tuple[Array, list[str]]:
     return ids, found.words.decode().split("\n")[:-1]
 
 
+def stretches(
+    pieces: Iterable[bytes], rules: TextRules, left: int, right: int, step: int
+) -> Iterator[tuple[Array, Array]]:
+    """The text in stretches of at most `step` places, as ids and the words that they index.
+
+    Each stretch also has the `left` places before it and the `right` places after it.
+    """
+    ids, words = np.full(left, INNER_BREAK, np.int32), np.empty(0, object)
+    split = (split_piece(text, rules) for text in pieces)
+    padding: tuple[Array, list[str]] = np.full(right, INNER_BREAK, np.int32), []
+    for more_ids, more_words in itertools.chain(split, [padding]):
+        # The few places that are carried over take the new piece's numbers for their words.
+        numbers = dict(zip(more_words, itertools.count()))
+        carried = [numbers.setdefault(words[at], len(numbers)) if at >= 0 else at for at in ids]
+        ids, words = np.r_[np.array(carried, np.int32), more_ids], np.array(list(numbers), object)
+        ready = max(len(ids) - left - right, 0)  # places whose whole window has arrived
+        for start in range(0, ready, step):
+            yield _renumbered(ids[start : min(start + step, ready) + left + right], words)
+        ids = ids[ready:]
+
+
 @dataclass(frozen=True)
 class TextModel:
     """A word look-up and the phrase layers above it: all that is needed to embed new text."""
@@ -57,20 +78,11 @@ class TextModel:
     def token_rows(self, pieces: Iterable[bytes], token_lists: bool) -> Iterator[TokenRows]:
         """One row for each token, from the window centred on it."""
         left, right = (self.span - 1) // 2, self.span // 2
-        ids, words = np.full(left, INNER_BREAK, np.int32), np.empty(0, object)
-        split = (split_piece(text, self.rules(token_lists)) for text in pieces)
-        padding: tuple[Array, list[str]] = np.full(right, INNER_BREAK, np.int32), []
         line, step = 0, max(1, _BLOCK_VALUES // (max(self.dim, self.words.dim) * self.span))
-        for more_ids, more_words in itertools.chain(split, [padding]):
-            ids = np.r_[ids, np.where(more_ids < 0, more_ids, more_ids + len(words))]
-            words = np.r_[words, np.array(more_words, object)]
-            ready = max(len(ids) - left - right, 0)  # places whose whole window has arrived
-            for start in range(0, ready, step):
-                stretch = ids[start : min(start + step, ready) + left + right]
-                block = self._rows(*_renumbered(stretch, words), line)
-                line = block.lines_ended
-                yield block
-            ids, words = _renumbered(ids[ready:], words)
+        for ids, words in stretches(pieces, self.rules(token_lists), left, right, step):
+            block = self._rows(ids, words, line)
+            line = block.lines_ended
+            yield block
 
     def _rows(self, ids: Array, words: Array, line: int) -> TokenRows:
         """The rows of the tokens whose whole window lies in `ids`, which starts in this line."""

@@ -1,0 +1,40 @@
+"""Choose what of a model goes into its portable file."""
+
+from typing import IO, Any
+
+from gramfold._model.parts import ModelParts
+from gramfold._stages.stack import Stack
+from gramfold._store.packing import Packed, write_portable
+from gramfold._store.records import digest
+from gramfold._store.stage import Stage
+
+
+def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
+    """Every stage keeps its record. An array is left out unless it is named here."""
+    record = {key: value for key, value in parts.record.items() if key != "segments"}
+    groups = [record["stages"], *record["layers"]]
+    names = dict.fromkeys(name for group in groups for name in group.values())
+    stages = {name: Packed(parts.store.stage(name).record, {}) for name in names}
+    for stage, arrays in _needed(parts.stack):
+        kept = {name: stage.array(name) for name in arrays or stage.record["arrays"]}
+        stages[stage.name] = Packed(stage.record, kept)
+    if 1 in parts.spans and "uses" not in record["stages"]:
+        identity = {"kind": "uses", "parents": [parts.stack.word_level().output.name]}
+        record["stages"] = {**record["stages"], "uses": f"uses-{digest(identity)}"}
+    if name := record["stages"].get("uses"):
+        finished: dict[str, Any] = {"kind": "uses", "complete": True, "summary": {}}
+        stages[name] = Packed(finished, {"matrix": parts.use_map})
+    write_portable(stream, parts.name, record, stages)
+
+
+def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
+    """The stages that queries read, each with the arrays that they need, or () for all."""
+    needed: list[tuple[Stage, tuple[str, ...]]] = [(stack.tokens, ("words", "counts"))]
+    if stack.levels[0].layer.span > 1:  # the table's rows are then the word vectors
+        needed.append((stack.table, ()))
+    for level in stack.levels:
+        is_phrase_layer = level.layer.span > 1
+        needed.append((level.stages["svd"], () if is_phrase_layer else ("singular_values",)))
+        roles = ("sample", "spelling", "rotation", "vectors")
+        needed += [(level.stages[role], ()) for role in roles if role in level.stages]
+    return needed

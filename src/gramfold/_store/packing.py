@@ -1,0 +1,84 @@
+"""Write a portable file (docs/portable-format.md)."""
+
+import contextlib
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+from gramfold._kernels.types import Array
+from gramfold._store.arrays import StoredArray
+from gramfold._store.folder import Folder
+from gramfold._store.portable import VERSION
+from gramfold._store.records import write_group, write_record
+from gramfold._store.stage import stage_folder
+
+_CHUNK_BYTES = 2**22
+_STRING_BYTES = 16  # a guess at a word's size, for the length of its chunks
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A stage as the file holds it: its record, and the arrays that are kept."""
+
+    record: dict[str, Any]
+    arrays: Mapping[str, StoredArray | Array]
+
+
+@dataclass(frozen=True, repr=False)
+class _Zipping(Folder):
+    """A folder in a zip that is being written. Its url is its path in the zip, from a slash."""
+
+    archive: zipfile.ZipFile
+
+    def __truediv__(self, name: str) -> "_Zipping":
+        return replace(self, url=f"{self.url}/{name}")
+
+    def read(self, name: str) -> None:
+        """Nothing is there yet: each member is written once."""
+
+    @contextlib.contextmanager
+    def writing(self, name: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
+        member = zipfile.ZipInfo((self / name).url[1:])  # undated, so equal models give equal files
+        member.external_attr = 0o644 << 16
+        with self.archive.open(member, "w") as stream:
+            yield stream
+
+
+def write_portable(
+    stream: IO[bytes], name: str, record: dict[str, Any], stages: Mapping[str, Packed]
+) -> None:
+    with zipfile.ZipFile(stream, "w") as archive:
+        root = _Zipping("", archive)
+        write_group(root, {"gramfold_portable": VERSION})
+        for group in ("models", "stages"):
+            write_group(root / group, {})
+        write_record(root / "models" / name, record)
+        for stage_name, stage in sorted(stages.items()):
+            _write_stage(stage_folder(root, stage_name), stage)
+
+
+def _write_stage(folder: Folder, stage: Packed) -> None:
+    # The other fields describe the files of the store.
+    dropped = ("plan", "stamp", "metadata")
+    record = {key: value for key, value in stage.record.items() if key not in dropped}
+    arrays = {name: _write_array(folder / name, values) for name, values in stage.arrays.items()}
+    if "matrix/data" in arrays:
+        encoding = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
+        write_group(folder / "matrix", {**encoding, "shape": record["sparse_shape"]})
+    write_record(folder, {**record, "arrays": arrays})
+
+
+def _write_array(folder: Folder, values: StoredArray | Array) -> dict[str, Any]:
+    kind = "str" if values.dtype == object else values.dtype.name
+    size = math.prod(values.shape) * (_STRING_BYTES if kind == "str" else values.dtype.itemsize)
+    # Zarr pads the last chunk, so the chunks are made equally long.
+    rows = max(1, math.ceil(len(values) / (size // _CHUNK_BYTES + 1)))
+    is_compressed = values.dtype.kind != "f"  # floats do not shrink
+    target = StoredArray(folder, "", values.shape, rows, kind, is_compressed)
+    target.create(("row", "column")[: values.ndim])
+    for start in range(0, len(values), rows):
+        target.write(start, values[start : start + rows])
+    layout = {"chunk_rows": rows, "kind": kind, "compressed": is_compressed}
+    return {"shape": list(values.shape), **layout}

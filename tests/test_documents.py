@@ -1,0 +1,164 @@
+"""Weighted vectors of texts, search, and a word's vector from its uses."""
+
+import json
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+import reference_documents as reference
+import zarr
+from helpers import call, made_up_text
+
+import gramfold
+from gramfold import GramfoldError, _vectorizer
+from gramfold._model import inference, pooling, retrieval
+
+TEXTS = ["", *made_up_text(40, seed=1).splitlines(), "zzz ?", "A0 zzz\nb1", "", ""]
+
+
+def tokens_of(lines):
+    return [line.lower().split() for line in lines]
+
+
+def word_vectors(model):
+    return dict(zip(model.words, model.transform(model.words), strict=True))
+
+
+@pytest.fixture
+def model(store):
+    return gramfold.load(store, "two")
+
+
+@pytest.fixture(params=[False, True], ids=["one piece", "small pieces"])
+def _any_pieces(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr("gramfold._corpus.encodings.CHUNK_BYTES", 23)
+        monkeypatch.setattr(pooling, "_BLOCK_VALUES", 25)
+        monkeypatch.setattr(retrieval, "CHUNK_BYTES", 1000)
+        monkeypatch.setattr(inference, "_STRETCH_TOKENS", 3)
+
+
+@pytest.mark.usefixtures("_any_pieces")
+@pytest.mark.parametrize("name", ["one", "two", "ppmi"])
+def test_weighted_pooling_equals_the_reference(store, text, name):
+    model = gramfold.load(store, name)
+    corpus = tokens_of(text.splitlines())
+    expected = reference.weighted_vectors(corpus, word_vectors(model), tokens_of(TEXTS))
+    Path("t.txt").write_text("".join(line.replace("\n", " ") + "\n" for line in TEXTS))
+    for source in (TEXTS, tokens_of(TEXTS), "t.txt"):
+        rows = model.embed(source, "weighted")
+        np.testing.assert_allclose(rows, expected, atol=1e-5)
+        assert rows.dtype == np.float32
+        assert rows.empty_rows == (~expected.any(axis=1)).sum() >= 4
+    np.testing.assert_allclose(model.embed(TEXTS[3:4], "weighted"), expected[3:4], atol=1e-5)
+
+
+def test_weighted_pooling_refuses_a_phrase_layer(model):
+    with pytest.raises(GramfoldError, match="weighted pooling needs a layer of span 1"):
+        model.embed(TEXTS, "weighted", layer=1)
+
+
+def test_a_series_keeps_its_index(model):
+    series = pandas.Series(["a0 b0", None, "c0"], pandas.Index(["x", "y", "z"], name="id"))
+    pandas.testing.assert_index_equal(model.embed(series, "mean").to_pandas().index, series.index)
+    by_token = model.embed(series).to_pandas().index
+    assert by_token.names == ["id", "token", "unknown"]
+    assert [row[:2] for row in by_token] == [("x", "a0"), ("x", "b0"), ("z", "c0")]
+    assert model.search("c0", series, n=1) == [("z", pytest.approx(1), "c0")]
+
+
+@pytest.mark.parametrize(("pool", "output"), [("weighted", "o.npz"), ("max", "o.zarr")])
+def test_a_row_for_each_file(store, model, pool, output):
+    texts = {"a.txt": "a0 b0\nc0 d1\n", "b.txt": "zzz", "c.txt": "e0\n\nf1 g0"}
+    Path("in").mkdir()
+    for name, content in texts.items():
+        Path("in", name).write_text(content)
+    command = ["embed", store, "in", "--model", "two", "-o", output, "--per", "file"]
+    assert "add --pool weighted" in call(*command).stderr
+    assert "1 row(s) are zeros" in call(*command, "--pool", pool).stdout
+    saved = np.load(output) if output.endswith("npz") else zarr.open_group(output, mode="r")
+    assert [Path(name).name for name in saved["files"][:]] == list(texts)
+    expected = model.embed(list(texts.values()), pool)
+    np.testing.assert_allclose(saved["vectors"][:], expected, atol=1e-6)
+
+
+@pytest.mark.usefixtures("_any_pieces")
+@pytest.mark.parametrize("n", [3, 1000])
+def test_search_equals_a_full_sort_and_skips_empty_texts(model, n):
+    texts = TEXTS * 2
+    rows = np.asarray(model.embed(TEXTS, "weighted"))
+    cosines = np.tile(rows @ model.embed(["a3 b7"], "weighted")[0], 2)
+    ranked = [row for row in np.argsort(-cosines, kind="stable") if rows[row % len(TEXTS)].any()]
+    found = model.search("A3 b7", iter(texts), n)
+    assert [row[0] for row in found] == ranked[:n]
+    np.testing.assert_allclose([row[1] for row in found], cosines[ranked[:n]], atol=1e-5)
+    assert found[0][2] == texts[ranked[0]].replace("\n", " ")
+
+
+def test_the_search_command(store):
+    long = "\x1b[2J " + "a3 " * 500
+    Path("t.txt").write_text(f"b0 c0\n\n{long}\n")
+    command = ["search", store, "t.txt", "--model", "two", "--query", "a3", "-n", "1"]
+    (found,) = json.loads(call(*command, "--json").stdout)
+    assert (Path(found["file"]).name, found["line"], found["text"]) == ("t.txt", 3, long)
+    shown = call(*command).stdout
+    assert "\x1b" not in shown
+    assert shown.endswith("...\n")
+
+
+def test_a_search_that_cannot_be_answered(model):
+    with pytest.raises(GramfoldError, match="'zzz' is not in the vocabulary"):
+        model.search("zzz", TEXTS)
+    with pytest.raises(GramfoldError, match="no words"):
+        model.search(" ", TEXTS)
+    with pytest.warns(UserWarning, match="'zzz' is not in the vocabulary"):
+        assert model.search("zzz a0", TEXTS) == model.search("a0", TEXTS)
+    with pytest.warns(UserWarning, match="none is found"):
+        assert model.search("a0", ["zzz", ""]) == []
+
+
+@pytest.mark.usefixtures("_any_pieces")
+def test_infer_equals_the_reference(model, text):
+    corpus, vectors = tokens_of(text.splitlines()), word_vectors(model)
+    matrix = reference.use_map(corpus, vectors)
+    texts = [" ".join(line).replace("a0", "New").replace("b0", "two words") for line in corpus[:40]]
+    Path("t.txt").write_text("\n".join(texts))
+    for word in ("new", "two words", "c0"):
+        asked = word.split(), tokens_of(texts)
+        expected = reference.vector_from_uses(*asked, corpus, vectors, matrix)
+        for source in (texts, tokens_of(texts), "t.txt"):
+            np.testing.assert_allclose(model.infer(word.upper(), source), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("word", "texts", "message"),
+    [
+        ("new", ["a0 b0", "newer"], "'new' does not occur"),
+        ("new", [], "'new' does not occur"),
+        ("new", ["new", "zzz new\na0"], "no word of the vocabulary stands within 5 places"),
+        ("new", "a0 new b0", "put a line of text in a list"),
+        ("", ["a0"], "has 0 tokens"),
+    ],
+)
+def test_infer_without_a_usable_use(model, word, texts, message):
+    with pytest.raises(GramfoldError, match=message):
+        model.infer(word, texts)
+
+
+def test_the_vectorizer_pools_by_weight_and_advises_once(store, model, text):
+    fitted = pickle.loads(pickle.dumps(gramfold.TextVectorizer(model, pool="weighted").fit([])))
+    np.testing.assert_array_equal(fitted.transform(TEXTS), model.embed(TEXTS, "weighted"))
+    assert len(fitted.get_feature_names_out()) == 10
+    _vectorizer._advise_once.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for pool in ("mean", "max", "max"):
+            gramfold.TextVectorizer(gramfold.load(store, "ppmi"), pool=pool).fit([])
+        gramfold.TextVectorizer(model).fit([])
+        gramfold.TextVectorizer().fit(text.splitlines())
+    first, second = (str(each.message) for each in caught)
+    assert 'try pool="weighted"' in first
+    assert 'recipe="refined"' in second
