@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import reference
+import reference_paper
 
 from gramfold._kernels import rotations
 
@@ -27,6 +28,13 @@ def test_fast_varimax_finds_the_axes_of_kaisers_method(seed):
     [np.zeros((5, 3)), np.ones((5, 3)), np.ones((1, 1)), np.eye(4)[:2], 1e-30 * mixed_topics(0)],
     ids=["zeros", "rank one", "one value", "fewer rows than columns", "tiny"],
 )
-def test_fast_varimax_keeps_cosines_of_degenerate_rows(rows):
+def test_degenerate_rows_lose_nothing(rows):
     matrix = rotations.fast_varimax(rows).matrix
     np.testing.assert_allclose(matrix.T @ matrix, np.eye(len(matrix)), atol=1e-12)
+    assert np.linalg.cond(rotations.oblique(rows).matrix) < 10
+
+
+def test_oblique_axes_lean_towards_their_rows():
+    rows = mixed_topics(0, rows=300)
+    expected = reference_paper.leaning_axes(rows, rotations.fast_varimax(rows).matrix)
+    np.testing.assert_allclose(rotations.oblique(rows).matrix, expected, atol=1e-12)

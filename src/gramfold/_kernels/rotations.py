@@ -1,9 +1,10 @@
-"""Varimax and ICA: maps that make each dimension large on few rows."""
+"""Varimax and its relatives: maps that make each dimension large on few rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfold._kernels.projection import normalize_rows
 from gramfold._kernels.types import Array
 
 MAX_ITERATIONS = 1000
@@ -13,6 +14,7 @@ _SLAB_ROWS = 1024  # stays in the cache
 FAST_ROWS = 2**14
 _FAST_STEPS = 20  # on word vectors, enough for 98% of the criterion's maximum
 _FAST_MOMENTUM = 0.5
+_NO_DIRECTION = 1e-6  # a difference this small between float32 rows is rounding error
 
 
 class Rotation(NamedTuple):
@@ -39,6 +41,20 @@ def fast_varimax(rows: Array) -> Rotation:
         ahead = matrix + _FAST_MOMENTUM * (matrix - previous)
         ahead /= np.linalg.norm(ahead, axis=0)  # near enough to orthogonal, and saves an SVD
     return _by_variance(Rotation(matrix, _FAST_STEPS, True), rows)
+
+
+def oblique(rows: Array) -> Rotation:
+    """Fast varimax, with each axis then leaning halfway towards the rows that are large on it.
+
+    Orthogonal axes split a broad class, such as verbs, among many narrow dimensions. Leaning axes
+    overlap, so that each responds to the whole class. This changes cosines.
+    """
+    found = fast_varimax(rows)
+    membership = np.maximum(rows @ found.matrix, 0) ** 2  # n × k
+    towards = (rows - rows.mean(axis=0)).T @ membership  # from the mean to each axis's members
+    floor = _NO_DIRECTION * np.abs(rows).max() * membership.sum(axis=0).mean()
+    leaning = found.matrix.T + normalize_rows(towards.T, floor)
+    return found._replace(matrix=normalize_rows(leaning).T)
 
 
 def ica(rows: Array) -> Rotation:
