@@ -96,14 +96,15 @@ def subsample(lines, counts, threshold, seed):
     return kept
 
 
-def side_counts(lines, size, window=1, contexts=None, linear=False, edges=False):
+def side_counts(lines, size, window=1, contexts=None, distances="flat", edges=False):
     """Left and right counts. With edges, a last column counts the place just outside the line."""
     contexts = min(contexts or size, size)
     left, right = np.zeros((2, size, contexts + edges), dtype=np.int64)
     for line in lines:
         for place, word in enumerate(line):
             for distance in range(1, window + 1) if word is not None else ():
-                weight = window - distance + 1 if linear else 1
+                weights = {"flat": 1, "linear": window - distance + 1, "harmonic": 2520 / distance}
+                weight = round(weights[distances]) if window > 1 else 1
                 for side, other in ((left, place - distance), (right, place + distance)):
                     if 0 <= other < len(line):
                         if line[other] is not None and line[other] < contexts:
@@ -111,6 +112,16 @@ def side_counts(lines, size, window=1, contexts=None, linear=False, edges=False)
                     elif edges and other in (-1, len(line)):
                         side[word, contexts] += weight
     return left, right
+
+
+def position_counts(lines, size, offset, contexts):
+    counts = np.zeros((size, contexts), dtype=np.int64)
+    for line in lines:
+        for place, word in enumerate(line):
+            other = line[place + offset] if 0 <= place + offset < len(line) else None
+            if word is not None and other is not None and other < contexts:
+                counts[word, other] += 1
+    return counts
 
 
 def normalise(matrix):
@@ -145,6 +156,13 @@ def sample(lines, span, size, seed=0):
     ngrams = {tuple(line[i : i + span]) for line in lines for i in range(len(line) - span + 1)}
     known = [ngram for ngram in ngrams if None not in ngram]
     return np.array(sorted(known, key=lambda ngram: (seeded_hash(seed, ngram), ngram))[:size])
+
+
+def most_frequent(lines, span, size, seed=0):
+    counts = Counter(tuple(line[i : i + span]) for line in lines for i in range(len(line)))
+    by_hash = list(map(tuple, sample(lines, span, None, seed).tolist()))
+    chosen = set(sorted(by_hash, key=lambda ngram: -counts[ngram])[:size])
+    return np.array([ngram for ngram in by_hash if ngram in chosen])
 
 
 def svd(matrix, dim):

@@ -1,5 +1,6 @@
 """Each fast kernel against the plain reference."""
 
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 
 from gramfold._kernels import gram, rotations, sampling, sparse, thresholds
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import intern, tokenize_block
+from gramfold._kernels.tokens import intern, paginate, split_block
+from gramfold._kernels.word_counts import count_words
 
 AWKWARD = "\ufe0f👍中 \n\r\t\x85\xa0\u2028\x0c\x1c\0'’-"
 AWKWARD += "\u200c\u200d\ufeffİIıΣσςaé\u0301\u0307\u093e\u094dक1."
@@ -23,8 +25,9 @@ UNICODE = st.text(st.sampled_from(AWKWARD) | st.characters(codec="utf-8"), max_s
 def test_tokenisers_equal_the_reference_on_any_unicode(text, tokenizer, keep_case):
     rules = TextRules(tokenizer, keep_case)
     expected = reference.sentences(text, tokenizer=tokenizer, keep_case=keep_case)
-    ids, found, _ = tokenize_block(text.replace("\r\n", "\n").encode(), rules)
-    words, lines = found.words.decode().split("\n"), [[]]
+    block = text.replace("\r\n", "\n").encode()
+    (ids, listed), found = split_block(block, rules), count_words(block, rules)
+    words, lines = listed.decode().split("\n"), [[]]
     for each in ids:
         lines.append([]) if each < 0 else lines[-1].append(words[each])
     assert lines == expected
@@ -57,6 +60,21 @@ def test_the_word_table_grows_past_its_first_size():
     assert (ids == np.tile(np.arange(len(words)), 2)).all()
 
 
+@given(st.lists(st.sampled_from([-3, -1, *range(12)]), max_size=60), st.integers(1, 6))
+def test_pages_give_back_the_ids_and_count_them(ids, most):
+    new_ids, old_ids, counts, ends = paginate(np.array(ids, np.int32), 12, most)
+    restored = []
+    for (start, first), (stop, last) in itertools.pairwise([(0, 0), *ends]):
+        words = old_ids[first:last].tolist()
+        page = [words[each] if each >= 0 else each for each in new_ids[start:stop].view(np.int16)]
+        assert len(words) <= most
+        assert dict(zip(words, counts[first:last], strict=True)) == Counter(
+            each for each in page if each >= 0
+        )
+        restored += page
+    assert restored == ids
+
+
 def test_the_hash_is_pinned():
     # Changing it would change every sample that was ever drawn.
     assert reference.seeded_hash(0, []) == 0xE220A8397B1DCDAF  # SplitMix64's first output
@@ -68,14 +86,17 @@ def test_the_hash_is_pinned():
 def test_ngrams_that_share_a_hash_stay_distinct(monkeypatch):
     monkeypatch.setattr(sampling, "hash_ngrams", lambda rows, _: rows.sum(1).astype(np.uint64))
     ngrams = np.random.default_rng(0).integers(0, 4, (500, 3), dtype=np.int32)
+    found = sampling.add_ngrams([sampling.Ngrams(ngrams, np.ones(500, int))], 0)
     expected = sorted(set(map(tuple, ngrams)), key=lambda row: (sum(row), row))
-    assert list(map(tuple, sampling.distinct_by_hash(ngrams, 0)[0])) == expected
+    assert list(map(tuple, found.ids)) == expected
+    assert found.counts.tolist() == [Counter(map(tuple, ngrams))[row] for row in expected]
 
 
 def test_long_ngrams_of_large_ids_do_not_overflow():
     ids = np.r_[2**31 - 1 - np.arange(30) % 11].astype(np.int32)
     found = sampling.ngrams_up_to(ids, 9, 0, np.uint64(2**64 - 1))
-    assert (sampling.distinct_by_hash(found, 0)[0] == reference.sample([ids.tolist()], 9, 99)).all()
+    distinct = sampling.add_ngrams([sampling.Ngrams(found, np.empty(0))], 0).ids
+    assert (distinct == reference.sample([ids.tolist()], 9, 99)).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

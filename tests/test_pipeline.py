@@ -1,8 +1,11 @@
 """Whole builds against the plain reference, over chunkings, solvers and inputs."""
 
+import gzip
 import tempfile
 import warnings
+from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 import reference
@@ -14,6 +17,9 @@ import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._arrays import krylov
 from gramfold._kernels import sampling
+from gramfold._model.model import parts_of
+from gramfold._stages import decomposition, segment
+from gramfold._stages.workspace import Kind
 
 
 def plain(text, **limits):
@@ -89,12 +95,14 @@ def test_a_deep_stack_with_weights(text, corpus, inputs):
     longest=st.sampled_from([5, 40, 10_000]),
     window=st.sampled_from([1, 3, 20]),
     subsample=st.sampled_from([0, 0.01, 0.0005]),
-    options=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+    options=st.tuples(
+        st.sampled_from(["flat", "linear", "harmonic"]), st.booleans(), st.booleans()
+    ),
 )
 def test_no_choice_of_cuts_changes_counts_or_samples(
     seed, block, longest, window, subsample, options
 ):
-    linear, separate, edges = options
+    distance, separate, edges = options
     random = np.random.default_rng(seed)
     ends = random.choice(
         [" ", "\n", "\r\n", " \t"], 500, p=[0.9 - 2 / longest, 1 / longest, 1 / longest, 0.1]
@@ -106,7 +114,7 @@ def test_no_choice_of_cuts_changes_counts_or_samples(
     kept = (
         reference.subsample(ids, list(vocabulary.values()), subsample, seed) if subsample else ids
     )
-    left, right = reference.side_counts(kept, len(vocabulary), window, 15, linear, edges)
+    left, right = reference.side_counts(kept, len(vocabulary), window, 15, distance, edges)
     recipe = Recipe(
         seed=seed,
         min_count=2,
@@ -116,7 +124,7 @@ def test_no_choice_of_cuts_changes_counts_or_samples(
         subsample=subsample,
         edges=edges,
         weighting="counts",
-        distance="linear" if linear else "flat",
+        distance=distance,
         sides="separate" if separate else "joined",
         layers=(Layer(span=2, dim=1, samples=60, rotation="none"),),
     )
@@ -202,10 +210,86 @@ def test_settings_share_what_they_can(corpus):
         return {name.split("-")[0] for name in model.info()["stages"] if name not in before}
 
     assert new_stages() == {"tokens", "counts", "table", "svd", "svd1"}
+    assert new_stages(min_count=3) == {"tokens", "counts", "table", "svd", "svd1"}
     assert new_stages(weighting="cca") == {"table", "svd", "svd1"}
+    assert new_stages(weighting="cca", shift=5, seed=9, tolerance=0.5) == set()
     assert new_stages(dim=5) == {"svd", "svd1"}
     assert new_stages(exponent=0.5) == {"svd1"}
     assert new_stages(rotation="varimax") == {"rotation", "vectors"}
+    assert len(list(Path("s.zarr/stages").glob("segment-*"))) == 1
+
+
+def test_a_model_of_an_outdated_revision_is_built_again(corpus, monkeypatch):
+    old = set(gramfold.build(corpus, "s.zarr", SMALL["ppmi"]).info()["stages"])
+    monkeypatch.setattr(Kind, "_revisions", dict(Kind._revisions))
+    monkeypatch.setattr(decomposition, "SVD", Kind("svd", revision=2))
+    new = set(gramfold.build(corpus, "s.zarr", SMALL["ppmi"]).info()["stages"])
+    assert {name.split("-")[0] for name in new - old} == {"svd", "svd1"}
+
+
+@pytest.mark.parametrize("block", ["20kB", "32MB"])
+def test_groups_stand_beside_the_window(text, corpus, block):
+    vocabulary, ids = plain(text, min_count=3)
+    size, words = len(vocabulary), list(vocabulary)
+    groups = [
+        {"kind": "position", "offset": -1, "contexts": 9, "weight": 0.5},
+        {"kind": "position", "offset": 2, "contexts": 7},
+        {"kind": "suffixes", "contexts": 5, "weight": 2},
+    ]
+    with blocks_of(block):
+        model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], min_count=3, groups=groups)
+    labels = parts_of(model).stack.column_labels()
+    assert labels[size - 1 : size + 1] == [words[-1], f"{words[0]} (-1)"]
+    suffixes = [[word.endswith(label[1:]) for label in labels[-5:]] for word in words]
+    expected = [
+        reference.ppmi(sum(reference.side_counts(ids, size, 2))),
+        reference.ppmi(reference.position_counts(ids, size, -1, 9)) * 0.5,
+        reference.ppmi(reference.position_counts(ids, size, 2, 7)),
+        reference.normalise(np.array(suffixes, float)) * 2,
+    ]
+    np.testing.assert_allclose(model.table.compute().toarray(), np.hstack(expected), atol=1e-5)
+    assert gramfold.load("s.zarr").recipe == model.recipe
+
+
+@pytest.mark.parametrize(("block", "samples"), [("20kB", 40), ("20kB", 2500), ("32MB", 10**6)])
+def test_the_most_frequent_ngrams(text, corpus, block, samples):
+    with blocks_of(block):
+        model = gramfold.build(corpus, "s.zarr", SMALL["two"], sampling="frequent", samples=samples)
+    expected = reference.most_frequent(plain(text)[1], 3, samples)
+    np.testing.assert_array_equal(model.layers[-1].word_ids, expected)
+
+
+def test_one_compressed_file_is_tokenised_by_several_tasks(text, monkeypatch):
+    Path("text.gz").write_bytes(gzip.compress(100 * text.encode(), 1))
+    Path("text.txt").write_text(100 * text)
+    tasks, tokenize = [], segment._tokenize
+    monkeypatch.setattr(segment, "_tokenize", lambda *each: tasks.append(1) or tokenize(*each))
+    with blocks_of("2MB"), dask.config.set(num_workers=2):
+        model = gramfold.build("text.gz", "a.zarr", SMALL["ppmi"])
+    assert len(tasks) >= 4
+    assert_same_model(model, gramfold.build("text.txt", "b.zarr", SMALL["ppmi"]))
+
+
+def test_an_interrupted_svd_goes_on_to_the_clean_result(corpus, monkeypatch):
+    passes, apply = [], krylov._apply
+
+    def counted(*arguments):
+        passes.append(1)
+        if len(passes) == stop_at:
+            raise KeyboardInterrupt
+        return apply(*arguments)
+
+    monkeypatch.setattr(krylov, "_apply", counted)
+    settings = {"solver": "randomized", "dim": 40, "tolerance": 1e-9}
+    stop_at = None
+    clean, total = gramfold.build(corpus, "a.zarr", "ppmi", **settings), len(passes)
+    stop_at = total + total // 2 + 1
+    with pytest.raises(KeyboardInterrupt):
+        gramfold.build(corpus, "b.zarr", "ppmi", **settings)
+    resumed = gramfold.build(corpus, "b.zarr", "ppmi", **settings)
+    assert total // 2 > krylov.PASSES_BETWEEN_SAVES
+    assert len(passes) <= 2 * total + krylov.PASSES_BETWEEN_SAVES
+    np.testing.assert_array_equal(resumed.vectors, clean.vectors)
 
 
 @pytest.mark.parametrize("rotation", ["varimax", "ica"])

@@ -31,10 +31,13 @@ def shared(value: object) -> Any:
     return dask.delayed(value, name=unique_name("shared"), traverse=False)
 
 
-def task(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A call whose arguments Dask neither hashes nor looks into."""
+def task(function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = ()) -> Any:
+    """A call whose arguments Dask neither hashes nor looks into.
+
+    The results of the tasks in `after` are passed as further arguments.
+    """
     call = dask.delayed(functools.partial(function, *arguments), traverse=False)
-    return call(dask_key_name=unique_name(function.__name__))
+    return call(*after, dask_key_name=unique_name(function.__name__))
 
 
 def _meta(dtype: Any, sparse: bool) -> Block:

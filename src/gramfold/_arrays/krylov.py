@@ -3,7 +3,8 @@
 A pass sends one thin panel to the blocks and sums what comes back. The basis stays here.
 """
 
-from typing import Any, NamedTuple
+import json
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,8 +17,17 @@ from gramfold._kernels.types import Array
 from gramfold._memory import krylov_shape
 
 MAX_PASSES = 300
-_SLAB = 2048
+PASSES_BETWEEN_SAVES = 4  # saving the basis costs a small part of one pass
+_SLAB = 2048  # columns that are copied at a time, so that the copy stays in the cache
 _PANEL_BYTES = 2**25
+
+
+class SavedStates(Protocol):
+    """Where an iterative solver keeps its state."""
+
+    def save_state(self, name: str, state: dict[str, Array]) -> None: ...
+
+    def load_state(self, name: str) -> dict[str, Array] | None: ...
 
 
 class Subspace(NamedTuple):
@@ -27,8 +37,10 @@ class Subspace(NamedTuple):
     passes: int
 
 
-def svd_by_krylov(matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> Subspace:
-    basis, passes = _leading_subspace(matrix, dim, tolerance, dtype)
+def svd_by_krylov(
+    matrix: Lazy, dim: int, tolerance: float, dtype: Any, saved: SavedStates | None = None
+) -> Subspace:
+    basis, passes = _leading_subspace(matrix, dim, tolerance, dtype, saved)
     images = np.empty_like(basis)
     width = LANES * max(1, _PANEL_BYTES // (LANES * basis[0].nbytes))
     for start in range(0, len(basis), width):
@@ -45,37 +57,76 @@ def _apply(matrix: Lazy, rows: Array) -> Array:
     return image
 
 
-def _leading_subspace(matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> tuple[Array, int]:
-    columns = matrix.shape[1]
-    width, capacity = krylov_shape(columns, dim)
-    random = np.random.default_rng(0)
-    basis = np.empty((capacity, columns), dtype)
-    projected = np.zeros((capacity, capacity))
-    fresh = random.standard_normal((width, columns), dtype=np.float32).astype(dtype)
-    size = 0
-    for passes in range(1, MAX_PASSES + 1):
-        panel = _orthonormal(fresh[: columns - size], basis[:size], random)
-        new = slice(size, size + len(panel))
-        basis[new], size = panel, new.stop
-        fresh = _apply(matrix, panel)
-        overlaps = fresh @ basis[:size].T
-        projected[new, :size] = overlaps
-        fresh = fresh - overlaps @ basis[:size]
-        squares, ritz = np.linalg.eigh(projected[:size, :size], UPLO="L")
+def _leading_subspace(
+    matrix: Lazy, dim: int, tolerance: float, dtype: Any, saved: SavedStates | None
+) -> tuple[Array, int]:
+    solver, name = _Lanczos(matrix, dim, tolerance, dtype), np.dtype(dtype).name
+    if saved and (state := saved.load_state(name)):
+        solver.restore(state)
+        _progress.say(f"resuming the SVD after pass {solver.passes}")
+    while (leading := solver.advance()) is None:
+        if saved and solver.passes % PASSES_BETWEEN_SAVES == 0:
+            saved.save_state(name, solver.state())
+    return leading, solver.passes
+
+
+class _Lanczos:
+    def __init__(self, matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> None:
+        self._matrix, self._dim, self._tolerance = matrix, dim, tolerance
+        self._width, capacity = krylov_shape(matrix.shape[1], dim)
+        self._random = np.random.default_rng(0)
+        self._basis = np.empty((capacity, matrix.shape[1]), dtype)  # `_size` rows are in use
+        self._projected = np.zeros((capacity, capacity))  # XᵀX in that basis
+        start = self._random.standard_normal((self._width, matrix.shape[1]), dtype=np.float32)
+        self._fresh = start.astype(dtype)  # what the next panel is made from
+        self._size = self.passes = 0
+
+    def state(self) -> dict[str, Array]:
+        random = json.dumps(self._random.bit_generator.state).encode()
+        return {
+            "basis": self._basis[: self._size],
+            "projected": self._projected,
+            "fresh": self._fresh,
+            "passes": np.array([self.passes]),
+            "random": np.frombuffer(random, np.uint8),
+        }
+
+    def restore(self, state: dict[str, Array]) -> None:
+        self._size, self.passes = len(state["basis"]), int(state["passes"][0])
+        self._basis[: self._size] = state["basis"]
+        self._projected, self._fresh = state["projected"], state["fresh"]
+        self._random.bit_generator.state = json.loads(state["random"].tobytes())
+
+    def advance(self) -> Array | None:
+        """One pass over the matrix. The last one returns the leading vectors, dim × columns."""
+        dim, (capacity, columns) = self._dim, self._basis.shape
+        panel = _orthonormal(
+            self._fresh[: columns - self._size], self._basis[: self._size], self._random
+        )
+        new = slice(self._size, self._size + len(panel))
+        self._basis[new], self._size = panel, new.stop
+        basis, size = self._basis[: self._size], self._size
+        image = _apply(self._matrix, panel)
+        overlaps = image @ basis.T
+        self._projected[new, :size] = overlaps
+        self._fresh = fresh = image - overlaps @ basis
+        self.passes += 1
+        squares, ritz = np.linalg.eigh(self._projected[:size, :size], UPLO="L")
         squares, ritz = squares[::-1], ritz[:, ::-1].T
         # Only the newest panel's image leaves the basis, so it alone makes up the residuals.
         tails = ritz[:dim, new]
         misses = np.sqrt(np.abs((tails @ (fresh @ fresh.T) * tails).sum(axis=1)))
-        allowed = 0.9 * tolerance * squares[:dim] + np.finfo(dtype).eps * squares[0]
-        _progress.tick(f"pass {passes}, {int((misses <= allowed).sum())}/{dim} converged")
-        if size == columns or (size >= dim and (misses <= allowed).all()) or passes == MAX_PASSES:
-            break
-        if size + width > capacity and capacity < columns:
-            # The next panel must be orthogonal to what is dropped, too.
-            fresh -= fresh @ basis[:size].T @ basis[:size]
-            size = len(_combine(ritz[: (dim + capacity - width) // 2], basis[:size]))
-            projected[:size, :size] = np.diag(squares[:size])
-    return _combine(ritz[:dim], basis[:size]).copy(), passes
+        allowed = 0.9 * self._tolerance * squares[:dim] + np.finfo(basis.dtype).eps * squares[0]
+        converged = int((misses <= allowed).sum())
+        _progress.tick(f"pass {self.passes}, {converged}/{dim} converged")
+        if size == columns or converged == dim or self.passes >= MAX_PASSES:
+            return _combine(ritz[:dim], basis).copy()
+        if size + self._width > capacity and capacity < columns:
+            # The next panel must be orthogonal to what the restart drops, too.
+            fresh -= fresh @ basis.T @ basis
+            self._size = kept = len(_combine(ritz[: (dim + capacity - self._width) // 2], basis))
+            self._projected[:kept, :kept] = np.diag(squares[:kept])
+        return None
 
 
 def _inner(left: Array, right: Array) -> Array:

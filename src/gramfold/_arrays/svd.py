@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from gramfold._arrays.blocks import Lazy, map_rows, shared, sum_blocks, take_rows
-from gramfold._arrays.krylov import svd_by_krylov
+from gramfold._arrays.krylov import SavedStates, svd_by_krylov
 from gramfold._arrays.tsqr import svd_of_gram, svd_of_rows
 from gramfold._kernels import rotations
 from gramfold._kernels.gram import block_gram, mirrored
@@ -18,6 +18,7 @@ from gramfold._kernels.types import Array
 from gramfold._memory import choose_solver
 
 ROTATION_SAMPLE = 2**15
+SEEDED_ROTATIONS = ("varimax", "ica")
 # Below this fraction of σ₁, a Gram's rounding or float32 entries drown a singular value.
 _RESOLUTION = 1e-6
 
@@ -37,17 +38,19 @@ def decompose(
     solver: str = "auto",
     tolerance: float = 1e-4,
     gram: Callable[[], Array] | None = None,
+    saved: SavedStates | None = None,
 ) -> Decomposition:
     """The leading `dim` singular values and right vectors, or as many as the rank allows.
 
-    `gram` is a quicker way to XᵀX, where the caller has one.
+    `gram` is a quicker way to XᵀX, where the caller has one. With `saved`, the randomized solver
+    can go on after a kill.
     """
     solver = choose_solver(solver, matrix.shape[1])
     dim = min(dim, *matrix.shape)
     is_double = matrix.dtype == np.float64
     if solver == "randomized":
         for dtype in [np.float64] if is_double or tolerance < 1e-5 else [np.float32, np.float64]:
-            values, vectors, residuals, passes = svd_by_krylov(matrix, dim, tolerance, dtype)
+            values, vectors, residuals, passes = svd_by_krylov(matrix, dim, tolerance, dtype, saved)
             if len(values) == dim and residuals.max() <= tolerance:
                 break  # otherwise single precision may be what holds it back
         rank = _rank(values, _RESOLUTION)
@@ -100,6 +103,10 @@ def fit_rotation(svd1: Lazy, kind: str, solver: str = "auto", seed: int = 0) -> 
         axes = decompose(svd1, dim, "tsqr" if solver == "tsqr" else "gram").components
         # A direction too faint to resolve still belongs in a rotation.
         return Rotation(np.hstack([axes.T, scipy.linalg.null_space(axes)]), 1, True)
+    if kind in ("fast-varimax", "oblique"):
+        # The first rows are the most frequent words, or a random sample of the n-grams.
+        first = take_rows(svd1, np.arange(min(rows, rotations.FAST_ROWS))).astype(np.float64)
+        return rotations.oblique(first) if kind == "oblique" else rotations.fast_varimax(first)
     # One seeded row from each of equal stretches: bounded, and the same for every chunking.
     edges = np.linspace(0, rows, min(rows, ROTATION_SAMPLE) + 1).astype(np.int64)
     chosen = edges[:-1] + np.random.default_rng(seed).random(len(edges) - 1) * np.diff(edges)

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import platform
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,9 @@ from gramfold._corpus.source import Source
 from gramfold._errors import DamageError, UsageError
 from gramfold._model.model import Model
 from gramfold._recipe import Recipe, differences, from_mapping
-from gramfold._stages.layer import add_layer, check_rank
+from gramfold._stages.decomposition import check_rank
+from gramfold._stages.pipeline import with_layers
+from gramfold._stages.workspace import Kind
 from gramfold._stages.stack import Stack
 from gramfold._store.sources import note_sources
 from gramfold._store.store import FORMAT_VERSION, Store, check_model_name, stage_names
@@ -40,6 +43,9 @@ def build(
     encoding: str | None = None,
     errors: str = "strict",
     text_field: str | None = None,
+    exclude: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    paragraphs: bool = False,
     inputs: str = "auto",
     solver: str = "auto",
     memory_limit: str | int | None = None,
@@ -58,14 +64,15 @@ def build(
     recipe : a preset's name, a TOML file or a `Recipe`.
     name : the model's name in the store; by default the recipe's.
     overwrite : replace a model of that name that has other settings.
-    encoding, errors, text_field : how to read files.
+    encoding, errors, text_field, exclude, drop, paragraphs : how to read files.
     inputs : "auto", "stored" or "implicit".
     solver : "auto", "gram", "tsqr" or "randomized".
     memory_limit : memory for one task, such as "1GB"; by default what the workers have.
     progress : show the stages on stderr; by default in a terminal or a notebook.
     **overrides : any key of `Recipe`, or of `Layer` for the top layer.
     """
-    job = Job.of(corpus, store, recipe, name, Reading(encoding, errors, text_field), overrides)
+    reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
+    job = Job.of(corpus, store, recipe, name, reading, overrides)
     with _progress.showing(progress):
         return job.run(Running(solver, inputs, memory_limit), overwrite)
 
@@ -111,10 +118,7 @@ class Job:
 
     def _build_stack(self, session: Session) -> Stack:
         stack = session.word_table(self.recipe)
-        for depth, layer in enumerate(self.recipe.layers, 1):
-            strict = self.is_dim_explicit and depth == len(self.recipe.layers)
-            stack = add_layer(session.workspace, stack, layer, self.recipe.seed, strict)
-        return stack
+        return with_layers(session.workspace, stack, self.recipe, self.is_dim_explicit)
 
     def _is_built(self, session: Session) -> bool:
         """Whether this very model is there and whole. Another of its name is refused."""
@@ -124,12 +128,9 @@ class Job:
             return False
         if record is None:
             return False
-        stored, reading = record["corpus"], vars(self.source.reading)
-        changes = differences(from_mapping(record["recipe"]), self.recipe) + [
-            f"{key} is {stored[key]!r}, not {value!r}"
-            for key, value in reading.items()
-            if stored[key] != value
-        ]
+        stored = record["corpus"]
+        changes = differences(from_mapping(record["recipe"]), self.recipe)
+        changes += self.source.reading.differences(stored)
         if not changes and not self._is_same_corpus(session, stored):
             changes = ["it was built from other text"]
         if changes:
@@ -139,6 +140,9 @@ class Job:
             )
         if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
             return False
+        if any(Kind.is_outdated(self.store.stage(name)) for name in stage_names(record)):
+            _progress.say(f"{self.name} was built by a method that has since been corrected")
+            return False
         if self.is_dim_explicit:
             rank = self.store.stage(record["layers"][-1]["svd"]).summary["dim"]
             check_rank(self.recipe.layers[-1], rank)
@@ -147,8 +151,8 @@ class Job:
     def _is_same_corpus(self, session: Session, stored: dict[str, Any]) -> bool:
         if stored["signature"] and stored["signature"] == session.signature:
             return True
-        if sum(file.size for file in session.files) > _HASHED_HERE:
-            _ = session.workspace
+        if sum(file.size for file in session.spooled_files()) > _HASHED_HERE:
+            session.start_workers()
         return bool(session.corpus.fingerprint == stored["fingerprint"])
 
     def _record(self, session: Session, stack: Stack) -> dict[str, Any]:
@@ -158,9 +162,9 @@ class Job:
             "corpus": {
                 "fingerprint": session.corpus.fingerprint,
                 "signature": session.signature,
-                "files": len(session.files),
-                "bytes": sum(file.size for file in session.files),
-                **vars(self.source.reading),
+                "files": len(session.spooled_files()),
+                "bytes": sum(file.size for file in session.spooled_files()),
+                **self.source.reading.key_fields(),
             },
             "versions": {
                 "gramfold": gramfold.__version__,

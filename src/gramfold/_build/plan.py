@@ -8,8 +8,9 @@ from gramfold._corpus.reading import HEAD_BYTES, Notes
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, human_size, warn
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import WordCounts, add_word_counts, tokenize_block
-from gramfold._memory import Need, Resources, check_disk, check_memory, needs
+from gramfold._kernels.word_counts import WordCounts, add_word_counts, count_words
+from gramfold._memory import CLIENT_BASELINE, Need, Resources, check_disk, check_memory
+from gramfold._stages.pipeline import needs
 from gramfold._recipe import Recipe
 from gramfold._table import Table
 
@@ -53,10 +54,10 @@ class Plan:
 
     def _sizes(self) -> list[tuple[str, int, int, int]]:
         peak = self.resources.peak
-        return [(s.step, peak(s.state), int(s.client), int(s.disk)) for s in self.steps]
+        return [(s.step, peak(s), int(CLIENT_BASELINE + s.client), int(s.disk)) for s in self.steps]
 
     def __str__(self) -> str:
-        columns = ("step", "worker memory", "client state", "disk, with scratch")
+        columns = ("step", "worker memory", "client memory", "disk, with scratch")
         table = Table(columns, [(step, *map(human_size, rest)) for step, *rest in self._sizes()])
         free = "" if self.free_disk is None else f" of {human_size(self.free_disk)} free"
         return (
@@ -87,7 +88,7 @@ def make_plan(
         if size >= _SAMPLE_BYTES:
             is_exact = False
             break
-        blocks.append(tokenize_block(piece, rules)[1])
+        blocks.append(count_words(piece, rules))
         size += len(piece)
     if not any(len(block.counts) for block in blocks):
         raise source.empty()

@@ -16,12 +16,10 @@ from gramfold._corpus.reading import Notes
 from gramfold._corpus.source import Source
 from gramfold._errors import DamageError, UsageError, warn
 from gramfold._kernels.text import TextRules
-from gramfold._memory import check_memory, needs
 from gramfold._recipe import INPUTS, SOLVERS, Recipe, one_of
-from gramfold._stages.counts import counts_stage, table_stage
+from gramfold._stages import pipeline
 from gramfold._stages.stack import Stack
 from gramfold._stages.survey import Corpus, signature, spool, survey
-from gramfold._stages.tokens import tokens_stage
 from gramfold._stages.workspace import Workspace
 from gramfold._store.claim import Claim
 from gramfold._store.stage import discard_stage
@@ -52,16 +50,29 @@ class Session:
         self.source, self.store, self._running = source, store, running
         self._claim, self._cleanup = claim, cleanup
         self.signature = signature(source.files)  # taken before anything is read
+        self._files: list[File] | None = None
+        self._workspace: Workspace | None = None
 
-    @functools.cached_property
-    def files(self) -> list[File]:
-        return spool(self.source, self.store.root / "scratch" / "spool")
+    def spooled_files(self) -> list[File]:
+        """The corpus as files. What can be read only once is copied to the store, once."""
+        if self._files is None:
+            self._files = spool(self.source, self.store.root / "scratch" / "spool")
+        return self._files
 
-    @functools.cached_property
+    def start_workers(self) -> Workspace:
+        """Start or join the cluster, unless that is done, and return the place to run stages."""
+        self._workspace = self._workspace or self._enlist()
+        return self._workspace
+
+    @property
     def workspace(self) -> Workspace:
+        assert self._workspace, "the workers have not been started"
+        return self._workspace
+
+    def _enlist(self) -> Workspace:
         running = self._running
         if self.source.collection is None:
-            _ = self.files  # a pipe is read before the cluster's processes can inherit it
+            self.spooled_files()  # a pipe is read before the cluster's processes can inherit it
         self._cleanup.enter_context(running.cluster())
         lasting = [file for file in self.source.files if file.version]
         resources = enlist(lasting, self._claim, running.memory_limit)
@@ -70,22 +81,15 @@ class Session:
     @functools.cached_property
     def corpus(self) -> Corpus:
         with _progress.step("fingerprint"):
-            return survey(self.files, self.source.reading)
+            return survey(self.spooled_files(), self.source.reading)
 
     def word_table(self, recipe: Recipe) -> Stack:
         """Text → token ids → counts → weighted table."""
-        workspace = self.workspace
+        return pipeline.word_table(self.start_workers(), self.corpus, self.rules(recipe), recipe)
 
-        def check_fit(tokens: int, words: int) -> None:
-            steps = needs(recipe, tokens, words, workspace.solver, workspace.inputs)
-            check_memory(steps, workspace.resources)
-
+    def rules(self, recipe: Recipe) -> TextRules:
         rules = TextRules(recipe.tokenizer, recipe.keep_case)
-        rules = rules.for_token_lists() if self.source.token_lists else rules
-        tokens = tokens_stage(workspace, self.corpus, rules, recipe, check_fit)
-        check_fit(tokens.summary["tokens"], tokens.summary["words"])
-        counts = counts_stage(workspace, tokens, recipe)
-        return Stack(tokens, counts, table_stage(workspace, counts, recipe))
+        return rules.for_token_lists() if self.source.token_lists else rules
 
     def repairing(self, work: Callable[[], Result]) -> Result:
         """Run the work; where it meets a damaged stage, drop that stage and run it again."""
@@ -101,9 +105,7 @@ class Session:
                 discard_stage(self.store.root, error.stage)
 
     def check_corpus_unchanged(self) -> None:
-        for file in self.source.files:
-            if file.version and file.details() is not None:
-                file.check_unchanged()
+        self.source.check_unchanged()
 
 
 @contextlib.contextmanager

@@ -1,46 +1,57 @@
-"""Count words in their contexts: one run of counts for each block, then a merge by rows."""
+"""Count words in their contexts: runs of counts for each block of text, then a merge by rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import intrinsic
 
 from gramfold._kernels.jit import compiled
+from gramfold._kernels.lanes import prefetch
+from gramfold._kernels.neighbourhood import Neighbourhood
 from gramfold._kernels.types import LINE_END, Array
 
 
-class Rows(NamedTuple):
-    """Sparse rows as in CSR, except that a run's row may hold a column twice and in any order."""
+class Run(NamedTuple):
+    """Some rows of a sparse matrix. A row may hold a column twice, and its columns in any order.
 
-    indptr: Array
-    indices: Array
-    data: Array
+    Nearly all counts fit one or two bytes, which keeps the shuffle small; larger ones repeat.
+    """
 
-
-@dataclass(frozen=True)
-class Window:
-    words: int
-    contexts: int
-    size: int
-    linear: bool
-    separate: bool
-    edges: bool
-
-    @property
-    def columns(self) -> int:
-        return (self.contexts + self.edges) * (2 if self.separate else 1)
+    rows: Array  # n, ascending
+    lengths: Array  # n
+    columns: Array  # one for each entry
+    values: Array  # one for each entry
 
 
-def count_run(ids: Array, start: int, stop: int, window: Window) -> Rows:
-    """Count the contexts of ids[start:stop]. `ids` must reach a window or line end beyond both."""
-    distances = np.arange(window.size)
-    weights = window.size - distances if window.linear else np.ones_like(distances)
-    right = window.contexts + window.edges if window.separate else 0
-    edge = window.contexts if window.edges else -1
-    offsets, places = group_places(ids[start:stop], window.words)
-    return Rows(*_count(ids, offsets, places + start, weights, window.contexts, right, edge))
+def empty_run(columns: int, value_type: Any) -> Run:
+    column_type = np.uint16 if columns <= 2**16 else np.int32
+    return Run(*(np.empty(0, each) for each in (np.int32, np.int32, column_type, value_type)))
+
+
+def count_runs(
+    ids: Array, start: int, stop: int, around: Neighbourhood, most: int
+) -> Iterator[Run]:
+    """Count the contexts of ids[start:stop], in runs of about `most` entries or fewer.
+
+    `ids` must go on beyond both bounds, as far as the neighbourhood reaches or to a line end.
+    """
+    offsets, places = group_places(ids[start:stop], int(ids.max(initial=0)) + 1)
+    places += start
+    words = np.flatnonzero(np.diff(offsets)).astype(np.int32)
+    uses, empty = np.diff(offsets)[words], empty_run(around.columns, around.value_type)
+    left, right = np.array(around.left, np.int64), np.array(around.right, np.int64)
+    repeats = uses * (left.sum() + right.sum()) // np.iinfo(empty.values.dtype).max
+    room = np.minimum(uses * (len(left) + len(right)), around.columns) + repeats
+    portions = np.flatnonzero(np.diff(np.cumsum(room) // most)) + 1
+    layout = (around.contexts, around.edges, around.side_columns * around.separate)
+    for first, last in itertools.pairwise([0, *portions.tolist(), len(words)]):
+        size = int(room[first:last].sum())
+        columns, values = np.empty(size, empty.columns.dtype), np.empty(size, empty.values.dtype)
+        rows = words[first:last]
+        lengths = _count(ids, rows, offsets, places, left, right, *layout, columns, values)
+        yield Run(rows, lengths, columns[: lengths.sum()], values[: lengths.sum()])
 
 
 @compiled
@@ -60,52 +71,87 @@ def group_places(ids: Array, words: int) -> tuple[Array, Array]:
     return offsets[:-1], places
 
 
+_PLACES_AHEAD = 6  # enough to hide a fetch from memory behind the counting of the places between
+
+
 @compiled
 def _count(
-    ids: Array, offsets: Array, places: Array, weights: Array, contexts: int, right: int, edge: int
-) -> tuple[Array, Array, Array]:
-    most = 2 * len(places) * len(weights) + 2 * len(places) * weights.sum() // 255
-    indptr = np.zeros(len(offsets), np.int64)
-    indices, data = np.empty(most, np.int32), np.empty(most, np.uint8)
-    sums = np.zeros(right + contexts + 1, np.int64)
-    touched = np.empty(len(sums) + 1, np.int32)
-    size = 0
-    for word in range(len(offsets) - 1):
-        distinct = 0
+    ids: Array,
+    words: Array,
+    offsets: Array,
+    places: Array,
+    left: Array,
+    right: Array,
+    contexts: int,
+    edges: bool,
+    right_start: int,
+    columns: Array,
+    values: Array,
+) -> Array:
+    """Fill `columns` and `values` with the rows of `words`, and return the rows' lengths.
+
+    `offsets` and `places` are those of `group_places`. `left` and `right` hold the weight of each
+    distance. The right side's columns begin at `right_start`.
+    """
+    # What is no context is added to a spare column, which is cheaper than a branch.
+    spare = np.uint32(right_start + contexts + 1)
+    sums, touched = np.zeros(spare + 1, np.int64), np.empty(spare + 2, np.uint32)
+    lengths, largest = np.empty(len(words), np.int32), np.iinfo(values.dtype).max
+    size, one = np.uint64(0), np.uint64(1)
+    for row, word in enumerate(words):
+        distinct, row_start = np.uint64(0), size
+        sums[spare] = 1  # never new, and so never listed
         for at in range(offsets[word], offsets[word + 1]):
-            for step in (-1, 1):
-                for distance in range(len(weights)):
-                    other = ids[places[at] + step * (distance + 1)]
-                    column = edge if other == LINE_END else (other if other < contexts else -1)
-                    if column >= 0:
-                        column += right if step == 1 else 0
-                        touched[distinct] = column
-                        distinct += sums[column] == 0
-                        sums[column] += weights[distance]
+            ahead = places[min(at + _PLACES_AHEAD, len(places) - 1)]
+            prefetch(ids, max(ahead - len(left), 0))
+            prefetch(ids, ahead + len(right))
+            for weights, step, first in ((left, -1, 0), (right, 1, right_start)):
+                place = np.int64(places[at])
+                for weight in weights:
+                    place += step
+                    other = ids[np.uint64(place)]
+                    is_context = bool(np.uint32(other) < np.uint32(contexts))
+                    if other == LINE_END:
+                        is_context = edges
+                    column = np.uint32(first + (other if other >= 0 else contexts))
+                    column = column if is_context & (weight > 0) else spare
+                    touched[distinct] = column
+                    distinct += np.uint64(sums[column] == 0)
+                    sums[column] += weight
                     if other == LINE_END:
                         break
-        for at in range(distinct):
-            column = touched[at]
-            # Nearly all sums fit a byte, which keeps the shuffle small; the rest repeat.
-            while sums[column]:
-                indices[size], data[size] = column, min(sums[column], 255)
-                sums[column] -= data[size]
-                size += 1
-        indptr[word + 1] = size
-    return indptr, indices[:size], data[:size]
+        for column in touched[:distinct]:
+            total, sums[column] = sums[column], 0
+            while total > 0:
+                columns[size], values[size] = column, min(total, largest)
+                total -= largest
+                size += one
+        lengths[row] = size - row_start
+    return lengths
 
 
-def no_counts(rows: int) -> Rows:
-    return Rows(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.int64))
+def split_run(run: Run, cuts: Sequence[int]) -> Iterator[Run]:
+    """The run, cut just before each of these rows."""
+    bounds = [0, *np.searchsorted(run.rows, cuts).tolist(), len(run.rows)]
+    entries = np.r_[0, np.cumsum(run.lengths, dtype=np.int64)]
+    for first, last in itertools.pairwise(bounds):
+        inside = slice(entries[first], entries[last])
+        yield Run(
+            run.rows[first:last], run.lengths[first:last], run.columns[inside], run.values[inside]
+        )
 
 
-def add_runs(total: Rows, runs: Sequence[Rows], columns: int) -> Rows:
-    """Add runs over the same rows to a total, whose columns are sorted and distinct."""
-    starts = np.cumsum([0] + [len(run.data) for run in runs[:-1]])
-    indptrs = np.column_stack([run.indptr for run in runs]) + starts
-    indices = np.concatenate([run.indices for run in runs])
-    data = np.concatenate([run.data for run in runs])
-    return Rows(*_merge(*total, indptrs, indices, data, columns))
+def add_runs(runs: Sequence[Run], columns: int, value_type: Any = None) -> Run:
+    """The sum, with each row's columns in order. Columns repeat only if `value_type` overflows."""
+    rows, lengths, indices, values = (np.concatenate(each) for each in zip(*runs, strict=True))
+    order = np.argsort(rows, kind="stable")
+    stops = np.cumsum(lengths, dtype=np.int64)[order]
+    distinct, row_bounds = np.unique(rows[order], return_index=True)
+    slices = (stops - lengths[order], stops, np.r_[row_bounds, len(rows)])
+    # Adding never makes more entries.
+    sum_indices, sums = np.empty_like(indices), np.empty_like(values, value_type)
+    lengths = _add(*slices, indices, values, columns, sum_indices, sums)
+    return Run(distinct, lengths, sum_indices[: lengths.sum()], sums[: lengths.sum()])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -117,43 +163,49 @@ def _lowest_bit(_typing: Any, value: Any) -> Any:
 
 
 @compiled
-def _merge(
-    old_indptr: Array,
-    old_indices: Array,
-    old_data: Array,
-    indptrs: Array,
-    new_indices: Array,
-    new_data: Array,
+def _add(
+    starts: Array,
+    stops: Array,
+    row_bounds: Array,
+    indices: Array,
+    values: Array,
     columns: int,
-) -> tuple[Array, Array, Array]:
-    most = len(old_data) + len(new_data)
-    indptr = np.zeros(len(old_indptr), np.int64)
-    indices, data = np.empty(most, np.int32), np.empty(most, np.int64)
+    sum_indices: Array,
+    sum_values: Array,
+) -> Array:
+    """Fill `sum_indices` and `sum_values` with the added rows, and return the rows' lengths.
+
+    Row r is the sum of the slices starts[i]:stops[i] of `indices` and `values`, for i from
+    row_bounds[r] up to row_bounds[r + 1].
+    """
+    lengths, largest = np.empty(len(row_bounds) - 1, np.int32), np.iinfo(sum_values.dtype).max
     sums = np.zeros(columns, np.int64)
     # Two levels of bits list a row's columns in order, far sooner than sorting them.
-    fine, coarse = np.zeros((columns >> 6) + 1, np.int64), np.zeros((columns >> 12) + 1, np.int64)
-
-    def add(column: int, count: int) -> None:
-        sums[column] += count
-        fine[column >> 6] |= 1 << (column & 63)
-        coarse[column >> 12] |= 1 << ((column >> 6) & 63)
-
-    size = 0
-    for row in range(len(indptr) - 1):
-        for at in range(old_indptr[row], old_indptr[row + 1]):
-            add(old_indices[at], old_data[at])
-        for run in range(indptrs.shape[1]):
-            for at in range(indptrs[row, run], indptrs[row + 1, run]):
-                add(new_indices[at], new_data[at])
+    fine = np.zeros((columns >> 6) + 1, np.uint64)
+    is_touched = np.zeros(len(fine) + 63 & -64, np.bool_)
+    coarse = is_touched.view(np.uint64)  # eight flags at a time
+    size, one, six = np.uint64(0), np.uint64(1), np.uint64(6)
+    for row in range(len(lengths)):
+        row_start = size
+        for piece in range(row_bounds[row], row_bounds[row + 1]):
+            for at in range(np.uint64(starts[piece]), np.uint64(stops[piece])):
+                column = np.uint64(indices[at])
+                sums[column] += values[at]
+                fine[column >> six] |= one << (column & np.uint64(63))
+                is_touched[column >> six] = True
         for top in range(len(coarse)):
-            while coarse[top]:
-                group = (top << 6) + _lowest_bit(coarse[top])
-                coarse[top] &= coarse[top] - 1
-                while fine[group]:
-                    column = (group << 6) + _lowest_bit(fine[group])
-                    fine[group] &= fine[group] - 1
-                    indices[size], data[size] = column, sums[column]
-                    sums[column] = 0
-                    size += 1
-        indptr[row + 1] = size
-    return indptr, indices[:size], data[:size]
+            flags, coarse[top] = coarse[top], 0
+            while flags:
+                group = np.uint64(8 * top) + (_lowest_bit(flags) >> np.uint64(3))
+                flags &= flags - one
+                bits, fine[group] = fine[group], 0
+                while bits:
+                    column = (group << six) + _lowest_bit(bits)
+                    bits &= bits - one
+                    total, sums[column] = sums[column], 0
+                    while total > 0:
+                        sum_indices[size], sum_values[size] = column, min(total, largest)
+                        total -= largest
+                        size += one
+        lengths[row] = size - row_start
+    return lengths

@@ -37,10 +37,13 @@ class Projection:
         scale = self.singular_values ** (self.exponent - 1)
         return np.multiply(self.components.T, scale, dtype=dtype, order="C")
 
+    @property
+    def noise_floor(self) -> float:
+        return _NOISE * float(self.singular_values[0] ** self.exponent)
+
     def renormalize(self, projected: Array) -> Array:
         """SVD1, from U·S^p."""
-        floor = _NOISE * float(self.singular_values[0]) ** self.exponent
-        return normalize_rows(projected, floor) if self.normalize else projected
+        return normalize_rows(projected, self.noise_floor) if self.normalize else projected
 
     def rotate(self, svd1: Array) -> Array:
         if self.rotation is None:

@@ -1,6 +1,8 @@
 """Seeded choices that depend on content alone, never on chunking: n-grams and subsampling."""
 
-from typing import Any
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,16 +49,38 @@ def ngrams_up_to(ids: Array, span: int, seed: int, largest: np.uint64) -> Array:
     return ngrams[:found]
 
 
-def distinct_by_hash(ngrams: Array, seed: int) -> tuple[Array, Array]:
-    """The distinct n-grams in order of hash, ties by ids, and their hashes."""
-    hashes = hash_ngrams(ngrams, seed)
+class Ngrams(NamedTuple):
+    """N-grams on their way through the shuffle, in order of hash with ties by ids."""
+
+    ids: Array  # n × span
+    counts: Array  # n, or empty where nobody needs them
+
+
+def no_ngrams(span: int) -> Ngrams:
+    return Ngrams(np.empty((0, span), np.int32), np.empty(0, np.int64))
+
+
+def add_ngrams(parts: Sequence[Ngrams], seed: int) -> Ngrams:
+    """The distinct n-grams of parts in any order, with their counts added."""
+    ids, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
+    hashes = hash_ngrams(ids, seed)
     order = np.argsort(hashes)
-    hashes, ngrams = hashes[order], ngrams.take(order, axis=0)
-    first = _starts_of_runs(ngrams)
+    hashes, ordered = hashes[order], ids.take(order, axis=0)
+    first = _starts_of_runs(ordered)
     if (first[1:] & (hashes[1:] == hashes[:-1])).any():  # two n-grams share a hash
-        ngrams = ngrams[np.lexsort((*ngrams.T[::-1], hashes))]
-        first = _starts_of_runs(ngrams)
-    return ngrams.compress(first, axis=0), hashes[first]
+        order = order[np.lexsort((*ordered.T[::-1], hashes))]
+        ordered = ids.take(order, axis=0)
+        first = _starts_of_runs(ordered)
+    if len(counts):
+        counts = np.add.reduceat(counts[order], np.flatnonzero(first))
+    return Ngrams(ordered.compress(first, axis=0), counts)
+
+
+def split_ngrams(ngrams: Ngrams, cuts: Sequence[int], seed: int) -> Iterator[Ngrams]:
+    """The n-grams, cut just before each of these hashes."""
+    places = np.searchsorted(hash_ngrams(ngrams.ids, seed), np.array(cuts, np.uint64))
+    for first, last in itertools.pairwise([0, *places.tolist(), len(ngrams.ids)]):
+        yield Ngrams(ngrams.ids[first:last], ngrams.counts[first:last])
 
 
 def _starts_of_runs(rows: Array) -> Array:

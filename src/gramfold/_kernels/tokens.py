@@ -3,8 +3,9 @@
 A list of words travels as one bytes object, each word followed by LF.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -12,33 +13,13 @@ from gramfold._kernels.jit import compiled
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import INNER_BREAK, LINE_END, UNKNOWN, Array
 
-BUCKETS = 256
 _SLICE_BYTES = 2**18
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-@dataclass(frozen=True)
-class WordCounts:
-    words: bytes
-    counts: Array
-
-    def take(self, chosen: Array) -> "WordCounts":
-        letters = np.frombuffer(self.words, np.uint8)
-        offsets = np.r_[0, np.flatnonzero(letters == 10) + 1]
-        return WordCounts(_gather(letters, offsets, chosen).tobytes(), self.counts[chosen])
-
-    def ranked(self, limit: int | None) -> "WordCounts":
-        """By count, descending, with ties by code point (which is UTF-8's byte order)."""
-        candidates = self
-        if limit is not None and limit < len(self.counts):
-            least = np.partition(self.counts, -limit)[-limit]
-            candidates = self.take(np.flatnonzero(self.counts >= least))
-        words = candidates.words.split(b"\n")[:-1]
-        order = np.array(sorted(range(len(words)), key=words.__getitem__), dtype=np.int64)
-        order = order[np.argsort(-candidates.counts[order], kind="stable")]
-        # Not `take`: this runs on the client, which would pay for numba's slow first call.
-        ranked = b"".join(words[index] + b"\n" for index in order[:limit].tolist())
-        return WordCounts(ranked, candidates.counts[order[:limit]])
+def take_words(words: bytes, chosen: Array) -> bytes:
+    letters = np.frombuffer(words, np.uint8)
+    return _gather(letters, np.r_[0, np.flatnonzero(letters == 10) + 1], chosen).tobytes()
 
 
 @compiled
@@ -62,6 +43,7 @@ def _gather(values: Array, offsets: Array, chosen: Array) -> Array:
 
 @compiled
 def _intern(text: Array, bits: int) -> tuple[Array, Array, Array, bool]:
+    """`intern` over uint8 text, in a table of 2**bits slots; the flag says if it sufficed."""
     # A key is the word as a number in base 257. Up to seven bytes that is the word itself, so
     # most look-ups touch one slot and nothing else. Unsigned indices skip a check for negatives.
     table = np.zeros((1 << bits, 2), np.uint64)  # key, id
@@ -128,44 +110,67 @@ def _slices(words: bytes) -> Iterator[str]:
         start = stop
 
 
-def tokenize_block(text: bytes, rules: TextRules) -> tuple[Array, WordCounts, Array]:
-    """The block's ids, the words they index, and the offsets of those words' hash buckets.
+def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
+    """The block's ids, and the words that they index.
 
     No text rule looks across white space, so each distinct run between spaces goes through
     the rules once, however often it occurs.
     """
     run_ids, runs, _ = intern(text)
-    token_ids, words, hashes = intern(b"".join(rules.spaced(s).encode() for s in _slices(runs)))
+    token_ids, words, _ = intern(b"".join(rules.spaced(s).encode() for s in _slices(runs)))
     ends = np.flatnonzero(token_ids == LINE_END)
     run_offsets = np.r_[0, ends - np.arange(len(ends))]
-    buckets = ((hashes >> np.uint64(24)) % np.uint64(BUCKETS)).astype(np.uint8)
-    order = np.argsort(buckets, kind="stable")
-    renumbered = np.empty(len(order), np.int32)
-    renumbered[order] = np.arange(len(order))
-    ids = _gather(renumbered[token_ids[token_ids >= 0]], run_offsets, run_ids)
-    counts = np.bincount(ids[ids >= 0], minlength=len(order))
-    words_by_bucket = WordCounts(words, order).take(order).words
-    bucket_offsets = np.r_[0, np.cumsum(np.bincount(buckets, minlength=BUCKETS))]
-    return ids, WordCounts(words_by_bucket, counts), bucket_offsets
+    return _gather(token_ids[token_ids >= 0], run_offsets, run_ids), words
 
 
-def join_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
-    words = b"".join(part.words for part in parts)
-    return WordCounts(words, np.concatenate([part.counts for part in parts]))
+def word_ids(words: bytes, expected: int = 0) -> tuple[Array, bytes]:
+    """For each word of a list, its index among the distinct words; and those words."""
+    ids, distinct, _ = intern(words, expected)
+    return ids[::2], distinct  # every other id marks the LF after a word
 
 
-def add_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
-    joined = join_word_counts(parts)
-    ids, words, hashes = intern(joined.words, len(joined.counts) // 2)
-    counts = np.zeros(len(hashes), np.int64)
-    np.add.at(counts, ids[::2], joined.counts)
-    return WordCounts(words, counts)
+def ranks_in(vocabulary: bytes, words: bytes) -> Array:
+    """Each word's rank in the vocabulary, or UNKNOWN."""
+    size = vocabulary.count(b"\n")
+    # Ids follow first appearance, so with the vocabulary in front they are its ranks.
+    ids = word_ids(vocabulary + words, expected=size + size // 4)[0][size:]
+    return np.where(ids < size, ids, UNKNOWN).astype(np.int32)
+
+
+@compiled
+def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:
+    """Cut ids below `distinct` into pages of at most `most` words, and renumber each page.
+
+    Returns the new ids, as uint16 with the negative marks wrapped around; the old id and the count
+    of each page's words, page after page; and for each page, where its ids and its words end.
+    """
+    new_ids = np.empty(len(ids), np.uint16)
+    old_ids, counts = np.empty(len(ids), np.int32), np.empty(len(ids), np.int32)
+    entries = np.full(distinct, -1, np.int32)  # where each word was last listed
+    ends = np.empty((len(ids) // most + 1, 2), np.int64)
+    pages = page_start = size = 0
+    for place, word in enumerate(ids):
+        if word < 0:
+            new_ids[place] = word
+            continue
+        if entries[word] < page_start:
+            if size - page_start == most:
+                ends[pages] = place, size
+                pages, page_start = pages + 1, size
+            entries[word], old_ids[size], counts[size] = size, word, 0
+            size += 1
+        counts[entries[word]] += 1
+        new_ids[place] = entries[word] - page_start
+    ends[pages] = len(ids), size
+    return new_ids, old_ids[:size], counts[:size], ends[: pages + 1]
+
+
+def tokenize_block(text: bytes, rules: TextRules) -> Any:
+    ids, words = split_block(text, rules)
+    return ids, SimpleNamespace(words=words, counts=np.bincount(ids[ids >= 0])), None
 
 
 def to_ranks(ids: Array, words: bytes, vocabulary: bytes) -> Array:
     """Turn ids into `words` into ranks in the vocabulary, with every break a LINE_END."""
-    size = vocabulary.count(b"\n")
-    ranks = intern(vocabulary + words, size + size // 4)[0][2 * size :: 2]
     marks = [LINE_END, UNKNOWN, LINE_END]  # reached by the negative ids
-    lookup = np.r_[np.where(ranks < size, ranks, UNKNOWN), marks].astype(np.int32)
-    return np.asarray(lookup[ids])
+    return np.asarray(np.r_[ranks_in(vocabulary, words), marks].astype(np.int32)[ids])

@@ -1,9 +1,9 @@
 """Weigh a block of counts: tf-idf, PPMI, CCA, square roots or none."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from gramfold._kernels.types import Array, Sparse
 
@@ -11,9 +11,20 @@ from gramfold._kernels.types import Array, Sparse
 @dataclass(frozen=True)
 class Weighting:
     kind: str
-    smoothing: float
-    shift: float
-    normalized_sides: int  # how many equal groups of columns are scaled to unit length; 0 for none
+    smoothing: float = 1.0
+    shift: float = 1.0
+    normalized_sides: int = 0  # how many equal parts of a row are each scaled to unit length
+    factor: float = 1.0
+
+    def key_fields(self) -> dict[str, Any]:
+        """A setting that this kind ignores stands at its default, so that it changes no key."""
+        fields = {
+            "kind": self.kind,
+            "smoothing": self.smoothing if self.kind in ("ppmi", "cca") else 1.0,
+            "shift": self.shift if self.kind == "ppmi" else 1.0,
+            "normalized_sides": self.normalized_sides,
+        }
+        return fields if self.factor == 1 else fields | {"factor": self.factor}
 
 
 def column_statistic(counts: Sparse, kind: str) -> Array:
@@ -23,6 +34,9 @@ def column_statistic(counts: Sparse, kind: str) -> Array:
 
 
 def weigh(counts: Sparse, columns: Array, words: int, weighting: Weighting) -> Sparse:
+    """Weigh some rows of the counts of `words` words; `columns` is their `column_statistic`."""
+    import scipy.sparse  # slow to import, and a query needs only `Weighting`
+
     values = counts.data.astype(np.float64)
     lengths = np.diff(counts.indptr)
     row_sums = np.maximum(np.asarray(counts.sum(axis=1, dtype=np.float64)).ravel(), 1)
@@ -45,6 +59,7 @@ def weigh(counts: Sparse, columns: Array, words: int, weighting: Weighting) -> S
         groups += counts.indices // (counts.shape[1] // sides)
         norms = np.sqrt(np.bincount(groups, values * values))
         values /= np.where(norms > 0, norms, 1)[groups]
+    values *= weighting.factor
     weighted = scipy.sparse.csr_matrix(
         (values.astype(np.float32), counts.indices.copy(), counts.indptr.copy()), counts.shape
     )

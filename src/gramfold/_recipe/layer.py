@@ -6,7 +6,7 @@ from typing import Literal
 from gramfold._errors import UsageError
 from gramfold._recipe.checks import one_of, real_number, settle, switch, whole_number
 
-ROTATIONS = ("none", "svd", "varimax", "ica")
+ROTATIONS = ("none", "svd", "varimax", "fast-varimax", "oblique", "ica")
 # Both limits are far beyond any use. They turn a slip of the hand into a message.
 _LONGEST_SPAN = 100_000
 _MOST_SWEEPS = 1000
@@ -23,7 +23,8 @@ class Layer:
     samples : distinct n-grams to fit on, or "all". A span-1 layer takes every word.
     exponent : the power p in U·S^p.
     normalize : scale rows to unit length.
-    rotation : "none", "svd" (the paper's second SVD), "varimax" or "ica".
+    rotation : "none", "svd" (the paper's second SVD), "varimax", "fast-varimax",
+        "oblique" or "ica".
     weights : a factor for each piece; empty for equal weights.
     add_context : add V·S^p to the word vectors (a first layer of span 1 only).
     tolerance : the relative residual at which the randomized solver stops.

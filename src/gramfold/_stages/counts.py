@@ -1,167 +1,152 @@
-"""Token ids → co-occurrence counts → the weighted word table."""
+"""Token ids → the counts of one context group, with a row for each word."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gramfold._arrays.blocks import even_bounds, map_rows, shared, sum_blocks
+from gramfold._arrays.blocks import task
+from gramfold._contexts.group import ContextGroup, NeighbourGroup, StringGroup
 from gramfold._errors import UsageError
-from gramfold._kernels.counting import Rows, Window, add_runs, count_run, no_counts
+from gramfold._kernels.counting import Run, count_runs
+from gramfold._kernels.neighbourhood import Neighbourhood
 from gramfold._kernels.sampling import keep_chances, subsample
 from gramfold._kernels.types import LINE_END, Array
-from gramfold._kernels.weighting import Weighting, column_statistic, weigh
-from gramfold._memory import context_count, counts_disk
-from gramfold._recipe import Recipe
-from gramfold._stages.lazy import read_matrix
-from gramfold._stages.workspace import Workspace, run_blocks
-from gramfold._stages.writing import assemble_sparse, write_matrix
-from gramfold._store.arrays import StoredArray, balanced_bounds
-from gramfold._store.parts import Part
+from gramfold._memory import Need
+from gramfold._stages.ids import TokenIds, places_of, token_ids
+from gramfold._stages.sparse_rows import RUN_ENTRY_BYTES, SparseSum, write_sum
+from gramfold._stages.workspace import Kind, Workspace, run_blocks
 from gramfold._store.stage import Draft, Stage
 
+COUNTS = Kind("counts", revision=1)
+_WORD_BYTES = 100  # a task's look-up table, chances of subsampling and offsets, for each word
+_COLUMN_BYTES = 16  # the sums of the row that is being counted
 
-def _count_tokens(ids: Array) -> int:
-    return int(np.count_nonzero(ids != LINE_END))
+
+def counts_need(group: ContextGroup, tokens: int, words: int) -> Need:
+    state = _WORD_BYTES * words + _COLUMN_BYTES * group.most_columns
+    disk = 14 * group.expected_entries(tokens, words)  # in scratch, and then in place
+    if isinstance(group, NeighbourGroup):
+        # Counting a block at a time merges most pairs of a narrow window, and half of a wide one's.
+        disk += (2 if group.around.reach > 1 else 0.5) * group.expected_pairs(tokens)
+    return Need(_label(group), state, disk=disk)
+
+
+def _label(group: ContextGroup) -> str:
+    return "counts" if group.name == "window" else f"counts, {group.name}"
+
+
+def counts_stage(workspace: Workspace, tokens: Stage, group: ContextGroup) -> Stage:
+    def write(draft: Draft) -> dict[str, Any]:
+        if isinstance(group, StringGroup):
+            return {"entries": _write_features(draft, tokens, group)}
+        assert isinstance(group, NeighbourGroup)
+        entries = _write_neighbours(draft, tokens, group)
+        if not entries and group.name == "window":
+            raise UsageError(
+                "no word has a neighbour: the corpus needs lines of two or more words"
+                + (", or more text to outlast subsampling" if group.subsample else "")
+            )
+        return {"entries": entries}
+
+    need = counts_need(group, tokens.summary["tokens"], tokens.summary["words"])
+    return workspace.stage(
+        COUNTS,
+        write,
+        parents=[tokens],
+        parameters=group.key_fields(),
+        label=need.step,
+        disk=need.disk / 2,  # refuse only a clear miss
+    )
+
+
+def _write_features(draft: Draft, tokens: Stage, group: StringGroup) -> int:
+    words = tokens.array("words")[:].tolist()
+    features = group.choose_features(words, tokens.array("counts")[:])
+    draft.write("features", np.array(features, object), ("column",))
+    rows = group.rows(words, features)
+    target = draft.create_sparse(rows.shape, rows.nnz, "int32")
+    for name in ("indptr", "indices", "data"):
+        getattr(target, name).write(0, getattr(rows, name))
+    return int(rows.nnz)
 
 
 @dataclass(frozen=True)
-class _KeptTokens:
-    """The stored ids as they are after subsampling."""
+class KeptTokens:
+    """The corpus's ids as they are after subsampling."""
 
-    ids: StoredArray
-    counts: StoredArray
-    tokens: int
-    threshold: float
+    ids: TokenIds
+    chances: Array | None  # of keeping a use, for each word
     seed: int
-
-    def chances(self) -> Array:
-        return keep_chances(self.counts[:], self.tokens, self.threshold)
 
     def with_margins(self, start: int, stop: int, index: int, reach: int) -> list[Array]:
         """Before, inside and after a range whose first token has this index in the corpus.
 
         A margin reaches a line end or holds `reach` tokens, however many are dropped.
         """
-        chances, margin = self.chances(), 64 * reach
+        margin, end = 64 * reach, np.array([LINE_END], np.int32)
         while True:
             first, last = max(start - margin, 0), min(stop + margin, len(self.ids))
-            before, inside, after = np.split(self.ids[first:last], [start - first, stop - first])
-            indices = (index - _count_tokens(before), index, index + _count_tokens(inside))
-            if self.threshold:
-                before, inside, after = (
-                    subsample(ids, at, chances, self.seed)
-                    for ids, at in zip((before, inside, after), indices, strict=True)
-                )
-            end = np.array([LINE_END], np.int32)
-            before = np.r_[end, before] if first == 0 else before
-            after = np.r_[after, end] if last == len(self.ids) else after
+            parts = np.split(self.ids[first:last], [start - first, stop - first])
+            if self.chances is not None:
+                indices = (index - _count_tokens(parts[0]), index, index + _count_tokens(parts[1]))
+                parts = [
+                    subsample(ids, at, self.chances, self.seed)
+                    for ids, at in zip(parts, indices, strict=True)
+                ]
+            before = np.r_[end, parts[0]] if first == 0 else parts[0]
+            after = np.r_[parts[2], end] if last == len(self.ids) else parts[2]
             if all(len(ids) >= reach or LINE_END in ids for ids in (before, after)):
-                return [before, inside, after]
+                return [before, parts[1], after]
             margin *= 8
 
 
-def counts_stage(workspace: Workspace, tokens: Stage, recipe: Recipe) -> Stage:
-    words = tokens.summary["words"]
-    window = Window(
-        words=words,
-        contexts=context_count(recipe, words),
-        size=recipe.window,
-        linear=recipe.distance == "linear",
-        separate=recipe.sides == "separate",
-        edges=recipe.edges,
-    )
-    seed = recipe.seed if recipe.subsample else 0  # so that seeds share counts where they can
-    ids, counts = tokens.array("ids"), tokens.array("counts")
-    kept = _KeptTokens(ids, counts, tokens.summary["tokens"], recipe.subsample, seed)
-
-    def write(draft: Draft) -> dict[str, Any]:
-        runs = _count_runs(draft, kept, window)
-        # The most entries that each row can have; the merged rows of one task must fit.
-        entries = np.minimum(2 * window.size * counts[:] * kept.chances(), window.columns) + 1
-        most = draft.budget.share(int(entries.sum()), 6)
-        bounds = balanced_bounds(entries, most)
-        parts = [draft.scratch.part(f"rows-{start}") for start in bounds[:-1]]
-        tasks = [
-            (runs, *rows, window.columns, most, part)
-            for rows, part in zip(itertools.pairwise(bounds), parts, strict=True)
-        ]
-        sizes, largest = zip(*run_blocks(draft, "merge", _merge, tasks), strict=True)
-        if not sum(sizes):
-            raise UsageError(
-                "no word has a neighbour: the corpus needs lines of two or more words"
-                + (", or more text to outlast subsampling" if recipe.subsample else "")
-            )
-        kind = "int32" if max(largest) < 2**31 else "int64"
-        assemble_sparse(draft, (words, window.columns), parts, sizes, kind)
-        return {"entries": sum(sizes)}
-
-    parameters = {**vars(window), "subsample": recipe.subsample, "seed": seed}
-    disk = counts_disk(recipe, tokens.summary["tokens"], words) / 2  # refuse only a clear miss
-    return workspace.stage(
-        "counts", write, revision=1, parents=[tokens], parameters=parameters, disk=disk
-    )
+def _count_tokens(ids: Array) -> int:
+    return int(np.count_nonzero(ids != LINE_END))
 
 
-def _count_runs(draft: Draft, kept: _KeptTokens, window: Window) -> list[Part]:
-    step = draft.budget.share(len(kept.ids), 4 + 2 * window.size)
-    ranges = list(itertools.pairwise(even_bounds(len(kept.ids), step)))
-    indices = [0] * len(ranges)
-    if kept.threshold:
-        sizes = run_blocks(draft, "number", _number, [(kept.ids, *each) for each in ranges])
-        indices = [0, *itertools.accumulate(sizes[:-1])]
-    runs = [draft.scratch.part(f"run-{start}") for start, _ in ranges]
-    blocks = zip(ranges, indices, runs, strict=True)
-    run_blocks(draft, "count", _count, [(kept, window, *at, *rest) for at, *rest in blocks])
-    return runs
+def chances_of(tokens: Stage, group: NeighbourGroup) -> Array:
+    return keep_chances(tokens.array("counts")[:], tokens.summary["tokens"], group.subsample)
 
 
-def _number(ids: StoredArray, start: int, stop: int) -> int:
-    return _count_tokens(ids[start:stop])
+def kept_tokens(tokens: Stage, group: NeighbourGroup) -> KeptTokens:
+    chances = chances_of(tokens, group) if group.subsample else None
+    return KeptTokens(token_ids(tokens), chances, group.seed)
 
 
-def _count(kept: _KeptTokens, window: Window, start: int, stop: int, index: int, run: Part) -> None:
-    before, inside, after = kept.with_margins(start, stop, index, window.size)
-    ids = np.concatenate([before, inside, after])
-    run.write(**count_run(ids, len(before), len(before) + len(inside), window)._asdict())
+def numbered_ranges(
+    draft: Draft, tokens: Stage, group: NeighbourGroup, bounds: list[int]
+) -> list[tuple[int, int, int]]:
+    """Each range of places with the index of its first token, by which subsampling decides."""
+    ranges = list(itertools.pairwise(bounds))
+    sizes = [0] * len(ranges)
+    if group.subsample:
+        sizes = run_blocks(draft, "number", TokenIds.count_tokens, ranges, task(token_ids, tokens))
+    indices = [0, *itertools.accumulate(sizes[:-1])]
+    return [(start, stop, index) for (start, stop), index in zip(ranges, indices, strict=True)]
 
 
-def _merge(
-    runs: list[Part], start: int, stop: int, columns: int, most: int, output: Part
-) -> list[int]:
-    total, waiting, entries = no_counts(stop - start), [], 0
-    for run in runs:
-        with run.reading() as read:
-            indptr = read("indptr", start, stop + 1)
-            indices, data = (read(name, indptr[0], indptr[-1]) for name in ("indices", "data"))
-        waiting.append(Rows(indptr - indptr[0], indices, data))
-        entries += len(data) + 2 * len(indptr)
-        if entries >= most or run is runs[-1]:
-            total, waiting, entries = add_runs(total, waiting, columns), [], 0
-    largest = int(total.data.max(initial=0))
-    data = total.data.astype(np.min_scalar_type(-largest - 1))
-    output.write(lengths=np.diff(total.indptr), indices=total.indices, data=data)
-    return [len(data), largest]
+def most_entries(tokens: Stage, group: NeighbourGroup) -> Array:
+    """For each word, about the most non-zeros that its row can have."""
+    kept_uses = tokens.array("counts")[:] * chances_of(tokens, group)
+    places = np.count_nonzero(group.around.left + group.around.right)
+    return np.asarray(np.minimum(places * kept_uses, group.around.columns))
 
 
-def table_stage(workspace: Workspace, counts: Stage, recipe: Recipe) -> Stage:
-    sides = recipe.normalize_table * (2 if recipe.sides == "separate" else 1)
-    weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides)
+def _write_neighbours(draft: Draft, tokens: Stage, group: NeighbourGroup) -> int:
+    around, budget = group.around, draft.budget
+    ranges = numbered_ranges(draft, tokens, group, budget.bounds(places_of(tokens), 4))
+    most = max(1, budget.block_bytes // RUN_ENTRY_BYTES)
+    matrix = SparseSum(around.columns, around.value_type, most_entries(tokens, group))
+    blocks = [(around, most, *each) for each in ranges]
+    return write_sum(draft, matrix, count_range, blocks, task(kept_tokens, tokens, group))
 
-    def write(draft: Draft) -> dict[str, Any]:
-        matrix = read_matrix(counts.matrix(), draft.budget, entry_bytes=16)
-        columns = shared(sum_blocks(column_statistic, matrix, weighting.kind))
-        arguments = (columns, matrix.shape[0], shared(weighting))
-        write_matrix(draft, map_rows(weigh, matrix, *arguments, dtype=np.float32, sparse=True))
-        return {}
 
-    return workspace.stage(
-        "table",
-        write,
-        revision=1,
-        parents=[counts],
-        parameters=vars(weighting),
-        label="weighting",
-        disk=8 * counts.summary["entries"],
-    )
+def count_range(
+    kept: KeptTokens, around: Neighbourhood, most: int, start: int, stop: int, index: int
+) -> Iterator[Run]:
+    parts = kept.with_margins(start, stop, index, around.reach)
+    first, length = len(parts[0]), len(parts[1])
+    return count_runs(np.concatenate(parts), first, first + length, around, most)

@@ -1,65 +1,116 @@
-"""Token ids → the distinct n-grams with the smallest seeded hashes, in order of hash."""
+"""Token ids → a phrase layer's n-grams, in order of their seeded hashes.
 
+A uniform sample is the distinct n-grams with the smallest hashes. The other choice is the most
+frequent n-grams, with ties by hash.
+"""
+
+import functools
 import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gramfold._arrays.blocks import even_bounds, task, tree
+from gramfold._arrays.blocks import task, tree
 from gramfold._arrays.execute import compute
 from gramfold._errors import UsageError
 from gramfold._kernels import sampling
-from gramfold._kernels.sampling import HASH_RANGE, distinct_by_hash
+from gramfold._kernels.sampling import HASH_RANGE, Ngrams
 from gramfold._kernels.types import Array
-from gramfold._memory import check_disk
+from gramfold._memory import Need, check_disk
 from gramfold._recipe import Layer
-from gramfold._stages.workspace import Workspace, run_blocks
+from gramfold._stages.ids import TokenIds, places_of, token_ids
+from gramfold._stages.shuffle import Merging, shuffle
+from gramfold._stages.workspace import Kind, Workspace, run_blocks
 from gramfold._stages.writing import assemble
-from gramfold._store.arrays import StoredArray
 from gramfold._store.parts import Part
-from gramfold._store.stage import Draft, Stage
+from gramfold._store.stage import Draft, Scratch, Stage
+
+SAMPLE = Kind("sample", revision=1)
+_LOOKUP_BYTES = 80  # for each word, to read the ids
+
+
+def sample_need(layer: Layer, rows: int, tokens: int, words: int) -> Need:
+    shuffled = tokens if layer.sampling == "frequent" else rows
+    disk = 4 * layer.span * (rows + 2 * shuffled)
+    return Need(f"sample, span {layer.span}", _LOOKUP_BYTES * words, disk=disk)
 
 
 def sample_stage(workspace: Workspace, tokens: Stage, layer: Layer, seed: int) -> Stage:
-    ids, span = tokens.array("ids"), layer.span
+    span, is_frequent = layer.span, layer.sampling == "frequent" and layer.samples != "all"
 
     def write(draft: Draft) -> dict[str, Any]:
-        step = draft.budget.share(len(ids), 4 * span + 16)
-        # A block owns the n-grams that start in it, so it reads a little past its end.
-        ranges = [
-            (ids, a, b + span - 1) for a, b in itertools.pairwise(even_bounds(len(ids), step))
-        ]
-        sketches = [task(_sketch, *each, span, seed) for each in ranges]
-        distinct = sampling.estimate_distinct(compute([tree(sketches, _join_sketches)])[0])
+        ngrams = _CorpusNgrams(draft, tokens, span, seed)
+        distinct = ngrams.estimate_distinct()
         if not distinct:
             raise UsageError(
                 f"no line has {span} known words in a row; give longer lines, lower --min-count, "
                 "or use a recipe for single words, such as words"
             )
-        wanted = len(ids) if layer.samples == "all" else layer.samples
+        wanted = places_of(tokens) if layer.samples == "all" else layer.samples
         needed = 0.9 * min(wanted, distinct) * (12 * span + 4 * layer.dim)
         written = draft.scratch.folder.size() + draft.folder.size()
         check_disk(f"span {span}", needed - written, draft.folder.free_space())
-        # Only the hashes that can make the sample are shuffled; the margin is many standard errors.
-        share = min(1.0, (1.15 * wanted + 100) / distinct)
-        while True:
-            parts, sizes = _distinct(draft, ranges, span, seed, share, int(share * distinct) + 1)
-            if sum(sizes) >= wanted or share == 1:
-                break
-            share = min(1.0, 2 * share)
+        choose = _most_frequent if is_frequent else _smallest_hashes
+        parts, sizes = choose(ngrams, wanted, distinct)
         rows = min(sum(sizes), wanted)
         target = draft.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
         assemble(draft, target, parts, sizes, "ngrams")
         return {"rows": rows}
 
-    parameters = {"span": span, "samples": layer.samples, "seed": seed}
+    parameters: dict[str, Any] = {"span": span, "samples": layer.samples, "seed": seed}
+    parameters |= {"sampling": "frequent"} if is_frequent else {}
     label = f"sample, span {span}"
-    return workspace.stage(
-        "sample", write, revision=1, parents=[tokens], parameters=parameters, label=label
-    )
+    return workspace.stage(SAMPLE, write, parents=[tokens], parameters=parameters, label=label)
 
 
-def _sketch(ids: StoredArray, start: int, stop: int, span: int, seed: int) -> Array:
+@dataclass(frozen=True)
+class _CorpusNgrams:
+    draft: Draft
+    tokens: Stage
+    span: int
+    seed: int
+
+    def _blocks(self) -> list[tuple[int, int, int, int]]:
+        bounds = self.draft.budget.bounds(places_of(self.tokens), 4 * self.span + 16)
+        # A block owns the n-grams that start in it, so it reads a little past its end.
+        return [
+            (start, stop + self.span - 1, self.span, self.seed)
+            for start, stop in itertools.pairwise(bounds)
+        ]
+
+    def estimate_distinct(self) -> int:
+        ids = task(token_ids, self.tokens)
+        sketches = [task(_sketch, *block, after=[ids]) for block in self._blocks()]
+        return sampling.estimate_distinct(compute([tree(sketches, _join_sketches)])[0])
+
+    def distinct(self, share: float, expected: int, counted: bool) -> list[tuple[Part, Any]]:
+        """The n-grams in the lowest `share` of the hashes, in parts of equal ranges of hash.
+
+        With each part comes a tally: pairs of a count, and how many of its n-grams have it.
+        """
+        count = -(-expected // self.draft.budget.share(expected, 4 * self.span + 24))
+        limit, scratch = int(share * HASH_RANGE), self.draft.scratch
+        bounds = [limit * index // count for index in range(count + 1)]
+        add = functools.partial(sampling.add_ngrams, seed=self.seed)
+        split = functools.partial(sampling.split_ngrams, seed=self.seed)
+        tallies = shuffle(
+            self.draft,
+            f"ngrams-{limit:x}",
+            Merging(sampling.no_ngrams(self.span), split, add),
+            _collect,
+            [(*block, limit, counted) for block in self._blocks()],
+            bounds,
+            functools.partial(_store_distinct, scratch, self.seed),
+            task(token_ids, self.tokens),
+        )
+        parts = [_distinct_part(scratch, *keys) for keys in itertools.pairwise(bounds)]
+        return list(zip(parts, tallies, strict=True))
+
+
+def _sketch(start: int, stop: int, span: int, seed: int, ids: TokenIds) -> Array:
     return sampling.sketch_ngrams(ids[start:stop], span, seed)
 
 
@@ -67,36 +118,66 @@ def _join_sketches(first: Array, second: Array) -> Array:
     return sampling.smallest_hashes(np.concatenate([first, second]))
 
 
-def _distinct(
-    draft: Draft, ranges: list[Any], span: int, seed: int, share: float, expected: int
-) -> tuple[list[Part], list[int]]:
-    """The distinct n-grams in the lowest `share` of the hashes, in parts of equal hash ranges."""
-    most = draft.budget.share(expected, 4 * span + 24)
-    count, limit = -(-expected // most), int(share * HASH_RANGE)
-    uppers = np.array([limit * (index + 1) // count - 1 for index in range(count)], np.uint64)
-    runs = [draft.scratch.part(f"run-{limit}-{index}") for index in range(len(ranges))]
-    blocks = [(*each, span, seed, uppers, run) for each, run in zip(ranges, runs, strict=True)]
-    run_blocks(draft, f"ngrams-{limit:x}", _collect, blocks)
-    parts = [draft.scratch.part(f"distinct-{limit}-{index}") for index in range(count)]
-    merges = [(runs, index, seed, most, part) for index, part in enumerate(parts)]
-    return parts, run_blocks(draft, f"distinct-{limit:x}", _deduplicate, merges)
-
-
 def _collect(
-    ids: StoredArray, start: int, stop: int, span: int, seed: int, uppers: Array, run: Part
-) -> None:
-    found = sampling.ngrams_up_to(ids[start:stop], span, seed, uppers[-1])
-    ngrams, hashes = distinct_by_hash(found, seed)
-    run.write(ngrams=ngrams, bounds=np.r_[0, np.searchsorted(hashes, uppers, side="right")])
+    ids: TokenIds, start: int, stop: int, span: int, seed: int, limit: int, counted: bool
+) -> Iterator[Ngrams]:
+    found = sampling.ngrams_up_to(ids[start:stop], span, seed, np.uint64(limit - 1))
+    yield sampling.add_ngrams([Ngrams(found, np.ones(len(found) * counted, np.int64))], seed)
 
 
-def _deduplicate(runs: list[Part], index: int, seed: int, most: int, output: Part) -> int:
-    found, waiting = [], 0
-    for run in runs:
-        with run.reading() as read:
-            found.append(read("ngrams", *read("bounds", index, index + 2)))
-        waiting += len(found[-1])
-        if waiting >= 1.5 * most or run is runs[-1]:
-            found, waiting = [distinct_by_hash(np.concatenate(found), seed)[0]], 0
-    output.write(ngrams=found[0])
-    return len(found[0])
+def _distinct_part(scratch: Scratch, low: int, high: int) -> Part:
+    return scratch.part(f"distinct-{low:x}-{high:x}")
+
+
+def _store_distinct(
+    scratch: Scratch, seed: int, parts: Sequence[Ngrams], low: int, high: int
+) -> list[list[int]]:
+    ngrams, counts = sampling.add_ngrams(parts, seed)
+    _distinct_part(scratch, low, high).write(ngrams=ngrams, counts=counts)
+    if not len(counts):
+        return [[1, len(ngrams)]]
+    return list(np.column_stack(np.unique(counts, return_counts=True)).tolist())
+
+
+def _smallest_hashes(
+    ngrams: _CorpusNgrams, wanted: int, distinct: int
+) -> tuple[list[Part], list[int]]:
+    # Only the hashes that can make the sample are shuffled; the margin is many standard errors.
+    share = min(1.0, (1.15 * wanted + 100) / distinct)
+    while True:
+        found = ngrams.distinct(share, int(share * distinct) + 1, counted=False)
+        sizes = [size for _, [[_, size]] in found]
+        if sum(sizes) >= wanted or share == 1:
+            return [part for part, _ in found], sizes
+        share = min(1.0, 2 * share)
+
+
+def _most_frequent(
+    ngrams: _CorpusNgrams, wanted: int, distinct: int
+) -> tuple[list[Part], list[int]]:
+    found = ngrams.distinct(1.0, distinct, counted=True)
+    tally: Counter[int] = Counter()
+    for _, part_tally in found:
+        tally.update(dict(part_tally))
+    # Find the least count that is taken, and how many n-grams of just that count have room.
+    ties = wanted
+    for least in sorted(tally, reverse=True):
+        if tally[least] >= ties:
+            break
+        ties -= tally[least]
+    else:
+        ties = tally[least]
+    blocks = []
+    for index, (part, part_tally) in enumerate(found):
+        taken = min(ties, dict(part_tally).get(least, 0))
+        blocks.append((part, least, taken, ngrams.draft.scratch.part(f"frequent-{index}")))
+        ties -= taken
+    return [block[-1] for block in blocks], run_blocks(ngrams.draft, "choose", _choose, blocks)
+
+
+def _choose(part: Part, least: int, ties: int, output: Part) -> int:
+    counts = part.read("counts")
+    chosen = counts > least
+    chosen[np.flatnonzero(counts == least)[:ties]] = True
+    output.write(ngrams=part.read("ngrams")[chosen])
+    return int(chosen.sum())

@@ -1,30 +1,38 @@
 """The stages of one model, finished or so far, and the functions that they define.
 
-Queries come through here, so it imports neither Dask nor numba.
+Queries come through here, so it imports neither Dask nor numba, and reads no array unasked.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
-
+from gramfold._contexts import context_groups
+from gramfold._contexts.group import ContextGroup
+from gramfold._contexts.window import Window
 from gramfold._kernels.encoder import Encoder, Step
 from gramfold._kernels.projection import Projection
-from gramfold._kernels.types import Array, Block
 from gramfold._recipe import Layer, Recipe
 from gramfold._store.arrays import StoredArray, StoredSparse
 from gramfold._store.stage import Stage
 from gramfold._store.store import Store
 
-_TABLE_ROLES = ("tokens", "counts", "table")
+
+@dataclass(frozen=True)
+class CountedGroup:
+    group: ContextGroup
+    counts: Stage
+
+    @property
+    def columns(self) -> int:
+        return int(self.counts.record["sparse_shape"][1])
 
 
 @dataclass(frozen=True)
-class Level:
-    """A layer with its stages, by role: sample, inputs, svd, svd1, rotation and vectors."""
+class StoredLayer:
+    """A layer's settings with its stages by role, such as svd, svd1, rotation and vectors."""
 
     layer: Layer
-    pieces: int
+    pieces: int  # how many rows of the level below stand side by side in an input row
     stages: dict[str, Stage] = field(default_factory=dict)
 
     @property
@@ -42,17 +50,41 @@ class Level:
         )
 
 
+class WordLayer(StoredLayer):
+    """A layer with a row for each word of the vocabulary."""
+
+
+class PhraseLayer(StoredLayer):
+    """A layer that is fitted on a sample of n-grams, and gives any n-gram a vector."""
+
+    @property
+    def ngrams(self) -> StoredArray:
+        """Rows × span: the words of each row."""
+        return self.stages["sample"].array("matrix")
+
+    @property
+    def has_stored_inputs(self) -> bool:
+        return "inputs" in self.stages
+
+
+def layer_type(layer: Layer) -> type[StoredLayer]:
+    return WordLayer if layer.span == 1 else PhraseLayer
+
+
 @dataclass(frozen=True)
 class Stack:
-    tokens: Stage
-    counts: Stage
-    table: Stage
-    levels: tuple[Level, ...] = ()
+    tokens: Stage  # the vocabulary
+    groups: tuple[CountedGroup, ...]  # the window comes first
+    weighted: Stage | None = None  # the word table, unless no layer reads it
+    levels: tuple[StoredLayer, ...] = ()  # word layers, and then phrase layers
+    terms: Stage | None = None
 
     @classmethod
     def from_record(cls, store: Store, record: dict[str, Any], recipe: Recipe) -> "Stack":
-        tokens, counts, table = (store.stage(record["stages"][role]) for role in _TABLE_ROLES)
-        stack = cls(tokens, counts, table)
+        stages = {role: store.stage(name) for role, name in record["stages"].items()}
+        groups = context_groups(recipe, stages["tokens"].summary["words"])
+        counted = (CountedGroup(group, stages[_role(at)]) for at, group in enumerate(groups))
+        stack = cls(stages["tokens"], tuple(counted), stages.get("table"), (), stages.get("terms"))
         for layer, names in zip(recipe.layers, record["layers"], strict=True):
             stages = {role: store.stage(name) for role, name in names.items()}
             stack = stack.with_layer(layer).with_stages(**stages)
@@ -60,13 +92,51 @@ class Stack:
 
     def to_record(self) -> dict[str, Any]:
         return {
-            "stages": {role: getattr(self, role).name for role in _TABLE_ROLES},
+            "segments": self.tokens.summary.get("segments", []),
+            "stages": {role: stage.name for role, stage in self._stages_by_role().items()},
             "layers": [{role: s.name for role, s in each.stages.items()} for each in self.levels],
         }
 
+    def _stages_by_role(self) -> dict[str, Stage]:
+        counts = {_role(index): each.counts for index, each in enumerate(self.groups)}
+        stages = {"tokens": self.tokens, **counts, "table": self.weighted, "terms": self.terms}
+        return {role: stage for role, stage in stages.items() if stage}
+
+    def stages(self) -> list[Stage]:
+        """Every stage but the segments."""
+        of_layers = [stage for level in self.levels for stage in level.stages.values()]
+        return [*self._stages_by_role().values(), *of_layers]
+
     @property
-    def top(self) -> Level:
+    def window(self) -> Window:
+        return cast(Window, self.groups[0].group)
+
+    @property
+    def counts(self) -> Stage:
+        """The window's counts."""
+        return self.groups[0].counts
+
+    @property
+    def table(self) -> Stage:
+        assert self.weighted, "lazy.table_of derives the table of a refined model"
+        return self.weighted
+
+    def column_labels(self) -> list[str]:
+        words = self.tokens.array("words")[:].tolist()
+        return [label for each in self.groups for label in each.group.labels(words, each.counts)]
+
+    @property
+    def top(self) -> StoredLayer:
         return self.levels[-1]
+
+    @property
+    def phrase_layers(self) -> list[PhraseLayer]:
+        return [level for level in self.levels if isinstance(level, PhraseLayer)]
+
+    @property
+    def ngrams(self) -> StoredArray | None:
+        """The words of each row, or None where the rows are the vocabulary's words."""
+        return self.phrase_layers[-1].ngrams if self.phrase_layers else None
 
     @property
     def span(self) -> int:
@@ -81,19 +151,22 @@ class Stack:
     def width(self) -> int:
         if self.levels:
             return int(self.top.stages["svd"].summary["dim"])
-        return self.table.matrix().shape[1]
+        return sum(each.columns for each in self.groups)
+
+    @property
+    def input_width(self) -> int:
+        return self.top.pieces * self.up_to(-1).width
 
     @property
     def rows(self) -> int:
-        if self.span > 1:
-            return int(self.top.stages["sample"].summary["rows"])
-        return int(self.tokens.summary["words"])
+        return len(self.tokens.array("words") if self.ngrams is None else self.ngrams)
 
     def up_to(self, depth: int) -> "Stack":
         return replace(self, levels=self.levels[:depth])
 
     def with_layer(self, layer: Layer) -> "Stack":
-        return replace(self, levels=(*self.levels, Level(layer, layer.span // self.span)))
+        top = layer_type(layer)(layer, layer.span // self.span)
+        return replace(self, levels=(*self.levels, top))
 
     def with_stages(self, **stages: Stage) -> "Stack":
         top = replace(self.top, stages=self.top.stages | stages)
@@ -101,7 +174,7 @@ class Stack:
 
     def word_level(self) -> "Stack":
         """The part of the stack whose rows are single words."""
-        return self.up_to(sum(level.layer.span == 1 for level in self.levels))
+        return self.up_to(len(self.levels) - len(self.phrase_layers))
 
     def word_vectors(self) -> StoredArray | StoredSparse:
         return self.word_level().output.matrix()
@@ -110,16 +183,12 @@ class Stack:
         """The phrase layers. `rotated` applies to the top one."""
         return [
             Step(level.weights, level.projection(rotated or level is not self.top))
-            for level in self.levels
-            if level.layer.span > 1
+            for level in self.phrase_layers
         ]
 
     def encoder(self, rotated: bool = True) -> Encoder:
         return Encoder(self.word_vectors()[:], self.steps(rotated))
 
-    def encode(self, ngrams: Array) -> Array:
-        """A few n-grams' vectors, from the rows of their words alone."""
-        words = np.unique(ngrams[ngrams >= 0])
-        table: Block = self.word_vectors().take(words)
-        local = np.where(ngrams >= 0, np.searchsorted(words, ngrams), -1)
-        return Encoder(table, self.steps())(local)
+
+def _role(group: int) -> str:
+    return f"counts-{group}" if group else "counts"

@@ -1,9 +1,9 @@
 """Run stages once: find a finished one by its key, or resume and finish it."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from gramfold import _progress
 from gramfold._arrays.blocks import task
@@ -13,6 +13,36 @@ from gramfold._store.claim import Claim
 from gramfold._store.records import digest
 from gramfold._store.stage import Draft, Scratch, Stage, discard_stage, stage_folder
 from gramfold._store.store import Store
+
+Item = TypeVar("Item")
+_MOST_IN_A_BATCH = 1000  # so that a task over many tiny files still ends soon
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of stage. Raise its revision whenever the same key would give another result."""
+
+    name: str
+    revision: int
+    _revisions: ClassVar[dict[str, int]] = {}
+
+    def __post_init__(self) -> None:
+        self._revisions[self.name] = self.revision
+
+    @classmethod
+    def is_outdated(cls, stage: Stage) -> bool:
+        return bool(stage.record["revision"] < cls._revisions.get(stage.record["kind"], 0))
+
+    def identity(self, parents: Sequence[Stage | None], parameters: dict[str, Any]) -> Any:
+        return {
+            "kind": self.name,
+            "revision": self.revision,
+            "parents": [parent.name for parent in parents if parent],
+            "parameters": parameters,
+        }
+
+    def key(self, parents: Sequence[Stage | None], parameters: dict[str, Any]) -> str:
+        return f"{self.name}-{digest(self.identity(parents, parameters))}"
 
 
 @dataclass
@@ -24,57 +54,80 @@ class Workspace:
     inputs: str = "auto"
     _checked: set[str] = field(default_factory=set)
 
+    def finished(self, name: str) -> Stage | None:
+        """The stage of this name, if it is finished and whole. A damaged one is removed."""
+        stage = Stage.find(self.store.root, name)
+        if stage and name not in self._checked and (found := self.store.damage(name, False)):
+            _progress.say(f"repairing: {found[0].problem}")
+            discard_stage(self.store.root, name)
+            stage = None
+        self._checked.add(name)
+        return stage
+
     def stage(
         self,
-        kind: str,
+        kind: Kind,
         write: Callable[[Draft], dict[str, Any]],
         *,
-        revision: int,
         parents: Sequence[Stage | None] = (),
         parameters: dict[str, Any],
         label: str | None = None,
         disk: float = 0,
     ) -> Stage:
-        """`revision` must rise whenever `write` would give another result for the same key."""
-        identity = {
-            "kind": kind,
-            "revision": revision,
-            "parents": [parent.name for parent in parents if parent],
-            "parameters": parameters,
-        }
-        root, name = self.store.root, f"{kind}-{digest(identity)}"
-        stage = Stage.find(root, name)
-        if stage and name not in self._checked and (found := self.store.damage(name, False)):
-            _progress.say(f"repairing: {found[0].problem}")
-            discard_stage(root, name)
-            stage = None
-        self._checked.add(name)
-        if stage:
+        """Find or write a stage. `parameters` states every setting that changes it, and no other.
+
+        `write` fills the draft, and returns the stage's summary.
+        """
+        root, name, label = self.store.root, kind.key(parents, parameters), label or kind.name
+        if stage := self.finished(name):
             (root / "scratch" / name).remove()
-            _progress.already_done(label or kind)
+            _progress.already_done(label)
             return stage
         if disk:
             written = stage_folder(root, name).size() + (root / "scratch" / name).size()
-            check_disk(label or kind, disk - written, root.free_space())
-        with _progress.step(label or kind):
+            check_disk(label, disk - written, root.free_space())
+        with _progress.step(label):
             self.claim.confirm()
             self.store.raise_format()
-            draft = Draft(root, name, identity, self.resources.budget)
+            draft = Draft(root, name, kind.identity(parents, parameters), self.resources.budget)
             summary = write(draft)
             self.claim.confirm()
             return draft.commit(summary)
 
 
+def batches(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[list[Item]]:
+    """Consecutive items, as many to a batch as fit."""
+    batch: list[Item] = []
+    total = 0
+    for item, size in zip(items, sizes, strict=True):
+        if batch and (total + size > most or len(batch) == _MOST_IN_A_BATCH):
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch
+
+
 def run_blocks(
-    draft: Draft, step: str, function: Callable[..., Any], blocks: Sequence[Sequence[Any]]
+    draft: Draft,
+    step: str,
+    function: Callable[..., Any],
+    blocks: Sequence[Sequence[Any]],
+    common: Any = None,
 ) -> list[Any]:
-    """Call `function(*block)` for each block that is not yet marked; results are small JSON."""
+    """Call `function(*block)` for each block that is not yet marked; results are small JSON.
+
+    `common` is a task that loads something large which all blocks need. It runs once, and its
+    result becomes the function's first argument.
+    """
     marking = functools.wraps(function)(functools.partial(_run_and_mark, function))
-    return run_marked(
-        draft,
-        step,
-        [task(marking, draft.scratch, step, index, block) for index, block in enumerate(blocks)],
-    )
+    after = () if common is None else (common,)
+    tasks = [
+        task(marking, draft.scratch, step, index, block, after=after)
+        for index, block in enumerate(blocks)
+    ]
+    return run_marked(draft, step, tasks)
 
 
 def run_marked(draft: Draft, step: str, tasks: Sequence[Any]) -> list[Any]:
@@ -88,8 +141,13 @@ def run_marked(draft: Draft, step: str, tasks: Sequence[Any]) -> list[Any]:
 
 
 def _run_and_mark(
-    function: Callable[..., Any], scratch: Scratch, step: str, index: int, block: Sequence[Any]
+    function: Callable[..., Any],
+    scratch: Scratch,
+    step: str,
+    index: int,
+    block: Sequence[Any],
+    *common: Any,
 ) -> Any:
-    result = function(*block)
+    result = function(*common, *block)
     scratch.mark(step, index, result)
     return result

@@ -14,6 +14,7 @@ import numpy as np
 from gramfold._errors import DamageError
 from gramfold._kernels.types import Array, Sparse
 from gramfold._store.folder import Folder
+from gramfold._store.records import missing
 
 _ZSTD_LEVEL = -5  # a third quicker than level 1, and still a tenth of the trigram matrix
 _ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
@@ -123,7 +124,7 @@ class StoredArray:
         try:
             stream = self.folder.open_whole(file)
         except FileNotFoundError:
-            raise self._damage(file, "is missing") from None
+            raise missing(self.folder / file, self.stage) from None
         with stream:
             if self.compressed:
                 stored = np.frombuffer(stream.read(), np.uint8)
@@ -197,16 +198,18 @@ class StoredSparse:
         import scipy.sparse
 
         blocks, places = [self[0:0]], [np.empty(0, np.int64)]
-        for start, stop in itertools.pairwise(self.bounds(self.data.chunk_rows)):
+        for start, stop in itertools.pairwise(sparse_bounds([self], self.data.chunk_rows)):
             inside = np.flatnonzero((rows >= start) & (rows < stop))
             if len(inside):
                 blocks.append(self[start:stop][rows[inside] - start])
                 places.append(inside)
         return scipy.sparse.vstack(blocks, format="csr")[np.argsort(np.concatenate(places))]
 
-    def bounds(self, entries: int) -> list[int]:
-        """Bounds of row blocks that hold about this many non-zeros each."""
-        return balanced_bounds(np.diff(self.indptr[:]) + _ROW_COST, entries)
+
+def sparse_bounds(matrices: list[StoredSparse], entries: int) -> list[int]:
+    """Bounds of row blocks in which the matrices together hold about this many non-zeros."""
+    lengths = np.sum([np.diff(matrix.indptr[:]) for matrix in matrices], axis=0)
+    return balanced_bounds(lengths + _ROW_COST, entries)
 
 
 def balanced_bounds(costs: Array, most: float) -> list[int]:

@@ -49,9 +49,18 @@ class Part:
         with self.reading() as read:
             return read(name, start, stop)
 
+    def read_all(self) -> dict[str, Array]:
+        with self._opened() as (names, read):
+            return {name: read(name) for name in names}
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[Callable[..., Array]]:
         """A function `read(name, start=0, stop=None)` over the open file."""
+        with self._opened() as (_, read):
+            yield read
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[list[str], Callable[..., Array]]]:
         try:
             stream = self.folder.open(self.name)
         except FileNotFoundError:
@@ -66,7 +75,7 @@ class Part:
             def read(name: str, start: int = 0, stop: int | None = None) -> Array:
                 return self._rows(stream, _PREFIX.size + length, listing[name], slice(start, stop))
 
-            yield read
+            yield list(listing), read
 
     def _rows(self, stream: IO[bytes], base: int, entry: list[Any], rows: slice) -> Array:
         dtype, shape, offset, checksums = entry

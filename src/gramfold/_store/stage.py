@@ -13,10 +13,10 @@ from gramfold._memory import Budget
 from gramfold._store.arrays import StoredArray, StoredSparse
 from gramfold._store.folder import Folder
 from gramfold._store.parts import Part
-from gramfold._store.records import digest, read_record, write_group, write_record
+from gramfold._store.records import digest, missing, read_record, write_group, write_record
 from gramfold._urls import version_of
 
-SCRATCH_VERSION = 1
+SCRATCH_VERSION = 2
 _CHUNK_BYTES = 2**22
 _LAYOUT = ("chunk_rows", "kind", "compressed")
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
@@ -61,6 +61,13 @@ class Stage:
     def summary(self) -> dict[str, Any]:
         return dict(self.record["summary"])
 
+    def sibling(self, name: str) -> "Stage":
+        """Another finished stage of the same store."""
+        record = read_record(self.folder.parent / name, name)
+        if not record or not record["complete"]:
+            raise missing(self.folder.parent / name, name, "is missing or unfinished")
+        return Stage(self.folder.parent / name, name, record)
+
     def array(self, name: str) -> StoredArray:
         entry = self.record["arrays"][name]
         shape, layout = tuple(entry["shape"]), [entry[key] for key in _LAYOUT]
@@ -70,6 +77,10 @@ class Stage:
         """The stage's main result."""
         if "matrix" in self.record["arrays"]:
             return self.array("matrix")
+        return self.sparse()
+
+    def sparse(self) -> StoredSparse:
+        """The main result of a stage that is known to be sparse."""
         parts = (self.array(f"matrix/{name}") for name in ("indptr", "indices", "data"))
         rows, columns = self.record["sparse_shape"]
         return StoredSparse((rows, columns), *parts)
@@ -96,6 +107,14 @@ class Scratch:
     def part(self, name: str) -> Part:
         return Part(self.folder, name, self.stage)
 
+    def save_state(self, name: str, state: dict[str, Array]) -> None:
+        self.part(f"state-{name}").write(**state)
+
+    def load_state(self, name: str) -> dict[str, Array] | None:
+        """What an iterative solver last saved, if anything."""
+        part = self.part(f"state-{name}")
+        return part.read_all() if (self.folder / part.name).is_file() else None
+
     def mark(self, step: str, block: int, result: Any) -> None:
         write_record(self.folder / f"{step}-done" / str(block), {"result": result})
 
@@ -118,7 +137,11 @@ class Draft:
         # An earlier plan stands, whatever the workers now are, unless its blocks are far too big.
         if plan.get("scratch") != SCRATCH_VERSION or plan["block_bytes"] > 2 * budget.block_bytes:
             discard_stage(root, name)
-            plan = {"scratch": SCRATCH_VERSION, **vars(budget)}
+            plan = {
+                "scratch": SCRATCH_VERSION,
+                "block_bytes": budget.block_bytes,
+                "threads": budget.threads,
+            }
         self.budget = Budget(plan["block_bytes"], plan["threads"])
         self._record = {**identity, "plan": plan, "complete": False, "arrays": {}}
         write_record(self.folder, self._record)

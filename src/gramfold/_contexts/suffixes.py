@@ -1,0 +1,10 @@
+"""Suffixes: a word's last letters, which say much about its part of speech."""
+
+from gramfold._contexts.group import StringGroup
+
+_LONGEST = 4
+
+
+class Group(StringGroup):
+    def features(self, word: str) -> list[str]:
+        return [f"-{word[-length:]}" for length in range(1, min(_LONGEST, len(word)) + 1)]

@@ -1,0 +1,171 @@
+"""The steps that both types of layer share: SVD → renormalise → rotate."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gramfold._arrays import svd
+from gramfold._errors import UsageError
+from gramfold._kernels.types import Array
+from gramfold._memory import GRAM_COLUMNS, Budget, Need, choose_solver, krylov_shape
+from gramfold._recipe import Layer
+from gramfold._stages import lazy
+from gramfold._stages.stack import Stack
+from gramfold._stages.workspace import Kind, Workspace
+from gramfold._stages.writing import write_matrix
+from gramfold._store.stage import Draft, Stage
+
+SVD = Kind("svd", revision=1)
+RENORMALIZED = Kind("svd1", revision=1)  # the paper calls these rows SVD1
+ROTATION = Kind("rotation", revision=1)
+VECTORS = Kind("vectors", revision=1)
+
+
+def svd_need(layer: Layer, columns: int, dim: int, solver: str, looked_up: float = 0) -> Need:
+    """`looked_up` is the size of the vectors from which a task makes its input rows."""
+    step, solver = _label("SVD1", layer), choose_solver(solver, columns)
+    fewer = "lower span or --dim, or keep fewer words with --min-count or --max-vocab"
+    if solver == "randomized":
+        panel, basis = krylov_shape(columns, dim)
+        vector = 4 * columns * (2 if layer.tolerance < 1e-5 else 1)
+        # A task holds the panel, its image, and the images that it adds up. The client holds the
+        # basis, and at the end the singular vectors with their images.
+        client = (basis + 2 * dim + 4 * panel) * vector + 4 * 8 * basis**2
+        return Need(step, looked_up + 6 * panel * vector, client, remedy=fewer)
+    square = 8 * columns**2
+    state = looked_up + square * (4 if solver == "gram" else 10)  # Grams or factors being joined
+    remedy = fewer if looked_up > square else "use --solver randomized"
+    return Need(step, state, client=8 * square, remedy=remedy)
+
+
+def row_needs(layer: Layer, rows: int, dim: int, deriving: float, keeps_svd1: bool) -> list[Need]:
+    """For the steps after the SVD. `deriving` is what a task holds to work out the SVD1 rows."""
+    stored, steps = 4 * rows * dim, []
+    if keeps_svd1:
+        steps.append(Need(_label("renormalise", layer), deriving, client=deriving, disk=stored))
+    if layer.rotation != "none":
+        state = 0 if keeps_svd1 else deriving
+        # The client fits on a sample, which it holds in a few float32 and float64 copies.
+        sample = 0 if layer.rotation == "svd" else 32 * min(rows, svd.ROTATION_SAMPLE) * dim
+        steps.append(Need(_rotation_label(layer), state, client=sample + 200 * dim**2))
+        steps.append(Need(_label("vectors", layer), state, disk=stored))
+    return steps
+
+
+def _label(step: str, layer: Layer) -> str:
+    return f"{step}, span {layer.span}"
+
+
+def _rotation_label(layer: Layer) -> str:
+    return _label("SVD2" if layer.rotation == "svd" else layer.rotation, layer)
+
+
+def check_dim(stack: Stack, strict: bool) -> None:
+    """Refuse a dimension that no matrix of this shape has, before an endless full SVD."""
+    layer, most = stack.top.layer, min(stack.rows, stack.input_width)
+    if layer.dim > most > GRAM_COLUMNS:
+        raise UsageError(
+            f"{'--dim' if strict else 'dim'} {layer.dim} is above the rank of the "
+            f"span-{layer.span} matrix, which is at most {most}; lower it to a few hundred"
+        )
+
+
+def check_rank(layer: Layer, rank: int) -> None:
+    if rank < layer.dim:
+        raise UsageError(
+            f"--dim {layer.dim} is above the rank of the span-{layer.span} matrix, which is "
+            f"{rank}; lower --dim, or give more text"
+        )
+
+
+def svd_stage(
+    workspace: Workspace, stack: Stack, gram: Callable[[Stack, Budget], Array] | None = None
+) -> Stage:
+    """The top layer's singular values and right vectors. `gram` is a quicker way to XᵀX."""
+    top, solver = stack.top, choose_solver(workspace.solver, stack.input_width)
+
+    def write(draft: Draft) -> dict[str, Any]:
+        found = svd.decompose(
+            lazy.inputs_of(stack, draft.budget),
+            top.layer.dim,
+            solver,
+            top.layer.tolerance,
+            gram and (lambda: gram(stack, draft.budget)),
+            draft.scratch,
+        )
+        if not len(found.singular_values):
+            raise UsageError(
+                "every weighted count is zero, so there is nothing to decompose; give more text"
+            )
+        draft.write("components", found.components, ("dimension", "feature"))
+        draft.write("singular_values", found.singular_values, ("dimension",))
+        return {
+            "dim": len(found.singular_values),
+            "solver": found.solver,
+            "residual": found.residual,
+            "passes": found.passes,
+        }
+
+    parameters: dict[str, Any] = {"weights": top.weights, "dim": top.layer.dim, "solver": solver}
+    if solver == "randomized":
+        parameters["tolerance"] = top.layer.tolerance
+    parents = [stack.up_to(-1).output, top.stages.get("sample"), top.stages.get("inputs")]
+    label = _label("SVD1", top.layer)
+    return workspace.stage(SVD, write, parents=parents, parameters=parameters, label=label)
+
+
+def _scaling(layer: Layer) -> dict[str, Any]:
+    return {
+        "exponent": layer.exponent,
+        "normalize": layer.normalize,
+        "add_context": layer.add_context,
+    }
+
+
+def renormalized_stage(workspace: Workspace, stack: Stack) -> Stage:
+    def write(draft: Draft) -> dict[str, Any]:
+        write_matrix(draft, lazy.svd1_of(stack, draft.budget))
+        return {}
+
+    return workspace.stage(
+        RENORMALIZED,
+        write,
+        parents=[stack.top.stages["svd"]],
+        parameters=_scaling(stack.top.layer),
+        label=_label("renormalise", stack.top.layer),
+        disk=4 * stack.rows * stack.width,
+    )
+
+
+def rotation_stage(workspace: Workspace, stack: Stack, seed: int) -> Stage:
+    kind = stack.top.layer.rotation
+
+    def write(draft: Draft) -> dict[str, Any]:
+        found = svd.fit_rotation(lazy.svd1_of(stack, draft.budget), kind, workspace.solver, seed)
+        draft.write("matrix", found.matrix, ("svd1_dimension", "dimension"))
+        return {"iterations": found.iterations, "converged": found.converged}
+
+    drawn = seed if kind in svd.SEEDED_ROTATIONS else 0
+    return workspace.stage(
+        ROTATION,
+        write,
+        parents=[stack.top.stages["svd"]],
+        parameters={**_scaling(stack.top.layer), "rotation": kind, "seed": drawn},
+        label=_rotation_label(stack.top.layer),
+    )
+
+
+def vectors_stage(workspace: Workspace, stack: Stack) -> Stage:
+    """The rotated rows."""
+
+    def write(draft: Draft) -> dict[str, Any]:
+        write_matrix(draft, svd.rotate(lazy.svd1_of(stack, draft.budget), stack.top.projection()))
+        return {}
+
+    return workspace.stage(
+        VECTORS,
+        write,
+        parents=[stack.top.stages["rotation"]],
+        parameters={},
+        label=_label("vectors", stack.top.layer),
+        disk=4 * stack.rows * stack.width,
+    )

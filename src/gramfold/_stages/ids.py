@@ -1,0 +1,118 @@
+"""A model's corpus as ranks in its vocabulary, read from its segments when a task asks."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramfold._kernels.tokens import ranks_in
+from gramfold._kernels.types import INNER_BREAK, LINE_END, UNKNOWN, Array
+from gramfold._store.stage import Stage
+
+_CODES = 2**16
+PAGE_WORDS = _CODES - 3  # the last three codes are the negative marks, wrapped around
+
+
+def word_list(tokens: Stage) -> bytes:
+    """A vocabulary's words, each followed by LF."""
+    return "\n".join([*tokens.array("words")[:], ""]).encode()
+
+
+def is_format_1(stage: Stage) -> bool:
+    """Whether this is a vocabulary of format 1, which has the ids itself and no segments."""
+    return {"words", "ids"} <= set(stage.record["arrays"])
+
+
+def segments_of(tokens: Stage) -> list[Stage]:
+    """The stages that hold a vocabulary's text, in order."""
+    if is_format_1(tokens):
+        return [tokens]
+    return [tokens.sibling(name) for name in tokens.summary["segments"]]
+
+
+def places_of(tokens: Stage) -> int:
+    """The length of the ids: one place for each token and for each line end."""
+    return sum(len(segment.array("ids")) for segment in segments_of(tokens))
+
+
+class _PagedIds:
+    def __init__(self, segment: Stage, vocabulary: bytes) -> None:
+        self.stored, self._letters = segment.array("ids"), segment.array("letters")
+        self._pages, self._vocabulary = segment.array("pages")[:], vocabulary
+
+    def count_tokens(self, start: int, stop: int) -> int:
+        return int(np.count_nonzero(self.stored[start:stop] < PAGE_WORDS))
+
+    def read(self, start: int, out: Array) -> None:
+        stop = start + len(out)
+        first = np.searchsorted(self._pages[:, 0], start, side="right") - 1
+        places, words, letters = self._pages[first : np.searchsorted(self._pages[:, 0], stop) + 1].T
+        ranks = ranks_in(self._vocabulary, self._letters[letters[0] : letters[-1]].tobytes())
+        ids, lookup = self.stored[start:stop], np.empty(_CODES, np.int32)
+        lookup[[LINE_END, UNKNOWN, INNER_BREAK]] = LINE_END, UNKNOWN, LINE_END
+        for page, (low, high) in enumerate(
+            itertools.pairwise(np.clip(places, start, stop) - start)
+        ):
+            page_ranks = ranks[words[page] - words[0] : words[page + 1] - words[0]]
+            lookup[: len(page_ranks)] = page_ranks
+            lookup.take(ids[low:high], out=out[low:high], mode="wrap")  # "raise" would copy
+
+
+class _RankedIds:
+    """The ids of format 1: ranks in the vocabulary that was built with them."""
+
+    def __init__(self, tokens: Stage, vocabulary: bytes) -> None:
+        self.stored, own = tokens.array("ids"), word_list(tokens)
+        self._lookup = None
+        if own != vocabulary:
+            self._lookup = np.r_[ranks_in(vocabulary, own), UNKNOWN, LINE_END].astype(np.int32)
+
+    def count_tokens(self, start: int, stop: int) -> int:
+        return int(np.count_nonzero(self.stored[start:stop] != LINE_END))
+
+    def read(self, start: int, out: Array) -> None:
+        ids = self.stored[start : start + len(out)]
+        out[:] = ids if self._lookup is None else self._lookup[ids]
+
+
+@dataclass(frozen=True)
+class TokenIds:
+    """Slices like an int32 array of ranks, with LINE_END and UNKNOWN as marks."""
+
+    segments: tuple[_PagedIds | _RankedIds, ...]
+
+    def __len__(self) -> int:
+        return sum(len(segment.stored) for segment in self.segments)
+
+    def __getitem__(self, places: slice) -> Array:
+        start, stop, _ = places.indices(len(self))
+        ids = np.empty(max(stop - start, 0), np.int32)
+        filled = 0
+        for segment, low, high in self._overlaps(start, stop):
+            segment.read(low, ids[filled : filled + high - low])
+            filled += high - low
+        return ids
+
+    def count_tokens(self, start: int, stop: int) -> int:
+        """How many of these places are not line ends."""
+        return sum(each.count_tokens(low, high) for each, low, high in self._overlaps(start, stop))
+
+    def _overlaps(self, start: int, stop: int) -> list[tuple[_PagedIds | _RankedIds, int, int]]:
+        found = []
+        for segment in self.segments:
+            length = len(segment.stored)
+            if max(start, 0) < min(stop, length):
+                found.append((segment, max(start, 0), min(stop, length)))
+            start, stop = start - length, stop - length
+        return found
+
+
+def token_ids(tokens: Stage) -> TokenIds:
+    """This loads the vocabulary. So that tasks share one copy, make it their `common` task."""
+    vocabulary = word_list(tokens)
+    return TokenIds(
+        tuple(
+            (_RankedIds if is_format_1(segment) else _PagedIds)(segment, vocabulary)
+            for segment in segments_of(tokens)
+        )
+    )
