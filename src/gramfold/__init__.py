@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from gramfold import diagnostics, plots
     from gramfold._build.api import build
+    from gramfold._compare.api import compare
     from gramfold._corpus.demo import demo_text
     from gramfold._errors import GramfoldError
     from gramfold._estimator import FocalSVD
@@ -30,6 +31,7 @@ __all__ = [
     "Recipe",
     "TextVectorizer",
     "build",
+    "compare",
     "demo_text",
     "diagnostics",
     "evaluate",
@@ -49,6 +51,7 @@ _HOMES = {
     "Recipe": "_recipe",
     "TextVectorizer": "_vectorizer",
     "build": "_build.api",
+    "compare": "_compare.api",
     "demo_text": "_corpus.demo",
     "evaluate": "_evaluate.scores",
     "export": "_export",
