@@ -106,3 +106,9 @@ def test_an_unwritable_place_is_named_without_false_hope(format):
     for place in ("/proc/out", "texts/a.txt/out", "x" * 300):
         message = refused("export", "s.zarr", "-o", place, "--format", format)
         assert ("cannot write" in message, "repeat" in message) == (True, False)
+
+
+def test_a_file_that_the_shell_appends_to_is_not_replaced():
+    Path("log").write_text("earlier lines")
+    with open("log", "a") as log:
+        assert "a device" in refused("export", "s.zarr", "-o", f"/dev/fd/{log.fileno()}")

@@ -6,6 +6,7 @@ are its text files and tables. A store also protects the corpora of all its mode
 
 import contextlib
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,8 @@ from gramfold._store.store import Store, format_of
 from gramfold._urls import absolute, canonical, is_local
 
 Location = str | os.PathLike[str]
+# These are symlinks to whatever file the shell has redirected to, which may be appended to.
+_DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
 def check_output(
@@ -90,7 +93,7 @@ def output_file(
 ) -> Iterator[IO[bytes]]:
     """A checked output that replaces the old file, or a symlink's target, once it is complete."""
     place = Folder.at(location)
-    if place.exists() and not place.is_file():
+    if _DESCRIPTOR.fullmatch(place.url) or (place.exists() and not place.is_file()):
         raise UsageError(f"{place} is a folder or a device; name a file with -o")
     check_output(location, model, inputs)
     target = Folder(canonical(place.url)) if is_local(place.url) else place
