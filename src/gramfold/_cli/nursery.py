@@ -45,7 +45,8 @@ def warming_up() -> Iterator[None]:
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
         multiprocessing.set_forkserver_preload([PRELOAD])
-        forkserver.ensure_running()
+        with contextlib.suppress(OSError):  # on a full disk; a finished build needs no workers
+            forkserver.ensure_running()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         for name in _WORKER_ENVIRONMENT:
