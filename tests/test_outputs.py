@@ -112,3 +112,10 @@ def test_a_file_that_the_shell_appends_to_is_not_replaced():
     Path("log").write_text("earlier lines")
     with open("log", "a") as log:
         assert "a device" in refused("export", "s.zarr", "-o", f"/dev/fd/{log.fileno()}")
+
+
+def test_a_portable_file_guards_itself_and_a_corpus_of_one_file():
+    gramfold.export(gramfold.build("texts/a.txt", "one.zarr", SMALL["ppmi"]), "m.gramfold")
+    assert "corpus" in refused("export", "m.gramfold", "-o", "texts/a.txt")
+    assert "is an input" in refused("export", "m.gramfold", "-o", "m.gramfold")
+    assert "portable file" in refused("build", "texts", "-o", "m.gramfold")

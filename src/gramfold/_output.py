@@ -19,6 +19,7 @@ from gramfold._corpus.files import file_at
 from gramfold._corpus.reading import Reading
 from gramfold._errors import AccessError, DamageError, UsageError
 from gramfold._kernels.types import Array
+from gramfold._model.parts import open_store
 from gramfold._store.folder import Folder, explaining_refusal
 from gramfold._store.sources import is_source
 from gramfold._store.store import Store, format_of
@@ -43,7 +44,7 @@ def check_output(
     for each in [*inputs, *([model] if model else [])]:
         if _is_same_file(canonical(absolute(each)), real.url):
             raise UsageError(f"{place} is an input, and would be lost; choose another -o")
-    if model and _holds_store(Folder.at(model)) and (name := _model_built_from(real, Store(model))):
+    if model and (name := _model_built_from(real, open_store(model))):
         raise UsageError(
             f"{place} is part of the corpus of the model {name!r}, and would be lost; "
             "choose another -o"
@@ -77,7 +78,7 @@ def _model_built_from(file: Folder, store: Store) -> str | None:
         with contextlib.suppress(DamageError):  # one broken model must not block the others
             if is_source(store, name, found.url, found.version):
                 return name
-            # Stores of format 1 and piped corpora name no files, but one file can be recognised.
+            # A portable file or a store of format 1 lists no files, but can recognise a single one.
             corpus = (store.model_record(name) or {}).get("corpus", {})
             if (corpus.get("files"), corpus.get("bytes")) == (1, found.size):
                 from gramfold._stages.survey import survey
