@@ -29,7 +29,7 @@ class Spelling:
 
     keys: Array  # g, ascending uint64
     vectors: Any  # g × k: an array, or a stored one, of which `take(rows)` reads only some rows
-    rotation: Array | None = None  # k × k, of the layer that the spelling belongs to
+    rotation: Array | None = None  # k × k′: the layer's rotation, and any word layers above
 
     def __call__(self, strings: Sequence[str]) -> tuple[Array, Array]:
         """n × k float32 vectors, and whether each string has one; the other rows are zeros."""
