@@ -113,7 +113,7 @@ def svd_stage(
     return workspace.stage(SVD, write, parents=parents, parameters=parameters, label=label)
 
 
-def _scaling(layer: Layer) -> dict[str, Any]:
+def scaling_fields(layer: Layer) -> dict[str, Any]:
     return {
         "exponent": layer.exponent,
         "normalize": layer.normalize,
@@ -130,7 +130,7 @@ def renormalized_stage(workspace: Workspace, stack: Stack) -> Stage:
         RENORMALIZED,
         write,
         parents=[stack.top.stages["svd"]],
-        parameters=_scaling(stack.top.layer),
+        parameters=scaling_fields(stack.top.layer),
         label=_label("renormalise", stack.top.layer),
         disk=4 * stack.rows * stack.width,
     )
@@ -148,8 +148,8 @@ def rotation_stage(workspace: Workspace, stack: Stack, seed: int) -> Stage:
     return workspace.stage(
         ROTATION,
         write,
-        parents=[stack.top.stages["svd"]],
-        parameters={**_scaling(stack.top.layer), "rotation": kind, "seed": drawn},
+        parents=[stack.top.stages["svd"], stack.top.stages.get("spelling")],
+        parameters={**scaling_fields(stack.top.layer), "rotation": kind, "seed": drawn},
         label=_rotation_label(stack.top.layer),
     )
 

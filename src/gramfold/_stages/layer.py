@@ -8,18 +8,36 @@ from gramfold._stages.stack import PhraseLayer, Stack, layer_type
 from gramfold._stages.workspace import Workspace
 
 
-def add_layer(workspace: Workspace, below: Stack, layer: Layer, seed: int, strict: bool) -> Stack:
+def add_layer(
+    workspace: Workspace,
+    below: Stack,
+    layer: Layer,
+    seed: int,
+    strict: bool,
+    earlier: Stack | None = None,
+) -> Stack:
     """Fit a layer and store its vectors."""
-    stack = fit_layer(workspace, below, layer, seed, strict)
+    stack = fit_layer(workspace, below, layer, seed, strict, earlier)
     if layer.rotation == "none":
         return stack.with_stages(vectors=stack.top.stages["svd1"])
     return stack.with_stages(vectors=vectors_stage(workspace, stack))
 
 
-def fit_layer(workspace: Workspace, below: Stack, layer: Layer, seed: int, strict: bool) -> Stack:
-    """`strict` makes it an error if the rank is below the layer's dimension."""
-    fit = phrase_layer.fit if layer_type(layer) is PhraseLayer else word_layer.fit
-    return fit(workspace, below.with_layer(layer), seed, strict)
+def fit_layer(
+    workspace: Workspace,
+    below: Stack,
+    layer: Layer,
+    seed: int,
+    strict: bool,
+    earlier: Stack | None = None,
+) -> Stack:
+    """`strict` makes it an error if the rank is below the layer's dimension.
+
+    `earlier` is a model of the same recipe and less text, from which refinement can start.
+    """
+    if layer_type(layer) is PhraseLayer:
+        return phrase_layer.fit(workspace, below.with_layer(layer), seed, strict)
+    return word_layer.fit(workspace, below.with_layer(layer), seed, strict, earlier)
 
 
 def layer_needs(layer: Layer, below: Sizes, solver: str, inputs: str) -> tuple[list[Need], Sizes]:
