@@ -16,6 +16,7 @@ class Run:
     worker_peak: int  # the largest resident size of any one child
     stdout: str
     stderr: str
+    worker_sizes: list[tuple[float, int]]  # the time of day, and the largest child's size then
 
 
 def measure(command: list[str]) -> Run:
@@ -24,12 +25,14 @@ def measure(command: list[str]) -> Run:
         process = subprocess.Popen(command, stdout=out, stderr=err)
         root = psutil.Process(process.pid)
         peak = worker_peak = samples = 0
+        worker_sizes = []
         while True:
             with contextlib.suppress(psutil.Error):
                 if samples % 10 == 0:  # finding children costs far more than reading their size
                     tree = [root, *root.children(recursive=True)]
                 sizes = [each.memory_info().rss for each in tree]
                 peak, worker_peak = max(peak, sum(sizes)), max([worker_peak, *sizes[1:]])
+                worker_sizes.append((time.time(), max(sizes[1:], default=0)))
             samples += 1
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.05)
@@ -37,7 +40,7 @@ def measure(command: list[str]) -> Run:
         seconds = time.perf_counter() - started
         out.seek(0)
         err.seek(0)
-        run = Run(seconds, peak, worker_peak, out.read(), err.read())
+        run = Run(seconds, peak, worker_peak, out.read(), err.read(), worker_sizes)
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{run.stderr[-3000:]}")
     return run

@@ -1,89 +1,29 @@
 """Run gramfold and its peers in turn, as whole processes: the figures in docs/benchmarks.md.
 
-python benchmarks/speed.py [paper] [scale] [growth] [inputs] [dense] [words]
+python benchmarks/speed.py [paper] [scale] [growth] [inputs] [dense]
 
-Run nothing else meanwhile. All parts take about 40 minutes on two cores, and 40 GB of disk.
+Run nothing else meanwhile. All parts take about 15 minutes on two cores, and 40 GB of disk.
+With GRAMFOLD_BASELINE set to the src folder of another checkout, its builds run in between.
 """
 
 import functools
 import json
-import lzma
 import shutil
 import sys
-from collections import Counter
 from pathlib import Path
 
 from measure import Run, measure
+from runs import BASELINE, RUNNING, STORE, build, copies, gramfold, made, ratio, show, wikipedia
 from setting import DATA, WORK
 
 HERE = Path(__file__).parent
-GRAMFOLD = [sys.executable, "-m", "gramfold"]
-STORE = WORK / "speed.zarr"
 WORDS = ("--recipe", "words", "--dim", "100")
 TRIGRAMS = ("--recipe", "1layer", "--min-count", "5", "--samples")
-
-
-def show(label: str, run: Run, note: str = "") -> Run:
-    print(f"{label:<44}{run.seconds:7.1f} s {run.peak / 1e9:5.2f} GB  {note}", flush=True)
-    return run
-
-
-def ratio(label: str, value: float, target: str) -> None:
-    print(f"  => {label}: {value:.2f} (target: {target})", flush=True)
 
 
 def peer(name: str, *arguments: Path) -> Run:
     command = [sys.executable, str(HERE / "peers.py"), name, *map(str, arguments)]
     return show(f"peer: {name}", measure(command))
-
-
-def gramfold(*arguments: object) -> Run:
-    return measure([*GRAMFOLD, *map(str, arguments)])
-
-
-def build(label: str, corpus: list[Path], *flags: str, tokenizer: str = "whitespace") -> Run:
-    shutil.rmtree(STORE, ignore_errors=True)
-    running = ("--tokenizer", tokenizer, "--workers", "2", "--memory-limit", "1GB", "--json")
-    run = gramfold("build", *corpus, "-o", STORE, *flags, *running)
-    if "a worker died" in run.stderr:
-        raise SystemExit(f"{label}: a worker was restarted")
-    if not label:
-        return run
-    info, seconds = json.loads(run.stdout), Counter()
-    for name, stage in info["stages"].items():
-        seconds[name.split("-")[0]] += stage["seconds"]
-    seconds["other"] = run.seconds - seconds.total()  # start-up, and the corpus's fingerprint
-    plan = json.loads(gramfold("build", *corpus, "-o", STORE, *flags, *running, "--dry-run").stdout)
-    predicted = max(step["worker"] for step in plan["steps"])
-    size = sum(stage["bytes"] for stage in info["stages"].values())
-    show(label, run, ", ".join(f"{kind} {s / run.seconds:.0%}" for kind, s in seconds.items()))
-    print(
-        f"     {info['layers'][-1]['rows']:,} rows, store {size / 1e9:.2f} GB, largest worker "
-        f"{run.worker_peak / 1e6:.0f} MB (predicted {predicted / 1e6:.0f} MB)"
-    )
-    return run
-
-
-def made(name: str, pieces) -> Path:
-    """A file of the work folder, written on first use."""
-    path = WORK / name
-    if not path.exists():
-        with open(draft := path.with_suffix(".part"), "wb") as file:
-            file.writelines(pieces)
-        draft.rename(path)
-    return path
-
-
-def wikipedia() -> list[Path]:
-    names = [f"part-{number}.txt" for number in range(1, 6)]
-    packed = [[(DATA / "wiki" / f"{name}.xz").read_bytes()] for name in names]
-    return [
-        made(name, map(lzma.decompress, each)) for name, each in zip(names, packed, strict=True)
-    ]
-
-
-def copies(count: int):
-    return (part.read_bytes() for part in wikipedia() * count)
 
 
 @functools.cache
@@ -103,8 +43,10 @@ def paper() -> None:
     ours = build("1layer, polarity", [DATA / "polarity"], "--recipe", "1layer")
     ratio("dask-ml's time / ours", stock.seconds / ours.seconds, "6 or more")
     ratio("ARPACK's time / ours", arpack.seconds / ours.seconds, "above 1")
-    study = ("reproduce", DATA / "polarity", "-o", WORK / "study", "--workers", 2)
-    show("reproduce, 10 seeds", gramfold(*study, "--memory-limit", "1GB"))
+    study = ("reproduce", DATA / "polarity", "-o", WORK / "study", *RUNNING)
+    if BASELINE:
+        show("  the baseline, for the next row", gramfold(*study, source=BASELINE))
+    show("reproduce, 10 seeds", gramfold(*study))
 
 
 def scale() -> None:
@@ -145,33 +87,9 @@ def dense() -> None:
     show("FocalSVD, 8 GB on 2 × 1 GB", run, run.stdout.strip())
 
 
-def words() -> None:
-    tests = [DATA / "similarity/ws353.txt", DATA / "similarity/men.txt", DATA / "analogy"]
-
-    def scores(label: str, vectors: Path, *others: Path) -> None:
-        compared = [flag for other in others for flag in ("--compare", other)]
-        rows = json.loads(gramfold("evaluate", vectors, *tests, *compared, "--json").stdout)
-        for name in dict.fromkeys(row["vectors"] for row in rows):
-            found = [r for r in rows if r["vectors"] == name and r["section"] == "all"]
-            listed = [f"{r['test']} {r['score']:.3f}" for r in found if r["measure"] != "3CosMul"]
-            print(f"     {label}, {name}: {', '.join(listed)}", flush=True)
-
-    first = wikipedia()[0]
-    theirs = peer("hyperhyper", first, WORK / "hyperhyper.bin")
-    ours = build("words, 100 dimensions, part 1", [first], *WORDS)
-    ratio("hyperhyper's time / ours", theirs.seconds / ours.seconds, "4 or more")
-    scores("part 1", STORE, WORK / "hyperhyper.bin")
-    build("words, 300 dimensions", wikipedia(), "--recipe", "words")
-    scores("300 dimensions", STORE)
-    ours = build("words, 100 dimensions", wikipedia(), *WORDS)
-    theirs = peer("skip_gram", made("all.txt", copies(1)), WORK / "skip-gram.bin")
-    ratio("skip-gram's time / ours", theirs.seconds / ours.seconds, "15 or more")
-    scores("100 dimensions", STORE, WORK / "skip-gram.bin")
-
-
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (paper, scale, growth, inputs, dense, words)}
+    parts = {part.__name__: part for part in (paper, scale, growth, inputs, dense)}
     chosen = [parts[name] for name in sys.argv[1:] or parts]
     for flags in ((*WORDS, "--min-count", "2"), ("--inputs", "implicit"), (*TRIGRAMS, "1000000")):
         build("", [DATA / "polarity"], *flags)  # so that every kernel is compiled and cached

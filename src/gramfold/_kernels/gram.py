@@ -12,6 +12,7 @@ from gramfold._kernels.sparse import csr_arrays
 from gramfold._kernels.types import Array, Block
 
 _SLAB_VALUES = 2**21
+PAIR_GRAM_BYTES = 20 * _SLAB_VALUES  # a slab of rows, its float64 copy, and its partners' sums
 _BAND_ROWS = 128  # one strip of a band, 32 kB, stays in the first-level cache
 _SPARSE_BELOW = 0.4  # the share of non-zeros up to which skipping them beats BLAS
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from gramfold._kernels.gram import PAIR_GRAM_BYTES
 from gramfold._memory import GRAM_COLUMNS, Need, Sizes, stores_inputs
 from gramfold._recipe import Layer
 from gramfold._stages import decomposition, lazy
@@ -77,7 +78,10 @@ def needs(layer: Layer, below: Sizes, solver: str, inputs: str) -> tuple[list[Ne
         steps.append(
             Need(f"inputs, span {layer.span}", looked_up, disk=_inputs_disk(rows, columns))
         )
-    steps.append(decomposition.svd_need(layer, columns, dim, solver, 0 if is_stored else looked_up))
-    deriving = 3 * 4 * columns * dim + (0 if is_stored else below.word_vector_bytes + encoder)
+    state = 0 if is_stored else looked_up + PAIR_GRAM_BYTES
+    steps.append(decomposition.svd_need(layer, columns, dim, solver, state))
+    deriving: float = 3 * 4 * columns * dim
+    if not is_stored:  # while the encoder is made, one of its pieces is held twice
+        deriving += below.word_vector_bytes + encoder + 4 * below.words * dim
     steps += decomposition.row_needs(layer, rows, dim, deriving, _keeps_svd1(layer, is_stored))
     return steps, replace(below, span=layer.span, width=dim, encoder_bytes=encoder)

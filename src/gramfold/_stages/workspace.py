@@ -33,7 +33,9 @@ class Kind:
     def is_outdated(cls, stage: Stage) -> bool:
         return bool(stage.record["revision"] < cls._revisions.get(stage.record["kind"], 0))
 
-    def identity(self, parents: Sequence[Stage | None], parameters: dict[str, Any]) -> Any:
+    def identity(
+        self, parents: Sequence[Stage | None], parameters: dict[str, Any]
+    ) -> dict[str, Any]:
         return {
             "kind": self.name,
             "revision": self.revision,
@@ -89,7 +91,8 @@ class Workspace:
         with _progress.step(label):
             self.claim.confirm()
             self.store.raise_format()
-            draft = Draft(root, name, kind.identity(parents, parameters), self.resources.budget)
+            record = {**kind.identity(parents, parameters), "step": label}
+            draft = Draft(root, name, record, self.resources.budget)
             summary = write(draft)
             self.claim.confirm()
             return draft.commit(summary)
