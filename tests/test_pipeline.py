@@ -335,3 +335,21 @@ def test_the_randomized_solver_says_when_it_has_not_converged(corpus, monkeypatc
     with pytest.warns(UserWarning, match="has not converged"):
         model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], solver="randomized")
     assert model.info()["layers"][0]["residual"] > 1e-3
+
+
+@pytest.mark.parametrize(("lines", "solver"), [(30, "gram"), (500, "auto")])
+def test_tied_singular_values_are_announced(lines, solver):
+    text = [" ".join(f"w{line}x{place}" for place in range(10)) for line in range(lines)]
+    with pytest.warns(UserWarning, match="singular values at span 1 are tied"):
+        gramfold.build(text, "s.zarr", "ppmi", solver=solver)
+
+
+def test_absurd_settings_are_refused_by_name(corpus):
+    Path("span.toml").write_text("[[layers]]\nspan = 1000000000")
+    Path("deep.toml").write_text(f"layers = {'[' * 5000}{']' * 5000}")
+    for recipe, message in (("span.toml", "span must be at most"), ("deep.toml", "too deeply")):
+        with pytest.raises(GramfoldError, match=message):
+            gramfold.build(corpus, "s.zarr", recipe)
+    lines = [f"w{number} w{number + 1}" for number in range(12_000)]
+    with pytest.raises(GramfoldError, match=r"--dim 1000000 is above the rank .* at most 12001"):
+        gramfold.build(lines, "s.zarr", "ppmi", dim=10**6, memory_limit="6GB")

@@ -15,9 +15,9 @@ from gramfold._build.session import (
     Running,
     Session,
     open_session,
-    warn_of_shortfalls,
     with_token_rules,
 )
+from gramfold._build.shortfalls import warn_of_shortfalls
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._errors import DamageError, UsageError

@@ -10,12 +10,14 @@ from typing import TypeVar
 
 from gramfold import _progress
 from gramfold._build.opening import claim_store
+from gramfold._build.shortfalls import warn_of_shortfalls as warn_of_shortfalls
 from gramfold._build.workers import enlist
 from gramfold._corpus.files import File
 from gramfold._corpus.reading import Notes
 from gramfold._corpus.source import Source
 from gramfold._errors import DamageError, UsageError, warn
 from gramfold._kernels.text import TextRules
+from gramfold._kernels.types import Array
 from gramfold._recipe import INPUTS, SOLVERS, Recipe, one_of
 from gramfold._stages import pipeline
 from gramfold._stages.stack import Stack
@@ -120,28 +122,3 @@ def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:
     if source.token_lists and not chosen:
         return dataclasses.replace(recipe, tokenizer="whitespace")
     return recipe
-
-
-def warn_of_shortfalls(stack: Stack) -> None:
-    notes = Notes()
-    notes.merge(stack.tokens.summary["notes"])
-    notes.warn()
-    fewer = []
-    for level in stack.levels:
-        layer, found = level.layer, level.stages["svd"].summary
-        if found["dim"] < layer.dim:
-            fewer.append(f"{found['dim']} instead of {layer.dim} at span {layer.span}")
-        if found["solver"] == "randomized" and found["residual"] > layer.tolerance:
-            warn(
-                f"the randomized solver has not converged: its residual is {found['residual']:.1e} "
-                f"after {found['passes']} passes, above {layer.tolerance:g}; the last dimensions "
-                "are inexact, so consider a lower --dim"
-            )
-        rotation = level.stages.get("rotation")
-        if rotation and not rotation.summary["converged"]:
-            warn(
-                f"{layer.rotation} has not converged in {rotation.summary['iterations']} "
-                "iterations; the vectors are usable, but some dimensions may be less focal"
-            )
-    if fewer:
-        warn(f"the corpus is too small for the recipe's dimensions; kept {', '.join(fewer)}")
