@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import tokenize_block
+from gramfold._kernels.tokens import split_block
 
 PROSE = TextRules("prose")
 EXAMPLES = {
@@ -40,7 +40,7 @@ def test_ordinary_text_is_split_as_by_words(text):
 
 @given(st.lists(st.sampled_from(PARTS)).map("".join))
 def test_no_rule_looks_across_white_space(text):
-    ids, found, _ = tokenize_block(text.encode(), PROSE)
-    words = found.words.decode().split("\n")
+    ids, found = split_block(text.encode(), PROSE)
+    words = found.decode().split("\n")
     by_run = [token for run in text.split() for token in PROSE.tokenize(run)]
     assert [words[each] for each in ids] == by_run == PROSE.tokenize(text)

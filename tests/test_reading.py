@@ -24,7 +24,7 @@ from helpers import blocks_of, made_up_text, run
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._corpus.containers import zstd
-from gramfold._stages import tokens as tokens_stage
+from gramfold._stages import segment
 
 RECIPE = Recipe(contexts="all", weighting="counts", layers=(Layer(dim=1, rotation="none"),))
 LINES = [
@@ -269,17 +269,17 @@ def test_text_without_spaces_gets_advice():
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_one_long_line_is_split_among_tasks(pack, monkeypatch):
     text, sizes = LONG.replace(b"\n", b" ") * 12, []
-    tokenize = tokens_stage.tokenize_block
+    tokenize = segment.split_block
     monkeypatch.setattr(
-        tokens_stage, "tokenize_block", lambda t, rules: sizes.append(len(t)) or tokenize(t, rules)
+        segment, "split_block", lambda t, rules: sizes.append(len(t)) or tokenize(t, rules)
     )
     with blocks_of("500kB"):
         assert counted(write("line", pack(text))) == expected(text.decode())
-        assert len(gramfold.build("line", "s.zarr", RECIPE)._stack.tokens.folder.files()) > 8
+    assert len(sizes) > 1
     assert max(sizes) < len(text)
 
 
-@pytest.mark.parametrize("step", ["_stages.tokens.tokenize_block", "_stages.counts.count_run"])
+@pytest.mark.parametrize("step", ["_stages.segment.split_block", "_stages.counts.count_runs"])
 def test_a_file_that_changes_during_the_build(step, monkeypatch):
     module, name = f"gramfold.{step}".rsplit(".", 1)
     original = getattr(__import__(module, fromlist=[name]), name)

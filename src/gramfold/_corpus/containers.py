@@ -74,9 +74,10 @@ class Document(NamedTuple):
 
 @contextlib.contextmanager
 def blaming(name: str, *faults: type[Exception]) -> Iterator[None]:
+    faults += (*_BROKEN, OSError, RecursionError)
     try:
         yield
-    except (*_BROKEN, *faults, OSError, RecursionError) as error:
+    except faults as error:
         if isinstance(error, OSError) and error.errno is not None:  # the disk, not the content
             raise
         if isinstance(error, MemoryError) or "not enough memory" in str(error):

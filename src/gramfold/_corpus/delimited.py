@@ -14,7 +14,7 @@ from gramfold._errors import UsageError
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
 NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
-_DELIMITERS = "\t;,|"
+_DELIMITERS = "\t|;,"
 _TITLE_ROWS = 20
 
 
@@ -33,9 +33,8 @@ class Layout(NamedTuple):
 
 def _sniff(head: list[str], usual: str, columns: int = 2) -> str:
     """The delimiter that gives that many columns. The sniffer sees no text to be misled by."""
-    text = re.sub(
-        rf'(?<![^\n{_DELIMITERS}]) *"(?:[^"]|"")*+"(?![^\n{_DELIMITERS}])', "x", "\n".join(head)
-    )
+    edge = f"[^\n{_DELIMITERS}]"
+    text = re.sub(f'(?<!{edge}) *"(?:[^"]|"")*+"(?!{edge})', "x", "\n".join(head))
     lines = [re.sub(f"[^{_DELIMITERS}]", "", line)[:999] + "x" for line in text.split("\n") if line]
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
@@ -74,7 +73,8 @@ def split_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) ->
         if layout.quoted and '"' in line:
             # Two full lines are two rows, even if a stray quotation mark seems to join them.
             is_full = len(cells) == width == following.count(delimiter) + 1 > 1
-            stands_alone = is_full and delimiter not in ",;" and '""' not in line + following
+            is_wrapped = following.startswith(delimiter) or '""' in line + following
+            stands_alone = is_full and delimiter not in ",;" and not is_wrapped
             further = () if stands_alone else (more for _, (more, _) in numbered)
             try:
                 cells = _parse(itertools.chain([line], further), delimiter)
@@ -132,8 +132,12 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
 
 def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
     """The delimiter and header that explain the first lines best."""
-    layouts = (_layout(head, each, wanted) for each in dict.fromkeys([usual, _sniff(head, usual)]))
-    return max(layouts, key=lambda each: (each.is_named, len(each.names) > 1 and each.is_even))
+    # With tabs, a single column may hold commas and semicolons without quotes.
+    candidates = dict.fromkeys([_sniff(head, usual), usual, "\t"])
+    return max(
+        (_layout(head, delimiter, wanted) for delimiter in candidates),
+        key=lambda each: (each.is_named, each.is_even and (len(each.names) > 1 or each.is_named)),
+    )
 
 
 def read_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) -> Iterator[Row]:

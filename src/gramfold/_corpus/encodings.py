@@ -81,9 +81,9 @@ def _legacy_encoding(sample: bytes) -> str:
     """The encoding that chardet names, if it clearly beats Windows-1252."""
     guesses = chardet.detect_all(sample, ignore_threshold=True, max_bytes=len(sample) + 1)
     ratings = {codecs.lookup(g["encoding"]).name: g["confidence"] for g in guesses if g["encoding"]}
-    best = max(ratings, key=ratings.__getitem__, default="cp1252")
+    best = max(ratings, key=ratings.__getitem__, default="utf-8")
     is_same = sample.decode(best, "replace") == sample.decode("cp1252", "replace")
-    return "cp1252" if is_same or ratings[best] < ratings.get("cp1252", 0) + _DOUBT else best
+    return "cp1252" if is_same or ratings.get(best, 1) < ratings.get("cp1252", 0) + _DOUBT else best
 
 
 def decode(document: Document, reading: Reading, notes: Notes) -> Iterator[str]:

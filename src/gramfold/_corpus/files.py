@@ -126,7 +126,8 @@ def is_left_out(name: str, path: str, tables: bool, exclude: Sequence[str], note
         if fnmatch.fnmatchcase(f"/{place}/", f"*/{tail.replace(':', '/')}/*"):
             hits.append(pattern)
             notes.add(f"excluded: {pattern}")
-    if not hits and tables and (_BOOKKEEPING.search(path) or DOCUMENTATION.search(path)):
+    is_about_data = _BOOKKEEPING.search(path) or DOCUMENTATION.search(path)
+    if tables and is_about_data and not hits and not has_tables([path]):
         notes.add("not data", _shown(name))
         return True
     return bool(hits)
@@ -195,7 +196,9 @@ def find_files(
 ) -> list[File]:
     """Files in the order given, folders and globs sorted, and each file once."""
     files: dict[Any, File] = {}
-    for given in map(os.fspath, names):
+    paths = [os.fspath(each) for each in names]
+    named_tables = has_tables(paths)  # as when a shell has expanded a pattern
+    for given in paths:
         if given == STDIN:
             files[STDIN] = File(STDIN, "standard input")
             continue
@@ -206,7 +209,8 @@ def find_files(
             named, is_pipe = url == absolute(given), details["type"] == "pipe"
             if (store and url.startswith(store + "/")) or (is_pipe and not named):
                 continue
-            if is_left_out(url, url[len(root) + 1 :], tables, exclude, notes or Notes()):
+            beside = tables or (named_tables and not DOCUMENTATION.search(url))
+            if is_left_out(url, url[len(root) + 1 :], beside, exclude, notes or Notes()):
                 continue
             name = without_credentials(given) if named else _shown(url)
             if is_local(url) and not os.access(url, os.R_OK):

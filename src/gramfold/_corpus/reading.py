@@ -36,8 +36,6 @@ class Reading:
             exclude=_patterns("exclude", self.exclude),
             drop=_patterns("drop", self.drop),
         )
-        for unset in vars(self).keys() - self.key_fields().keys():  # for keys made from vars()
-            del vars(self)[unset]
 
     @classmethod
     def from_record(cls, stored: Mapping[str, Any]) -> "Reading":

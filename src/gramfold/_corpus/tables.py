@@ -139,7 +139,7 @@ def _json_rows(lines: Iterator[str], name: str) -> Rows:
 
 
 def _conllu_rows(lines: Iterator[str], name: str) -> Rows:
-    forms, tags, size = [], [], 0
+    forms, tags, size = list[str](), list[str](), 0
     for number, line in enumerate(itertools.chain(map(str.strip, lines), [""]), 1):
         if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
             raise too_long(name, number - len(forms))

@@ -130,7 +130,7 @@ def _pairs(rows: list[Row], header: list[str], name: str) -> list[tuple[str, str
     words = _word_columns(header)[:2]
     words = words if len(words) == 2 else [at for at in range(width) if at not in numeric][:2]
     words = words if len(words) == 2 else [0, 1]
-    score = _score_column([at for at in numeric if at not in words], words, header, name)
+    score, *rivals = _score_columns([at for at in numeric if at not in words], words, header)
     pairs = []
     for number, cells in rows:
         first, second, value = ("".join(cells[at : at + 1]) for at in (*words, score))
@@ -139,23 +139,24 @@ def _pairs(rows: list[Row], header: list[str], name: str) -> list[tuple[str, str
         if is_too_wide or not (first and second and _NUMBER.fullmatch(value)):
             raise _malformed(name, (number, cells), "two words and a score")
         pairs.append((first, second, float(value.replace(",", ".").replace("−", "-"))))
+    if rivals:
+        title = f" ({header[score]!r})" if header else ""
+        warn(
+            f"{name}: several columns could hold the score, and column {score + 1}{title} is "
+            "used; to choose another, give it the heading 'mean'"
+        )
     return pairs
 
 
-def _score_column(numeric: list[int], words: list[int], header: list[str], name: str) -> int:
+def _score_columns(numeric: list[int], words: list[int], header: list[str]) -> list[int]:
+    """The columns that have the best claim to hold the score."""
     titles = {
         at: header[at] for at in numeric if header and not _NO_SCORE_HEADING.search(header[at])
     }
     named = ([at for at in titles if each.search(titles[at])] for each in _SCORE_HEADINGS)
     # Numbers that stand before the words count the rows, unless there are no others.
     choices = next(filter(None, named), [at for at in numeric if at > words[0]] or numeric[-1:])
-    if len(choices) > 1:
-        title = f" ({header[choices[0]]!r})" if header else ""
-        warn(
-            f"{name}: several columns could hold the score, and column {choices[0] + 1}{title} is "
-            "used; to choose another, give it the heading 'mean'"
-        )
-    return choices[0] if choices else max(words) + 1
+    return choices or [max(words) + 1]
 
 
 def _analogies(rows: list[Row], header: list[str], name: str) -> dict[str, list[Analogy]]:

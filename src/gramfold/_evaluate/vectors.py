@@ -4,7 +4,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -19,6 +19,7 @@ from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import Array
 from gramfold._model.model import Model, parts_of
 from gramfold._store.folder import Folder
+from gramfold._store.portable import is_portable
 
 _FORMATS = "give a model, a file in word2vec or GloVe format, or an .npz with keys and vectors"
 _OTHER_FORMATS = {
@@ -33,12 +34,12 @@ class WordVectors:
     name: str
     words: list[str]  # the keys, most frequent first
     key: Callable[[str], str]  # the form in which a word is looked up
-    known: Container[str]
+    has_key: Callable[[str], bool]
     look_up: Callable[[Sequence[str]], Array]  # by keys: known ones, or any if it can spell
     can_spell: bool = False
 
     def knows(self, word: str) -> bool:
-        return self.key(word) in self.known
+        return self.has_key(self.key(word))
 
     def vectors_of(self, words: Sequence[str]) -> Array:
         return self.look_up([self.key(word) for word in words])
@@ -48,7 +49,7 @@ def open_vectors(source: Any, name: str | None = None, layer: int | None = None)
     if isinstance(source, WordVectors):
         return source
     if not isinstance(source, Model):
-        if Folder.at(source).is_file():
+        if Folder.at(source).is_file() and not is_portable(source):
             if name is not None or layer is not None:
                 raise UsageError("--model and --layer apply to a model, not to a vector file")
             return _from_file(source)
@@ -58,7 +59,7 @@ def open_vectors(source: Any, name: str | None = None, layer: int | None = None)
         source.name,
         words.keys(),
         words.key_of,
-        words,
+        words.__contains__,
         lambda keys: words.look_up(keys).vectors,
         words.can_spell,
     )
@@ -90,7 +91,9 @@ def _from_file(path: str | os.PathLike[str]) -> WordVectors:
     for row, word in enumerate(words):
         rows.setdefault(fold(word), row)
     name = os.path.basename(file.name)
-    return WordVectors(name, [*rows], fold, rows, lambda keys: matrix[[rows[key] for key in keys]])
+    return WordVectors(
+        name, [*rows], fold, rows.__contains__, lambda keys: matrix[[rows[key] for key in keys]]
+    )
 
 
 def _documents(file: File, notes: Notes) -> Iterator[Document]:

@@ -1,6 +1,5 @@
 """How well a model's dimensions, singly and together, give the user's own labels."""
 
-import dataclasses
 import warnings
 from collections import Counter, defaultdict
 from typing import Any
@@ -14,7 +13,7 @@ from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
 from gramfold._kernels.types import Array
 from gramfold._model.embedding import embed
-from gramfold._model.model import Model
+from gramfold._model.model import Model, parts_of
 
 
 def check_probe(train: Labelled, test: Labelled) -> None:
@@ -60,9 +59,9 @@ def _tokens(labelled: Labelled) -> list[str]:
 def probe_model(model: Model, train: Labelled, test: Labelled, turn: Array) -> dict[str, Any]:
     """`turn` is the random rotation that the model is shown beside."""
     pool = "none" if train.by_token else "max"
-    plain = model._embedder()
+    plain = parts_of(model).text_model()
     # Pooling picks maxima dimension by dimension, so the rotation must come before it.
-    turned = dataclasses.replace(plain, encoder=lambda ngrams: plain.encoder(ngrams) @ turn)
+    turned = plain.turned(turn)
     results: dict[str, Any] = {}
     for name, embedder in (("model", plain), ("random", turned)):
         sources = (Source(iter(part.sentences), Reading()) for part in (train, test))

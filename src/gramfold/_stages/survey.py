@@ -4,9 +4,9 @@ import codecs
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import dask
 
@@ -20,18 +20,17 @@ from gramfold._corpus.source import LINES, Source, read_lines
 from gramfold._corpus.tables import format_by_name
 from gramfold._errors import UsageError
 from gramfold._kernels.text import READY_MADE, TextRules
+from gramfold._stages.workspace import batches as batches
 from gramfold._store.folder import Folder
 from gramfold._store.records import digest
 from gramfold._urls import is_local
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
-_FILES_IN_A_TASK = 1000
 _DECODED_BYTES = 2**14
 # The notes of files that an earlier reader misread. They enter the fingerprint, so that what was
 # built from the misreading does not pass for current. Raise the revision with each new one.
 _CORRECTIONS = ("binary column", "NA", "not data", "split tokens", "stray quote")
 _READER_REVISION = 2
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -100,20 +99,6 @@ def signature(files: Sequence[File]) -> str | None:
         return None
     places = [file.url.partition("://")[2].rpartition("@")[2] or file.url for file in files]
     return digest([places, [file.version for file in files], changed, _READER_REVISION])
-
-
-def batches(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[list[Item]]:
-    """Consecutive items, as many to a batch as fit."""
-    batch: list[Item] = []
-    total = 0
-    for item, size in zip(items, sizes, strict=True):
-        if batch and (total + size > most or len(batch) == _FILES_IN_A_TASK):
-            yield batch
-            batch, total = [], 0
-        batch.append(item)
-        total += size
-    if batch:
-        yield batch
 
 
 def survey(files: list[File], reading: Reading) -> Corpus:

@@ -1,0 +1,81 @@
+"""Small files that unpack to gigabytes are refused in bounded memory."""
+
+import gzip
+import io
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from test_reading import write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+READ = """
+import re, sys
+from gramfold._corpus.reading import Notes, Reading
+from gramfold._corpus.source import Source
+try:
+    for piece in Source(sys.argv[1], Reading()).pieces(Notes()):
+        pass
+except ValueError as error:
+    print(error)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+def repeated_record(characters, count):
+    column = pyarrow.DictionaryArray.from_arrays([0] * count, ["word " * (characters // 5)])
+    content = io.BytesIO()
+    options = {"compression": "zstd", "store_schema": False, "write_statistics": False}
+    pyarrow.parquet.write_table(pyarrow.table({"text": column}), content, **options)
+    return content.getvalue()
+
+
+def endless(start, part):
+    return gzip.compress(start) + gzip.compress(part * (2**20 // len(part))) * 1024
+
+
+def long_name():
+    header = tarfile.TarInfo("././@LongLink")
+    header.type, header.size = tarfile.GNUTYPE_LONGNAME, 2**30
+    return endless(header.tobuf(tarfile.GNU_FORMAT), b"n")
+
+
+def bzip2_member():
+    content = io.BytesIO()
+    with (
+        zipfile.ZipFile(content, "w", zipfile.ZIP_BZIP2) as archive,
+        archive.open("a", "w") as file,
+    ):
+        for _ in range(300):
+            file.write(b"x" * 2**20)
+    return content.getvalue()
+
+
+CASES = {
+    "equal.parquet": (lambda: repeated_record(2_000_000, 1024), "times its size"),
+    "long.parquet": (lambda: repeated_record(21_000_000, 1), "line 1: a record is longer"),
+    "longer.parquet": (lambda: repeated_record(105_000_000, 1), "records under 20,000,000"),
+    "name.tgz": (long_name, "a member's name"),
+    "bzip2.zip": (bzip2_member, "without white space"),
+    "a.conllu.gz": (
+        lambda: endless(b"", b"1\tword" + b"\t_______" * 8 + b"\n"),
+        "record is longer",
+    ),
+    "cells.csv.gz": (
+        lambda: endless(b"n,text\n", b'"' + b"a" * 60 + b'\n",'),
+        "line 2: not a well",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_is_refused_in_bounded_memory(name):
+    make, message = CASES[name]
+    command = [sys.executable, "-c", READ, write(name, make())]
+    *said, peak = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert message in " ".join(said)
+    assert int(peak) < 500_000  # kB
