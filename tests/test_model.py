@@ -1,5 +1,6 @@
 """Queries and embedding."""
 
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -206,3 +207,25 @@ def test_the_embed_command(store, output):
         [False, True, False],
     ]
     np.testing.assert_array_equal(saved["vectors"][:], gramfold.load(store, "two").embed("new.txt"))
+
+
+def test_the_word_map_keeps_the_principal_plane_and_no_labels_overlap(store):
+    model = gramfold.load(store, "ppmi")
+    words = model.words[:80]
+    axes = gramfold.plots.word_map(model, {"$a$": words[:30], "b": words[30:]}).axes[0]
+    axes.figure.canvas.draw()
+    labels = {text.get_text(): text for text in axes.texts}
+    points = np.array([labels[word].xy for word in words])
+    unit = reference.normalise(model.transform(words))
+    plane = np.linalg.svd(unit - unit.mean(axis=0))[2][:2]
+    np.testing.assert_allclose(abs(points), abs((unit - unit.mean(axis=0)) @ plane.T), atol=1e-4)
+    boxes = [text.get_window_extent() for text in axes.texts]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert len(gramfold.plots.word_map(model, model.neighbors("a0", n=2)).axes[0].texts) == 2
+    for bad, message in (
+        (["a0"], "2 to 500"),
+        ("a0 b0", "a list"),
+        (["a0", "zzz"], "'zzz' is not"),
+    ):
+        with pytest.raises(GramfoldError, match=message):
+            gramfold.plots.word_map(model, bad)
