@@ -11,6 +11,7 @@ from gramfold._kernels.types import LINE_END, UNKNOWN, Array
 DOCUMENT_SCALE = 1e-3
 CONTEXT_SCALE = 1e-4
 USE_SCALE = 1e-3  # when a word's vector is to be found from its neighbours
+LONGEST_TERM = 20  # in tokens
 REACH = 5  # places on each side of a use
 # The map from uses to vectors is fitted on words with about as many uses as it will be given.
 _LEAST_USES, _MOST_USES = 5, 30

@@ -3,23 +3,24 @@
 from typing import Any
 
 from gramfold._errors import human_size
-from gramfold._stages.stack import Stack
+from gramfold._model.parts import ModelParts
+from gramfold._stages.stack import PhraseLayer
 from gramfold._table import Table, format_cell
 
 
-def describe(name: str, record: dict[str, Any], stack: Stack) -> dict[str, Any]:
-    stages = [stack.tokens, stack.counts, stack.table]
+def describe(parts: ModelParts) -> dict[str, Any]:
+    record, stack = parts.record, parts.stack
+    stages = [*map(parts.store.stage, record.get("segments", [])), *stack.stages()]
     layers = []
     for index, level in enumerate(stack.levels):
-        stages += level.stages.values()
         svd, rotation = level.stages["svd"], level.stages.get("rotation")
-        is_implicit = level.layer.span > 1 and "inputs" not in level.stages
+        is_implicit = isinstance(level, PhraseLayer) and not level.has_stored_inputs
         layers.append(
             {
                 "layer": index,
                 "span": level.layer.span,
                 "rows": len(level.stages["vectors"].matrix()),
-                "columns": svd.array("components").shape[1],
+                "columns": stack.up_to(index + 1).input_width,
                 "inputs": "implicit" if is_implicit else "stored",
                 **svd.summary,
                 "rotation": level.layer.rotation,
@@ -28,11 +29,12 @@ def describe(name: str, record: dict[str, Any], stack: Stack) -> dict[str, Any]:
             }
         )
     return {
-        "name": name,
+        "name": parts.name,
         "recipe": record["recipe"],
         "seed": record["recipe"]["seed"],
         "corpus": record["corpus"],
         **{key: stack.tokens.summary[key] for key in ("tokens", "types", "words")},
+        "terms": stack.terms.summary["terms"] if stack.terms else 0,
         "counts": f"stages/{stack.counts.name}/matrix",
         "versions": record["versions"],
         "layers": layers,
@@ -50,10 +52,12 @@ def _settings(values: dict[str, Any]) -> str:
 def overview(info: dict[str, Any]) -> Table:
     recipe = dict(info["recipe"])
     layers, name = recipe.pop("layers"), recipe.pop("name")
+    groups, terms = recipe.pop("groups", []), recipe.pop("terms", [])
     keys = list(recipe)
     rows = [
         ("recipe", f"{name}: {_settings({key: recipe[key] for key in keys[:5]})}"),
         ("word table", _settings({key: recipe[key] for key in keys[5:]})),
+        *(("context group", _settings(group)) for group in groups),
         ("corpus", f"{info['tokens']:,} tokens, {info['types']:,} types, {info['words']:,} kept"),
         ("fingerprint", info["corpus"]["fingerprint"]),
         ("counts", info["counts"]),
@@ -73,6 +77,13 @@ def overview(info: dict[str, Any]) -> Table:
                 f"residual {format_cell(fitted['residual'])}, {fitted['vectors']}",
             ),
         ]
+        if losses := fitted.get("losses"):
+            rows.append(("", f"loss after each sweep: {', '.join(f'{x:.6g}' for x in losses)}"))
+        if layer.get("spelling"):
+            rows.append(("", f"spelling with weight {layer['spelling']:g}"))
+    if terms:
+        source = "found by association" if terms == "auto" else f"of {len(terms):,} listed"
+        rows.append(("terms", f"{info['terms']:,} {source}"))
     rows += [
         ("size", human_size(sum(stage["bytes"] for stage in info["stages"].values()))),
         ("versions", _settings(info["versions"])),

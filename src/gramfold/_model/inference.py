@@ -9,6 +9,7 @@ from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
 from gramfold._kernels.types import UNKNOWN, Array
 from gramfold._kernels.uses import (
+    LONGEST_TERM,
     REACH,
     USE_SCALE,
     context_sums,
@@ -21,7 +22,6 @@ from gramfold._model.windows import stretches
 from gramfold._table import quoted
 
 _STRETCH_TOKENS = 2**18
-_MOST_TOKENS = 20  # of the word or term asked for
 
 
 def infer(parts: ModelParts, word: str | Sequence[str], source: Source) -> Array:
@@ -29,7 +29,7 @@ def infer(parts: ModelParts, word: str | Sequence[str], source: Source) -> Array
     rules = parts.text_model().rules(source.token_lists)
     asked = rules.tokenize(word) if isinstance(word, str) else parts.vocabulary.tokens(word)
     name = quoted(" ".join(asked))
-    if not 1 <= len(asked) <= _MOST_TOKENS:
+    if not 1 <= len(asked) <= LONGEST_TERM:
         raise UsageError(f"expected one word or term, but {name} has {len(asked):,} tokens")
     weights = parts.vocabulary.weights(USE_SCALE)
     notes, total, uses = Notes(), np.zeros((1, words.dim)), 0

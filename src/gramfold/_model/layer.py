@@ -19,8 +19,10 @@ def lazy_matrix(matrix: StoredArray | StoredSparse) -> Any:
     return read_matrix(matrix, _READING)
 
 
-def keys_of(stack: Stack, vocabulary: Vocabulary) -> Keys:
-    return Keys(vocabulary, stack.top.stages["sample"].array("matrix") if stack.span > 1 else None)
+def lazy_table(stack: Stack) -> Any:
+    from gramfold._stages.lazy import table_of
+
+    return table_of(stack, _READING)
 
 
 class FittedLayer:
@@ -37,16 +39,16 @@ class FittedLayer:
     @property
     def keys(self) -> Keys:
         """The word or phrase of each row."""
-        return keys_of(self._stack, self._vocabulary)
+        return Keys(self._vocabulary, self._stack.ngrams)
 
     @property
     def word_ids(self) -> Any:
         """n × span: each row's words, as indices into `Model.words`."""
         import dask.array as da
 
-        if self.span == 1:
+        if (ngrams := self._stack.ngrams) is None:
             return da.arange(len(self._vocabulary), dtype=np.int32)[:, None]
-        return lazy_matrix(self._stack.top.stages["sample"].matrix())
+        return lazy_matrix(ngrams)
 
     @property
     def inputs(self) -> Any:

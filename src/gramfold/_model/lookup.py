@@ -3,20 +3,19 @@
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfold._kernels.types import UNKNOWN, Array
 from gramfold._kernels.uses import DOCUMENT_SCALE
+from gramfold._model import unknown
 from gramfold._model.keys import Vocabulary
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
 from gramfold._stages.stack import Stack
-
-# From n unknown words to their n × k vectors, with a zero row where the spelling says nothing.
-Speller = Callable[[Sequence[str]], Array]
+from gramfold._store.stage import Stage
 
 
 class Origin(enum.IntEnum):
@@ -40,17 +39,27 @@ class WordLookup:
     `key_of` makes one from what a user typed.
     """
 
-    def __init__(self, stack: Stack, vocabulary: Vocabulary) -> None:
+    def __init__(self, stack: Stack, vocabulary: Vocabulary, terms: Stage | None) -> None:
         self.vocabulary = vocabulary
         self.dim = stack.width
         self.table = Rows(stack.output.matrix())
-        self.terms: dict[str, int] = {}
-        self._term_rows: Rows | None = None
-        self._speller: Speller | None = None
+        self.can_spell = unknown.can_spell(stack)
+        self._stack = stack
+        self._term_stage = terms if terms and terms.summary["terms"] else None
+        self._term_rows = Rows(self._term_stage.matrix()) if self._term_stage else None
 
-    @property
-    def can_spell(self) -> bool:
-        return self._speller is not None
+    @functools.cached_property
+    def _term_keys(self) -> list[str]:
+        return list(self._term_stage.array("keys")[:]) if self._term_stage else []
+
+    @functools.cached_property
+    def terms(self) -> dict[str, int]:
+        """Each term's number."""
+        return dict(zip(self._term_keys, itertools.count()))
+
+    @functools.cached_property
+    def _speller(self) -> unknown.Speller | None:
+        return unknown.speller_of(self._stack) if self.can_spell else None
 
     def __contains__(self, key: str) -> bool:
         return key in self.vocabulary.ranks or key in self.terms
@@ -82,10 +91,10 @@ class WordLookup:
         if self._term_rows and (terms := [place for place in others if keys[place] in self.terms]):
             vectors[terms] = self._term_rows.take(np.array([self.terms[keys[at]] for at in terms]))
             origins[terms] = Origin.TERM
-        unknown = [place for place in others if keys[place] and " " not in keys[place]]
-        if self._speller and unknown:
-            vectors[unknown] = spelled = self._speller([keys[place] for place in unknown])
-            origins[unknown] = np.where(spelled.any(axis=1), Origin.SPELLING, Origin.MISSING)
+        new = [place for place in others if keys[place] and " " not in keys[place]]
+        if new and self._speller:
+            vectors[new] = spelled = self._speller([keys[place] for place in new])
+            origins[new] = np.where(spelled.any(axis=1), Origin.SPELLING, Origin.MISSING)
         return Found(vectors, origins)
 
     def document_addends(self, keys: Sequence[str]) -> Found:
@@ -110,11 +119,15 @@ class WordLookup:
         """The (key, cosine) pairs of the words and terms nearest to a unit vector."""
         words = self.vocabulary.words
         pairs = [(words[row], cosine) for row, cosine in self.table.nearest(direction, count)]
-        return pairs[:count]
+        if self._term_rows is None:
+            return pairs
+        found = self._term_rows.nearest(direction, count)
+        pairs += [(self._term_keys[row], cosine) for row, cosine in found]
+        return sorted(pairs, key=lambda pair: -pair[1])[:count]
 
     def hold(self) -> "WordLookup":
         """Read everything into memory, so that the look-up outlives its store."""
         for rows in filter(None, (self.table, self._term_rows)):
             rows.hold()
-        _ = self.vocabulary.ranks, self.vocabulary.counts  # cached from now on
+        _cached = self.vocabulary.ranks, self.vocabulary.counts, self.terms, self._speller
         return self

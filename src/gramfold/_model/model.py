@@ -16,7 +16,7 @@ from gramfold._kernels.projection import normalize_rows
 from gramfold._kernels.types import Array
 from gramfold._model import describe, queries
 from gramfold._model.keys import Keys, Vocabulary
-from gramfold._model.layer import FittedLayer, lazy_matrix
+from gramfold._model.layer import FittedLayer, lazy_matrix, lazy_table
 from gramfold._model.parts import ModelParts
 from gramfold._model.windows import TextModel
 from gramfold._recipe import Recipe
@@ -88,7 +88,7 @@ class Model:
     @property
     def table(self) -> Any:
         """The weighted counts, as a Dask array of CSR blocks."""
-        return lazy_matrix(self._parts.stack.table.matrix())
+        return lazy_table(self._parts.stack)
 
     @property
     def context_vectors(self) -> Array:
@@ -251,9 +251,20 @@ class Model:
         rows = np.concatenate([np.empty((0, dim), np.float32), *blocks])
         return pandas.DataFrame(rows, pandas.Index(list(keys), name="key"), copy=False)
 
+    def to_torch(self, layer: int | None = None, *, extra_words: Iterable[str] = ()) -> Any:
+        """A trainable PyTorch module from token ids, which starts out equal to `transform`.
+
+        An id is an index into `words`, and a negative id is a slot of zeros. Each of `extra_words`
+        gets a further id, and starts as the model spells it, or as zeros. This needs the torch
+        extra.
+        """
+        from gramfold._model.trainable import trainable_module
+
+        return trainable_module(self._parts, layer, _several(extra_words))
+
     def info(self) -> dict[str, Any]:
         """The recipe, corpus, versions, sizes and solver residuals, as `info --json` has them."""
-        return describe.describe(self.name, self._parts.record, self._parts.stack)
+        return describe.describe(self._parts)
 
     def __repr__(self) -> str:
         return f"<gramfold.Model {self.name!r}: {', '.join(repr(x)[1:-1] for x in self.layers)}>"

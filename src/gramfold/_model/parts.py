@@ -11,8 +11,7 @@ from gramfold._errors import UsageError
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import Array
 from gramfold._memory import GRAM_COLUMNS
-from gramfold._model.keys import Vocabulary
-from gramfold._model.layer import keys_of
+from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.lookup import WordLookup
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
@@ -117,7 +116,7 @@ class ModelParts:
             words = self._lookup_of(stack)
             return KeyedRows(words.keys(), words.dim, words.blocks())
         blocks = (block for _, block in row_blocks(stack.output.matrix()))
-        return KeyedRows(keys_of(stack, self.vocabulary), stack.width, blocks)
+        return KeyedRows(Keys(self.vocabulary, stack.ngrams), stack.width, blocks)
 
     def phrase_rows(self, stack: Stack) -> Rows:
         if (name := stack.output.name) not in self._phrase_rows:
@@ -126,5 +125,8 @@ class ModelParts:
 
     def _lookup_of(self, stack: Stack) -> WordLookup:
         if (name := stack.output.name) not in self._lookups:
-            self._lookups[name] = WordLookup(stack, self.vocabulary)
+            # Terms share the space of the highest word layer only.
+            is_highest = stack.output == self.stack.word_level().output
+            terms = self.stack.terms if is_highest else None
+            self._lookups[name] = WordLookup(stack, self.vocabulary, terms)
         return self._lookups[name]

@@ -3,7 +3,7 @@
 from typing import IO, Any
 
 from gramfold._model.parts import ModelParts
-from gramfold._stages.stack import Stack
+from gramfold._stages.stack import PhraseLayer, Stack
 from gramfold._store.packing import Packed, write_portable
 from gramfold._store.records import digest
 from gramfold._store.stage import Stage
@@ -30,11 +30,14 @@ def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
 def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
     """The stages that queries read, each with the arrays that they need, or () for all."""
     needed: list[tuple[Stage, tuple[str, ...]]] = [(stack.tokens, ("words", "counts"))]
-    if stack.levels[0].layer.span > 1:  # the table's rows are then the word vectors
+    if isinstance(stack.levels[0], PhraseLayer):  # the table's rows are then the word vectors
         needed.append((stack.table, ()))
-    for level in stack.levels:
-        is_phrase_layer = level.layer.span > 1
-        needed.append((level.stages["svd"], () if is_phrase_layer else ("singular_values",)))
+    if stack.terms:
+        needed.append((stack.terms, ()))
+    for depth, level in enumerate(stack.levels):
+        # A first word layer's components are its context vectors, as large as its word vectors.
+        projects = depth > 0 or isinstance(level, PhraseLayer)
+        needed.append((level.stages["svd"], () if projects else ("singular_values",)))
         roles = ("sample", "spelling", "rotation", "vectors")
         needed += [(level.stages[role], ()) for role in roles if role in level.stages]
     return needed

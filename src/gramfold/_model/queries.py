@@ -9,7 +9,7 @@ import numpy as np
 
 from gramfold._errors import UsageError, warn
 from gramfold._kernels.types import Array
-from gramfold._model.layer import keys_of
+from gramfold._model.keys import Keys
 from gramfold._model.lookup import Origin, WordLookup
 from gramfold._model.parts import ModelParts
 from gramfold._recipe import whole_number
@@ -170,6 +170,6 @@ def nearest(
         pairs = parts.text_model(stack).words.nearest(direction, count)
     else:
         found = parts.phrase_rows(stack).nearest(direction, count)
-        keys = keys_of(stack, parts.vocabulary)[[row for row, _ in found]]
+        keys = Keys(parts.vocabulary, stack.ngrams)[[row for row, _ in found]]
         pairs = [(key, cosine) for key, (_, cosine) in zip(keys, found, strict=True)]
     return Table(("key", "cosine"), [pair for pair in pairs if pair[0] not in left_out][:n])

@@ -25,10 +25,10 @@ class TokenRows:
 
 def split_piece(text: bytes, rules: TextRules) -> tuple[Array, list[str]]:
     """A piece of text as indices into its distinct words, with negative marks for line ends."""
-    from gramfold._kernels.tokens import tokenize_block  # numba stays off the path of a query
+    from gramfold._kernels.tokens import split_block  # numba stays off the path of a query
 
-    ids, found, _ = tokenize_block(text, rules)
-    return ids, found.words.decode().split("\n")[:-1]
+    ids, words = split_block(text, rules)
+    return ids, words.decode().split("\n")[:-1]
 
 
 def stretches(

@@ -1,6 +1,6 @@
 """The order of a build's stages, and what they will need.
 
-segments → vocabulary → context groups → table → word layers → phrase layers
+segments → vocabulary → context groups → table → word layers → phrase layers → terms
 """
 
 import functools
@@ -18,6 +18,7 @@ from gramfold._stages.segment import segment_fields, segment_need, segment_stage
 from gramfold._stages.stack import CountedGroup, Stack
 from gramfold._stages.survey import Corpus
 from gramfold._stages.table import table_bytes, table_need, table_stage
+from gramfold._stages.terms import terms_need, terms_stage
 from gramfold._stages.vocabulary import (
     VOCABULARY,
     vocabulary_fields,
@@ -58,7 +59,7 @@ def with_layers(workspace: Workspace, stack: Stack, recipe: Recipe, strict: bool
     for depth, layer in enumerate(recipe.layers, 1):
         is_top = depth == len(recipe.layers)
         stack = add_layer(workspace, stack, layer, recipe.seed, strict and is_top)
-    return stack
+    return replace(stack, terms=terms_stage(workspace, stack, recipe)) if recipe.terms else stack
 
 
 def needs(recipe: Recipe, tokens: int, words: int, solver: str, inputs: str) -> list[Need]:
@@ -68,11 +69,12 @@ def needs(recipe: Recipe, tokens: int, words: int, solver: str, inputs: str) -> 
     steps += [counts_need(group, tokens, words) for group in groups]
     steps += [table_need(groups, tokens, words)] if _has_table(recipe) else []
     width = sum(group.most_columns for group in groups)
-    sizes = Sizes(tokens, words, width, table_bytes(groups, tokens, words))
+    sizes = word_sizes = Sizes(tokens, words, width, table_bytes(groups, tokens, words))
     for layer in recipe.layers:
         layer_steps, sizes = layer_needs(layer, sizes, solver, inputs)
         steps += layer_steps
-    return steps
+        word_sizes = sizes if layer.span == 1 else word_sizes
+    return [*steps, terms_need(recipe, word_sizes)] if recipe.terms else steps
 
 
 def _check_fit(workspace: Workspace, recipe: Recipe, tokens: int, words: int) -> None:

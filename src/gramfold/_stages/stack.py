@@ -11,6 +11,8 @@ from gramfold._contexts.group import ContextGroup
 from gramfold._contexts.window import Window
 from gramfold._kernels.encoder import Encoder, Step
 from gramfold._kernels.projection import Projection
+from gramfold._kernels.spelling import Spelling
+from gramfold._kernels.types import Array
 from gramfold._recipe import Layer, Recipe
 from gramfold._store.arrays import StoredArray, StoredSparse
 from gramfold._store.stage import Stage
@@ -39,19 +41,28 @@ class StoredLayer:
     def weights(self) -> tuple[float, ...]:
         return self.layer.weights or (1.0,) * self.pieces
 
+    def rotation(self) -> Array | None:
+        stage = self.stages.get("rotation")
+        return stage.array("matrix")[:] if stage else None
+
     def projection(self, rotated: bool = True) -> Projection:
-        svd, rotation = self.stages["svd"], self.stages.get("rotation")
+        svd = self.stages["svd"]
         return Projection(
             svd.array("components")[:],
             svd.array("singular_values")[:],
             self.layer.exponent,
             self.layer.normalize,
-            rotation.array("matrix")[:] if rotation and rotated else None,
+            self.rotation() if rotated else None,
         )
 
 
 class WordLayer(StoredLayer):
     """A layer with a row for each word of the vocabulary."""
+
+    def spelling(self) -> Spelling:
+        """The vectors of unknown words, in memory. The layer must have a spelling stage."""
+        stage = self.stages["spelling"]
+        return Spelling(stage.array("keys")[:], stage.array("ngram_vectors")[:], self.rotation())
 
 
 class PhraseLayer(StoredLayer):

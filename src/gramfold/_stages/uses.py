@@ -1,6 +1,6 @@
 """The map from a word's uses to its vector, fitted on a sample of a model's corpus.
 
-Queries come through here, so it imports neither Dask nor numba.
+Queries come through here, so loading it imports neither Dask nor numba.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,9 @@ def use_weights(stack: Stack) -> Array:
 
 def corpus_sample(stack: Stack) -> Array:
     """Evenly spaced stretches of the corpus's ids, or all of them if they are few."""
-    ids = stack.tokens.array("ids")
+    from gramfold._stages.ids import token_ids  # it needs numba
+
+    ids = token_ids(stack.tokens)
     if len(ids) <= _STRETCHES * _STRETCH_TOKENS:
         return ids[:]
     starts = [len(ids) * index // _STRETCHES for index in range(_STRETCHES)]

@@ -83,7 +83,8 @@ class _Archived(Folder):
             raise UsageError(f"{self.file} was removed while it was in use")
         header = _MEMBER_HEADER.unpack_from(stored[:64].ljust(_MEMBER_HEADER.size))
         content = memoryview(stored)[_MEMBER_HEADER.size + sum(header) :][: member.size]
-        if zlib.crc32(content) != member.checksum:
+        is_named = stored.startswith(path.encode(), _MEMBER_HEADER.size)
+        if not is_named or zlib.crc32(content) != member.checksum:
             raise _damaged(self.file, f"the checksum of {path} fails")
         return content
 
@@ -109,8 +110,12 @@ class _PortableStage(Stage):
             raise lacking(self.file, _LACKED.get(self.record["kind"], "copy of the corpus"))
         return super().array(name)
 
-    def matrix(self) -> StoredArray | StoredSparse:
-        return super().matrix() if self.record["arrays"] else self.array("matrix")
+    def sibling(self, name: str) -> Stage:
+        raise lacking(self.file, "copy of the corpus")
+
+    def sparse(self) -> StoredSparse:
+        self.array("matrix/data")  # names what is lacking
+        return super().sparse()
 
 
 def lacking(file: Folder, what: str) -> UsageError:
@@ -139,7 +144,8 @@ class PortableStore(Store):
                 self.root.content(path)
 
     def stage(self, name: str) -> Stage:
-        found = super().stage(name)
+        if (found := Stage.find(self.root, name)) is None:
+            raise _damaged(self.root.file, f"stages/{name} is missing")
         return _PortableStage(found.folder, name, found.record, self.root.file)
 
     def damage(self, name: str, thorough: bool = True) -> list[DamageError]:
