@@ -14,6 +14,7 @@ from gramfold._corpus.reading import CHUNK_BYTES, Notes
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, human_size, printable, warn
 from gramfold._kernels.types import Array
+from gramfold._model.contexts import keyed_context_vectors
 from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import KeyedRows
 from gramfold._model.portable import write_model
@@ -68,7 +69,9 @@ def export(
             write_model(parts, stream)
         return len(parts.keyed_rows(None).keys)
     format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
-    rows = _context_rows(model, layer) if context else parts.keyed_rows(layer)
+    if context and layer not in (None, 0):
+        raise UsageError("context vectors belong to layer 0; leave out --layer")
+    rows = keyed_context_vectors(parts) if context else parts.keyed_rows(layer)
     rows = rows._replace(blocks=_noting_zeros(rows))
     if format == "projector":
         _write_projector(rows, output_folder(path, store, names=_PROJECTOR_FILES))
@@ -91,15 +94,6 @@ def _noting_zeros(rows: KeyedRows) -> Iterator[Array]:
             f"{zeros:,} of the {len(rows.keys):,} vectors are zero, for want of contexts, and "
             "other tools give NaN for their cosines; a higher --min-count leaves fewer"
         )
-
-
-def _context_rows(model: Model, layer: int | None) -> KeyedRows:
-    if layer not in (None, 0):
-        raise UsageError("context vectors belong to layer 0; leave out --layer")
-    vectors, recipe = model.context_vectors, model.recipe
-    sides = ("left:", "right:") if recipe.sides == "separate" else ("",)
-    words = [*model.words[: len(vectors) // len(sides) - recipe.edges], *["<EDGE>"] * recipe.edges]
-    return KeyedRows([side + word for side in sides for word in words], vectors.shape[1], [vectors])
 
 
 def _string_type(strings: Iterable[str], rows: int) -> np.dtype[Any]:

@@ -49,6 +49,14 @@ def _settings(values: dict[str, Any]) -> str:
     return ", ".join(f"{key} {value}" for key, value in values.items())
 
 
+def _how_fitted(fitted: dict[str, Any]) -> str:
+    if "losses" in fitted:
+        losses = " → ".join(f"{loss:.6g}" for loss in fitted["losses"])
+        return f"refined, with the loss after each sweep {losses}"
+    residual = format_cell(fitted["residual"])
+    return f"{fitted['inputs']} inputs, solver {fitted['solver']}, residual {residual}"
+
+
 def overview(info: dict[str, Any]) -> Table:
     recipe = dict(info["recipe"])
     layers, name = recipe.pop("layers"), recipe.pop("name")
@@ -71,14 +79,8 @@ def overview(info: dict[str, Any]) -> Table:
                 f"span {fitted['span']}, {shape}, exponent {layer['exponent']:g}, "
                 f"rotation {fitted['rotation']}{turned}",
             ),
-            (
-                "",
-                f"{fitted['inputs']} inputs, solver {fitted['solver']}, "
-                f"residual {format_cell(fitted['residual'])}, {fitted['vectors']}",
-            ),
+            ("", f"{_how_fitted(fitted)}, {fitted['vectors']}"),
         ]
-        if losses := fitted.get("losses"):
-            rows.append(("", f"loss after each sweep: {', '.join(f'{x:.6g}' for x in losses)}"))
         if layer.get("spelling"):
             rows.append(("", f"spelling with weight {layer['spelling']:g}"))
     if terms:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gramfold._kernels.spelling import Spelling
 from gramfold._kernels.types import UNKNOWN, Array
 from gramfold._kernels.uses import DOCUMENT_SCALE
-from gramfold._model import unknown
 from gramfold._model.keys import Vocabulary
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
+from gramfold._stages.spelled import spelling_of
 from gramfold._stages.stack import Stack
 from gramfold._store.stage import Stage
 
@@ -43,7 +44,7 @@ class WordLookup:
         self.vocabulary = vocabulary
         self.dim = stack.width
         self.table = Rows(stack.output.matrix())
-        self.can_spell = unknown.can_spell(stack)
+        self.can_spell = any("spelling" in level.stages for level in stack.levels)
         self._stack = stack
         self._term_stage = terms if terms and terms.summary["terms"] else None
         self._term_rows = Rows(self._term_stage.matrix()) if self._term_stage else None
@@ -58,8 +59,9 @@ class WordLookup:
         return dict(zip(self._term_keys, itertools.count()))
 
     @functools.cached_property
-    def _speller(self) -> unknown.Speller | None:
-        return unknown.speller_of(self._stack) if self.can_spell else None
+    def _speller(self) -> Spelling | None:
+        spelling = spelling_of(self._stack)
+        return spelling and spelling.in_memory()
 
     def __contains__(self, key: str) -> bool:
         return key in self.vocabulary.ranks or key in self.terms
@@ -93,8 +95,8 @@ class WordLookup:
             origins[terms] = Origin.TERM
         new = [place for place in others if keys[place] and " " not in keys[place]]
         if new and self._speller:
-            vectors[new] = spelled = self._speller([keys[place] for place in new])
-            origins[new] = np.where(spelled.any(axis=1), Origin.SPELLING, Origin.MISSING)
+            vectors[new], is_spelled = self._speller([keys[place] for place in new])
+            origins[new] = np.where(is_spelled, Origin.SPELLING, Origin.MISSING)
         return Found(vectors, origins)
 
     def document_addends(self, keys: Sequence[str]) -> Found:

@@ -14,7 +14,7 @@ from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
 from gramfold._kernels.projection import normalize_rows
 from gramfold._kernels.types import Array
-from gramfold._model import describe, queries
+from gramfold._model import contexts, describe, queries
 from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.layer import FittedLayer, lazy_matrix, lazy_table
 from gramfold._model.parts import ModelParts
@@ -93,28 +93,14 @@ class Model:
     @property
     def context_vectors(self) -> Array:
         """W_context = V, a row for each column of `table`, turned as the word vectors are."""
-        projection = self._word_layer("context vectors").top.projection()
-        contexts = projection.components.T
-        if projection.rotation is not None:
-            contexts = contexts @ np.linalg.inv(projection.rotation).T.astype(contexts.dtype)
-        return contexts
+        return contexts.context_vectors(self._parts)
 
     def reconstruct(self, rows: Sequence[str], columns: Sequence[str]) -> Array:
-        """Entries of the table's rank-k approximation, for the given words and context words."""
-        components = self._word_layer("a reconstruction").top.projection().components
-        if self.recipe.sides != "joined":
-            raise UsageError('reconstruct needs one column for each word: sides = "joined"')
-        words, contexts = (
-            np.array([self._parts.vocabulary.id_of(word) for word in _several(group)], np.int64)
-            for group in (rows, columns)
-        )
-        if (rare := contexts >= components.shape[1] - self.recipe.edges).any():
-            raise UsageError(
-                f"{columns[int(rare.argmax())]!r} is not one of the {self.recipe.contexts} "
-                'context words; build with contexts = "all"'
-            )
-        block = self._parts.stack.table.matrix().take(words)
-        return np.asarray(block @ components.T @ components[:, contexts])
+        """Entries of the table's rank-k approximation, for the given words and context words.
+
+        For a refined model these are its fitted values of pointwise mutual information.
+        """
+        return contexts.reconstruct(self._parts, list(_several(rows)), list(_several(columns)))
 
     def __getitem__(self, word: Phrase) -> Array:
         """The vector of a word or term. An unknown word gets one from its spelling, if it can."""
@@ -287,13 +273,6 @@ class Model:
     def _embedder(self) -> Any:
         model = self._parts.text_model()
         return _Replaceable(**vars(model), encoder=lambda pair: model.encode(*pair))
-
-    def _word_layer(self, purpose: str) -> Stack:
-        if self.layers[0].span > 1:
-            raise UsageError(
-                f"for {purpose}, the first layer must have span 1; use a recipe such as words"
-            )
-        return self._parts.stack.up_to(1)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,6 @@ from gramfold._contexts.group import ContextGroup
 from gramfold._contexts.window import Window
 from gramfold._kernels.encoder import Encoder, Step
 from gramfold._kernels.projection import Projection
-from gramfold._kernels.spelling import Spelling
-from gramfold._kernels.types import Array
 from gramfold._recipe import Layer, Recipe
 from gramfold._store.arrays import StoredArray, StoredSparse
 from gramfold._store.stage import Stage
@@ -41,28 +39,19 @@ class StoredLayer:
     def weights(self) -> tuple[float, ...]:
         return self.layer.weights or (1.0,) * self.pieces
 
-    def rotation(self) -> Array | None:
-        stage = self.stages.get("rotation")
-        return stage.array("matrix")[:] if stage else None
-
     def projection(self, rotated: bool = True) -> Projection:
-        svd = self.stages["svd"]
+        svd, rotation = self.stages["svd"], self.stages.get("rotation")
         return Projection(
             svd.array("components")[:],
             svd.array("singular_values")[:],
             self.layer.exponent,
             self.layer.normalize,
-            self.rotation() if rotated else None,
+            rotation.array("matrix")[:] if rotation and rotated else None,
         )
 
 
 class WordLayer(StoredLayer):
     """A layer with a row for each word of the vocabulary."""
-
-    def spelling(self) -> Spelling:
-        """The vectors of unknown words, in memory. The layer must have a spelling stage."""
-        stage = self.stages["spelling"]
-        return Spelling(stage.array("keys")[:], stage.array("ngram_vectors")[:], self.rotation())
 
 
 class PhraseLayer(StoredLayer):

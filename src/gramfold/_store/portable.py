@@ -36,7 +36,8 @@ _LACKED = {
     "counts": "co-occurrence counts",
     "table": "weighted co-occurrence counts",
     "inputs": "input matrix",
-    "svd": "context vectors (a word layer's components)",
+    "svd": "context vectors",
+    "refined": "context vectors",
     "svd1": "rows before rotation",
 }
 
