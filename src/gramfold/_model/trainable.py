@@ -1,0 +1,33 @@
+"""Gather what `Model.to_torch` hands to PyTorch."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gramfold._errors import UsageError
+from gramfold._memory import GRAM_COLUMNS
+from gramfold._model.parts import ModelParts
+from gramfold._model.search import row_blocks
+
+
+def trainable_module(parts: ModelParts, layer: int | None, extra_words: Iterable[str]) -> Any:
+    try:
+        from gramfold._torch import TrainableModel
+    except ModuleNotFoundError as error:
+        raise UsageError("to_torch needs PyTorch: pip install 'gramfold[torch]'") from error
+
+    stack = parts.stack_for(layer)
+    text_model = parts.text_model(stack)
+    words, known = text_model.words, len(parts.vocabulary)
+    if not stack.word_level().levels and words.dim > GRAM_COLUMNS:
+        raise UsageError(
+            f"this model's words are rows of a sparse table with {words.dim:,} columns, which is "
+            "too wide for an embedding; put a layer of span 1 first, as the recipe 2layer does"
+        )
+    keys = [words.key_of([word]) for word in extra_words]
+    vectors = np.empty((known + len(keys), words.dim), np.float32)
+    for start, block in row_blocks(words.table.stored):
+        vectors[start : start + len(block)] = block
+    vectors[known:] = words.look_up(keys).vectors
+    return TrainableModel(vectors, text_model.steps, stack.span)
