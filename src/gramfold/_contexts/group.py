@@ -40,6 +40,10 @@ class NeighbourGroup(ContextGroup):
     subsample = 0.0
     seed = 0
 
+    def __init__(self, recipe: Recipe) -> None:
+        # Words that differ only in letter case then share one row of counts, and one column.
+        self.pools_case = recipe.keep_case and recipe.pool_case
+
     def expected_pairs(self, tokens: int) -> float:
         """The pairs of words that are counted. Subsampling drops about half of the tokens."""
         places = np.count_nonzero(self.around.left + self.around.right)

@@ -12,6 +12,7 @@ from gramfold._store.stage import Stage
 
 class Group(NeighbourGroup):
     def __init__(self, settings: GroupSettings, recipe: Recipe, words: int) -> None:
+        super().__init__(recipe)
         self._offset = settings.offset
         self.name = f"position {settings.offset:+}"
         weights = (0,) * (abs(settings.offset) - 1) + (1,)

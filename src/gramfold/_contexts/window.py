@@ -23,6 +23,7 @@ class Window(NeighbourGroup):
     name = "window"
 
     def __init__(self, recipe: Recipe, words: int) -> None:
+        super().__init__(recipe)
         self._words = words
         self._distance = recipe.distance if recipe.window > 1 else "flat"
         weights = _distance_weights(self._distance, recipe.window)

@@ -14,7 +14,7 @@ from gramfold._recipe.checks import (
     whole_number,
 )
 
-GROUP_KINDS = ("position", "suffixes")  # each is a module of `_contexts`
+GROUP_KINDS = ("position", "suffixes", "shapes")  # each is a module of `_contexts`
 LONGEST_REACH = 1000  # of a window or an offset, in words
 
 

@@ -46,6 +46,7 @@ class Recipe:
     seed: int = 0
     tokenizer: str = "words"
     keep_case: bool = False
+    pool_case: bool = False
     min_count: int = 1
     max_vocab: int | Literal["all"] = "all"
     contexts: int | Literal["all"] = 250
@@ -77,6 +78,7 @@ class Recipe:
             seed=whole_number("seed", self.seed, 0),
             tokenizer=one_of("tokenizer", self.tokenizer, TOKENIZERS),
             keep_case=switch("keep_case", self.keep_case),
+            pool_case=switch("pool_case", self.pool_case),
             min_count=whole_number("min_count", self.min_count),
             window=whole_number("window", self.window, most=LONGEST_REACH),
             distance=one_of("distance", self.distance, ("flat", "linear", "harmonic")),

@@ -10,6 +10,7 @@ import numpy as np
 from gramfold._arrays.blocks import task
 from gramfold._contexts.group import ContextGroup, NeighbourGroup, StringGroup
 from gramfold._errors import UsageError
+from gramfold._kernels.cases import CaseVariants, variants_of
 from gramfold._kernels.counting import Run, count_runs
 from gramfold._kernels.neighbourhood import Neighbourhood
 from gramfold._kernels.sampling import keep_chances, subsample
@@ -22,11 +23,13 @@ from gramfold._store.stage import Draft, Stage
 
 COUNTS = Kind("counts", revision=1)
 _WORD_BYTES = 100  # a task's look-up table, chances of subsampling and offsets, for each word
+_CASE_BYTES = 150  # a word's lower-case form in a dictionary, while its variants are found
 _COLUMN_BYTES = 16  # the sums of the row that is being counted
 
 
 def counts_need(group: ContextGroup, tokens: int, words: int) -> Need:
-    state = _WORD_BYTES * words + _COLUMN_BYTES * group.most_columns
+    word_bytes = _WORD_BYTES + _CASE_BYTES * _pools_case(group)
+    state = word_bytes * words + _COLUMN_BYTES * group.most_columns
     disk = 14 * group.expected_entries(tokens, words)  # in scratch, and then in place
     if isinstance(group, NeighbourGroup):
         # Counting a block at a time merges most pairs of a narrow window, and half of a wide one's.
@@ -36,6 +39,10 @@ def counts_need(group: ContextGroup, tokens: int, words: int) -> Need:
 
 def _label(group: ContextGroup) -> str:
     return "counts" if group.name == "window" else f"counts, {group.name}"
+
+
+def _pools_case(group: ContextGroup) -> bool:
+    return isinstance(group, NeighbourGroup) and group.pools_case
 
 
 def counts_stage(workspace: Workspace, tokens: Stage, group: ContextGroup) -> Stage:
@@ -56,7 +63,7 @@ def counts_stage(workspace: Workspace, tokens: Stage, group: ContextGroup) -> St
         COUNTS,
         write,
         parents=[tokens],
-        parameters=group.key_fields(),
+        parameters=group.key_fields() | ({"pool_case": True} if _pools_case(group) else {}),
         label=need.step,
         disk=need.disk / 2,  # refuse only a clear miss
     )
@@ -80,6 +87,7 @@ class KeptTokens:
     ids: TokenIds
     chances: Array | None  # of keeping a use, for each word
     seed: int
+    heads: Array | None  # where case is pooled, the variant that stands for each word
 
     def with_margins(self, start: int, stop: int, index: int, reach: int) -> list[Array]:
         """Before, inside and after a range whose first token has this index in the corpus.
@@ -111,9 +119,14 @@ def chances_of(tokens: Stage, group: NeighbourGroup) -> Array:
     return keep_chances(tokens.array("counts")[:], tokens.summary["tokens"], group.subsample)
 
 
+def _heads(tokens: Stage) -> Array:
+    return CaseVariants(tokens.array("words")[:].tolist()).heads
+
+
 def kept_tokens(tokens: Stage, group: NeighbourGroup) -> KeptTokens:
     chances = chances_of(tokens, group) if group.subsample else None
-    return KeptTokens(token_ids(tokens), chances, group.seed)
+    heads = _heads(tokens) if group.pools_case else None
+    return KeptTokens(token_ids(tokens), chances, group.seed, heads)
 
 
 def numbered_ranges(
@@ -131,6 +144,9 @@ def numbered_ranges(
 def most_entries(tokens: Stage, group: NeighbourGroup) -> Array:
     """For each word, about the most non-zeros that its row can have."""
     kept_uses = tokens.array("counts")[:] * chances_of(tokens, group)
+    if group.pools_case:
+        heads = _heads(tokens)
+        kept_uses = np.bincount(heads, kept_uses)[heads]
     places = np.count_nonzero(group.around.left + group.around.right)
     return np.asarray(np.minimum(places * kept_uses, group.around.columns))
 
@@ -149,4 +165,19 @@ def count_range(
 ) -> Iterator[Run]:
     parts = kept.with_margins(start, stop, index, around.reach)
     first, length = len(parts[0]), len(parts[1])
-    return count_runs(np.concatenate(parts), first, first + length, around, most)
+    ids = np.concatenate(parts)
+    if kept.heads is None:
+        return count_runs(ids, first, first + length, around, most)
+    pooled = np.where(ids < 0, ids, kept.heads[np.maximum(ids, 0)])
+    return _for_each_variant(count_runs(pooled, first, first + length, around, most), kept.heads)
+
+
+def _for_each_variant(runs: Iterator[Run], heads: Array) -> Iterator[Run]:
+    """Copy the rows of heads to all their variants. No run grows."""
+    for run in runs:
+        starts = np.cumsum(run.lengths, dtype=np.int64) - run.lengths
+        for ranks, sources in variants_of(heads, run.rows):
+            lengths = run.lengths[sources]
+            shifts = starts[sources] - (np.cumsum(lengths, dtype=np.int64) - lengths)
+            entries = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+            yield Run(ranks.astype(np.int32), lengths, run.columns[entries], run.values[entries])
