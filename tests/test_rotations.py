@@ -3,6 +3,7 @@ import pytest
 import reference
 import reference_paper
 
+from gramfold import Recipe
 from gramfold._kernels import rotations
 
 
@@ -38,3 +39,7 @@ def test_oblique_axes_lean_towards_their_rows():
     rows = mixed_topics(0, rows=300)
     expected = reference_paper.leaning_axes(rows, rotations.fast_varimax(rows).matrix)
     np.testing.assert_allclose(rotations.oblique(rows).matrix, expected, atol=1e-12)
+
+
+def test_topics_is_refined_with_a_rotation():
+    assert Recipe.load("topics") == Recipe.load("refined").replace(rotation="fast-varimax")
