@@ -8,27 +8,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference_documents
-from helpers import TRIGRAMS, call, made_up_text
+import zarr
+from helpers import TRIGRAMS, call
 
 import gramfold
 from gramfold import GramfoldError
 from gramfold._model.model import parts_of
 from gramfold._stages.spelled import spelling_of
 
-# Each line keeps to the words of one letter, so that a word's contexts are known in advance.
-LINES = [
-    [f"{'abcd'[number % 4]}{word[1:]}" for word in line.split()]
-    for number, line in enumerate(made_up_text().splitlines())
-]
 SPELLED = "'a12x' is not in the vocabulary; its vector is from spelling alone"
 UNSPELLED = "'øøø' is not in the vocabulary, and no part of its spelling is known"
 
 
 @pytest.fixture(scope="module")
-def path(tmp_path_factory):
+def path(corpus, tmp_path_factory):
     path = tmp_path_factory.mktemp("spelling") / "s.zarr"
     recipe = gramfold.Recipe.load("refined").replace(dim=10)
-    gramfold.build(LINES, path, recipe, layers=(*recipe.layers, TRIGRAMS))
+    gramfold.build(corpus, path, recipe, layers=(*recipe.layers, TRIGRAMS))
     return path
 
 
@@ -82,13 +78,13 @@ def test_a_spelled_word_fills_its_slot_under_a_phrase_layer(model, spelled):
     assert (rows.unknown_rate, rows.spelled_rate) == (0.5, 0.25)
 
 
-def test_spelled_words_count_in_a_texts_vector_after_the_store_is_gone(path, spelled):
+def test_spelled_words_count_in_a_texts_vector_after_the_store_is_gone(path, spelled, text):
     model = gramfold.load(shutil.copytree(path, "copy.zarr"))
     vectors = dict(zip(model.words, model.layers[0].vectors.compute(), strict=True))
     fitted = pickle.dumps(gramfold.TextVectorizer(model, pool="weighted").fit([]))
     shutil.rmtree("copy.zarr")
-    texts = [["b0", "a12x", "øøø"], ["øøø"]]
-    expected = reference_documents.weighted_vectors(LINES, vectors, texts, {"a12x": spelled})
+    corpus, texts = [line.split() for line in text.splitlines()], [["b0", "a12x", "øøø"], ["øøø"]]
+    expected = reference_documents.weighted_vectors(corpus, vectors, texts, {"a12x": spelled})
     np.testing.assert_allclose(pickle.loads(fitted).transform(texts), expected, atol=1e-5)
     Path("t.txt").write_text("a12x øøø b0")
     assert "1 of those have vectors from spelling" in call("embed", path, "t.txt", "-o", "o").stdout
@@ -99,9 +95,10 @@ def test_a_refined_model_is_described(model, path):
     losses = model.info()["layers"][0]["losses"]
     assert all(f"{loss:.6g}" in call("info", path).stdout for loss in losses)
     words = model.words[:40]
-    is_alike = np.array([[row[0] == column[0] for column in words] for row in words])
-    fitted = model.reconstruct(words, words)
-    assert fitted[is_alike].min() > 0 > fitted[~is_alike].max()
+    root = zarr.open_group(path, mode="r")
+    stage = root["models/refined"].attrs["layers"][0]["svd"]
+    fitted = root[f"stages/{stage}/matrix"][:40] @ model.context_vectors[:7].T
+    np.testing.assert_allclose(model.reconstruct(words, words[:7]), fitted, atol=1e-5)
     assert gramfold.export(model, "c.npz", context=True) == model.table.shape[1]
     with np.load("c.npz") as saved:
         assert len(set(saved["keys"])) == len(model.context_vectors)
