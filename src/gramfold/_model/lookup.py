@@ -11,6 +11,7 @@ import numpy as np
 from gramfold._kernels.spelling import Spelling
 from gramfold._kernels.types import UNKNOWN, Array
 from gramfold._kernels.uses import DOCUMENT_SCALE
+from gramfold._model.features import FeatureSpeller, has_features
 from gramfold._model.keys import Vocabulary
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
@@ -44,7 +45,8 @@ class WordLookup:
         self.vocabulary = vocabulary
         self.dim = stack.width
         self.table = Rows(stack.output.matrix())
-        self.can_spell = any("spelling" in level.stages for level in stack.levels)
+        has_spelling = any("spelling" in level.stages for level in stack.levels)
+        self.can_spell = has_spelling or has_features(stack)
         self._stack = stack
         self._term_stage = terms if terms and terms.summary["terms"] else None
         self._term_rows = Rows(self._term_stage.matrix()) if self._term_stage else None
@@ -59,9 +61,12 @@ class WordLookup:
         return dict(zip(self._term_keys, itertools.count()))
 
     @functools.cached_property
-    def _speller(self) -> Spelling | None:
-        spelling = spelling_of(self._stack)
-        return spelling and spelling.in_memory()
+    def _speller(self) -> Spelling | FeatureSpeller | None:
+        if spelling := spelling_of(self._stack):
+            return spelling.in_memory()
+        if self.can_spell:
+            return FeatureSpeller(self._stack, self.vocabulary.words, self.table)
+        return None
 
     def __contains__(self, key: str) -> bool:
         return key in self.vocabulary.ranks or key in self.terms
@@ -95,8 +100,9 @@ class WordLookup:
             origins[terms] = Origin.TERM
         new = [place for place in others if keys[place] and " " not in keys[place]]
         if new and self._speller:
-            vectors[new], is_spelled = self._speller([keys[place] for place in new])
-            origins[new] = np.where(is_spelled, Origin.SPELLING, Origin.MISSING)
+            spelled = self._speller([keys[place] for place in new])
+            vectors[new] = spelled[0] if isinstance(spelled, tuple) else spelled
+            origins[new] = np.where(vectors[new].any(axis=1), Origin.SPELLING, Origin.MISSING)
         return Found(vectors, origins)
 
     def document_addends(self, keys: Sequence[str]) -> Found:

@@ -4,7 +4,6 @@ import glob
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -18,7 +17,6 @@ from gramfold._model import contexts, describe, queries
 from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.layer import FittedLayer, lazy_matrix, lazy_table
 from gramfold._model.parts import ModelParts
-from gramfold._model.windows import TextModel
 from gramfold._recipe import Recipe
 from gramfold._stages.stack import Stack
 from gramfold._table import Table, quoted
@@ -266,21 +264,6 @@ class Model:
     @property
     def _vocabulary(self) -> Vocabulary:
         return self._parts.vocabulary
-
-    def _level(self, layer: int | None, tokens: Sequence[str] = ()) -> Stack:
-        return self._parts.stack_for(layer, len(tokens))
-
-    def _embedder(self) -> Any:
-        model = self._parts.text_model()
-        return _Replaceable(**vars(model), encoder=lambda pair: model.encode(*pair))
-
-
-@dataclass(frozen=True)
-class _Replaceable(TextModel):
-    encoder: Any = None
-
-    def encode(self, word_vectors: Array, windows: Array) -> Any:
-        return self.encoder((word_vectors, windows))
 
 
 def parts_of(model: Model) -> ModelParts:

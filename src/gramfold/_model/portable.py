@@ -2,6 +2,8 @@
 
 from typing import IO, Any
 
+from gramfold._contexts.group import StringGroup
+from gramfold._model.features import has_features
 from gramfold._model.parts import ModelParts
 from gramfold._stages.stack import PhraseLayer, Stack
 from gramfold._store.packing import Packed, write_portable
@@ -32,11 +34,14 @@ def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
     needed: list[tuple[Stage, tuple[str, ...]]] = [(stack.tokens, ("words", "counts"))]
     if isinstance(stack.levels[0], PhraseLayer):  # the table's rows are then the word vectors
         needed.append((stack.table, ()))
+    if has_features(stack):
+        string_groups = (each for each in stack.groups if isinstance(each.group, StringGroup))
+        needed += [(each.counts, ("features",)) for each in string_groups]
     if stack.terms:
         needed.append((stack.terms, ()))
     for depth, level in enumerate(stack.levels):
         # A first word layer's components are its context vectors, as large as its word vectors.
-        projects = depth > 0 or isinstance(level, PhraseLayer)
+        projects = depth > 0 or isinstance(level, PhraseLayer) or has_features(stack)
         needed.append((level.stages["svd"], () if projects else ("singular_values",)))
         roles = ("sample", "spelling", "rotation", "vectors")
         needed += [(level.stages[role], ()) for role in roles if role in level.stages]
