@@ -3,9 +3,12 @@ import json
 import os
 import re
 import shutil
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
+import reference_paper
 from helpers import SMALL, call
 
 import gramfold
@@ -45,12 +48,89 @@ def test_focality_compares_models_with_the_baselines(store):
         assert f"\n{row}" in result.stdout
     assert "ppmi has one row for each word" in result.stderr
     data = json.loads(Path("out/report.json").read_text())
-    found, model = data["models"]["two"], gramfold.load(store, "two")
+    found = data["models"]["two"]
     assert found["model"]["fitted"] > 1 - found["model"]["held_out_error"] > found["majority"]
+    assert data["models"]["ppmi"]["model"]["distance_ratio"] > 1
+
+
+def test_dimensions_are_shown_by_frequent_phrases(store, text):
+    data = gramfold.focality(store, models=["two"]).data
+    repeated = [
+        pair for pair in reference_paper.phrase_counts(text, 3).most_common() if pair[1] > 1
+    ]
+    phrases = [phrase for phrase, _ in repeated]
     assert (
-        data["dimensions"]["two"][3]["lowest"][0]
-        == model.keys[model.vectors[:, 3].argmin().compute()]
+        data["among"]["two"]
+        == f"the {len(phrases)} most frequent phrases, each used at least 2 times"
     )
+    vectors = gramfold.load(store, "two").transform(phrases)
+    for ends, column in zip(data["dimensions"]["two"], vectors.T, strict=True):
+        assert ends["lowest"][0] == phrases[column.argmin()]
+        assert ends["highest"] == [phrases[row] for row in np.argsort(-column)[:8]]
+
+
+def test_phrases_of_a_long_corpus_are_counted_in_stretches(store, text, monkeypatch):
+    monkeypatch.setattr("gramfold._reports.dimensions._STRETCH_PLACES", 400)
+    shown = gramfold.focality(store, models=["two"]).data["dimensions"]["two"]
+    counts = reference_paper.phrase_counts(text, 3)
+    assert min(counts[key] for ends in shown for key in ends["highest"] + ends["lowest"]) > 1
+
+
+def test_a_portable_file_is_shown_by_phrases_of_frequent_words(store):
+    assert call("export", store, "--model", "two", "-o", "two.gramfold").returncode == 0
+    data, whole = gramfold.focality("two.gramfold").data, gramfold.focality(store, models=["two"])
+    assert (
+        data["models"]["two"]["model"]["held_out"]
+        == whole.data["models"]["two"]["model"]["held_out"]
+    )
+    words = list(gramfold.load("two.gramfold").words)
+    shown = " ".join(key for ends in data["dimensions"]["two"] for key in ends["highest"])
+    assert max(map(words.index, shown.split())) < len(words) / 4
+
+
+def test_a_word_models_report_leads_with_its_dimensions(corpus, recwarn):
+    model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], rotation="fast-varimax", min_count=5)
+    report = gramfold.focality("s.zarr", "out")
+    assert not [each for each in recwarn if each.category is UserWarning]
+    assert repr(report).startswith("The first 10 of the 15 dimensions of ppmi")
+    page = Path("out/report.html").read_text("utf-8")
+    assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["What each dimension means", "Focality"]
+    assert "<td>–</td>" not in page
+    assert "word pair" not in page
+    assert report.to_pandas()["held-out error"].isna().all()  # the released columns remain
+
+    vectors, plain = model.vectors.compute(), model.layers[0].svd1.compute()
+    ratios = dict(report.to_pandas()[["model", "distance ratio"]].values)
+    assert ratios["ppmi"] == pytest.approx(reference_paper.distance_ratio(vectors, vectors))
+    assert ratios["ppmi, plain SVD"] == pytest.approx(
+        reference_paper.distance_ratio(vectors, plain)
+    )
+    assert ratios["ppmi"] > max(ratios["ppmi, plain SVD"], ratios["ppmi, random rotation"])
+
+
+@pytest.mark.filterwarnings("ignore:the corpus is too small")
+@pytest.mark.parametrize("recipe", ["ppmi", "focal"])
+def test_a_tiny_model_has_a_report(recipe):
+    gramfold.build(["the cat sat on the mat", "a dog sat on a log"], "s.zarr", recipe)
+    with warnings.catch_warnings(action="ignore"):
+        report = gramfold.focality("s.zarr", "out")
+    assert all(ends["highest"] for ends in report.data["dimensions"][recipe])
+    assert all(None not in row for table in report.tables.values() for row in table)
+
+
+def test_a_figure_at_its_ceiling_is_explained(corpus):
+    gramfold.build(corpus, "s.zarr", SMALL["one"], weights=(1, 100, 1))
+    notes = " ".join(gramfold.focality("s.zarr").notes)
+    assert "The fitted accuracy of 'one' and 'one, random rotation' is at its ceiling" in notes
+    assert "M_θ of 'one' and 'one, random rotation' is 1, the least possible" in notes
+
+
+def test_a_report_never_replaces_its_probe(store):
+    Path("out").mkdir()
+    Path("out/report.json").write_text("kept")
+    result = call("focality", store, "-o", "out", "--probe", "out/report.json", "out/report.json")
+    assert (result.returncode, "is an input" in result.stderr) == (2, True)
+    assert Path("out/report.json").read_text() == "kept"
 
 
 def test_an_even_span_has_no_centre(corpus):

@@ -1,7 +1,7 @@
 """Compare the models of a store with each other, with random rotations, and with a guess."""
 
 import contextlib
-import itertools
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,29 +13,19 @@ from gramfold._arrays.pairs import gather
 from gramfold._corpus.labelled import read_labelled
 from gramfold._corpus.reading import Reading
 from gramfold._errors import UsageError, warn
+from gramfold._kernels.intrusion import distance_ratio
 from gramfold._kernels.types import Array
-from gramfold._model.model import Model
-from gramfold._model.search import best_rows
+from gramfold._model.model import Model, parts_of
+from gramfold._model.parts import open_store
 from gramfold._output import Location, output_folder
 from gramfold._recipe import whole_number
-from gramfold._reports import probes
-from gramfold._reports.measures import LEAST_ROWS, centre_counts, comparison, correlation_summary
-from gramfold._reports.report import SHOWN_WORDS, Report
-from gramfold._store.store import Store
-from gramfold._table import Table
+from gramfold._reports import dimensions, probes
+from gramfold._reports.focality_tables import THETAS, focality_report
+from gramfold._reports.measures import LEAST_ROWS, centre_counts, correlation_summary
+from gramfold._reports.report import REPORT_FILES, Report
+from gramfold._store.portable import is_portable
 
-_THETAS = (0.95, 0.99)
 _CURVE_DIMENSIONS = 10
-_SHOWN_KEYS = 8
-_NOTES = [
-    "For each word pair, the task is to tell the phrases centred on one word from those centred "
-    "on the other, by one threshold on one dimension. Fitted accuracy is the paper's measure; "
-    "the held-out error chooses dimension and threshold on four folds and scores the fifth.",
-    "M_θ is the median over pairs of the fewest dimensions that reach held-out accuracy θ. "
-    "Above 1 it is an upper bound, since dimensions are chosen greedily.",
-    "A random rotation keeps all the information and loses any focality. A model is focal "
-    "as far as it beats its own random rotation. Low correlations alone are no evidence.",
-]
 
 
 def focality(
@@ -48,6 +38,9 @@ def focality(
     encoding: str | None = None,
     errors: str = "strict",
     text_field: str | None = None,
+    exclude: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    paragraphs: bool = False,
     progress: bool | None = None,
 ) -> Report:
     """Measure the focality of a store's models, by default all, and find what dimensions mean.
@@ -56,7 +49,7 @@ def focality(
     is also written there.
     """
     with _progress.showing(progress):
-        reading = Reading(encoding, errors, text_field)
+        reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
         return compare_models(store, directory, models, probe, seed, reading)
 
 
@@ -70,29 +63,34 @@ def compare_models(
     cluster: Callable[[], contextlib.AbstractContextManager[object]] | None = None,
 ) -> Report:
     whole_number("seed", seed, 0)
-    opened = Store.open(store)
+    opened = open_store(store)
     names = [names] if isinstance(names, str) else names
     names = list(dict.fromkeys(names or opened.model_names() or [opened.choose_model(None)]))
     models = [Model(store, name) for name in names]
     if directory is not None:
-        output_folder(directory)
+        output_folder(directory, store, probe or (), REPORT_FILES)
     labelled = [read_labelled(path, reading) for path in probe or ()]
     if labelled:
         probes.check_probe(*labelled)
-    data: dict[str, Any] = {"seed": seed, "models": {}, "dimensions": {}, "notes": list(_NOTES)}
+    data: dict[str, Any] = {"seed": seed, "models": {}, "dimensions": {}, "among": {}, "notes": []}
     with (cluster or contextlib.nullcontext)():
         centred, pairs = _choose_pairs(models, seed, data["notes"])
         for model in models:
             with _progress.step(f"measure {model.name}"):
-                turn = _random_rotation(len(model.singular_values), seed)
-                found = _measure(model, pairs if model in centred else [], turn, seed)
+                turn = _random_rotation(parts_of(model).stack.width, seed)
+                shown = dimensions.candidates(model, has_corpus=not is_portable(store))
+                if model.layers[-1].span == 1:
+                    found = _measure_words(model, shown.vectors, turn, seed)
+                else:
+                    found = _measure_phrases(model, pairs if model in centred else [], turn, seed)
                 if labelled:
                     found["probe"] = probes.probe_model(model, labelled[0], labelled[1], turn)
                 data["models"][model.name] = found
-                data["dimensions"][model.name] = _ends(model)
+                data["dimensions"][model.name] = dimensions.ends(shown)
+                data["among"][model.name] = shown.description
     data["pairs"] = pairs
     data["probe_baselines"] = probes.baselines(*labelled) if labelled else {}
-    report = _report(data)
+    report = dataclasses.replace(focality_report(data), model=store, inputs=tuple(probe or ()))
     if directory is not None:
         report.save(directory)
     return report
@@ -113,6 +111,8 @@ def _choose_pairs(
         warn(message)
         notes.insert(0, message)
 
+    if all(model.layers[-1].span == 1 for model in models):
+        return [], []  # a report on word models has no place for pairs, so nothing is missing
     centred = [m for m in models if m.layers[-1].span % 2 and m.layers[-1].span > 1]
     for model in (m for m in models if m not in centred):
         span = model.layers[-1].span
@@ -134,7 +134,24 @@ def _choose_pairs(
         return [], []
 
 
-def _measure(model: Model, pairs: list[list[str]], turn: Array, seed: int) -> dict[str, Any]:
+def _measure_words(model: Model, frequent: Array, turn: Array, seed: int) -> dict[str, Any]:
+    """A word model as it is, after a random rotation, and before its own rotation."""
+    turns = {"model": np.eye(len(turn), dtype=np.float32), "random": turn}
+    if rotation := parts_of(model).stack.top.stages.get("rotation"):
+        # Undoing the rotation also serves a portable file, which has no SVD1 rows.
+        turns["plain"] = np.linalg.inv(rotation.array("matrix")[:]).astype(np.float32)
+    return {
+        name: {
+            "correlations": correlation_summary(model.vectors.map_blocks(np.matmul, each)),
+            "distance_ratio": distance_ratio(frequent, frequent @ each, seed),
+        }
+        for name, each in turns.items()
+    }
+
+
+def _measure_phrases(
+    model: Model, pairs: list[list[str]], turn: Array, seed: int
+) -> dict[str, Any]:
     vectors, layer = model.vectors, model.layers[-1]
     found: dict[str, Any] = {
         "model": {"correlations": correlation_summary(vectors)},
@@ -142,7 +159,7 @@ def _measure(model: Model, pairs: list[list[str]], turn: Array, seed: int) -> di
     }
     if not pairs:
         return found
-    ids = np.array([model._vocabulary.ids(pair) for pair in pairs])
+    ids = np.array([parts_of(model).vocabulary.ids(pair) for pair in pairs])
     rows, centres = gather(vectors, layer.word_ids[:, layer.span // 2], ids.ravel())
     sizes = np.bincount(centres, minlength=ids.max() + 1)[ids]
     found["majority"] = float((sizes.max(axis=1) / sizes.sum(axis=1)).mean())
@@ -152,7 +169,7 @@ def _measure(model: Model, pairs: list[list[str]], turn: Array, seed: int) -> di
         )
         medians = {
             str(theta): np.quantile(diagnostics.m_theta(curves, theta), 0.5, method="higher")
-            for theta in _THETAS
+            for theta in THETAS
         }
         found[name] |= {
             "fitted": float(diagnostics.discrimination(each, centres, ids).mean()),
@@ -162,80 +179,3 @@ def _measure(model: Model, pairs: list[list[str]], turn: Array, seed: int) -> di
             "m_theta": {key: int(m) if np.isfinite(m) else None for key, m in medians.items()},
         }
     return found
-
-
-def _ends(model: Model) -> list[dict[str, list[str]]]:
-    """The keys at both ends of each dimension."""
-    most = SHOWN_WORDS if model.layers[-1].span == 1 else None
-    matrix = model._stack.output.matrix()
-    rows = best_rows(matrix, lambda block: np.hstack([block, -block]), _SHOWN_KEYS, most)[0]
-    keys = np.array(model.keys[rows.T.ravel()], object).reshape(2, matrix.shape[1], -1)
-    return [{"highest": list(top), "lowest": list(low)} for top, low in zip(*keys, strict=True)]
-
-
-def _variants(data: dict[str, Any]) -> list[tuple[str, str, dict[str, Any]]]:
-    return [
-        (label, variant, found)
-        for name, found in data["models"].items()
-        for label, variant in ((name, "model"), (f"{name}, random rotation", "random"))
-    ]
-
-
-def _summary(data: dict[str, Any]) -> Table:
-    columns = ("model", "mean log10|c|", "fitted accuracy", "held-out error")
-    table = Table((*columns, *(f"M_{theta}" for theta in _THETAS)))
-    for label, variant, found in _variants(data):
-        each = found[variant]
-        beyond = f"> {len(each['curve'])}" if "curve" in each else None
-        needed = [each.get("m_theta", {}).get(str(theta)) or beyond for theta in _THETAS]
-        mean = each["correlations"] and each["correlations"]["mean"]
-        table.append((label, mean, each.get("fitted"), each.get("held_out_error"), *needed))
-    majorities = [found["majority"] for found in data["models"].values() if "majority" in found]
-    if majorities:
-        majority = float(np.mean(majorities))
-        table.append(("majority baseline", None, majority, 1 - majority, None, None))
-    return table
-
-
-def _probe_tables(data: dict[str, Any]) -> tuple[Table, Table]:
-    summary = Table(("model", "one dimension (balanced)", "all dimensions", "unknown test tokens"))
-    labels = Table(("model", "label", "dimension", "threshold", "side", "balanced accuracy"))
-    for label, variant, found in _variants(data):
-        each = found["probe"][variant]
-        rate = found["probe"]["unknown_rate"]
-        summary.append((label, each["one_dimension"], each["all_dimensions"], rate))
-        labels.extend((label, *row.values()) for row in each["labels"])
-    for name, accuracy in data["probe_baselines"].items():
-        summary.append((name, 0.5 if name == "majority baseline" else None, accuracy, None))
-    return summary, labels
-
-
-def _report(data: dict[str, Any]) -> Report:
-    scored = {name: found for name, found in data["models"].items() if "majority" in found}
-    scores = {
-        label: np.array(found[variant]["held_out"])
-        for label, variant, found in _variants({"models": scored})
-    }
-    rivals = [(name, f"{name}, random rotation") for name in scored]
-    rivals += itertools.product(list(scored)[1:], list(scored)[:1])
-    data["comparisons"] = [comparison(*names, scores, data["pairs"]) for names in rivals]
-    data["curves"] = {
-        name: {variant: found[variant]["curve"] for variant in ("model", "random")}
-        for name, found in scored.items()
-    }
-    data["correlations"] = {
-        name: {
-            "as built": found["model"]["correlations"],
-            "random": found["random"]["correlations"],
-        }
-        for name, found in data["models"].items()
-        if found["model"]["correlations"]
-    }
-    tables, details = {f"Focality, on {len(data['pairs'])} word pairs": _summary(data)}, {}
-    if rivals:
-        keys = ("first", "second", "wins", "ties", "losses", "p")
-        tests = [[each[key] for key in keys] for each in data["comparisons"]]
-        tables["Sign tests on held-out accuracy"] = Table(("model", "against", *keys[2:]), tests)
-    if data["probe_baselines"]:
-        tables["Your labels"], details["Your labels, one by one"] = _probe_tables(data)
-    return Report("How focal are these vectors?", data, tables, data["notes"], details)

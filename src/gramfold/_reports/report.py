@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import gramfold
-from gramfold._output import output_folder
+from gramfold._output import Location, output_folder
 from gramfold._table import Table, format_cell
 
-SHOWN_WORDS = 20_000  # rare words crowd the ends of a dimension, and explain little
+REPORT_FILES = ("report.html", "report.json")
 _PLOTS = {
     "curves": ("dimension_curves", "Accuracy against the number of dimensions"),
     "correlations": ("correlation_histograms", "Correlations between dimensions"),
@@ -31,27 +31,37 @@ class Report:
     tables: dict[str, Table]
     notes: list[str]
     details: dict[str, Table] = field(default_factory=dict)
+    main: Table | None = None  # the main table with its blank columns, which programs may expect
+    # A report that has these leads with its dimensions: a few in text, and all in the HTML file.
+    previews: dict[str, Table] = field(default_factory=dict)
+    # What the study read, and what `save` therefore refuses to replace.
+    model: Location | None = None
+    inputs: tuple[Location, ...] = ()
 
     def to_pandas(self) -> Any:
         """The main table."""
-        return next(iter(self.tables.values())).to_pandas()
+        return (self.main or next(iter(self.tables.values()))).to_pandas()
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write report.html and report.json."""
-        folder, page = output_folder(directory), self._page()
+        folder = output_folder(directory, self.model, self.inputs, REPORT_FILES)
+        page = self._page()
         folder.write_json("report.json", self.data)
         with folder.writing("report.html") as stream:
             stream.write(page.encode())
 
     def __repr__(self) -> str:
-        tables = [f"{title}\n{table}" for title, table in self.tables.items()]
+        tables = [f"{title}\n{table}" for title, table in self._in_text()]
         notes = [textwrap.fill(f"- {note}", 96, subsequent_indent="  ") for note in self.notes]
         return "\n\n".join([*tables, "\n".join(notes)])
 
     def _repr_html_(self) -> str:
-        tables = [f"<h4>{html.escape(k)}</h4>{v._repr_html_()}" for k, v in self.tables.items()]
+        tables = [f"<h4>{html.escape(k)}</h4>{v._repr_html_()}" for k, v in self._in_text()]
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}<ul>{notes}</ul></div>'
+
+    def _in_text(self) -> list[tuple[str, Table]]:
+        return [*self.previews.items(), *self.tables.items()]
 
     def _page(self) -> str:
         import jinja2
@@ -65,7 +75,7 @@ class Report:
             if self.data.get(key)
         }
         return environment.from_string(template).render(
-            report=self, figures=figures, shown_words=SHOWN_WORDS, version=gramfold.__version__
+            report=self, figures=figures, version=gramfold.__version__
         )
 
 

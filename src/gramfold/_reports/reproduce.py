@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from gramfold._errors import UsageError
 from gramfold._output import Location, output_folder
 from gramfold._recipe import Recipe, whole_number
 from gramfold._reports.measures import LEAST_ROWS, centre_counts, comparison, correlation_summary
-from gramfold._reports.report import Report
+from gramfold._reports.report import REPORT_FILES, Report
 from gramfold._stages import lazy
 from gramfold._stages.layer import add_layer, fit_layer
 from gramfold._stages.stack import Stack
@@ -53,6 +54,9 @@ def reproduce(
     encoding: str | None = None,
     errors: str = "strict",
     text_field: str | None = None,
+    exclude: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    paragraphs: bool = False,
     progress: bool | None = None,
     **overrides: Any,
 ) -> Report:
@@ -62,7 +66,7 @@ def reproduce(
     Without one the study runs on this machine. The tokeniser is "whitespace" unless overridden;
     the other arguments are those of `build`.
     """
-    source = Source(corpus, Reading(encoding, errors, text_field))
+    source = Source(corpus, Reading(encoding, errors, text_field, exclude, drop, paragraphs))
     with contextlib.ExitStack() as context:
         context.enter_context(_progress.showing(progress))
         if directory is None:
@@ -79,7 +83,8 @@ def run_study(
         raise UsageError(f"the study sets {fixed.pop()} itself; leave it out")
     settings = {"tokenizer": "whitespace", **overrides}
     recipes = {name: Recipe.load(name.lower()).replace(**settings) for name in _ARCHITECTURES}
-    folder = output_folder(directory)
+    inputs = tuple(file.url for file in source.files)
+    folder = output_folder(directory, inputs=inputs, names=REPORT_FILES)
     store = Store((folder / "unfinished-study.zarr").url)  # kept only for resuming
     first, was_there, runs = recipes["1LAYER"].seed, folder.exists(), []
     try:
@@ -99,6 +104,7 @@ def run_study(
         raise
     summary = {key: table.tokens.summary[key] for key in ("tokens", "types", "words")}
     report = _report(runs, summary, dataclasses.asdict(recipes["1LAYER"]))
+    report.inputs = inputs
     report.save(directory)
     store.remove(keep_folder=False)
     return report

@@ -1,0 +1,195 @@
+"""Turn the measurements of `focality` into tables, plot data and notes on how to read them."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from gramfold._kernels.intrusion import TOP_WORDS
+from gramfold._reports.measures import comparison
+from gramfold._reports.report import Report
+from gramfold._table import Table
+
+THETAS = (0.95, 0.99)
+_CEILING = 0.995  # above this accuracy, models differ by less than their seeds do
+_PREVIEWED_DIMENSIONS = 10
+_PAIR_NOTES = [
+    "For each word pair, the task is to tell the phrases centred on one word from those centred "
+    "on the other, by one threshold on one dimension. Fitted accuracy is the paper's measure; "
+    "the held-out error chooses dimension and threshold on four folds and scores the fifth.",
+    "M_θ is the median over pairs of the fewest dimensions that reach held-out accuracy θ. "
+    "Above 1 it is an upper bound, since dimensions are chosen greedily.",
+]
+_READABILITY_NOTE = (
+    f"The distance ratio asks how easily one could spot an intruder among a dimension's "
+    f"{TOP_WORDS} top words. It divides their mean distance to a word from the dimension's lower "
+    "half by their mean distance to each other. At 1 the top words have nothing in common, and "
+    "higher is more readable. Compare it between the rotations of one model, not between corpora."
+)
+_ROTATION_NOTE = (
+    "A random rotation keeps all the information and loses any focality. A model is focal "
+    "as far as it beats its own random rotation."
+)
+_CORRELATION_NOTE = (
+    "Mean log10|c| describes the correlations c between dimensions; −2 means that they are near "
+    "0.01. An SVD makes them low by construction, so low correlations are no evidence of focality."
+)
+_PROBE_NOTE = (
+    "On your labels, the score of all dimensions together is about the same after a random "
+    "rotation, because a linear classifier can undo it. Only the score of one dimension measures "
+    "focality."
+)
+
+
+def focality_report(data: dict[str, Any]) -> Report:
+    """Add the plots' data and the notes to `data`, and make the report."""
+    scored = {name: found for name, found in data["models"].items() if "majority" in found}
+    data |= _plot_data(data, scored)
+    data["notes"] += _notes(data, scored)
+    summary = _summary(data)
+    title = f"Focality, on {len(data['pairs'])} word pairs" if scored else "Focality"
+    tables, details = {title: _without_blanks(summary)}, {}
+    if scored:
+        keys = ("first", "second", "wins", "ties", "losses", "p")
+        tests = [[each[key] for key in keys] for each in data["comparisons"]]
+        tables["Sign tests on held-out accuracy"] = Table(("model", "against", *keys[2:]), tests)
+    if data["probe_baselines"]:
+        tables["Your labels"], details["Your labels, one by one"] = _probe_tables(data)
+    return Report(
+        "How focal are these vectors?" if scored else "What do these dimensions mean?",
+        data,
+        {title: table for title, table in tables.items() if table},
+        data["notes"],
+        details,
+        main=summary,
+        previews={} if scored else _previews(data),
+    )
+
+
+def _variants(models: dict[str, Any]) -> list[tuple[str, str, dict[str, Any]]]:
+    return [
+        (label, variant, found)
+        for name, found in models.items()
+        for label, variant in ((name, "model"), (f"{name}, random rotation", "random"))
+    ]
+
+
+def _plot_data(data: dict[str, Any], scored: dict[str, Any]) -> dict[str, Any]:
+    scores = {
+        label: np.array(found[variant]["held_out"]) for label, variant, found in _variants(scored)
+    }
+    rivals = [(name, f"{name}, random rotation") for name in scored]
+    rivals += itertools.product(list(scored)[1:], list(scored)[:1])
+    return {
+        "comparisons": [comparison(*names, scores, data["pairs"]) for names in rivals],
+        "curves": {
+            name: {variant: found[variant]["curve"] for variant in ("model", "random")}
+            for name, found in scored.items()
+        },
+        "correlations": {
+            name: {
+                "as built": found["model"]["correlations"],
+                "random": found["random"]["correlations"],
+            }
+            for name, found in data["models"].items()
+            if found["model"]["correlations"]
+        },
+    }
+
+
+def _summary(data: dict[str, Any]) -> Table:
+    columns = ("model", "mean log10|c|", "fitted accuracy", "held-out error")
+    table = Table((*columns, *(f"M_{theta}" for theta in THETAS), "distance ratio"))
+
+    def add(label: str, each: dict[str, Any]) -> None:
+        beyond = f"> {len(each['curve'])}" if "curve" in each else None
+        needed = [each.get("m_theta", {}).get(str(theta)) or beyond for theta in THETAS]
+        mean = each.get("correlations") and each["correlations"]["mean"]
+        scores = each.get("fitted"), each.get("held_out_error")
+        table.append((label, mean, *scores, *needed, each.get("distance_ratio")))
+
+    for label, variant, found in _variants(data["models"]):
+        add(label, found[variant])
+    majorities = [found["majority"] for found in data["models"].values() if "majority" in found]
+    if majorities:
+        majority = float(np.mean(majorities))
+        add("majority baseline", {"fitted": majority, "held_out_error": 1 - majority})
+    for name, found in data["models"].items():
+        if "plain" in found:
+            add(f"{name}, plain SVD", found["plain"])
+    return table
+
+
+def _without_blanks(table: Table) -> Table:
+    """The table without the rows and columns that hold no figure."""
+    rows = [row for row in table if any(value is not None for value in row[1:])]
+    kept = [at for at in range(len(table.columns)) if any(row[at] is not None for row in rows)]
+    return Table([table.columns[at] for at in kept], [[row[at] for at in kept] for row in rows])
+
+
+def _probe_tables(data: dict[str, Any]) -> tuple[Table, Table]:
+    summary = Table(("model", "one dimension (balanced)", "all dimensions", "unknown test tokens"))
+    labels = Table(("model", "label", "dimension", "threshold", "side", "balanced accuracy"))
+    for label, variant, found in _variants(data["models"]):
+        each = found["probe"][variant]
+        rate = found["probe"]["unknown_rate"]
+        summary.append((label, each["one_dimension"], each["all_dimensions"], rate))
+        labels.extend((label, *row.values()) for row in each["labels"])
+    for name, accuracy in data["probe_baselines"].items():
+        summary.append((name, 0.5 if name == "majority baseline" else None, accuracy, None))
+    return summary, labels
+
+
+def _previews(data: dict[str, Any]) -> dict[str, Table]:
+    previews = {}
+    for name, dimensions in data["dimensions"].items():
+        first = dimensions[:_PREVIEWED_DIMENSIONS]
+        rows = [(index, " · ".join(each["highest"])) for index, each in enumerate(first)]
+        title = f"The first {len(first)} of the {len(dimensions):,} dimensions of {name}"
+        previews[title] = Table(("dimension", "highest"), rows)
+    return previews
+
+
+def _notes(data: dict[str, Any], scored: dict[str, Any]) -> list[str]:
+    """A note for each kind of figure that the report holds, and for no other."""
+    notes = [*_PAIR_NOTES, *_ceiling_notes(scored)] if scored else []
+    read = {name: found for name, found in data["models"].items() if _is_read(found)}
+    if read:
+        notes.append(_READABILITY_NOTE)
+    if unrotated := [name for name, found in read.items() if "plain" not in found]:
+        notes.append(
+            f"There is no rotation in {_listed(unrotated)}, so the dimensions are those of the "
+            "plain SVD. The recipe topics, or --rotation fast-varimax, gives more readable ones."
+        )
+    notes.append(_ROTATION_NOTE)
+    if data["correlations"]:
+        notes.append(_CORRELATION_NOTE)
+    if data["probe_baselines"]:
+        notes.append(_PROBE_NOTE)
+    return notes
+
+
+def _is_read(found: dict[str, Any]) -> bool:
+    return found["model"].get("distance_ratio") is not None
+
+
+def _ceiling_notes(scored: dict[str, Any]) -> list[str]:
+    """Explain the figures that are too close to their best possible value to rank models."""
+    variants = {label: found[variant] for label, variant, found in _variants(scored)}
+    notes = []
+    if fitted := [label for label, each in variants.items() if each["fitted"] >= _CEILING]:
+        notes.append(
+            f"The fitted accuracy of {_listed(fitted)} is at its ceiling, and cannot tell models "
+            "apart. It is scored on the few rows that it was chosen on, and among so many "
+            "dimensions and thresholds one nearly always splits them. Use the held-out error."
+        )
+    if single := [label for label, each in variants.items() if {*each["m_theta"].values()} == {1}]:
+        notes.append(
+            f"M_θ of {_listed(single)} is 1, the least possible: one dimension is enough for most "
+            "pairs. The held-out error and the sign tests still rank such models."
+        )
+    return notes
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(map(repr, names))
