@@ -14,6 +14,8 @@ _SLAB_ROWS = 1024  # stays in the cache
 FAST_ROWS = 2**14
 _FAST_STEPS = 20  # on word vectors, enough for 98% of the criterion's maximum
 _FAST_MOMENTUM = 0.5
+_LEANING_AXES = 100  # more bring nothing, and their correlations slow a classifier's training
+_OWN_SHARE = 0.25  # of its own direction, which an axis keeps so that no two become the same
 _NO_DIRECTION = 1e-6  # a difference this small between float32 rows is rounding error
 
 
@@ -44,17 +46,18 @@ def fast_varimax(rows: Array) -> Rotation:
 
 
 def oblique(rows: Array) -> Rotation:
-    """Fast varimax, with each axis then leaning halfway towards the rows that are large on it.
+    """Fast varimax, with each leading axis then leaning towards the rows that are large on it.
 
     Orthogonal axes split a broad class, such as verbs, among many narrow dimensions. Leaning axes
     overlap, so that each responds to the whole class. This changes cosines.
     """
     found = fast_varimax(rows)
-    membership = np.maximum(rows @ found.matrix, 0) ** 2  # n × k
-    towards = (rows - rows.mean(axis=0)).T @ membership  # from the mean to each axis's members
+    leading, others = np.split(found.matrix.T, [_LEANING_AXES])
+    membership = np.maximum(rows @ leading.T, 0) ** 2  # n × leading axes
+    towards = membership.T @ (rows - rows.mean(axis=0))  # from the mean to each axis's members
     floor = _NO_DIRECTION * np.abs(rows).max() * membership.sum(axis=0).mean()
-    leaning = found.matrix.T + normalize_rows(towards.T, floor)
-    return found._replace(matrix=normalize_rows(leaning).T)
+    leaning = normalize_rows(normalize_rows(towards, floor) + _OWN_SHARE * leading)
+    return found._replace(matrix=np.vstack([leaning, others]).T)
 
 
 def ica(rows: Array) -> Rotation:
