@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import gramfold
 from gramfold import Layer, Recipe
 from gramfold._contexts import context_groups
 from gramfold._kernels.cases import CaseVariants, variants_of
+from gramfold._recipe.recipe import PRESET_FOLDER
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*from spelling alone")
 PRESET = Recipe.load("syntax")
@@ -133,3 +135,9 @@ def test_every_variant_comes_once(words):
     lowered = [word.lower() for word in words]
     pairs = [(rank, lowered.index(word)) for rank, word in enumerate(lowered)]
     assert sorted(found) == [pair for pair in pairs if pair[1] in wanted]
+
+
+def test_a_recipe_pasted_from_a_web_page():
+    text = (PRESET_FOLDER / "syntax.toml").read_text("utf-8")
+    Path("mine.toml").write_bytes(text.replace(" = ", "\xa0=\xa0").replace("\n", "\r").encode())
+    assert Recipe.load("mine.toml") == PRESET

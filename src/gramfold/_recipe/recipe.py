@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -132,6 +133,8 @@ class Recipe:
         try:
             raw = path.read_bytes()
             text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            # TOML refuses a lone CR, and the no-break spaces of text pasted from a web page.
+            text = re.sub("\r\n?", "\n", text).replace("\xa0", " ")
             return from_mapping({"name": path.stem, **tomllib.loads(text)})
         except (OSError, ValueError) as error:
             raise UsageError(f"recipe {path}: {error}") from None
