@@ -19,10 +19,10 @@ from gramfold._compare.targets import Targets, find_uses
 from gramfold._corpus.reader import Record
 from gramfold._errors import UsageError
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import to_ranks, tokenize_block
+from gramfold._kernels.tokens import split_block, to_ranks
 from gramfold._kernels.types import LINE_END, Array, Sparse
 from gramfold._memory import Budget
-from gramfold._stages.survey import batches
+from gramfold._stages.workspace import batches
 from gramfold._store.parts import Part
 
 MOST_GROUPS = 500  # enough for years; more are nearly always a column of ids or dates
@@ -150,8 +150,8 @@ class _BlockWriter:
         census: Census,
     ) -> None:
         text = "".join(f"{record.text}\n" for record in records).encode()
-        local_ids, found, _ = tokenize_block(text, rules)
-        ids = to_ranks(local_ids, found.words, words)
+        local_ids, found = split_block(text, rules)
+        ids = to_ranks(local_ids, found, words)
         ends = np.flatnonzero(local_ids == LINE_END)  # `ids` also has one at each inner line end
         groups, group_names = _numbered([label.group for label in labels])
         files, file_names = _numbered([record.file for record in records])

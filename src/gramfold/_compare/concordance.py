@@ -1,6 +1,8 @@
 """The uses of the compared words, sorted by word, so that a task reads only those of its words."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -20,7 +22,7 @@ from gramfold._kernels.types import Array
 from gramfold._kernels.uses import CONTEXT_SCALE
 from gramfold._memory import Budget
 from gramfold._model.lookup import WordLookup
-from gramfold._stages.survey import batches
+from gramfold._stages.workspace import batches
 from gramfold._store.parts import Part
 
 LEAST_USES, LEAST_UNITS = 5, 2  # for a group to take part in a word's test
@@ -47,16 +49,12 @@ Result = TypeVar("Result")
 class Word(NamedTuple):
     """One word as a task sees it. It has only the groups that take part in its test."""
 
-    index: int
-    seed: tuple[int, int]  # the user's, and the word's own
+    number: int
+    seed: int  # of the user's seed and the word itself, so other words do not affect it
     groups: list[int]
     units: Units
-    uses: Array  # of dtype USE, in the order of the text
+    uses: Array  # of dtype USE, by group and unit
     table: Array  # the weighted vector of each context
-
-    def random(self, *purpose: int) -> np.random.Generator:
-        """A stream that does not depend on the other words."""
-        return np.random.Generator(np.random.SFC64([*self.seed, *purpose]))
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,6 @@ class Concordance:
     common: Part
     sizes: Array  # about how many uses each word has here
     context_words: Array  # the rank of the word of each context but the first
-    seed: int
     budget: Budget
 
     def map(self, function: Callable[[Iterator[Word]], Result], words: Array) -> list[Result]:
@@ -75,7 +72,7 @@ class Concordance:
         sizes = self.sizes[words]
         fitting = self.budget.block_bytes // (USE.itemsize * _USE_COPIES)
         even = sizes.sum() // (_TASKS_FOR_A_THREAD * self.budget.threads)
-        reading = functools.partial(_read_words, self.parts, self.common, self.seed)
+        reading = functools.partial(_read_words, self.parts, self.common)
         most = int(min(fitting, max(even, _SAMPLE)))
         in_batches = batches(words.tolist(), sizes.tolist(), most)
         return compute([task(_test_words, function, reading, batch) for batch in in_batches])
@@ -109,7 +106,9 @@ def make_concordance(
     budget: Budget,
 ) -> Concordance:
     """`chosen` are the ids of the targets to compare, and `uses` their counts in each group."""
-    totals = sum(census.uses.values()).toarray()[0, : len(lookup.vocabulary)]
+    totals = functools.reduce(operator.add, census.uses.values()).toarray()[
+        0, : len(lookup.vocabulary)
+    ]
     frequent = np.argsort(-totals, kind="stable")[:MOST_CONTEXTS]
     context_words = np.sort(frequent[totals[frequent] > 0])
     context_of = np.zeros(len(targets.words), np.uint16)
@@ -124,7 +123,7 @@ def make_concordance(
         context_of=context_of,
         word_of=word_of,
         lengths=np.array([len(each) for each in tokens]),
-        seeds=np.array([hashed(" ".join(each)) for each in tokens]),
+        seeds=np.array([hashed(" ".join([str(seed), *each])) for each in tokens]),
         of_units=of_units.astype(np.float32),
         of_uses=of_uses.astype(np.float32),
     )
@@ -137,7 +136,7 @@ def make_concordance(
         ]
     )
     sizes = np.ceil((uses * of_units * of_uses).sum(axis=1))
-    return Concordance(parts, common, sizes, context_words, seed, budget)
+    return Concordance(parts, common, sizes, context_words, budget)
 
 
 def _context_table(lookup: WordLookup, words: Array) -> Array:
@@ -190,35 +189,34 @@ def _draws(seed: int, *columns: Array) -> Array:
     return draws
 
 
-def _read_words(parts: list[Part], common: Part, seed: int, words: Array) -> Iterator[Word]:
+def _read_words(parts: list[Part], common: Part, words: Array) -> Iterator[Word]:
     with common.reading() as read:
         table, seeds = read("table"), read("seeds")
-    found = []
-    for part in parts:
-        with part.reading() as read:
-            starts = read("starts", words[0], words[-1] + 2).tolist()
-            uses = read("uses", starts[0], starts[-1]).view(USE)
-        found.append(uses.compress(np.isin(uses["word"], words)))
-    uses = np.concatenate(found)
-    del found
-    order = np.argsort(uses["word"], kind="stable")
-    bounds = np.searchsorted(uses["word"][order], words[1:])
-    for word, rows in zip(words.tolist(), np.split(order, bounds), strict=True):
-        own = uses.take(rows)
-        groups, units = _sum_units(own, table)
-        yield Word(word, (seed, int(seeds[word])), groups, units, own, table)
+    uses = np.concatenate([_read_uses(part, words) for part in parts])
+    uses = uses.take(np.lexsort((uses["unit"], uses["group"], uses["word"])))
+    starts_unit = np.ones(len(uses), bool)
+    starts_unit[1:] = np.any([np.diff(uses[key]) != 0 for key in ("word", "group", "unit")], axis=0)
+    bounds = [*np.searchsorted(uses["word"], words).tolist(), len(uses)]
+    for word, (start, stop) in zip(words.tolist(), itertools.pairwise(bounds), strict=True):
+        own = uses[start:stop]
+        yield Word(
+            word, int(seeds[word]), *_sum_units(own, starts_unit[start:stop], table), own, table
+        )
 
 
-def _sum_units(uses: Array, table: Array) -> tuple[list[int], Units]:
+def _read_uses(part: Part, words: Array) -> Array:
+    with part.reading() as read:
+        starts = read("starts", words[0], words[-1] + 2).tolist()
+        uses: Array = read("uses", starts[0], starts[-1]).view(USE)
+    return uses.compress(np.isin(uses["word"], words))
+
+
+def _sum_units(uses: Array, starts_unit: Array, table: Array) -> tuple[list[int], Units]:
     """The groups that have enough uses and units, and the sums of their units."""
-    order = np.lexsort((uses["unit"], uses["group"]))
-    groups, units = uses["group"][order], uses["unit"][order]
-    is_first = np.ones(len(order), bool)
-    is_first[1:] = (groups[1:] != groups[:-1]) | (units[1:] != units[:-1])
-    groups = groups[is_first]
-    contexts = uses["contexts"].take(order, axis=0)
-    sums, counts = sum_uses(contexts, np.cumsum(is_first) - 1, len(groups), table)
+    groups, contexts = uses["group"][starts_unit], np.ascontiguousarray(uses["contexts"])
+    sums, counts = sum_uses(contexts, starts_unit.cumsum() - 1, len(groups), table)
     sizes = np.bincount(groups, counts > 0).astype(np.int64)
     takes_part = (sizes >= LEAST_UNITS) & (np.bincount(groups, counts) >= LEAST_USES)
-    kept = (counts > 0) & takes_part[groups]
-    return np.flatnonzero(takes_part).tolist(), Units(sums[kept], counts[kept], sizes[takes_part])
+    if not (kept := (counts > 0) & takes_part[groups]).all():
+        sums, counts = sums[kept], counts[kept]
+    return takes_part.nonzero()[0].tolist(), Units(sums, counts, sizes[takes_part])

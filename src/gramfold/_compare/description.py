@@ -39,13 +39,15 @@ def describe(
     if targets.named is None:
         words = words[: max(_DESCRIBED // len(groups), _LEAST_DESCRIBED)]
     has_trajectory = is_ordered and len(groups) > 2
-    found = find_differences(concordance, [word.index for word in words], weights, has_trajectory)
-    spots = [(s, w.tokens) for w in words for each in found[w.index].typical.values() for s in each]
+    found = find_differences(concordance, [word.number for word in words], weights, has_trajectory)
+    spots = [
+        (s, w.tokens) for w in words for each in found[w.number].typical.values() for s in each
+    ]
     passages = find_passages(blocks, spots)
 
     rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in COLUMNS}
     for word in words:
-        differences, none = found[word.index], Estimate(0.0, 0.0, 0.0)
+        differences, none = found[word.number], Estimate(0.0, 0.0, 0.0)
         for group, neighbors in differences.neighbors.items():
             head = word.row["word"], groups[group].name
             rows["neighbors"] += [(*head, targets.words[rank], *lean) for rank, lean in neighbors]

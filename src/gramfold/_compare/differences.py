@@ -56,10 +56,10 @@ def _describe(
 ) -> dict[int, Differences]:
     found = {}
     for word in words:
-        resamples = resampling_weights(word.units, word.random(0))
+        resamples = resampling_weights(word.units, np.random.default_rng(word.seed))
         uses = [word.uses.compress(word.uses["group"] == group) for group in word.groups]
         candidates = _candidates(uses, weights)
-        found[word.index] = Differences(
+        found[word.number] = Differences(
             _neighbors(word, candidates, ranks[candidates].tolist(), resamples),
             _typical(word, uses),
             _trajectory(word, resamples) if has_trajectory else {},

@@ -32,6 +32,7 @@ from gramfold._compare.targets import Targets
 from gramfold._corpus.files import File
 from gramfold._corpus.reader import read_documents
 from gramfold._corpus.reading import Notes, Reading
+from gramfold._corpus.source import check_options
 from gramfold._corpus.tables import read_table
 from gramfold._errors import UsageError, warn
 from gramfold._kernels.uses import CONTEXT_SCALE
@@ -99,6 +100,7 @@ class Job:
                 budget = self._check_workers(scratch)
                 with _progress.step("read"):
                     census = take_census(inputs, labelling, self._targets, scratch, budget)
+                check_options(self._corpora.sources, census.findings.notes)
                 census.findings.notes.warn()
                 groups, empty = settle_groups(census, labelling, self._corpora.names)
                 warnings = _warned(label_problems(census.findings, labelling, inputs))

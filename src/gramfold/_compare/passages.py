@@ -12,7 +12,7 @@ from gramfold._compare.census import Block
 from gramfold._compare.differences import Spot
 from gramfold._compare.scratch import unpacked
 from gramfold._kernels.text import READY_MADE, TextRules
-from gramfold._kernels.tokens import intern, tokenize_block
+from gramfold._kernels.tokens import intern, split_block
 from gramfold._kernels.types import LINE_END, Array
 
 _SIDE = 90  # characters before and after the word
@@ -76,7 +76,7 @@ def _runs(letters: Array, rules: TextRules) -> tuple[Array, Array]:
     is_space = _IS_SPACE[letters]
     starts = np.flatnonzero(~is_space & np.r_[True, is_space[:-1]])
     run_ids, distinct_runs, _ = intern(letters.tobytes())
-    run_ends = np.flatnonzero(tokenize_block(distinct_runs, rules)[0] == LINE_END)
+    run_ends = np.flatnonzero(split_block(distinct_runs, rules)[0] == LINE_END)
     tokens_in_run = np.diff(run_ends, prepend=-1) - 1
     widths = np.ones(len(run_ids), np.int64)  # a line end takes one place
     widths[run_ids >= 0] = tokens_in_run[run_ids[run_ids >= 0]]

@@ -26,7 +26,7 @@ class Choice(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    index: int  # among the chosen targets
+    number: int  # among the chosen targets
     tokens: tuple[str, ...]
     row: dict[str, Any]
 
@@ -66,7 +66,7 @@ def rank_words(
         ranking.append(Ranked(index, tokens, row))
 
     def place(each: Ranked) -> tuple[int, float]:
-        score = scores[each.index]
+        score = scores[each.number]
         if score.q is None or score.change is None:
             return 2, 0
         return int(score.q > SIGNIFICANT), -score.change

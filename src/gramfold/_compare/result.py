@@ -58,7 +58,8 @@ class Comparison:
 
     def __repr__(self) -> str:
         tables = [f"{printable(title)}\n{table}" for title, table in self._tables()]
-        return "\n\n".join([textwrap.fill(printable(" ".join(self._summary())), 96), *tables])
+        summary = "\n".join(textwrap.fill(printable(line), 100) for line in self._summary())
+        return "\n\n".join([summary, *tables])
 
     def _repr_html_(self) -> str:
         summary = html.escape(" ".join(self._summary()))
@@ -118,8 +119,9 @@ class Comparison:
         for row in words:
             uses = " / ".join(f"{count:,}" for count in row["uses"]) if names else sum(row["uses"])
             leans = [leading.get((row["word"], name), []) for name in names]
+            change = row["change"] and f"{row['change']:.3f}"  # never with an exponent
             rows.append(
-                [row[key] for key in ("word", "change", "p", "q")]
+                [row["word"], change, row["p"], row["q"]]
                 + [uses, *(" ".join(each["neighbor"] for each in lean) for lean in leans)]
                 + [row["reason"] or ""] * has_reasons
             )
@@ -127,7 +129,7 @@ class Comparison:
 
     def _neighbors(self) -> Table:
         leading = self._leading("neighbors", _PRINTED_NEIGHBORS).values()
-        return Table(COLUMNS["neighbors"], [row.values() for rows in leading for row in rows])
+        return Table(COLUMNS["neighbors"], [[*row.values()] for rows in leading for row in rows])
 
     def _passages(self) -> Table:
         rows = [

@@ -7,6 +7,7 @@ as soon as the word is clearly significant.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gramfold import _progress
+from gramfold._compare.census import hashed
 from gramfold._compare.concordance import Concordance, Word
 from gramfold._kernels.permuting import PermutationTest
 from gramfold._kernels.types import Array
@@ -45,8 +47,8 @@ def score_words(concordance: Concordance, permutations: int) -> list[Score]:
         needed = max(needed, 2 * drawn)  # so that the rounds are few
         with _progress.step(f"go on with {len(unreached):,}"):
             going_on = functools.partial(_first_reaching, drawn, needed)
-            batches = concordance.map(going_on, np.array(unreached))
-        for at, first in zip(unreached, (t for batch in batches for t in batch), strict=True):
+            firsts = concordance.map(going_on, np.array(unreached))
+        for at, first in zip(unreached, itertools.chain(*firsts), strict=True):
             score = scores[at]
             score.is_reached, score.permutations = first is not None, first or needed
             score.p = 1 / (first or needed + 1)
@@ -70,8 +72,8 @@ def _score(permutations: int, words: Iterator[Word]) -> list[Score]:
         score = Score(dict(zip(word.groups, word.units.sizes.tolist(), strict=True)))
         if len(word.groups) >= 2:
             test = PermutationTest(word.units)
-            reached = sum(map(np.count_nonzero, test.reaching(permutations, word.random(1))))
-            score.change, score.p = test.change, float((1 + reached) / (1 + permutations))
+            reached = test.count(permutations, word.seed)
+            score.change, score.p = test.change, (1 + reached) / (1 + permutations)
             score.permutations, score.is_reached = permutations, bool(reached)
         scores.append(score)
     return scores
@@ -79,13 +81,8 @@ def _score(permutations: int, words: Iterator[Word]) -> list[Score]:
 
 def _first_reaching(drawn: int, needed: int, words: Iterator[Word]) -> list[int | None]:
     """For each word, the number of the first permutation after `drawn` that reaches it."""
-
-    def search(word: Word) -> int | None:
-        done = drawn
-        for reaches in PermutationTest(word.units).reaching(needed - drawn, word.random(1 + drawn)):
-            if reaches.any():
-                return done + 1 + int(reaches.argmax())
-            done += len(reaches)
-        return None
-
-    return [search(word) for word in words]
+    found = []
+    for word in words:
+        first = PermutationTest(word.units).first(needed - drawn, hashed(f"{word.seed} {drawn}"))
+        found.append(drawn + first if first else None)
+    return found

@@ -17,8 +17,8 @@ const visible = text => text.replace(/[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2
 const shortened = (text, most) =>
   visible([...text].length > most ? [...text].slice(0, most - 1).join("") + "…" : text);
 const whole = value => value.toLocaleString("en");
-const figure = value => value === null ? "–"
-  : value !== 0 && Math.abs(value) < 0.001 ? value.toExponential(1) : value.toFixed(3);
+const figure = value => value === null ? "–" : value.toFixed(3);
+const chance = value => value !== null && value < 0.001 ? value.toExponential(1) : figure(value);
 
 function extent(values) {
   const low = values.reduce((a, b) => Math.min(a, b)), high = values.reduce((a, b) => Math.max(a, b));
@@ -47,11 +47,10 @@ function addLevels(svg, range, y, left, right) {
   }
 }
 
-// One row for each neighbour. Intervals that leave `range` are cut at its ends.
+// One row for each neighbour, with its interval.
 function leanPlot(neighbors, range) {
   const row = 19, bottom = row * neighbors.length + 4, x = scale(range, 118, 306);
   const svg = canvas(320, bottom + 18, "The neighbours that this group leans to");
-  const within = value => x(Math.max(range[0], Math.min(range[1], value)));
   for (const tick of ticks(range, 4)) {
     svg.append(
       shape("line", {x1: x(tick), x2: x(tick), y1: 0, y2: bottom, class: tick ? "grid" : "zero"}),
@@ -62,7 +61,7 @@ function leanPlot(neighbors, range) {
     svg.append(shape("g", {},
       shape("title", {}, `${visible(neighbor)}: ${figure(lean)} (${figure(low)} to ${figure(high)})`),
       caption(110, y + 4, "end", shortened(neighbor, 16), ""),
-      shape("line", {x1: within(low), x2: within(high), y1: y, y2: y, class: "bar"}),
+      shape("line", {x1: x(low), x2: x(high), y1: y, y2: y, class: "bar"}),
       shape("circle", {cx: x(lean), cy: y, r: 3.5, class: low > 0 ? "dot" : "dot hollow"})));
   });
   return svg;

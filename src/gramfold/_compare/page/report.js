@@ -1,4 +1,5 @@
 const PAGE = 200;  // rows of the ranking that are drawn at once
+const LEAST_PLOTTED = 10;  // words; fewer are read more easily in the ranking
 const {groups, level, tables} = JSON.parse(document.getElementById("data").textContent);
 const names = groups.map(group => group.name);
 const records = ({columns, rows}) =>
@@ -22,7 +23,7 @@ function addRows() {
     const number = text => element("td", {class: "number"}, text);
     word.row = element("tr", {tabindex: 0, class: word.significant ? "significant" : ""},
       number(whole(word.rank)), element("td", {}, isolated(word.word)),
-      ...[word.change, word.p, word.q].map(figure).map(number), number(whole(word.total)));
+      ...[figure(word.change), chance(word.p), chance(word.q), whole(word.total)].map(number));
     word.row.addEventListener("click", () => choose(word));
     word.row.addEventListener("keydown", event => event.key === "Enter" && choose(word));
     body.append(word.row);
@@ -44,16 +45,16 @@ function search() {
 
 function verdict(word) {
   if (word.p === null) return `It has no score, as there are ${visible(word.reason)}.`;
-  const figures = `change ${figure(word.change)}, p ${figure(word.p)}, q ${figure(word.q)}`;
+  const figures = `change ${figure(word.change)}, p ${chance(word.p)}, q ${chance(word.q)}`;
   if (word.significant) return `Its use differs between the groups: ${figures}.`;
   const reason = word.reason ? ` There are ${word.reason}.` : "";
-  return `No difference is shown (${figures}), so what follows may be chance.${reason}`;
+  return `The groups do not differ significantly: ${figures}. What follows may be chance.${reason}`;
 }
 
 function passage({before, use, after, file, line}) {
   return element("blockquote", {},
     element("span", {dir: "auto"}, visible(before), element("mark", {}, visible(use)), visible(after)),
-    element("cite", {}, isolated(file), `, line ${whole(line)}`));
+    element("cite", {title: visible(file)}, isolated(file.split(/[/\\]/).pop()), `, line ${whole(line)}`));
 }
 
 const perMillion = (word, at) => 1e6 * word.uses[at] / groups[at].tokens;
@@ -64,26 +65,29 @@ function trajectory(word) {
     at: names.indexOf(step.group), value: step.from_first, low: step.from_first_low, high: step.from_first_high}));
   const rates = names.map((_, at) => ({at, value: perMillion(word, at)}));
   return [
-    element("h3", {}, "Change since ", isolated(word.trajectory[0].group), element("small", {}, " with 95% intervals")),
+    element("h3", {}, "Change since ", isolated(word.trajectory[0].group), element("small", {}, "with 95% intervals")),
     trajectoryPlot(names, points, 220, "The change since the first group"),
     element("h3", {}, "Uses in a million tokens"),
     trajectoryPlot(names, rates, 140, "The frequency in each group")];
 }
 
 function groupPanels(word) {
-  const [, highest] = extent([0, ...word.neighbors.map(each => each.lean)]);
-  const [lowest, widest] = extent([0, ...word.neighbors.flatMap(each => [each.low, each.high])]);
-  const range = [Math.max(lowest, -highest), Math.min(widest, 2.5 * highest)];
-  return names.flatMap((name, at) => {
+  const range = extent([0, ...word.neighbors.flatMap(each => [each.low, each.high])]);
+  const panels = [], others = [];
+  names.forEach((name, at) => {
     const own = table => word[table].filter(record => record.group === name);
+    if (!word.units[at]) return others.push(others.length ? ", " : "", isolated(name), ` (${whole(word.uses[at])})`);
     const rate = whole(+perMillion(word, at).toPrecision(2));
-    const part = word.units[at] || word.p === null ? "" : "; too few uses or units to take part";
-    const counts = element("small", {}, ` ${whole(word.uses[at])} uses, ${rate} in a million tokens${part}`);
-    const heading = element("h3", {}, isolated(name), counts);
-    if (!own("passages").length) return [heading];
+    panels.push(element("h3", {}, isolated(name),
+      element("small", {}, `${whole(word.uses[at])} uses, or ${rate} in a million tokens`)));
+    if (!own("passages").length) return;
     const passages = element("div", {class: "passages"}, ...own("passages").map(passage));
-    return [heading, element("div", {class: "group"}, leanPlot(own("neighbors"), range), passages)];
+    panels.push(element("div", {class: "group"}, leanPlot(own("neighbors"), range), passages));
   });
+  if (others.length) {
+    panels.push(element("p", {class: "hint"}, "Groups with too few uses or units, and their uses: ", ...others, "."));
+  }
+  return panels;
 }
 
 function choose(word) {
@@ -104,5 +108,5 @@ find("least").addEventListener("input", search);
 find("more").addEventListener("click", addRows);
 search();
 const scored = words.filter(word => word.p !== null);
-if (scored.length > 1) find("overview").append(overviewPlot(scored, choose));
+if (scored.length >= LEAST_PLOTTED) find("overview").append(overviewPlot(scored, choose));
 else find("overview").hidden = true;
