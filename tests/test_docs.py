@@ -56,7 +56,7 @@ def test_notebooks(path):
     assert any("text/html" in output.get("data", ()) for output in outputs)
 
 
-@pytest.mark.parametrize("module", ["_recipe", "_estimator", "diagnostics"])
+@pytest.mark.parametrize("module", ["_recipe.recipe", "_estimator", "diagnostics"])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"gramfold.{module}"))
     assert attempted > 0 == failed
