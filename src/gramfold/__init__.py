@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from gramfold import diagnostics, plots
     from gramfold._build.api import build
+    from gramfold._build.update import update
     from gramfold._compare.api import compare
     from gramfold._corpus.demo import demo_text
     from gramfold._errors import GramfoldError
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "plots",
     "reproduce",
+    "update",
 ]
 
 # Imported on first use, so that a query or --help does not pay for Dask and scikit-learn.
@@ -58,6 +60,7 @@ _HOMES = {
     "focality": "_reports.focality",
     "load": "_model.model",
     "reproduce": "_reports.reproduce",
+    "update": "_build.update",
 }
 
 if not TYPE_CHECKING:

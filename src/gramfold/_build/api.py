@@ -1,16 +1,12 @@
 """`build`: decide whether there is anything to do, do it, and record the model."""
 
-import dataclasses
-import importlib.metadata
 import os
-import platform
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import gramfold
 from gramfold import _progress
+from gramfold._build.record import model_record, save_model
 from gramfold._build.session import (
     Running,
     Session,
@@ -20,15 +16,16 @@ from gramfold._build.session import (
 from gramfold._build.shortfalls import warn_of_shortfalls
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
+from gramfold._corpus.tables import read_table
 from gramfold._errors import DamageError, UsageError
 from gramfold._model.model import Model
 from gramfold._recipe import Recipe, differences, from_mapping
 from gramfold._stages.decomposition import check_rank
 from gramfold._stages.pipeline import with_layers
-from gramfold._stages.workspace import Kind
 from gramfold._stages.stack import Stack
-from gramfold._store.sources import note_sources
-from gramfold._store.store import FORMAT_VERSION, Store, check_model_name, stage_names
+from gramfold._stages.terms import listed_terms
+from gramfold._stages.workspace import Kind
+from gramfold._store.store import Store, check_model_name, stage_names
 
 _HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
 
@@ -69,7 +66,8 @@ def build(
     solver : "auto", "gram", "tsqr" or "randomized".
     memory_limit : memory for one task, such as "1GB"; by default what the workers have.
     progress : show the stages on stderr; by default in a terminal or a notebook.
-    **overrides : any key of `Recipe`, or of `Layer` for the top layer.
+    **overrides : any key of `Recipe`, or of `Layer` for the top layer. `terms` may also be
+        the path of a file with a term on each line.
     """
     reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
     job = Job.of(corpus, store, recipe, name, reading, overrides)
@@ -95,11 +93,15 @@ class Job:
         reading: Reading,
         overrides: dict[str, Any],
     ) -> "Job":
+        terms = overrides.get("terms")
+        if isinstance(terms, os.PathLike) or (isinstance(terms, str) and terms != "auto"):
+            overrides = overrides | {"terms": _read_terms(terms)}
         chosen = Recipe.load(recipe).replace(**overrides)
         name = check_model_name(chosen.name if name is None else name)
         store = Store(location)
         source = Source(corpus, reading, store.root.url)
         chosen = with_token_rules(chosen, source, "tokenizer" in overrides)
+        listed_terms(chosen)  # refuses a bad list before any work
         return cls(source, store, chosen, name, "dim" in overrides)
 
     def run(self, running: Running, overwrite: bool) -> Model:
@@ -108,11 +110,8 @@ class Job:
                 _progress.say(f"{self.name} is already built")
             else:
                 stack = session.repairing(lambda: self._build_stack(session))
-                session.check_corpus_unchanged()
-                session.workspace.claim.confirm()
-                sources = [(file.url, file.version) for file in self.source.files]
-                note_sources(self.store, self.name, sources)
-                self.store.save_model(self.name, self._record(session, stack))
+                record = model_record(self.recipe, _described(session), stack)
+                save_model(session, self.name, record)
                 warn_of_shortfalls(stack)
         return Model(self.store.root.url, self.name)
 
@@ -155,23 +154,20 @@ class Job:
             session.start_workers()
         return bool(session.corpus.fingerprint == stored["fingerprint"])
 
-    def _record(self, session: Session, stack: Stack) -> dict[str, Any]:
-        libraries = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
-        return {
-            "recipe": dataclasses.asdict(self.recipe),
-            "corpus": {
-                "fingerprint": session.corpus.fingerprint,
-                "signature": session.signature,
-                "files": len(session.spooled_files()),
-                "bytes": sum(file.size for file in session.spooled_files()),
-                **self.source.reading.key_fields(),
-            },
-            "versions": {
-                "gramfold": gramfold.__version__,
-                "format": FORMAT_VERSION,
-                "python": platform.python_version(),
-                "unicode": unicodedata.unidata_version,
-                **{name: importlib.metadata.version(name) for name in libraries},
-            },
-            **stack.to_record(),
-        }
+
+def _read_terms(path: str | os.PathLike[str]) -> list[str]:
+    table = read_table(path, expected="term")
+    column = table.column("term") if len(table.names) > 1 else 0
+    if not (terms := [cells[column] for _, cells in table.rows if cells[column].strip()]):
+        raise UsageError(f"{table.name} lists no terms; give one term on each line")
+    return terms
+
+
+def _described(session: Session) -> dict[str, Any]:
+    return {
+        "fingerprint": session.corpus.fingerprint,
+        "signature": session.signature,
+        "files": len(session.corpus.files),
+        "bytes": sum(file.size for file in session.corpus.files),
+        **session.corpus.reading.key_fields(),
+    }

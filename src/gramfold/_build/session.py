@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,11 +13,9 @@ from gramfold._build.opening import claim_store
 from gramfold._build.shortfalls import warn_of_shortfalls as warn_of_shortfalls
 from gramfold._build.workers import enlist
 from gramfold._corpus.files import File
-from gramfold._corpus.reading import Notes
 from gramfold._corpus.source import Source
-from gramfold._errors import DamageError, UsageError, warn
+from gramfold._errors import DamageError
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.types import Array
 from gramfold._recipe import INPUTS, SOLVERS, Recipe, one_of
 from gramfold._stages import pipeline
 from gramfold._stages.stack import Stack
@@ -50,7 +48,7 @@ class Session:
         self, source: Source, store: Store, running: Running, claim: Claim, cleanup: ExitStack
     ) -> None:
         self.source, self.store, self._running = source, store, running
-        self._claim, self._cleanup = claim, cleanup
+        self.claim, self._cleanup = claim, cleanup
         self.signature = signature(source.files)  # taken before anything is read
         self._files: list[File] | None = None
         self._workspace: Workspace | None = None
@@ -77,8 +75,8 @@ class Session:
             self.spooled_files()  # a pipe is read before the cluster's processes can inherit it
         self._cleanup.enter_context(running.cluster())
         lasting = [file for file in self.source.files if file.version]
-        resources = enlist(lasting, self._claim, running.memory_limit)
-        return Workspace(self.store, self._claim, resources, running.solver, running.inputs)
+        resources = enlist(lasting, self.claim, running.memory_limit)
+        return Workspace(self.store, self.claim, resources, running.solver, running.inputs)
 
     @functools.cached_property
     def corpus(self) -> Corpus:
@@ -93,9 +91,12 @@ class Session:
         rules = TextRules(recipe.tokenizer, recipe.keep_case)
         return rules.for_token_lists() if self.source.token_lists else rules
 
-    def repairing(self, work: Callable[[], Result]) -> Result:
-        """Run the work; where it meets a damaged stage, drop that stage and run it again."""
-        repaired = {""}
+    def repairing(self, work: Callable[[], Result], kept: Sequence[str] = ()) -> Result:
+        """Run the work; where it meets a damaged stage, drop that stage and run it again.
+
+        Damage to one of the `kept` stages is an error instead.
+        """
+        repaired = {"", *kept}
         while True:
             try:
                 return work()

@@ -1,7 +1,9 @@
 """The verbs that build models."""
 
 from argparse import Namespace
+from typing import Any
 
+from gramfold import _progress
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
@@ -16,7 +18,21 @@ from gramfold._cli.common import (
 )
 from gramfold._cli.reading import add_reading, reading_of
 from gramfold._errors import without_credentials
-from gramfold._recipe import PRESETS
+
+PURPOSES = {
+    "refined": "the best word vectors, also for unknown words",
+    "topics": "the same, with dimensions that read as topics",
+    "syntax": "vectors of words in context, for tagging",
+    "words": "word vectors from a plain SVD",
+    "ppmi": "the textbook's word vectors",
+    "focal": "trigram vectors whose single dimensions carry decisions",
+    "1layer": "the paper's trigram model with one layer",
+    "2layer": "the paper's trigram model with two layers, and the default",
+}
+
+
+class _Default(str):
+    """A value that the user did not type."""
 
 
 def add_verbs(verbs: Verbs) -> None:
@@ -27,14 +43,23 @@ def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, build, "build a model from text")
     add_corpus(sub)
     add_output(sub, "STORE", "a Zarr store: a path or URL")
-    recipes = f"{', '.join(PRESETS)}, or a TOML file (default 2layer)"
-    sub.add_argument("--recipe", default="2layer", metavar="NAME|FILE", help=recipes)
+    recipes = f"{'; '.join(f'{name}: {use}' for name, use in PURPOSES.items())}; or a TOML file"
+    sub.add_argument("--recipe", default=_Default("2layer"), metavar="NAME|FILE", help=recipes)
     sub.add_argument("--name", metavar="MODEL", help="the model's name (default: the recipe's)")
     sub.add_argument("--overwrite", action="store_true", help="replace a model of that name")
     sub.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
     add_overrides(sub)
     add_reading(sub)
     add_running(sub)
+
+    sub = add_verb(verbs, update, "add text to a model, and keep its axes")
+    sub.add_argument("store", metavar="STORE")
+    add_corpus(sub)
+    sub.add_argument("--model", metavar="NAME", help="where the store holds several")
+    sub.add_argument("--name", metavar="NEW", help="the new model's name; the old one stays")
+    sub.add_argument("--overwrite", action="store_true", help="replace the old model instead")
+    add_reading(sub)
+    add_running(sub, inputs=None)
 
 
 def demo(options: Namespace) -> None:
@@ -48,7 +73,9 @@ def build(options: Namespace) -> None:
     from gramfold._corpus.source import Paths
 
     corpus, reading, overrides = Paths(options.corpus), reading_of(options), overrides_of(options)
-    job = Job.of(corpus, options.output, options.recipe, options.name, reading, overrides)
+    job = Job.of(corpus, options.output, str(options.recipe), options.name, reading, overrides)
+    if isinstance(options.recipe, _Default):
+        _progress.say("building the paper's trigram model; --recipe refined gives word vectors")
     if options.dry_run:
         from gramfold._build.plan import make_plan
 
@@ -58,7 +85,40 @@ def build(options: Namespace) -> None:
         show(options, plan, plan.to_json())
         plan.check()
         return
-    model = job.run(running_of(options), options.overwrite)
-    rows, dim = len(model.keys), len(model.singular_values)
-    place = without_credentials(options.output)
-    show(options, f"{model.name}: {rows:,} vectors of {dim} dimensions in {place}", model.info())
+    info = job.run(running_of(options), options.overwrite).info()
+    show(options, _summary(info, options.output), info)
+
+
+def update(options: Namespace) -> None:
+    from gramfold._build.session import Running
+    from gramfold._build.update import Update
+    from gramfold._corpus.source import Paths
+
+    names = (options.model, options.name, options.overwrite)
+    job = Update.of(options.store, Paths(options.corpus), *names, reading_of(options))
+    before = job.store.model_record(job.old_name) or {}
+    info = job.run(Running(cluster=cluster_of(options).connect)).info()
+    lines = [_summary(info, options.store)]
+    if info["corpus"]["fingerprint"] != before["corpus"]["fingerprint"]:
+        lines += _changes(info["corpus"]["update"])
+    show(options, "\n".join(lines), info)
+
+
+def _summary(info: dict[str, Any], store: str) -> str:
+    top = info["layers"][-1]
+    terms = f" and {info['terms']:,} terms" if info["terms"] else ""
+    vectors = f"{top['rows']:,} vectors of {top['dim']} dimensions{terms}"
+    return f"{info['name']}: {vectors} in {without_credentials(store)}"
+
+
+def _changes(update: dict[str, Any]) -> list[str]:
+    moved = update["moved"]
+    lines = [f"Added {update['added_tokens']:,} tokens and {update['new_words']:,} new words."]
+    if moved["compared"]:
+        most = ", ".join(f"{key} ({cosine:.2f})" for key, cosine in moved["most_moved"])
+        lines += [
+            f"The old {moved['of']} have a median cosine of {moved['median_cosine']:.3f} with "
+            f"their earlier vectors; for one in twenty it is below {moved['fifth_percentile']:.3f}.",
+            f"Among those that moved most: {most}",
+        ]
+    return lines

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Verbs: TypeAlias = "argparse._SubParsersAction[Any]"
 _OVERRIDES = (
     *("seed", "min_count", "max_vocab", "window", "tokenizer", "keep_case"),
-    *("dim", "samples", "rotation", "spelling"),
+    *("dim", "samples", "rotation", "spelling", "terms"),
 )
 
 
@@ -69,6 +69,8 @@ def add_overrides(parser: ArgumentParser, rotation: bool = True) -> None:
         add("--rotation", choices=ROTATIONS, help="the rotation of the top layer")
         spelling = "how much a word's spelling counts; with 0, unknown words get no vector"
         add("--spelling", type=float, metavar="WEIGHT", help=spelling)
+        terms = "also give vectors to terms such as 'united states': find them, or read a list"
+        add("--terms", metavar="auto|FILE", help=terms)
 
 
 def overrides_of(options: Namespace) -> dict[str, Any]:

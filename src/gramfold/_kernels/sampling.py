@@ -112,6 +112,25 @@ def estimate_distinct(sketch: Array) -> int:
     return (SKETCH_SIZE - 1) * HASH_RANGE // int(sketch[-1])
 
 
+_ROLLING_BASE = np.uint64(0x9E3779B97F4A7C15)
+
+
+@compiled
+def sampled_passages(ids: Array, length: int, largest: np.uint64) -> Array:
+    """The hashes, up to `largest`, of all runs of `length` places. Line ends count as words."""
+    hashes, found = np.empty(len(ids), np.uint64), 0
+    rolling, leaving = np.uint64(0), np.uint64(1)  # a polynomial, and its highest power
+    for place in range(len(ids)):
+        rolling = rolling * _ROLLING_BASE + np.uint64(ids[place])
+        if place < length:
+            leaving *= _ROLLING_BASE
+        else:
+            rolling -= leaving * np.uint64(ids[place - length])
+        hashes[found] = _absorb(0, rolling)
+        found += place >= length - 1 and hashes[found] <= largest
+    return hashes[:found]
+
+
 def keep_chances(counts: Array, tokens: int, threshold: float) -> Array:
     if not threshold:
         return np.ones(len(counts))

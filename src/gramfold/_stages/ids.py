@@ -109,10 +109,18 @@ class TokenIds:
 
 def token_ids(tokens: Stage) -> TokenIds:
     """This loads the vocabulary. So that tasks share one copy, make it their `common` task."""
+    return segment_ids(segments_of(tokens), tokens)
+
+
+def segment_ids(segments: list[Stage], tokens: Stage) -> TokenIds:
+    """Any segments under this vocabulary."""
     vocabulary = word_list(tokens)
+    kinds = (_RankedIds if is_format_1(segment) else _PagedIds for segment in segments)
     return TokenIds(
-        tuple(
-            (_RankedIds if is_format_1(segment) else _PagedIds)(segment, vocabulary)
-            for segment in segments_of(tokens)
-        )
+        tuple(kind(each, vocabulary) for kind, each in zip(kinds, segments, strict=True))
     )
+
+
+def new_ranks(before: Stage, after: Stage) -> Array:
+    """For each word of one vocabulary, its rank in another, or UNKNOWN."""
+    return ranks_in(word_list(after), word_list(before))

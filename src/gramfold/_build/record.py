@@ -1,0 +1,43 @@
+"""The last step of a build or an update: the record that makes finished stages a model."""
+
+import dataclasses
+import importlib.metadata
+import platform
+import unicodedata
+from typing import Any
+
+import gramfold
+from gramfold._build.session import Session
+from gramfold._recipe import Recipe
+from gramfold._stages.stack import Stack
+from gramfold._store.sources import note_sources
+from gramfold._store.store import FORMAT_VERSION
+
+_LIBRARIES = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
+
+
+def model_record(recipe: Recipe, corpus: dict[str, Any], stack: Stack) -> dict[str, Any]:
+    return {
+        "recipe": dataclasses.asdict(recipe),
+        "corpus": corpus,
+        "versions": {
+            "gramfold": gramfold.__version__,
+            "format": FORMAT_VERSION,
+            "python": platform.python_version(),
+            "unicode": unicodedata.unidata_version,
+            **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+        },
+        **stack.to_record(),
+    }
+
+
+def save_model(
+    session: Session, name: str, record: dict[str, Any], extends: str | None = None
+) -> None:
+    """`extends` names the model whose text this one holds too."""
+    session.check_corpus_unchanged()
+    session.claim.confirm()
+    session.store.raise_format()
+    sources = [(file.url, file.version) for file in session.source.files]
+    note_sources(session.store, name, sources, extends)
+    session.store.save_model(name, record)

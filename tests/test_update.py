@@ -1,0 +1,183 @@
+"""`update` against a full build of the same text."""
+
+import gzip
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+import scipy.linalg
+from helpers import ROOT, SMALL, blocks_of, call, files_below, made_up_text
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gramfold
+from gramfold import GramfoldError, Layer, Recipe
+from gramfold._cli.building import PURPOSES, _changes
+from gramfold._recipe import PRESETS
+from gramfold._stages import update as stages
+
+
+@pytest.fixture
+def texts():
+    """The first 1,000 lines of one kind of text, and 200 more with some words of their own."""
+    lines = made_up_text().splitlines(keepends=True)
+    Path("old.txt").write_text("".join(lines[:1000]))
+    Path("new.txt").write_text("".join(lines[1000:]).replace("a3 ", "novel "))
+    return "old.txt", "new.txt"
+
+
+@settings(max_examples=8)
+@given(
+    seed=st.integers(0, 1000),
+    block=st.sampled_from([4000, 10**6]),
+    window=st.sampled_from([1, 4]),
+    max_vocab=st.sampled_from([18, "all"]),
+    options=st.tuples(st.sampled_from(["flat", "harmonic"]), st.booleans(), st.booleans()),
+)
+def test_updated_counts_are_those_of_a_full_build(seed, block, window, max_vocab, options):
+    distance, separate, edges = options
+    random = np.random.default_rng(seed)
+    # Each batch has other favourite words, so words enter and leave both rows and columns.
+    batches = [
+        [
+            " ".join(f"w{(word + 5 * batch) % 50}" for word in random.zipf(1.3, length))
+            for length in random.integers(0, 12, 30)
+        ]
+        for batch in range(3)
+    ]
+    lines = reference.sentences("\n".join(line for batch in batches for line in batch))
+    vocabulary = reference.vocabulary(lines, 3, None if max_vocab == "all" else max_vocab)
+    ids, size = reference.to_ids(lines, vocabulary), len(vocabulary)
+    left, right = reference.side_counts(ids, size, window, 8, distance, edges)
+    recipe = Recipe(
+        min_count=3,
+        max_vocab=max_vocab,
+        contexts=8,
+        window=window,
+        distance=distance,
+        sides="separate" if separate else "joined",
+        edges=edges,
+        weighting="counts",
+        normalize_table=False,
+        groups=[{"kind": "position", "offset": -2, "contexts": 5}],
+        layers=(Layer(dim=2, rotation="none"),),
+    )
+    with tempfile.TemporaryDirectory() as store, blocks_of(block):
+        gramfold.build(batches[0], store, recipe)
+        for batch in batches[1:]:
+            model = gramfold.update(store, batch, overwrite=True)
+        table = model.table.compute().toarray()
+        assert list(zip(model.words, model.word_counts, strict=True)) == list(vocabulary.items())
+    window_counts = np.hstack([left, right]) if separate else left + right
+    expected = np.hstack([window_counts, reference.position_counts(ids, size, -2, 5)])
+    np.testing.assert_array_equal(table[:, : expected.shape[1]], expected)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_keeps_its_axes_and_learns_the_new_text(texts, preset):
+    recipe = Recipe.load(preset)
+    layers = [Layer(**vars(layer) | {"dim": 8, "samples": 2000}) for layer in recipe.layers]
+    recipe = recipe.replace(layers=layers, subsample=0)
+    old = gramfold.build(texts[0], "s.zarr", recipe)
+    keys = old.keys[:150]
+    before = old.transform(keys)
+    Path(texts[0]).rename("gone.txt")
+    new = gramfold.update("s.zarr", texts[1], name="new")
+    full = gramfold.build(["gone.txt", texts[1]], "full.zarr", recipe)
+    after, rebuilt = (reference.normalise(each.transform(keys)) for each in (new, full))
+    cosines = (reference.normalise(before) * after).sum(axis=1)
+    assert new.words == full.words
+    assert "novel" in new
+    # So small a text is noisy. The yardstick is a rebuild, turned as well as can be for these keys.
+    turn = scipy.linalg.orthogonal_procrustes(rebuilt, before)[0]
+    best = (reference.normalise(before) * (rebuilt @ turn)).sum(axis=1)
+    assert np.median(cosines) > np.median(best) - 0.05
+    assert np.corrcoef((after @ after.T).ravel(), (rebuilt @ rebuilt.T).ravel())[0, 1] > 0.85
+    np.testing.assert_allclose(new.transform(new.keys[:20]), new.vectors[:20], atol=1e-4)
+    np.testing.assert_array_equal(gramfold.load("s.zarr", preset).transform(keys), before)
+
+
+def test_the_reported_movement_is_what_the_vectors_show(texts):
+    old = gramfold.build(texts[0], "s.zarr", SMALL["ppmi"], min_count=2)
+    words, before = list(old.words), reference.normalise(old.vectors.compute())
+    new = gramfold.update("s.zarr", texts[1], overwrite=True)
+    assert call("prune", "s.zarr").returncode == call("info", "s.zarr", "--verify").returncode == 0
+    cosines = (before * reference.normalise(new.transform(words))).sum(axis=1)
+    found = new.info()["corpus"]["update"]
+    assert found["new_words"] == len(new.words) - len(words) > 0
+    assert found["moved"]["median_cosine"] == pytest.approx(np.median(cosines), abs=1e-5)
+    assert f"median cosine of {np.median(cosines):.3f}" in _changes(found)[1]
+
+
+def test_text_that_the_model_holds_is_not_counted_twice(texts):
+    old, new = (Path(each).read_bytes() for each in texts)
+    tokens = gramfold.build(texts[0], "s.zarr", SMALL["ppmi"]).info()["tokens"]
+    Path("grown.txt").write_bytes(old + new)
+    Path("packed.gz").write_bytes(gzip.compress(old))
+    for repeated in ("grown.txt", "packed.gz"):
+        with pytest.raises(GramfoldError, match=r"already holds about (8.|9.|100)% of this text"):
+            gramfold.update("s.zarr", repeated, overwrite=True)
+    Path("copy.txt").write_bytes(old)
+    with pytest.warns(UserWarning, match="skipped 1 file.* holds: copy.txt$"):
+        model = gramfold.update("s.zarr", ["copy.txt", texts[1]], overwrite=True)
+    assert model.info()["tokens"] == tokens + len(new.split())
+    with pytest.warns(UserWarning, match="nothing to add"):
+        assert gramfold.update("s.zarr", texts[1], overwrite=True).info() == model.info()
+
+
+def test_names_are_not_taken_by_accident(texts):
+    gramfold.build(texts[0], "s.zarr", SMALL["ppmi"])
+    result = call("update", "s.zarr", texts[1])
+    assert (result.returncode, "--name, or pass --overwrite" in result.stderr) == (2, True)
+    gramfold.update("s.zarr", texts[1], name="new")
+    before = files_below("s.zarr")
+    gramfold.update("s.zarr", texts[1], name="new")
+    assert files_below("s.zarr") == before
+    with pytest.raises(GramfoldError, match="already has another model 'new'"):
+        gramfold.update("s.zarr", ["other words"], name="new")
+
+
+def test_an_interrupted_update_leaves_the_old_model_whole(texts, monkeypatch):
+    old = gramfold.build(texts[0], "s.zarr", SMALL["two"]).vectors.compute()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(stages, "vectors_stage", lambda *_: 1 / 0)
+        gramfold.update("s.zarr", texts[1], overwrite=True)
+    np.testing.assert_array_equal(gramfold.load("s.zarr").vectors, old)
+    gramfold.build(texts[0], "clean.zarr", SMALL["two"])
+    resumed, clean = (
+        gramfold.update(s, texts[1], overwrite=True) for s in ("s.zarr", "clean.zarr")
+    )
+    np.testing.assert_allclose(resumed.vectors, clean.vectors, atol=1e-4)
+
+
+def test_damage_to_the_old_model_is_reported_and_nothing_is_dropped(texts):
+    gramfold.build(texts[0], "s.zarr", SMALL["ppmi"])
+    chunk = next(Path("s.zarr/stages").glob("counts-*/matrix/data/c/0"))
+    chunk.write_bytes(b"x" + chunk.read_bytes()[1:])
+    with pytest.raises(GramfoldError, match="checksum"):
+        gramfold.update("s.zarr", texts[1], overwrite=True)
+    assert len(gramfold.load("s.zarr").neighbors("a0")) == 10
+
+
+def test_a_store_of_format_1_is_updated_and_says_what_it_lost(texts):
+    with zipfile.ZipFile(ROOT / "tests/frozen/format-1.zip") as archive:
+        archive.extractall()
+    recipe = gramfold.load("store.zarr", "phrases").recipe
+    model = gramfold.update("store.zarr", texts[1], "phrases", "whole")
+    full = gramfold.build(["corpus.txt", texts[1]], "full.zarr", recipe)
+    assert model.words == full.words
+    assert (model.counts.compute() != full.counts.compute()).nnz == 0
+    with pytest.warns(UserWarning, match="nothing to add"):
+        gramfold.update("store.zarr", "corpus.txt", "words", overwrite=True)
+    with zipfile.ZipFile(ROOT / "tests/frozen/format-1-rare-words.zip") as archive:
+        archive.extractall()
+    with pytest.warns(UserWarning, match=r"format 1, without its \d+ rarest words"):
+        model = gramfold.update("rare.zarr", texts[1], overwrite=True)
+    assert "novel" in model
+
+
+def test_the_help_says_what_each_preset_is_for():
+    assert set(PURPOSES) >= set(PRESETS)
