@@ -118,7 +118,7 @@ def _changes(update: dict[str, Any]) -> list[str]:
         most = ", ".join(f"{key} ({cosine:.2f})" for key, cosine in moved["most_moved"])
         lines += [
             f"The old {moved['of']} have a median cosine of {moved['median_cosine']:.3f} with "
-            f"their earlier vectors; for one in twenty it is below {moved['fifth_percentile']:.3f}.",
+            f"their earlier vectors. One in twenty is below {moved['fifth_percentile']:.3f}.",
             f"Among those that moved most: {most}",
         ]
     return lines
