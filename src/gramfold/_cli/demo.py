@@ -1,9 +1,12 @@
 """`gramfold demo`: the main job on text that every Python has."""
 
+import contextlib
+import dataclasses
 import os
 import shlex
 import shutil
 import sys
+import warnings
 from typing import Any
 
 from gramfold._build.api import Job
@@ -11,11 +14,16 @@ from gramfold._build.session import Running
 from gramfold._corpus.demo import demo_text
 from gramfold._corpus.reading import Reading
 from gramfold._errors import UsageError
+from gramfold._model.model import Model
 from gramfold._output import output_folder
 from gramfold._reports.focality import compare_models
 from gramfold._store.store import Store
 
-_QUERIES = ("file", "returns", "must", "a list of", "raises an exception")
+_DIM = 100  # the preset's 300 dimensions need more text than this
+_WORDS, _MISSPELT = ("directory", "socket", "must"), "dictionnary"
+_TERMS = ("regular expression", "file descriptor", "command line", "keyword arguments")
+_SEARCH = "how to wait for a thread to finish"
+_TRIGRAM_QUERIES = ("file", "returns", "must", "a list of", "raises an exception")
 
 
 def _command() -> str:
@@ -30,29 +38,69 @@ def _command() -> str:
 
 def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
     folder = output_folder(directory)
-    corpus, store = (os.path.join(directory, name) for name in ("python-docs.txt", "demo.zarr"))
+    corpus, word_store, trigram_store = (
+        os.path.join(directory, name)
+        for name in ("python-docs.txt", "demo-words.zarr", "demo.zarr")
+    )
     if "report.html" in folder.names() and "demo.zarr" not in folder.names():
         raise UsageError(f"{folder} holds another report; name an empty folder")
-    Store(store).exists()
+    for store in (word_store, trigram_store):
+        Store(store).exists()
     text = "\n".join([*demo_text(), ""]).encode()
     if folder.read("python-docs.txt") != text:
         with folder.writing("python-docs.txt") as stream:
             stream.write(text)
-    model = Job.of(corpus, store, "2layer", None, Reading(), {}).run(running, overwrite=True)
-    near = {query: [key for key, _ in model.neighbors(query, 5)] for query in _QUERIES}
-    report = compare_models(store, directory, [model.name], None, 0, Reading())
-    title, table = next(iter(report.tables.items()))
-    run, store, corpus = _command(), shlex.quote(store), shlex.quote(corpus)
-    focal = shlex.quote(os.path.join(directory, "focal.zarr"))
+    with running.cluster():  # one cluster for both builds
+        running = dataclasses.replace(running, cluster=contextlib.nullcontext)
+        words, trigrams = (
+            Job.of(corpus, store, recipe, None, Reading(), settings).run(running, overwrite=True)
+            for store, recipe, settings in (
+                (word_store, "refined", {"dim": _DIM, "terms": _TERMS}),
+                (trigram_store, "2layer", {}),
+            )
+        )
+    word_lines, word_data = _tour_of_words(words, corpus)
+    near = {query: _nearest(trigrams, query) for query in _TRIGRAM_QUERIES}
+    report = compare_models(trigram_store, directory, [trigrams.name], None, 0, Reading())
+    run, quote = _command(), shlex.quote
     lines = [
-        f"Built {len(model.keys):,} trigram vectors from {model.info()['tokens']:,} tokens of "
-        "Python's documentation.\n\nNearest neighbours",
-        *(f"  {query}: {' | '.join(keys)}" for query, keys in near.items()),
-        f"\n{title}\n{table}\n",
-        f"{os.path.join(directory, 'report.html')} shows what each dimension means. Next, try:",
-        f'  {run} neighbors {store} "open the file"',
-        f"  {run} build {corpus} -o {focal} --recipe focal",
-        f"  {run} focality {focal} -o {shlex.quote(os.path.join(directory, 'focal'))}",
-        f"  {run} build YOUR_TEXT -o words.zarr --recipe words",
+        *word_lines,
+        f"\nThe paper's model gives vectors to any three words, and is in {trigram_store}",
+        *_listed({query: near[query] for query in _TRIGRAM_QUERIES if " " in query}),
+        f"  {os.path.join(directory, 'report.html')} shows what each of its dimensions means.",
+        "\nNext, try:",
+        f'  {run} neighbors {quote(trigram_store)} "open the file"',
+        f"  {run} neighbors {quote(word_store)} exeption",
+        f'  {run} search {quote(word_store)} {quote(corpus)} --query "compress data"',
+        f"  {run} build YOUR_TEXT -o words.zarr --recipe refined",
     ]
-    return "\n".join(lines), {"model": model.info(), "neighbors": near, "focality": report.data}
+    data = {"model": trigrams.info(), "neighbors": near, "focality": report.data}
+    return "\n".join(lines), data | {"words": word_data}
+
+
+def _tour_of_words(model: Model, corpus: str) -> tuple[list[str], dict[str, Any]]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*from spelling alone")  # the heading says so
+        near = {query: _nearest(model, query) for query in (*_WORDS, _MISSPELT, _TERMS[0])}
+    found = [row["text"] for row in model.search(_SEARCH, corpus, 3).to_records()]
+    info = model.info()
+    lines = [
+        f"Built {info['words']:,} word vectors from {info['tokens']:,} tokens of Python's "
+        "documentation.\n\nSimilar words",
+        *_listed({word: near[word] for word in _WORDS}),
+        "\nA misspelt word gets a vector from its spelling",
+        *_listed({_MISSPELT: near[_MISSPELT]}),
+        "\nA term has a vector among the words",
+        *_listed({_TERMS[0]: near[_TERMS[0]]}),
+        f"\nThe sentences nearest to {_SEARCH!r}",
+        *(f"  {text}" for text in found),
+    ]
+    return lines, {"model": info, "neighbors": near, "search": found}
+
+
+def _nearest(model: Model, query: str) -> list[str]:
+    return [key for key, _ in model.neighbors(query, 5)]
+
+
+def _listed(near: dict[str, list[str]]) -> list[str]:
+    return [f"  {query}: {' | '.join(keys)}" for query, keys in near.items()]
