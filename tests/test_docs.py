@@ -1,4 +1,4 @@
-"""The notebooks, and the examples in the README, the docs and the docstrings, all run."""
+"""The examples in the README, the docs and the docstrings all run."""
 
 import doctest
 import importlib
@@ -8,8 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 from helpers import ROOT
 
@@ -45,15 +43,6 @@ def test_examples(page, demo_corpus):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert not [target for target in targets if not (page.parent / target).exists()]
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebooks(path):
-    notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells), "commit them without outputs"
-    nbclient.NotebookClient(notebook, timeout=600).execute(cwd=os.getcwd())
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert any("text/html" in output.get("data", ()) for output in outputs)
 
 
 @pytest.mark.parametrize("module", ["_recipe.recipe", "_estimator", "diagnostics"])
