@@ -13,7 +13,7 @@ from gramfold._kernels.occurrences import sum_uses
 from gramfold._kernels.projection import normalize_rows
 from gramfold._kernels.types import Array
 
-CANDIDATES = 100  # neighbours of a word; each more widens the intervals of all
+_CANDIDATES = 100  # neighbours of a word; each more widens the intervals of all
 _SHOWN_NEIGHBORS = 8
 _TYPICAL_USES = 4  # more than are shown, as some may turn out to be the same passage
 _SEARCHED_USES = 500  # in each group, for the typical ones
@@ -60,7 +60,7 @@ def _describe(
         uses = [word.uses.compress(word.uses["group"] == group) for group in word.groups]
         candidates = _candidates(uses, weights)
         found[word.number] = Differences(
-            _neighbors(word, candidates, ranks[candidates].tolist(), resamples),
+            _neighbors(word, uses, candidates, ranks, resamples),
             _typical(word, uses),
             _trajectory(word, resamples) if has_trajectory else {},
         )
@@ -78,22 +78,23 @@ def _candidates(uses: list[Array], weights: Array) -> Array:
     distinct, which = np.unique(contexts, return_inverse=True)
     totals = np.bincount(which, shares) * weights[distinct]
     order = np.argsort(-totals, kind="stable")
-    chosen: Array = distinct[order][distinct[order] > 0][:CANDIDATES]
+    chosen: Array = distinct[order][distinct[order] > 0][:_CANDIDATES]
     return chosen
 
 
 def _neighbors(
-    word: Word, candidates: Array, ranks: list[int], resamples: Array
+    word: Word, uses: list[Array], candidates: Array, ranks: Array, resamples: Array
 ) -> dict[int, list[tuple[int, Estimate]]]:
+    """A group shows only words that it has itself beside this one, to avoid anachronisms."""
     values, margins = leanings(word.units, normalize_rows(word.table[candidates]), resamples)
-    return {
-        group: [
-            (ranks[at], _estimate(values[row, at], margins[row, at]))
-            for at in np.argsort(-values[row], kind="stable")[:_SHOWN_NEIGHBORS]
-            if values[row, at] > 0
+    found = {}
+    for group, own, leans, margin in zip(word.groups, uses, values, margins, strict=True):
+        eligible = np.flatnonzero((leans > 0) & np.isin(candidates, own["contexts"]))
+        best = eligible[np.argsort(-leans[eligible], kind="stable")[:_SHOWN_NEIGHBORS]]
+        found[group] = [
+            (int(ranks[candidates[at]]), _estimate(leans[at], margin[at])) for at in best
         ]
-        for row, group in enumerate(word.groups)
-    }
+    return found
 
 
 def _typical(word: Word, uses: list[Array]) -> dict[int, list[Spot]]:

@@ -102,7 +102,11 @@ class Comparison:
         shown = words if self.data["named"] else words[:_PRINTED_WORDS]
         title = "Words" if len(shown) == len(words) else f"The first {len(shown)} words"
         yield title, self._ranking(shown)
-        if self.data["named"] and len(words) <= _PRINTED_IN_FULL and self.data["passages"]:
+        if not self.data["named"] or len(words) > _PRINTED_IN_FULL:
+            return
+        if self.data["trajectory"]:
+            yield "The change since the first group, with 95% intervals", self._trajectory()
+        elif self.data["passages"]:
             yield "Neighbours that each group leans to, with 95% intervals", self._neighbors()
             yield "A typical passage of each group", self._passages()
 
@@ -112,24 +116,32 @@ class Comparison:
 
     def _ranking(self, words: list[dict[str, Any]]) -> Table:
         names = self._names if len(self._names) <= _SIDE_BY_SIDE else []
-        leading = self._leading("neighbors", _PRINTED_NEIGHBORS)
-        has_reasons = any(row["reason"] for row in words)
         columns = ["word", "change", "p", "q", "uses", *(f"{name} leans to" for name in names)]
-        rows = []
+        leans_to, has_reasons, rows = self._leans_to(), any(row["reason"] for row in words), []
         for row in words:
             uses = " / ".join(f"{count:,}" for count in row["uses"]) if names else sum(row["uses"])
-            leans = [leading.get((row["word"], name), []) for name in names]
-            change = row["change"] and f"{row['change']:.3f}"  # never with an exponent
-            rows.append(
-                [row["word"], change, row["p"], row["q"]]
-                + [uses, *(" ".join(each["neighbor"] for each in lean) for lean in leans)]
-                + [row["reason"] or ""] * has_reasons
-            )
-        return Table(columns + ["reason"] * has_reasons, rows)
+            cells = [row["word"], _fixed(row["change"]), row["p"], row["q"], uses]
+            cells += [leans_to.get((row["word"], name), "") for name in names]
+            rows.append([*cells, row["reason"] or ""] if has_reasons else cells)
+        return Table([*columns, "reason"] if has_reasons else columns, rows)
 
     def _neighbors(self) -> Table:
         leading = self._leading("neighbors", _PRINTED_NEIGHBORS).values()
         return Table(COLUMNS["neighbors"], [[*row.values()] for rows in leading for row in rows])
+
+    def _trajectory(self) -> Table:
+        leans_to = self._leans_to()
+        rows = [
+            [row[key] for key in ("word", "group")]
+            + [_fixed(row[key]) for key in ("from_first", "from_first_low", "from_first_high")]
+            + [leans_to.get((row["word"], row["group"]), "")]
+            for row in self.data["trajectory"]
+        ]
+        return Table(("word", "group", "change", "low", "high", "leans to"), rows)
+
+    def _leans_to(self) -> dict[tuple[str, str], str]:
+        leading = self._leading("neighbors", _PRINTED_NEIGHBORS)
+        return {key: " ".join(row["neighbor"] for row in rows) for key, rows in leading.items()}
 
     def _passages(self) -> Table:
         rows = [
@@ -162,6 +174,11 @@ class Comparison:
             script_data={"groups": self.data["groups"], "level": SIGNIFICANT, "tables": tables},
             version=gramfold.__version__,
         )
+
+
+def _fixed(change: float | None) -> str | None:
+    """A change near 0 is only noise, so it gets no exponent."""
+    return None if change is None else f"{change:.3f}"
 
 
 def _compact(records: list[dict[str, Any]]) -> dict[str, Any]:

@@ -48,7 +48,8 @@ function addLevels(svg, range, y, left, right) {
 }
 
 // One row for each neighbour, with its interval.
-function leanPlot(neighbors, range) {
+function leanPlot(neighbors) {
+  const range = extent([0, ...neighbors.flatMap(each => [each.low, each.high])]);
   const row = 19, bottom = row * neighbors.length + 4, x = scale(range, 118, 306);
   const svg = canvas(320, bottom + 18, "The neighbours that this group leans to");
   for (const tick of ticks(range, 4)) {

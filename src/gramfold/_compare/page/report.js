@@ -72,7 +72,6 @@ function trajectory(word) {
 }
 
 function groupPanels(word) {
-  const range = extent([0, ...word.neighbors.flatMap(each => [each.low, each.high])]);
   const panels = [], others = [];
   names.forEach((name, at) => {
     const own = table => word[table].filter(record => record.group === name);
@@ -82,7 +81,7 @@ function groupPanels(word) {
       element("small", {}, `${whole(word.uses[at])} uses, or ${rate} in a million tokens`)));
     if (!own("passages").length) return;
     const passages = element("div", {class: "passages"}, ...own("passages").map(passage));
-    panels.push(element("div", {class: "group"}, leanPlot(own("neighbors"), range), passages));
+    panels.push(element("div", {class: "group"}, leanPlot(own("neighbors")), passages));
   });
   if (others.length) {
     panels.push(element("p", {class: "hint"}, "Groups with too few uses or units, and their uses: ", ...others, "."));
