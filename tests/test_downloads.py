@@ -109,6 +109,12 @@ def test_a_shell_pattern_over_a_data_set():
             assert read(corpus) == CLEAN
 
 
+def test_what_spark_left_unfinished_is_not_read_twice():
+    folder({"part-00000": TEXT, "_SUCCESS": "", "_temporary/0/part-00000": TEXT})
+    with pytest.warns(UserWarning, match="skipped 2 "):
+        assert read("set") == CLEAN
+
+
 def test_such_names_among_plain_text_are_text():
     assert read(folder({"README": LINES[0], "_more.txt": "\n".join(LINES[1:])})) == CLEAN
 
@@ -393,3 +399,5 @@ def test_an_unreadable_folder_is_not_passed_over(corpus, monkeypatch):
     monkeypatch.setattr(os, "scandir", guarded)
     with pytest.raises(GramfoldError, match=r"cannot read .*shut.*Permission denied"):
         read(corpus)
+    if corpus == "set":
+        assert read(corpus, exclude="shut") == CLEAN

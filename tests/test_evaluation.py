@@ -64,8 +64,9 @@ def test_the_score_is_found(content):
         (table("", "{}\t{}\t{}\t{x}{more}"), "column 3 is used"),
         (table("word1,word2,p,q\n", "{},{},{},{x}"), r"column 3 \('p'\) is used"),
         (table("", "{}-n {}-j {}"), "endings -n, -v and -j"),
+        (table("Animal pairs,,\n,,\n", "{},{},{}"), "line 1: skipped as a title"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_an_assumption_is_announced(content, warning):
     with pytest.warns(UserWarning, match=warning):

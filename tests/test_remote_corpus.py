@@ -2,6 +2,7 @@
 
 import gzip
 import http.server
+import random
 import re
 import threading
 from collections import Counter
@@ -9,7 +10,7 @@ from collections import Counter
 import pytest
 from helpers import blocks_of, made_up_text
 from servers import running_s3
-from test_reading import RECIPE
+from test_reading import RECIPE, as_parquet
 
 import gramfold
 from gramfold import GramfoldError
@@ -74,9 +75,11 @@ def test_passing_errors_are_outlasted(web):
     assert built(web.url) == Counter(TEXT.decode().split())
 
 
+@pytest.mark.parametrize("is_table", [False, True])
 @pytest.mark.parametrize(("status", "words"), [(503, "HTTP 503"), (403, "refused")])
-def test_a_lasting_error_is_not_blamed_on_the_file(web, status, words):
-    web.content = gzip.compress(TEXT * 20, 0)
+def test_a_lasting_error_is_not_blamed_on_the_file(web, status, words, is_table):
+    noise = [random.Random(0).randbytes(2**20).hex(" ")]  # more than one request takes
+    web.content = as_parquet(text=noise) if is_table else gzip.compress(noise[0].encode(), 0)
     source = Source(web.url, Reading())
     web.fault = lambda request: None if "=0-" in (request.headers["Range"] or "=0-") else status
     with pytest.raises(GramfoldError, match=words) as failure:

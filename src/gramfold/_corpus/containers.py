@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
-from gramfold._corpus.files import File, has_tables, is_hidden, is_left_out
+from gramfold._corpus.files import File, has_tables, is_about_data, is_excluded, is_hidden
 from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes
 from gramfold._errors import UsageError
 
@@ -42,6 +42,7 @@ _MAGIC = {
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,16}\x00|II\*\x00|MM\x00\*|RIFF.{4}WEBP",
     MARKUP: rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:\?xml |!doctype html|html[ >]|mediawiki ))",
 }
+_MATCHERS = {kind: re.compile(magic, re.S).match for kind, magic in _MAGIC.items()}
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "bz2": bz2.open,
@@ -61,7 +62,7 @@ _BROKEN = (
 
 def kind_of(head: bytes) -> str | None:
     """The format that the first bytes announce; None for what may be text."""
-    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, head, re.S)), None)
+    return next((kind for kind, magic in _MATCHERS.items() if magic(head)), None)
 
 
 class Document(NamedTuple):
@@ -122,7 +123,8 @@ def open_documents(file: File, exclude: Sequence[str], notes: Notes) -> Iterator
 
     def is_wanted(archive: str, member: str, tables: bool) -> bool:
         name = f"{archive}:{member}"
-        return not is_hidden(member) and not is_left_out(name, member, tables, exclude, notes)
+        is_out = is_hidden(member) or is_excluded(name, member, exclude, notes)
+        return not (is_out or is_about_data(name, member, tables, notes))
 
     with file.reading() as stream:
         yield from _documents(stream, file.name, file.named, is_wanted, 0)

@@ -55,14 +55,18 @@ def _is_quoted(text: str, delimiter: str) -> bool:
 
 def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
     """The first row, which goes on over further lines while a quotation is open."""
+
+    def bounded(room: int = MAX_RECORD_CHARACTERS) -> Iterator[str]:
+        for line in lines:
+            if (room := room - len(line) - 1) < -1:
+                return
+            yield line + "\n"
+
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-    lines, counted = itertools.tee(line + "\n" for line in lines)
-    sizes = itertools.accumulate(map(len, counted))
-    bounded = itertools.takewhile(lambda _: next(sizes) <= MAX_RECORD_CHARACTERS + 1, lines)
-    reader = csv.reader(
-        bounded, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True
+    padded = delimiter != "\t"
+    return next(
+        csv.reader(bounded(), delimiter=delimiter, skipinitialspace=padded, strict=True), []
     )
-    return next(reader, [])
 
 
 def split_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) -> Iterator[Row]:

@@ -6,8 +6,6 @@ import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 
-import chardet
-
 from gramfold._corpus.containers import Document
 from gramfold._corpus.reading import (
     CHUNK_BYTES,
@@ -79,6 +77,8 @@ def _utf8_or_legacy(chunks: Iterator[bytes], name: str, notes: Notes) -> Iterato
 
 def _legacy_encoding(sample: bytes) -> str:
     """The encoding that chardet names, if it clearly beats Windows-1252."""
+    import chardet
+
     guesses = chardet.detect_all(sample, ignore_threshold=True, max_bytes=len(sample) + 1)
     ratings = {codecs.lookup(g["encoding"]).name: g["confidence"] for g in guesses if g["encoding"]}
     best = max(ratings, key=ratings.__getitem__, default="utf-8")
@@ -90,6 +90,8 @@ def decode(document: Document, reading: Reading, notes: Notes) -> Iterator[str]:
     name, head, encoding = document.name, document.head, reading.encoding
     # A byte-order mark outranks --encoding, so that one folder can hold both kinds.
     if head.startswith(_MARKS) or (0 in head and encoding in (None, "utf-16", "utf-32")):
+        import chardet
+
         found = (chardet.detect(head)["encoding"] or "").lower().removesuffix("-sig")
         encoding = (
             found if head.startswith(_MARKS) or found.startswith(("utf-16", "utf-32")) else encoding

@@ -9,7 +9,7 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -117,31 +117,38 @@ def has_tables(paths: Iterable[str]) -> bool:
     return any(_TABLE.search(path) and not _BOOKKEEPING.search(path) for path in paths)
 
 
-def is_left_out(name: str, path: str, tables: bool, exclude: Sequence[str], notes: Notes) -> bool:
+def is_excluded(name: str, path: str, exclude: Sequence[str], notes: Notes) -> bool:
     """`path` is the end of `name` that lies in the given folder or archive."""
     hits = []
     for pattern in exclude:
-        tail = os.path.normpath(pattern).strip("/")
+        tail = os.path.normpath(pattern).strip("/").replace(":", "/")
         place = name.replace(":", "/") if "/" in tail else path
-        if fnmatch.fnmatchcase(f"/{place}/", f"*/{tail.replace(':', '/')}/*"):
-            hits.append(pattern)
-            notes.add(f"excluded: {pattern}")
-    is_about_data = _BOOKKEEPING.search(path) or DOCUMENTATION.search(path)
-    if tables and is_about_data and not hits and not has_tables([path]):
-        notes.add("not data", _shown(name))
-        return True
+        hits += [pattern] * fnmatch.fnmatchcase(f"/{place}/", f"*/{tail}/*")
+    notes.merge({f"excluded: {pattern}": (1, []) for pattern in hits})
     return bool(hits)
 
 
-def _walk(folder: str, seen: set[Any]) -> Iterator[tuple[str, Details]]:
+def is_about_data(name: str, path: str, beside_tables: bool, notes: Notes) -> bool:
+    """Whether a file only accompanies a data set. Among plain text, a README is text too."""
+    is_document = beside_tables and DOCUMENTATION.search(path) and not _TABLE.search(path)
+    if found := bool(is_document or _BOOKKEEPING.search(path)):
+        notes.add("not data", _shown(name))
+    return found
+
+
+def _walk(
+    folder: str, is_out: Callable[[str], bool], seen: set[str]
+) -> Iterator[tuple[str, Details]]:
     """The files below a local folder. Links are followed, and stores are passed over."""
     with os.scandir(folder) as entries:
-        names = sorted(entry.name for entry in entries)
-    if os.path.realpath(folder) not in seen and not {"zarr.json", ".zgroup"} & set(names):
+        paths = {each.name: each.path for each in entries}
+    if os.path.realpath(folder) not in seen and not {"zarr.json", ".zgroup"} & set(paths):
         seen.add(os.path.realpath(folder))
-        for path in (os.path.join(folder, name) for name in names if not is_hidden(name)):
-            details = _details(path)
-            yield from _walk(path, seen) if details["type"] == "directory" else [(path, details)]
+        for path in sorted(p for name, p in paths.items() if not (is_hidden(name) or is_out(p))):
+            if (details := _details(path))["type"] == "directory":
+                yield from _walk(path, is_out, seen)
+            else:
+                yield path, details
 
 
 def _listed(root: str, pattern: str) -> dict[str, Details]:
@@ -166,7 +173,7 @@ def _matches(root: str, pattern: str) -> dict[str, Details]:
     return {p: _details(p) for p in found if not os.path.exists(f"{os.path.dirname(p)}/zarr.json")}
 
 
-def _expand(given: str) -> tuple[str, dict[str, Details]]:
+def _expand(given: str, exclude: Sequence[str], notes: Notes) -> tuple[str, dict[str, Details]]:
     """The folder that a name starts from, and the files that the name stands for."""
     url = absolute(given)
     try:
@@ -178,14 +185,21 @@ def _expand(given: str) -> tuple[str, dict[str, Details]]:
         found = _matches(root, given[len(fixed) :]) if fixed != given else {}
     if not found:
         raise UsageError(f"{without_credentials(given)} does not exist; check the path")
+
+    def is_out(path: str) -> bool:
+        return is_excluded(path, path[len(root) + 1 :], exclude, notes)
+
     files = {}
     for each, details in sorted(found.items()):
         if details["type"] != "directory":
             files[each] = details
+        elif is_local(each):
+            files |= sorted(_walk(each, is_out, set()))
         else:
-            below = dict(_walk(each, set())) if is_local(each) else _listed(each.rstrip("/"), "**")
-            files |= {path: d for path, d in sorted(below.items()) if d["type"] != "directory"}
-    return root, files
+            files |= sorted(_listed(each.rstrip("/"), "**").items())
+    return root, {
+        path: d for path, d in files.items() if d["type"] != "directory" and not is_out(path)
+    }
 
 
 def find_files(
@@ -196,21 +210,20 @@ def find_files(
 ) -> list[File]:
     """Files in the order given, folders and globs sorted, and each file once."""
     files: dict[Any, File] = {}
-    paths = [os.fspath(each) for each in names]
+    paths, notes = [os.fspath(each) for each in names], notes or Notes()
     named_tables = has_tables(paths)  # as when a shell has expanded a pattern
     for given in paths:
         if given == STDIN:
             files[STDIN] = File(STDIN, "standard input")
             continue
         with _naming_faults(given):
-            root, found = _expand(given)
-        tables = len(found) > 1 and has_tables(found)
+            root, found = _expand(given, exclude, notes)
+        tables, whole = has_tables(found), absolute(given)
         for url, details in found.items():
-            named, is_pipe = url == absolute(given), details["type"] == "pipe"
+            named, is_pipe = url == whole, details["type"] == "pipe"
             if (store and url.startswith(store + "/")) or (is_pipe and not named):
                 continue
-            beside = tables or (named_tables and not DOCUMENTATION.search(url))
-            if is_left_out(url, url[len(root) + 1 :], beside, exclude, notes or Notes()):
+            if (named_tables or not named) and is_about_data(url, url[len(root) :], tables, notes):
                 continue
             name = without_credentials(given) if named else _shown(url)
             if is_local(url) and not os.access(url, os.R_OK):

@@ -9,9 +9,9 @@ from typing import Any
 from gramfold._corpus.columns import find_column, is_prose, text_column
 from gramfold._corpus.containers import Document, open_documents
 from gramfold._corpus.encodings import lines_of
-from gramfold._corpus.files import find_files
 from gramfold._corpus.reading import NO_COLUMN, Notes, Reading
 from gramfold._corpus.records import table_records
+from gramfold._corpus.source import Source, check_options
 from gramfold._corpus.tables import Table, content_of, table_format, text_table
 from gramfold._corpus.tagged import tagged_sentences, token_rows
 from gramfold._errors import UsageError, warn
@@ -31,12 +31,14 @@ class Labelled:
 
 def read_labelled(path: str | os.PathLike[str], reading: Reading) -> Labelled:
     labelled, notes = Labelled(), Notes()
-    for file in find_files([path], None, reading.exclude, notes):
+    source = Source(path, reading)
+    for file in source.files:
         for document in open_documents(file, reading.exclude, notes):
             for sentence, labels in _examples(document, reading, notes):
                 labelled.sentences.append(sentence)
                 labelled.labels += [unicodedata.normalize("NFC", label) for label in labels]
     notes.warn()
+    check_options([source], notes)
     if not labelled.labels:
         raise UsageError(f"there are no labelled examples in {os.fspath(path)}; check the file")
     if len({type(sentence) for sentence in labelled.sentences}) > 1:
@@ -58,6 +60,7 @@ def _examples(
     document: Document, reading: Reading, notes: Notes
 ) -> Iterator[tuple[Any, list[str]]]:
     name, wanted = document.name, reading.text_field
+    notes.add("table")
     table = content_of(document, replace(reading, text_field=NO_COLUMN), notes)
     if not isinstance(table, Table):
         lines = list(lines_of(table, name))
@@ -72,14 +75,16 @@ def _examples(
 
 
 def _unedited(examples: Iterator[Any], name: str, reading: Reading) -> Iterator[Any]:
-    if reading.drop or reading.paragraphs:
-        raise UsageError(f"{name} labels each token, so --drop and --paragraphs cannot apply")
+    if reading.drop:
+        raise UsageError(f"{name} labels each token, so --drop cannot apply; leave it out")
     return examples
 
 
 def _labelled_sentences(
     table: Table, name: str, reading: Reading, notes: Notes
 ) -> Iterator[tuple[Any, list[str]]]:
+    if not any(table.samples.values()):
+        return
     text = text_column(table.samples, reading.text_field, name)
     others = [column for column, sample in table.samples.items() if column != text and sample]
     label = find_column("label", others)

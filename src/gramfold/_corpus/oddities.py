@@ -12,27 +12,27 @@ Part = TypeVar("Part")
 _SAMPLE_BYTES = 2**15
 _MAX_EXPANSION = 2000  # twice what gzip can do, and far beyond any real text
 _FREE_EXPANSION_BYTES = 2**28
-_TAG = r"(?i)<(?:[a-z]+ [\w:-]+=|/[a-z]{2,}>|/?p>|br ?/?>)"  # but not <unk> or </s>
+_TAG = r"<(?i:[a-z]+ [\w:-]+=|/[a-z]{2,}>|/?p>|br ?/?>)"  # but not <unk> or </s>
 _IDS = r"^(?:[^\s\d]*\d\S*\t|\d+ |__label__\S+)"
 _TIMES = r"^\d+$|^.*\d --> \d.*|\d\d:\d\d:\d\d\S*"
 _LISTS = r'^\[u?[\x27"]|[\x27"], u?[\x27"]|[\x27"]\]$'
 # How each kind is found, the share of lines that is too much, and what removes it.
 _KINDS = {
-    "tags": (_TAG, 0.02, "<[^<>]+>"),
-    "ids or labels": (_IDS, 0.8, _IDS),
-    "time codes": (r"\d\d:\d\d(?::\d\d|\.\d+ -->)", 0.2, _TIMES),
-    "brackets and quotes": (r"""^\[u?['"].*\]$""", 0.2, _LISTS),
-    "wiki brackets": (r"\[\[\w|\{\{\w", 0.2, r"\{\{.*?\}\}|\[\[|\]\]"),
+    "tags": (re.compile(_TAG), 0.02, "<[^<>]+>"),
+    "ids or labels": (re.compile(_IDS), 0.8, _IDS),
+    "time codes": (re.compile(r":\d\d(?::\d\d|\.\d+ -->)"), 0.2, _TIMES),
+    "brackets and quotes": (re.compile(r"""^\[u?['"].*\]$"""), 0.2, _LISTS),
+    "wiki brackets": (re.compile(r"\[\[\w|\{\{\w"), 0.2, r"\{\{.*?\}\}|\[\[|\]\]"),
 }
 
 
 def note_oddities(start: bytes, name: str, notes: Notes) -> None:
     """Judge a document by its first lines of clean text."""
-    sample = start[:_SAMPLE_BYTES].decode(errors="ignore")
-    lines = [line for line in sample.splitlines() if line.strip()]
+    sample = start[:_SAMPLE_BYTES].decode(errors="ignore").replace("\r", "\n")
+    lines = [line for line in sample.split("\n") if line.strip()]
     for kind, (sign, share, remedy) in _KINDS.items():
-        if sum(map(bool, map(re.compile(sign).search, lines))) > max(1, share * len(lines)):
-            choice = ", or choose a column with --text-field" * (sign == _IDS)
+        if sum(map(bool, map(sign.search, lines))) > max(1, share * len(lines)):
+            choice = ", or choose a column with --text-field" * (remedy == _IDS)
             advice = f"remove them with --drop '{remedy}'{choice}"
             notes.add(f"not prose: {kind} become words; {advice}", name)
 

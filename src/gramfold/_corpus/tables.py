@@ -76,7 +76,8 @@ def table_format(name: str, head: str, field: str | None) -> str | None:
     rows = [line for line in filled if not line.startswith("#")]
     if rows and all(map(_CONLLU_ROW.fullmatch, rows[:5])):
         return "conllu"
-    has_text = re.search(r'(?im)(^|[,;\t|])\s*"?text"?\s*([,;\t|]|$)', "\n".join(filled[:5]))
+    top = "\n".join(filled[:5]).lower()
+    has_text = "text" in top and re.search(r'(?m)(^|[,;\t|]) *"?text"?\s*([,;\t|]|$)', top)
     if format_by_name(name) or not (field or has_text):
         return format_by_name(name)
     layout = delimited.find_layout(lines, field or "text", "\t")

@@ -21,7 +21,8 @@ def token_rows(lines: list[str]) -> list[Row] | None:
     rows = split_lines(lines, 2)
     widths = [_width(cells) for _, cells in rows if cells and cells[0][:2] not in ("#", "# ")]
     usual = statistics.mode(widths or [0])
-    return rows if usual > 1 and widths.count(usual) >= 0.9 * len(widths) else None
+    has_sentences = usual == 2 or (usual > 2 and not all(cells for _, cells in rows))
+    return rows if has_sentences and widths.count(usual) >= 0.9 * len(widths) else None
 
 
 def _width(cells: list[str]) -> int:

@@ -42,7 +42,7 @@ class Questions:
 def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Questions]:
     """The tests in a file, or in a folder or archive, where other files are skipped."""
     notes, found, faults = Notes(), [], []
-    for file in find_files([path]):
+    for file in find_files([path], notes=notes):
         for document in open_documents(file, (), notes):
             if not document.named and DOCUMENTATION.search(document.name):
                 notes.add("not data", document.name)
@@ -69,6 +69,8 @@ def _parse(document: Document, reading: Reading, notes: Notes) -> Questions:
     if all(len(cells) <= 2 for _, cells in rows):
         rows = [row for row in split_lines(kept, 2) if not _is_empty(row[1])]
     header, rows = _split_header(rows)
+    if not header and _starts_with_title(rows):
+        warn(f"{name}, line {rows.pop(0)[0]}: skipped as a title")
     data = [cells for _, cells in rows if not cells[0].startswith(":")]
     if not data:
         raise UsageError(f"{name} holds no questions; check the file")
@@ -110,6 +112,14 @@ def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
         if has_numbers and len(cells) == 3 and not any(" " in cell for cell in cells):
             break
     return [], rows
+
+
+def _starts_with_title(rows: list[Row]) -> bool:
+    """Whether a line without a score stands apart, above lines that follow each other."""
+    if len(rows) < 3 or any(map(_NUMBER.fullmatch, rows[0][1][1:])) or rows[0][1][0][:1] == ":":
+        return False
+    (first, title), (second, cells), (third, _) = rows[:3]
+    return second > first + 1 and third == second + 1 and len(title) != len(cells)
 
 
 def _malformed(name: str, row: Row, expected: str) -> UsageError:

@@ -14,13 +14,13 @@ from gramfold._arrays.blocks import task
 from gramfold._arrays.execute import compute
 from gramfold._corpus.files import File, file_at
 from gramfold._corpus.oddities import note_oddities
-from gramfold._corpus.reader import is_plain_text, note_kind, read_file
+from gramfold._corpus.reader import is_plain_text, note_kind, overlong_run, read_file
 from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Reading
 from gramfold._corpus.source import LINES, Source, read_lines
 from gramfold._corpus.tables import format_by_name
 from gramfold._errors import UsageError
 from gramfold._kernels.text import READY_MADE, TextRules
-from gramfold._stages.workspace import batches as batches
+from gramfold._stages.workspace import batches
 from gramfold._store.folder import Folder
 from gramfold._store.records import digest
 from gramfold._urls import is_local
@@ -139,6 +139,7 @@ def _note_corrections(file: File, reading: Reading, notes: Notes) -> None:
 def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
     checksum, decoder = hashlib.sha256(), codecs.getincrementaldecoder("utf-8")()
     is_plain, notes = file.size > HEAD_BYTES, Notes()
+    previous = b""
     with file.open() as stream:
         stream.seek(start)
         for index in range(_RANGE_BYTES // CHUNK_BYTES):
@@ -155,6 +156,8 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
             elif index == 0:  # the range before this one checks the character that was cut
                 chunk = chunk[_continuation(chunk) :]
             is_plain = is_plain and b"\0" not in chunk and _decodes(decoder, chunk, False)
+            # Read in one go, such a file is refused before any block of it has been stored.
+            is_plain, previous = is_plain and overlong_run(previous + chunk) is None, chunk
         following = stream.read(3)
         is_plain = is_plain and _decodes(decoder, following[: _continuation(following)], True)
     return _Surveyed(checksum.hexdigest(), is_plain, notes)
