@@ -47,7 +47,7 @@ class FixedSide:
 
     codes: Array  # (columns · strips) × LANES: each vector, padded to whole strips
     into: Array  # k × width, from a moving vector as it was stored to these axes
-    back: Array  # width × k, from these axes to the moving side's new vectors
+    back: Array  # width × k, from these axes to vectors that go with the fixed ones as stored
     spread: Array  # width: the diagonal of Σ b·y·yᵀ
     pull: Array  # width: 2 Σ b·y
     ridge: Array  # width
@@ -88,7 +88,7 @@ def fixed_side(
     return FixedSide(
         codes,
         into=(moving_turn @ axes * steps).astype(np.float32),
-        back=(axes / steps).T.astype(np.float32),
+        back=(onto_axes / steps).T.astype(np.float32),
         spread=(spread / steps**2).astype(np.float32),
         pull=(-_UNSEEN_TARGET * moments.weighted_sum @ turn @ axes / steps).astype(np.float32),
         ridge=(ridge / steps**2).astype(np.float32),
