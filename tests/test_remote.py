@@ -168,4 +168,3 @@ def test_a_zipped_store_is_read_and_not_written(small, corpus, inside):
     assert gramfold.build(corpus, url, SMALL["ppmi"]).name == "ppmi"
     with pytest.raises(GramfoldError, match="can only be read"):
         gramfold.build(corpus, url, SMALL["one"])
-    assert "zip://" in call("info", "s.zip").stderr

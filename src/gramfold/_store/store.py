@@ -65,15 +65,14 @@ class Store:
         return True
 
     def _not_a_store(self) -> UsageError:
-        advice = "choose another path"
         if self.root.name.lower().endswith(".gramfold") and self.root.is_file():
             return UsageError(
                 f"{self.root} is a portable file, which has no corpus or counts and cannot be "
                 "changed; give the model's store"
             )
-        if self.root.name.lower().endswith(".zip"):
-            advice += f", or read a zipped store as zip://FOLDER_IN_THE_ZIP::{self.root}"
-        return UsageError(f"{self.root} holds something that is not a gramfold store; {advice}")
+        return UsageError(
+            f"{self.root} holds something that is not a gramfold store; choose another path"
+        )
 
     def create(self) -> None:
         if not self.exists():
