@@ -21,10 +21,11 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError
+from gramfold._model.model import parts_of
 from gramfold._store import claim
 from gramfold._store.folder import Folder
 from gramfold._store.parts import Part
-from gramfold._store.store import Store
+from gramfold._store.store import Store, stage_names
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +36,8 @@ def chunked(corpus, tmp_path_factory):
 
 
 def stages_of(model):
-    stack = model._stack
-    levels = [stage for level in stack.levels for stage in level.stages.values()]
-    return list({s.name: s for s in (stack.tokens, stack.counts, stack.table, *levels)}.values())
+    parts = parts_of(model)
+    return [parts.store.stage(name) for name in stage_names(parts.record)]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -57,7 +57,7 @@ def test_other_libraries_read_it(chunked):
 
 @given(st.slices(300) | st.integers(-300, 299), st.slices(10))
 def test_slicing_stored_matrices(chunked, rows, columns):
-    stack = chunked[1]._stack
+    stack = parts_of(chunked[1]).stack
     for stored in (stack.levels[1].stages["inputs"].matrix(), stack.table.matrix()):
         whole, part = stored[:], stored[rows, columns]
         assert not (whole[rows, columns] != part).sum()
@@ -80,7 +80,7 @@ def flip(path):
 @pytest.mark.parametrize("harm", [delete, truncate, flip])
 def test_damage_to_every_kind_of_array_is_caught(chunked, harm):
     shutil.copytree(chunked[0], "s.zarr")
-    stages, kinds = stages_of(gramfold.load("s.zarr")), set()
+    stages, harmed = stages_of(gramfold.load("s.zarr")), set()
     for stage in stages:
         for name in stage.record["arrays"]:
             folder = Path(stage.folder.url, name)
@@ -92,8 +92,8 @@ def test_damage_to_every_kind_of_array_is_caught(chunked, harm):
             result = call("info", "s.zarr", "--verify")
             assert (result.returncode, str(chunk) in result.stdout) == (1, True)
             chunk.write_bytes(original)
-            kinds.add((stage.record["kind"], name))
-    assert len(kinds) == 16
+            harmed.add(folder)
+    assert harmed == {chunks.parent for chunks in Path("s.zarr").absolute().rglob("c")}
     assert call("info", "s.zarr", "--verify").returncode == 0
 
 
@@ -115,9 +115,9 @@ def test_every_read_path_refuses_damage_and_build_repairs_it(chunked, corpus):
     for read in reads:
         with pytest.raises(GramfoldError, match="damaged"):
             read()
-    untouched = files_below(model._stack.table.folder.url)
+    untouched = files_below(parts_of(model).stack.table.folder.url)
     assert_same_model(gramfold.build(corpus, "s.zarr", SMALL["two"]), chunked[1])
-    assert files_below(model._stack.table.folder.url) == untouched
+    assert files_below(parts_of(model).stack.table.folder.url) == untouched
     assert call("info", "s.zarr", "--verify").returncode == 0
 
 
