@@ -119,3 +119,12 @@ def test_a_portable_file_guards_itself_and_a_corpus_of_one_file():
     assert "corpus" in refused("export", "m.gramfold", "-o", "texts/a.txt")
     assert "is an input" in refused("export", "m.gramfold", "-o", "m.gramfold")
     assert "portable file" in refused("build", "texts", "-o", "m.gramfold")
+
+
+def test_a_report_keeps_off_the_text_and_the_store():
+    Path("out").mkdir()
+    os.symlink("../texts/a.txt", "out/report.html")
+    commands = [["compare", "s.zarr", "texts/b.txt", "texts/text8"]]
+    for command in commands:
+        assert "would be lost" in refused(*command, "-o", "out")
+        assert "store" in refused(*command, "-o", "s.zarr/stages/out")
