@@ -29,7 +29,9 @@ from killing.sitecustomize import normal_path
 import gramfold
 from gramfold import GramfoldError
 from gramfold._cli.cluster import Cluster
+from gramfold._model.model import parts_of
 from gramfold._store.folder import Folder
+from gramfold._store.store import stage_names
 
 BLOCK = "200kB"
 BUILD = "build ../a.txt -o s.zarr --name new"
@@ -37,6 +39,8 @@ BUILD = "build ../a.txt -o s.zarr --name new"
 COMMANDS = {
     "2layer": (f"{BUILD} --dim 20 --samples 20000", "inputs"),
     "refined": (f"{BUILD} --recipe refined --dim 10 --min-count 2", "refined"),
+    "terms": (f"{BUILD} --recipe ppmi --dim 10 --min-count 2 --terms auto", "terms"),
+    "update": ("update s.zarr ../b.txt --model old --name new", "counts"),
     "compare": ("compare s.zarr ../a.txt ../b.txt -o out --permutations 19", ".gramfold"),
     "words": (f"{BUILD} --recipe words --dim 10 --min-count 2 --solver randomized", "svd"),
 }
@@ -132,6 +136,22 @@ def finished_files():
     return {path: path.stat().st_mtime_ns for path in found}
 
 
+def assert_same_store(store, clean):
+    ours, theirs = gramfold.load(store, "new"), gramfold.load(clean, "new")
+    assert_same_model(ours, theirs, 1e-3)
+    assert stage_names(parts_of(ours).record) == stage_names(parts_of(theirs).record)
+    for stage in parts_of(ours).stack.stages():
+        if stage.record["kind"] in ("terms", "spelling"):  # no part of `vectors`
+            expected = parts_of(theirs).store.stage(stage.name)
+            for name in stage.record["arrays"]:
+                values = stage.array(name)[:]
+                assert values.size
+                if values.dtype.kind == "f":
+                    np.testing.assert_allclose(values, expected.array(name)[:], atol=1e-3)
+                else:
+                    np.testing.assert_array_equal(values, expected.array(name)[:])
+
+
 def assert_same_comparison(folder, clean):
     assert sorted(os.listdir(folder)) == ["report.html", "report.json"]
     ours, theirs = (json.loads((each / "report.json").read_text()) for each in (folder, clean))
@@ -164,5 +184,4 @@ def test_a_killed_command_is_repeated(home, point, monkeypatch):
     if name == "compare":
         assert_same_comparison(Path("out"), clean / "out")
     else:
-        ours, theirs = (gramfold.load(each / "s.zarr", "new") for each in (Path(), clean))
-        assert_same_model(ours, theirs, 1e-3)
+        assert_same_store(Path("s.zarr"), clean / "s.zarr")

@@ -124,7 +124,18 @@ def test_a_portable_file_guards_itself_and_a_corpus_of_one_file():
 def test_a_report_keeps_off_the_text_and_the_store():
     Path("out").mkdir()
     os.symlink("../texts/a.txt", "out/report.html")
-    commands = [["compare", "s.zarr", "texts/b.txt", "texts/text8"]]
+    commands = [
+        ["compare", "s.zarr", "texts/b.txt", "texts/text8"],
+        ["focality", "s.zarr"],
+        ["reproduce", "texts"],
+    ]
     for command in commands:
         assert "would be lost" in refused(*command, "-o", "out")
         assert "store" in refused(*command, "-o", "s.zarr/stages/out")
+
+
+def test_an_updated_model_guards_its_old_and_its_new_text(text):
+    Path("more.txt").write_text(text.upper())
+    gramfold.update("s.zarr", "more.txt", overwrite=True)
+    for path in ("more.txt", "texts/a.txt"):
+        assert "corpus" in refused("export", "s.zarr", "-o", path)
