@@ -10,14 +10,14 @@ def unit(vector):
     return vector / length if length else vector
 
 
-def word_weights(corpus, scale=1e-3):
+def word_weights(corpus, scale):
     counts = Counter(word for line in corpus for word in line)
     return {word: scale / (scale + count / counts.total()) for word, count in counts.items()}
 
 
 def weighted_vectors(corpus, vectors, texts, spelled=None):
     """`corpus` and `texts` hold token lists. `vectors` and `spelled` map words to vectors."""
-    weights = {word: weight for word, weight in word_weights(corpus).items() if word in vectors}
+    weights = word_weights(corpus, 1e-3)
     spelled = spelled or {}
 
     def mean(tokens):
@@ -45,14 +45,15 @@ def context_sum(run, uses, vectors, weights):
     total = np.zeros(len(next(iter(vectors.values()))))
     for line, start in uses:
         stop = start + len(run)
-        for word in line[max(start - 5, 0) : start] + line[stop : stop + 5]:
-            if word in vectors and (word,) != tuple(run):
-                total += weights[word] * vectors[word]
+        for side in (line[:start][::-1], line[stop:]):
+            for distance, word in enumerate(side[:5], 1):
+                if word in vectors and (word,) != tuple(run):
+                    total += weights[word] / distance * vectors[word]
     return unit(total)
 
 
 def use_map(corpus, vectors):
-    weights, uses = word_weights(corpus), {word: [] for word in vectors}
+    weights, uses = word_weights(corpus, 1e-2), {word: [] for word in vectors}
     for line in corpus:
         for place, word in enumerate(line):
             uses.get(word, []).append((line, place))
@@ -64,4 +65,5 @@ def use_map(corpus, vectors):
 
 
 def vector_from_uses(run, texts, corpus, vectors, matrix):
-    return unit(context_sum(run, uses_of(run, texts), vectors, word_weights(corpus)) @ matrix)
+    weights = word_weights(corpus, 1e-2)
+    return unit(context_sum(run, uses_of(run, texts), vectors, weights) @ matrix)

@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 
+import numpy as np
+
 
 def automatic_terms(corpus):
     """The terms of a list of token lists, each with its count."""
@@ -15,6 +17,14 @@ def automatic_terms(corpus):
         for start in range(len(line) - length + 1)
     )
 
+    places = [word for line in corpus for word in (*line, None)]
+    passages = [places[start : start + 500] for start in range(0, len(places), 500)]
+
+    def least_count(word):
+        counts = np.array([passage.count(word) for passage in passages])
+        burstiness = (counts.var() - counts.mean()) / counts.mean() ** 2
+        return min(50 * words[word] / tokens / max(burstiness, 0.8) ** 2, 0.5) * words[word]
+
     def passes(run, count):
         first, last = words[run[0]], words[run[-1]]
         association = math.log(count * tokens / (first * last)) / -math.log(count / tokens)
@@ -22,8 +32,8 @@ def automatic_terms(corpus):
             all(any(letter.isalpha() for letter in word) for word in run)
             and run[0] != run[-1]
             and count >= max(5, round(math.sqrt(tokens) / 300))
-            and all(count >= min(60 * edge / tokens, 0.5) * edge for edge in (first, last))
             and association >= 0.4
+            and count >= max(least_count(run[0]), least_count(run[-1]))
         )
 
     terms = {run: count for run, count in runs.items() if passes(run, count)}

@@ -37,7 +37,8 @@ def _any_pieces(request, monkeypatch):
     if request.param:
         monkeypatch.setattr("gramfold._corpus.encodings.CHUNK_BYTES", 23)
         monkeypatch.setattr(pooling, "_BLOCK_VALUES", 25)
-        monkeypatch.setattr(retrieval, "CHUNK_BYTES", 1000)
+        monkeypatch.setattr(retrieval, "BATCH_BYTES", 1000)
+        monkeypatch.setattr(pooling, "BATCH_BYTES", 90)
         monkeypatch.setattr(inference, "_STRETCH_TOKENS", 3)
 
 

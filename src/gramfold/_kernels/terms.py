@@ -18,10 +18,12 @@ _UNSPREAD = pow(_SPREAD, -1, 2**64)
 KEY_RANGE = 2**64
 
 _LEAST_ASSOCIATION = 0.4  # normalised PMI: 0 for independent words, 1 for inseparable ones
-# The more frequent a word, the likelier it is a function word. So a term must take a share of the
-# uses of its first and last word that grows with their frequency: 6% for a word that is one token
-# in a thousand, and half at most. "New York" passes this test, and "the same" does not.
-_SHARE_PER_FREQUENCY, _LARGEST_SHARE = 60, 0.5
+# A function word is frequent, and evenly spread over the text. So a term must take a share of the
+# uses of its first and last word that grows with their frequency, and falls with their burstiness.
+# "New York" and "file descriptor" pass this test, and "the same" and "it is" do not.
+_SHARE_PER_FREQUENCY, _LARGEST_SHARE = 50, 0.5
+_LEAST_BURSTINESS = 0.8  # shuffled sentences leave every word evenly spread
+_PASSAGE = 500  # places
 _FRAGMENT_SHARE = 0.9  # of a pair's uses: if so many lie in one longer term, the pair is no term
 
 MOST_USES = 200  # from which a term's vector is made
@@ -36,12 +38,26 @@ class Candidates(NamedTuple):
 NO_CANDIDATES = Candidates(np.empty(0, np.uint64), np.empty(0, np.int64))
 
 
+def burstiness(ids: Array, words: int) -> Array:
+    """How much each word's rate varies between passages beyond chance: (variance − mean) / mean².
+
+    It is near 0 for "the", and large for a word that belongs to some topics only.
+    """
+    places, passages = np.flatnonzero(ids >= 0), -(-len(ids) // _PASSAGE)
+    cells, counts = np.unique(places // _PASSAGE * words + ids[places], return_counts=True)
+    totals = np.bincount(cells % words, counts, words)
+    pairs = np.bincount(cells % words, counts * (counts - 1), words)
+    excess: Array = passages * pairs / np.maximum(totals, 1) ** 2 - 1
+    return excess
+
+
 @dataclass(frozen=True)
 class Association:
     """The test that a run of two or three words must pass to be a term."""
 
     counts: Array  # of each word
     tokens: int
+    burstiness: Array  # of each word; see `burstiness`
 
     @property
     def least_count(self) -> int:
@@ -50,7 +66,10 @@ class Association:
 
     def _least_counts(self) -> Array:
         """For each word, the count that a term must reach to begin or end with it."""
-        shares = np.minimum(_SHARE_PER_FREQUENCY * self.counts / self.tokens, _LARGEST_SHARE)
+        bursts = np.maximum(self.burstiness, _LEAST_BURSTINESS) ** 2
+        shares = np.minimum(
+            _SHARE_PER_FREQUENCY * self.counts / self.tokens / bursts, _LARGEST_SHARE
+        )
         return np.maximum(shares * self.counts, self.least_count)
 
     def candidates(self, ids: Array, owned: int, is_allowed: Array) -> Candidates:

@@ -10,7 +10,7 @@ from gramfold._kernels.types import LINE_END, UNKNOWN, Array
 # The frequency at which a word counts half, in a whole text and in the neighbourhood of one word.
 DOCUMENT_SCALE = 1e-3
 CONTEXT_SCALE = 1e-4
-USE_SCALE = 1e-3  # when a word's vector is to be found from its neighbours
+USE_SCALE = 1e-2  # when a word's vector is to be found from its neighbours
 LONGEST_TERM = 20  # in tokens
 REACH = 5  # places on each side of a use
 # The map from uses to vectors is fitted on words with about as many uses as it will be given.
@@ -26,8 +26,9 @@ def frequency_weights(counts: Array, tokens: int, scale: float) -> Array:
 def neighbourhoods(ids: Array, starts: Array, length: int = 1) -> Array:
     """The words around n uses, each of `length` tokens from one of `starts`.
 
-    `ids` holds ranks and the negative marks. The result is n × 2·REACH, and is negative wherever
-    a place holds no known word of the use's own line.
+    `ids` holds ranks and the negative marks. The result is n × 2·REACH: the left side and then
+    the right, each from the nearest place. It is negative wherever a place holds no known word of
+    the use's own line.
     """
     steps = np.arange(1, REACH + 1)
     sides = []
@@ -41,7 +42,8 @@ def neighbourhoods(ids: Array, starts: Array, length: int = 1) -> Array:
 def context_sums(
     around: Array, owners: Array, count: int, weights: Array, rows_of: Callable[[Array], Array]
 ) -> Array:
-    """count × k: for each owner, the weighted sum of the words around its uses.
+    """count × k: for each owner, the sum of the words around its uses, each times its weight and
+    divided by its distance.
 
     `around` comes from `neighbourhoods`, and `owners` has a number below `count` for each of its
     rows. `weights` has an entry for every rank, and `rows_of` gives the vectors of some ranks.
@@ -53,7 +55,8 @@ def context_sums(
     is_used = np.bincount(ranks, minlength=len(weights)) > 0
     columns = (np.cumsum(is_used) - 1)[ranks]
     shape = count, np.count_nonzero(is_used)
-    matrix = scipy.sparse.csr_matrix((weights[ranks], (owners[uses], columns)), shape)
+    factors = weights[ranks] / (places % REACH + 1).astype(np.float32)
+    matrix = scipy.sparse.csr_matrix((factors, (owners[uses], columns)), shape)
     return np.asarray(matrix @ rows_of(np.flatnonzero(is_used)))
 
 

@@ -57,6 +57,12 @@ def _how_fitted(fitted: dict[str, Any]) -> str:
     return f"{fitted['inputs']} inputs, solver {fitted['solver']}, residual {residual}"
 
 
+def _update(update: dict[str, Any]) -> str:
+    added = f"{update['added_tokens']:,} tokens and {update['new_words']:,} words"
+    cosine = format_cell(update["moved"].get("median_cosine"))
+    return f"adds {added} to {update['of']}; the old rows' median cosine with before is {cosine}"
+
+
 def overview(info: dict[str, Any]) -> Table:
     recipe = dict(info["recipe"])
     layers, name = recipe.pop("layers"), recipe.pop("name")
@@ -67,6 +73,7 @@ def overview(info: dict[str, Any]) -> Table:
         ("word table", _settings({key: recipe[key] for key in keys[5:]})),
         *(("context group", _settings(group)) for group in groups),
         ("corpus", f"{info['tokens']:,} tokens, {info['types']:,} types, {info['words']:,} kept"),
+        *([("update", _update(info["corpus"]["update"]))] if "update" in info["corpus"] else []),
         ("fingerprint", info["corpus"]["fingerprint"]),
         ("counts", info["counts"]),
     ]

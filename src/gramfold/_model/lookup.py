@@ -105,23 +105,12 @@ class WordLookup:
             origins[new] = np.where(vectors[new].any(axis=1), Origin.SPELLING, Origin.MISSING)
         return Found(vectors, origins)
 
-    def document_addends(self, keys: Sequence[str]) -> Found:
-        """What each word adds to a text's weighted vector: its weight times its offset from the
-        corpus's weighted mean. A spelled word has the full weight, and a zero vector has none."""
-        vectors, origins = self.look_up(keys)
-        ranks = self.ranks_of(keys)
-        weights, centre = self._document_weighting
-        factors = np.where(ranks >= 0, weights[np.maximum(ranks, 0)], 1) * vectors.any(axis=1)
-        vectors -= centre
-        vectors *= factors[:, None]
-        return Found(vectors, origins)
-
     @functools.cached_property
-    def _document_weighting(self) -> tuple[Array, Array]:
-        """Each word's weight, and the weighted mean of the word vectors over the whole corpus."""
-        weights, table = self.vocabulary.weights(DOCUMENT_SCALE), self.table.hold()
-        shares = weights * self.vocabulary.counts * self.table.has_vector()
-        return weights, (shares / shares.sum()).astype(np.float32) @ table
+    def document_weighting(self) -> tuple[Array, Array]:
+        """Each word's weight in a text, and the weighted mean of the whole corpus's vectors."""
+        weights = self.vocabulary.weights(DOCUMENT_SCALE) * self.table.has_vector()
+        shares = weights * self.vocabulary.counts
+        return weights, (shares / shares.sum()).astype(np.float32) @ self.table.hold()
 
     def nearest(self, direction: Array, count: int) -> list[tuple[str, float]]:
         """The (key, cosine) pairs of the words and terms nearest to a unit vector."""

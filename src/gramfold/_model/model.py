@@ -14,7 +14,7 @@ from gramfold._errors import UsageError
 from gramfold._kernels.projection import normalize_rows
 from gramfold._kernels.types import Array
 from gramfold._model import contexts, describe, queries
-from gramfold._model.keys import Keys, Vocabulary
+from gramfold._model.keys import Keys
 from gramfold._model.layer import FittedLayer, lazy_matrix, lazy_table
 from gramfold._model.parts import ModelParts
 from gramfold._recipe import Recipe
@@ -256,14 +256,9 @@ class Model:
     def _repr_html_(self) -> str:
         return describe.overview(self.info())._repr_html_()
 
-    # The old ways in, until their callers have moved to `parts_of`.
     @property
     def _stack(self) -> Stack:
         return self._parts.stack
-
-    @property
-    def _vocabulary(self) -> Vocabulary:
-        return self._parts.vocabulary
 
 
 def parts_of(model: Model) -> ModelParts:

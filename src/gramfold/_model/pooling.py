@@ -1,18 +1,22 @@
 """Pool the vectors of a text's tokens into one row."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
-from gramfold._kernels.projection import normalize_rows
+from gramfold._kernels.projection import dense, normalize_rows
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import LINE_END, Array
 from gramfold._model.lookup import Origin, WordLookup
 from gramfold._model.windows import TextModel, TokenRows, split_piece
 
 POOLS = ("none", "max", "mean", "weighted")
-_BLOCK_VALUES = 2**21  # of pooled rows at once: a piece of text may hold a million empty lines
+# The distinct words of a batch are split, looked up and spelled once, so large batches are quicker.
+BATCH_BYTES = 2**23
+_BLOCK_VALUES = 2**23  # of pooled rows at once: a batch may hold millions of empty lines
+_SPELLED_AT_ONCE = 2**14
 
 
 @dataclass
@@ -48,29 +52,80 @@ def _weighted_rows(
     words: WordLookup, pieces: Iterable[bytes], rules: TextRules, tally: Tally
 ) -> Iterator[Array]:
     """The weighted mean of each line's word vectors, less that of the corpus, at unit length."""
-    import scipy.sparse
-
-    # The sum of w·(x − centre) has the direction of the weighted mean less the centre, so no total
-    # of the weights is needed, and a line that goes on in the next piece leaves only its sum.
-    open_sum = np.zeros(words.dim)
-    for text in pieces:
-        ids, distinct = split_piece(text, rules)
-        addends, origins = words.document_addends(distinct)
-        is_token = ids >= 0
+    open_sum, step = np.zeros(words.dim), max(1, _BLOCK_VALUES // words.dim)
+    for ids, distinct in _split_ahead(_merged(pieces), rules):
+        sums_of, is_token = WeightedSums(words, distinct), ids >= 0
         tokens = ids[is_token]
-        tally.add_tokens(origins[tokens])
-        bounds = np.r_[0, np.cumsum(is_token)[ids == LINE_END], len(tokens)]
-        # A row for each line that the piece ends, and one for the line that it leaves open.
-        lines = scipy.sparse.csr_matrix(
-            (np.ones(len(tokens), np.float32), tokens, bounds), (len(bounds) - 1, len(distinct))
-        )
-        ended, step = len(bounds) - 2, max(1, _BLOCK_VALUES // words.dim)
-        for start in range(0, ended, step):
-            sums = lines[start : min(start + step, ended)] @ addends
+        ends = np.flatnonzero(ids[~is_token] == LINE_END)
+        bounds = np.r_[0, np.flatnonzero(~is_token)[ends] - ends]  # of the lines, among the tokens
+        for start in range(0, len(ends), step):
+            sums = sums_of(tokens, bounds[start : start + step + 1])
             sums[0] += open_sum
             open_sum[:] = 0
             yield normalize_rows(sums)
-        open_sum += (lines[ended] @ addends)[0]
+        open_sum += sums_of(tokens, np.array([bounds[-1], len(tokens)]))[0]
+        tally.add_tokens(sums_of.origins[tokens])
+
+
+def _merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    batch = bytearray()
+    for piece in pieces:
+        batch += piece
+        if len(batch) >= BATCH_BYTES:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)
+
+
+def _split_ahead(batches: Iterable[bytes], rules: TextRules) -> Iterator[tuple[Array, list[str]]]:
+    """Each batch's ids and words. A thread splits the next batch while the caller sums this one."""
+    with ThreadPoolExecutor(1) as thread:
+        current = None
+        for batch in batches:
+            previous, current = current, thread.submit(split_piece, batch, rules)
+            if previous:
+                yield previous.result()
+        if current:
+            yield current.result()
+
+
+class WeightedSums:
+    """Σ weight · (vector − the corpus's centre), over texts that are made of the given words.
+
+    That sum has the direction of the weighted mean less the centre, and the sums of a text's parts
+    add up. A spelled word has the full weight, and a word without a vector has none.
+    """
+
+    def __init__(self, lookup: WordLookup, words: Sequence[str]) -> None:
+        self._lookup, self._words = lookup, words
+        self._ranks = lookup.ranks_of(words)
+        # An unknown word's origin is settled when a sum first meets it.
+        self.origins = np.where(self._ranks >= 0, Origin.TABLE, Origin.MISSING).astype(np.uint8)
+
+    def __call__(self, tokens: Array, bounds: Array) -> Array:
+        """A float32 row for each stretch of `tokens`, which index the words, between two bounds."""
+        import scipy.sparse
+
+        tokens, bounds = tokens[bounds[0] : bounds[-1]], bounds - bounds[0]
+        weights, centre = self._lookup.document_weighting
+        table, ranks = self._lookup.table.hold(), self._ranks[tokens]
+        unknown = np.flatnonzero(ranks < 0)
+        ranks[unknown] = 0
+        factors = weights[ranks]
+        factors[unknown] = 0
+        known = scipy.sparse.csr_matrix((factors, ranks, bounds), (len(bounds) - 1, len(weights)))
+        sums = dense(known @ table) - np.outer(known.sum(axis=1), centre)
+        if self._lookup.can_spell:
+            new, columns = np.unique(tokens[unknown], return_inverse=True)
+            entries = np.ones(len(unknown), np.float32), columns, np.searchsorted(unknown, bounds)
+            uses = scipy.sparse.csr_matrix(entries, (len(sums), len(new))).tocsc()
+            for start in range(0, len(new), _SPELLED_AT_ONCE):
+                batch = slice(start, start + _SPELLED_AT_ONCE)
+                vectors, origins = self._lookup.look_up([self._words[at] for at in new[batch]])
+                self.origins[new[batch]] = origins
+                vectors[origins == Origin.SPELLING] -= centre
+                sums += uses[:, batch] @ vectors
+        return sums  # type: ignore[no-any-return]
 
 
 class _Pooler:

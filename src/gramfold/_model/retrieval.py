@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gramfold._corpus.reader import joined
-from gramfold._corpus.reading import CHUNK_BYTES, Notes
+from gramfold._corpus.reading import Notes
 from gramfold._corpus.records import Record
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, warn
 from gramfold._kernels.types import Array
-from gramfold._model.pooling import Tally, pooled_rows
+from gramfold._model.pooling import BATCH_BYTES, Tally, WeightedSums, pooled_rows
 from gramfold._model.queries import report_origins
 from gramfold._model.windows import TextModel
 from gramfold._recipe import whole_number
@@ -54,11 +54,10 @@ def _query_direction(model: TextModel, query: Any) -> Array:
     tokens = model.words.vocabulary.tokens(query)
     if not tokens:
         raise UsageError("the query has no words; give some text to search for")
-    addends, origins = model.words.document_addends(tokens)
-    report_origins(
-        model.words, dict(zip(tokens, origins, strict=True)), True, "the search goes on without"
-    )
-    total = addends.sum(axis=0)
+    sums_of = WeightedSums(model.words, tokens)
+    (total,) = sums_of(np.arange(len(tokens)), np.array([0, len(tokens)]))
+    origins = dict(zip(tokens, sums_of.origins, strict=True))
+    report_origins(model.words, origins, True, "the search goes on without")
     if not total.any():
         raise UsageError(f"{quoted(' '.join(tokens))} has a zero vector; search for other words")
     direction: Array = total / np.linalg.norm(total)
@@ -66,12 +65,12 @@ def _query_direction(model: TextModel, query: Any) -> Array:
 
 
 def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Lists of records, each with about one piece of text."""
+    """Lists of records, each with about one batch of text."""
     batch, size = [], 0
     for record in records:
         batch.append(record)
         size += len(record.text) + _RECORD_COST
-        if size >= CHUNK_BYTES:
+        if size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

@@ -24,8 +24,8 @@ from gramfold._recipe import Recipe
 from gramfold._stages.ids import TokenIds, places_of, token_ids
 from gramfold._stages.shuffle import Merging, shuffle
 from gramfold._stages.stack import Stack
-from gramfold._stages.uses import use_map_of, use_weights
-from gramfold._stages.workspace import Kind, Workspace
+from gramfold._stages.uses import corpus_sample, use_map_of, use_weights
+from gramfold._stages.workspace import Kind, Workspace, run_blocks
 from gramfold._stages.writing import assemble
 from gramfold._store.parts import Part
 from gramfold._store.stage import Draft, Scratch, Stage
@@ -130,6 +130,8 @@ def _find_terms(draft: Draft, tokens: Stage) -> list[Term]:
     """Count the candidates of each block, add them up by key, and keep those that pass."""
     blocks = _blocks(draft, tokens)
     bounds = [kernel.KEY_RANGE * index // len(blocks) for index in range(len(blocks) + 1)]
+    statistics = draft.scratch.part("word-statistics")
+    run_blocks(draft, "statistics", _write_statistics, [(tokens, statistics)])
     shuffle(
         draft,
         "candidates",
@@ -137,21 +139,28 @@ def _find_terms(draft: Draft, tokens: Stage) -> list[Term]:
         _count_candidates,
         blocks,
         bounds,
-        functools.partial(_keep_passing, draft.scratch, tokens),
-        task(_load_for_counting, tokens),
+        functools.partial(_keep_passing, draft.scratch, statistics),
+        task(_load_for_counting, tokens, statistics),
     )
     passed = [task(_read_passing, draft.scratch.part(f"passing-{low:x}")) for low in bounds[:-1]]
     (found,) = compute([tree(passed, _join_passing)])
     return kernel.whole_terms(found)
 
 
-def _association(tokens: Stage) -> Association:
-    return Association(tokens.array("counts")[:], tokens.summary["tokens"])
+def _write_statistics(tokens: Stage, statistics: Part) -> None:
+    counts = tokens.array("counts")[:]
+    burstiness = kernel.burstiness(corpus_sample(tokens), len(counts))
+    statistics.write(counts=counts, burstiness=burstiness, tokens=np.r_[tokens.summary["tokens"]])
 
 
-def _load_for_counting(tokens: Stage) -> tuple[TokenIds, Association, Array]:
+def _association(statistics: Part) -> Association:
+    read = statistics.read_all()
+    return Association(read["counts"], int(read["tokens"][0]), read["burstiness"])
+
+
+def _load_for_counting(tokens: Stage, statistics: Part) -> tuple[TokenIds, Association, Array]:
     has_letter = [any(map(str.isalpha, word)) for word in tokens.array("words")[:]]
-    return token_ids(tokens), _association(tokens), np.array(has_letter)
+    return token_ids(tokens), _association(statistics), np.array(has_letter)
 
 
 def _count_candidates(
@@ -163,9 +172,9 @@ def _count_candidates(
 
 
 def _keep_passing(
-    scratch: Scratch, tokens: Stage, parts: Sequence[Candidates], low: int, high: int
+    scratch: Scratch, statistics: Part, parts: Sequence[Candidates], low: int, high: int
 ) -> None:
-    passing = _association(tokens).passing(kernel.add_candidates(parts))
+    passing = _association(statistics).passing(kernel.add_candidates(parts))
     scratch.part(f"passing-{low:x}").write(**kernel.most_frequent([passing], MOST_FOUND)._asdict())
 
 

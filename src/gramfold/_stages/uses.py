@@ -10,6 +10,7 @@ import numpy as np
 from gramfold._kernels.types import LINE_END, Array
 from gramfold._kernels.uses import USE_SCALE, fit_use_map, frequency_weights
 from gramfold._stages.stack import Stack
+from gramfold._store.stage import Stage
 
 # A million tokens from all over the corpus. Four times as many fit the map no better.
 _STRETCHES, _STRETCH_TOKENS = 32, 2**15
@@ -22,11 +23,11 @@ def use_weights(stack: Stack) -> Array:
     )
 
 
-def corpus_sample(stack: Stack) -> Array:
+def corpus_sample(tokens: Stage) -> Array:
     """Evenly spaced stretches of the corpus's ids, or all of them if they are few."""
     from gramfold._stages.ids import token_ids  # it needs numba
 
-    ids = token_ids(stack.tokens)
+    ids = token_ids(tokens)
     if len(ids) <= _STRETCHES * _STRETCH_TOKENS:
         return ids[:]
     starts = [len(ids) * index // _STRETCHES for index in range(_STRETCHES)]
@@ -35,4 +36,4 @@ def corpus_sample(stack: Stack) -> Array:
 
 def use_map_of(stack: Stack, rows_of: Callable[[Array], Array]) -> Array:
     """`rows_of` gives the word vectors of some ranks."""
-    return fit_use_map(corpus_sample(stack), use_weights(stack), rows_of)
+    return fit_use_map(corpus_sample(stack.tokens), use_weights(stack), rows_of)
