@@ -1,5 +1,7 @@
 """Refinement and spelling, dense and in memory. Nothing here comes from the package."""
 
+from collections import Counter
+
 import numpy as np
 
 START, END = 0x110000, 0x110001
@@ -29,3 +31,97 @@ def ngram_matrix(words, keys):
     held = [{ngram_key(ngram) for ngram in ngrams(word)} for word in words]
     ones = np.array([[key in each for key in keys] for each in held], float)
     return unit(ones.reshape(len(words), len(keys)))
+
+
+def conjugate_gradients(matrix, target, start, preconditioner, steps):
+    solution, residual = start, target - matrix @ start
+    direction, last = 0, 1
+    for _ in range(steps):
+        descent = preconditioner(residual)
+        if (slope := descent @ residual) < 1e-30:
+            break
+        direction, last = descent + slope / last * direction, slope
+        length = slope / (direction @ matrix @ direction)
+        solution, residual = solution + length * direction, residual - length * matrix @ direction
+    return solution
+
+
+def spell(words, counts, vectors, weight):
+    """The keys of the n-grams, their vectors, and the blended word vectors."""
+    holders = Counter(ngram_key(ngram) for word in words for ngram in ngrams(word))
+    keys = sorted(key for key, count in holders.items() if count >= 2)
+    holds, importance = ngram_matrix(words, keys), np.log1p(counts) / np.log1p(counts).mean()
+    normal = holds.T * importance @ holds + np.eye(len(keys))
+    columns = [
+        conjugate_gradients(normal, target, 0 * target, lambda r: r / np.diag(normal), 6)
+        for target in unit(vectors).T * importance @ holds
+    ]
+    fitted = np.column_stack(columns)
+    shares = weight * (1 + 30 / counts[:, None])
+    return keys, fitted, unit(unit(vectors) + shares * unit(holds @ fitted))
+
+
+def cells(groups):
+    """Weights, targets and both sides' masses, from (counts in occurrences, weight) by group."""
+    weights, targets, column_masses = [], [], []
+    for counts, weight in groups:
+        rows, columns = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
+        kept = counts > np.minimum(np.sqrt(np.minimum(rows, columns) / 25_000), 1)
+        weights.append(kept * weight * np.minimum(counts, 100) ** 0.75)
+        with np.errstate(all="ignore"):
+            targets.append(np.where(kept, np.log(counts * counts.sum() / (rows * columns)), 0))
+        column_masses.append(columns**0.6 / (columns**0.6).sum() * weights[-1].sum())
+    row_masses = groups[0][0].sum(axis=1) ** 0.6
+    row_masses /= row_masses.sum()
+    return np.hstack(weights), np.hstack(targets), row_masses, np.concatenate(column_masses)
+
+
+def solve(f, t, a, b, x, y, ridge, stride):
+    """Two steps for each row of x, on its normal equations."""
+    all_weights = f + np.outer(a, b)
+    pulls = (f * t - 2 * np.outer(a, b)) @ y
+    spread, penalty, solved = y.T * b @ y, ridge * np.eye(y.shape[1]), np.empty_like(x)
+    for row, start in enumerate(x):
+        inverse = np.linalg.inv((a[row] + f[row].sum() / b.sum()) * spread + penalty)
+        normal = y.T * all_weights[row] @ y + penalty
+        solved[row] = conjugate_gradients(normal, pulls[row], start, inverse.dot, 2)
+    return x + stride * (solved - x)
+
+
+def loss(f, t, a, b, x, y, ridge):
+    fitted = x @ y.T
+    misfit = (f * (fitted - t) ** 2).sum() + a @ (fitted + 2) ** 2 @ b
+    return misfit + ridge * ((x**2).sum() + (y**2).sum())
+
+
+def balanced(x, y):
+    left, values, right = np.linalg.svd(x @ y.T, full_matrices=False)
+    dim = x.shape[1]
+    return left[:, :dim] * values[:dim] ** 0.5, right[:dim].T * values[:dim] ** 0.5
+
+
+def refine(groups, dim, sweeps):
+    """X·Yᵀ, the loss after each sweep, and U·S^0.3 of the product weighed by the masses."""
+    f, t, a, b = cells(groups)
+    ridge = min(30, 0.1 * f.sum() / len(f))
+    word_scale, context_scale = (np.where(m > 0, m, np.inf) ** (-1 / 3) for m in (a, b))
+    table = (f ** (2 / 3) * np.outer(word_scale, context_scale))[:3000]
+    panel = np.random.default_rng(0).standard_normal((len(table), dim))
+    for _ in range(2):
+        panel, squares, _ = np.linalg.svd(table @ (table.T @ panel), full_matrices=False)
+    y = context_scale[:, None] * (table.T @ panel) * squares**-0.25
+    y *= 2 / np.sqrt((y**2).sum(axis=1).mean())
+    x, losses = solve(f, t, a, b, np.zeros((len(f), dim)), y, ridge, 1), []
+    for sweep in range(1, sweeps + 1):
+        x, y = balanced(x, y)
+        y = solve(f.T, t.T, b, a, y, x, ridge, 1.4)
+        x, y = balanced(x, y)
+        x = solve(f, t, a, b, x, y, ridge, 1.4 if sweep < sweeps else 1)
+        losses.append(loss(f, t, a, b, x, y, ridge) / f.sum())
+    weighed = x @ y.T * np.sqrt(b / b.sum())
+    _, values, right = np.linalg.svd(np.sqrt(a)[:, None] * weighed, full_matrices=False)
+    return x @ y.T, losses, weighed @ right[:dim].T * values[:dim] ** (0.3 - 1)
+
+
+def centered(rows, counts):
+    return unit(unit(rows) - np.average(unit(rows), axis=0, weights=counts**0.6))

@@ -3,16 +3,22 @@
 import pickle
 
 import numpy as np
+import pytest
 import reference_words as reference
+from helpers import blocks_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gramfold
+from gramfold import Layer, Recipe
 from gramfold._kernels.spelling import Spelling, ngram_keys
+from gramfold._model.model import parts_of
+from gramfold._stages.spelled import spelling_of
 
 WORDS = ["banana", "bandana", "a", "", "<a>", "книга", "किताब", "中国", "中国人", "ab" * 500]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(st.text("ab<中\0\ud800", max_size=9) | st.text(max_size=80), max_size=5))
 def test_ngrams_match_the_reference(strings):
     owners, keys = ngram_keys(strings)
@@ -42,3 +48,41 @@ def test_without_ngrams_no_string_has_a_vector():
     found, has_vector = Spelling(np.empty(0, np.uint64), np.empty((0, 3), np.float16))(["word"])
     assert found.tolist() == [[0, 0, 0]]
     assert not has_vector.any()
+
+
+def spelled_stack(corpus, store, *layers):
+    return parts_of(gramfold.build(corpus, store, Recipe(contexts=40, layers=layers))).stack
+
+
+@pytest.mark.parametrize("block", ["20kB", "10MB"])
+def test_the_stage_matches_the_reference(corpus, block):
+    with blocks_of(block):
+        stack = spelled_stack(corpus, "s.zarr", Layer(dim=40, spelling=0.7, rotation="none"))
+    words, counts = (stack.tokens.array(name)[:] for name in ("words", "counts"))
+    unspelled = stack.top.stages["unspelled"].matrix()[:]
+    keys, vectors, blended = reference.spell(words, counts, unspelled, 0.7)
+    spelling = spelling_of(stack).in_memory()
+    assert spelling.keys.tolist() == keys
+    np.testing.assert_allclose(spelling.vectors, vectors, atol=1e-3)  # stored in half precision
+    np.testing.assert_allclose(stack.word_vectors()[:], blended, atol=1e-3)
+
+
+def test_spelled_vectors_turn_with_the_rotation_and_the_word_layers_above(corpus):
+    def cosines(*layers):
+        stack = spelled_stack(corpus, f"{len(layers)}{layers[0].rotation}.zarr", *layers)
+        vectors, has_vector = spelling_of(stack)(["a1x", "xb12"])
+        assert has_vector.all()
+        return stack.word_vectors()[:] @ vectors.T
+
+    plain, turned = (Layer(dim=8, spelling=1, rotation=each) for each in ("none", "varimax"))
+    expected = cosines(plain)
+    np.testing.assert_allclose(cosines(turned), expected, atol=1e-4)
+    np.testing.assert_allclose(cosines(turned, Layer(dim=8)), expected, atol=1e-4)
+
+
+def test_a_very_long_token_adds_few_ngrams(text):
+    token = "".join(np.random.default_rng(0).choice(list("klmnop"), 200))
+    lines = [*text.splitlines(), f"a1 {token}x b1", f"a1 {token}y b1"]
+    stack = spelled_stack(lines, "s.zarr", Layer(dim=4, spelling=1))
+    keys = ngram_keys([token + "x"])[1]
+    assert 100 < np.isin(keys, spelling_of(stack).keys).sum() <= len(keys) <= 4 * 64

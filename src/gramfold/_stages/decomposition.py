@@ -1,6 +1,7 @@
 """The steps that both types of layer share: SVD → renormalise → rotate."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from gramfold._arrays import svd
@@ -18,6 +19,7 @@ SVD = Kind("svd", revision=1)
 RENORMALIZED = Kind("svd1", revision=1)  # the paper calls these rows SVD1
 ROTATION = Kind("rotation", revision=1)
 VECTORS = Kind("vectors", revision=1)
+SMALLER_VECTORS = "lower --dim, or keep fewer words with --min-count or --max-vocab"
 
 
 def svd_need(layer: Layer, columns: int, dim: int, solver: str, looked_up: float = 0) -> Need:
@@ -48,7 +50,7 @@ def row_needs(layer: Layer, rows: int, dim: int, deriving: float, keeps_svd1: bo
         sample = 0 if layer.rotation == "svd" else 32 * min(rows, svd.ROTATION_SAMPLE) * dim
         steps.append(Need(_rotation_label(layer), state, client=sample + 200 * dim**2))
         steps.append(Need(_label("vectors", layer), state, disk=stored))
-    return steps
+    return [replace(step, remedy=SMALLER_VECTORS) for step in steps]
 
 
 def _label(step: str, layer: Layer) -> str:

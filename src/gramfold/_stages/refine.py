@@ -21,6 +21,7 @@ from gramfold._kernels.refinement import FixedSide, fixed_side, solve_rows
 from gramfold._kernels.types import Array
 from gramfold._memory import Need, Sizes
 from gramfold._stages.cells import CELL_BYTES, Cells, write_cells
+from gramfold._stages.decomposition import SMALLER_VECTORS
 from gramfold._stages.solution import Solution
 from gramfold._stages.stack import Stack
 from gramfold._stages.start import start_from_earlier, start_from_svd
@@ -42,7 +43,13 @@ def refine_need(below: Sizes, dim: int) -> Need:
     state = 2 * 2 * rows * width + 20 * 8 * width**2
     cells = below.word_vector_bytes  # they are no more than the table's entries, at equal size
     solutions = 3 * 4 * (below.words + below.width) * dim
-    return Need("refine", state, client=3 * 4 * below.width * dim, disk=2.5 * cells + solutions)
+    return Need(
+        "refine",
+        state,
+        client=3 * 4 * below.width * dim,
+        disk=2.5 * cells + solutions,
+        remedy=SMALLER_VECTORS,
+    )
 
 
 def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = None) -> Stage:

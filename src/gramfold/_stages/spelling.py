@@ -19,6 +19,7 @@ from gramfold._kernels.spelling import BATCH, ngram_keys, ngram_matrix
 from gramfold._kernels.types import Array, Sparse
 from gramfold._memory import Need
 from gramfold._stages import lazy
+from gramfold._stages.decomposition import SMALLER_VECTORS
 from gramfold._stages.stack import Stack
 from gramfold._stages.workspace import Kind, Workspace, run_blocks
 from gramfold._stages.writing import write_matrix
@@ -41,7 +42,9 @@ def spelling_need(words: int, dim: int) -> Need:
     # G in two copies, and the strips of conjugate gradients; or A in two precisions.
     fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 7 * ngrams)
     disk = words * (8 * _NGRAMS_IN_A_WORD + 4 * dim) + 2 * 2 * ngrams * dim
-    return Need("spelling", max(fitting, 6 * ngrams * dim), disk=disk, blocks=5)
+    return Need(
+        "spelling", max(fitting, 6 * ngrams * dim), disk=disk, blocks=5, remedy=SMALLER_VECTORS
+    )
 
 
 def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
