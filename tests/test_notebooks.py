@@ -12,7 +12,7 @@ CHECKS = {
     "1-ppmi-and-svd": """
 np.testing.assert_allclose(X, model.table.compute().toarray(), atol=1e-5)
 np.testing.assert_allclose(W @ W.T, X_hat @ X_hat.T, atol=1e-4)
-assert "files" in dict(real.neighbors("file"))
+assert real.similarity("file", "stream") > real.similarity("file", "class") + 0.2
 """,
     "2-the-paper": """
 np.testing.assert_allclose(by_hand, svd1, atol=1e-5)
@@ -29,6 +29,13 @@ for each in strongest:  # the typical phrase of a dimension lies high on that ve
     "4-scaling-out": """
 assert build.returncode != 0
 assert abs(vectors[:100].values - model.vectors[:100].compute(scheduler="threads")).max() == 0
+""",
+    "5-comparing-periods": """
+lines, sources = (each.to_pandas().dropna(subset="p") for each in (by_line, by_source))
+assert (lines.q <= 0.05).mean() > 0.5
+assert (sources.p <= 0.05).mean() < 0.15
+assert list(steps[steps.word == chosen[0]].group) == ["1990s", "2000s", "2010s"]
+assert Path("work/periods/report.html").exists()
 """,
 }
 

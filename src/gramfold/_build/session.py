@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from gramfold import _progress
 from gramfold._build.opening import claim_store
-from gramfold._build.shortfalls import warn_of_shortfalls as warn_of_shortfalls
 from gramfold._build.workers import enlist
 from gramfold._corpus.files import File
 from gramfold._corpus.source import Source
