@@ -57,7 +57,7 @@ def bzip2_member():
 
 CASES = {
     "equal.parquet": (lambda: repeated_record(2_000_000, 1024), "times its size"),
-    "long.parquet": (lambda: repeated_record(21_000_000, 1), "line 1: a record is longer"),
+    "long.parquet": (lambda: repeated_record(50_000_000, 16), "line 1: a record is longer"),
     "longer.parquet": (lambda: repeated_record(105_000_000, 1), "records under 20,000,000"),
     "name.tgz": (long_name, "a member's name"),
     "bzip2.zip": (bzip2_member, "without white space"),

@@ -60,7 +60,8 @@ def built(url):
 
 
 @pytest.mark.parametrize("lack", ["has_sizes", "has_ranges"])
-def test_a_simple_server_gives_the_whole_text(web, lack):
+def test_a_simple_server_gives_the_whole_text(web, lack, monkeypatch):
+    monkeypatch.setattr("gramfold._stages.survey._RANGE_BYTES", 2**20)  # less than the text
     setattr(web, lack, False)
     web.content = text = TEXT * 15
     assert built(web.url) == Counter(text.decode().split())

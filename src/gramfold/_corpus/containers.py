@@ -137,10 +137,8 @@ def _documents(
         raise UsageError(f"{name} is packed more than {_MAX_DEPTH} times over; unpack it first")
     stream = io.BufferedReader(_Blamed(source, name), CHUNK_BYTES)
     head = stream.peek()[:HEAD_BYTES]
-    kind, inside = (
-        kind_of(head),
-        functools.partial(_documents, is_wanted=is_wanted, depth=depth + 1),
-    )
+    kind = kind_of(head)
+    inside = functools.partial(_documents, is_wanted=is_wanted, depth=depth + 1)
     if kind == "a pointer":
         raise UsageError(f"{name} is a Git LFS pointer, not the file itself; run git lfs pull")
     if kind in _DECOMPRESSORS:
@@ -154,6 +152,7 @@ def _documents(
         with blaming(name), tarfile.open(None, "r|", stream, tarinfo=_CheckedHeader) as tar:
             tables = False  # a tar has no list of members, so only the earlier ones are known
             for member in tar:
+                tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
                 content = tar.extractfile(member) if member.isfile() else None
                 tables = tables or has_tables([member.name])
                 if content and is_wanted(name, member.name, tables):

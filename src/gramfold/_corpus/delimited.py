@@ -6,14 +6,14 @@ import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gramfold._corpus.columns import find_column, is_prose
 from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes
 from gramfold._errors import UsageError
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
-NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
 _DELIMITERS = "\t|;,"
 _TITLE_ROWS = 20
 
@@ -63,10 +63,8 @@ def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
             yield line + "\n"
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-    padded = delimiter != "\t"
-    return next(
-        csv.reader(bounded(), delimiter=delimiter, skipinitialspace=padded, strict=True), []
-    )
+    dialect: Any = {"delimiter": delimiter, "skipinitialspace": delimiter != "\t"}
+    return next(csv.reader(bounded(), strict=True, **dialect), [])
 
 
 def split_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) -> Iterator[Row]:
@@ -128,7 +126,7 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
     """Whether the first row is no header: it holds prose, a number, or a value that recurs."""
     return any(
         is_prose([cell])
-        or NUMBER.fullmatch(cell)
+        or _NUMBER.fullmatch(cell)
         or (cell.strip() and any(row[place : place + 1] == [cell] for row in rest))
         for place, cell in enumerate(first)
     )

@@ -32,10 +32,6 @@ def looks_binary(content: bytes) -> bool:
     return controls > 3 + len(content) // 25 or content.count(0) > 3 + len(content) // 100
 
 
-def _decoded(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:
-    return codecs.iterdecode(chunks, encoding, "gramfold-mark")
-
-
 def _tally(text: str) -> tuple[int, int]:
     """How many characters beyond ASCII were decoded, and how many bytes were not."""
     bad = text.count(_BAD)
@@ -58,7 +54,8 @@ def _utf8_or_legacy(chunks: Iterator[bytes], name: str, notes: Notes) -> Iterato
         decoder.reset()
         for chunk in itertools.chain([pending], chunks):
             rest.write(chunk)
-            good, bad = map(sum, zip((good, bad), _tally(decoder.decode(chunk)), strict=True))
+            more_good, more_bad = _tally(decoder.decode(chunk))
+            good, bad = good + more_good, bad + more_bad
             if len(sample) < HEAD_BYTES:
                 sample += b"\n".join(line for line in chunk.splitlines() if not line.isascii())
         encoding = "utf-8" if good and bad <= max(2 * good, 3) else _legacy_encoding(sample)
@@ -70,9 +67,8 @@ def _utf8_or_legacy(chunks: Iterator[bytes], name: str, notes: Notes) -> Iterato
         if encoding == "cp1252" and not good:  # with some UTF-8 among it, the bytes are faults
             notes.add("cp1252", name)
         rest.seek(0)
-        yield from _decoded(
-            iter(lambda: rest.read(CHUNK_BYTES), b""), "utf-8" if good else encoding
-        )
+        chunks = iter(lambda: rest.read(CHUNK_BYTES), b"")
+        yield from codecs.iterdecode(chunks, "utf-8" if good else encoding, "gramfold-mark")
 
 
 def _legacy_encoding(sample: bytes) -> str:
@@ -93,9 +89,8 @@ def decode(document: Document, reading: Reading, notes: Notes) -> Iterator[str]:
         import chardet
 
         found = (chardet.detect(head)["encoding"] or "").lower().removesuffix("-sig")
-        encoding = (
-            found if head.startswith(_MARKS) or found.startswith(("utf-16", "utf-32")) else encoding
-        )
+        if head.startswith(_MARKS) or found.startswith(("utf-16", "utf-32")):
+            encoding = found
     if not (encoding or "").startswith(("utf-16", "utf-32")) and looks_binary(head):
         raise NotTextError(f"{name} is a binary file; convert it to text, or pass its --encoding")
     if encoding and not encoding.startswith("utf"):
@@ -103,7 +98,10 @@ def decode(document: Document, reading: Reading, notes: Notes) -> Iterator[str]:
         if good and not bad:
             notes.add("overruled", name)
     chunks = iter(lambda: document.stream.read(CHUNK_BYTES), b"")
-    texts = _decoded(chunks, encoding) if encoding else _utf8_or_legacy(chunks, name, notes)
+    if encoding:
+        texts: Iterator[str] = codecs.iterdecode(chunks, encoding, "gramfold-mark")
+    else:
+        texts = _utf8_or_legacy(chunks, name, notes)
     newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
     try:
         for text in map(newlines.decode, texts):

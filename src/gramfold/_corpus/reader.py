@@ -34,16 +34,13 @@ def _contents(
             notes.add("skipped", document.name)
             continue
         if document.head.strip():
-            note_kind(
-                "table" if isinstance(content, Table) else "text",
-                document.name,
-                document.named,
-                notes,
-            )
+            kind = "table" if isinstance(content, Table) else "text"
+            note_kind(kind, document.name, document.named, notes)
         yield document.name, content
 
 
 def note_kind(kind: str, name: str, named: bool, notes: Notes) -> None:
+    """Note a table or a text, for the checks of options and of mixed folders."""
     notes.add(kind)
     if not named:
         notes.add(f"{kind} in a folder", name)

@@ -36,7 +36,7 @@ _SUFFIXES = {
 }
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 _BATCH_ROWS = 8  # few, because Parquet does not tell how large its rows are
-_MAX_PACKED_BYTES = 2**26  # of a column that is packed a hundredfold, which may be a single page
+_MAX_PACKED_BYTES = 2**26  # a page is unpacked whole, and a column may be a single page
 
 
 class Table(NamedTuple):
@@ -110,7 +110,8 @@ def _first(items: Iterator[Item]) -> list[Item]:
     taken, size = [], 0
     for item in itertools.islice(items, _SAMPLE_LINES):
         taken.append(item)
-        if (size := size + len(str(item))) > 2**22 and len(taken) > 3:
+        size += len(str(item))
+        if size > (2**22 if len(taken) > 3 else MAX_RECORD_CHARACTERS):
             break
     return taken
 
@@ -194,16 +195,20 @@ def _batches(document: Document, columns: list[str]) -> Iterator[Any]:
         return
     file = parquet.ParquetFile(document.stream, buffer_size=2**20, pre_buffer=False)
     yield file.schema_arrow
+    packed = 0  # the largest part of a column that is packed a hundredfold: it may be one record
     for group in map(file.metadata.row_group, range(file.num_row_groups)):
         for part in map(group.column, range(group.num_columns)):
             size = part.total_uncompressed_size + 8 * (part.num_values - group.num_rows)
             is_wanted = part.path_in_schema.partition(".")[0] in columns
-            if is_wanted and size > max(_MAX_PACKED_BYTES, 100 * part.total_compressed_size):
-                raise UsageError(
-                    f"{document.name} packs {size:,} bytes into one small piece; save it with "
-                    f"smaller row groups, and records under {MAX_RECORD_CHARACTERS:,} characters"
-                )
-    yield from file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
+            if is_wanted and size > 100 * part.total_compressed_size:
+                packed = max(packed, size)
+    if packed > _MAX_PACKED_BYTES:
+        raise UsageError(
+            f"{document.name} packs {packed:,} bytes into one small piece; save it with smaller "
+            f"row groups, and records under {MAX_RECORD_CHARACTERS:,} characters"
+        )
+    rows = 1 if packed * _BATCH_ROWS > _MAX_PACKED_BYTES else _BATCH_ROWS
+    yield from file.iter_batches(rows, columns=columns, use_threads=False)
 
 
 def cell_text(value: Any) -> str:
