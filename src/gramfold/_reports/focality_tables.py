@@ -56,7 +56,7 @@ def focality_report(data: dict[str, Any]) -> Report:
     if data["probe_baselines"]:
         tables["Your labels"], details["Your labels, one by one"] = _probe_tables(data)
     return Report(
-        "How focal are these vectors?" if scored else "What do these dimensions mean?",
+        "How focal are these vectors?" if scored else "How readable are these dimensions?",
         data,
         {title: table for title, table in tables.items() if table},
         data["notes"],

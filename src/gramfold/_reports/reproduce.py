@@ -13,7 +13,8 @@ from gramfold import _progress, diagnostics
 from gramfold._arrays import svd
 from gramfold._arrays.execute import threads_only
 from gramfold._arrays.pairs import gather
-from gramfold._build.session import Running, Session, open_session, warn_of_shortfalls
+from gramfold._build.session import Running, Session, open_session
+from gramfold._build.shortfalls import warn_of_shortfalls
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
