@@ -4,58 +4,28 @@ python benchmarks/focal.py [rotations] [tagging] [polarity] [search]
 """
 
 import itertools
-import lzma
 import sys
-import warnings
 
 import numpy as np
-from setting import DATA, WORK
+from setting import DATA
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from treebank import (
+    JOINT,
+    POLARITY,
+    STORE,
+    build,
+    logistic,
+    one_dimension_pos,
+    pair_error,
+    show,
+    treebank,
+)
 
 import gramfold
-from gramfold import Layer, Recipe, diagnostics
-
-TAGS = ("NOUN", "VERB", "ADJ", "ADV", "PRON", "DET", "ADP", "AUX", "CCONJ", "PUNCT")
-POLARITY = [DATA / "polarity"]
-JOINT = [DATA / "polarity", DATA / "ud-ewt/train.conllu.xz"]
-STORE = WORK / "focal.zarr"
-
-
-def build(corpus, recipe, **overrides):
-    options = {"name": "model", "overwrite": True, "inputs": "implicit", "progress": False}
-    return gramfold.build(corpus, STORE, recipe, tokenizer="whitespace", **options, **overrides)
-
-
-def pair_error(model, seed=0):
-    pairs = diagnostics.word_pairs(model.word_counts * is_sampled(model), seed=seed)
-    centres = model.layers[-1].word_ids[:, 1]
-    return 1 - diagnostics.discrimination(model.vectors, centres, pairs, folds=5, seed=seed).mean()
-
-
-def is_sampled(model):
-    centres = model.layers[-1].word_ids[:, 1].compute()
-    return np.bincount(centres, minlength=len(model.words)) >= 5
-
-
-def treebank(part):
-    """Sentences as token lists, and the tags of the left, centre and right word of each token."""
-    sentences, tags = [], []
-    for block in lzma.decompress((DATA / f"ud-ewt/{part}.conllu.xz").read_bytes()).split(b"\n\n"):
-        rows = [line.split("\t") for line in block.decode().split("\n")]
-        words = [row for row in rows if row[0].isdigit()]
-        if words:
-            sentences.append(["_".join(row[1].split()) for row in words])
-            padded = ["edge", *(row[3] for row in words), "edge"]
-            tags += [padded[place : place + 3] for place in range(len(words))]
-    return sentences, np.array(tags)
-
-
-def logistic():
-    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=500, tol=3e-4))
+from gramfold import Layer, Recipe
 
 
 def tagging_scores(model, thinning=1):
@@ -63,16 +33,11 @@ def tagging_scores(model, thinning=1):
     (train, train_tags), (dev, dev_tags) = treebank("train"), treebank("dev")
     train, dev = np.asarray(model.embed(train))[::thinning], np.asarray(model.embed(dev))
     train_tags = train_tags[::thinning]
-    by_tag = diagnostics.probe(train, train_tags[:, 1], dev, dev_tags[:, 1])
-    scores = [np.mean([row[-1] for row in by_tag if row[0] in TAGS])]
+    scores = [one_dimension_pos(train, train_tags[:, 1], dev, dev_tags[:, 1])]
     for place in range(3):
         fitted = logistic().fit(train, train_tags[:, place])
         scores.append(fitted.score(dev, dev_tags[:, place]))
     return scores
-
-
-def show(label, values):
-    print(f"| {label} | " + " | ".join(f"{value:.3f}" for value in values) + " |", flush=True)
 
 
 def rotations():
@@ -138,6 +103,5 @@ def search():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "not UTF-8")
     for name in sys.argv[1:] or ("rotations", "tagging", "polarity"):
         globals()[name]()
