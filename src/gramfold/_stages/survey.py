@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import hashlib
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,9 +13,10 @@ import dask
 
 from gramfold._arrays.blocks import task
 from gramfold._arrays.execute import compute
+from gramfold._corpus.containers import kind_of
 from gramfold._corpus.files import File, file_at
 from gramfold._corpus.oddities import note_oddities
-from gramfold._corpus.reader import is_plain_text, note_kind, overlong_run, read_file
+from gramfold._corpus.reader import is_plain_text, note_kind, read_file
 from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Reading
 from gramfold._corpus.source import LINES, Source, read_lines
 from gramfold._corpus.tables import format_by_name
@@ -27,6 +29,8 @@ from gramfold._urls import is_local
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
 _DECODED_BYTES = 2**14
+_STRETCH_BYTES = 2**18  # any run past the limit covers a whole one
+_SPACE = re.compile(rb"\s")
 # The notes of files that an earlier reader misread. They enter the fingerprint, so that what was
 # built from the misreading does not pass for current. Raise the revision with each new one.
 _CORRECTIONS = ("binary column", "NA", "not data", "split tokens", "stray quote")
@@ -139,7 +143,6 @@ def _note_corrections(file: File, reading: Reading, notes: Notes) -> None:
 def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
     checksum, decoder = hashlib.sha256(), codecs.getincrementaldecoder("utf-8")()
     is_plain, notes = file.size > HEAD_BYTES, Notes()
-    previous = b""
     with file.open() as stream:
         stream.seek(start)
         for index in range(_RANGE_BYTES // CHUNK_BYTES):
@@ -147,8 +150,8 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
                 break
             checksum.update(chunk)
             if index == 0 and start == 0:
-                if not is_plain_text(file, chunk, reading):
-                    is_plain = False
+                is_plain = is_plain and is_plain_text(file, chunk, reading)
+                if kind_of(chunk) or format_by_name(file.name):
                     _note_corrections(file, reading, notes)
                 elif is_plain and not file.lines:  # its ranges are read without any notes
                     note_kind("text", file.name, file.named, notes)
@@ -156,11 +159,16 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
             elif index == 0:  # the range before this one checks the character that was cut
                 chunk = chunk[_continuation(chunk) :]
             is_plain = is_plain and b"\0" not in chunk and _decodes(decoder, chunk, False)
-            # Read in one go, such a file is refused before any block of it has been stored.
-            is_plain, previous = is_plain and overlong_run(previous + chunk) is None, chunk
+            is_plain = is_plain and _has_spaces(chunk)
         following = stream.read(3)
         is_plain = is_plain and _decodes(decoder, following[: _continuation(following)], True)
     return _Surveyed(checksum.hexdigest(), is_plain, notes)
+
+
+def _has_spaces(chunk: bytes) -> bool:
+    """False where a run may pass the limit, so that one task refuses it before storing a block."""
+    starts = range(0, len(chunk) - _STRETCH_BYTES + 1, _STRETCH_BYTES)
+    return all(_SPACE.search(chunk, start, start + _STRETCH_BYTES) for start in starts)
 
 
 def _continuation(content: bytes) -> int:
