@@ -4,8 +4,6 @@ A list of words travels as one bytes object, each word followed by LF.
 """
 
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -163,11 +161,6 @@ def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array,
         new_ids[place] = entries[word] - page_start
     ends[pages] = len(ids), size
     return new_ids, old_ids[:size], counts[:size], ends[: pages + 1]
-
-
-def tokenize_block(text: bytes, rules: TextRules) -> Any:
-    ids, words = split_block(text, rules)
-    return ids, SimpleNamespace(words=words, counts=np.bincount(ids[ids >= 0])), None
 
 
 def to_ranks(ids: Array, words: bytes, vocabulary: bytes) -> Array:
