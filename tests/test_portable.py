@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
-from helpers import call
+from helpers import ROOT, call
 
 import gramfold
 from gramfold import GramfoldError
@@ -147,11 +147,46 @@ def test_other_things_in_place_of_the_file(file, corpus):
 
 def test_the_commands_take_it(store, file):
     Path("t.txt").write_text("\n".join(TEXTS))
+    Path("pairs.txt").write_text("a0 b0 1\na0 c0 2\na1 b0 3\nd0 b0 5\n")
+    assert "passes its checksum" in call("info", file, "--verify").stdout
     for verb, *rest in (
         ("neighbors", "a0"),
         ("search", "t.txt", "--query", "a0"),
         ("embed", "t.txt", "-o", "e.npz", "--pool", "weighted"),
         ("export", "-o", "v.txt"),
+        ("evaluate", "pairs.txt"),
     ):
         ours, theirs = call(verb, file, *rest), call(verb, store, *rest, "--model", "two")
         assert (ours.returncode, ours.stdout) == (0, theirs.stdout)
+
+
+def test_it_is_written_to_and_read_from_a_url(store):
+    model = gramfold.load(store, "two")
+    gramfold.export(model, "memory://portable/m.gramfold")
+    assert gramfold.load("memory://portable/m.gramfold").neighbors("a0") == model.neighbors("a0")
+
+
+def test_the_frozen_file_of_version_1_gives_its_old_answers():
+    model = gramfold.load(ROOT / "tests/frozen/portable-1.gramfold")
+    frozen = json.loads((ROOT / "tests/frozen/portable-1.json").read_text())
+    with pytest.warns(UserWarning, match="spelling alone"):
+        vectors = [model[key] for key in frozen["vectors"]]
+    np.testing.assert_allclose(
+        np.hstack(vectors), np.hstack([*frozen["vectors"].values()]), atol=1e-5
+    )
+    texts = frozen["texts"]
+    np.testing.assert_allclose(model.embed(texts, "weighted"), frozen["weighted"], atol=1e-5)
+    np.testing.assert_allclose(model.infer("new", texts), frozen["inferred"], atol=1e-5)
+    assert [key for key, _ in model.neighbors("a0 b0 c0")] == frozen["neighbours"]
+    assert model.info()["terms"] == 1
+
+
+def test_a_store_of_format_1_infers_and_exports():
+    shutil.unpack_archive(ROOT / "tests/frozen/format-1.zip", "old")
+    store = next(Path("old").rglob("models")).parent
+    model = gramfold.load(store, min(path.name for path in (store / "models").glob("*/")))
+    texts = [[*model.words[:3], "new", *model.words[3:6]]]
+    gramfold.export(model, "m.gramfold")
+    inferred = gramfold.load("m.gramfold").infer("new", texts)
+    np.testing.assert_array_equal(inferred, model.infer("new", texts))
+    assert np.linalg.norm(inferred) == pytest.approx(1)

@@ -70,7 +70,8 @@ class Association:
         shares = np.minimum(
             _SHARE_PER_FREQUENCY * self.counts / self.tokens / bursts, _LARGEST_SHARE
         )
-        return np.maximum(shares * self.counts, self.least_count)
+        least: Array = np.maximum(shares * self.counts, self.least_count)
+        return least
 
     def candidates(self, ids: Array, owned: int, is_allowed: Array) -> Candidates:
         """Count the runs that start in the first `owned` places and could pass the test.

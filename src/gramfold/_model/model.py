@@ -18,7 +18,6 @@ from gramfold._model.keys import Keys
 from gramfold._model.layer import FittedLayer, lazy_matrix, lazy_table
 from gramfold._model.parts import ModelParts
 from gramfold._recipe import Recipe
-from gramfold._stages.stack import Stack
 from gramfold._table import Table, quoted
 
 if TYPE_CHECKING:
@@ -255,10 +254,6 @@ class Model:
 
     def _repr_html_(self) -> str:
         return describe.overview(self.info())._repr_html_()
-
-    @property
-    def _stack(self) -> Stack:
-        return self._parts.stack
 
 
 def parts_of(model: Model) -> ModelParts:

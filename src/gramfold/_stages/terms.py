@@ -46,7 +46,7 @@ def listed_terms(recipe: Recipe) -> list[str]:
     """The recipe's own terms as keys: their tokens, joined by one space."""
     if len(recipe.terms) > _MOST_LISTED:
         raise UsageError(f"there are {len(recipe.terms):,} terms; give {_MOST_LISTED:,} at most")
-    rules, keys = TextRules(recipe.tokenizer, recipe.keep_case), {}
+    rules, keys = TextRules(recipe.tokenizer, recipe.keep_case), []
     for term in () if recipe.terms == "auto" else recipe.terms:
         # Other tools write a term as new_york.
         tokens = rules.tokenize(term if len(term.split()) > 1 else term.replace("_", " "))
@@ -55,8 +55,8 @@ def listed_terms(recipe: Recipe) -> list[str]:
                 f"the term {quoted(term)} has {len(tokens):,} tokens, and {LONGEST_TERM} is the "
                 "most; give one term on each line"
             )
-        keys[" ".join(tokens)] = None
-    return [key for key in keys if key]
+        keys.append(" ".join(tokens))
+    return [key for key in dict.fromkeys(keys) if key]
 
 
 def terms_need(recipe: Recipe, words: Sizes) -> Need:
