@@ -22,20 +22,39 @@ def arpack(matrix: str) -> None:
     TruncatedSVD(100, algorithm="arpack", random_state=0).fit(rows).transform(rows)
 
 
+GENSIM = {
+    "vector_size": 100,
+    "window": 5,
+    "min_count": 5,
+    "sample": 1e-4,
+    "epochs": 5,
+    "workers": 2,
+}
+
+
 def skip_gram(corpus: str, output: str) -> None:
     from gensim.models import Word2Vec
 
-    model = Word2Vec(
-        corpus_file=corpus,
-        sg=1,
-        vector_size=100,
-        window=5,
-        min_count=5,
-        sample=1e-4,
-        epochs=5,
-        workers=2,
-    )
-    model.wv.save_word2vec_format(output, binary=True)
+    Word2Vec(corpus_file=corpus, sg=1, **GENSIM).wv.save_word2vec_format(output, binary=True)
+
+
+def cbow(corpus: str, output: str) -> None:
+    from gensim.models import Word2Vec
+
+    Word2Vec(corpus_file=corpus, sg=0, **GENSIM).wv.save_word2vec_format(output, binary=True)
+
+
+def fasttext(corpus: str, output: str, pairs: str, spelled_output: str) -> None:
+    """`spelled_output` gets a vector for every word of a similarity test, known or not."""
+    from gensim.models import FastText, KeyedVectors
+
+    vectors = FastText(corpus_file=corpus, sg=1, **GENSIM).wv
+    vectors.save_word2vec_format(output, binary=True)
+    lines = Path(pairs).read_text().lower().splitlines()
+    words = sorted({word for line in lines for word in line.split()[:2]})
+    spelled = KeyedVectors(vectors.vector_size)
+    spelled.add_vectors(words, vectors[words])
+    spelled.save_word2vec_format(spelled_output, binary=True)
 
 
 def hyperhyper(corpus: str, output: str) -> None:
