@@ -1,5 +1,8 @@
 """Refinement by weighted least squares, against its dense reference."""
 
+import tracemalloc
+
+import dask
 import numpy as np
 import pytest
 import reference_words as reference
@@ -14,7 +17,8 @@ from gramfold._kernels.cells import GroupTotals, cells_of, unpack
 from gramfold._kernels.factors import Moments
 from gramfold._kernels.refinement import fixed_side, solve_rows
 from gramfold._model.model import parts_of
-from gramfold._stages import refine
+from gramfold._stages import pipeline, refine
+from gramfold._stages.workspace import Workspace
 
 PLAIN = Recipe.load("refined").replace(dim=12, min_count=2, subsample=0.01, spelling=0)
 
@@ -153,3 +157,27 @@ def test_context_vectors_can_be_added_without_normalising(corpus):
     values, words = stage.array("singular_values")[:], len(model.words)
     both = stage.array("matrix")[:] / values + stage.array("components")[:][:, :words].T
     np.testing.assert_allclose(model.vectors.compute(), both * values**0.3, atol=1e-4)
+
+
+def test_the_stages_stay_within_their_predicted_memory(monkeypatch):
+    """On one thread, this process is the client and one worker, beyond their baselines."""
+    block, peaks, stage = 2**19, {}, Workspace.stage
+
+    def measured(self, kind, write, **options):
+        tracemalloc.start()
+        finished = stage(self, kind, write, **options)
+        peaks[options.get("label", kind.name)] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return finished
+
+    recipe = PLAIN.replace(dim=64, sweeps=1, spelling=0.5, min_count=1)
+    ranks = np.exp(np.random.default_rng(0).uniform(0, np.log(9000), (2000, 20))).astype(int)
+    lines = [" ".join(f"word{rank}" for rank in line) for line in ranks]
+    gramfold.build(lines[:50], "warm.zarr", recipe)  # imports are part of the baseline
+    monkeypatch.setattr(Workspace, "stage", measured)
+    with dask.config.set(num_workers=1), blocks_of(block):
+        model = gramfold.build(lines, "s.zarr", recipe)
+    steps = pipeline.needs(recipe, ranks.size, len(model.words), "auto", "auto")
+    predicted = {need.step: need.blocks * block + need.state + need.client for need in steps}
+    for step in ("refine", "renormalise, span 1", "spelling"):
+        assert peaks[step] <= predicted[step], step

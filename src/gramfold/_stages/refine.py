@@ -85,7 +85,7 @@ def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = No
             "group_weights": [each.group.weighting.factor for each in stack.groups],
         },
         label="refine",
-        disk=CELL_BYTES * entries,  # about half of the counts become cells, which are kept twice
+        disk=CELL_BYTES * entries / 2,  # a third of the counts or more become cells, kept twice
     )
 
 
