@@ -17,8 +17,8 @@ _NUMBER_OR_DATE = re.compile(rf"({_NUMBER})|(\d{{4}})[-/]\d\d?(?:[-/]\d\d?(?:[T 
 
 
 def label_key(label: str) -> str:
-    """Labels that differ only in letter case or spacing are one label."""
-    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    """Labels that differ only in letter case, letter width or spacing are one label."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 @dataclass(frozen=True)
