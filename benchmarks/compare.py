@@ -101,7 +101,7 @@ class Planting:
 
 
 def planted():
-    text = Planting(seed=0)
+    text = Planting(seed=2)  # the weight of the contexts was chosen with seed 0
     kinds = {kind: [text.replace(s) for _ in range(PLANTED)] for kind, s in SHARES.items()}
     kinds["only rarer"] = [text.remove(0.75)[0] for _ in range(PLANTED)]
     groups, unchanged = text.groups("planted"), text.words[text.untouched]

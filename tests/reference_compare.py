@@ -12,7 +12,7 @@ def use_vectors(line, phrase, vectors, frequencies):
         if line[start:stop] == phrase:
             around = line[max(0, start - 10) : start] + line[stop : stop + 10]
             known = [word for word in around if word in vectors and [word] != phrase]
-            total = sum(vectors[word] * 1e-4 / (1e-4 + frequencies[word]) for word in known)
+            total = sum(vectors[word] * 1e-3 / (1e-3 + frequencies[word]) for word in known)
             if np.any(total):
                 yield total / np.linalg.norm(total)
 

@@ -19,7 +19,6 @@ from gramfold._kernels.occurrences import MOST_CONTEXTS, REACH, contexts_around,
 from gramfold._kernels.permuting import Units
 from gramfold._kernels.sampling import HASH_RANGE, hash_ngrams
 from gramfold._kernels.types import Array
-from gramfold._kernels.uses import CONTEXT_SCALE
 from gramfold._memory import Budget
 from gramfold._model.lookup import WordLookup
 from gramfold._stages.workspace import batches
@@ -30,6 +29,7 @@ LEAST_USES, LEAST_UNITS = 5, 2  # for a group to take part in a word's test
 # about this many uses or units, shared among the groups, whichever is more.
 _SAMPLE, _LEAST_SAMPLE = 5000, 250
 _USES_IN_LARGE_UNITS = 20  # times as many uses are kept where the units are few and long
+_HALF_WEIGHT = 1e-3  # the frequency at which a context counts half; 1e-4 finds fewer planted words
 _USE_COPIES = 3  # of a task's uses, while they are read and sorted
 _TASKS_FOR_A_THREAD = 6  # words differ in cost, so smaller tasks end more evenly
 
@@ -141,7 +141,7 @@ def make_concordance(
 
 def _context_table(lookup: WordLookup, words: Array) -> Array:
     table = padded(lookup.table.take(np.r_[0, words]))
-    table *= np.r_[0, lookup.vocabulary.weights(CONTEXT_SCALE)[words]].astype(np.float32)[:, None]
+    table *= np.r_[0, lookup.vocabulary.weights(_HALF_WEIGHT)[words]].astype(np.float32)[:, None]
     return table
 
 

@@ -44,7 +44,7 @@ class Differences:
 def find_differences(
     concordance: Concordance, words: list[int], weights: Array, has_trajectory: bool
 ) -> dict[int, Differences]:
-    """`weights` are those of the vocabulary's words, in a context."""
+    """`weights` say for each word of the vocabulary how telling it is as a neighbour."""
     ranks = np.r_[0, concordance.context_words]
     describe = functools.partial(_describe, ranks, weights[ranks], has_trajectory)
     batches = concordance.map(describe, np.array(sorted(words), np.int64))
