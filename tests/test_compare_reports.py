@@ -169,7 +169,7 @@ def test_numbers_order_the_groups(model, speeches):
     ("options", "message"),
     [
         ({"by": "parti"}, "party"),
-        ({"unit": "speaker"}, "column 'speaker'"),
+        ({"unit": "speaker"}, "meta.csv has no column 'speaker', only year, id, party"),
         ({"metadata": None}, "no column 'party'"),
         ({"by": "party/10"}, "meta.csv, line 2: party is 'Left', which is no number"),
         ({"by": "year:1700"}, "only from 1700 has any"),

@@ -14,7 +14,7 @@ from gramfold._arrays.execute import compute
 from gramfold._compare.census import Block, Census, hashed
 from gramfold._compare.groups import Group
 from gramfold._compare.scratch import Scratch
-from gramfold._compare.targets import Targets, find_uses
+from gramfold._compare.targets import Choice, Targets, find_uses
 from gramfold._kernels.occurrences import MOST_CONTEXTS, REACH, contexts_around, padded, sum_uses
 from gramfold._kernels.permuting import Units
 from gramfold._kernels.sampling import HASH_RANGE, hash_ngrams
@@ -59,7 +59,7 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True)
 class Concordance:
-    """Its words are numbered by their place in the targets that it was made for."""
+    """Its words are numbered by their place in the choice that it was made for."""
 
     parts: list[Part]
     common: Part
@@ -98,14 +98,13 @@ def make_concordance(
     census: Census,
     groups: Sequence[Group],
     targets: Targets,
-    chosen: Array,
-    uses: Array,
+    choice: Choice,
     lookup: WordLookup,
     seed: int,
     scratch: Scratch,
     budget: Budget,
 ) -> Concordance:
-    """`chosen` are the ids of the targets to compare, and `uses` their counts in each group."""
+    chosen, uses = choice.targets, choice.uses
     totals = functools.reduce(operator.add, census.uses.values()).toarray()[
         0, : len(lookup.vocabulary)
     ]

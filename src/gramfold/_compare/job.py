@@ -23,17 +23,15 @@ from gramfold._compare.groups import (
 )
 from gramfold._compare.inputs import Corpora, NamedCorpus
 from gramfold._compare.labels import FILE, LINE, Labelling
-from gramfold._compare.metadata import Metadata, full_name
+from gramfold._compare.metadata import read_metadata
 from gramfold._compare.ranking import choose_words, rank_words
 from gramfold._compare.result import REPORT_FILES, Comparison
 from gramfold._compare.scores import score_words
 from gramfold._compare.scratch import Scratch, scratch_folder
 from gramfold._compare.targets import Targets
 from gramfold._corpus.files import File
-from gramfold._corpus.reader import read_documents
-from gramfold._corpus.reading import Notes, Reading
+from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import check_options
-from gramfold._corpus.tables import read_table
 from gramfold._errors import UsageError, warn
 from gramfold._kernels.uses import CONTEXT_SCALE
 from gramfold._memory import Budget
@@ -123,19 +121,10 @@ class Job:
         choice = choose_words(census, groups, targets)
         with _progress.step("sort the uses"):
             concordance = make_concordance(
-                census,
-                groups,
-                targets,
-                choice.targets,
-                choice.uses,
-                self._lookup,
-                self._seed,
-                scratch,
-                budget,
+                census, groups, targets, choice, self._lookup, self._seed, scratch, budget
             )
-        ranking = rank_words(
-            choice, score_words(concordance, self._permutations), targets, groups, unit
-        )
+        scores = score_words(concordance, self._permutations)
+        ranking = rank_words(choice, scores, targets, groups, unit)
         is_ordered = by is None or by.is_ordered(group.name for group in groups)
         with _progress.step("describe"):
             weights = self._model.vocabulary.weights(CONTEXT_SCALE)
@@ -160,15 +149,8 @@ class Job:
         labelling = self._labelling
         if self._question.metadata is None:
             return labelling
-        table = read_table(self._question.metadata, labelling.columns[0])
-        documents = (
-            full_name(file, name)
-            for file in files
-            for name, _ in read_documents(file, labelling.reading, Notes())
-        )
-        return dataclasses.replace(
-            labelling, metadata=Metadata(table, labelling.columns, documents)
-        )
+        path, columns, reading = self._question.metadata, labelling.columns, labelling.reading
+        return dataclasses.replace(labelling, metadata=read_metadata(path, columns, files, reading))
 
 
 def _labelling(question: Question, reading: Reading) -> Labelling:

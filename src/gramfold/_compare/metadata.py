@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from gramfold._compare.by import label_key
 from gramfold._corpus.files import File
-from gramfold._corpus.tables import SmallTable
+from gramfold._corpus.reader import read_documents, read_records
+from gramfold._corpus.reading import Notes, Reading
+from gramfold._corpus.tables import SmallTable, read_table
 from gramfold._errors import UsageError
 from gramfold._table import quoted
 
@@ -93,6 +95,26 @@ class Metadata:
                     "files apart by their folders"
                 )
         return rows
+
+
+def read_metadata(
+    path: str | os.PathLike[str], wanted: Sequence[str], files: Sequence[File], reading: Reading
+) -> Metadata:
+    table = read_table(path, wanted[0])
+    documents = (
+        full_name(file, name)
+        for file in files
+        for name, _ in read_documents(file, reading, Notes())
+    )
+    metadata = Metadata(table, wanted, documents)
+    for column in set(wanted) - set(metadata.columns):
+        try:
+            next(read_records(files[0], reading, Notes(), [column]), None)
+        except UsageError as error:
+            raise UsageError(
+                f"{table.name} has no column {column!r}, only {', '.join(table.names)}; and {error}"
+            ) from None
+    return metadata
 
 
 def _naming_column(table: SmallTable, documents: Iterable[str]) -> tuple[int, _Index]:

@@ -10,19 +10,12 @@ from gramfold._compare.census import Census
 from gramfold._compare.concordance import LEAST_UNITS, LEAST_USES
 from gramfold._compare.groups import SIGNIFICANT, Group, listed, unit_name
 from gramfold._compare.scores import Score
-from gramfold._compare.targets import Targets
+from gramfold._compare.targets import Choice, Targets
 from gramfold._errors import UsageError
 from gramfold._kernels.permuting import smallest_p
-from gramfold._kernels.types import Array
 
 # Unless it is named, a rarer word is not tested: it could hardly be found, but would raise every q.
 LEAST_TOTAL_USES = 20
-
-
-class Choice(NamedTuple):
-    targets: Array  # their ids
-    uses: Array  # targets × groups
-    too_rare: int  # words that occur, but were not chosen
 
 
 class Ranked(NamedTuple):

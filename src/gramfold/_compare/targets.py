@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,14 @@ class Targets:
         if target < len(self.words):
             return [self.words[target]]
         return [self.words[word] for word in self.phrases[target - len(self.words)]]
+
+
+class Choice(NamedTuple):
+    """The targets that are compared."""
+
+    targets: Array  # their ids
+    uses: Array  # targets × groups
+    too_rare: int  # words that occur, but were not chosen
 
 
 def find_uses(ids: Array, words: int, phrases: list[tuple[int, ...]]) -> tuple[Array, Array]:
