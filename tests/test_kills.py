@@ -52,7 +52,8 @@ POINTS = int(os.environ.get("GRAMFOLD_FAULT_POINTS", len(COMMANDS)))
 def home(tmp_path_factory):
     """Two texts, and a model of the first. Every command runs in a folder below them."""
     folder = tmp_path_factory.mktemp("kills")
-    (folder / "a.txt").write_text(made_up_text(4000, 800) * 2)
+    with_terms = made_up_text(4000, 800).replace(" a7 ", " new york ").replace(" b7 ", " ad hoc ")
+    (folder / "a.txt").write_text(with_terms * 2)
     (folder / "b.txt").write_text(made_up_text(1500, 900, seed=1))
     gramfold.build(folder / "a.txt", folder / "old.zarr", "words", name="old", dim=10, min_count=2)
     return folder
