@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from helpers import ROOT, SMALL, call, files_below
 
 import gramfold
 from gramfold import GramfoldError
+from gramfold._output import output_file
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +142,13 @@ def test_an_updated_model_guards_its_old_and_its_new_text(text):
     gramfold.update("s.zarr", "more.txt", overwrite=True)
     for path in ("more.txt", "texts/a.txt"):
         assert "corpus" in refused("export", "s.zarr", "-o", path)
+
+
+def test_only_a_dead_writers_draft_is_removed():
+    script = "from gramfold._store.drafts import draft_name; open(draft_name(), 'w').close()"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    (dead,) = Path().glob(".*.partial")
+    with output_file("slow.txt") as slow:
+        assert call("export", "s.zarr", "-o", "v.txt").returncode == 0
+        slow.write(b"still here")
+    assert (dead.exists(), Path("slow.txt").read_text()) == (False, "still here")

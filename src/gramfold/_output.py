@@ -20,6 +20,7 @@ from gramfold._corpus.reading import Reading
 from gramfold._errors import AccessError, DamageError, UsageError
 from gramfold._kernels.types import Array
 from gramfold._model.parts import open_store
+from gramfold._store.drafts import remove_dead_drafts
 from gramfold._store.folder import Folder, explaining_refusal
 from gramfold._store.sources import is_source
 from gramfold._store.store import Store, format_of
@@ -97,7 +98,10 @@ def output_file(
     if _DESCRIPTOR.fullmatch(place.url) or (place.exists() and not place.is_file()):
         raise UsageError(f"{place} is a folder or a device; name a file with -o")
     check_output(location, model, inputs)
-    target = Folder(canonical(place.url)) if is_local(place.url) else place
+    target = place
+    if is_local(place.url):
+        target = Folder(canonical(place.url))
+        remove_dead_drafts(target.parent.url)
     with contextlib.ExitStack() as writing:
         with explaining_refusal(place):
             target.info()  # fails now on a name that is too long, or on a loop of symlinks

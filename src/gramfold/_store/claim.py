@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import socket
 import threading
 import time
 import uuid
@@ -13,6 +12,7 @@ import psutil
 
 from gramfold import _progress
 from gramfold._errors import AccessError, GramfoldError, TransportError, UsageError
+from gramfold._store.drafts import process_space
 from gramfold._store.folder import Folder
 from gramfold._store.records import digest
 
@@ -22,9 +22,7 @@ _abandoned: set[str] = set()
 
 
 def _host() -> str:
-    """Equal for processes that can see each other's ids; containers may share only a name."""
-    namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
-    return digest([socket.gethostname(), namespace])
+    return digest(process_space())
 
 
 def _is_running(holder: dict[str, Any]) -> bool | None:

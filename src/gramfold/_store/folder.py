@@ -8,13 +8,13 @@ import os
 import re
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
 from gramfold._errors import UnwritableError, without_credentials
+from gramfold._store.drafts import draft_name
 from gramfold._urls import RangeReader, absolute, info_of, is_local, read_range, request
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -25,10 +25,6 @@ _UNWRITABLE = (
 _READ_ONLY = ("zip://", "tar://", "http://", "https://")
 # A URL's path ends at its query string, or at the archive that holds it, as in zip://a::b.zip.
 _PATH_AND_REST = re.compile(r"(.*?://.*?)((?:\?|::).*)?", re.DOTALL)
-
-
-def _draft_name() -> str:
-    return f".{uuid.uuid4().hex}.partial"
 
 
 @dataclass(frozen=True, repr=False)
@@ -176,7 +172,7 @@ def explaining_refusal(place: Folder, advice: str = "choose another -o") -> Iter
 def _writing_here(target: Path, exclusive: bool) -> Iterator[IO[bytes]]:
     target.parent.mkdir(parents=True, exist_ok=True)
     # Not every file system has the hard links that an exclusive rename would need.
-    draft = target if exclusive else target.with_name(_draft_name())
+    draft = target if exclusive else target.with_name(draft_name())
     with draft.open("xb") as stream:
         try:
             yield stream
@@ -222,7 +218,7 @@ def _upload_and_rename(fs: Any, local: str, path: str, exclusive: bool) -> None:
     """For file systems that have real folders, and show a file while it grows."""
     folder = path.rpartition("/")[0]
     fs.makedirs(folder, exist_ok=True)
-    draft = f"{folder}/{_draft_name()}"
+    draft = f"{folder}/{draft_name()}"
     try:
         fs.put_file(local, draft)
         if exclusive and fs.exists(path):
