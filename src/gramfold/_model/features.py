@@ -30,7 +30,7 @@ class FeatureSpeller:
         """`stack` has only word layers and `has_features`; `vectors` are those of its `words`."""
         self._words, self._vectors = words, vectors
         self._groups = stack.groups
-        self._features = [
+        self._features: list[list[str]] = [
             each.counts.array("features")[:].tolist() if isinstance(each.group, StringGroup) else []
             for each in stack.groups
         ]
@@ -39,10 +39,10 @@ class FeatureSpeller:
             (each.matrix(np.float32), each.without_components()) for each in projections
         ]
         self._is_linear = not any(level.layer.normalize for level in stack.levels)
-        self._variants = CaseVariants(words) if stack.window.pools_case else None
+        self._variants = CaseVariants(words.tolist()) if stack.window.pools_case else None
 
-    def __call__(self, words: Sequence[str]) -> Array:
-        """n × k, with a zero row where nothing about a word is known."""
+    def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:
+        """n × k vectors, and which words have one. A word of which nothing is known gets zeros."""
         vectors = self._from_strings(words)
         heads = self._variants.heads_of(words) if self._variants else np.full(len(words), UNKNOWN)
         if len(varied := np.flatnonzero(heads >= 0)):
@@ -51,7 +51,7 @@ class FeatureSpeller:
             known = self._vectors.take(heads[varied])
             change = vectors[varied] - self._from_strings(self._words[heads[varied]].tolist())
             vectors[varied] = known + change if self._is_linear else known
-        return vectors
+        return vectors, vectors.any(axis=1)
 
     def _from_strings(self, words: Sequence[str]) -> Array:
         rows = self._table_rows(words)
