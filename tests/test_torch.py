@@ -1,11 +1,12 @@
 """`to_torch`. PyTorch is large, so these tests run only where it is installed, as it is in CI."""
 
+import doctest
 import pickle
 import sys
 
 import numpy as np
 import pytest
-from helpers import SMALL
+from helpers import ROOT, SMALL
 
 import gramfold
 from gramfold import GramfoldError, Layer
@@ -94,3 +95,19 @@ def test_without_the_extra_the_install_command_is_named(store, monkeypatch):
     monkeypatch.delitem(sys.modules, "gramfold._torch", raising=False)
     with pytest.raises(GramfoldError, match=r"pip install 'gramfold\[torch\]'"):
         gramfold.load(store, "one").to_torch()
+
+
+@pytest.mark.filterwarnings("ignore:.*from spelling alone")
+def test_the_example_in_the_docs(torch):
+    """A block marked `pycon` needs torch, so the test of the docs leaves it to this one."""
+    layers = (Layer(dim=20, normalize=False), Layer(span=3, dim=20, rotation="oblique"))
+    model = gramfold.build(
+        gramfold.demo_text()[:300], "s.zarr", "syntax", contexts=50, layers=layers
+    )
+    page = (ROOT / "docs/tagging.md").read_text("utf-8")
+    example = doctest.DocTestParser().get_doctest(page, {"model": model}, "tagging", None, None)
+    names = example.globs
+    assert doctest.DocTestRunner().run(example, clear_globs=False) == (0, 7)
+    with torch.no_grad():
+        rows = names["tagger"][0](names["trigrams"])
+    np.testing.assert_allclose(rows, model.embed([names["tokens"]]), atol=1e-5)
