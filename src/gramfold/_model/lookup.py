@@ -100,9 +100,8 @@ class WordLookup:
             origins[terms] = Origin.TERM
         new = [place for place in others if keys[place] and " " not in keys[place]]
         if new and self._speller:
-            spelled = self._speller([keys[place] for place in new])
-            vectors[new] = spelled[0] if isinstance(spelled, tuple) else spelled
-            origins[new] = np.where(vectors[new].any(axis=1), Origin.SPELLING, Origin.MISSING)
+            vectors[new], is_spelled = self._speller([keys[place] for place in new])
+            origins[new] = np.where(is_spelled, Origin.SPELLING, Origin.MISSING)
         return Found(vectors, origins)
 
     @functools.cached_property
