@@ -121,8 +121,8 @@ def _solve(
     spread: Array,
     pull: Array,
     ridge: Array,
-    fixed_mass: float,
-    stride: float,
+    fixed_mass: np.float32,
+    stride: np.float32,
     rows: Array,
 ) -> float:
     """Move each of the n × width `rows`, and return their loss but for its constant.

@@ -1,5 +1,7 @@
 """Where refinement starts: at a rough SVD, or at the solution of an earlier model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy.sparse
 
@@ -106,7 +108,7 @@ def _column_names(stack: Stack) -> list[tuple[int, str]]:
     return [(group, label) for group, found in enumerate(labels) for label in found]
 
 
-def _places(old: list[object], new: list[object]) -> Array:
+def _places(old: Sequence[object], new: Sequence[object]) -> Array:
     """Where each new item stood among the old ones, or −1."""
     place_of = {item: place for place, item in enumerate(old)}
     return np.array([place_of.get(item, -1) for item in new], np.int64)
