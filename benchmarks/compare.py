@@ -2,7 +2,7 @@
 
 python benchmarks/compare.py [planted] [splits] [semeval] [speed]
 
-Run nothing else during `speed`. All parts take about 15 minutes on two cores.
+Run nothing else during `speed`.
 """
 
 import lzma
@@ -27,7 +27,7 @@ FOLDER = WORK / "compare"
 STORE = FOLDER / "models.zarr"
 SHARES = {"a tenth": 0.1, "a quarter": 0.25, "half": 0.5}
 PLANTED = 300  # words of each kind
-SPLITS = 20
+SPLITS = 6
 
 
 def build(name, corpus, **overrides):
@@ -135,7 +135,7 @@ def splits():
         archive.extractall(FOLDER, filter="data")
     files = sorted((FOLDER / "speeches").iterdir())
     model = build("speeches", DATA / "sotu" / "speeches.tar.xz", tokenizer="prose")
-    for unit, count in (("file", SPLITS), ("line", SPLITS // 4)):
+    for unit, count in (("file", SPLITS), ("line", 1)):
         rows = []
         for seed in range(count):
             order = np.random.default_rng(seed).permutation(len(files))
