@@ -23,7 +23,12 @@ import gramfold
 RARE_WORDS = DATA / "similarity" / "rare-words.txt"
 SIMILARITY = [DATA / "similarity" / f"{name}.txt" for name in ("ws353", "men", "simverb")]
 TESTS = [*SIMILARITY, RARE_WORDS, DATA / "analogy"]
-SECTIONS = {"all": "", "all pairs": " (all pairs)", "semantic": " (semantic)"}
+SECTIONS = {
+    "all": "",
+    "all pairs": " (all pairs)",
+    "semantic": " (semantic)",
+    "syntactic": " (syntactic)",
+}
 REFINED, WORDS = ("--recipe", "refined"), ("--recipe", "words")
 SMALL = ("--dim", "100")
 MIDDLE_RANKS = slice(2000, 10_000)  # words that are neither very common nor rare

@@ -106,8 +106,10 @@ def solve_rows(
     would take it. Any stride between 0 and 2 lowers the loss.
     """
     rows = start @ fixed.into
-    terms = (fixed.spread, fixed.pull, fixed.ridge, np.float32(fixed.mass))
-    loss = _solve(*cells, masses.astype(np.float32), fixed.codes, *terms, np.float32(stride), rows)
+    indptr, indices, packed = cells
+    side = (fixed.codes, fixed.spread, fixed.pull, fixed.ridge, np.float32(fixed.mass))
+    row_masses = masses.astype(np.float32)
+    loss = _solve(indptr, indices, packed, row_masses, *side, np.float32(stride), rows)
     return rows @ fixed.back, loss + _UNSEEN_TARGET**2 * float(masses.sum()) * fixed.mass
 
 
