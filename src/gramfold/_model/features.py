@@ -51,7 +51,7 @@ class FeatureSpeller:
             known = self._vectors.take(heads[varied])
             change = vectors[varied] - self._from_strings(self._words[heads[varied]].tolist())
             vectors[varied] = known + change if self._is_linear else known
-        return vectors, vectors.any(axis=1)
+        return vectors, np.asarray(vectors.any(axis=1))
 
     def _from_strings(self, words: Sequence[str]) -> Array:
         rows = self._table_rows(words)

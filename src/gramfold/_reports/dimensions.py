@@ -39,7 +39,8 @@ def candidates(model: Model, has_corpus: bool) -> Candidates:
         count = _how_many(model.word_counts)
         description = _described(model.word_counts[:count], "words")
         return Candidates(words[:count].tolist(), stack.output.matrix()[:count], description)
-    ngrams, counts = _frequent_ngrams(stack) if has_corpus else (np.empty(0), np.empty(0))
+    none: Array = np.empty(0, np.int64)
+    ngrams, counts = _frequent_ngrams(stack) if has_corpus else (none, none)
     if len(ngrams):
         description = _described(counts, "phrases")
     else:
