@@ -67,10 +67,11 @@ def find_problem(files: Sequence[File], folder: Folder, marker: str, problem: st
     for file in files:
         try:
             file.open().close()
-            details = file.details()
+            if (details := file.details()) is None:
+                raise FileNotFoundError(f"{file.name} is not there")
         except Exception as error:  # each remote file system has its own
             return f"cannot reach the corpus ({error}); put it where every worker sees it"
-        if details is None or version_of(details) != file.version:
+        if version_of(details) != file.version:
             return f"sees another {file.name} than this machine does; use one shared copy"
     try:
         if folder.read(marker) is None:
