@@ -353,3 +353,10 @@ def test_absurd_settings_are_refused_by_name(corpus):
     lines = [f"w{number} w{number + 1}" for number in range(12_000)]
     with pytest.raises(GramfoldError, match=r"--dim 1000000 is above the rank .* at most 12001"):
         gramfold.build(lines, "s.zarr", "ppmi", dim=10**6, memory_limit="6GB")
+
+
+def test_a_recipes_choices_may_have_any_letter_case():
+    Path("typed.toml").write_text('weighting = "PPMI"\n[[layers]]\nrotation = "Varimax"')
+    assert Recipe.load("typed.toml") == Recipe(
+        weighting="ppmi", layers=(Layer(rotation="varimax"),)
+    )

@@ -29,6 +29,12 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    """As `one_of`, in any letter case, as people type a recipe."""
+    is_known = isinstance(value, str) and value.lower() in choices
+    return one_of(name, value.lower() if is_known else value, choices)
+
+
 def switch(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"{name} must be true or false, not {value!r}")

@@ -6,8 +6,8 @@ from typing import Any
 
 from gramfold._errors import UsageError
 from gramfold._recipe.checks import (
+    choice,
     field_names,
-    one_of,
     real_number,
     refuse_unknown,
     settle,
@@ -28,7 +28,7 @@ class GroupSettings:
     def __post_init__(self) -> None:
         settle(
             self,
-            kind=one_of("a group's kind", self.kind, GROUP_KINDS),
+            kind=choice("a group's kind", self.kind, GROUP_KINDS),
             contexts=whole_number("a group's contexts", self.contexts),
             weight=real_number("a group's weight", self.weight, 1e-6, 1e3),
             offset=whole_number("a group's offset", self.offset, -LONGEST_REACH, LONGEST_REACH),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gramfold._errors import UsageError
-from gramfold._recipe.checks import one_of, real_number, settle, switch, whole_number
+from gramfold._recipe.checks import choice, real_number, settle, switch, whole_number
 
 ROTATIONS = ("none", "svd", "varimax", "fast-varimax", "oblique", "ica")
 # Both limits are far beyond any use. They turn a slip of the hand into a message.
@@ -57,13 +57,13 @@ class Layer:
             samples="all" if self.samples == "all" else whole_number("samples", self.samples),
             exponent=real_number("exponent", self.exponent, 0, 2),
             normalize=switch("normalize", self.normalize),
-            rotation=one_of("rotation", self.rotation, ROTATIONS),
+            rotation=choice("rotation", self.rotation, ROTATIONS),
             weights=tuple(real_number("weights", each, 1e-3, 1e3) for each in self.weights),
             add_context=switch("add_context", self.add_context),
             tolerance=real_number("tolerance", self.tolerance, 1e-10, 1),
             sweeps=whole_number("sweeps", self.sweeps, 0, _MOST_SWEEPS),
             spelling=real_number("spelling", self.spelling, 0, 10),
-            sampling=one_of("sampling", self.sampling, ("uniform", "frequent")),
+            sampling=choice("sampling", self.sampling, ("uniform", "frequent")),
         )
         if self.span > 1 and (self.sweeps or self.spelling):
             raise UsageError(
