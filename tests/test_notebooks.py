@@ -37,6 +37,12 @@ assert (sources.p <= 0.05).mean() < 0.15
 assert list(steps[steps.word == chosen[0]].group) == ["1990s", "2000s", "2010s"]
 assert Path("work/periods/report.html").exists()
 """,
+    "6-classifying-and-searching": """
+assert (scores["weighted"] > 0.6).all()
+assert scores["weighted"].iloc[0] > scores["tf-idf"].iloc[0]
+assert len(found) == 5 and not has_topic[found["index"]].any()
+assert rows.shape == (len(texts), 100)
+""",
 }
 
 

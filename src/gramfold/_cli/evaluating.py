@@ -12,7 +12,7 @@ from gramfold._cli.common import (
 
 def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, evaluate, "score word vectors on similarity and analogy tests")
-    add_model(sub, "MODEL|VECTOR_FILE")
+    add_model(sub, "STORE|VECTOR_FILE")
     sub.add_argument("tests", nargs="+", metavar="TEST_FILE")
     compared = "also score these vectors, all on the words they share (repeatable)"
     sub.add_argument("--compare", action="append", default=[], metavar="VECTORS", help=compared)

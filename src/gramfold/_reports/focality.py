@@ -90,7 +90,7 @@ def compare_models(
                 data["among"][model.name] = shown.description
     data["pairs"] = pairs
     data["probe_baselines"] = probes.baselines(*labelled) if labelled else {}
-    report = dataclasses.replace(focality_report(data), model=store, inputs=tuple(probe or ()))
+    report = dataclasses.replace(focality_report(data), _model=store, _inputs=tuple(probe or ()))
     if directory is not None:
         report.save(directory)
     return report

@@ -61,8 +61,8 @@ def focality_report(data: dict[str, Any]) -> Report:
         {title: table for title, table in tables.items() if table},
         data["notes"],
         details,
-        main=summary,
-        previews={} if scored else _previews(data),
+        _main=summary,
+        _previews={} if scored else _previews(data),
     )
 
 

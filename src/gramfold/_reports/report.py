@@ -31,20 +31,20 @@ class Report:
     tables: dict[str, Table]
     notes: list[str]
     details: dict[str, Table] = field(default_factory=dict)
-    main: Table | None = None  # the main table with its blank columns, which programs may expect
+    _main: Table | None = None  # the main table with its blank columns, which programs may expect
     # A report that has these leads with its dimensions: a few in text, and all in the HTML file.
-    previews: dict[str, Table] = field(default_factory=dict)
+    _previews: dict[str, Table] = field(default_factory=dict)
     # What the study read, and what `save` therefore refuses to replace.
-    model: Location | None = None
-    inputs: tuple[Location, ...] = ()
+    _model: Location | None = None
+    _inputs: tuple[Location, ...] = ()
 
     def to_pandas(self) -> Any:
         """The main table."""
-        return (self.main or next(iter(self.tables.values()))).to_pandas()
+        return (self._main or next(iter(self.tables.values()))).to_pandas()
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write report.html and report.json."""
-        folder = output_folder(directory, self.model, self.inputs, REPORT_FILES)
+        folder = output_folder(directory, self._model, self._inputs, REPORT_FILES)
         page = self._page()
         folder.write_json("report.json", self.data)
         with folder.writing("report.html") as stream:
@@ -61,7 +61,7 @@ class Report:
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}<ul>{notes}</ul></div>'
 
     def _in_text(self) -> list[tuple[str, Table]]:
-        return [*self.previews.items(), *self.tables.items()]
+        return [*self._previews.items(), *self.tables.items()]
 
     def _page(self) -> str:
         import jinja2
@@ -75,7 +75,7 @@ class Report:
             if self.data.get(key)
         }
         return environment.from_string(template).render(
-            report=self, figures=figures, version=gramfold.__version__
+            report=self, previews=self._previews, figures=figures, version=gramfold.__version__
         )
 
 
