@@ -58,7 +58,7 @@ def test_other_libraries_read_it(chunked):
 @given(st.slices(300) | st.integers(-300, 299), st.slices(10))
 def test_slicing_stored_matrices(chunked, rows, columns):
     stack = parts_of(chunked[1]).stack
-    for stored in (stack.levels[1].stages["inputs"].matrix(), stack.table.matrix()):
+    for stored in (stack.layers[1].stages["inputs"].matrix(), stack.table.matrix()):
         whole, part = stored[:], stored[rows, columns]
         assert not (whole[rows, columns] != part).sum()
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gramfold._errors import UsageError
-from gramfold._kernels.encoder import Step
+from gramfold._kernels.encoder import PhraseMap
 from gramfold._kernels.types import Array
 
 Tensor: TypeAlias = Any  # torch is optional, so its types are not checked
@@ -30,7 +30,7 @@ def _unit_rows(rows: Tensor, floor: float = 0.0) -> Tensor:
 class PhraseLayer(torch.nn.Module):  # type: ignore[misc]
     """Set pieces side by side, project, renormalise, rotate and renormalise."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: PhraseMap) -> None:
         super().__init__()
         fitted = step.projection
         self.pieces, self.normalize = len(step.weights), fitted.normalize
@@ -57,7 +57,7 @@ class TrainableModel(torch.nn.Module):  # type: ignore[misc]
     model maps (..., span) to (..., dim). A negative id is a slot of zeros.
     """
 
-    def __init__(self, word_vectors: Array, steps: Sequence[Step], span: int) -> None:
+    def __init__(self, word_vectors: Array, steps: Sequence[PhraseMap], span: int) -> None:
         """The module takes over `word_vectors`, and training changes them in place."""
         super().__init__()
         self.span = span

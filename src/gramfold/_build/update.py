@@ -9,6 +9,7 @@ from gramfold import _progress
 from gramfold._build.record import model_record, save_model
 from gramfold._build.session import Running, Session, open_session
 from gramfold._build.shortfalls import warn_of_shortfalls
+from gramfold._corpus.files import File
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, warn
@@ -169,7 +170,8 @@ def _without_held_files(corpus: Corpus, record: dict[str, Any], earlier: Stack) 
     held = {each for segment in segments for each in segment.array("file_fingerprints")[:]}
     # Format 1 knows only the fingerprint of its whole corpus.
     is_all_held = corpus.fingerprint == record["corpus"]["fingerprint"]
-    new, skipped = [], []
+    new: list[File] = []
+    skipped: list[File] = []
     for file, fingerprint in zip(corpus.files, corpus.file_fingerprints, strict=True):
         (skipped if is_all_held or fingerprint in held else new).append(file)
     if not skipped:

@@ -10,7 +10,9 @@ from gramfold._kernels.types import Array, Block
 
 
 @dataclass(frozen=True)
-class Step:
+class PhraseMap:
+    """One fitted phrase layer, as a function from its pieces to its rows."""
+
     weights: tuple[float, ...]  # one for each piece
     projection: Projection
 
@@ -25,7 +27,7 @@ class Encoder:
     The first step is folded into the table, so that a projected row is a sum of look-ups.
     """
 
-    def __init__(self, table: Block, steps: Sequence[Step]) -> None:
+    def __init__(self, table: Block, steps: Sequence[PhraseMap]) -> None:
         self.steps = tuple(steps)
         self.slots = [
             _above_zero_row(table @ matrix if matrix is not None else dense(table))

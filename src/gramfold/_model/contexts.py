@@ -12,11 +12,11 @@ from gramfold._table import quoted
 
 
 def _first_word_layer(parts: ModelParts, purpose: str) -> StoredLayer:
-    if not isinstance(parts.stack.levels[0], WordLayer):
+    if not isinstance(parts.stack.layers[0], WordLayer):
         raise UsageError(
             f"for {purpose}, the first layer must have span 1; use a recipe such as words"
         )
-    return parts.stack.levels[0]
+    return parts.stack.layers[0]
 
 
 def context_vectors(parts: ModelParts) -> Array:
@@ -39,8 +39,8 @@ def keyed_context_vectors(parts: ModelParts) -> KeyedRows:
 
 
 def reconstruct(parts: ModelParts, rows: Sequence[str], columns: Sequence[str]) -> Array:
-    level, around = _first_word_layer(parts, "a reconstruction"), parts.stack.window.around
-    components = level.stages["svd"].array("components")[:]
+    stored, around = _first_word_layer(parts, "a reconstruction"), parts.stack.window.around
+    components = stored.stages["svd"].array("components")[:]
     if around.separate:
         raise UsageError('reconstruct needs one column for each word: sides = "joined"')
     words, contexts = (
@@ -52,8 +52,8 @@ def reconstruct(parts: ModelParts, rows: Sequence[str], columns: Sequence[str]) 
             f"{quoted(columns[int(rare.argmax())])} is not one of the {around.contexts} "
             'context words; build with contexts = "all"'
         )
-    if level.layer.sweeps:  # refined rows are fitted, and are no projection of the table
-        factors = level.stages["svd"].array("matrix").take(words)
+    if stored.settings.sweeps:  # refined rows are fitted, and are no projection of the table
+        factors = stored.stages["svd"].array("matrix").take(words)
     else:
         factors = parts.stack.table.matrix().take(words) @ components.T
     return np.asarray(factors @ components[:, contexts])

@@ -12,20 +12,20 @@ def describe(parts: ModelParts) -> dict[str, Any]:
     record, stack = parts.record, parts.stack
     stages = [*map(parts.store.stage, record.get("segments", [])), *stack.stages()]
     layers = []
-    for index, level in enumerate(stack.levels):
-        svd, rotation = level.stages["svd"], level.stages.get("rotation")
-        is_implicit = isinstance(level, PhraseLayer) and not level.has_stored_inputs
+    for index, stored in enumerate(stack.layers):
+        svd, rotation = stored.stages["svd"], stored.stages.get("rotation")
+        is_implicit = isinstance(stored, PhraseLayer) and not stored.has_stored_inputs
         layers.append(
             {
                 "layer": index,
-                "span": level.layer.span,
-                "rows": len(level.stages["vectors"].matrix()),
+                "span": stored.settings.span,
+                "rows": len(stored.stages["vectors"].matrix()),
                 "columns": stack.up_to(index + 1).input_width,
                 "inputs": "implicit" if is_implicit else "stored",
                 **svd.summary,
-                "rotation": level.layer.rotation,
+                "rotation": stored.settings.rotation,
                 **(rotation.summary if rotation else {"iterations": 0, "converged": True}),
-                "vectors": f"stages/{level.stages['vectors'].name}",
+                "vectors": f"stages/{stored.stages['vectors'].name}",
             }
         )
     return {

@@ -15,7 +15,7 @@ from gramfold._stages.stack import Stack
 
 def has_features(stack: Stack) -> bool:
     """A refined layer is no function of the table's rows, so it cannot use a new row."""
-    is_refined = any(level.layer.sweeps for level in stack.levels)
+    is_refined = any(stored.settings.sweeps for stored in stack.layers)
     return not is_refined and any(isinstance(each.group, StringGroup) for each in stack.groups)
 
 
@@ -34,11 +34,11 @@ class FeatureSpeller:
             each.counts.array("features")[:].tolist() if isinstance(each.group, StringGroup) else []
             for each in stack.groups
         ]
-        projections = (level.projection() for level in stack.levels)
+        projections = (stored.projection() for stored in stack.layers)
         self._layers = [
             (each.matrix(np.float32), each.without_components()) for each in projections
         ]
-        self._is_linear = not any(level.layer.normalize for level in stack.levels)
+        self._is_linear = not any(stored.settings.normalize for stored in stack.layers)
         self._variants = CaseVariants(words.tolist()) if stack.window.pools_case else None
 
     def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:

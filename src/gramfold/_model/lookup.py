@@ -45,7 +45,7 @@ class WordLookup:
         self.vocabulary = vocabulary
         self.dim = stack.width
         self.table = Rows(stack.output.matrix())
-        has_spelling = any("spelling" in level.stages for level in stack.levels)
+        has_spelling = any("spelling" in stored.stages for stored in stack.layers)
         self.can_spell = has_spelling or has_features(stack)
         self._stack = stack
         self._term_stage = terms if terms and terms.summary["terms"] else None

@@ -78,7 +78,7 @@ class ModelParts:
     def word_lookup(self, layer: int | None = None, purpose: str = "this") -> WordLookup:
         """The vectors of the given layer, by default the highest, whose rows are single words."""
         stack = self.stack_for(layer, 1)
-        if stack.span > 1:
+        if not stack.has_word_rows:
             raise UsageError(
                 f"{purpose} needs a layer of span 1, not {stack.span}; choose one with --layer, "
                 "or build a recipe for words, such as refined"
@@ -91,7 +91,7 @@ class ModelParts:
         if (name := stack.output.name) not in self._text_models:
             words = self._lookup_of(stack.word_level())
             self._text_models[name] = TextModel(
-                words, tuple(stack.steps()), stack.span, stack.width
+                words, tuple(stack.phrase_maps()), stack.span, stack.width
             )
         return self._text_models[name]
 
@@ -112,7 +112,7 @@ class ModelParts:
     def keyed_rows(self, layer: int | None) -> KeyedRows:
         """All the vectors of a layer, by default the top one. A word layer's include its terms."""
         stack = self.stack_for(layer)
-        if stack.span == 1:
+        if stack.has_word_rows:
             words = self._lookup_of(stack)
             return KeyedRows(words.keys(), words.dim, words.blocks())
         blocks = (block for _, block in row_blocks(stack.output.matrix()))

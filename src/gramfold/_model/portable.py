@@ -32,17 +32,17 @@ def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
 def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
     """The stages that queries read, each with the arrays that they need, or () for all."""
     needed: list[tuple[Stage, tuple[str, ...]]] = [(stack.tokens, ("words", "counts"))]
-    if isinstance(stack.levels[0], PhraseLayer):  # the table's rows are then the word vectors
+    if isinstance(stack.layers[0], PhraseLayer):  # the table's rows are then the word vectors
         needed.append((stack.table, ()))
     if has_features(stack):
         string_groups = (each for each in stack.groups if isinstance(each.group, StringGroup))
         needed += [(each.counts, ("features",)) for each in string_groups]
     if stack.terms:
         needed.append((stack.terms, ()))
-    for depth, level in enumerate(stack.levels):
+    for depth, stored in enumerate(stack.layers):
         # A first word layer's components are its context vectors, as large as its word vectors.
-        projects = depth > 0 or isinstance(level, PhraseLayer) or has_features(stack)
-        needed.append((level.stages["svd"], () if projects else ("singular_values",)))
+        projects = depth > 0 or isinstance(stored, PhraseLayer) or has_features(stack)
+        needed.append((stored.stages["svd"], () if projects else ("singular_values",)))
         roles = ("sample", "spelling", "rotation", "vectors")
-        needed += [(level.stages[role], ()) for role in roles if role in level.stages]
+        needed += [(stored.stages[role], ()) for role in roles if role in stored.stages]
     return needed

@@ -34,21 +34,21 @@ def choose_stack(parts: ModelParts, phrases: Sequence[Tokens], layer: int | None
     if not misfits:
         return stack
     word_stack = parts.stack_for(layer, 1)
-    terms = parts.text_model(word_stack).words.terms if word_stack.span == 1 else {}
+    terms = parts.text_model(word_stack).words.terms if word_stack.has_word_rows else {}
     others = [tokens for tokens in phrases if len(tokens) != 1 and " ".join(tokens) not in terms]
-    if word_stack.span == 1 and not others:
+    if word_stack.has_word_rows and not others:
         return word_stack
-    misfit = (others if stack.span == 1 else misfits)[0]
+    misfit = (others if stack.has_word_rows else misfits)[0]
     if layer is not None:
         taken = f"layer {layer} takes {stack.span}"
     elif len(misfit) in parts.spans:
         taken = f"{quoted(' '.join(phrases[0]))} has {len(phrases[0])}, and they must be alike"
     else:
         taken = f"this model takes {' or '.join(map(str, parts.spans))}"
+    about_terms = _about_terms(misfit, terms) if word_stack.has_word_rows else ""
     raise NoVectorError(
-        f"{quoted(' '.join(misfit))} has {len(misfit):,} token(s), but {taken}"
-        f"{_about_terms(misfit, terms) if word_stack.span == 1 else ''}; for text of any length, "
-        "use search, or embed with pooling"
+        f"{quoted(' '.join(misfit))} has {len(misfit):,} token(s), but {taken}{about_terms}; "
+        "for text of any length, use search, or embed with pooling"
     )
 
 
@@ -66,7 +66,7 @@ def encode(parts: ModelParts, stack: Stack, phrases: Sequence[Tokens], strict: b
     With `strict`, it is an error if no word has a vector.
     """
     model = parts.text_model(stack)
-    if stack.span == 1:
+    if stack.has_word_rows:
         phrases = [[" ".join(tokens)] for tokens in phrases]  # a term fills one slot
     places: dict[str, int] = {}
     windows = [[places.setdefault(key, len(places)) for key in keys] for keys in phrases]
@@ -166,7 +166,7 @@ def nearest(
     parts: ModelParts, stack: Stack, direction: Array, n: int, left_out: Collection[str]
 ) -> Table:
     count = whole_number("n", n) + len(left_out)
-    if stack.span == 1:
+    if stack.has_word_rows:
         pairs = parts.text_model(stack).words.nearest(direction, count)
     else:
         found = parts.phrase_rows(stack).nearest(direction, count)

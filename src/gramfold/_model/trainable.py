@@ -20,7 +20,7 @@ def trainable_module(parts: ModelParts, layer: int | None, extra_words: Iterable
     stack = parts.stack_for(layer)
     text_model = parts.text_model(stack)
     words, known = text_model.words, len(parts.vocabulary)
-    if not stack.word_level().levels and words.dim > GRAM_COLUMNS:
+    if not stack.word_level().layers and words.dim > GRAM_COLUMNS:
         raise UsageError(
             f"this model's words are rows of a sparse table with {words.dim:,} columns, which is "
             "too wide for an embedding; put a layer of span 1 first, as the recipe 2layer does"

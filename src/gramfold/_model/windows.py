@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gramfold._kernels.encoder import Encoder, Step
+from gramfold._kernels.encoder import Encoder, PhraseMap
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import INNER_BREAK, LINE_END, Array
 from gramfold._model.lookup import WordLookup
@@ -57,7 +57,7 @@ class TextModel:
     """A word look-up and the phrase layers above it: all that is needed to embed new text."""
 
     words: WordLookup
-    steps: tuple[Step, ...]
+    steps: tuple[PhraseMap, ...]
     span: int
     dim: int
     turn: Array | None = None

@@ -105,7 +105,7 @@ def run_study(
         raise
     summary = {key: table.tokens.summary[key] for key in ("tokens", "types", "words")}
     report = _report(runs, summary, dataclasses.asdict(recipes["1LAYER"]))
-    report.inputs = inputs
+    report = dataclasses.replace(report, _inputs=inputs)
     report.save(directory)
     store.remove(keep_folder=False)
     return report

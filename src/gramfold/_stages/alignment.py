@@ -55,13 +55,13 @@ def _same_rows(
         old = earlier.encoder(rotated)(ngrams)
         return old, stack.encoder(rotated)(ranks[ngrams])
     role = "vectors" if rotated else "svd1"
-    old, new = (each.top.stages[role].array("matrix") for each in (earlier, stack))
-    return old[rows], new.take(np.maximum(ranks[rows], 0)) * (ranks[rows, None] >= 0)
+    before, after = (each.top.stages[role].array("matrix") for each in (earlier, stack))
+    return before[rows], after.take(np.maximum(ranks[rows], 0)) * (ranks[rows, None] >= 0)
 
 
 def movement(stack: Stack, earlier: Stack) -> dict[str, Any]:
     """The cosines of the earlier words with their new selves; of phrases, if no layer has words."""
-    if earlier.word_level().levels:
+    if earlier.word_level().layers:
         stack, earlier = stack.word_level(), earlier.word_level()
     rows = min(earlier.rows, _ANCHORS) if earlier.phrase_layers else earlier.rows
     ranks = task(new_ranks, earlier.tokens, stack.tokens)

@@ -23,7 +23,7 @@ _LONGEST_MEAN = 0.99  # beyond this the words are all alike, and only rounding w
 def centered_stage(workspace: Workspace, stack: Stack) -> Stage:
     def write(draft: Draft) -> dict[str, Any]:
         rows = _scaled_rows(stack, draft.budget)
-        if stack.top.layer.normalize:
+        if stack.top.settings.normalize:
             rows = map_rows(normalize_rows, rows)
             rows = map_rows(_center, rows, shared(_mean(stack, rows)))
         write_matrix(draft, rows)
@@ -33,7 +33,7 @@ def centered_stage(workspace: Workspace, stack: Stack) -> Stage:
         CENTERED,
         write,
         parents=[stack.top.stages["svd"]],
-        parameters=scaling_fields(stack.top.layer),
+        parameters=scaling_fields(stack.top.settings),
         label="renormalise, span 1",
         disk=4 * stack.rows * stack.width,
     )
@@ -41,7 +41,7 @@ def centered_stage(workspace: Workspace, stack: Stack) -> Stage:
 
 def _scaled_rows(stack: Stack, budget: Budget) -> Lazy:
     """U·S^p, with V·S^p added if the layer asks for it."""
-    layer, refined = stack.top.layer, stack.top.stages["svd"]
+    layer, refined = stack.top.settings, stack.top.stages["svd"]
     values = refined.array("singular_values")[:].astype(np.float32)
     rows = lazy.read_matrix(refined.matrix(), budget)
     if layer.add_context:

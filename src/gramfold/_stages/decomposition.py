@@ -63,7 +63,7 @@ def _rotation_label(layer: Layer) -> str:
 
 def check_dim(stack: Stack, strict: bool) -> None:
     """Refuse a dimension that no matrix of this shape has, before an endless full SVD."""
-    layer, most = stack.top.layer, min(stack.rows, stack.input_width)
+    layer, most = stack.top.settings, min(stack.rows, stack.input_width)
     if layer.dim > most > GRAM_COLUMNS:
         raise UsageError(
             f"{'--dim' if strict else 'dim'} {layer.dim} is above the rank of the "
@@ -88,9 +88,9 @@ def svd_stage(
     def write(draft: Draft) -> dict[str, Any]:
         found = svd.decompose(
             lazy.inputs_of(stack, draft.budget),
-            top.layer.dim,
+            top.settings.dim,
             solver,
-            top.layer.tolerance,
+            top.settings.tolerance,
             gram and (lambda: gram(stack, draft.budget)),
             draft.scratch,
         )
@@ -107,11 +107,11 @@ def svd_stage(
             "passes": found.passes,
         }
 
-    parameters: dict[str, Any] = {"weights": top.weights, "dim": top.layer.dim, "solver": solver}
+    parameters: dict[str, Any] = {"weights": top.weights, "dim": top.settings.dim, "solver": solver}
     if solver == "randomized":
-        parameters["tolerance"] = top.layer.tolerance
+        parameters["tolerance"] = top.settings.tolerance
     parents = [stack.up_to(-1).output, top.stages.get("sample"), top.stages.get("inputs")]
-    label = _label("SVD1", top.layer)
+    label = _label("SVD1", top.settings)
     return workspace.stage(SVD, write, parents=parents, parameters=parameters, label=label)
 
 
@@ -132,14 +132,14 @@ def renormalized_stage(workspace: Workspace, stack: Stack) -> Stage:
         RENORMALIZED,
         write,
         parents=[stack.top.stages["svd"]],
-        parameters=scaling_fields(stack.top.layer),
-        label=_label("renormalise", stack.top.layer),
+        parameters=scaling_fields(stack.top.settings),
+        label=_label("renormalise", stack.top.settings),
         disk=4 * stack.rows * stack.width,
     )
 
 
 def rotation_stage(workspace: Workspace, stack: Stack, seed: int) -> Stage:
-    kind = stack.top.layer.rotation
+    kind = stack.top.settings.rotation
 
     def write(draft: Draft) -> dict[str, Any]:
         found = svd.fit_rotation(lazy.svd1_of(stack, draft.budget), kind, workspace.solver, seed)
@@ -151,8 +151,8 @@ def rotation_stage(workspace: Workspace, stack: Stack, seed: int) -> Stage:
         ROTATION,
         write,
         parents=[stack.top.stages["svd"], stack.top.stages.get("spelling")],
-        parameters={**scaling_fields(stack.top.layer), "rotation": kind, "seed": drawn},
-        label=_rotation_label(stack.top.layer),
+        parameters={**scaling_fields(stack.top.settings), "rotation": kind, "seed": drawn},
+        label=_rotation_label(stack.top.settings),
     )
 
 
@@ -168,6 +168,6 @@ def vectors_stage(workspace: Workspace, stack: Stack) -> Stage:
         write,
         parents=[stack.top.stages["rotation"]],
         parameters={},
-        label=_label("vectors", stack.top.layer),
+        label=_label("vectors", stack.top.settings),
         disk=4 * stack.rows * stack.width,
     )

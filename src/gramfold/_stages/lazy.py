@@ -68,15 +68,15 @@ def inputs_of(stack: Stack, budget: Budget) -> Lazy:
     top, below = stack.top, stack.up_to(-1)
     if not isinstance(top, PhraseLayer):
         return (
-            read_matrix(below.output.matrix(), budget) if below.levels else table_of(below, budget)
+            read_matrix(below.output.matrix(), budget) if below.layers else table_of(below, budget)
         )
     if top.has_stored_inputs:
         return read_matrix(top.stages["inputs"].matrix(), budget)
     width = stack.input_width
-    sparse = not below.levels and width > GRAM_COLUMNS
+    sparse = not below.layers and width > GRAM_COLUMNS
     return map_rows(
         side_by_side,
-        _ngrams(top, budget.rows(stack.rows, max(width, top.layer.span * top.layer.dim))),
+        _ngrams(top, budget.rows(stack.rows, max(width, top.settings.span * top.settings.dim))),
         task(Stack.encoder if below.phrase_layers else _load_word_vectors, below),
         top.weights,
         sparse,
@@ -113,12 +113,12 @@ def svd1_of(stack: Stack, budget: Budget) -> Lazy:
     if "svd1" in top.stages:
         return read_matrix(top.stages["svd1"].matrix(), budget)
     if isinstance(top, PhraseLayer) and not top.has_stored_inputs:
-        widest = dim * top.layer.span // stack.phrase_layers[0].layer.span
+        widest = dim * top.settings.span // stack.phrase_layers[0].settings.span
         ngrams = _ngrams(top, budget.rows(stack.rows, widest))
         encoder = task(Stack.encoder, stack, False)
         return map_rows(_encode, ngrams, encoder, width=dim, dtype=np.float32)
     inputs, projection = inputs_of(stack, budget), top.projection(rotated=False)
-    if not top.layer.add_context:
+    if not top.settings.add_context:
         return svd.project(inputs, projection)
     contexts = stack.window.around.contexts
     offset = np.zeros((inputs.shape[0], dim), np.float32)

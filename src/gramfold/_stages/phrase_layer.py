@@ -18,7 +18,7 @@ INPUTS = Kind("inputs", revision=1)
 
 def fit(workspace: Workspace, stack: Stack, seed: int, strict: bool) -> Stack:
     """Fill in the stages of the stack's top layer, up to its rotation."""
-    layer = stack.top.layer
+    layer = stack.top.settings
     stack = stack.with_stages(sample=sample_stage(workspace, stack.tokens, layer, seed))
     decomposition.check_dim(stack, strict)
     is_stored = stores_inputs(workspace.inputs, stack.rows, stack.input_width)

@@ -54,7 +54,7 @@ def refine_need(below: Sizes, dim: int) -> Need:
 
 def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = None) -> Stage:
     """`earlier` is a refined model of the same recipe. From its solution, half the sweeps do."""
-    layer = stack.top.layer
+    layer = stack.top.settings
     dim = min(layer.dim, stack.rows, stack.input_width)
     if earlier and earlier.up_to(1).width < dim:  # sweeps never bring in a new dimension
         earlier = None
@@ -77,7 +77,7 @@ def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = No
         write,
         parents=[
             *(each.counts for each in stack.groups),
-            earlier.levels[0].stages["svd"] if earlier else None,
+            earlier.layers[0].stages["svd"] if earlier else None,
         ],
         parameters={
             "dim": layer.dim,

@@ -11,17 +11,17 @@ from gramfold._stages.stack import Stack
 
 def spelling_of(stack: Stack) -> Spelling | None:
     """Vectors for unknown words beside `stack.word_vectors()`, if a word layer has spelling."""
-    levels = stack.word_level().levels
-    spelled = [index for index, level in enumerate(levels) if "spelling" in level.stages]
+    layers = stack.word_level().layers
+    spelled = [index for index, stored in enumerate(layers) if "spelling" in stored.stages]
     if not spelled:
         return None
     # Up to the lengths of its rows, all that follows spelling is linear.
     turns: list[Array] = []
-    for index, level in enumerate(levels[spelled[-1] :]):
+    for index, stored in enumerate(layers[spelled[-1] :]):
         if index:
-            turns.append(level.projection().matrix(np.float64))
-        if "rotation" in level.stages:
-            turns.append(level.stages["rotation"].array("matrix")[:])
-    stage = levels[spelled[-1]].stages["spelling"]
+            turns.append(stored.projection().matrix(np.float64))
+        if "rotation" in stored.stages:
+            turns.append(stored.stages["rotation"].array("matrix")[:])
+    stage = layers[spelled[-1]].stages["spelling"]
     turn = functools.reduce(np.matmul, turns) if turns else None
     return Spelling(stage.array("keys")[:], stage.array("ngram_vectors"), turn)

@@ -49,7 +49,7 @@ def spelling_need(words: int, dim: int) -> Need:
 
 def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
     """From the top layer's SVD1 rows: the blended rows, and `keys` and `ngram_vectors`."""
-    unspelled, weight = stack.top.stages["svd1"], stack.top.layer.spelling
+    unspelled, weight = stack.top.stages["svd1"], stack.top.settings.spelling
     words, counts = stack.tokens.array("words"), stack.tokens.array("counts")
 
     def write(draft: Draft) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, cast
 from gramfold._contexts import context_groups
 from gramfold._contexts.group import ContextGroup
 from gramfold._contexts.window import Window
-from gramfold._kernels.encoder import Encoder, Step
+from gramfold._kernels.encoder import Encoder, PhraseMap
 from gramfold._kernels.projection import Projection
 from gramfold._recipe import Layer, Recipe
 from gramfold._store.arrays import StoredArray, StoredSparse
@@ -31,21 +31,21 @@ class CountedGroup:
 class StoredLayer:
     """A layer's settings with its stages by role, such as svd, svd1, rotation and vectors."""
 
-    layer: Layer
+    settings: Layer
     pieces: int  # how many rows of the level below stand side by side in an input row
     stages: dict[str, Stage] = field(default_factory=dict)
 
     @property
     def weights(self) -> tuple[float, ...]:
-        return self.layer.weights or (1.0,) * self.pieces
+        return self.settings.weights or (1.0,) * self.pieces
 
     def projection(self, rotated: bool = True) -> Projection:
         svd, rotation = self.stages["svd"], self.stages.get("rotation")
         return Projection(
             svd.array("components")[:],
             svd.array("singular_values")[:],
-            self.layer.exponent,
-            self.layer.normalize,
+            self.settings.exponent,
+            self.settings.normalize,
             rotation.array("matrix")[:] if rotation and rotated else None,
         )
 
@@ -76,7 +76,7 @@ class Stack:
     tokens: Stage  # the vocabulary
     groups: tuple[CountedGroup, ...]  # the window comes first
     weighted: Stage | None = None  # the word table, unless no layer reads it
-    levels: tuple[StoredLayer, ...] = ()  # word layers, and then phrase layers
+    layers: tuple[StoredLayer, ...] = ()  # word layers, and then phrase layers
     terms: Stage | None = None
 
     @classmethod
@@ -94,7 +94,7 @@ class Stack:
         return {
             "segments": self.tokens.summary.get("segments", []),
             "stages": {role: stage.name for role, stage in self._stages_by_role().items()},
-            "layers": [{role: s.name for role, s in each.stages.items()} for each in self.levels],
+            "layers": [{role: s.name for role, s in each.stages.items()} for each in self.layers],
         }
 
     def _stages_by_role(self) -> dict[str, Stage]:
@@ -104,7 +104,7 @@ class Stack:
 
     def stages(self) -> list[Stage]:
         """Every stage but the segments."""
-        of_layers = [stage for level in self.levels for stage in level.stages.values()]
+        of_layers = [stage for stored in self.layers for stage in stored.stages.values()]
         return [*self._stages_by_role().values(), *of_layers]
 
     @property
@@ -127,11 +127,15 @@ class Stack:
 
     @property
     def top(self) -> StoredLayer:
-        return self.levels[-1]
+        return self.layers[-1]
 
     @property
     def phrase_layers(self) -> list[PhraseLayer]:
-        return [level for level in self.levels if isinstance(level, PhraseLayer)]
+        return [stored for stored in self.layers if isinstance(stored, PhraseLayer)]
+
+    @property
+    def has_word_rows(self) -> bool:
+        return not self.phrase_layers
 
     @property
     def ngrams(self) -> StoredArray | None:
@@ -140,16 +144,16 @@ class Stack:
 
     @property
     def span(self) -> int:
-        return self.top.layer.span if self.levels else 1
+        return self.top.settings.span if self.layers else 1
 
     @property
     def output(self) -> Stage:
         """The top layer's vectors, or the word table where there is no layer."""
-        return self.top.stages["vectors"] if self.levels else self.table
+        return self.top.stages["vectors"] if self.layers else self.table
 
     @property
     def width(self) -> int:
-        if self.levels:
+        if self.layers:
             return int(self.top.stages["svd"].summary["dim"])
         return sum(each.columns for each in self.groups)
 
@@ -162,32 +166,32 @@ class Stack:
         return len(self.tokens.array("words") if self.ngrams is None else self.ngrams)
 
     def up_to(self, depth: int) -> "Stack":
-        return replace(self, levels=self.levels[:depth])
+        return replace(self, layers=self.layers[:depth])
 
     def with_layer(self, layer: Layer) -> "Stack":
         top = layer_type(layer)(layer, layer.span // self.span)
-        return replace(self, levels=(*self.levels, top))
+        return replace(self, layers=(*self.layers, top))
 
     def with_stages(self, **stages: Stage) -> "Stack":
         top = replace(self.top, stages=self.top.stages | stages)
-        return replace(self, levels=(*self.levels[:-1], top))
+        return replace(self, layers=(*self.layers[:-1], top))
 
     def word_level(self) -> "Stack":
         """The part of the stack whose rows are single words."""
-        return self.up_to(len(self.levels) - len(self.phrase_layers))
+        return self.up_to(len(self.layers) - len(self.phrase_layers))
 
     def word_vectors(self) -> StoredArray | StoredSparse:
         return self.word_level().output.matrix()
 
-    def steps(self, rotated: bool = True) -> list[Step]:
+    def phrase_maps(self, rotated: bool = True) -> list[PhraseMap]:
         """The phrase layers. `rotated` applies to the top one."""
         return [
-            Step(level.weights, level.projection(rotated or level is not self.top))
-            for level in self.phrase_layers
+            PhraseMap(stored.weights, stored.projection(rotated or stored is not self.top))
+            for stored in self.phrase_layers
         ]
 
     def encoder(self, rotated: bool = True) -> Encoder:
-        return Encoder(self.word_vectors()[:], self.steps(rotated))
+        return Encoder(self.word_vectors()[:], self.phrase_maps(rotated))
 
 
 def _role(group: int) -> str:

@@ -88,7 +88,7 @@ def start_from_earlier(
     draft: Draft, cells: Cells, stack: Stack, earlier: Stack
 ) -> tuple[Solution, Solution]:
     """The earlier model's word and context vectors, and zeros for what it did not have."""
-    solved = earlier.levels[0].stages["svd"]
+    solved = earlier.layers[0].stages["svd"]
     old_words, new_words = (each.tokens.array("words")[:].tolist() for each in (earlier, stack))
     word_places = _places(old_words, new_words)
     column_places = _places(_column_names(earlier), _column_names(stack))

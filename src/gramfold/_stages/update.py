@@ -32,7 +32,7 @@ def with_segment(workspace: Workspace, earlier: Stack, segment: Stage, recipe: R
 
 def _with_aligned_layer(workspace: Workspace, below: Stack, earlier: Stack, seed: int) -> Stack:
     # The earlier axes bring their number with them, and their rotation.
-    layer = replace(earlier.top.layer, dim=earlier.width, rotation="none")
+    layer = replace(earlier.top.settings, dim=earlier.width, rotation="none")
     stack = fit_layer(workspace, below, layer, seed, strict=False, earlier=earlier)
     if stack.width < earlier.width:
         raise UsageError(

@@ -19,7 +19,7 @@ def fit(
 
     A refined layer starts from the `earlier` model's solution, if one is given.
     """
-    layer = stack.top.layer
+    layer = stack.top.settings
     decomposition.check_dim(stack, strict)
     if layer.sweeps:
         stack = stack.with_stages(svd=refined_stage(workspace, stack, earlier))
