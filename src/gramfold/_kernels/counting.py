@@ -71,7 +71,8 @@ def group_places(ids: Array, words: int) -> tuple[Array, Array]:
     return offsets[:-1], places
 
 
-_PLACES_AHEAD = 6  # enough to hide a fetch from memory behind the counting of the places between
+# Enough to hide a fetch from memory behind the counting of the places between.
+_PLACES_AHEAD = np.uint64(16)
 
 
 @compiled
@@ -97,24 +98,26 @@ def _count(
     spare = np.uint32(right_start + contexts + 1)
     sums, touched = np.zeros(spare + 1, np.int64), np.empty(spare + 2, np.uint32)
     lengths, largest = np.empty(len(words), np.int32), np.iinfo(values.dtype).max
+    weights, side_ends = np.concatenate((left, right)), (len(left), len(left) + len(right))
     size, one = np.uint64(0), np.uint64(1)
     for row, word in enumerate(words):
         distinct, row_start = np.uint64(0), size
         sums[spare] = 1  # never new, and so never listed
-        for at in range(offsets[word], offsets[word + 1]):
-            ahead = places[min(at + _PLACES_AHEAD, len(places) - 1)]
-            prefetch(ids, max(ahead - len(left), 0))
+        for at in range(np.uint64(offsets[word]), np.uint64(offsets[word + 1])):
+            ahead = places[min(at + _PLACES_AHEAD, np.uint64(len(places) - 1))]
+            prefetch(ids, ahead - len(left))
             prefetch(ids, ahead + len(right))
-            for weights, step, first in ((left, -1, 0), (right, 1, right_start)):
-                place = np.int64(places[at])
-                for weight in weights:
+            for side in range(2):
+                place, step, first = np.int64(places[at]), 2 * side - 1, side * right_start
+                for index in range(np.uint64(side * len(left)), np.uint64(side_ends[side])):
                     place += step
-                    other = ids[np.uint64(place)]
-                    is_context = bool(np.uint32(other) < np.uint32(contexts))
+                    other, weight = ids[np.uint64(place)], weights[index]
                     if other == LINE_END:
-                        is_context = edges
-                    column = np.uint32(first + (other if other >= 0 else contexts))
-                    column = column if is_context & (weight > 0) else spare
+                        column = np.uint32(first + contexts) if edges else spare
+                    else:  # as an unsigned number, UNKNOWN lies beyond the contexts too
+                        is_context = np.uint32(other) < np.uint32(contexts)
+                        column = np.uint32(first + other) if is_context else spare
+                    column = column if weight else spare
                     touched[distinct] = column
                     distinct += np.uint64(sums[column] == 0)
                     sums[column] += weight

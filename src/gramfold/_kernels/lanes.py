@@ -93,17 +93,18 @@ def load_floats(_typing: Any, array: Any, row: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_typing: Any, array: Any, row: Any) -> Any:
-    """Start to bring the first cache line of array[row] near, without waiting for it."""
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring array.flat[index] into the cache, without waiting. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
         flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(function, [address, flag(0), flag(3), flag(1)])  # read, keep, data
 
-    return types.void(array, row), generate
+    return types.void(array, types.int64), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

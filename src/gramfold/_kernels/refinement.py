@@ -212,7 +212,7 @@ def _misfit(
             a = b = c = d = zeros()
             for strip in range(len(x)):
                 for cell in range(4):
-                    prefetch(codes, ys[at + _AHEAD + cell] + strip)
+                    prefetch(codes, (ys[at + _AHEAD + cell] + strip) * LANES)
                 lanes = load(x, strip)
                 a = add_product(a, lanes, load_floats(codes, ys[at] + strip))
                 b = add_product(b, lanes, load_floats(codes, ys[at + 1] + strip))
