@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -73,10 +74,20 @@ def test_a_worker_is_killed(setting):
     assert_same_model(gramfold.load("s.zarr"), setting.clean, 1e-3)
 
 
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGHUP])
-def test_ctrl_c_or_a_closed_terminal(setting, sign, monkeypatch):
-    Path("temporary").mkdir()
-    monkeypatch.setenv("TMPDIR", os.path.abspath("temporary"))
+@pytest.fixture
+def temporary(request, monkeypatch):
+    """A TMPDIR with a name of this length. A long one has no room for the nursery's socket."""
+    with tempfile.TemporaryDirectory(prefix="t" * request.param) as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        yield folder
+
+
+@pytest.mark.parametrize(
+    ("sign", "temporary"),
+    [(signal.SIGINT, 1), (signal.SIGHUP, 1), (signal.SIGHUP, 90)],
+    indirect=["temporary"],
+)
+def test_ctrl_c_or_a_closed_terminal(setting, sign, temporary):
     with start(setting) as build:
         wait_until(lambda: len(chunks("s.zarr")) >= setting.chunks // 2)
         os.killpg(build.pid, sign)
@@ -84,7 +95,7 @@ def test_ctrl_c_or_a_closed_terminal(setting, sign, monkeypatch):
     assert build.returncode == 130
     assert "repeat the command" in message
     assert "Traceback" not in message
-    assert set(os.listdir("temporary")) <= {"dask-scratch-space"}
+    assert set(os.listdir(temporary)) <= {"dask-scratch-space"}
     assert not Path("s.zarr/scratch/claims").exists()
     model = gramfold.build(setting.corpus, "s.zarr", **OPTIONS)
     assert_same_model(model, setting.clean, 1e-3)

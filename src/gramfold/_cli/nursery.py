@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,12 +21,23 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_ARENA_MAX": "1",
 }
+# The nursery listens on a socket in the temporary folder. A socket's path can have 107 bytes, and
+# Python adds 32 to the folder's.
+_LONGEST_TEMPORARY_FOLDER = 75
+
+
+def _can_fork() -> bool:
+    try:
+        return IS_USED and len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
+    except OSError:  # on a full disk; a finished build needs no workers
+        return False
 
 
 def dask_settings() -> dict[str, Any]:
+    forks = _can_fork()
     return {
-        "distributed.worker.multiprocessing-method": "forkserver" if IS_USED else "spawn",
-        "distributed.nanny.pre-spawn-environ": {} if IS_USED else _WORKER_ENVIRONMENT,
+        "distributed.worker.multiprocessing-method": "forkserver" if forks else "spawn",
+        "distributed.nanny.pre-spawn-environ": {} if forks else _WORKER_ENVIRONMENT,
     }
 
 
@@ -34,7 +46,7 @@ def warming_up() -> Iterator[None]:
     if not IS_USED:
         yield
         return
-    from multiprocessing import forkserver
+    from multiprocessing import forkserver, resource_tracker
 
     import psutil
 
@@ -45,8 +57,10 @@ def warming_up() -> Iterator[None]:
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
         multiprocessing.set_forkserver_preload([PRELOAD])
-        with contextlib.suppress(OSError):  # on a full disk; a finished build needs no workers
-            forkserver.ensure_running()
+        resource_tracker.ensure_running()
+        with contextlib.suppress(OSError):  # the disk may be full although the folder is there
+            if _can_fork():
+                forkserver.ensure_running()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         for name in _WORKER_ENVIRONMENT:
