@@ -209,7 +209,7 @@ def test_settings_share_what_they_can(corpus):
         model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], overwrite=True, **options)
         return {name.split("-")[0] for name in model.info()["stages"] if name not in before}
 
-    assert new_stages() == {"tokens", "counts", "table", "svd", "svd1"}
+    assert new_stages() == {"segment", "tokens", "counts", "table", "svd", "svd1"}
     assert new_stages(min_count=3) == {"tokens", "counts", "table", "svd", "svd1"}
     assert new_stages(weighting="cca") == {"table", "svd", "svd1"}
     assert new_stages(weighting="cca", shift=5, seed=9, tolerance=0.5) == set()
