@@ -79,8 +79,9 @@ def _show_memory(run: Run) -> None:
             found.append((max(sizes) / predicted[record["step"]], record["step"]))
     (least, roomiest), (most, tightest) = min(found), max(found)
     print(
-        f"     largest worker {run.worker_peak / 1e6:.0f} MB; of its prediction, {roomiest} took "
-        f"{least:.0%} and {tightest} {most:.0%} (target: 50 to 100%)",
+        f"     largest worker {run.worker_peak / 1e6:.0f} MB, "
+        f"{run.worker_peak / max(predicted.values()):.0%} of the prediction (target: 50 to 100%); "
+        f"by stage, from {least:.0%} ({roomiest}) to {most:.0%} ({tightest})",
         flush=True,
     )
 

@@ -83,6 +83,9 @@ def inputs() -> None:
 def dense() -> None:
     script = [sys.executable, str(HERE / "dense.py")]
     measure([*script, "write"])
+    if BASELINE:
+        run = measure(["env", f"PYTHONPATH={BASELINE}", *script, "fit"])
+        show("  the baseline, for the next row", run)
     run = measure([*script, "fit"])
     show("FocalSVD, 8 GB on 2 × 1 GB", run, run.stdout.strip())
 
