@@ -66,7 +66,7 @@ def cells(groups):
     weights, targets, column_masses = [], [], []
     for counts, weight in groups:
         rows, columns = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
-        kept = counts > np.minimum(np.sqrt(np.minimum(rows, columns) / 2000), 1)
+        kept = counts > np.minimum(np.sqrt(np.minimum(rows, columns) / 25_000), 1)
         weights.append(kept * weight * np.minimum(counts, 100) ** 0.75)
         with np.errstate(all="ignore"):
             targets.append(np.where(kept, np.log(counts * counts.sum() / (rows * columns)), 0))

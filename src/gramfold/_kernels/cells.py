@@ -17,10 +17,10 @@ from gramfold._kernels.types import Array, Sparse
 # As in GloVe: a count's weight grows less than the count, and not at all beyond this.
 _FULL_COUNT, _WEIGHT_POWER = 100.0, 0.75
 MASS_POWER = 0.6  # flattens frequencies into masses, by which whole rows and columns are weighed
-# A chance meeting of two frequent words says little, and most cells are such. A cell is
-# dropped if its count is at most √(s / _SUM_FOR_ONE), where s is the smaller of its row's and its
-# column's sum. So a rare word keeps most of its cells, and no count above 1 is ever dropped.
-_SUM_FOR_ONE = 2000
+# A chance meeting of two frequent words says little, and about half of the cells are such. A cell
+# is dropped if its count is at most √(s / _SUM_FOR_ONE), where s is the smaller of its row's and
+# its column's sum. So a rare word keeps its cells, and no count above 1 is ever dropped.
+_SUM_FOR_ONE = 25_000
 _WEIGHT_BITS, _TARGET_STEP = np.uint32(0xFFFF0000), np.float32(1 / 1024)
 
 
