@@ -100,6 +100,23 @@ def test_every_preset_keeps_its_axes_and_learns_the_new_text(texts, preset):
     np.testing.assert_array_equal(gramfold.load("s.zarr", preset).transform(keys), before)
 
 
+def test_context_vectors_are_kept_until_the_text_has_grown_or_is_full_of_new_words():
+    lines = made_up_text().splitlines(keepends=True)
+    recipe = Recipe.load("refined").replace(dim=6, subsample=0, groups=[])
+    old = gramfold.build(lines[:900], "s.zarr", recipe)
+
+    def angle_to_the_old_contexts(more, name):
+        new = gramfold.update("s.zarr", more, model="refined", name=name)
+        rows = [new.words.index(word) for word in old.words]
+        contexts = [np.asarray(each.context_vectors) for each in (old, new)]
+        return scipy.linalg.subspace_angles(contexts[0], contexts[1][rows]).max()
+
+    foreign = [line.replace("a", "x") for line in lines[900:1000]]
+    assert angle_to_the_old_contexts(lines[900:1000], "tenth") < 1e-4
+    assert angle_to_the_old_contexts(lines[900:], "third") > 1e-2
+    assert angle_to_the_old_contexts(foreign, "foreign") > 1e-2
+
+
 def test_the_reported_movement_is_what_the_vectors_show(texts):
     old = gramfold.build(texts[0], "s.zarr", SMALL["ppmi"], min_count=2)
     words, before = list(old.words), reference.normalise(old.vectors.compute())

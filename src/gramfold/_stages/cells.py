@@ -61,7 +61,8 @@ class Cells:
     weight: float
 
 
-def write_cells(draft: Draft, stack: Stack, dim: int) -> Cells:
+def write_cells(draft: Draft, stack: Stack, dim: int, by_contexts: bool) -> Cells:
+    """Unless `by_contexts`, the contexts' parts hold only masses, so they cannot be solved."""
     counts = [each.counts.sparse() for each in stack.groups]
     totals = [_totals(draft, each) for each in stack.groups]
     entries = sum(np.diff(matrix.indptr[:]) for matrix in counts)
@@ -75,7 +76,11 @@ def write_cells(draft: Draft, stack: Stack, dim: int) -> Cells:
     [column_lengths] = compute([tree(lengths)])
     contexts = Side("contexts", draft.scratch, _bounds(draft, column_lengths, dim))
     masses = [each.column_masses() * f for each, f in zip(totals, group_weights, strict=True)]
-    _transpose(draft, words, contexts, np.concatenate(masses))
+    if by_contexts:
+        _transpose(draft, words, contexts, np.concatenate(masses))
+    else:
+        for block, its_masses in enumerate(np.split(np.concatenate(masses), contexts.bounds[1:-1])):
+            contexts.part(block).write(masses=its_masses)
     return Cells(words, contexts, int(column_lengths.sum()), sum(group_weights))
 
 

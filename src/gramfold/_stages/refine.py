@@ -35,6 +35,10 @@ _RIDGE = 30.0
 _MOST_RIDGE_PER_WEIGHT = 0.1  # of the mean weight of a word's cells
 _START_LENGTH = 2.0  # the root mean square of the lengths of the first context vectors
 _STRIDE = 1.4  # over-relaxation: the other side will follow, so each solve goes a little too far
+# An update keeps the context vectors until the text is this many times what they were fitted on.
+_MOST_GROWTH = 1.25
+# New words have no context vectors, so text that is full of them needs the contexts solved again.
+_MOST_NEW_WORD_SHARE = 0.1
 
 
 def refine_need(below: Sizes, dim: int) -> Need:
@@ -53,15 +57,15 @@ def refine_need(below: Sizes, dim: int) -> Need:
 
 
 def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = None) -> Stage:
-    """`earlier` is a refined model of the same recipe. From its solution, half the sweeps do."""
+    """`earlier` is a refined model of the same recipe, whose solution is the start."""
     layer = stack.top.settings
     dim = min(layer.dim, stack.rows, stack.input_width)
     if earlier and earlier.up_to(1).width < dim:  # sweeps never bring in a new dimension
         earlier = None
-    sweeps = math.ceil(layer.sweeps / 2) if earlier else layer.sweeps
+    sweeps, context_tokens = _sweeps(stack, earlier)
 
     def write(draft: Draft) -> dict[str, Any]:
-        cells = write_cells(draft, stack, dim)
+        cells = write_cells(draft, stack, dim, by_contexts=sweeps > 0)
         if earlier:
             words, contexts = start_from_earlier(draft, cells, stack, earlier)
             words, contexts, losses = _alternate(draft, cells, words, contexts, sweeps)
@@ -69,7 +73,13 @@ def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = No
             contexts = start_from_svd(draft, cells, dim)
             words, contexts, losses = _alternate(draft, cells, None, contexts, sweeps)
         rank = _write_factors(draft, words, contexts)
-        return {"dim": rank, "solver": "refined", "cells": cells.count, "losses": losses}
+        return {
+            "dim": rank,
+            "solver": "refined",
+            "cells": cells.count,
+            "losses": losses,
+            "context_tokens": context_tokens,
+        }
 
     entries = sum(each.counts.summary["entries"] for each in stack.groups)
     return workspace.stage(
@@ -85,8 +95,29 @@ def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = No
             "group_weights": [each.group.weighting.factor for each in stack.groups],
         },
         label="refine",
-        disk=CELL_BYTES * entries / 2,  # a third of the counts or more become cells, kept twice
+        disk=CELL_BYTES * entries,  # about half of the counts become cells, which are kept twice
     )
+
+
+def _sweeps(stack: Stack, earlier: Stack | None) -> tuple[int, int]:
+    """How many sweeps to make, and on how many tokens the context vectors are then fitted."""
+    sweeps, tokens = stack.top.settings.sweeps, stack.tokens.summary["tokens"]
+    if earlier is None:
+        return sweeps, tokens
+    context_tokens = earlier.layers[0].stages["svd"].summary["context_tokens"]
+    grew_little = tokens <= _MOST_GROWTH * context_tokens
+    if grew_little and _new_word_share(stack, earlier) <= _MOST_NEW_WORD_SHARE:
+        return 0, context_tokens
+    return math.ceil(sweeps / 2), tokens
+
+
+def _new_word_share(stack: Stack, earlier: Stack) -> float:
+    """The uses of the words that `earlier` lacks, for each token that was added to it."""
+    known = set(earlier.tokens.array("words")[:].tolist())
+    words, counts = (stack.tokens.array(name)[:].tolist() for name in ("words", "counts"))
+    uses = sum(count for word, count in zip(words, counts, strict=True) if word not in known)
+    added = stack.tokens.summary["tokens"] - earlier.tokens.summary["tokens"]
+    return float(uses / max(added, 1))
 
 
 def _alternate(
@@ -94,7 +125,8 @@ def _alternate(
 ) -> tuple[Solution, Solution, list[float]]:
     """Solve for the words, and then in each sweep for the contexts and for the words again.
 
-    The losses are those after each sweep, for each unit of the cells' weight.
+    The losses are those after each sweep, for each unit of the cells' weight. Without a sweep,
+    the one loss is that after the first solve.
     """
     ridge = min(_RIDGE, _MOST_RIDGE_PER_WEIGHT * cells.weight / cells.words.bounds[-1])
 
@@ -106,14 +138,14 @@ def _alternate(
         return float(loss / cells.weight)
 
     first = Solution(cells.words, "words-0")
-    solve(first, words, contexts, 1)
+    first_loss = solve(first, words, contexts, 1)
     words, losses = first, []
     for sweep in range(1, sweeps + 1):
         old_words, words = words, Solution(cells.words, f"words-{sweep}")
         old_contexts, contexts = contexts, Solution(cells.contexts, f"contexts-{sweep}")
         solve(contexts, old_contexts, old_words, _STRIDE)
         losses.append(solve(words, old_words, contexts, _STRIDE if sweep < sweeps else 1))
-    return words, contexts, losses
+    return words, contexts, losses or [first_loss]
 
 
 def _fix(fixed: Solution, moving: Solution | None, ridge: float) -> FixedSide:
