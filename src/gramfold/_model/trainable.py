@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._errors import UsageError
+from gramfold._errors import UsageError, missing_extra
 from gramfold._memory import GRAM_COLUMNS
 from gramfold._model.parts import ModelParts
 from gramfold._model.search import row_blocks
@@ -15,7 +15,7 @@ def trainable_module(parts: ModelParts, layer: int | None, extra_words: Iterable
     try:
         from gramfold._torch import TrainableModel
     except ModuleNotFoundError as error:
-        raise UsageError("to_torch needs PyTorch: pip install 'gramfold[torch]'") from error
+        raise UsageError(missing_extra("to_torch", "torch")) from error
 
     stack = parts.stack_for(layer)
     text_model = parts.text_model(stack)
