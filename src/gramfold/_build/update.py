@@ -176,7 +176,8 @@ def _without_held_files(corpus: Corpus, record: dict[str, Any], earlier: Stack) 
         (skipped if is_all_held or fingerprint in held else new).append(file)
     if not skipped:
         return corpus
-    names = ", ".join(file.name for file in skipped[:5]) + " and more" * (len(skipped) > 5)
+    names = ", ".join(file.name for file in skipped[:5])
+    names += " and more" if len(skipped) > 5 else ""
     outcome = "" if new else "; there is nothing to add"
     warn(f"skipped {len(skipped):,} file(s) that the model already holds: {names}{outcome}")
     return survey(new, corpus.reading)

@@ -32,7 +32,7 @@ def note_oddities(start: bytes, name: str, notes: Notes) -> None:
     lines = [line for line in sample.split("\n") if line.strip()]
     for kind, (sign, share, remedy) in _KINDS.items():
         if sum(map(bool, map(sign.search, lines))) > max(1, share * len(lines)):
-            choice = ", or choose a column with --text-field" * (remedy == _IDS)
+            choice = ", or choose a column with --text-field" if remedy == _IDS else ""
             advice = f"remove them with --drop '{remedy}'{choice}"
             notes.add(f"not prose: {kind} become words; {advice}", name)
 

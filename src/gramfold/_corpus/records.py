@@ -72,7 +72,7 @@ def dropper(patterns: Sequence[str], name: str, notes: Notes) -> Callable[[str],
         for pattern, expression in compiled.items():
             try:
                 text, count = expression.subn(
-                    lambda m: " " * bool(m[0]), text, timeout=_DROP_SECONDS
+                    lambda match: " " if match[0] else "", text, timeout=_DROP_SECONDS
                 )
             except TimeoutError:
                 raise UsageError(f"--drop {pattern!r} is too slow on {name}; simplify it") from None

@@ -50,7 +50,7 @@ def content_of(document: Document, reading: Reading, notes: Notes) -> Table | It
     if kind in ("Parquet", "Arrow"):
         return _columnar_table(document, reading, notes)
     if kind and not (kind == MARKUP and (reading.drop or field == NO_COLUMN)):
-        remedy = ", or remove its tags with --drop '<[^<>]+>'" * (kind == MARKUP)
+        remedy = ", or remove its tags with --drop '<[^<>]+>'" if kind == MARKUP else ""
         raise NotTextError(f"{name} is {kind}; convert it to plain text first{remedy}")
     chunks = decode(document, reading, notes)
     head = next(chunks, "")
