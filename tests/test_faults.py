@@ -55,10 +55,18 @@ def _small_blocks(monkeypatch):
     monkeypatch.setenv("DASK_GRAMFOLD__BLOCK_SIZE", BLOCK)
 
 
+def heed_signals():
+    """A shell's background job ignores Ctrl-C, and `nohup` a hang-up. Children inherit both."""
+    for sign in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(sign, signal.SIG_DFL)
+
+
 def start(setting):
     flags = [f"--{key}={value}" for key, value in OPTIONS.items()]
     command = [*COMMAND, "build", setting.corpus, "-o", "s.zarr", *flags, *WORKERS]
-    return background(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    return background(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_signals
+    )
 
 
 def test_a_worker_is_killed(setting):
