@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gramfold._kernels import gram, rotations, sampling, sparse, thresholds
+from gramfold._kernels.ranks import ranks_in
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.tokens import intern, paginate, split_block
+from gramfold._kernels.types import UNKNOWN
 from gramfold._kernels.word_counts import count_words
 
 AWKWARD = "\ufe0f👍中 \n\r\t\x85\xa0\u2028\x0c\x1c\0'’-"
@@ -51,6 +53,17 @@ def test_tokenisers_equal_the_reference_on_any_unicode(text, tokenizer, keep_cas
 )
 def test_text_rules(tokenizer, text, tokens):
     assert TextRules(tokenizer).tokenize(text) == tokens.split(" ")
+
+
+SHORT_WORDS = st.text("ab\x00é", min_size=1, max_size=9)
+
+
+@given(st.lists(SHORT_WORDS, unique=True), st.lists(SHORT_WORDS))
+def test_ranks_are_places_in_the_vocabulary(vocabulary, others):
+    words = [*others, *reversed(vocabulary)]
+    listed = ("".join(f"{word}\n" for word in each).encode() for each in (vocabulary, words))
+    expected = [vocabulary.index(word) if word in vocabulary else UNKNOWN for word in words]
+    assert ranks_in(*listed).tolist() == expected
 
 
 def test_the_word_table_grows_past_its_first_size():

@@ -18,8 +18,9 @@ from gramfold._compare.scratch import Scratch, packed
 from gramfold._compare.targets import Targets, find_uses
 from gramfold._corpus.reader import Record
 from gramfold._errors import UsageError
+from gramfold._kernels.ranks import to_ranks
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import split_block, to_ranks
+from gramfold._kernels.tokens import split_block
 from gramfold._kernels.types import LINE_END, Array, Sparse
 from gramfold._memory import Budget
 from gramfold._stages.workspace import batches

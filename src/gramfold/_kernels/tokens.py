@@ -9,7 +9,7 @@ import numpy as np
 
 from gramfold._kernels.jit import compiled
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.types import INNER_BREAK, LINE_END, UNKNOWN, Array
+from gramfold._kernels.types import INNER_BREAK, LINE_END, Array
 
 _SLICE_BYTES = 2**18
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -121,20 +121,6 @@ def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
     return _gather(token_ids[token_ids >= 0], run_offsets, run_ids), words
 
 
-def word_ids(words: bytes, expected: int = 0) -> tuple[Array, bytes]:
-    """For each word of a list, its index among the distinct words; and those words."""
-    ids, distinct, _ = intern(words, expected)
-    return ids[::2], distinct  # every other id marks the LF after a word
-
-
-def ranks_in(vocabulary: bytes, words: bytes) -> Array:
-    """Each word's rank in the vocabulary, or UNKNOWN."""
-    size = vocabulary.count(b"\n")
-    # Ids follow first appearance, so with the vocabulary in front they are its ranks.
-    ids = word_ids(vocabulary + words, expected=size + size // 4)[0][size:]
-    return np.where(ids < size, ids, UNKNOWN).astype(np.int32)
-
-
 @compiled
 def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:
     """Cut ids below `distinct` into pages of at most `most` words, and renumber each page.
@@ -161,9 +147,3 @@ def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array,
         new_ids[place] = entries[word] - page_start
     ends[pages] = len(ids), size
     return new_ids, old_ids[:size], counts[:size], ends[: pages + 1]
-
-
-def to_ranks(ids: Array, words: bytes, vocabulary: bytes) -> Array:
-    """Turn ids into `words` into ranks in the vocabulary, with every break a LINE_END."""
-    marks = [LINE_END, UNKNOWN, LINE_END]  # reached by the negative ids
-    return np.asarray(np.r_[ranks_in(vocabulary, words), marks].astype(np.int32)[ids])

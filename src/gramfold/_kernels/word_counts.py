@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import intern, split_block, take_words, word_ids
+from gramfold._kernels.tokens import intern, split_block, take_words
 from gramfold._kernels.types import Array
 
 BUCKETS = 2**16
@@ -47,11 +47,15 @@ def join_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
 
 
 def add_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
+    return _sums_and_hashes(parts)[0]
+
+
+def _sums_and_hashes(parts: Sequence[WordCounts]) -> tuple[WordCounts, Array]:
     joined = join_word_counts(parts)
-    ids, words = word_ids(joined.words, len(joined.counts) // 2)
-    counts = np.zeros(words.count(b"\n"), np.int64)
-    np.add.at(counts, ids, joined.counts)
-    return WordCounts(words, counts)
+    ids, words, hashes = intern(joined.words, len(joined.counts))
+    counts = np.zeros(len(hashes), np.int64)
+    np.add.at(counts, ids[::2], joined.counts)  # every other id marks the LF after a word
+    return WordCounts(words, counts), hashes
 
 
 class Bucketed(NamedTuple):
@@ -69,9 +73,9 @@ NO_WORDS = Bucketed(np.empty(0, np.uint16), np.empty(0, np.uint8), np.empty(0, n
 
 
 def bucketed(parts: Sequence[WordCounts]) -> Bucketed:
-    total = add_word_counts(parts)
+    total, hashes = _sums_and_hashes(parts)
     # The hash's top bits place a word in `intern`'s table; one bucket must not crowd them.
-    buckets = (intern(total.words, len(total.counts))[2] >> np.uint64(24)).astype(np.uint16)
+    buckets = (hashes >> np.uint64(24)).astype(np.uint16)
     order = np.argsort(buckets, kind="stable")
     total = total.take(order)
     counts = total.counts.astype(np.min_scalar_type(total.counts.max(initial=0)))

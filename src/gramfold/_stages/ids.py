@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramfold._kernels.tokens import ranks_in
+from gramfold._kernels.ranks import RankTable, ranks_in
 from gramfold._kernels.types import INNER_BREAK, LINE_END, UNKNOWN, Array
 from gramfold._store.stage import Stage
 
@@ -36,7 +36,7 @@ def places_of(tokens: Stage) -> int:
 
 
 class _PagedIds:
-    def __init__(self, segment: Stage, vocabulary: bytes) -> None:
+    def __init__(self, segment: Stage, vocabulary: RankTable) -> None:
         self.stored, self._letters = segment.array("ids"), segment.array("letters")
         self._pages, self._vocabulary = segment.array("pages")[:], vocabulary
 
@@ -47,7 +47,7 @@ class _PagedIds:
         stop = start + len(out)
         first = np.searchsorted(self._pages[:, 0], start, side="right") - 1
         places, words, letters = self._pages[first : np.searchsorted(self._pages[:, 0], stop) + 1].T
-        ranks = ranks_in(self._vocabulary, self._letters[letters[0] : letters[-1]].tobytes())
+        ranks = self._vocabulary.ranks(self._letters[letters[0] : letters[-1]].tobytes())
         ids, lookup = self.stored[start:stop], np.empty(_CODES, np.int32)
         lookup[[LINE_END, UNKNOWN, INNER_BREAK]] = LINE_END, UNKNOWN, LINE_END
         for page, (low, high) in enumerate(
@@ -115,9 +115,12 @@ def token_ids(tokens: Stage) -> TokenIds:
 def segment_ids(segments: list[Stage], tokens: Stage) -> TokenIds:
     """Any segments under this vocabulary."""
     vocabulary = word_list(tokens)
-    kinds = (_RankedIds if is_format_1(segment) else _PagedIds for segment in segments)
+    table = RankTable(vocabulary)
     return TokenIds(
-        tuple(kind(each, vocabulary) for kind, each in zip(kinds, segments, strict=True))
+        tuple(
+            _RankedIds(segment, vocabulary) if is_format_1(segment) else _PagedIds(segment, table)
+            for segment in segments
+        )
     )
 
 
