@@ -82,10 +82,11 @@ def inputs() -> None:
 
 def dense() -> None:
     script = [sys.executable, str(HERE / "dense.py")]
-    measure([*script, "write"])
     if BASELINE:
+        measure([*script, "write"])
         run = measure(["env", f"PYTHONPATH={BASELINE}", *script, "fit"])
         show("  the baseline, for the next row", run)
+    measure([*script, "write"])  # each fit removes its matrix
     run = measure([*script, "fit"])
     show("FocalSVD, 8 GB on 2 × 1 GB", run, run.stdout.strip())
 
