@@ -22,6 +22,7 @@ notebook: $(VENV)/.has-notebook
 	$(BIN)/jupyter lab --ip 127.0.0.1 --allow-root notebooks
 
 benchmark: $(VENV)/.has-benchmark
+	$(BIN)/python benchmarks/words.py
 	$(BIN)/python benchmarks/speed.py
 
 $(BIN)/python:
