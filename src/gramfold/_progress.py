@@ -41,7 +41,7 @@ def clear_line() -> None:
 def tick(detail: str) -> None:
     """Rewrite the running step's line. A log file gets only the finished lines."""
     if _shown.get() and _is_watched():
-        print(f"\r{f'{_step.get():<22}{detail}':<{_WIDTH}}", end="", file=sys.stderr, flush=True)
+        print(f"\r{f'{_step.get():<21} {detail}':<{_WIDTH}}", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -51,10 +51,10 @@ def step(name: str) -> Iterator[None]:
     try:
         tick("...")
         yield
-        say(f"{name:<22}{time.perf_counter() - started:.1f} s")
+        say(f"{name:<21} {time.perf_counter() - started:.1f} s")
     finally:
         _step.reset(token)
 
 
 def already_done(name: str) -> None:
-    say(f"{name:<22}already done")
+    say(f"{name:<21} already done")
