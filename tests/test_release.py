@@ -2,6 +2,7 @@
 
 `release-0.1.0.zip` was written by that release. It holds a corpus, each preset's stage keys and
 first rows for that corpus, and the release's answers to queries of `format-1.zip`.
+`format-2.zip` holds a store of format 2 with three models, and their answers when it was written.
 """
 
 import json
@@ -68,3 +69,18 @@ def test_a_released_store_takes_further_builds(released, name, changes, reused):
     assert call("prune", "store.zarr").returncode == 0
     assert call("info", "store.zarr", "--verify").returncode == 0
     np.testing.assert_array_equal(gramfold.load("store.zarr", name).vectors, vectors)
+
+
+@pytest.mark.parametrize("name", ["topics", "updated", "syntax"])
+def test_the_frozen_store_of_format_2_opens_whole_and_takes_more_text(name):
+    with zipfile.ZipFile(ROOT / "tests/frozen/format-2.zip") as archive:
+        archive.extractall()
+    assert call("info", "store.zarr", "--verify").returncode == 0
+    model = gramfold.load("store.zarr", name)
+    with np.load("expected.npz") as saved:
+        assert list(model.keys) == saved[f"{name}_keys"].tolist()
+        np.testing.assert_array_equal(model.vectors, saved[f"{name}_vectors"])
+        np.testing.assert_array_equal(model.counts.compute().toarray(), saved[f"{name}_counts"])
+        embedded = model.embed(["a1 b2 a1000 c3"])  # a1000 is unknown
+        np.testing.assert_allclose(embedded, saved[f"{name}_embedded"], atol=1e-5)
+    assert "novel" in gramfold.update("store.zarr", ["a1 novel c3"] * 9, model=name, name="more")
