@@ -22,6 +22,7 @@ from gramfold._kernels.types import Array
 from gramfold._memory import Need, Sizes
 from gramfold._stages.cells import CELL_BYTES, Cells, write_cells
 from gramfold._stages.decomposition import SMALLER_VECTORS
+from gramfold._stages.ids import new_ranks
 from gramfold._stages.solution import Solution
 from gramfold._stages.stack import Stack
 from gramfold._stages.start import start_from_earlier, start_from_svd
@@ -113,9 +114,8 @@ def _sweeps(stack: Stack, earlier: Stack | None) -> tuple[int, int]:
 
 def _new_word_share(stack: Stack, earlier: Stack) -> float:
     """The uses of the words that `earlier` lacks, for each token that was added to it."""
-    known = set(earlier.tokens.array("words")[:].tolist())
-    words, counts = (stack.tokens.array(name)[:].tolist() for name in ("words", "counts"))
-    uses = sum(count for word, count in zip(words, counts, strict=True) if word not in known)
+    is_new = new_ranks(stack.tokens, earlier.tokens) < 0
+    uses = stack.tokens.array("counts")[:][is_new].sum()
     added = stack.tokens.summary["tokens"] - earlier.tokens.summary["tokens"]
     return float(uses / max(added, 1))
 
