@@ -197,9 +197,9 @@ def export_embedding(
 def _files_as_lines(source: Source, notes: Notes, names: list[str]) -> Iterator[bytes]:
     """The text with one record for each file, whose name is added to `names`."""
     batch = bytearray()  # many small files are tokenised together
-    for name, pieces in source.documents(notes):
-        names.append(name)
-        for piece in pieces:
+    for text in source.texts(notes):
+        names.append(text.origin.name)
+        for piece in text.pieces():
             batch += piece.replace(b"\n", b"\r")  # which ends a line, but not a record
             if len(batch) >= CHUNK_BYTES:
                 yield bytes(batch)

@@ -16,7 +16,7 @@ from gramfold._arrays.execute import compute
 from gramfold._compare.labels import Findings, Input, Label, Labelling
 from gramfold._compare.scratch import Scratch, packed
 from gramfold._compare.targets import Targets, find_uses
-from gramfold._corpus.reader import Record
+from gramfold._corpus.records import Record
 from gramfold._errors import UsageError
 from gramfold._kernels.ranks import to_ranks
 from gramfold._kernels.text import TextRules

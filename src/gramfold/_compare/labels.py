@@ -8,8 +8,9 @@ from typing import NamedTuple
 from gramfold._compare.by import By, label_key
 from gramfold._compare.metadata import Metadata, Row, full_name
 from gramfold._corpus.files import File
-from gramfold._corpus.reader import Record, read_records
+from gramfold._corpus.reader import read_records
 from gramfold._corpus.reading import Notes, Reading
+from gramfold._corpus.records import Record
 from gramfold._kernels.text import TextRules
 
 LINE, FILE = "line", "file"  # the units that are no columns

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gramfold._compare.by import label_key
 from gramfold._corpus.files import File
-from gramfold._corpus.reader import read_documents, read_records
+from gramfold._corpus.reader import read_records, read_texts
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._corpus.tables import SmallTable, read_table
 from gramfold._errors import UsageError
@@ -102,9 +102,9 @@ def read_metadata(
 ) -> Metadata:
     table = read_table(path, wanted[0])
     documents = (
-        full_name(file, name)
+        full_name(file, text.origin.name)
         for file in files
-        for name, _ in read_documents(file, reading, Notes())
+        for text in read_texts(file, reading, Notes())
     )
     metadata = Metadata(table, wanted, documents)
     for column in set(wanted) - set(metadata.columns):

@@ -13,11 +13,12 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import IO, Any
 
 from gramfold._corpus.files import File, has_tables, is_about_data, is_excluded, is_hidden
-from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes
+from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
 from gramfold._errors import UsageError
 
 if sys.version_info >= (3, 14):
@@ -65,12 +66,12 @@ def kind_of(head: bytes) -> str | None:
     return next((kind for kind, magic in _MATCHERS.items() if magic(head)), None)
 
 
-class Document(NamedTuple):
-    name: str
-    head: bytes
+@dataclass(kw_only=True)
+class Document(Origin):
     stream: IO[bytes]  # from the start, head included
-    kind: str | None
-    named: bool
+    named: bool  # given by the user, rather than found in a folder or archive
+    head: bytes = b""
+    kind: str | None = None
 
 
 @contextlib.contextmanager
@@ -118,32 +119,28 @@ class _CheckedHeader(tarfile.TarInfo):
         return super()._proc_member(tarfile_)  # type: ignore[misc]
 
 
-def open_documents(file: File, exclude: Sequence[str], notes: Notes) -> Iterator[Document]:
+def open_documents(file: File, reading: Reading, notes: Notes) -> Iterator[Document]:
     """Each document must be read to its end, or dropped, before the next is asked for."""
-
-    def is_wanted(archive: str, member: str, tables: bool) -> bool:
-        name = f"{archive}:{member}"
-        is_out = is_hidden(member) or is_excluded(name, member, exclude, notes)
-        return not (is_out or is_about_data(name, member, tables, notes))
-
     with file.reading() as stream:
-        yield from _documents(stream, file.name, file.named, is_wanted, 0)
+        yield from _unpack(Document(file.name, reading, notes, stream=stream, named=file.named), 0)
 
 
-def _documents(
-    source: IO[bytes], name: str, named: bool, is_wanted: Callable[..., bool], depth: int
-) -> Iterator[Document]:
+def _unpack(outer: Document, depth: int) -> Iterator[Document]:
+    def member(path: str, content: IO[bytes]) -> Iterator[Document]:
+        inner = replace(outer, name=f"{name}:{path}", stream=content, named=False)
+        return _unpack(inner, depth + 1)
+
+    name, source = outer.name, outer.stream
     if depth > _MAX_DEPTH:
         raise UsageError(f"{name} is packed more than {_MAX_DEPTH} times over; unpack it first")
     stream = io.BufferedReader(_Blamed(source, name), CHUNK_BYTES)
     head = stream.peek()[:HEAD_BYTES]
     kind = kind_of(head)
-    inside = functools.partial(_documents, is_wanted=is_wanted, depth=depth + 1)
     if kind == "a pointer":
         raise UsageError(f"{name} is a Git LFS pointer, not the file itself; run git lfs pull")
     if kind in _DECOMPRESSORS:
         unpacked = _DECOMPRESSORS[kind](stream)
-        yield from inside(unpacked, name, named)
+        yield from _unpack(replace(outer, stream=unpacked), depth + 1)
         with blaming(name):
             # bz2 and lzma stop without a word at a later stream whose header is damaged.
             if not unpacked.read(1) and stream.read(CHUNK_BYTES).strip(b"\0"):
@@ -151,28 +148,34 @@ def _documents(
     elif kind == "tar":
         with blaming(name), tarfile.open(None, "r|", stream, tarinfo=_CheckedHeader) as tar:
             tables = False  # a tar has no list of members, so only the earlier ones are known
-            for member in tar:
+            for info in tar:
                 tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
-                content = tar.extractfile(member) if member.isfile() else None
-                tables = tables or has_tables([member.name])
-                if content and is_wanted(name, member.name, tables):
-                    yield from inside(content, f"{name}:{member.name}", False)
+                content = tar.extractfile(info) if info.isfile() else None
+                tables = tables or has_tables([info.name])
+                if content and _is_wanted(outer, info.name, tables):
+                    yield from member(info.name, content)
             while stream.read(CHUNK_BYTES):  # a compressor's checksum comes last
                 pass
     elif kind == "zip":
         with _seekable(source, stream, depth) as whole, blaming(name), zipfile.ZipFile(whole) as z:
             if {"[Content_Types].xml", "mimetype"} & set(z.namelist()):
-                yield Document(name, head, whole, "an Office document", named)
+                yield replace(outer, head=head, kind="an Office document")
                 return
             tables = has_tables(z.namelist())
             for entry in sorted(z.infolist(), key=lambda entry: entry.filename):
-                if not entry.is_dir() and is_wanted(name, entry.filename, tables):
-                    yield from inside(_unzipped(z, entry, name), f"{name}:{entry.filename}", False)
+                if not entry.is_dir() and _is_wanted(outer, entry.filename, tables):
+                    yield from member(entry.filename, _unzipped(z, entry, name))
     elif kind in ("Parquet", "Arrow"):
         with _seekable(source, stream, depth) as whole:
-            yield Document(name, head, whole, kind, named)
+            yield replace(outer, stream=whole, head=head, kind=kind)
     else:
-        yield Document(name, head, stream, kind, named)
+        yield replace(outer, stream=stream, head=head, kind=kind)
+
+
+def _is_wanted(archive: Origin, path: str, beside_tables: bool) -> bool:
+    name, notes = f"{archive.name}:{path}", archive.notes
+    is_out = is_hidden(path) or is_excluded(name, path, archive.reading.exclude, notes)
+    return not (is_out or is_about_data(name, path, beside_tables, notes))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gramfold._corpus.columns import find_column, is_prose
-from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes
+from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Origin
 from gramfold._errors import UsageError
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
@@ -67,7 +67,7 @@ def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
     return next(csv.reader(bounded(), strict=True, **dialect), [])
 
 
-def split_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) -> Iterator[Row]:
+def split_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[Row]:
     delimiter, width = layout.delimiter, len(layout.names)
     numbered = enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1)
     for number, (line, following) in numbered:
@@ -82,11 +82,10 @@ def split_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) ->
                 cells = _parse(itertools.chain([line], further), delimiter)
             except csv.Error as error:
                 if not stands_alone:
-                    raise UsageError(
-                        f"{name}, line {number}: not a well-formed row ({error}); close its "
-                        f"quotes, and keep it under {MAX_RECORD_CHARACTERS:,} characters"
-                    ) from None
-                notes.add("stray quote")
+                    remedy = f"close its quotes, and keep it under {MAX_RECORD_CHARACTERS:,}"
+                    problem = f"not a well-formed row ({error}); {remedy} characters"
+                    raise origin.fault(number, problem) from None
+                origin.note("stray quote")
         if "NA" in cells and '"NA"' not in line:
             cells = [BareNA(cell) if cell == "NA" else cell for cell in cells]
         if line:
@@ -100,7 +99,7 @@ def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
     rows: list[Row] = []
     with contextlib.suppress(UsageError):  # reported when the rows are read
         trial = Layout(delimiter, quoted, 1, [""] * usual, False, False)
-        rows.extend(row for row in split_rows(head, trial, "", Notes()) if _filled(row[1]))
+        rows.extend(row for row in split_rows(head, trial, Origin("")) if _filled(row[1]))
     rows = rows or [(1, [""])]
     width = max(statistics.multimode(len(cells) for _, cells in rows[len(rows) // 2 :]))
     top = [cells for _, cells in rows[:_TITLE_ROWS]]
@@ -142,17 +141,16 @@ def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
     )
 
 
-def read_rows(lines: Iterable[str], layout: Layout, name: str, notes: Notes) -> Iterator[Row]:
+def read_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[Row]:
     """The rows of data, each as wide as the header."""
     width = len(layout.names)
-    for line, cells in split_rows(lines, layout, name, notes):
+    for line, cells in split_rows(lines, layout, origin):
         if line < layout.first_line:
             continue
         if len(cells) != width and _filled(cells[width:] or cells):
-            raise UsageError(
-                f"{name}, line {line}: {len(cells)} cells where the table has {width} columns; "
-                f"put quotes around text that holds {layout.delimiter!r} or a line end"
-            )
+            remedy = f"put quotes around text that holds {layout.delimiter!r} or a line end"
+            problem = f"{len(cells)} cells where the table has {width} columns"
+            raise origin.fault(line, f"{problem}; {remedy}")
         yield line, (cells + [""] * width)[:width]
 
 

@@ -11,12 +11,9 @@ from gramfold._corpus.reading import (
     CHUNK_BYTES,
     HEAD_BYTES,
     MAX_RECORD_CHARACTERS,
-    Notes,
     NotTextError,
-    Reading,
-    too_long,
+    Origin,
 )
-from gramfold._errors import UsageError
 
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _CONTROLS = bytes([*range(9), *range(14, 27), *range(28, 32)])
@@ -38,7 +35,7 @@ def _tally(text: str) -> tuple[int, int]:
     return len(text) - len(text.encode("ascii", "ignore")) - bad, bad
 
 
-def _utf8_or_legacy(chunks: Iterator[bytes], name: str, notes: Notes) -> Iterator[str]:
+def _utf8_or_legacy(chunks: Iterator[bytes], origin: Origin) -> Iterator[str]:
     """UTF-8 until a byte says otherwise; then the whole document decides."""
     decoder, good = codecs.getincrementaldecoder("utf-8")("gramfold-mark"), 0
     for chunk in itertools.chain(chunks, [b""]):
@@ -65,7 +62,7 @@ def _utf8_or_legacy(chunks: Iterator[bytes], name: str, notes: Notes) -> Iterato
                 f"--encoding {encoding} (cp1252 if its language is Western European)"
             )
         if encoding == "cp1252" and not good:  # with some UTF-8 among it, the bytes are faults
-            notes.add("cp1252", name)
+            origin.note("cp1252")
         rest.seek(0)
         chunks = iter(lambda: rest.read(CHUNK_BYTES), b"")
         yield from codecs.iterdecode(chunks, "utf-8" if good else encoding, "gramfold-mark")
@@ -82,8 +79,8 @@ def _legacy_encoding(sample: bytes) -> str:
     return "cp1252" if is_same or ratings.get(best, 1) < ratings.get("cp1252", 0) + _DOUBT else best
 
 
-def decode(document: Document, reading: Reading, notes: Notes) -> Iterator[str]:
-    name, head, encoding = document.name, document.head, reading.encoding
+def decode(document: Document) -> Iterator[str]:
+    name, head, encoding = document.name, document.head, document.reading.encoding
     # A byte-order mark outranks --encoding, so that one folder can hold both kinds.
     if head.startswith(_MARKS) or (0 in head and encoding in (None, "utf-16", "utf-32")):
         import chardet
@@ -96,16 +93,16 @@ def decode(document: Document, reading: Reading, notes: Notes) -> Iterator[str]:
     if encoding and not encoding.startswith("utf"):
         good, bad = _tally(codecs.getincrementaldecoder("utf-8")("gramfold-mark").decode(head))
         if good and not bad:
-            notes.add("overruled", name)
+            document.note("overruled")
     chunks = iter(lambda: document.stream.read(CHUNK_BYTES), b"")
     if encoding:
         texts: Iterator[str] = codecs.iterdecode(chunks, encoding, "gramfold-mark")
     else:
-        texts = _utf8_or_legacy(chunks, name, notes)
+        texts = _utf8_or_legacy(chunks, document)
     newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
     try:
         for text in map(newlines.decode, texts):
-            if _BAD in text and reading.errors == "strict":
+            if _BAD in text and document.reading.errors == "strict":
                 line += text.count("\n", 0, text.find(_BAD))
                 raise UnicodeError(
                     f"a byte is not valid {(encoding or 'utf-8').upper()}; pass --errors replace "
@@ -115,21 +112,21 @@ def decode(document: Document, reading: Reading, notes: Notes) -> Iterator[str]:
                 line += text.count("\n", 0, text.find("\0"))
                 raise UnicodeError("binary data follows; remove it")
             if _BAD in text:
-                notes.add("replaced", name, text.count(_BAD))
+                document.note("replaced", text.count(_BAD))
             line += text.count("\n")
             yield text.replace(_BAD, "\ufffd")
     except UnicodeError as error:
-        raise UsageError(f"{name}, line {line}: {error}") from None
+        raise document.fault(line, str(error)) from None
     yield newlines.decode("", final=True)
 
 
-def lines_of(chunks: Iterable[str], name: str) -> Iterator[str]:
+def lines_of(chunks: Iterable[str], origin: Origin) -> Iterator[str]:
     """Whole lines without their ends or byte-order marks."""
     number, rest = 1, ""
     for chunk in chunks:
         *lines, rest = (rest + chunk.replace("\ufeff", "")).split("\n")
         if len(lines[0] if lines else rest) > MAX_RECORD_CHARACTERS:
-            raise too_long(name, number)
+            raise origin.too_long(number)
         number += len(lines)
         yield from lines
     if rest:

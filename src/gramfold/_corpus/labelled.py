@@ -3,16 +3,15 @@
 import os
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from gramfold._corpus.columns import find_column, is_prose, text_column
 from gramfold._corpus.containers import Document, open_documents
-from gramfold._corpus.encodings import lines_of
-from gramfold._corpus.reading import NO_COLUMN, Notes, Reading
+from gramfold._corpus.reading import Notes, Origin, Reading
 from gramfold._corpus.records import table_records
 from gramfold._corpus.source import Source, check_options
-from gramfold._corpus.tables import Table, content_of, table_format, text_table
+from gramfold._corpus.tables import Table, lines_or_table, table_format, text_table
 from gramfold._corpus.tagged import tagged_sentences, token_rows
 from gramfold._errors import UsageError, warn
 
@@ -33,8 +32,8 @@ def read_labelled(path: str | os.PathLike[str], reading: Reading) -> Labelled:
     labelled, notes = Labelled(), Notes()
     source = Source(path, reading)
     for file in source.files:
-        for document in open_documents(file, reading.exclude, notes):
-            for sentence, labels in _examples(document, reading, notes):
+        for document in open_documents(file, reading, notes):
+            for sentence, labels in _examples(document):
                 labelled.sentences.append(sentence)
                 labelled.labels += [unicodedata.normalize("NFC", label) for label in labels]
     notes.warn()
@@ -56,47 +55,41 @@ def _warn_of_lookalikes(labels: list[str], name: str) -> None:
             return
 
 
-def _examples(
-    document: Document, reading: Reading, notes: Notes
-) -> Iterator[tuple[Any, list[str]]]:
-    name, wanted = document.name, reading.text_field
-    notes.add("table")
-    table = content_of(document, replace(reading, text_field=NO_COLUMN), notes)
+def _examples(document: Document) -> Iterator[tuple[Any, list[str]]]:
+    name, wanted, table = document.name, document.reading.text_field, lines_or_table(document)
+    document.note("table")
     if not isinstance(table, Table):
-        lines = list(lines_of(table, name))
-        kind = table_format(name, "\n".join([*lines[:500], ""]), wanted)
-        if kind not in ("json", "conllu") and not wanted and (rows := token_rows(lines)):
-            return _unedited(tagged_sentences(rows, name), name, reading)
-        table = text_table(iter(lines), kind or "\t", name, wanted, notes)
+        kind = table_format(name, "\n".join([*table[:500], ""]), wanted)
+        if kind not in ("json", "conllu") and not wanted and (rows := token_rows(table)):
+            return _unedited(tagged_sentences(rows, name), document)
+        table = text_table(iter(table), kind or "\t", document)
     if list(table.samples) == ["text", "upos"]:
         tagged = ((row["text"], row["upos"]) for _, row in table.rows(["text", "upos"]))
-        return _unedited(tagged, name, reading)
-    return _labelled_sentences(table, name, reading, notes)
+        return _unedited(tagged, document)
+    return _labelled_sentences(table, document)
 
 
-def _unedited(examples: Iterator[Any], name: str, reading: Reading) -> Iterator[Any]:
-    if reading.drop:
-        raise UsageError(f"{name} labels each token, so --drop cannot apply; leave it out")
+def _unedited(examples: Iterator[Any], origin: Origin) -> Iterator[Any]:
+    if origin.reading.drop:
+        raise UsageError(f"{origin.name} labels each token, so --drop cannot apply; leave it out")
     return examples
 
 
-def _labelled_sentences(
-    table: Table, name: str, reading: Reading, notes: Notes
-) -> Iterator[tuple[Any, list[str]]]:
+def _labelled_sentences(table: Table, origin: Origin) -> Iterator[tuple[Any, list[str]]]:
     if not any(table.samples.values()):
         return
-    text = text_column(table.samples, reading.text_field, name)
+    text = text_column(table.samples, origin.reading.text_field, origin.name)
     others = [column for column, sample in table.samples.items() if column != text and sample]
     label = find_column("label", others)
     if label is None and len(others) == 1 and not is_prose(table.samples[others[0]]):
         label = others[0]
     if label is None:
         raise UsageError(
-            f"{name}: it is not evident which column holds the label; name one of "
+            f"{origin.name}: it is not evident which column holds the label; name one of "
             f"{', '.join(map(repr, others)) or 'its columns'} 'label'"
         )
-    for _, line, sentence, values in table_records(table, name, reading, notes, [label]):
+    for _, line, sentence, values in table_records(table, origin, [label]):
         if values[0]:
             yield sentence, [*values]
         elif sentence.strip():
-            raise UsageError(f"{name}, line {line}: the label is empty; fill it or drop the row")
+            raise origin.fault(line, "the label is empty; fill it or drop the row")

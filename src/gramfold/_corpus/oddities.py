@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
-from gramfold._corpus.files import File
-from gramfold._corpus.reading import Notes
+from gramfold._corpus.reading import NO_COLUMN, Origin
 from gramfold._errors import UsageError
 
 Part = TypeVar("Part")
@@ -26,35 +26,38 @@ _KINDS = {
 }
 
 
-def note_oddities(start: bytes, name: str, notes: Notes) -> None:
+def note_oddities(start: bytes, origin: Origin) -> None:
     """Judge a document by its first lines of clean text."""
+    if origin.reading.text_field == NO_COLUMN:  # the user has said that it is plain text
+        return
     sample = start[:_SAMPLE_BYTES].decode(errors="ignore").replace("\r", "\n")
     lines = [line for line in sample.split("\n") if line.strip()]
     for kind, (sign, share, remedy) in _KINDS.items():
         if sum(map(bool, map(sign.search, lines))) > max(1, share * len(lines)):
             choice = ", or choose a column with --text-field" if remedy == _IDS else ""
             advice = f"remove them with --drop '{remedy}'{choice}"
-            notes.add(f"not prose: {kind} become words; {advice}", name)
+            origin.note(f"not prose: {kind} become words; {advice}")
 
 
+@dataclass
 class Watch:
     """Applies both checks to the documents of one file, as their pieces or records pass."""
 
-    def __init__(self, file: File, notes: Notes) -> None:
-        self._file, self._notes = file, notes
-        self._room = max(_FREE_EXPANSION_BYTES, _MAX_EXPANSION * file.size)
+    name: str
+    size: int = 0  # 0 where it is not known
+    unpacked: int = 0
 
     def over(
-        self, parts: Iterable[Part], text_of: Callable[[Part], bytes], name: str
+        self, parts: Iterable[Part], text_of: Callable[[Part], bytes], origin: Origin
     ) -> Iterator[Part]:
-        start = b""
+        start, limit = b"", max(_FREE_EXPANSION_BYTES, _MAX_EXPANSION * self.size)
         for part in parts:
-            self._room -= len(text := text_of(part))
+            self.unpacked += len(text := text_of(part))
             start += text[: _SAMPLE_BYTES - len(start)]
-            if self._room < 0 < self._file.size:
+            if self.size and self.unpacked > limit:
                 raise UsageError(
-                    f"{self._file.name} unpacks to over {_MAX_EXPANSION:,} times its size, as no "
+                    f"{self.name} unpacks to over {_MAX_EXPANSION:,} times its size, as no "
                     "real text does; if it is meant to, save it as a plain file"
                 )
             yield part
-        note_oddities(start, name, self._notes)
+        note_oddities(start, origin)

@@ -4,106 +4,109 @@ In clean text LF ends a record (a line of plain text, or a row of a table), and 
 line end inside a record.
 """
 
-import itertools
+import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from gramfold._corpus.containers import kind_of, open_documents
 from gramfold._corpus.encodings import lines_of, looks_binary
 from gramfold._corpus.files import File
 from gramfold._corpus.oddities import Watch
-from gramfold._corpus.reading import CHUNK_BYTES, MAX_RUN_BYTES, Notes, NotTextError, Reading
-from gramfold._corpus.records import Record as Record
-from gramfold._corpus.records import record_text as record_text
-from gramfold._corpus.records import table_records, text_records
+from gramfold._corpus.reading import (
+    CHUNK_BYTES,
+    MAX_RUN_BYTES,
+    NO_COLUMN,
+    Notes,
+    NotTextError,
+    Origin,
+    Reading,
+)
+from gramfold._corpus.records import Record, table_records, text_records
 from gramfold._corpus.tables import Table, content_of, table_format
 from gramfold._errors import UsageError
 
 _SPACES = [bytes([byte]) for byte in b" \n\t\r\v\f"]
 
 
-def _contents(
-    file: File, reading: Reading, notes: Notes
-) -> Iterator[tuple[str, Table | Iterator[str]]]:
-    for document in open_documents(file, reading.exclude, notes):
+class Text(NamedTuple):
+    """The content of a file, of an archive's member or of Python's lines. It can be read once."""
+
+    origin: Origin
+    content: Table | Iterator[str]  # a table, or decoded text in chunks
+    watch: Watch
+
+    def pieces(self) -> Iterator[bytes]:
+        """Clean UTF-8, in pieces that end at white space."""
+        chunks, reading = self.content, self.origin.reading
+        if isinstance(chunks, Table) or reading.drop or reading.paragraphs:
+            chunks = joined(record.text for record in self._records())
+        pieces = _cut_at_spaces(map(str.encode, chunks), self.origin)
+        return self.watch.over(pieces, bytes, self.origin)
+
+    def records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
+        """One record for each LF of the pieces, with the values of the given columns."""
+        records = self._records(columns)
+        return self.watch.over(records, lambda each: f"{each.shown}\n".encode(), self.origin)
+
+    def _records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
+        if isinstance(self.content, Table):
+            return table_records(self.content, self.origin, columns)
+        if columns:
+            raise UsageError(
+                f"{self.origin.name}: plain text has no column {columns[0]!r}"
+            )
+        return text_records(lines_of(self.content, self.origin), self.origin)
+
+
+def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
+    """The text of the file, or of each member of an archive. Read each before taking the next."""
+    watch = Watch(file.name, file.size)
+    if file.lines:
+        with file.open() as stream:
+            chunks = codecs.iterdecode(iter(lambda: stream.read(CHUNK_BYTES), b""), "utf-8")
+            yield Text(Origin(file.name, Reading(text_field=NO_COLUMN)), chunks, watch)
+        return
+    for document in open_documents(file, reading, notes):
         try:
-            content = content_of(document, reading, notes)
+            content = content_of(document)
         except NotTextError:
             if document.named:
                 raise
-            notes.add("skipped", document.name)
+            document.note("skipped")
             continue
         if document.head.strip():
-            kind = "table" if isinstance(content, Table) else "text"
-            note_kind(kind, document.name, document.named, notes)
-        yield document.name, content
+            note_kind("table" if isinstance(content, Table) else "text", document, document.named)
+        yield Text(document, content, watch)
 
 
-def note_kind(kind: str, name: str, named: bool, notes: Notes) -> None:
+def note_kind(kind: str, origin: Origin, named: bool) -> None:
     """Note a table or a text, for the checks of options and of mixed folders."""
-    notes.add(kind)
+    origin.notes.add(kind)
     if not named:
-        notes.add(f"{kind} in a folder", name)
+        origin.note(f"{kind} in a folder")
+
+
+def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
+    return (piece for text in read_texts(file, reading, notes) for piece in text.pieces())
 
 
 def read_records(
     file: File, reading: Reading, notes: Notes, columns: Sequence[str] = ()
 ) -> Iterator[Record]:
-    """One record for each LF of the file's clean text."""
-    if file.lines:
-        lines = lines_of(map(bytes.decode, read_file(file, reading, notes)), file.name)
-        yield from text_records(lines, file.name, Reading(), notes, columns)
-        return
-    watch = Watch(file, notes)
-    for name, content in _contents(file, reading, notes):
-        records = _records(content, name, reading, notes, columns)
-        yield from watch.over(records, lambda record: f"{record.shown}\n".encode(), name)
+    return (each for text in read_texts(file, reading, notes) for each in text.records(columns))
 
 
-def _records(
-    content: Table | Iterator[str],
-    name: str,
-    reading: Reading,
-    notes: Notes,
-    columns: Sequence[str],
-) -> Iterator[Record]:
-    if isinstance(content, Table):
-        return table_records(content, name, reading, notes, columns)
-    return text_records(lines_of(content, name), name, reading, notes, columns)
-
-
-def read_documents(
-    file: File, reading: Reading, notes: Notes
-) -> Iterator[tuple[str, Iterator[bytes]]]:
-    """The name and the pieces of the file, or of each member of an archive."""
-    watch = Watch(file, notes)
-    for name, content in _contents(file, reading, notes):
-        if isinstance(content, Table) or reading.drop or reading.paragraphs:
-            chunks = joined(record.text for record in _records(content, name, reading, notes, ()))
-        else:
-            chunks = map(str.encode, content)
-        yield name, watch.over(cut_at_spaces(chunks, name), bytes, name)
-
-
-def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
-    """Clean UTF-8, in pieces that end at white space."""
-    if file.lines:
-        with file.open() as stream:
-            yield from cut_at_spaces(iter(lambda: stream.read(CHUNK_BYTES), b""), file.name)
-    else:
-        yield from itertools.chain.from_iterable(p for _, p in read_documents(file, reading, notes))
-
-
-def joined(records: Iterable[str]) -> Iterator[bytes]:
-    """Records as chunks of clean UTF-8."""
+def joined(records: Iterable[str]) -> Iterator[str]:
+    """Records as chunks of clean text."""
     batch, size = [], 0
     for record in records:
         batch.append(record)
         size += len(record) + 1
         if size >= CHUNK_BYTES:
-            yield "\n".join([*batch, ""]).encode()
+            yield "\n".join([*batch, ""])
             batch, size = [], 0
-    yield "\n".join([*batch, ""]).encode()
+    yield "\n".join([*batch, ""])
 
 
 def _after_last_space(text: bytes, start: int, stop: int) -> int:
@@ -111,7 +114,7 @@ def _after_last_space(text: bytes, start: int, stop: int) -> int:
     return max(last, *(text.rfind(space, max(start, last), stop) for space in _SPACES[1:])) + 1
 
 
-def overlong_run(text: bytes) -> int | None:
+def _overlong_run(text: bytes) -> int | None:
     """Where the first run past the limit starts, if there is one."""
     start = 0
     while len(text) - start > MAX_RUN_BYTES:
@@ -122,17 +125,15 @@ def overlong_run(text: bytes) -> int | None:
     return None
 
 
-def cut_at_spaces(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
+def _cut_at_spaces(chunks: Iterable[bytes], origin: Origin) -> Iterator[bytes]:
     """Move each cut back to white space, and end the last line."""
     line, rest, is_ended = 1, b"", True
     for chunk in filter(None, chunks):
         text = rest + chunk
-        if (start := overlong_run(text)) is not None:
+        if (start := _overlong_run(text)) is not None:
+            problem = f"more than {MAX_RUN_BYTES:,} bytes without white space cannot be a word"
             line += text.count(b"\n", 0, start)
-            raise UsageError(
-                f"{name}, line {line}: more than {MAX_RUN_BYTES:,} bytes without white space "
-                "cannot be a word; remove them, or break the text into lines"
-            )
+            raise origin.fault(line, f"{problem}; remove them, or break the text into lines")
         cut = _after_last_space(text, 0, len(text))
         line, rest, is_ended = line + chunk.count(b"\n"), text[cut:], text.endswith(b"\n")
         yield text[:cut]
@@ -160,7 +161,7 @@ def read_range(file: File, start: int, stop: int) -> bytes:
                 break
             tail += more
     text += tail[: space.start()] if space else tail
-    if overlong_run(text) is not None:
+    if _overlong_run(text) is not None:
         for _ in read_file(file, Reading(), Notes()):  # raises, with the line's number
             pass
     if start:

@@ -71,11 +71,6 @@ class NotTextError(UsageError):
     """Refused when the user named the file; skipped when it only lies in a folder or archive."""
 
 
-def too_long(name: str, line: int) -> UsageError:
-    limit = f"{MAX_RECORD_CHARACTERS:,} characters"
-    return UsageError(f"{name}, line {line}: a record is longer than {limit}; split it")
-
-
 _WORDING = {
     "cp1252": "not UTF-8, so read as Windows-1252 (if that is wrong, pass --encoding): {names}",
     "overruled": "read as --encoding says, although the bytes are valid UTF-8: {names}",
@@ -116,3 +111,22 @@ class Notes:
                 warn(f"--drop {shlex.quote(detail)} matches nothing in {listed}")
             elif kind == "table in a folder" and "text in a folder" in self.kinds:
                 warn(f"plain text is mixed with tables ({listed}); --exclude GLOB leaves files out")
+
+
+@dataclasses.dataclass
+class Origin:
+    """A file, an archive's member or Python's lines: its name, its options, and its notes."""
+
+    name: str
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    notes: Notes = dataclasses.field(default_factory=Notes)
+
+    def note(self, kind: str, count: int = 1) -> None:
+        self.notes.add(kind, self.name, count)
+
+    def fault(self, line: int, problem: str) -> UsageError:
+        return UsageError(f"{self.name}, line {line}: {problem}")
+
+    def too_long(self, line: int) -> UsageError:
+        limit = f"{MAX_RECORD_CHARACTERS:,} characters"
+        return self.fault(line, f"a record is longer than {limit}; split it")

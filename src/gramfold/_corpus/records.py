@@ -9,7 +9,7 @@ import regex
 
 from gramfold._corpus.columns import named_column, text_column
 from gramfold._corpus.delimited import BareNA
-from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Notes, Reading, too_long
+from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Origin
 from gramfold._corpus.tables import Table, cell_text
 from gramfold._errors import UsageError
 from gramfold._kernels.text import READY_MADE, WHITE_SPACE
@@ -47,24 +47,25 @@ def record_text(value: Any, place: str) -> str:
     raise UsageError(f"{place}: expected text or a list of tokens, not {value!r:.60}")
 
 
-def checked_text(value: Any, name: str, line: int, reading: Reading, notes: Notes) -> str:
-    text = record_text(value, f"{name}, line {line}")
+def checked_text(value: Any, line: int, origin: Origin) -> str:
+    text = record_text(value, f"{origin.name}, line {line}")
     if text.isascii() or not _SURROGATE.search(text):
         return text
-    if reading.errors == "strict":
+    if origin.reading.errors == "strict":
         problem = "the text holds an undecodable byte, or half of a surrogate pair"
-        raise UsageError(f"{name}, line {line}: {problem}; pass --errors replace to go on")
-    notes.add("replaced", name, len(_SURROGATE.findall(text)))
+        raise origin.fault(line, f"{problem}; pass --errors replace to go on")
+    origin.note("replaced", len(_SURROGATE.findall(text)))
     return _SURROGATE.sub("\ufffd", text)
 
 
-def dropper(patterns: Sequence[str], name: str, notes: Notes) -> Callable[[str], str]:
-    """The function that puts a space for each match, line by line."""
+def dropper(origin: Origin) -> Callable[[str], str]:
+    """The function that puts a space for each match of --drop, line by line."""
+    name, patterns = origin.name, origin.reading.drop
     try:
         unmatched = dict(compiled := {each: regex.compile(each) for each in patterns})
     except regex.error as error:
         raise UsageError(f"--drop {error.pattern!r} is no regular expression: {error}") from None
-    notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
+    origin.notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
 
     def drop(text: str) -> str:
         if "\r" in text:
@@ -77,19 +78,15 @@ def dropper(patterns: Sequence[str], name: str, notes: Notes) -> Callable[[str],
             except TimeoutError:
                 raise UsageError(f"--drop {pattern!r} is too slow on {name}; simplify it") from None
             if count and unmatched.pop(pattern, None):
-                notes.add(f"dropped: {pattern}", name)
+                origin.note(f"dropped: {pattern}")
         return text
 
     return drop if patterns else str
 
 
-def text_records(
-    lines: Iterable[str], name: str, reading: Reading, notes: Notes, columns: Sequence[str] = ()
-) -> Iterator[Record]:
-    if columns:
-        raise UsageError(f"{name} is plain text, so it has no column {columns[0]!r}")
-    drop, numbered = dropper(reading.drop, name, notes), enumerate(lines, 1)
-    if not reading.paragraphs:
+def text_records(lines: Iterable[str], origin: Origin) -> Iterator[Record]:
+    name, drop, numbered = origin.name, dropper(origin), enumerate(lines, 1)
+    if not origin.reading.paragraphs:
         yield from (Record(name, number, drop(line)) for number, line in numbered)
         return
     for first, line in (each for each in numbered if each[1].strip()):
@@ -97,32 +94,29 @@ def text_records(
         for _, line in itertools.takewhile(lambda each: each[1].strip(), numbered):
             parts.append(line)
             if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
-                raise too_long(name, first)
+                raise origin.too_long(first)
         yield Record(name, first, " ".join(map(drop, parts)))
 
 
-def table_records(
-    table: Table, name: str, reading: Reading, notes: Notes, columns: Sequence[str] = ()
-) -> Iterator[Record]:
+def table_records(table: Table, origin: Origin, columns: Sequence[str] = ()) -> Iterator[Record]:
     if not table.samples:
         return
+    name, reading, drop = origin.name, origin.reading, dropper(origin)
     column = text_column(table.samples, reading.text_field, name)
     others = [named_column(each, list(table.samples), name) for each in columns]
-    drop = dropper(reading.drop, name, notes)
     for line, row in table.rows([column, *others]):
         if column not in row and reading.errors == "strict":
             remedy = "--errors replace reads such records as empty"
-            raise UsageError(f"{name}, line {line}: the record has no {column!r}; {remedy}")
+            raise origin.fault(line, f"the record has no {column!r}; {remedy}")
         if column not in row or isinstance(row[column], BareNA):
-            notes.add("NA" if column in row else "no text", name)
+            origin.note("NA" if column in row else "no text")
             row[column] = None
-        text = checked_text(row[column], name, line, reading, notes)
+        text = checked_text(row[column], line, origin)
         if len(text) > MAX_RECORD_CHARACTERS:
-            raise too_long(name, line)
+            raise origin.too_long(line)
         if reading.paragraphs and "\r" in text:
-            notes.add("wrapped")
-            paragraphs = text_records(text.split("\r"), name, reading, notes)
-            text = "\r".join(paragraph.text for paragraph in paragraphs)
+            origin.note("wrapped")
+            text = "\r".join(each.text for each in text_records(text.split("\r"), origin))
         elif isinstance(row[column], list):
             text = " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
         else:

@@ -4,13 +4,15 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gramfold._corpus.columns import named_column
 from gramfold._corpus.files import File, find_files
-from gramfold._corpus.reader import cut_at_spaces, joined, read_documents, read_records
-from gramfold._corpus.reading import NO_COLUMN, Notes, Reading
-from gramfold._corpus.records import Record, checked_text, dropper, text_records
+from gramfold._corpus.oddities import Watch
+from gramfold._corpus.reader import Text, joined, read_texts
+from gramfold._corpus.reading import NO_COLUMN, Notes, Origin, Reading
+from gramfold._corpus.records import Record, checked_text, dropper
 from gramfold._errors import UsageError, without_credentials
 from gramfold._urls import is_local
 
@@ -62,26 +64,19 @@ def _value(item: Any, reading: Reading, place: str) -> Any:
     return item[names[named_column(reading.text_field or "text", list(names), place)]]
 
 
-def _item_records(
-    items: Iterable[Any], token_lists: bool, reading: Reading, notes: Notes, name: str
-) -> Iterator[Record]:
+def read_items(items: Iterable[Any], token_lists: bool, origin: Origin) -> Text:
+    """Python's lines, token lists or dicts, as a text with one record for each."""
+
     def lines() -> Iterator[str]:
         for number, item in enumerate(items, 1):
-            place = f"{name}, line {number}"
-            text = checked_text(value := _value(item, reading, place), name, number, reading, notes)
+            value = _value(item, origin.reading, f"{origin.name}, line {number}")
+            text = checked_text(value, number, origin)
             if text and is_token_list(value) != token_lists:
-                raise UsageError(f"{place}: lines and token lists are mixed; give only one kind")
+                raise origin.fault(number, "lines and token lists are mixed; give only one kind")
             yield text.removesuffix("\r")
 
-    return text_records(lines(), name, reading, notes)
-
-
-def read_lines(
-    items: Iterable[Any], token_lists: bool, reading: Reading, notes: Notes, name: str = LINES
-) -> Iterator[bytes]:
-    """Python's lines, token lists or dicts as clean UTF-8, one record for each."""
-    records = _item_records(items, token_lists, reading, notes, name)
-    return cut_at_spaces(joined(record.text for record in records), name)
+    as_plain_text = replace(origin, reading=replace(origin.reading, text_field=NO_COLUMN))
+    return Text(as_plain_text, joined(lines()), Watch(origin.name))
 
 
 class Source:
@@ -100,7 +95,7 @@ class Source:
         self.items: Iterator[Any] | None = None
         self.collection: Any = None
         self.notes, self._checks_options = Notes(), check_options  # notes of the listing
-        dropper(reading.drop, "", Notes())  # refuses a malformed pattern at once
+        dropper(Origin("", reading))  # refuses a malformed pattern at once
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
             paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
             self.files = find_files(paths, store, reading.exclude, self.notes)
@@ -142,27 +137,19 @@ class Source:
         if self._checks_options:
             check_options([self], notes)
 
-    def documents(self, notes: Notes) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """The name and the pieces of each file or member. Read each before taking the next."""
+    def texts(self, notes: Notes) -> Iterator[Text]:
+        """The text of each file or member. Read each before taking the next."""
         if self.items is not None:
-            yield LINES, read_lines(self.items, self.token_lists, self.reading, notes)
+            yield read_items(self.items, self.token_lists, Origin(LINES, self.reading, notes))
         for file in self.files:
-            yield from read_documents(file, self.reading, notes)
+            yield from read_texts(file, self.reading, notes)
         self._check_options(notes)
 
     def pieces(self, notes: Notes) -> Iterator[bytes]:
-        """All the text, in order."""
-        return (piece for _, pieces in self.documents(notes) for piece in pieces)
+        return (piece for text in self.texts(notes) for piece in text.pieces())
 
     def records(self, notes: Notes, columns: Sequence[str] = ()) -> Iterator[Record]:
-        """One record for each LF of the pieces, with the values of the given columns."""
-        if self.items is not None:
-            if columns:
-                raise UsageError(f"{LINES} have no column {columns[0]!r}; give a file")
-            yield from _item_records(self.items, self.token_lists, self.reading, notes, LINES)
-        for file in self.files:
-            yield from read_records(file, self.reading, notes, columns)
-        self._check_options(notes)
+        return (record for text in self.texts(notes) for record in text.records(columns))
 
     def empty(self) -> UsageError:
         return UsageError(f"there is no text in {self.name}; give a corpus with some words in it")
@@ -174,7 +161,7 @@ class Source:
             return  # what can be read only once is checked when it has been spooled
         for index, file in enumerate(files):
             if not has_text or (file.named and index < 100) or _idle_option([self], notes):
-                for _, pieces in read_documents(file, self.reading, notes):
+                for pieces in map(Text.pieces, read_texts(file, self.reading, notes)):
                     has_text |= any(piece.replace(b"\xef\xbb\xbf", b"").strip() for piece in pieces)
                     if has_text and not _idle_option([self], notes):
                         break

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from gramfold._corpus import delimited
@@ -18,8 +19,8 @@ from gramfold._corpus.reading import (
     NO_COLUMN,
     Notes,
     NotTextError,
+    Origin,
     Reading,
-    too_long,
 )
 from gramfold._errors import UsageError
 
@@ -44,19 +45,25 @@ class Table(NamedTuple):
     rows: Callable[[Sequence[str]], Rows]  # with at least the given columns; to be called once
 
 
-def content_of(document: Document, reading: Reading, notes: Notes) -> Table | Iterator[str]:
+def content_of(document: Document) -> Table | Iterator[str]:
     """A table, or else the text in chunks."""
-    name, kind, field = document.name, document.kind, reading.text_field
+    name, kind, field = document.name, document.kind, document.reading.text_field
     if kind in ("Parquet", "Arrow"):
-        return _columnar_table(document, reading, notes)
-    if kind and not (kind == MARKUP and (reading.drop or field == NO_COLUMN)):
+        return _columnar_table(document)
+    if kind and not (kind == MARKUP and (document.reading.drop or field == NO_COLUMN)):
         remedy = ", or remove its tags with --drop '<[^<>]+>'" if kind == MARKUP else ""
         raise NotTextError(f"{name} is {kind}; convert it to plain text first{remedy}")
-    chunks = decode(document, reading, notes)
+    chunks = decode(document)
     head = next(chunks, "")
     chunks = itertools.chain([head], chunks)
     kind = table_format(name, head, field)
-    return text_table(lines_of(chunks, name), kind, name, field, notes) if kind else chunks
+    return text_table(lines_of(chunks, document), kind, document) if kind else chunks
+
+
+def lines_or_table(document: Document) -> Table | list[str]:
+    """A small document in memory: its lines, unless it is Parquet or Arrow."""
+    content = content_of(replace(document, reading=replace(document.reading, text_field=NO_COLUMN)))
+    return content if isinstance(content, Table) else list(lines_of(content, document))
 
 
 def format_by_name(name: str) -> str | None:
@@ -90,18 +97,16 @@ def table_format(name: str, head: str, field: str | None) -> str | None:
     return layout.delimiter if is_header and is_sought else None
 
 
-def text_table(
-    lines: Iterator[str], kind: str, name: str, field: str | None, notes: Notes
-) -> Table:
+def text_table(lines: Iterator[str], kind: str, origin: Origin) -> Table:
     if kind in ("json", "conllu"):
-        return _sampled(_json_rows(lines, name) if kind == "json" else _conllu_rows(lines, name))
-    head = _first(lines)
-    layout = delimited.find_layout(head, field or "text", kind)
+        return _sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
+    head, wanted = _first(lines), origin.reading.text_field or "text"
+    layout = delimited.find_layout(head, wanted, kind)
     twice = [each for each in layout.names if layout.names.count(each) > 1]
-    if (field or "text").lower() in map(str.lower, twice):
-        raise UsageError(f"{name} has two columns named {twice[0]!r}; rename one")
+    if wanted.lower() in map(str.lower, twice):
+        raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
     names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(layout.names, 1)]
-    rows = delimited.read_rows(itertools.chain(head, lines), layout, name, notes)
+    rows = delimited.read_rows(itertools.chain(head, lines), layout, origin)
     return _sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
 
 
@@ -125,7 +130,7 @@ def _sampled(rows: Rows, names: Iterable[str] = ()) -> Table:
     return Table(samples, lambda _: itertools.chain(head, rows))
 
 
-def _json_rows(lines: Iterator[str], name: str) -> Rows:
+def _json_rows(lines: Iterator[str], origin: Origin) -> Rows:
     for number, line in enumerate(lines, 1):
         try:
             record = json.loads(line, strict=False)
@@ -134,17 +139,15 @@ def _json_rows(lines: Iterator[str], name: str) -> Rows:
         if isinstance(record, dict):
             yield number, record
         elif line.strip():
-            raise UsageError(
-                f"{name}, line {number}: not a JSON object; JSON Lines has one whole object on "
-                f"each line (jq -c '.[]' makes that from an array), and {AS_PLAIN_TEXT}"
-            )
+            rule = "JSON Lines has one on each line (jq -c '.[]' makes that from an array)"
+            raise origin.fault(number, f"not a JSON object; {rule}, and {AS_PLAIN_TEXT}")
 
 
-def _conllu_rows(lines: Iterator[str], name: str) -> Rows:
+def _conllu_rows(lines: Iterator[str], origin: Origin) -> Rows:
     forms, tags, size = list[str](), list[str](), 0
     for number, line in enumerate(itertools.chain(map(str.strip, lines), [""]), 1):
         if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
-            raise too_long(name, number - len(forms))
+            raise origin.too_long(number - len(forms))
         if not line:
             yield from [(number - len(forms), {"text": forms, "upos": tags})] if forms else []
             forms, tags, size = [], [], 0
@@ -154,19 +157,19 @@ def _conllu_rows(lines: Iterator[str], name: str) -> Rows:
                 forms.append("_".join(cells[1].split()) or "_")
                 tags.append(cells[3])
         elif not line.startswith("#"):
-            raise UsageError(f"{name}, line {number}: CoNLL-U needs ten tab-separated columns")
+            raise origin.fault(number, "CoNLL-U needs ten tab-separated columns")
 
 
-def _columnar_table(document: Document, reading: Reading, notes: Notes) -> Table:
+def _columnar_table(document: Document) -> Table:
     import pyarrow
 
     def as_text(value: Any) -> Any:
         """Hive, Impala and older Spark store text as bytes."""
         if isinstance(value, bytes) and not looks_binary(value[:1000]):
-            return value.decode(reading.encoding or "utf-8", "gramfold-mark")
+            return value.decode(document.reading.encoding or "utf-8", "gramfold-mark")
         return list(map(as_text, value)) if isinstance(value, list) else value
 
-    def rows(columns: Sequence[str], notes: Notes = notes) -> Rows:
+    def rows(columns: Sequence[str], notes: Notes = document.notes) -> Rows:
         binary = [column for column in columns if "binary" in types[column]]
         notes.add("binary column", count=len(binary))
         with blaming(document.name, pyarrow.ArrowException):
@@ -228,15 +231,14 @@ def read_table(
     path: str | os.PathLike[str], expected: str | None = None, encoding: str | None = None
 ) -> SmallTable:
     """A table as text, in memory. A single column has no header, unless that is `expected`."""
-    notes, tables, reading = Notes(), [], Reading(encoding, text_field=NO_COLUMN)
+    notes, tables, reading = Notes(), [], Reading(encoding, text_field=expected)
     for document in (
-        each for file in find_files([path]) for each in open_documents(file, (), notes)
+        d for file in find_files([path]) for d in open_documents(file, reading, notes)
     ):
-        name, table = document.name, content_of(document, reading, notes)
+        name, table = document.name, lines_or_table(document)
         if not isinstance(table, Table):
-            lines = list(lines_of(table, name))
-            kind = table_format(name, "\n".join([*lines[:_SAMPLE_LINES], ""]), None) or "\t"
-            table = text_table(iter(lines), kind, name, expected, notes)
+            kind = table_format(name, "\n".join([*table[:_SAMPLE_LINES], ""]), None)
+            table = text_table(iter(table), kind or "\t", document)
         names = list(table.samples)
         rows = [(line, [cell_text(row.get(n)) for n in names]) for line, row in table.rows(names)]
         if len(names) == 1 and names[0].lower() not in ("1", (expected or "").lower()):

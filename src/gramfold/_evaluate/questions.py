@@ -43,12 +43,12 @@ def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Q
     """The tests in a file, or in a folder or archive, where other files are skipped."""
     notes, found, faults = Notes(), [], []
     for file in find_files([path], notes=notes):
-        for document in open_documents(file, (), notes):
+        for document in open_documents(file, Reading(encoding), notes):
             if not document.named and DOCUMENTATION.search(document.name):
-                notes.add("not data", document.name)
+                document.note("not data")
                 continue
             try:
-                found.append(_parse(document, Reading(encoding), notes))
+                found.append(_parse(document))
             except UsageError as fault:
                 faults.append(fault)
     notes.warn()
@@ -59,11 +59,11 @@ def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Q
     return found
 
 
-def _parse(document: Document, reading: Reading, notes: Notes) -> Questions:
+def _parse(document: Document) -> Questions:
     name = document.name
     if document.kind:
         raise UsageError(f"{name} is {document.kind}; save the test as plain text")
-    lines = lines_of(decode(document, reading, notes), name)
+    lines = lines_of(decode(document), document)
     kept = ["" if line.lstrip(' "').startswith(("#", "sep=")) else line for line in lines]
     rows = [row for row in split_lines(kept, 3) if not _is_empty(row[1])]
     if all(len(cells) <= 2 for _, cells in rows):

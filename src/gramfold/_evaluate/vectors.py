@@ -78,7 +78,7 @@ def _from_file(path: str | os.PathLike[str]) -> WordVectors:
             "unpack it, and name the one to score"
         )
     else:
-        entries = [entry for each in _documents(file, notes) for entry in _entries(each, notes)]
+        entries = [entry for each in _documents(file, notes) for entry in _entries(each)]
         words, matrix = [word for word, _ in entries], np.array([row for _, row in entries])
     notes.warn()
     if not matrix.size:
@@ -97,7 +97,8 @@ def _from_file(path: str | os.PathLike[str]) -> WordVectors:
 
 
 def _documents(file: File, notes: Notes) -> Iterator[Document]:
-    found = open_documents(file, (), notes)
+    # word2vec cuts long words at a fixed number of bytes, even inside a character.
+    found = open_documents(file, Reading(errors="replace"), notes)
     return (each for each in found if each.named or not DOCUMENTATION.search(each.name))
 
 
@@ -116,7 +117,7 @@ def _from_npz(file: File, notes: Notes) -> tuple[list[str], Array]:
             raise UsageError(f"cannot read {file.name}: {error}") from None
 
 
-def _entries(document: Document, notes: Notes) -> Iterator[tuple[str, Array]]:
+def _entries(document: Document) -> Iterator[tuple[str, Array]]:
     for magic, problem in _OTHER_FORMATS.items():
         if document.head.startswith(magic):
             raise UsageError(f"{document.name} is {problem}")
@@ -127,9 +128,7 @@ def _entries(document: Document, notes: Notes) -> Iterator[tuple[str, Array]]:
         rb"[^-+.\w \t\r]", document.head[header.end() :][: 2 * int(header[2]) - 1]
     ):
         return _binary_entries(document.stream, int(header[1]), int(header[2]), document.name)
-    # word2vec cuts long words at a fixed number of bytes, even inside a character.
-    text = decode(document, Reading(errors="replace"), notes)
-    return _text_entries(lines_of(text, document.name), document.name)
+    return _text_entries(lines_of(decode(document), document), document.name)
 
 
 def _binary_entries(

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from gramfold._corpus.reader import record_text
+from gramfold._corpus.records import record_text
 from gramfold._errors import UsageError, suggestion
 from gramfold._kernels.text import TextRules
 from gramfold._kernels.types import UNKNOWN, Array

@@ -31,7 +31,7 @@ def search(model: TextModel, query: Any, source: Source, n: int, labels: Any = N
     notes, tally = Notes(), Tally()
     best: list[tuple[float, Record]] = []
     for batch in _batches(source.records(notes)):
-        pieces = joined(record.text for record in batch)
+        pieces = map(str.encode, joined(record.text for record in batch))
         rows = np.vstack(list(pooled_rows(model, pieces, source.token_lists, "weighted", tally)))
         # Not BLAS, whose rounding depends on a row's place: equal texts must tie.
         cosines = np.minimum(np.einsum("ij,j->i", rows, direction), 1)

@@ -17,8 +17,8 @@ from gramfold._corpus.containers import kind_of
 from gramfold._corpus.files import File, file_at
 from gramfold._corpus.oddities import note_oddities
 from gramfold._corpus.reader import is_plain_text, note_kind, read_file
-from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Reading
-from gramfold._corpus.source import LINES, Source, read_lines
+from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
+from gramfold._corpus.source import LINES, Source, read_items
 from gramfold._corpus.tables import format_by_name
 from gramfold._errors import UsageError
 from gramfold._kernels.text import READY_MADE, TextRules
@@ -82,7 +82,7 @@ def _spool_lines(
 ) -> tuple[File, Notes]:
     name, notes = LINES if part is None else f"partition {part} of {LINES}", Notes()
     with folder.writing(f"lines-{part or 0}") as spooled:
-        for piece in read_lines(items, tokens, reading, notes, name):
+        for piece in read_items(items, tokens, Origin(name, reading, notes)).pieces():
             spooled.write(piece)
     return file_at((folder / f"lines-{part or 0}").url, name, lines=True), notes
 
@@ -154,8 +154,9 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
                 if kind_of(chunk) or format_by_name(file.name):
                     _note_corrections(file, reading, notes)
                 elif is_plain and not file.lines:  # its ranges are read without any notes
-                    note_kind("text", file.name, file.named, notes)
-                    note_oddities(chunk, file.name, notes)
+                    origin = Origin(file.name, reading, notes)
+                    note_kind("text", origin, file.named)
+                    note_oddities(chunk, origin)
             elif index == 0:  # the range before this one checks the character that was cut
                 chunk = chunk[_continuation(chunk) :]
             is_plain = is_plain and b"\0" not in chunk and _decodes(decoder, chunk, False)
