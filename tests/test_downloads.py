@@ -244,7 +244,8 @@ def test_records_without_text():
 
 @pytest.mark.parametrize("pattern", ["*.csv", "about", "about/", "./set/about/*", "**/index.csv"])
 def test_exclude(pattern):
-    folder({"a.txt": TEXT, "about/index.csv": "file,title\na.txt,A day by the old pier\n"})
+    index = "file,year,title\na.txt,1901,A day by the old pier\nb.txt,1902,A night in the reeds\n"
+    folder({"a.txt": TEXT, "about/index.csv": index})
     with pytest.warns(UserWarning, match=r"mixed with tables \(set/about/index.csv\); --exclude"):
         read("set")
     assert read("set", exclude=pattern) == CLEAN

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gramfold._corpus.reading import AS_PLAIN_TEXT
 from gramfold._errors import UsageError, suggestion
 from gramfold._kernels.text import unspaced_characters
 
@@ -43,6 +44,7 @@ def text_column(samples: Mapping[str, Sequence[Any]], field: str | None, name: s
         raise UsageError(
             f"{name}: it is not evident which column holds the text; leave the file out with "
             f"--exclude if it is no part of the corpus, or else choose one of "
-            f"{', '.join(repr(each[:40]) for each in samples)} with --text-field"
+            f"{', '.join(repr(each[:40]) for each in samples)} with --text-field "
+            f"(if it is no table, {AS_PLAIN_TEXT})"
         )
     return prose[0]

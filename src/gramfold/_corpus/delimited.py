@@ -6,16 +6,13 @@ import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gramfold._corpus.columns import find_column, is_prose
-from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Origin
+from gramfold._corpus.headers import Header, Row, filled_cells, find_header
+from gramfold._corpus.reading import AS_PLAIN_TEXT, MAX_RECORD_CHARACTERS, Origin
 from gramfold._errors import UsageError
 
-Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
-_NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
 _DELIMITERS = "\t|;,"
-_TITLE_ROWS = 20
 
 
 class BareNA(str):
@@ -25,10 +22,7 @@ class BareNA(str):
 class Layout(NamedTuple):
     delimiter: str
     quoted: bool
-    first_line: int  # of the data
-    names: list[str]  # "1", "2" and so on without a header
-    is_named: bool  # the header has the column that is sought
-    is_even: bool  # there are rows, and nearly all are as wide as the header
+    header: Header
 
 
 def _sniff(head: list[str], usual: str, columns: int = 2) -> str:
@@ -55,31 +49,36 @@ def _is_quoted(text: str, delimiter: str) -> bool:
 
 def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
     """The first row, which goes on over further lines while a quotation is open."""
+    spaces = delimiter != "\t"
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaces, strict=True), [])
 
-    def bounded(room: int = MAX_RECORD_CHARACTERS) -> Iterator[str]:
-        for line in lines:
-            if (room := room - len(line) - 1) < -1:
-                return
-            yield line + "\n"
 
+def _within_limit(lines: Iterable[str], room: int = MAX_RECORD_CHARACTERS + 1) -> Iterator[str]:
+    for line in lines:
+        if (room := room - len(line)) < 0:
+            return
+        yield line
+
+
+def _split_rows(
+    lines: Iterable[str], delimiter: str, quoted: bool, width: int, origin: Origin
+) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-    dialect: Any = {"delimiter": delimiter, "skipinitialspace": delimiter != "\t"}
-    return next(csv.reader(bounded(), strict=True, **dialect), [])
-
-
-def split_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[Row]:
-    delimiter, width = layout.delimiter, len(layout.names)
-    numbered = enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1)
-    for number, (line, following) in numbered:
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line)
+    pairs = itertools.pairwise(itertools.chain(numbered, [(0, "")]))
+    for pair in pairs:
+        (number, line), (_, following) = pair
         cells = line.split(delimiter)
-        if layout.quoted and '"' in line:
+        if quoted and '"' in line:
             # Two full lines are two rows, even if a stray quotation mark seems to join them.
-            is_full = len(cells) == width == following.count(delimiter) + 1 > 1
-            is_wrapped = following.startswith(delimiter) or '""' in line + following
+            is_full = len(cells) == width == (following or line).count(delimiter) + 1 > 1
+            is_wrapped = following.startswith(delimiter) and following.strip()
             stands_alone = is_full and delimiter not in ",;" and not is_wrapped
-            further = () if stands_alone else (more for _, (more, _) in numbered)
+            stands_alone = stands_alone and '""' not in line + following
+            ahead = [pair] if stands_alone else itertools.chain([pair], pairs)
+            ended = (text + "\n" * (after - at) for (at, text), (after, _) in ahead)
             try:
-                cells = _parse(itertools.chain([line], further), delimiter)
+                cells = _parse(_within_limit(ended), delimiter)
             except csv.Error as error:
                 if not stands_alone:
                     remedy = f"close its quotes, and keep it under {MAX_RECORD_CHARACTERS:,}"
@@ -88,79 +87,67 @@ def split_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator
                 origin.note("stray quote")
         if "NA" in cells and '"NA"' not in line:
             cells = [BareNA(cell) if cell == "NA" else cell for cell in cells]
-        if line:
-            yield number, cells
+        yield number, cells
 
 
 def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
     text = "\n".join(head)
     quoted = _is_quoted(text + '"' * (text.count('"') % 2), delimiter)  # it may end inside a cell
-    usual = statistics.mode(line.count(delimiter) + 1 for line in head or [""])
+    widths = [line.count(delimiter) + 1 for line in head if delimiter in line and '"' not in line]
+    split = _split_rows(head, delimiter, quoted, statistics.mode(widths or [0]), Origin(""))
     rows: list[Row] = []
     with contextlib.suppress(UsageError):  # reported when the rows are read
-        trial = Layout(delimiter, quoted, 1, [""] * usual, False, False)
-        rows.extend(row for row in split_rows(head, trial, Origin("")) if _filled(row[1]))
-    rows = rows or [(1, [""])]
-    width = max(statistics.multimode(len(cells) for _, cells in rows[len(rows) // 2 :]))
-    top = [cells for _, cells in rows[:_TITLE_ROWS]]
-    # A title is one cell, at times padded with empty ones.
-    full = [at for at, row in enumerate(top) if len(row) >= width and _filled(row) >= min(width, 2)]
-    named = [at for at, row in enumerate(top) if find_column(wanted, row) is not None]
-    named = [at for at in named if len(top[at]) > 1 or not full or at <= full[0] or width == 1]
-    if wanted.isdigit():  # a column's number, which a row of data may hold as well
-        named = [at for at in named if at in full[:1] and not any(is_prose([c]) for c in top[at])]
-    at = (named or full or [0])[0]
-    (line, header), body = rows[at], [cells for _, cells in rows[at + 1 :]]
-    is_even = sum(len(cells) == len(header) for cells in body) > 0.9 * len(body)
-    has_header = bool(named) or not _is_data(header, body)
-    names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
-    return Layout(delimiter, quoted, line + has_header, names, bool(named), is_even)
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _is_data(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether the first row is no header: it holds prose, a number, or a value that recurs."""
-    return any(
-        is_prose([cell])
-        or _NUMBER.fullmatch(cell)
-        or (cell.strip() and any(row[place : place + 1] == [cell] for row in rest))
-        for place, cell in enumerate(first)
-    )
+        rows.extend(row for row in split if filled_cells(row[1]))
+    return Layout(delimiter, quoted, find_header(rows or [(1, [""])], wanted))
 
 
 def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
     """The delimiter and header that explain the first lines best."""
-    # With tabs, a single column may hold commas and semicolons without quotes.
-    candidates = dict.fromkeys([_sniff(head, usual), usual, "\t"])
-    return max(
-        (_layout(head, delimiter, wanted) for delimiter in candidates),
-        key=lambda each: (each.is_named, each.is_even and (len(each.names) > 1 or each.is_named)),
-    )
+    text, sniffed = "\n".join(head), _sniff(head, usual)
+    # Commas before spaces are punctuation, unless they make even columns. Tabs give one column.
+    is_punctuation = 2 * text.count(f"{sniffed} ") > text.count(sniffed)
+    candidates = dict.fromkeys(["\t" if is_punctuation else sniffed, sniffed, usual, *_DELIMITERS])
+
+    def merit(layout: Layout) -> tuple[bool, ...]:
+        header = layout.header
+        is_table = header.is_even and (len(header.names) > 1 or header.is_named)
+        return header.is_named, is_table, is_table and header.is_sure
+
+    present = [each for each in candidates if each in text or each == "\t"]
+    return max((_layout(head, delimiter, wanted) for delimiter in present), key=merit)
+
+
+def has_columns(lines: list[str]) -> bool:
+    """Whether lines have even columns, with a delimiter that is more than punctuation."""
+    for delimiter in _DELIMITERS:
+        unspaced = sum(delimiter in line.rstrip().replace(f"{delimiter} ", "") for line in lines)
+        if unspaced > max(1, 0.3 * len(lines)):
+            header = _layout(lines, delimiter, "text").header
+            if header.is_even and len(header.names) > 1:
+                return True
+    return False
 
 
 def read_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[Row]:
     """The rows of data, each as wide as the header."""
-    width = len(layout.names)
-    for line, cells in split_rows(lines, layout, origin):
-        if line < layout.first_line:
+    delimiter, quoted, header = layout
+    width = len(header.names)
+    for line, cells in _split_rows(lines, delimiter, quoted, width, origin):
+        is_header_again = width > 1 and cells == header.names  # in files joined by cat
+        if line < header.first_line or is_header_again:
             continue
-        if len(cells) != width and _filled(cells[width:] or cells):
-            remedy = f"put quotes around text that holds {layout.delimiter!r} or a line end"
+        if len(cells) != width and filled_cells(cells[width:] or cells):
+            remedy = f"put quotes around text that holds {delimiter!r} or a line end"
             problem = f"{len(cells)} cells where the table has {width} columns"
-            raise origin.fault(line, f"{problem}; {remedy}")
+            raise origin.fault(line, f"{problem}; {remedy} (if it is no table, {AS_PLAIN_TEXT})")
         yield line, (cells + [""] * width)[:width]
 
 
 def split_lines(lines: list[str], columns: int) -> list[Row]:
     """The cells of a file that has one row on each line, and may separate them by spaces."""
     filled = [line for line in lines if line.strip() and not line.startswith("#")]
-    usual = (
-        "\t" if 2 * sum(line.count("\t") >= columns - 1 for line in filled) > len(filled) else " "
-    )
-    delimiter, rows = _sniff(filled[:500], usual, columns), []
+    has_tabs = 2 * sum(line.count("\t") >= columns - 1 for line in filled) > len(filled)
+    delimiter, rows = _sniff(filled[:500], "\t" if has_tabs else " ", columns), []
     quoted = all(_is_quoted(line, delimiter) for line in filled if '"' in line)
     for number, line in enumerate(lines, 1):
         between = delimiter if delimiter in line else " "

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from gramfold._corpus.delimited import has_columns
 from gramfold._corpus.reading import NO_COLUMN, Origin
 from gramfold._errors import UsageError
 
@@ -37,6 +38,9 @@ def note_oddities(start: bytes, origin: Origin) -> None:
             choice = ", or choose a column with --text-field" if remedy == _IDS else ""
             advice = f"remove them with --drop '{remedy}'{choice}"
             origin.note(f"not prose: {kind} become words; {advice}")
+            return
+    if not origin.is_table and has_columns(lines):
+        origin.note("not prose: columns become words; choose one with --text-field")
 
 
 @dataclass

@@ -53,9 +53,7 @@ class Text(NamedTuple):
         if isinstance(self.content, Table):
             return table_records(self.content, self.origin, columns)
         if columns:
-            raise UsageError(
-                f"{self.origin.name}: plain text has no column {columns[0]!r}"
-            )
+            raise UsageError(f"{self.origin.name}: plain text has no column {columns[0]!r}")
         return text_records(lines_of(self.content, self.origin), self.origin)
 
 
@@ -75,14 +73,15 @@ def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
                 raise
             document.note("skipped")
             continue
+        document.is_table = isinstance(content, Table)
         if document.head.strip():
-            note_kind("table" if isinstance(content, Table) else "text", document, document.named)
+            note_kind(document, document.named)
         yield Text(document, content, watch)
 
 
-def note_kind(kind: str, origin: Origin, named: bool) -> None:
+def note_kind(origin: Origin, named: bool) -> None:
     """Note a table or a text, for the checks of options and of mixed folders."""
-    origin.notes.add(kind)
+    origin.notes.add(kind := "table" if origin.is_table else "text")
     if not named:
         origin.note(f"{kind} in a folder")
 

@@ -79,6 +79,10 @@ _WORDING = {
     "not data": "skipped {count:,} file(s) that accompany a data set but are not its data: {names}",
     "no text": "read {count:,} record(s) without the text column as empty in {names}",
     "NA": "read {count:,} bare NA as missing text, as R writes it (quote it to keep it): {names}",
+    "header": (
+        "it is not certain whether the table has a header, and its text is read from {names}; "
+        "settle it with --text-field: the column's name, or without a header its number"
+    ),
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
         "much of the text is in a script without spaces, such as Chinese or Japanese, so whole "
@@ -120,6 +124,7 @@ class Origin:
     name: str
     reading: Reading = dataclasses.field(default_factory=Reading)
     notes: Notes = dataclasses.field(default_factory=Notes)
+    is_table: bool = False
 
     def note(self, kind: str, count: int = 1) -> None:
         self.notes.add(kind, self.name, count)

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from gramfold._corpus.columns import named_column
 from gramfold._corpus.containers import MARKUP, Document, blaming, open_documents
 from gramfold._corpus.encodings import decode, lines_of, looks_binary
 from gramfold._corpus.files import find_files
+from gramfold._corpus.headers import Row
 from gramfold._corpus.reading import (
     AS_PLAIN_TEXT,
     MAX_RECORD_CHARACTERS,
@@ -87,14 +89,15 @@ def table_format(name: str, head: str, field: str | None) -> str | None:
     has_text = "text" in top and re.search(r'(?m)(^|[,;\t|]) *"?text"?\s*([,;\t|]|$)', top)
     if format_by_name(name) or not (field or has_text):
         return format_by_name(name)
-    layout = delimited.find_layout(lines, field or "text", "\t")
-    is_header = all(len(column.split()) <= 3 for column in layout.names) and layout.is_even
-    if len(layout.names) == 1:
-        return "\t" if is_header and field and layout.is_named else None
+    delimiter, _, header = delimited.find_layout(lines, field or "text", "\t")
+    has_short_names = all(len(name.split()) <= 3 for name in header.names)
+    if not (header.is_even and (has_short_names or (field and header.is_named))):
+        return None
+    if len(header.names) == 1:
+        return "\t" if field and header.is_named else None
     # With tabs and a header it is a table even if the column is misspelt, so that this is told.
-    is_evident = layout.delimiter == "\t" and not all(map(str.isdigit, layout.names))
-    is_sought = layout.is_named or field in layout.names or (field and is_evident)
-    return layout.delimiter if is_header and is_sought else None
+    is_evident = delimiter == "\t" and not all(map(str.isdigit, header.names))
+    return delimiter if header.is_named or field in header.names or (field and is_evident) else None
 
 
 def text_table(lines: Iterator[str], kind: str, origin: Origin) -> Table:
@@ -102,10 +105,13 @@ def text_table(lines: Iterator[str], kind: str, origin: Origin) -> Table:
         return _sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
     head, wanted = _first(lines), origin.reading.text_field or "text"
     layout = delimited.find_layout(head, wanted, kind)
-    twice = [each for each in layout.names if layout.names.count(each) > 1]
+    header = layout.header
+    if not header.is_sure:
+        origin.notes.add("header", f"{origin.name}, line {header.first_line}")
+    twice = [each for each, count in Counter(header.names).items() if count > 1]
     if wanted.lower() in map(str.lower, twice):
         raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
-    names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(layout.names, 1)]
+    names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(header.names, 1)]
     rows = delimited.read_rows(itertools.chain(head, lines), layout, origin)
     return _sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
 
@@ -221,7 +227,7 @@ def cell_text(value: Any) -> str:
 class SmallTable(NamedTuple):
     name: str
     names: list[str]
-    rows: list[delimited.Row]
+    rows: list[Row]
 
     def column(self, wanted: str) -> int:
         return self.names.index(named_column(wanted, self.names, self.name))
@@ -238,7 +244,8 @@ def read_table(
         name, table = document.name, lines_or_table(document)
         if not isinstance(table, Table):
             kind = table_format(name, "\n".join([*table[:_SAMPLE_LINES], ""]), None)
-            table = text_table(iter(table), kind or "\t", document)
+            unheard = replace(document, notes=Notes())  # a list needs no header
+            table = text_table(iter(table), kind or "\t", unheard)
         names = list(table.samples)
         rows = [(line, [cell_text(row.get(n)) for n in names]) for line, row in table.rows(names)]
         if len(names) == 1 and names[0].lower() not in ("1", (expected or "").lower()):

@@ -6,7 +6,8 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 
-from gramfold._corpus.delimited import Row, split_lines
+from gramfold._corpus.delimited import split_lines
+from gramfold._corpus.headers import Row
 from gramfold._errors import UsageError, warn
 
 _TOKEN_NAMES = {"token", "word", "form"}

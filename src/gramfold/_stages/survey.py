@@ -155,7 +155,7 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
                     _note_corrections(file, reading, notes)
                 elif is_plain and not file.lines:  # its ranges are read without any notes
                     origin = Origin(file.name, reading, notes)
-                    note_kind("text", origin, file.named)
+                    note_kind(origin, file.named)
                     note_oddities(chunk, origin)
             elif index == 0:  # the range before this one checks the character that was cut
                 chunk = chunk[_continuation(chunk) :]

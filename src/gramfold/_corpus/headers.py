@@ -1,0 +1,96 @@
+"""Which of a table's first rows is its header, and whether the rows leave a doubt about that."""
+
+import functools
+import itertools
+import re
+import statistics
+from typing import NamedTuple
+
+from gramfold._corpus.columns import find_column, is_prose
+
+Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
+_TITLE_ROWS = 20
+_NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
+_NUMBER_OR_DATE = re.compile(r"[-+−]?\.?\d[\d.,:/-]*([T ]|e[-+]?\d+$|$)")
+_WORD = re.compile(r"(?i)(?!(n/?a|nan|null|none)$)[^\W\d]")  # but not one for a missing value
+
+
+class Header(NamedTuple):
+    names: list[str]  # "1", "2" and so on for a table without a header
+    first_line: int  # of the data
+    is_named: bool  # it has the column that is sought
+    is_even: bool  # there are rows, and nearly all are as wide as the header
+    is_sure: bool
+
+
+class _Signs(NamedTuple):
+    """How a row compares with the rows below it."""
+
+    recurs: bool  # one of its cells comes again in its column, perhaps with other digits
+    names_numbers: bool  # it has a word above a column of numbers or dates
+    names_labels: bool  # it has a new value above a column of few values
+
+
+def filled_cells(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def find_header(rows: list[Row], wanted: str) -> Header:
+    """`rows` are the first that are not empty, and `wanted` is the column that is sought."""
+    table = [cells for _, cells in rows]
+    width, top = max(statistics.multimode(map(len, table[len(table) // 2 :]))), table[:_TITLE_ROWS]
+    # A title is one cell, at times padded with empty ones.
+    is_full = [len(row) >= width and filled_cells(row) >= min(width, 2) for row in top]
+    full = list(itertools.compress(range(len(top)), is_full))
+    named = [at for at, row in enumerate(top) if find_column(wanted, row) is not None]
+    named = [at for at in named if len(top[at]) > 1 or not full or at <= full[0] or width == 1]
+    if wanted.isdigit():  # a column's number, which a row of data may hold as well
+        named = [at for at in named if at in full[:1] and not _is_among_numbers(wanted, table[at:])]
+    at, has_header, is_sure = (named[0], True, True) if named else _guess(table, full or [0])
+    names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(top[at], 1)]
+    if wanted.isdigit() and not is_sure:  # only columns without a name have a number
+        has_header, is_sure = has_header and wanted in names, True
+        names = names if has_header else [str(place) for place in range(1, len(names) + 1)]
+    is_even = sum(len(row) == len(names) for row in table[at + 1 :]) > 0.9 * len(table[at + 1 :])
+    return Header(names, rows[at][0] + has_header, bool(named), is_even, is_sure)
+
+
+def _is_among_numbers(wanted: str, table: list[list[str]]) -> bool:
+    place = [cell.strip() for cell in table[0]].index(wanted)
+    return all(_NUMBER.fullmatch("".join(row[place : place + 1])) for row in table[:3])
+
+
+def _guess(table: list[list[str]], full: list[int]) -> tuple[int, bool, bool]:
+    """The first row below any title, whether it is a header, and whether that is sure."""
+
+    @functools.cache
+    def signs(at: int) -> _Signs:
+        return _compare(table[at], table[at + 1 :])
+
+    def words_in(at: int) -> int:
+        return sum(bool(_WORD.match(cell.strip())) for cell in table[at])
+
+    above_data = list(itertools.takewhile(lambda at: not signs(at).recurs, full))
+    headings = [at for at in above_data if signs(at).names_numbers]
+    at = max(headings, key=words_in, default=full[0])
+    looks_like_data = any(is_prose([cell]) or _NUMBER.fullmatch(cell) for cell in table[at])
+    if signs(at).recurs:
+        return at, False, at == 0 and not signs(at).names_numbers
+    has_signs = signs(at).names_numbers or signs(at).names_labels
+    is_sure = has_signs and at == above_data[-1] and not looks_like_data
+    return at, bool(headings) or not looks_like_data, is_sure
+
+
+def _compare(row: list[str], below: list[list[str]]) -> _Signs:
+    recurs = names_numbers = names_labels = False
+    for place, cell in enumerate(map(str.strip, row)):
+        column = [text for each in below if place < len(each) and (text := each[place].strip())]
+        is_numeric = sum(map(bool, map(_NUMBER_OR_DATE.match, column))) > max(1, len(column) / 2)
+        recurs |= cell in column or _without_digits(cell) in map(_without_digits, column[:20])
+        names_numbers |= is_numeric and bool(_WORD.match(cell)) and not is_prose(column[:20])
+        names_labels |= cell not in ("", *column) and 0 < 3 * len(set(column)) <= len(column)
+    return _Signs(recurs, names_numbers, names_labels)
+
+
+def _without_digits(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
