@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import statistics
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,7 +25,12 @@ _SCORE_HEADINGS = (  # the surer first
     re.compile(r"(?i)mean|average|\bavg|gold"),
     re.compile(r"(?i)score|sim|human|rating|relatedness"),
 )
-_NO_SCORE_HEADING = re.compile(r"(?i)\b(sd|std)|deviation|variance|assoc|conc|freq")
+_NO_SCORE_HEADING = re.compile(
+    r"(?i)(?<![a-z])(std|(sd|se|rt|n|num)(?![a-z]))|deviation|variance|assoc|conc|freq|count|time"
+)
+_ID_OR_TAG = re.compile(r"(?i).*\d.*|[a-z]|nouns?|verbs?|adj(ectives?)?|adv(erbs?)?")
+_COMMENT_BEFORE_HEADER = re.compile(r"(?i)^#\s*(?=word.?1[\t,;])")
+_NAME = re.compile(r"(?i)(?!(na|nan|inf|null|none)$)[^\W\d]\w*")  # but not of a missing value
 _MAX_RELATED_PAIRS = 1000  # each is asked about with every other
 
 
@@ -64,7 +70,7 @@ def _parse(document: Document) -> Questions:
     name = document.name
     if document.kind:
         raise UsageError(f"{name} is {document.kind}; save the test as plain text")
-    lines = lines_of(decode(document), document)
+    lines = [_COMMENT_BEFORE_HEADER.sub("", line) for line in lines_of(decode(document), document)]
     kept = ["" if line.lstrip(' "').startswith(("#", "sep=")) else line for line in lines]
     rows = [row for row in split_lines(kept, 3) if not _is_empty(row[1])]
     if all(len(cells) <= 2 for _, cells in rows):
@@ -72,6 +78,9 @@ def _parse(document: Document) -> Questions:
     header, rows = _split_header(rows)
     if not header and _starts_with_title(rows):
         warn(f"{name}, line {rows.pop(0)[0]}: skipped as a title")
+    if not header and _starts_with_headings(rows):
+        warn(f"{name}, line {rows[0][0]}: taken as the header")
+        header = rows.pop(0)[1]
     data = [cells for _, cells in rows if not cells[0].startswith(":")]
     if not data:
         raise UsageError(f"{name} holds no questions; check the file")
@@ -123,6 +132,15 @@ def _starts_with_title(rows: list[Row]) -> bool:
     return second > first + 1 and third == second + 1 and len(title) != len(cells)
 
 
+def _starts_with_headings(rows: list[Row]) -> bool:
+    """Whether the first row has only names, where the next has a number."""
+    if len(rows) < 2 or not len(rows[0][1]) == len(rows[1][1]) >= 3:
+        return False
+    columns = zip(rows[0][1], rows[1][1], strict=True)
+    above_numbers = [cell for cell, below in columns if _NUMBER.fullmatch(below)]
+    return bool(above_numbers) and all(map(_NAME.fullmatch, above_numbers))
+
+
 def _malformed(name: str, row: Row, expected: str) -> UsageError:
     return UsageError(
         f"{name}, line {row[0]}: expected {expected}, but found {' '.join(row[1])!r:.80}; "
@@ -132,15 +150,12 @@ def _malformed(name: str, row: Row, expected: str) -> UsageError:
 
 def _pairs(rows: list[Row], header: list[str], name: str) -> list[tuple[str, str, float]]:
     width = len(header) or max(3, statistics.mode(len(cells) for _, cells in rows))
-    numeric = [
-        at
-        for at in range(width)
-        if 2 * sum(bool(_NUMBER.fullmatch("".join(row[at : at + 1]))) for _, row in rows)
-        >= len(rows)
-    ]
-    words = _word_columns(header)[:2]
-    words = words if len(words) == 2 else [at for at in range(width) if at not in numeric][:2]
-    words = words if len(words) == 2 else [0, 1]
+    numeric = _columns_of(_NUMBER, rows, width)
+    textual = [at for at in range(width) if at not in numeric]
+    first_score, tags = next(filter(None, numeric), width), _columns_of(_ID_OR_TAG, rows, width)
+    untagged = [at for at in textual if at < first_score and at not in tags]
+    choices = (_word_columns(header), untagged, textual, [0, 1])
+    words = next(each[:2] for each in choices if len(each) >= 2)
     score, *rivals = _score_columns([at for at in numeric if at not in words], words, header)
     pairs = []
     for number, cells in rows:
@@ -157,6 +172,13 @@ def _pairs(rows: list[Row], header: list[str], name: str) -> list[tuple[str, str
             "used; to choose another, give it the heading 'mean'"
         )
     return pairs
+
+
+def _columns_of(kind: re.Pattern[str], rows: list[Row], width: int) -> list[int]:
+    """The columns in which at least half of the cells are of that kind."""
+    cells = ((at, cell) for _, row in rows for at, cell in enumerate(row))
+    counts = Counter(at for at, cell in cells if kind.fullmatch(cell))
+    return [at for at in range(width) if 2 * counts[at] >= len(rows)]
 
 
 def _score_columns(numeric: list[int], words: list[int], header: list[str]) -> list[int]:
