@@ -116,7 +116,23 @@ def test_what_spark_left_unfinished_is_not_read_twice():
 
 
 def test_such_names_among_plain_text_are_text():
-    assert read(folder({"README": LINES[0], "_more.txt": "\n".join(LINES[1:])})) == CLEAN
+    with pytest.warns(UserWarning, match="set/README is read as part of the corpus; --exclude"):
+        assert read(folder({"README": LINES[0], "_more.txt": "\n".join(LINES[1:])})) == CLEAN
+
+
+@pytest.mark.parametrize(
+    "empty", ["n,body\n", pandas.DataFrame({"n": [1], "body": ["a"]})[:0].to_parquet(), ""]
+)
+def test_a_partition_without_rows(empty):
+    assert read(folder({"0.csv": empty, "1.parquet": as_parquet(n=range(8), body=LINES)})) == CLEAN
+
+
+def test_files_whose_text_is_in_different_columns():
+    about = as_jsonl([{"name": "otters", "description": "A day by the old pier"}])
+    folder({"about.json": about, "train.parquet": as_parquet(text=LINES)})
+    with pytest.warns(UserWarning, match=r"different columns \('description' of set/about\.json"):
+        read("set")
+    assert read("set", exclude="about.json") == CLEAN
 
 
 def test_a_git_lfs_pointer_is_refused_even_in_a_folder():
@@ -204,6 +220,11 @@ NOT_PROSE = {
         f"{n}\n00:00:0{n},000 --> 00:00:0{n},900\n{line}\n\n" for n, line in enumerate(LINES)
     ),
     "brackets": as_csv([["n", "text"], *enumerate(CLEAN)]),
+    "brackets and quotes": "".join(f"{line}\n".replace(",", "") for line in CLEAN),
+    "ids or labels": "".join(f"84-121-000{n} {line}\n" for n, line in enumerate(LINES)),
+    "time": "".join(f"[00:1{n}.50]{line}\n" for n, line in enumerate(LINES)),
+    "bytes": "".join(f"{(line + '…').encode()}\n" for line in LINES),
+    "tree": "".join(f"(S {' '.join(f'(NN {word})' for word in line)})\n" for line in CLEAN),
 }
 
 

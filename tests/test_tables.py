@@ -31,8 +31,11 @@ CELLS = {
         [["id", "text"], *NUMBERED[:4], ["id", "text"], *NUMBERED[4:]],
         [[f"2024-05-0{n}", line] for n, line in NUMBERED],
         [[f"user_{n}", line] for n, line in NUMBERED],
+        [["text", "stars"], *([*row, 3] for row in NUMBERED)],
+        [["id", "text", ""], *NUMBERED],
+        [["# by one", " two", " and three"], ["id", "answer"], *NUMBERED],
     ],
-    ids=["title of two cells", "two header rows", "joined by cat", "dates", "user names"],
+    ids=["long title", "two headers", "cat", "dates", "users", "R", "last comma", "comment"],
 )
 def test_an_evident_header_needs_no_warning(rows):
     assert read(write("a.csv", as_csv(rows))) == CLEAN
@@ -91,6 +94,26 @@ def test_a_stray_quote_before_an_empty_row_or_the_end(at, gap):
     rows[at] = rows[at].replace("\t", '\t"') + gap
     found = read(write("a.tsv", "mood\ttext\n" + "".join(rows)))
     assert found == [['"'] * (n == at) + line for n, line in enumerate(CLEAN * 100)]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_quotes_after_a_backslash_as_spark_and_r_write_them(delimiter):
+    lines = [line.replace("otter", '"otter"') for line in LINES * 100]
+    dialect = {"doublequote": False, "escapechar": "\\", "quoting": csv.QUOTE_NONNUMERIC}
+    write("a.csv", as_csv([["n", "text"], *enumerate(lines)], delimiter=delimiter, **dialect))
+    assert read("a.csv") == read(write("b", "\n".join(lines)))
+
+
+def test_a_backslash_before_a_closing_quote_is_text():
+    lines = [f"{line}, C:\\" for line in LINES]
+    write("a.csv", as_csv([["n", "text"], *enumerate(lines)]))
+    assert read("a.csv") == read(write("b", "\n".join(lines)))
+
+
+def test_a_second_header_below_the_named_one_is_flagged():
+    write("a.csv", as_csv([["StartDate", "Q1"], ["Start Date", QUESTION], *TIMED]))
+    with pytest.warns(UserWarning, match=r"a\.csv, line 2 looks like a second header"):
+        assert read("a.csv", text_field="Q1")[1:] == CLEAN
 
 
 def test_wrapped_cells_in_most_rows():

@@ -69,7 +69,6 @@ def kind_of(head: bytes) -> str | None:
 @dataclass(kw_only=True)
 class Document(Origin):
     stream: IO[bytes]  # from the start, head included
-    named: bool  # given by the user, rather than found in a folder or archive
     head: bytes = b""
     kind: str | None = None
 

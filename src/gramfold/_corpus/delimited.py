@@ -41,10 +41,26 @@ def _sniff(head: list[str], usual: str, columns: int = 2) -> str:
     return usual
 
 
+def _stray_quotes(text: str, delimiters: str) -> int:
+    """How many quotation marks are no part of a quoted cell."""
+    cell = rf'(?<![^\n{delimiters}])"(?:[^"]|"")*+"(?![^\n{delimiters}])'
+    return re.sub(cell, "", text).count('"')
+
+
 def _is_quoted(text: str, delimiter: str) -> bool:
     """Many files with tabs quote nothing; there a quotation mark is only part of the text."""
-    cell = rf'(?<![^\n{delimiter}])"(?:[^"]|"")*+"(?![^\n{delimiter}])'
-    return delimiter in ",;" or '"' not in re.sub(cell, "", text)
+    return delimiter in ",;" or not _stray_quotes(text, delimiter)
+
+
+def has_backslashed_quotes(head: list[str]) -> bool:
+    """Whether a quotation mark in a cell has a backslash before it, as Spark and R write it."""
+    if '\\"' not in (text := "\n".join(head)):
+        return False
+    return _stray_quotes(doubling_quotes(text), _DELIMITERS) <= 1 < _stray_quotes(text, _DELIMITERS)
+
+
+def doubling_quotes(text: str) -> str:
+    return re.sub(r"\\.", lambda escape: escape[0].replace('\\"', '""'), text)
 
 
 def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
@@ -111,7 +127,7 @@ def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
     def merit(layout: Layout) -> tuple[bool, ...]:
         header = layout.header
         is_table = header.is_even and (len(header.names) > 1 or header.is_named)
-        return header.is_named, is_table, is_table and header.is_sure
+        return header.is_named, is_table, is_table and not header.doubt
 
     present = [each for each in candidates if each in text or each == "\t"]
     return max((_layout(head, delimiter, wanted) for delimiter in present), key=merit)

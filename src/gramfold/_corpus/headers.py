@@ -20,7 +20,7 @@ class Header(NamedTuple):
     first_line: int  # of the data
     is_named: bool  # it has the column that is sought
     is_even: bool  # there are rows, and nearly all are as wide as the header
-    is_sure: bool
+    doubt: str  # the kind of note that it calls for, if any
 
 
 class _Signs(NamedTuple):
@@ -37,22 +37,30 @@ def filled_cells(cells: list[str]) -> int:
 
 def find_header(rows: list[Row], wanted: str) -> Header:
     """`rows` are the first that are not empty, and `wanted` is the column that is sought."""
-    table = [cells for _, cells in rows]
-    width, top = max(statistics.multimode(map(len, table[len(table) // 2 :]))), table[:_TITLE_ROWS]
+    width = max(statistics.multimode(len(cells) for _, cells in rows[len(rows) // 2 :]))
+    table = [cells if filled_cells(cells[width:]) else cells[:width] for _, cells in rows]
+    top = dict(enumerate(table[:_TITLE_ROWS]))
     # A title is one cell, at times padded with empty ones.
-    is_full = [len(row) >= width and filled_cells(row) >= min(width, 2) for row in top]
-    full = list(itertools.compress(range(len(top)), is_full))
-    named = [at for at, row in enumerate(top) if find_column(wanted, row) is not None]
+    least = min(width, 2)
+    full = [at for at, row in top.items() if len(row) == width and filled_cells(row) >= least]
+    named = [at for at, row in top.items() if find_column(wanted, row) is not None]
     named = [at for at in named if len(top[at]) > 1 or not full or at <= full[0] or width == 1]
     if wanted.isdigit():  # a column's number, which a row of data may hold as well
         named = [at for at in named if at in full[:1] and not _is_among_numbers(wanted, table[at:])]
     at, has_header, is_sure = (named[0], True, True) if named else _guess(table, full or [0])
-    names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(top[at], 1)]
-    if wanted.isdigit() and not is_sure:  # only columns without a name have a number
-        has_header, is_sure = has_header and wanted in names, True
-        names = names if has_header else [str(place) for place in range(1, len(names) + 1)]
-    is_even = sum(len(row) == len(names) for row in table[at + 1 :]) > 0.9 * len(table[at + 1 :])
-    return Header(names, rows[at][0] + has_header, bool(named), is_even, is_sure)
+    header, body = table[at], table[at + 1 :]
+    if named and len(header) == width - 1 and all(row[0].isdigit() for row in body):
+        header = ["", *header]  # R writes no heading above its row numbers
+    if wanted.isdigit() and not is_sure:  # only a column without a name has a number
+        is_sure, has_header = True, has_header and not all(header[int(wanted) - 1 : int(wanted)])
+    names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
+    is_even = sum(len(row) == len(names) for row in body) > 0.9 * len(body)
+    is_even &= bool(named) or len(body) >= at  # the last lines of prose may be even by chance
+    is_empty = has_header and width > 1 and not body
+    doubt = "" if is_sure or is_empty else "header"
+    if named and body and (signs := _compare(body[0], body[1:])).names_numbers and not signs.recurs:
+        doubt = "second header"  # as in Qualtrics' exports
+    return Header(names, rows[at][0] + has_header, bool(named), is_even, doubt)
 
 
 def _is_among_numbers(wanted: str, table: list[list[str]]) -> bool:

@@ -14,15 +14,17 @@ _SAMPLE_BYTES = 2**15
 _MAX_EXPANSION = 2000  # twice what gzip can do, and far beyond any real text
 _FREE_EXPANSION_BYTES = 2**28
 _TAG = r"<(?i:[a-z]+ [\w:-]+=|/[a-z]{2,}>|/?p>|br ?/?>)"  # but not <unk> or </s>
-_IDS = r"^(?:[^\s\d]*\d\S*\t|\d+ |__label__\S+)"
-_TIMES = r"^\d+$|^.*\d --> \d.*|\d\d:\d\d:\d\d\S*"
-_LISTS = r'^\[u?[\x27"]|[\x27"], u?[\x27"]|[\x27"]\]$'
+_IDS = r"^(?:[^\s\d]*\d\S*\t|[^\w\s]*\d[\d:._@-]* |__label__\S+)"
+_TIMES = r"^\d+$|^.*\d --> \d.*|\d\d:\d\d:\d\d\S*|\[\d\d:[\d.]+\]"
+_LISTS = r'^\[u?[\x27"]|[\x27"],? u?[\x27"]|[\x27"]\]$'
 # How each kind is found, the share of lines that is too much, and what removes it.
 _KINDS = {
     "tags": (re.compile(_TAG), 0.02, "<[^<>]+>"),
     "ids or labels": (re.compile(_IDS), 0.8, _IDS),
-    "time codes": (re.compile(r":\d\d(?::\d\d|\.\d+ -->)"), 0.2, _TIMES),
+    "time codes": (re.compile(r":\d\d(?::\d\d|\.\d+(?: -->|\]))"), 0.2, _TIMES),
     "brackets and quotes": (re.compile(r"""^\[u?['"].*\]$"""), 0.2, _LISTS),
+    "quotes of bytes": (re.compile(r"""^b['"].*['"]$"""), 0.8, r'^b[\x27"]|[\x27"]$|\\x..'),
+    "tree brackets": (re.compile(r"\([A-Z]+ \([A-Z]"), 0.5, r"\(\S+ |\)"),
     "wiki brackets": (re.compile(r"\[\[\w|\{\{\w"), 0.2, r"\{\{.*?\}\}|\[\[|\]\]"),
 }
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gramfold._corpus.containers import kind_of, open_documents
 from gramfold._corpus.encodings import lines_of, looks_binary
-from gramfold._corpus.files import File
+from gramfold._corpus.files import DOCUMENTATION, File
 from gramfold._corpus.oddities import Watch
 from gramfold._corpus.reading import (
     CHUNK_BYTES,
@@ -75,15 +75,17 @@ def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
             continue
         document.is_table = isinstance(content, Table)
         if document.head.strip():
-            note_kind(document, document.named)
+            note_kind(document)
         yield Text(document, content, watch)
 
 
-def note_kind(origin: Origin, named: bool) -> None:
+def note_kind(origin: Origin) -> None:
     """Note a table or a text, for the checks of options and of mixed folders."""
     origin.notes.add(kind := "table" if origin.is_table else "text")
-    if not named:
+    if not origin.named:
         origin.note(f"{kind} in a folder")
+        if DOCUMENTATION.search(origin.name):
+            origin.note("documentation")
 
 
 def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:

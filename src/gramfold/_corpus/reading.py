@@ -83,6 +83,8 @@ _WORDING = {
         "it is not certain whether the table has a header, and its text is read from {names}; "
         "settle it with --text-field: the column's name, or without a header its number"
     ),
+    "second header": "{names} looks like a second header, but is read as text; delete it if it is",
+    "documentation": "{names} is read as part of the corpus; --exclude NAME leaves it out",
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
         "much of the text is in a script without spaces, such as Chinese or Japanese, so whole "
@@ -115,6 +117,14 @@ class Notes:
                 warn(f"--drop {shlex.quote(detail)} matches nothing in {listed}")
             elif kind == "table in a folder" and "text in a folder" in self.kinds:
                 warn(f"plain text is mixed with tables ({listed}); --exclude GLOB leaves files out")
+        columns = [
+            f"{kind.removeprefix('column: ')!r} of {names[0]}"
+            for kind, (_, names) in self.kinds.items()
+            if kind.startswith("column: ")
+        ]
+        if len(columns) > 1:
+            remedy = "--text-field names one, and --exclude GLOB leaves files out"
+            warn(f"the text comes from different columns ({', '.join(columns[:5])}); {remedy}")
 
 
 @dataclasses.dataclass
@@ -124,6 +134,7 @@ class Origin:
     name: str
     reading: Reading = dataclasses.field(default_factory=Reading)
     notes: Notes = dataclasses.field(default_factory=Notes)
+    named: bool = True  # given by the user, rather than found in a folder or archive
     is_table: bool = False
 
     def note(self, kind: str, count: int = 1) -> None:

@@ -99,10 +99,12 @@ def text_records(lines: Iterable[str], origin: Origin) -> Iterator[Record]:
 
 
 def table_records(table: Table, origin: Origin, columns: Sequence[str] = ()) -> Iterator[Record]:
-    if not table.samples:
-        return
+    if not (table.samples if origin.reading.text_field else any(table.samples.values())):
+        return  # Spark writes a file even for a partition without rows
     name, reading, drop = origin.name, origin.reading, dropper(origin)
     column = text_column(table.samples, reading.text_field, name)
+    if not origin.named:
+        origin.note(f"column: {column.lower()}")
     others = [named_column(each, list(table.samples), name) for each in columns]
     for line, row in table.rows([column, *others]):
         if column not in row and reading.errors == "strict":

@@ -104,10 +104,13 @@ def text_table(lines: Iterator[str], kind: str, origin: Origin) -> Table:
     if kind in ("json", "conllu"):
         return _sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
     head, wanted = _first(lines), origin.reading.text_field or "text"
+    if delimited.has_backslashed_quotes(head):
+        origin.note("backslashes")
+        head, lines = [*map(delimited.doubling_quotes, head)], map(delimited.doubling_quotes, lines)
     layout = delimited.find_layout(head, wanted, kind)
     header = layout.header
-    if not header.is_sure:
-        origin.notes.add("header", f"{origin.name}, line {header.first_line}")
+    if header.doubt:
+        origin.notes.add(header.doubt, f"{origin.name}, line {header.first_line}")
     twice = [each for each, count in Counter(header.names).items() if count > 1]
     if wanted.lower() in map(str.lower, twice):
         raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
@@ -146,7 +149,8 @@ def _json_rows(lines: Iterator[str], origin: Origin) -> Rows:
             yield number, record
         elif line.strip():
             rule = "JSON Lines has one on each line (jq -c '.[]' makes that from an array)"
-            raise origin.fault(number, f"not a JSON object; {rule}, and {AS_PLAIN_TEXT}")
+            ways = f"--exclude leaves the file out, and {AS_PLAIN_TEXT}"
+            raise origin.fault(number, f"not a JSON object; {rule}, {ways}")
 
 
 def _conllu_rows(lines: Iterator[str], origin: Origin) -> Rows:

@@ -33,8 +33,8 @@ _STRETCH_BYTES = 2**18  # any run past the limit covers a whole one
 _SPACE = re.compile(rb"\s")
 # The notes of files that an earlier reader misread. They enter the fingerprint, so that what was
 # built from the misreading does not pass for current. Raise the revision with each new one.
-_CORRECTIONS = ("binary column", "NA", "not data", "split tokens", "stray quote")
-_READER_REVISION = 2
+_CORRECTIONS = ("binary column", "NA", "not data", "split tokens", "stray quote", "backslashes")
+_READER_REVISION = 3
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,8 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
                 if kind_of(chunk) or format_by_name(file.name):
                     _note_corrections(file, reading, notes)
                 elif is_plain and not file.lines:  # its ranges are read without any notes
-                    origin = Origin(file.name, reading, notes)
-                    note_kind(origin, file.named)
+                    origin = Origin(file.name, reading, notes, file.named)
+                    note_kind(origin)
                     note_oddities(chunk, origin)
             elif index == 0:  # the range before this one checks the character that was cut
                 chunk = chunk[_continuation(chunk) :]
