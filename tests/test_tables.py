@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from test_downloads import CLEAN, LINES, read
 from test_reading import as_csv, write
 
+from gramfold import GramfoldError
+
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 QUESTION = "What did you see on the river?"
 NUMBERED = list(enumerate(LINES, 1))
@@ -31,11 +33,11 @@ CELLS = {
         [["id", "text"], *NUMBERED[:4], ["id", "text"], *NUMBERED[4:]],
         [[f"2024-05-0{n}", line] for n, line in NUMBERED],
         [[f"user_{n}", line] for n, line in NUMBERED],
-        [["text", "stars"], *([*row, 3] for row in NUMBERED)],
+        [["id", "type", "body"], *([n, ["text", "photo"][n % 2], x] for n, x in NUMBERED)],
         [["id", "text", ""], *NUMBERED],
         [["# by one", " two", " and three"], ["id", "answer"], *NUMBERED],
     ],
-    ids=["long title", "two headers", "cat", "dates", "users", "R", "last comma", "comment"],
+    ids=["long title", "two headers", "cat", "dates", "users", "type", "last comma", "comment"],
 )
 def test_an_evident_header_needs_no_warning(rows):
     assert read(write("a.csv", as_csv(rows))) == CLEAN
@@ -114,6 +116,13 @@ def test_a_second_header_below_the_named_one_is_flagged():
     write("a.csv", as_csv([["StartDate", "Q1"], ["Start Date", QUESTION], *TIMED]))
     with pytest.warns(UserWarning, match=r"a\.csv, line 2 looks like a second header"):
         assert read("a.csv", text_field="Q1")[1:] == CLEAN
+
+
+def test_row_numbers_without_a_heading_are_not_confused_with_a_bare_comma():
+    rows = [["text", "stars"], *([*row, 3] for row in NUMBERED)]
+    assert read(write("a.tsv", as_csv(rows, delimiter="\t"))) == CLEAN
+    with pytest.raises(GramfoldError, match="line 2: 3 cells where the table has 2 columns"):
+        read(write("a.csv", f"id,text\n1,Well, {LINES[0]}\n"))
 
 
 def test_wrapped_cells_in_most_rows():

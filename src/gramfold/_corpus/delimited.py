@@ -114,7 +114,7 @@ def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
     rows: list[Row] = []
     with contextlib.suppress(UsageError):  # reported when the rows are read
         rows.extend(row for row in split if filled_cells(row[1]))
-    return Layout(delimiter, quoted, find_header(rows or [(1, [""])], wanted))
+    return Layout(delimiter, quoted, find_header(rows or [(1, [""])], wanted, delimiter))
 
 
 def find_layout(head: list[str], wanted: str, usual: str) -> Layout:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gramfold._corpus.columns import find_column, is_prose
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
+Grid = list[list[str]]
 _TITLE_ROWS = 20
 _NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
 _NUMBER_OR_DATE = re.compile(r"[-+−]?\.?\d[\d.,:/-]*([T ]|e[-+]?\d+$|$)")
@@ -30,45 +31,62 @@ class _Signs(NamedTuple):
     names_numbers: bool  # it has a word above a column of numbers or dates
     names_labels: bool  # it has a new value above a column of few values
 
+    @property
+    def is_heading(self) -> bool:
+        return self.names_numbers and not self.recurs
+
 
 def filled_cells(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def find_header(rows: list[Row], wanted: str) -> Header:
+def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     """`rows` are the first that are not empty, and `wanted` is the column that is sought."""
     width = max(statistics.multimode(len(cells) for _, cells in rows[len(rows) // 2 :]))
     table = [cells if filled_cells(cells[width:]) else cells[:width] for _, cells in rows]
-    top = dict(enumerate(table[:_TITLE_ROWS]))
-    # A title is one cell, at times padded with empty ones.
-    least = min(width, 2)
-    full = [at for at, row in top.items() if len(row) == width and filled_cells(row) >= least]
-    named = [at for at, row in top.items() if find_column(wanted, row) is not None]
-    named = [at for at in named if len(top[at]) > 1 or not full or at <= full[0] or width == 1]
-    if wanted.isdigit():  # a column's number, which a row of data may hold as well
-        named = [at for at in named if at in full[:1] and not _is_among_numbers(wanted, table[at:])]
-    at, has_header, is_sure = (named[0], True, True) if named else _guess(table, full or [0])
+    full = [
+        at
+        for at, row in enumerate(table[:_TITLE_ROWS])
+        if len(row) == width and filled_cells(row) >= min(width, 2)  # a title has one filled cell
+    ]
+    named = _naming_row(table, wanted, full[0] if full else _TITLE_ROWS)
+    at, has_header, is_sure = _guess(table, full or [0]) if named is None else (named, True, True)
     header, body = table[at], table[at + 1 :]
-    if named and len(header) == width - 1 and all(row[0].isdigit() for row in body):
-        header = ["", *header]  # R writes no heading above its row numbers
     if wanted.isdigit() and not is_sure:  # only a column without a name has a number
         is_sure, has_header = True, has_header and not all(header[int(wanted) - 1 : int(wanted)])
+    if delimiter == "\t" and len(header) == width - 1 and all(row[0].isdigit() for row in body):
+        header = ["", *header]  # R writes no heading above its row numbers
     names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
     is_even = sum(len(row) == len(names) for row in body) > 0.9 * len(body)
-    is_even &= bool(named) or len(body) >= at  # the last lines of prose may be even by chance
-    is_empty = has_header and width > 1 and not body
-    doubt = "" if is_sure or is_empty else "header"
-    if named and body and (signs := _compare(body[0], body[1:])).names_numbers and not signs.recurs:
+    is_even &= named is not None or len(body) >= at  # a few lines of prose may be even by chance
+    if is_sure and has_header and body and _compare(body[0], body[1:]).is_heading:
         doubt = "second header"  # as in Qualtrics' exports
-    return Header(names, rows[at][0] + has_header, bool(named), is_even, doubt)
+    else:
+        is_empty = has_header and width > 1 and not body
+        doubt = "" if is_sure or is_empty else "header"
+    return Header(names, rows[at][0] + has_header, named is not None, is_even, doubt)
 
 
-def _is_among_numbers(wanted: str, table: list[list[str]]) -> bool:
-    place = [cell.strip() for cell in table[0]].index(wanted)
-    return all(_NUMBER.fullmatch("".join(row[place : place + 1])) for row in table[:3])
+def _naming_row(table: Grid, wanted: str, first_full: int) -> int | None:
+    """The first row that has `wanted` as a heading, rather than as a value."""
+    for at, row in enumerate(table[:_TITLE_ROWS]):
+        if (heading := find_column(wanted, row)) is None:
+            continue
+        place, rest = row.index(heading), table[at + 1 :] + table[:at]
+        if wanted.isdigit():
+            is_value = at != first_full or all(map(_NUMBER.fullmatch, _column(rest[:2], place)))
+        elif len(row) == 1:
+            is_value = at > first_full and len(table[first_full]) > 1
+        else:  # such as the type of a message, beside the message itself
+            has_prose = [is_prose(_column(rest[:20], each)) for each in range(len(row))]
+            others = [cell * (each != place) for each, cell in enumerate(row)]
+            is_value = any(has_prose) and not has_prose[place] and _compare(others, rest).recurs
+        if not is_value:
+            return at
+    return None
 
 
-def _guess(table: list[list[str]], full: list[int]) -> tuple[int, bool, bool]:
+def _guess(table: Grid, full: list[int]) -> tuple[int, bool, bool]:
     """The first row below any title, whether it is a header, and whether that is sure."""
 
     @functools.cache
@@ -89,15 +107,19 @@ def _guess(table: list[list[str]], full: list[int]) -> tuple[int, bool, bool]:
     return at, bool(headings) or not looks_like_data, is_sure
 
 
-def _compare(row: list[str], below: list[list[str]]) -> _Signs:
+def _compare(row: list[str], below: Grid) -> _Signs:
     recurs = names_numbers = names_labels = False
     for place, cell in enumerate(map(str.strip, row)):
-        column = [text for each in below if place < len(each) and (text := each[place].strip())]
+        column = _column(below, place)
         is_numeric = sum(map(bool, map(_NUMBER_OR_DATE.match, column))) > max(1, len(column) / 2)
         recurs |= cell in column or _without_digits(cell) in map(_without_digits, column[:20])
         names_numbers |= is_numeric and bool(_WORD.match(cell)) and not is_prose(column[:20])
         names_labels |= cell not in ("", *column) and 0 < 3 * len(set(column)) <= len(column)
     return _Signs(recurs, names_numbers, names_labels)
+
+
+def _column(table: Grid, place: int) -> list[str]:
+    return [cell for row in table if place < len(row) and (cell := row[place].strip())]
 
 
 def _without_digits(cell: str) -> str:
