@@ -35,9 +35,11 @@ CELLS = {
         [[f"user_{n}", line] for n, line in NUMBERED],
         [["id", "type", "body"], *([n, ["text", "photo"][n % 2], x] for n, x in NUMBERED)],
         [["id", "text", ""], *NUMBERED],
+        [["", "answer"], *NUMBERED],
+        [["", "place", "answer"], *([n, "abcdefghi"[n], x] for n, x in NUMBERED)],
         [["# by one", " two", " and three"], ["id", "answer"], *NUMBERED],
     ],
-    ids=["long title", "two headers", "cat", "dates", "users", "type", "last comma", "comment"],
+    ids=range(10),
 )
 def test_an_evident_header_needs_no_warning(rows):
     assert read(write("a.csv", as_csv(rows))) == CLEAN
@@ -80,6 +82,11 @@ def test_a_table_with_the_name_of_a_text(delimiter, encoding):
         read("a.txt")
     assert read("a.txt", text_field=QUESTION) == CLEAN
     assert len(read("a.txt", text_field="none")) == len(rows)
+
+
+def test_one_column_with_a_few_bare_commas():
+    text = "\n".join([*LINES * 3, "Well, the otter has left"])
+    assert read(write("a.csv", f"text\n{text}")) == read(write("b", text))
 
 
 def test_punctuation_makes_no_columns():

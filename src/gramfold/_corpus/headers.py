@@ -20,7 +20,7 @@ class Header(NamedTuple):
     names: list[str]  # "1", "2" and so on for a table without a header
     first_line: int  # of the data
     is_named: bool  # it has the column that is sought
-    is_even: bool  # there are rows, and nearly all are as wide as the header
+    is_even: bool  # there are rows, and nearly all are as wide as the header; in one column, all
     doubt: str  # the kind of note that it calls for, if any
 
 
@@ -29,7 +29,7 @@ class _Signs(NamedTuple):
 
     recurs: bool  # one of its cells comes again in its column, perhaps with other digits
     names_numbers: bool  # it has a word above a column of numbers or dates
-    names_labels: bool  # it has a new value above a column of few values
+    differs: bool  # it has a new value above a column of few values, or none above numbers
 
     @property
     def is_heading(self) -> bool:
@@ -57,7 +57,8 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     if delimiter == "\t" and len(header) == width - 1 and all(row[0].isdigit() for row in body):
         header = ["", *header]  # R writes no heading above its row numbers
     names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
-    is_even = sum(len(row) == len(names) for row in body) > 0.9 * len(body)
+    ragged = sum(len(row) != len(names) for row in body)
+    is_even = ragged < (0.1 * len(body) if len(names) > 1 else min(1, len(body)))
     is_even &= named is not None or len(body) >= at  # a few lines of prose may be even by chance
     if is_sure and has_header and body and _compare(body[0], body[1:]).is_heading:
         doubt = "second header"  # as in Qualtrics' exports
@@ -101,21 +102,23 @@ def _guess(table: Grid, full: list[int]) -> tuple[int, bool, bool]:
     at = max(headings, key=words_in, default=full[0])
     looks_like_data = any(is_prose([cell]) or _NUMBER.fullmatch(cell) for cell in table[at])
     if signs(at).recurs:
-        return at, False, at == 0 and not signs(at).names_numbers
-    has_signs = signs(at).names_numbers or signs(at).names_labels
+        skips_prose = any(is_prose([cell]) for row in table[:at] for cell in row)
+        return at, False, not (skips_prose or signs(at).names_numbers)
+    has_signs = signs(at).names_numbers or signs(at).differs
     is_sure = has_signs and at == above_data[-1] and not looks_like_data
     return at, bool(headings) or not looks_like_data, is_sure
 
 
 def _compare(row: list[str], below: Grid) -> _Signs:
-    recurs = names_numbers = names_labels = False
+    recurs = names_numbers = differs = False
     for place, cell in enumerate(map(str.strip, row)):
         column = _column(below, place)
         is_numeric = sum(map(bool, map(_NUMBER_OR_DATE.match, column))) > max(1, len(column) / 2)
         recurs |= cell in column or _without_digits(cell) in map(_without_digits, column[:20])
         names_numbers |= is_numeric and bool(_WORD.match(cell)) and not is_prose(column[:20])
-        names_labels |= cell not in ("", *column) and 0 < 3 * len(set(column)) <= len(column)
-    return _Signs(recurs, names_numbers, names_labels)
+        has_few_values = 0 < 3 * len(set(column)) <= len(column)
+        differs |= (has_few_values and cell not in column) if cell else is_numeric
+    return _Signs(recurs, names_numbers, differs)
 
 
 def _column(table: Grid, place: int) -> list[str]:
