@@ -89,6 +89,12 @@ def test_one_column_with_a_few_bare_commas():
     assert read(write("a.csv", f"text\n{text}")) == read(write("b", text))
 
 
+def test_prose_whose_last_lines_have_one_comma_each():
+    text = "\n".join(["Well, well, well, said the otter", *(f"Then, {line}" for line in LINES)])
+    with pytest.warns(UserWarning, match="has a header"):
+        assert read(write("a.tsv", text)) == read(write("b", text))
+
+
 def test_punctuation_makes_no_columns():
     lines = [line.replace(" past", ", far" * (n % 3) + " past") for n, line in NUMBERED]
     assert len(read(write("a.txt", "Well, yes\n" * 9))) == 9
@@ -130,6 +136,12 @@ def test_row_numbers_without_a_heading_are_not_confused_with_a_bare_comma():
     assert read(write("a.tsv", as_csv(rows, delimiter="\t"))) == CLEAN
     with pytest.raises(GramfoldError, match="line 2: 3 cells where the table has 2 columns"):
         read(write("a.csv", f"id,text\n1,Well, {LINES[0]}\n"))
+
+
+def test_one_open_quote_shows_that_nothing_is_quoted():
+    lines = [f'"{LINES[0]}"', f'"{LINES[1]}', *LINES[2:]]
+    write("a.tsv", "text\tmood\n" + "".join(f"{line}\tcalm\n" for line in lines))
+    assert read("a.tsv") == read(write("b", "\n".join(lines)))
 
 
 def test_wrapped_cells_in_most_rows():

@@ -108,7 +108,8 @@ def _split_rows(
 
 def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
     text = "\n".join(head)
-    quoted = _is_quoted(text + '"' * (text.count('"') % 2), delimiter)  # it may end inside a cell
+    ends_in_cell = text.count('"') % 2 and delimiter not in text.rpartition('"')[2]
+    quoted = _is_quoted(text + '"' * ends_in_cell, delimiter)
     widths = [line.count(delimiter) + 1 for line in head if delimiter in line and '"' not in line]
     split = _split_rows(head, delimiter, quoted, statistics.mode(widths or [0]), Origin(""))
     rows: list[Row] = []
@@ -129,8 +130,12 @@ def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
         is_table = header.is_even and (len(header.names) > 1 or header.is_named)
         return header.is_named, is_table, is_table and not header.doubt
 
-    present = [each for each in candidates if each in text or each == "\t"]
-    return max((_layout(head, delimiter, wanted) for delimiter in present), key=merit)
+    may_be_named, layouts = wanted.lower() in text.lower(), []
+    for delimiter in (each for each in candidates if each in text or each == "\t"):
+        layouts.append(_layout(head, delimiter, wanted))
+        if merit(layouts[-1]) == (may_be_named, True, True):  # no other can do better
+            break
+    return max(layouts, key=merit)
 
 
 def has_columns(lines: list[str]) -> bool:

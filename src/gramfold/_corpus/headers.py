@@ -11,6 +11,7 @@ from gramfold._corpus.columns import find_column, is_prose
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
 Grid = list[list[str]]
 _TITLE_ROWS = 20
+_DIGITS = re.compile(r"\d+")
 _NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
 _NUMBER_OR_DATE = re.compile(r"[-+−]?\.?\d[\d.,:/-]*([T ]|e[-+]?\d+$|$)")
 _WORD = re.compile(r"(?i)(?!(n/?a|nan|null|none)$)[^\W\d]")  # but not one for a missing value
@@ -59,7 +60,9 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
     ragged = sum(len(row) != len(names) for row in body)
     is_even = ragged < (0.1 * len(body) if len(names) > 1 else min(1, len(body)))
-    is_even &= named is not None or len(body) >= at  # a few lines of prose may be even by chance
+    # Some lines of prose may be even by chance. The lines above them then make a poor title.
+    has_poor_title = at > len(body) or any(len(row) > width for row in table[:at])
+    is_even &= (is_sure and has_header) or not has_poor_title
     if is_sure and has_header and body and _compare(body[0], body[1:]).is_heading:
         doubt = "second header"  # as in Qualtrics' exports
     else:
@@ -114,7 +117,7 @@ def _compare(row: list[str], below: Grid) -> _Signs:
     for place, cell in enumerate(map(str.strip, row)):
         column = _column(below, place)
         is_numeric = sum(map(bool, map(_NUMBER_OR_DATE.match, column))) > max(1, len(column) / 2)
-        recurs |= cell in column or _without_digits(cell) in map(_without_digits, column[:20])
+        recurs |= cell in column or _recurs_with_other_digits(cell, column[:20])
         names_numbers |= is_numeric and bool(_WORD.match(cell)) and not is_prose(column[:20])
         has_few_values = 0 < 3 * len(set(column)) <= len(column)
         differs |= (has_few_values and cell not in column) if cell else is_numeric
@@ -125,5 +128,6 @@ def _column(table: Grid, place: int) -> list[str]:
     return [cell for row in table if place < len(row) and (cell := row[place].strip())]
 
 
-def _without_digits(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell)
+def _recurs_with_other_digits(cell: str, column: list[str]) -> bool:
+    shape, numbers = _DIGITS.subn("0", cell)
+    return bool(numbers) and any(_DIGITS.sub("0", other) == shape for other in column)
