@@ -56,8 +56,9 @@ def best(a, b, c):
         table("pair,first,second,sim\n", "p{n},{},{},{}"),
         table("", "i\t{}\t{}\t{}"),
         table("", "{n}\t{}\tn\t{}\tv\tsome words of context\t{}"),
+        table("left,right,value\n", "{},{},{}"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_the_score_is_found(content):
     assert scored(write("t", content))["all"] == PERFECT
@@ -70,18 +71,12 @@ def test_the_score_is_found(content):
         (table("word1,word2,p,q\n", "{},{},{},{x}"), r"column 3 \('p'\) is used"),
         (table("", "{}-n {}-j {}"), "endings -n, -v and -j"),
         (table("Animal pairs,,\n,,\n", "{},{},{}"), "line 1: skipped as a title"),
-        (table("left,right,value\n", "{},{},{}"), "line 1: taken as the header"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_an_assumption_is_announced(content, warning):
     with pytest.warns(UserWarning, match=warning):
         assert scored(write("t", content))["all"] == PERFECT
-
-
-def test_a_first_pair_without_its_score_is_no_header():
-    with pytest.raises(GramfoldError, match="line 1: expected two words and a score"):
-        scored(write("t", table("ant,bee,NaN\n", "{},{},{}")))
 
 
 def test_other_files_in_a_folder_are_skipped_by_name():

@@ -24,13 +24,13 @@ _SECTION_HEADING = re.compile(r"(?i)type|category|section|relation")
 _SCORE_HEADINGS = (  # the surer first
     re.compile(r"(?i)mean|average|\bavg|gold"),
     re.compile(r"(?i)score|sim|human|rating|relatedness"),
+    re.compile(r"(?i)^(value|label|y)$"),
 )
 _NO_SCORE_HEADING = re.compile(
     r"(?i)(?<![a-z])(std|(sd|se|rt|n|num)(?![a-z]))|deviation|variance|assoc|conc|freq|count|time"
 )
 _ID_OR_TAG = re.compile(r"(?i).*\d.*|[a-z]|nouns?|verbs?|adj(ectives?)?|adv(erbs?)?")
 _COMMENT_BEFORE_HEADER = re.compile(r"(?i)^#\s*(?=word.?1[\t,;])")
-_NAME = re.compile(r"(?i)(?!(na|nan|inf|null|none)$)[^\W\d]\w*")  # but not of a missing value
 _MAX_RELATED_PAIRS = 1000  # each is asked about with every other
 
 
@@ -78,9 +78,6 @@ def _parse(document: Document) -> Questions:
     header, rows = _split_header(rows)
     if not header and _starts_with_title(rows):
         warn(f"{name}, line {rows.pop(0)[0]}: skipped as a title")
-    if not header and _starts_with_headings(rows):
-        warn(f"{name}, line {rows[0][0]}: taken as the header")
-        header = rows.pop(0)[1]
     data = [cells for _, cells in rows if not cells[0].startswith(":")]
     if not data:
         raise UsageError(f"{name} holds no questions; check the file")
@@ -130,15 +127,6 @@ def _starts_with_title(rows: list[Row]) -> bool:
         return False
     (first, title), (second, cells), (third, _) = rows[:3]
     return second > first + 1 and third == second + 1 and len(title) != len(cells)
-
-
-def _starts_with_headings(rows: list[Row]) -> bool:
-    """Whether the first row has only names, where the next has a number."""
-    if len(rows) < 2 or not len(rows[0][1]) == len(rows[1][1]) >= 3:
-        return False
-    columns = zip(rows[0][1], rows[1][1], strict=True)
-    above_numbers = [cell for cell, below in columns if _NUMBER.fullmatch(below)]
-    return bool(above_numbers) and all(map(_NAME.fullmatch, above_numbers))
 
 
 def _malformed(name: str, row: Row, expected: str) -> UsageError:
