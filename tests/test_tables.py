@@ -37,7 +37,7 @@ CELLS = {
         [["id", "text", ""], *NUMBERED],
         [["", "answer"], *NUMBERED],
         [["", "place", "answer"], *([n, "abcdefghi"[n], x] for n, x in NUMBERED)],
-        [["# by one", " two", " and three"], ["id", "answer"], *NUMBERED],
+        [["# by one", " two", " and three"], ["", "answer"], *NUMBERED],
     ],
     ids=range(10),
 )

@@ -61,7 +61,8 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     ragged = sum(len(row) != len(names) for row in body)
     is_even = ragged < (0.1 * len(body) if len(names) > 1 else min(1, len(body)))
     # Some lines of prose may be even by chance. The lines above them then make a poor title.
-    has_poor_title = at > len(body) or any(len(row) > width for row in table[:at])
+    title = [row for row in table[:at] if not row[0].startswith("#")]
+    has_poor_title = len(title) > len(body) or any(len(row) > width for row in title)
     is_even &= (is_sure and has_header) or not has_poor_title
     if is_sure and has_header and body and _compare(body[0], body[1:]).is_heading:
         doubt = "second header"  # as in Qualtrics' exports
