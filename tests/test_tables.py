@@ -69,6 +69,10 @@ def test_a_column_number_says_that_there_is_no_header():
     assert read("b.csv", text_field="1") == [["splendid"], *CLEAN]
 
 
+def test_a_row_that_equals_the_column_numbers_is_no_repeated_header():
+    assert read(write("a.csv", as_csv([*NUMBERED, [1, 2]]))) == [*CLEAN, ["2"]]
+
+
 def test_a_number_may_still_be_a_heading():
     assert read(write("a.csv", as_csv([[0, 1], *NUMBERED])), text_field="1") == CLEAN
 

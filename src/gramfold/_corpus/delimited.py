@@ -153,8 +153,9 @@ def read_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[
     """The rows of data, each as wide as the header."""
     delimiter, quoted, header = layout
     width = len(header.names)
+    has_headings = width > 1 and not all(map(str.isdigit, header.names))
     for line, cells in _split_rows(lines, delimiter, quoted, width, origin):
-        is_header_again = width > 1 and cells == header.names  # in files joined by cat
+        is_header_again = has_headings and cells == header.names  # in files joined by cat
         if line < header.first_line or is_header_again:
             continue
         if len(cells) != width and filled_cells(cells[width:] or cells):
