@@ -13,8 +13,8 @@ class RankTable:
     """A hash table of a vocabulary. It does not grow with the words that are looked up."""
 
     def __init__(self, vocabulary: bytes) -> None:
-        self._letters = np.frombuffer(vocabulary, np.uint8)
-        self._starts = np.r_[0, np.flatnonzero(self._letters == 10) + 1]
+        self.words = vocabulary
+        self._starts = np.r_[0, np.flatnonzero(np.frombuffer(vocabulary, np.uint8) == 10) + 1]
         self._bits = (_SLOTS_PER_WORD * len(self._starts)).bit_length()
         self._slots = np.full(1 << self._bits, UNKNOWN, np.int32)
         self._visit(vocabulary, insert=True)
@@ -24,8 +24,9 @@ class RankTable:
         return self._visit(words, insert=False)
 
     def _visit(self, words: bytes, insert: bool) -> Array:
-        ranks, listed = np.empty(words.count(b"\n"), np.int32), np.frombuffer(words, np.uint8)
-        _probe(self._slots, self._bits, self._letters, self._starts, listed, insert, ranks)
+        letters, listed = np.frombuffer(self.words, np.uint8), np.frombuffer(words, np.uint8)
+        ranks = np.empty(words.count(b"\n"), np.int32)
+        _probe(self._slots, self._bits, letters, self._starts, listed, insert, ranks)
         return ranks
 
 

@@ -61,11 +61,11 @@ class _PagedIds:
 class _RankedIds:
     """The ids of format 1: ranks in the vocabulary that was built with them."""
 
-    def __init__(self, tokens: Stage, vocabulary: bytes) -> None:
+    def __init__(self, tokens: Stage, vocabulary: RankTable) -> None:
         self.stored, own = tokens.array("ids"), word_list(tokens)
         self._lookup = None
-        if own != vocabulary:
-            self._lookup = np.r_[ranks_in(vocabulary, own), UNKNOWN, LINE_END].astype(np.int32)
+        if own != vocabulary.words:
+            self._lookup = np.r_[vocabulary.ranks(own), UNKNOWN, LINE_END].astype(np.int32)
 
     def count_tokens(self, start: int, stop: int) -> int:
         return int(np.count_nonzero(self.stored[start:stop] != LINE_END))
@@ -114,13 +114,10 @@ def token_ids(tokens: Stage) -> TokenIds:
 
 def segment_ids(segments: list[Stage], tokens: Stage) -> TokenIds:
     """Any segments under this vocabulary."""
-    vocabulary = word_list(tokens)
-    table = RankTable(vocabulary)
+    vocabulary = RankTable(word_list(tokens))
+    kinds = (_RankedIds if is_format_1(segment) else _PagedIds for segment in segments)
     return TokenIds(
-        tuple(
-            _RankedIds(segment, vocabulary) if is_format_1(segment) else _PagedIds(segment, table)
-            for segment in segments
-        )
+        tuple(kind(each, vocabulary) for kind, each in zip(kinds, segments, strict=True))
     )
 
 
