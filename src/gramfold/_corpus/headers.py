@@ -58,18 +58,25 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     if delimiter == "\t" and len(header) == width - 1 and all(row[0].isdigit() for row in body):
         header = ["", *header]  # R writes no heading above its row numbers
     names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
-    ragged = sum(len(row) != len(names) for row in body)
-    is_even = ragged < (0.1 * len(body) if len(names) > 1 else min(1, len(body)))
-    # Some lines of prose may be even by chance. The lines above them then make a poor title.
-    title = [row for row in table[:at] if not row[0].startswith("#")]
-    has_poor_title = len(title) > len(body) or any(len(row) > width for row in title)
-    is_even &= (is_sure and has_header) or not has_poor_title
-    if is_sure and has_header and body and _compare(body[0], body[1:]).is_heading:
+    is_sure_header = is_sure and has_header
+    is_even = _is_even(body, len(names)) and (is_sure_header or _is_title(table[:at], body, width))
+    if is_sure_header and body and _compare(body[0], body[1:]).is_heading:
         doubt = "second header"  # as in Qualtrics' exports
     else:
         is_empty = has_header and width > 1 and not body
         doubt = "" if is_sure or is_empty else "header"
     return Header(names, rows[at][0] + has_header, named is not None, is_even, doubt)
+
+
+def _is_even(body: Grid, width: int) -> bool:
+    ragged = sum(len(row) != width for row in body)
+    return bool(body) and (ragged < 0.1 * len(body) if width > 1 else not ragged)
+
+
+def _is_title(above: Grid, body: Grid, width: int) -> bool:
+    """Whether rows can be a title, rather than prose whose later lines are even by chance."""
+    title = [row for row in above if not row[0].startswith("#")]
+    return len(title) <= len(body) and all(len(row) <= width for row in title)
 
 
 def _naming_row(table: Grid, wanted: str, first_full: int) -> int | None:
@@ -84,7 +91,7 @@ def _naming_row(table: Grid, wanted: str, first_full: int) -> int | None:
             is_value = at > first_full and len(table[first_full]) > 1
         else:  # such as the type of a message, beside the message itself
             has_prose = [is_prose(_column(rest[:20], each)) for each in range(len(row))]
-            others = [cell * (each != place) for each, cell in enumerate(row)]
+            others = ["" if each == place else cell for each, cell in enumerate(row)]
             is_value = any(has_prose) and not has_prose[place] and _compare(others, rest).recurs
         if not is_value:
             return at

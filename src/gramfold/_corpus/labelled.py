@@ -11,7 +11,7 @@ from gramfold._corpus.containers import Document, open_documents
 from gramfold._corpus.reading import Notes, Origin, Reading
 from gramfold._corpus.records import table_records
 from gramfold._corpus.source import Source, check_options
-from gramfold._corpus.tables import Table, lines_or_table, table_format, text_table
+from gramfold._corpus.tables import Table, format_of_lines, lines_or_table, text_table
 from gramfold._corpus.tagged import tagged_sentences, token_rows
 from gramfold._errors import UsageError, warn
 
@@ -59,7 +59,7 @@ def _examples(document: Document) -> Iterator[tuple[Any, list[str]]]:
     name, wanted, table = document.name, document.reading.text_field, lines_or_table(document)
     document.note("table")
     if not isinstance(table, Table):
-        kind = table_format(name, "\n".join([*table[:500], ""]), wanted)
+        kind = format_of_lines(name, table, wanted)
         if kind not in ("json", "conllu") and not wanted and (rows := token_rows(table)):
             return _unedited(tagged_sentences(rows, name), document)
         table = text_table(iter(table), kind or "\t", document)

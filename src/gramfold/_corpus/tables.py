@@ -100,6 +100,10 @@ def table_format(name: str, head: str, field: str | None) -> str | None:
     return delimiter if header.is_named or field in header.names or (field and is_evident) else None
 
 
+def format_of_lines(name: str, lines: list[str], field: str | None) -> str | None:
+    return table_format(name, "\n".join([*lines[:_SAMPLE_LINES], ""]), field)
+
+
 def text_table(lines: Iterator[str], kind: str, origin: Origin) -> Table:
     if kind in ("json", "conllu"):
         return _sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
@@ -247,7 +251,7 @@ def read_table(
     ):
         name, table = document.name, lines_or_table(document)
         if not isinstance(table, Table):
-            kind = table_format(name, "\n".join([*table[:_SAMPLE_LINES], ""]), None)
+            kind = format_of_lines(name, table, None)
             unheard = replace(document, notes=Notes())  # a list needs no header
             table = text_table(iter(table), kind or "\t", unheard)
         names = list(table.samples)
