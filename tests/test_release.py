@@ -1,8 +1,10 @@
-"""What release 0.1.0 computed and stored is a promise. Never rebuild the fixtures read here.
+"""What the releases computed and stored is a promise. Never rebuild the fixtures read here.
 
-`release-0.1.0.zip` was written by that release. It holds a corpus, each preset's stage keys and
+`release-0.1.0.zip` was written by commit f16c108. It holds a corpus, each preset's stage keys and
 first rows for that corpus, and the release's answers to queries of `format-1.zip`.
 `format-2.zip` holds a store of format 2 with three models, and their answers when it was written.
+`release-5bb5fff.zip` was written by that commit. It holds three texts, a store with an updated
+model, that model's portable file with terms, and the answers to `release_questions.py`.
 """
 
 import json
@@ -11,6 +13,7 @@ import zipfile
 import numpy as np
 import pytest
 from helpers import ROOT, assert_same_model, call, files_below
+from release_questions import QUESTIONS
 
 import gramfold
 from gramfold._store.store import Store
@@ -84,3 +87,27 @@ def test_the_frozen_store_of_format_2_opens_whole_and_takes_more_text(name):
         embedded = model.embed(["a1 b2 a1000 c3"])  # a1000 is unknown
         np.testing.assert_allclose(embedded, saved[f"{name}_embedded"], atol=1e-5)
     assert "novel" in gramfold.update("store.zarr", ["a1 novel c3"] * 9, model=name, name="more")
+
+
+def assert_holds(answer, expected, tolerance):
+    """A dictionary may have gained keys, and None stands for any value."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(answer[key], value, tolerance)
+    elif isinstance(expected, list):
+        for pair in zip(answer, expected, strict=True):
+            assert_holds(*pair, tolerance)
+    elif isinstance(expected, float):
+        assert answer == pytest.approx(expected, rel=tolerance, abs=tolerance)
+    elif expected is not None:
+        assert answer == expected
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_the_answers_of_5bb5fff_stand(question):
+    with zipfile.ZipFile(ROOT / "tests/frozen/release-5bb5fff.zip") as archive:
+        archive.extractall()
+        expected = json.loads(archive.read("answers.json"))[question]
+    # A solver may stop at another point within its tolerance. What is stored is read exactly.
+    is_solved_again = "singular_values" in expected
+    assert_holds(QUESTIONS[question](), expected, 1e-2 if is_solved_again else 1e-5)
