@@ -6,7 +6,7 @@ Everything public is named here. Modules that start with an underscore may chang
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from gramfold import diagnostics, plots
