@@ -65,12 +65,13 @@ def _show_stages(label: str, run: Run) -> None:
 
 def _show_memory(run: Run) -> None:
     """Each stage's largest worker, against what was predicted for the real vocabulary."""
-    from gramfold._memory import Resources
+    from gramfold._build.pipeline import Pipeline
+    from gramfold._engine.memory import Resources
     from gramfold._recipe import from_mapping
-    from gramfold._stages.pipeline import needs
 
     info, resources = json.loads(run.stdout), Resources(10**9, 2, 0)
-    steps = needs(from_mapping(info["recipe"]), info["tokens"], info["words"], "auto", "auto")
+    recipe = from_mapping(info["recipe"])
+    steps = Pipeline(recipe, info["tokens"], info["words"], "auto", "auto").needs()
     predicted = {need.step: resources.peak(need) for need in steps}
     found = []
     for record, end in _stage_records():

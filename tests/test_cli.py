@@ -10,7 +10,7 @@ from helpers import SMALL, WORKERS, assert_same_model, call, run
 
 import gramfold
 from gramfold import GramfoldError, Recipe
-from gramfold._store.folder import Folder
+from gramfold._files.folder import Folder
 
 
 @pytest.mark.parametrize("flag", ["--help", "--version"])

@@ -26,9 +26,9 @@ from helpers import (
 from servers import SECRET, running_s3
 
 import gramfold
-from gramfold._arrays.blocks import task
-from gramfold._arrays.execute import compute
-from gramfold._build.workers import cluster_resources
+from gramfold._engine.blocks import task
+from gramfold._engine.execute import compute
+from gramfold._engine.workers import cluster_resources
 
 BUILD = ["--dim", "8", "--samples", "2000"]
 DASK = [sys.executable, "-m", "dask"]

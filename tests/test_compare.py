@@ -13,9 +13,9 @@ from sklearn.metrics import roc_auc_score
 
 import gramfold
 from gramfold._compare import concordance
-from gramfold._kernels.leaning import changes, leanings, resampling_weights
-from gramfold._kernels.occurrences import padded
-from gramfold._kernels.permuting import PermutationTest, Units, smallest_p
+from gramfold._compare.kernels.leaning import changes, leanings, resampling_weights
+from gramfold._compare.kernels.occurrences import padded
+from gramfold._compare.kernels.permuting import PermutationTest, Units, smallest_p
 
 TOPICS, WORDS = 20, 30
 

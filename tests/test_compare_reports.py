@@ -14,7 +14,7 @@ import gramfold
 from gramfold._compare.by import By, natural_order
 from gramfold._compare.passages import _split_at
 from gramfold._errors import GramfoldWarning, UsageError
-from gramfold._kernels.text import TextRules
+from gramfold._tokens.rules import TextRules
 
 WORDS = ["a0", "b0"]
 HOSTILE = "</script><img/src=x/onerror=alert(1)>\x1b[31m"

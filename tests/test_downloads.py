@@ -28,9 +28,9 @@ from gramfold._corpus.labelled import read_labelled
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._corpus.source import Source
 from gramfold._corpus.tables import read_table
-from gramfold._kernels.text import TextRules
-from gramfold._stages.survey import survey
-from gramfold._store.records import digest
+from gramfold._engine.records import digest
+from gramfold._text.survey import survey
+from gramfold._tokens.rules import TextRules
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LINES = [f"the {a} otter swims past a {b} pier" for a in ("young", "wet") for b in "wxyz"]

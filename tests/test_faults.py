@@ -23,7 +23,7 @@ from helpers import (
 )
 
 import gramfold
-from gramfold._store.arrays import StoredArray
+from gramfold._engine.arrays import StoredArray
 
 BLOCK = "300kB"
 OPTIONS = {"dim": 20, "samples": 20_000}

@@ -10,12 +10,15 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gramfold._kernels import gram, rotations, sampling, sparse, thresholds
-from gramfold._kernels.ranks import ranks_in
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import intern, paginate, split_block
-from gramfold._kernels.types import UNKNOWN
-from gramfold._kernels.word_counts import count_words
+from gramfold._diagnostics.kernels import thresholds
+from gramfold._kernels import sparse
+from gramfold._svd.kernels import gram, rotations
+from gramfold._tokens import sampling
+from gramfold._tokens.interning import intern, paginate, split_block
+from gramfold._tokens.marks import UNKNOWN
+from gramfold._tokens.ranks import ranks_in
+from gramfold._tokens.rules import TextRules
+from gramfold._tokens.word_counts import count_words
 
 AWKWARD = "\ufe0f👍中 \n\r\t\x85\xa0\u2028\x0c\x1c\0'’-"
 AWKWARD += "\u200c\u200d\ufeffİIıΣσςaé\u0301\u0307\u093e\u094dक1."

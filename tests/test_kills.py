@@ -29,8 +29,8 @@ from killing.sitecustomize import normal_path
 import gramfold
 from gramfold import GramfoldError
 from gramfold._cli.cluster import Cluster
+from gramfold._files.folder import Folder
 from gramfold._model.model import parts_of
-from gramfold._store.folder import Folder
 from gramfold._store.store import stage_names
 
 BLOCK = "200kB"

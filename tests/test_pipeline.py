@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._arrays import krylov
-from gramfold._kernels import sampling
+from gramfold._engine.workspace import Kind
+from gramfold._layers import decomposition
 from gramfold._model.model import parts_of
-from gramfold._stages import decomposition, segment
-from gramfold._stages.workspace import Kind
+from gramfold._svd import krylov
+from gramfold._text import segment
+from gramfold._tokens import sampling
 
 
 def plain(text, **limits):
@@ -133,7 +134,7 @@ def test_no_choice_of_cuts_changes_counts_or_samples(
         blocks_of(block),
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr("gramfold._stages.survey.HEAD_BYTES", 0)  # so that a small file is split too
+        patch.setattr("gramfold._text.survey.HEAD_BYTES", 0)  # so that a small file is split too
         with open(f"{folder}/text", "wb") as file:
             file.write(text.encode())
         model = gramfold.build(file.name, f"{folder}/s", recipe, inputs="implicit")

@@ -5,8 +5,8 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import split_block
+from gramfold._tokens.interning import split_block
+from gramfold._tokens.rules import TextRules
 
 PROSE = TextRules("prose")
 EXAMPLES = {

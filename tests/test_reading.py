@@ -24,7 +24,7 @@ from helpers import blocks_of, made_up_text, run
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._corpus.containers import zstd
-from gramfold._stages import segment
+from gramfold._text import segment
 
 RECIPE = Recipe(contexts="all", weighting="counts", layers=(Layer(dim=1, rotation="none"),))
 LINES = [
@@ -279,7 +279,7 @@ def test_one_long_line_is_split_among_tasks(pack, monkeypatch):
     assert max(sizes) < len(text)
 
 
-@pytest.mark.parametrize("step", ["_stages.segment.split_block", "_stages.counts.count_runs"])
+@pytest.mark.parametrize("step", ["_text.segment.split_block", "_counts.stage.count_runs"])
 def test_a_file_that_changes_during_the_build(step, monkeypatch):
     module, name = f"gramfold.{step}".rsplit(".", 1)
     original = getattr(__import__(module, fromlist=[name]), name)

@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Recipe
-from gramfold._kernels.cells import GroupTotals, cells_of, unpack
-from gramfold._kernels.factors import Moments
-from gramfold._kernels.refinement import fixed_side, solve_rows
+from gramfold._build.pipeline import Pipeline
+from gramfold._engine.workspace import Workspace
 from gramfold._model.model import parts_of
-from gramfold._stages import pipeline, refine
-from gramfold._stages.workspace import Workspace
+from gramfold._refine import stage as refine
+from gramfold._refine.kernels.cells import GroupTotals, cells_of, unpack
+from gramfold._refine.kernels.factors import VectorSums
+from gramfold._refine.kernels.solve import fixed_side, solve_rows
 
 PLAIN = Recipe.load("refined").replace(dim=12, min_count=2, subsample=0.01, spelling=0)
 
@@ -54,7 +55,7 @@ def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
 
     x, y = (random.standard_normal((rows, dim)).astype(np.float32) for rows in counts.shape)
     turns = np.eye(dim) / 2, np.eye(dim) * 2
-    fixed = fixed_side(lambda: [y[:40], y[40:]], Moments.of(y, b), turns, 3)
+    fixed = fixed_side(lambda: [y[:40], y[40:]], VectorSums.of(y, b), turns, 3)
     found, loss = solve_rows((cells.indptr, cells.indices, cells.data), a, x, fixed, stride)
     expected = reference.solve(f, t, a, b, x / 2.0, y * 2.0, 3, stride)
     np.testing.assert_allclose(found / 2, expected, atol=1e-3)
@@ -73,7 +74,7 @@ def test_a_build_matches_the_reference_whatever_its_blocks(corpus):
         for each in stack.groups
     ]
     product, losses, rows = reference.refine(groups, 12, 2)
-    vectors = reference.centered(rows, stack.tokens.array("counts")[:])
+    vectors = reference.centered(rows, stack.vocabulary.array("counts")[:])
     for model in models:
         found = model.vectors.compute()
         # The reference does not round the cells' weights to eight bits.
@@ -140,7 +141,7 @@ def test_an_earlier_solution_saves_a_sweep(text, monkeypatch):
     earlier = parts_of(gramfold.build(text.splitlines(), "old.zarr", PLAIN)).stack
     cold = gramfold.build(text.splitlines() + more, "cold.zarr", PLAIN)
     monkeypatch.setattr(
-        "gramfold._stages.word_layer.refined_stage",
+        "gramfold._build.word_steps.refined_stage",
         lambda workspace, stack, _: refine.refined_stage(workspace, stack, earlier),
     )
     with blocks_of("100kB"):
@@ -177,7 +178,7 @@ def test_the_stages_stay_within_their_predicted_memory(monkeypatch):
     monkeypatch.setattr(Workspace, "stage", measured)
     with dask.config.set(num_workers=1), blocks_of(block):
         model = gramfold.build(lines, "s.zarr", recipe)
-    steps = pipeline.needs(recipe, ranks.size, len(model.words), "auto", "auto")
+    steps = Pipeline(recipe, ranks.size, len(model.words), "auto", "auto").needs()
     predicted = {need.step: need.blocks * block + need.state + need.client for need in steps}
     for step in ("refine", "renormalise, span 1", "spelling"):
         assert peaks[step] <= predicted[step], step

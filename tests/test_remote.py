@@ -14,9 +14,9 @@ from servers import running_s3
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._store import claim
-from gramfold._store.arrays import StoredArray
-from gramfold._store.folder import Folder
+from gramfold._engine.arrays import StoredArray
+from gramfold._files import claim
+from gramfold._files.folder import Folder
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def server():
 
 @pytest.fixture
 def s3(server, monkeypatch):
-    monkeypatch.setattr("gramfold._urls.PAUSES", (0,) * 6, raising=False)
+    monkeypatch.setattr("gramfold._files.urls.PAUSES", (0,) * 6, raising=False)
     server.reset()
     yield server
     server.reset()

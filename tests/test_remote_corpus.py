@@ -43,7 +43,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def web(monkeypatch):
-    monkeypatch.setattr("gramfold._urls.PAUSES", (0,) * 6, raising=False)
+    monkeypatch.setattr("gramfold._files.urls.PAUSES", (0,) * 6, raising=False)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.content = f"http://127.0.0.1:{server.server_port}/a.txt", TEXT
         server.has_sizes, server.has_ranges, server.fault = True, True, lambda request: None
@@ -61,7 +61,7 @@ def built(url):
 
 @pytest.mark.parametrize("lack", ["has_sizes", "has_ranges"])
 def test_a_simple_server_gives_the_whole_text(web, lack, monkeypatch):
-    monkeypatch.setattr("gramfold._stages.survey._RANGE_BYTES", 2**20)  # less than the text
+    monkeypatch.setattr("gramfold._text.survey._RANGE_BYTES", 2**20)  # less than the text
     setattr(web, lack, False)
     web.content = text = TEXT * 15
     assert built(web.url) == Counter(text.decode().split())

@@ -12,10 +12,10 @@ from helpers import blocks_of
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._memory import Need, Resources, check_memory
-from gramfold._stages import pipeline
-from gramfold._stages.workspace import Workspace
-from gramfold._store.folder import Folder
+from gramfold._build.pipeline import Pipeline
+from gramfold._engine.memory import Need, Resources, check_memory
+from gramfold._engine.workspace import Workspace
+from gramfold._files.folder import Folder
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_each_stage_stays_within_its_predicted_memory(zipfian, recipe, settings,
     with dask.config.set(num_workers=1), blocks_of(block):
         model = gramfold.build(zipfian, "s.zarr", recipe, **settings)
     info, inputs = model.info(), settings.get("inputs", "auto")
-    steps = pipeline.needs(model.recipe, info["tokens"], info["words"], "auto", inputs)
+    steps = Pipeline(model.recipe, info["tokens"], info["words"], "auto", inputs).needs()
     predicted = {need.step: need.blocks * block + need.state + need.client for need in steps}
     assert set(peaks) == set(predicted)
     assert [step for step in peaks if peaks[step] > predicted[step]] == []

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Layer, Recipe
-from gramfold._kernels.spelling import Spelling, ngram_keys
 from gramfold._model.model import parts_of
-from gramfold._stages.spelled import spelling_of
+from gramfold._spelling.kernels.ngrams import Spelling, ngram_keys
+from gramfold._spelling.stored import spelling_of
 
 WORDS = ["banana", "bandana", "a", "", "<a>", "книга", "किताब", "中国", "中国人", "ab" * 500]
 
@@ -58,7 +58,7 @@ def spelled_stack(corpus, store, *layers):
 def test_the_stage_matches_the_reference(corpus, block):
     with blocks_of(block):
         stack = spelled_stack(corpus, "s.zarr", Layer(dim=40, spelling=0.7, rotation="none"))
-    words, counts = (stack.tokens.array(name)[:] for name in ("words", "counts"))
+    words, counts = (stack.vocabulary.array(name)[:] for name in ("words", "counts"))
     unspelled = stack.top.stages["unspelled"].matrix()[:]
     keys, vectors, blended = reference.spell(words, counts, unspelled, 0.7)
     spelling = spelling_of(stack).in_memory()

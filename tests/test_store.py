@@ -21,10 +21,10 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError
+from gramfold._engine.parts import Part
+from gramfold._files import claim
+from gramfold._files.folder import Folder
 from gramfold._model.model import parts_of
-from gramfold._store import claim
-from gramfold._store.folder import Folder
-from gramfold._store.parts import Part
 from gramfold._store.store import Store, stage_names
 
 
@@ -185,7 +185,7 @@ def test_prune_removes_what_no_model_needs_and_nothing_else(corpus):
 def test_a_store_in_use_is_refused(corpus):
     Store("s.zarr").create()
     with claim.Claim(Folder.at("s.zarr")):
-        with pytest.raises(GramfoldError, match="in use by another build"):
+        with pytest.raises(GramfoldError, match="in use by another command"):
             gramfold.build(corpus, "s.zarr", SMALL["one"])
         assert call("prune", "s.zarr").returncode == 2
     assert gramfold.build(corpus, "s.zarr", SMALL["one"]).name == "one"
@@ -259,7 +259,7 @@ def test_the_loser_of_a_race_is_told_that_the_store_is_in_use(corpus, monkeypatc
 
         names = Folder.names
         monkeypatch.setattr(Folder, "names", names_after_the_winner_came)
-        with pytest.raises(GramfoldError, match="in use by another build"):
+        with pytest.raises(GramfoldError, match="in use by another command"):
             gramfold.build(corpus, "s.zarr", SMALL["one"])
 
 

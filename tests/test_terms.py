@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._kernels import terms as kernel
+from gramfold._terms import kernels as kernel
 
 PLANTED = {
     "a3": "united states",

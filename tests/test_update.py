@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._cli.building import PURPOSES, _changes
+from gramfold._layers import decomposition
 from gramfold._recipe import PRESETS
-from gramfold._stages import update as stages
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ def test_names_are_not_taken_by_accident(texts):
 def test_an_interrupted_update_leaves_the_old_model_whole(texts, monkeypatch):
     old = gramfold.build(texts[0], "s.zarr", SMALL["two"]).vectors.compute()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(stages, "vectors_stage", lambda *_: 1 / 0)
+        patch.setattr(decomposition, "vectors_stage", lambda *_: 1 / 0)
         gramfold.update("s.zarr", texts[1], overwrite=True)
     np.testing.assert_array_equal(gramfold.load("s.zarr").vectors, old)
     gramfold.build(texts[0], "clean.zarr", SMALL["two"])

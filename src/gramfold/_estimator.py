@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from gramfold._arrays import svd
-from gramfold._arrays.blocks import Lazy, as_rows
-from gramfold._arrays.execute import compute
+from gramfold._engine.blocks import Lazy, as_rows
+from gramfold._engine.execute import compute
 from gramfold._errors import UsageError, warn
 from gramfold._kernels.projection import Projection
 from gramfold._recipe import ROTATIONS, SOLVERS, one_of, whole_number
+from gramfold._svd import decompose as svd
 
 
 class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

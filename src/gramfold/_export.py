@@ -12,20 +12,21 @@ import numpy as np
 
 from gramfold._corpus.reading import CHUNK_BYTES, Notes
 from gramfold._corpus.source import Source
+from gramfold._engine.arrays import StoredArray
+from gramfold._engine.records import write_group
 from gramfold._errors import UsageError, human_size, printable, warn
-from gramfold._kernels.types import Array
+from gramfold._files.folder import Folder
+from gramfold._files.output import WORK_FOLDER
+from gramfold._files.urls import is_local
 from gramfold._model.contexts import keyed_context_vectors
 from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import KeyedRows
 from gramfold._model.portable import write_model
 from gramfold._output import Location, add_to_npz, check_output, output_file, output_folder
 from gramfold._recipe import EXPORT_FORMATS, one_of
-from gramfold._store.arrays import StoredArray
-from gramfold._store.folder import Folder
 from gramfold._store.portable import SUFFIX
-from gramfold._store.records import write_group
 from gramfold._table import as_spreadsheet_text
-from gramfold._urls import is_local
+from gramfold._types import Array
 
 if TYPE_CHECKING:
     from gramfold._model.embedding import OutputColumns
@@ -74,7 +75,8 @@ def export(
     rows = keyed_context_vectors(parts) if context else parts.keyed_rows(layer)
     rows = rows._replace(blocks=_noting_zeros(rows))
     if format == "projector":
-        _write_projector(rows, output_folder(path, store, names=_PROJECTOR_FILES))
+        with output_folder(path, store, names=_PROJECTOR_FILES) as output:
+            _write_projector(rows, output.staged)
         return len(rows.keys)
     with output_file(path, store) as stream:
         if format == "npz":
@@ -168,7 +170,7 @@ def export_embedding(
     is_zarr = place.name.endswith(".zarr")
     if not is_zarr and os.path.splitext(place.name)[1] not in (".npz", ""):
         raise UsageError(f"cannot tell the format of {place}; end its name with .npz or .zarr")
-    if is_zarr and (place.names() or place.is_file()):
+    if is_zarr and _is_taken(place):
         raise UsageError(f"{place} already exists; remove it, or choose another -o")
     if per == "file" and pool == "none":
         raise UsageError("--per file needs a way to pool a file's vectors; add --pool weighted")
@@ -177,14 +179,17 @@ def export_embedding(
     pieces = _files_as_lines(source, notes, files) if per == "file" else source.pieces(notes)
     beside = place.parent.url if is_local(place.url) and place.parent.exists() else None
     with contextlib.ExitStack() as opened:
-        # The file is opened first, so that a place that cannot be written is refused at once.
-        stream = None if is_zarr else opened.enter_context(output_file(path, store, inputs))
+        # The place is claimed first, so that one that cannot be written is refused at once.
+        if is_zarr:
+            folder = opened.enter_context(output_folder(path, store, inputs, ["zarr.json"]))
+        else:
+            stream = opened.enter_context(output_file(path, store, inputs))
         output = opened.enter_context(OutputColumns(text_model, pool, beside))
         output.fill(pieces, source.token_lists)
         notes.warn()
         arrays = _arrays_of(output, files if per == "file" else None, is_zarr)
-        if stream is None:
-            _write_zarr(place, arrays)
+        if is_zarr:
+            _write_zarr(folder.staged, arrays)
         else:
             with zipfile.ZipFile(stream, "w") as archive:
                 for name, array in arrays.items():
@@ -192,6 +197,12 @@ def export_embedding(
     rows, dim = output.columns["vectors"].shape
     unknown_rate = output.tally.unknown / max(output.tally.tokens, 1)
     return {"rows": rows, "dim": dim, **asdict(output.tally), "unknown_rate": unknown_rate}
+
+
+def _is_taken(place: Folder) -> bool:
+    names = place.names()
+    is_unfinished = WORK_FOLDER in names and "zarr.json" not in names
+    return place.is_file() or bool(names and not is_unfinished)
 
 
 def _files_as_lines(source: Source, notes: Notes, names: list[str]) -> Iterator[bytes]:
@@ -227,14 +238,10 @@ def _arrays_of(output: "OutputColumns", files: list[str] | None, is_zarr: bool) 
 
 
 def _write_zarr(place: Folder, arrays: _Arrays) -> None:
-    try:
-        for name, (shape, dtype, blocks) in arrays.items():
-            kind = "str" if dtype is object else dtype.name
-            target = StoredArray(place / name, "", shape, _ROWS, kind, compressed=kind == "str")
-            target.create(("row", "dimension")[: len(shape)])
-            for index, block in enumerate(blocks):
-                target.write(index * _ROWS, block)
-        write_group(place, {})  # last, so that a half-written folder does not open
-    except BaseException:
-        place.remove()
-        raise
+    for name, (shape, dtype, blocks) in arrays.items():
+        kind = "str" if dtype is object else dtype.name
+        target = StoredArray(place / name, "", shape, _ROWS, kind, compressed=kind == "str")
+        target.create(("row", "dimension")[: len(shape)])
+        for index, block in enumerate(blocks):
+            target.write(index * _ROWS, block)
+    write_group(place, {})

@@ -1,4 +1,4 @@
-"""Write a user's output files whole or not at all, and never over text or a store.
+"""Keep a user's outputs off their text and their stores. `_files.output` does the writing.
 
 A command names what it reads: `model` is the place of its store or portable file, and `inputs`
 are its text files and tables. A store also protects the corpora of all its models.
@@ -7,10 +7,8 @@ are its text files and tables. A store also protects the corpora of all its mode
 import contextlib
 import os
 import re
-import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -18,13 +16,13 @@ import numpy as np
 from gramfold._corpus.files import file_at
 from gramfold._corpus.reading import Reading
 from gramfold._errors import AccessError, DamageError, UsageError
-from gramfold._kernels.types import Array
+from gramfold._files.folder import Folder, explaining_refusal
+from gramfold._files.output import Output, claimed_file, claimed_folder
+from gramfold._files.urls import absolute, canonical, is_local
 from gramfold._model.parts import open_store
-from gramfold._store.drafts import remove_dead_drafts
-from gramfold._store.folder import Folder, explaining_refusal
 from gramfold._store.sources import is_source
 from gramfold._store.store import Store, format_of
-from gramfold._urls import absolute, canonical, is_local
+from gramfold._types import Array
 
 Location = str | os.PathLike[str]
 # These are symlinks to whatever file the shell has redirected to, which may be appended to.
@@ -82,7 +80,7 @@ def _model_built_from(file: Folder, store: Store) -> str | None:
             # A portable file or a store of format 1 lists no files, but can recognise a single one.
             corpus = (store.model_record(name) or {}).get("corpus", {})
             if (corpus.get("files"), corpus.get("bytes")) == (1, found.size):
-                from gramfold._stages.survey import survey
+                from gramfold._text.survey import survey
 
                 if survey([found], Reading()).fingerprint == corpus["fingerprint"]:
                     return name
@@ -98,49 +96,37 @@ def output_file(
     if _DESCRIPTOR.fullmatch(place.url) or (place.exists() and not place.is_file()):
         raise UsageError(f"{place} is a folder or a device; name a file with -o")
     check_output(location, model, inputs)
-    target = place
-    if is_local(place.url):
-        target = Folder(canonical(place.url))
-        remove_dead_drafts(target.parent.url)
-    with contextlib.ExitStack() as writing:
-        with explaining_refusal(place):
-            target.info()  # fails now on a name that is too long, or on a loop of symlinks
-            stream = writing.enter_context(target.parent.writing(target.name))
+    with claimed_file(place) as stream:
         yield stream
 
 
-@dataclass(frozen=True, repr=False)
-class OutputFolder(Folder):
-    """A folder whose files are each written by `output_file`."""
-
-    model: Location | None = None
-    inputs: tuple[Location, ...] = ()
-
-    def writing(
-        self, name: str, exclusive: bool = False
-    ) -> contextlib.AbstractContextManager[IO[bytes]]:
-        return output_file((self / name).url, self.model, self.inputs)
-
-
+@contextlib.contextmanager
 def output_folder(
     location: Location,
     model: Location | None = None,
     inputs: Iterable[Location] = (),
-    names: Iterable[str] = (),
-) -> OutputFolder:
-    """A checked folder. Its files `names` are checked now, so that a refusal precedes the work."""
-    folder = OutputFolder(Folder.at(location).url, model, tuple(inputs))
+    names: Sequence[str] = (),
+) -> Iterator[Output]:
+    """A checked folder. Its entries `names` are checked now, so that a refusal precedes the work.
+
+    The last of them is the one that readers open, so it is the last to appear.
+    """
+    folder, inputs = Folder.at(location), list(inputs)
     if folder.is_file():
         raise UsageError(f"{folder} is a file; name a folder with -o")
     with explaining_refusal(folder):
-        if folder.read("zarr.json") is not None:
-            raise UsageError(f"{folder} is a Zarr store; name another folder with -o")
+        _refuse_zarr(folder)
         check_output(folder.url)
         for name in names:
-            check_output((folder / name).url, model, folder.inputs)
-        if is_local(folder.url):
-            tempfile.TemporaryFile(dir=folder.nearest_existing()).close()
-    return folder
+            check_output((folder / name).url, model, inputs)
+    with claimed_folder(folder, names[-1:]) as output:
+        _refuse_zarr(folder)  # another command may have finished one just now
+        yield output
+
+
+def _refuse_zarr(folder: Folder) -> None:
+    if folder.read("zarr.json") is not None:
+        raise UsageError(f"{folder} is a Zarr store; name another folder with -o")
 
 
 def add_to_npz(

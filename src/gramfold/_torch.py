@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from gramfold._errors import UsageError
-from gramfold._kernels.encoder import PhraseMap
-from gramfold._kernels.types import Array
+from gramfold._stack.kernels.encoder import PhraseMap
+from gramfold._types import Array
 
 Tensor: TypeAlias = Any  # torch is optional, so its types are not checked
 
@@ -27,7 +27,7 @@ def _unit_rows(rows: Tensor, floor: float = 0.0) -> Tensor:
     return rows / torch.where(lengths > floor, lengths, torch.inf)
 
 
-class PhraseLayer(torch.nn.Module):  # type: ignore[misc]
+class PhraseModule(torch.nn.Module):  # type: ignore[misc]
     """Set pieces side by side, project, renormalise, rotate and renormalise."""
 
     def __init__(self, step: PhraseMap) -> None:
@@ -64,7 +64,7 @@ class TrainableModel(torch.nn.Module):  # type: ignore[misc]
         self.words = torch.nn.Embedding.from_pretrained(
             torch.from_numpy(word_vectors), freeze=False
         )
-        self.layers = torch.nn.Sequential(*map(PhraseLayer, steps))
+        self.layers = torch.nn.Sequential(*map(PhraseModule, steps))
 
     def forward(self, ids: Tensor) -> Tensor:
         if self.span > 1 and ids.shape[-1:] != (self.span,):

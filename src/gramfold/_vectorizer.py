@@ -10,15 +10,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gramfold._arrays.execute import threads_only
 from gramfold._build.api import build
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
+from gramfold._engine.execute import threads_only
 from gramfold._errors import UsageError, warn
-from gramfold._kernels.types import Array
 from gramfold._model.embedding import embed
 from gramfold._model.model import Model, parts_of
 from gramfold._recipe import Recipe, one_of
+from gramfold._types import Array
 
 
 class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

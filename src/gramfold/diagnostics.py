@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfold._arrays.blocks import as_rows, per_block, tree
-from gramfold._arrays.execute import compute
-from gramfold._arrays.pairs import rows_of_pairs
+from gramfold._diagnostics.kernels import moments, thresholds
+from gramfold._diagnostics.pairs import rows_of_pairs
+from gramfold._engine.blocks import as_rows, per_block, tree
+from gramfold._engine.execute import compute
 from gramfold._errors import UsageError, warn
-from gramfold._kernels import moments, thresholds
 from gramfold._kernels.projection import dense
-from gramfold._kernels.types import Array
 from gramfold._recipe import real_number, whole_number
 from gramfold._table import Table
+from gramfold._types import Array
 
 __all__ = [
     "correlations",

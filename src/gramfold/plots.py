@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from gramfold._errors import UsageError, printable
 from gramfold._kernels.projection import normalize_rows
-from gramfold._kernels.types import Array
 from gramfold._model.model import Model, parts_of
 from gramfold._table import Table, shortened_line
+from gramfold._types import Array
 
 __all__ = ["correlation_histograms", "dimension_curves", "pair_by_pair", "word_map"]
 

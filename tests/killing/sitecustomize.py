@@ -9,7 +9,7 @@ import os
 import re
 import signal
 
-from gramfold._store.folder import Folder
+from gramfold._files.folder import Folder
 
 _writing, _earlier_writes = Folder.writing, itertools.count()
 

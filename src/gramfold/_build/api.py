@@ -20,11 +20,11 @@ from gramfold._corpus.tables import read_table
 from gramfold._errors import DamageError, UsageError
 from gramfold._model.model import Model
 from gramfold._recipe import Recipe, differences, from_mapping
-from gramfold._stages.decomposition import check_rank
-from gramfold._stages.pipeline import with_layers
-from gramfold._stages.stack import Stack
-from gramfold._stages.terms import listed_terms
-from gramfold._stages.workspace import Kind
+from gramfold._layers.decomposition import check_rank
+from gramfold._build.pipeline import fit_model
+from gramfold._stack.stack import Stack
+from gramfold._terms.stage import listed_terms
+from gramfold._engine.workspace import Kind
 from gramfold._store.store import Store, check_model_name, stage_names
 
 _HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
@@ -70,13 +70,13 @@ def build(
         the path of a file with a term on each line.
     """
     reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
-    job = Job.of(corpus, store, recipe, name, reading, overrides)
+    job = BuildJob.of(corpus, store, recipe, name, reading, overrides)
     with _progress.showing(progress):
         return job.run(Running(solver, inputs, memory_limit), overwrite)
 
 
 @dataclass(frozen=True)
-class Job:
+class BuildJob:
     source: Source
     store: Store
     recipe: Recipe
@@ -92,7 +92,7 @@ class Job:
         name: str | None,
         reading: Reading,
         overrides: dict[str, Any],
-    ) -> "Job":
+    ) -> "BuildJob":
         terms = overrides.get("terms")
         if isinstance(terms, os.PathLike) or (isinstance(terms, str) and terms != "auto"):
             overrides = overrides | {"terms": _read_terms(terms)}
@@ -109,15 +109,15 @@ class Job:
             if not overwrite and self._is_built(session):
                 _progress.say(f"{self.name} is already built")
             else:
-                stack = session.repairing(lambda: self._build_stack(session))
+                stack = session.start_workers().repairing(lambda: self._build_stack(session))
                 record = model_record(self.recipe, _described(session), stack)
                 save_model(session, self.name, record)
                 warn_of_shortfalls(stack)
         return Model(self.store.root.url, self.name)
 
     def _build_stack(self, session: Session) -> Stack:
-        stack = session.word_table(self.recipe)
-        return with_layers(session.workspace, stack, self.recipe, self.is_dim_explicit)
+        vocabulary = session.vocabulary(self.recipe)
+        return fit_model(session.workspace, self.recipe, vocabulary, self.is_dim_explicit)
 
     def _is_built(self, session: Session) -> bool:
         """Whether this very model is there and whole. Another of its name is refused."""

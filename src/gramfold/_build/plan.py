@@ -7,10 +7,16 @@ from gramfold._corpus.containers import kind_of
 from gramfold._corpus.reading import HEAD_BYTES, Notes
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, human_size, warn
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.word_counts import WordCounts, add_word_counts, count_words
-from gramfold._memory import CLIENT_BASELINE, Need, Resources, check_disk, check_memory
-from gramfold._stages.pipeline import needs
+from gramfold._tokens.rules import TextRules
+from gramfold._tokens.word_counts import WordCounts
+from gramfold._tokens.word_counts import add_word_counts
+from gramfold._tokens.word_counts import count_words
+from gramfold._engine.memory import CLIENT_BASELINE
+from gramfold._engine.memory import Need
+from gramfold._engine.memory import Resources
+from gramfold._engine.memory import check_disk
+from gramfold._engine.memory import check_memory
+from gramfold._build.pipeline import Pipeline
 from gramfold._recipe import Recipe
 from gramfold._table import Table
 
@@ -105,5 +111,5 @@ def make_plan(
     most = math.inf if recipe.max_vocab == "all" else recipe.max_vocab
     tokens, seen = int(counts.sum() * scale), (counts >= recipe.min_count).sum()
     likely, certain = (int(min(each, most)) for each in (words, seen))
-    steps, least = (needs(recipe, tokens, max(n, 1), solver, inputs) for n in (likely, certain))
+    steps, least = (Pipeline(recipe, tokens, max(n, 1), solver, inputs).needs() for n in (likely, certain))
     return Plan(tokens, likely, is_exact, steps, least, resources, free)

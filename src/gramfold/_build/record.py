@@ -9,7 +9,7 @@ from typing import Any
 import gramfold
 from gramfold._build.session import Session
 from gramfold._recipe import Recipe
-from gramfold._stages.stack import Stack
+from gramfold._stack.stack import Stack
 from gramfold._store.sources import note_sources
 from gramfold._store.store import FORMAT_VERSION
 

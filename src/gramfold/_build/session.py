@@ -8,23 +8,27 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import TypeVar
 
+from gramfold._engine.stage import Stage
+from gramfold._layers.steps import ModelWorkspace
 from gramfold import _progress
 from gramfold._build.opening import claim_store
-from gramfold._build.workers import enlist
+from gramfold._engine.workers import enlist
 from gramfold._corpus.files import File
 from gramfold._corpus.source import Source
 from gramfold._errors import DamageError
-from gramfold._kernels.text import TextRules
+from gramfold._tokens.rules import TextRules
 from gramfold._recipe import INPUTS, SOLVERS, Recipe, one_of
-from gramfold._stages import pipeline
-from gramfold._stages.stack import Stack
-from gramfold._stages.survey import Corpus, signature, spool, survey
-from gramfold._stages.workspace import Workspace
-from gramfold._store.claim import Claim
-from gramfold._store.stage import discard_stage
+from gramfold._build import pipeline
+from gramfold._stack.stack import Stack
+from gramfold._text.survey import Corpus
+from gramfold._text.survey import signature
+from gramfold._text.survey import spool
+from gramfold._text.survey import survey
+from gramfold._engine.workspace import Workspace
+from gramfold._files.claim import Claim
+from gramfold._engine.stage import discard_stage
 from gramfold._store.store import Store
 
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Session:
         self.claim, self._cleanup = claim, cleanup
         self.signature = signature(source.files)  # taken before anything is read
         self._files: list[File] | None = None
-        self._workspace: Workspace | None = None
+        self._workspace: ModelWorkspace | None = None
 
     def spooled_files(self) -> list[File]:
         """The corpus as files. What can be read only once is copied to the store, once."""
@@ -58,53 +62,37 @@ class Session:
             self._files = spool(self.source, self.store.root / "scratch" / "spool")
         return self._files
 
-    def start_workers(self) -> Workspace:
+    def start_workers(self) -> ModelWorkspace:
         """Start or join the cluster, unless that is done, and return the place to run stages."""
         self._workspace = self._workspace or self._enlist()
         return self._workspace
 
     @property
-    def workspace(self) -> Workspace:
+    def workspace(self) -> ModelWorkspace:
         assert self._workspace, "the workers have not been started"
         return self._workspace
 
-    def _enlist(self) -> Workspace:
+    def _enlist(self) -> ModelWorkspace:
         running = self._running
         if self.source.collection is None:
             self.spooled_files()  # a pipe is read before the cluster's processes can inherit it
         self._cleanup.enter_context(running.cluster())
         lasting = [file for file in self.source.files if file.version]
         resources = enlist(lasting, self.claim, running.memory_limit)
-        return Workspace(self.store, self.claim, resources, running.solver, running.inputs)
+        return ModelWorkspace(self.store.root, self.claim, resources, running.solver, running.inputs)
 
     @functools.cached_property
     def corpus(self) -> Corpus:
         with _progress.step("fingerprint"):
             return survey(self.spooled_files(), self.source.reading)
 
-    def word_table(self, recipe: Recipe) -> Stack:
-        """Text → token ids → counts → weighted table."""
-        return pipeline.word_table(self.start_workers(), self.corpus, self.rules(recipe), recipe)
+    def vocabulary(self, recipe: Recipe) -> Stage:
+        workspace = self.start_workers()
+        return pipeline.corpus_vocabulary(workspace, self.corpus, self.rules(recipe), recipe)
 
     def rules(self, recipe: Recipe) -> TextRules:
         rules = TextRules(recipe.tokenizer, recipe.keep_case)
         return rules.for_token_lists() if self.source.token_lists else rules
-
-    def repairing(self, work: Callable[[], Result], kept: Sequence[str] = ()) -> Result:
-        """Run the work; where it meets a damaged stage, drop that stage and run it again.
-
-        Damage to one of the `kept` stages is an error instead.
-        """
-        repaired = {"", *kept}
-        while True:
-            try:
-                return work()
-            except DamageError as error:
-                if error.stage in repaired:
-                    raise
-                _progress.say(f"repairing: {error.problem}")
-                repaired.add(error.stage)
-                discard_stage(self.store.root, error.stage)
 
     def check_corpus_unchanged(self) -> None:
         self.source.check_unchanged()

@@ -4,15 +4,16 @@ import numpy as np
 
 from gramfold._corpus.reading import Notes
 from gramfold._errors import warn
-from gramfold._kernels.types import Array
-from gramfold._stages.stack import Stack, StoredLayer
+from gramfold._types import Array
+from gramfold._stack.stack import Stack
+from gramfold._stack.stack import StoredLayer
 
 _TIE = 1e-6  # singular values that differ by less are equal, as far as float32 entries can tell
 
 
 def warn_of_shortfalls(stack: Stack) -> None:
     notes = Notes()
-    notes.merge(stack.tokens.summary["notes"])
+    notes.merge(stack.vocabulary.summary["notes"])
     notes.warn()
     fewer = []
     for stored in stack.layers:

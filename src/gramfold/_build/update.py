@@ -15,15 +15,20 @@ from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, warn
 from gramfold._model.model import Model
 from gramfold._recipe import from_mapping
-from gramfold._stages.alignment import movement
-from gramfold._stages.ids import is_format_1, new_ranks, places_of, segments_of
-from gramfold._stages.overlap import held_places
-from gramfold._stages.segment import segment_stage
-from gramfold._stages.stack import Stack
-from gramfold._stages.survey import Corpus, survey
-from gramfold._stages.update import with_segment
-from gramfold._store.records import digest, stage_names
-from gramfold._store.stage import Stage
+from gramfold._update.alignment import movement
+from gramfold._text.ids import is_format_1
+from gramfold._text.ids import new_ranks
+from gramfold._text.ids import places_of
+from gramfold._text.ids import segments_of
+from gramfold._update.overlap import held_places
+from gramfold._text.segment import segment_stage
+from gramfold._stack.stack import Stack
+from gramfold._text.survey import Corpus
+from gramfold._text.survey import survey
+from gramfold._build.pipeline import fit_model, vocabulary_of
+from gramfold._engine.records import digest
+from gramfold._engine.records import stage_names
+from gramfold._engine.stage import Stage
 from gramfold._store.store import Store, check_model_name
 
 # Shares of text that the model holds already. Quotations and stock phrases stay below the first.
@@ -137,22 +142,24 @@ class Update:
         described: dict[str, Any],
     ) -> None:
         workspace, recipe = session.workspace, from_mapping(record["recipe"])
-        _warn_of_lost_words(earlier.tokens)
+        _warn_of_lost_words(earlier.vocabulary)
 
         def work() -> Stack:
             segment = segment_stage(workspace, corpus, session.rules(recipe))
             with _progress.step("look for text that the model holds"):
-                held = held_places(segment, earlier.tokens, workspace.resources.budget)
-            _check_overlap(held, len(segment.array("ids")), places_of(earlier.tokens))
-            return with_segment(workspace, earlier, segment, recipe)
+                held = held_places(segment, earlier.vocabulary, workspace.resources.budget)
+            _check_overlap(held, len(segment.array("ids")), places_of(earlier.vocabulary))
+            segments = [*segments_of(earlier.vocabulary), segment]
+            vocabulary = vocabulary_of(workspace, segments, recipe)
+            return fit_model(workspace, recipe, vocabulary, earlier=earlier)
 
         # The old model's stages cannot be made again without its text, so none is dropped.
-        stack = session.repairing(work, kept=stage_names(record))
-        stayed = int((new_ranks(earlier.tokens, stack.tokens) >= 0).sum())
+        stack = workspace.repairing(work, kept=stage_names(record))
+        stayed = int((new_ranks(earlier.vocabulary, stack.vocabulary) >= 0).sum())
         described["update"] = {
             "of": self.old_name,
-            "added_tokens": stack.tokens.summary["tokens"] - earlier.tokens.summary["tokens"],
-            "new_words": stack.tokens.summary["words"] - stayed,
+            "added_tokens": stack.vocabulary.summary["tokens"] - earlier.vocabulary.summary["tokens"],
+            "new_words": stack.vocabulary.summary["words"] - stayed,
             "moved": movement(stack, earlier),
         }
         save_model(session, self.name, model_record(recipe, described, stack), self.old_name)
@@ -166,7 +173,7 @@ def _model_to_update(store: Store, model: str | None, name: str | None) -> str:
 
 
 def _without_held_files(corpus: Corpus, record: dict[str, Any], earlier: Stack) -> Corpus:
-    segments = [each for each in segments_of(earlier.tokens) if not is_format_1(each)]
+    segments = [each for each in segments_of(earlier.vocabulary) if not is_format_1(each)]
     held = {each for segment in segments for each in segment.array("file_fingerprints")[:]}
     # Format 1 knows only the fingerprint of its whole corpus.
     is_all_held = corpus.fingerprint == record["corpus"]["fingerprint"]
@@ -206,8 +213,8 @@ def _check_overlap(held: float, new_places: int, old_places: int) -> None:
         warn(f"about {share:.0%} of the new text repeats passages that the model already holds")
 
 
-def _warn_of_lost_words(tokens: Stage) -> None:
-    first = segments_of(tokens)[0]
+def _warn_of_lost_words(vocabulary: Stage) -> None:
+    first = segments_of(vocabulary)[0]
     if is_format_1(first) and (lost := first.summary["types"] - first.summary["words"]):
         uses = first.summary["tokens"] - int(first.array("counts")[:].sum())
         warn(

@@ -69,11 +69,11 @@ def demo(options: Namespace) -> None:
 
 
 def build(options: Namespace) -> None:
-    from gramfold._build.api import Job
+    from gramfold._build.api import BuildJob
     from gramfold._corpus.source import Paths
 
     corpus, reading, overrides = Paths(options.corpus), reading_of(options), overrides_of(options)
-    job = Job.of(corpus, options.output, str(options.recipe), options.name, reading, overrides)
+    job = BuildJob.of(corpus, options.output, str(options.recipe), options.name, reading, overrides)
     if isinstance(options.recipe, _Default):
         _progress.say("building the paper's trigram model; --recipe refined gives word vectors")
     if options.dry_run:

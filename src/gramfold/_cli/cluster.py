@@ -16,11 +16,11 @@ import dask.system
 from distributed import Client, LocalCluster, SchedulerPlugin
 
 from gramfold import _progress
-from gramfold._build.workers import cluster_resources, local_resources, machine_memory, parse_size
 from gramfold._cli import nursery
 from gramfold._cli.log import Log, logging_to_file
+from gramfold._engine.memory import Need, Resources, check_memory
+from gramfold._engine.workers import cluster_resources, local_resources, machine_memory, parse_size
 from gramfold._errors import UsageError, missing_extra, without_credentials
-from gramfold._memory import Need, Resources, check_memory
 from gramfold._recipe import whole_number
 
 _HOST = "127.0.0.1"

@@ -53,7 +53,7 @@ def add_verbs(verbs: Verbs) -> None:
 
 
 def compare(options: Namespace) -> None:
-    from gramfold._compare.job import Job, Question
+    from gramfold._compare.job import CompareJob, Question
     from gramfold._corpus.source import Paths
     from gramfold._model.model import load
 
@@ -70,10 +70,9 @@ def compare(options: Namespace) -> None:
         options.metadata,
     )
     model = load(options.store, options.model)
-    job = Job(model, corpora, reading_of(options), question, options.output)
+    job = CompareJob(model, corpora, reading_of(options), question, options.output)
     is_large = job.text_bytes > _THREADS_SUFFICE
     is_asked = options.workers or options.memory_limit or options.scheduler
     comparison = job.run(cluster.connect if is_large or is_asked else contextlib.nullcontext)
-    comparison.save(options.output)
     show(options, comparison, comparison.data)
     _progress.say(f"wrote {options.output}/report.html and report.json")

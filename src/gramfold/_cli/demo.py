@@ -9,11 +9,12 @@ import sys
 import warnings
 from typing import Any
 
-from gramfold._build.api import Job
+from gramfold._build.api import BuildJob
 from gramfold._build.session import Running
 from gramfold._corpus.demo import demo_text
 from gramfold._corpus.reading import Reading
 from gramfold._errors import UsageError
+from gramfold._files.folder import Folder
 from gramfold._model.model import Model
 from gramfold._output import output_folder
 from gramfold._reports.focality import compare_models
@@ -37,7 +38,7 @@ def _command() -> str:
 
 
 def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
-    folder = output_folder(directory)
+    folder = Folder.at(directory)
     corpus, word_store, trigram_store = (
         os.path.join(directory, name)
         for name in ("python-docs.txt", "demo-words.zarr", "demo.zarr")
@@ -47,13 +48,16 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
     for store in (word_store, trigram_store):
         Store(store).exists()
     text = "\n".join([*demo_text(), ""]).encode()
-    if folder.read("python-docs.txt") != text:
-        with folder.writing("python-docs.txt") as stream:
-            stream.write(text)
+    with output_folder(directory) as output:
+        if folder.read("python-docs.txt") != text:
+            with output.staged.writing("python-docs.txt") as stream:
+                stream.write(text)
     with running.cluster():  # one cluster for both builds
         running = dataclasses.replace(running, cluster=contextlib.nullcontext)
         words, trigrams = (
-            Job.of(corpus, store, recipe, None, Reading(), settings).run(running, overwrite=True)
+            BuildJob.of(corpus, store, recipe, None, Reading(), settings).run(
+                running, overwrite=True
+            )
             for store, recipe, settings in (
                 (word_store, "refined", {"dim": _DIM, "terms": _TERMS}),
                 (trigram_store, "2layer", {}),

@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 import gramfold
-from gramfold._cli import building, comparing, evaluating, querying, reporting, upkeep
+from gramfold._cli import building, comparing, evaluating, querying, reporting, searching, upkeep
 from gramfold._errors import UsageError
 
 
@@ -25,6 +25,6 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"gramfold {gramfold.__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
-    for module in (building, querying, comparing, evaluating, reporting, upkeep):
+    for module in (building, querying, searching, comparing, evaluating, reporting, upkeep):
         module.add_verbs(verbs)
     return parser

@@ -13,10 +13,9 @@ for module in (
     "distributed.nanny",
     "numcodecs",
     "gramfold._build.session",
-    "gramfold._stages.layer",
 ):
     importlib.import_module(module)
-importlib.import_module("gramfold._kernels.tokens").intern(b"numba is slow on its first call")
+importlib.import_module("gramfold._tokens.interning").intern(b"numba is slow on its first call")
 importlib.import_module("dask.sizeof").sizeof(importlib.import_module("scipy.sparse").eye(1))
 gc.freeze()
 gc.enable()

@@ -66,7 +66,7 @@ def _find_damage(store: "Store", names: list[str]) -> list[str]:
 
 
 def prune(options: Namespace) -> None:
-    from gramfold._store.folder import explaining_refusal
+    from gramfold._files.folder import explaining_refusal
     from gramfold._store.store import Store
     from gramfold._table import Table
 
@@ -85,7 +85,7 @@ def prune(options: Namespace) -> None:
 
 def _claim_unless_full(store: "Store", holding: ExitStack) -> bool:
     """Claim the store. A running build is refused even where the claim cannot be written."""
-    from gramfold._store.claim import Claim
+    from gramfold._files.claim import Claim
 
     try:
         holding.enter_context(Claim(store.root))

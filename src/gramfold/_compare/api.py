@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gramfold import _progress
-from gramfold._compare.job import Job, Question
+from gramfold._compare.job import CompareJob, Question
 from gramfold._compare.result import Comparison
 from gramfold._corpus.reading import Reading
 from gramfold._errors import UsageError
@@ -63,4 +63,4 @@ def compare(
     question = Question(words, str(unit), permutations, seed, by, metadata)
     with _progress.showing(progress):
         opened = model if isinstance(model, Model) else load(model)
-        return Job(opened, corpora, reading, question).run()
+        return CompareJob(opened, corpora, reading, question).run()

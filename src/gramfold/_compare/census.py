@@ -11,20 +11,21 @@ import dask
 import numpy as np
 import scipy.sparse
 
-from gramfold._arrays.blocks import shared, task, tree
-from gramfold._arrays.execute import compute
 from gramfold._compare.labels import Findings, Input, Label, Labelling
 from gramfold._compare.scratch import Scratch, packed
 from gramfold._compare.targets import Targets, find_uses
 from gramfold._corpus.records import Record
+from gramfold._engine.blocks import shared, task, tree
+from gramfold._engine.execute import compute
+from gramfold._engine.memory import Budget
+from gramfold._engine.parts import Part
+from gramfold._engine.workspace import batches
 from gramfold._errors import UsageError
-from gramfold._kernels.ranks import to_ranks
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.tokens import split_block
-from gramfold._kernels.types import LINE_END, Array, Sparse
-from gramfold._memory import Budget
-from gramfold._stages.workspace import batches
-from gramfold._store.parts import Part
+from gramfold._tokens.interning import split_block
+from gramfold._tokens.marks import LINE_END
+from gramfold._tokens.ranks import to_ranks
+from gramfold._tokens.rules import TextRules
+from gramfold._types import Array, Sparse
 
 MOST_GROUPS = 500  # enough for years; more are nearly always a column of ids or dates
 _TEXT_COPIES = 24  # a block's uses, with their contexts, are this many times its text

@@ -9,20 +9,27 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gramfold._arrays.blocks import task
-from gramfold._arrays.execute import compute
 from gramfold._compare.census import Block, Census, hashed
 from gramfold._compare.groups import Group
+from gramfold._compare.kernels.occurrences import (
+    MOST_CONTEXTS,
+    SIDE_PLACES,
+    contexts_around,
+    padded,
+    sum_uses,
+)
+from gramfold._compare.kernels.permuting import Units
 from gramfold._compare.scratch import Scratch
 from gramfold._compare.targets import Choice, Targets, find_uses
-from gramfold._kernels.occurrences import MOST_CONTEXTS, REACH, contexts_around, padded, sum_uses
-from gramfold._kernels.permuting import Units
-from gramfold._kernels.sampling import HASH_RANGE, hash_ngrams
-from gramfold._kernels.types import Array
-from gramfold._memory import Budget
+from gramfold._engine.blocks import task
+from gramfold._engine.execute import compute
+from gramfold._engine.memory import Budget
+from gramfold._engine.parts import Part
+from gramfold._engine.workspace import batches
 from gramfold._model.lookup import WordLookup
-from gramfold._stages.workspace import batches
-from gramfold._store.parts import Part
+from gramfold._phrases.kernels import hash_ngrams
+from gramfold._tokens.sampling import HASH_RANGE
+from gramfold._types import Array
 
 LEAST_USES, LEAST_UNITS = 5, 2  # for a group to take part in a word's test
 # A frequent word is measured on a sample, which bounds its time and memory. The sample holds
@@ -40,7 +47,7 @@ USE = np.dtype(
         ("block", np.int32),
         ("place", np.int32),  # among the block's ids
         ("group", np.int32),
-        ("contexts", np.uint16, 2 * REACH),
+        ("contexts", np.uint16, 2 * SIDE_PLACES),
     ]
 )
 Result = TypeVar("Result")

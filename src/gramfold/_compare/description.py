@@ -10,7 +10,7 @@ from gramfold._compare.groups import Group
 from gramfold._compare.passages import Passage, find_passages
 from gramfold._compare.ranking import Ranked
 from gramfold._compare.targets import Targets
-from gramfold._kernels.types import Array
+from gramfold._types import Array
 
 COLUMNS = {
     "neighbors": ("word", "group", "neighbor", "lean", "low", "high"),

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfold._compare.concordance import Concordance, Word
-from gramfold._kernels.leaning import changes, contrasts, leanings, resampling_weights
-from gramfold._kernels.occurrences import sum_uses
+from gramfold._compare.kernels.leaning import changes, contrasts, leanings, resampling_weights
+from gramfold._compare.kernels.occurrences import sum_uses
 from gramfold._kernels.projection import normalize_rows
-from gramfold._kernels.types import Array
+from gramfold._types import Array
 
 _CANDIDATES = 100  # neighbours of a word; each more widens the intervals of all
 _SHOWN_NEIGHBORS = 8

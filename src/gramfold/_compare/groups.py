@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from gramfold._compare.by import label_key, natural_order
 from gramfold._compare.census import Census
+from gramfold._compare.kernels.permuting import smallest_p
 from gramfold._compare.labels import FILE, LINE, Findings, Input, Labelling
 from gramfold._compare.metadata import Metadata
 from gramfold._errors import UsageError
-from gramfold._kernels.permuting import smallest_p
 
 SIGNIFICANT = 0.05
 _LISTED = 5

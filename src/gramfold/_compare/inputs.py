@@ -12,9 +12,9 @@ from gramfold._corpus.files import File, file_at
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
-from gramfold._kernels.text import TextRules
-from gramfold._stages.survey import spool
-from gramfold._store.folder import Folder
+from gramfold._files.folder import Folder
+from gramfold._text.survey import spool
+from gramfold._tokens.rules import TextRules
 
 # A corpus after the name of its group, or after None where a column divides it.
 NamedCorpus = tuple[str | None, Any]

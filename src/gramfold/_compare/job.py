@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from gramfold import _progress
-from gramfold._build.workers import check_workers
 from gramfold._compare.by import By
 from gramfold._compare.census import Census, take_census
 from gramfold._compare.concordance import make_concordance
@@ -32,14 +31,15 @@ from gramfold._compare.targets import Targets
 from gramfold._corpus.files import File
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import check_options
+from gramfold._engine.memory import Budget
+from gramfold._engine.workers import check_workers
 from gramfold._errors import UsageError, warn
-from gramfold._kernels.uses import CONTEXT_SCALE
-from gramfold._memory import Budget
+from gramfold._files.folder import Folder
+from gramfold._files.urls import absolute
 from gramfold._model.model import Model, parts_of
 from gramfold._output import Location, output_folder
 from gramfold._recipe import whole_number
-from gramfold._store.folder import Folder
-from gramfold._urls import absolute
+from gramfold._uses.kernels import CONTEXT_SCALE
 
 _UNSHARED = (
     "cannot reach the folder for intermediate files ({error}); choose one that every worker "
@@ -57,7 +57,7 @@ class Question:
     metadata: Location | None
 
 
-class Job:
+class CompareJob:
     """Making one checks all that can be checked before the text is read."""
 
     def __init__(
@@ -79,9 +79,7 @@ class Job:
         self._corpora = Corpora(corpora, reading, [*tables, *reports])
         self._model_url = self._model.store.root.url
         self._read = (*tables, *(file.url for file in self._corpora.files))
-        self._output = None
-        if output is not None:
-            self._output = output_folder(output, self._model_url, self._read, REPORT_FILES)
+        self._output = output
 
     @property
     def text_bytes(self) -> int:
@@ -90,7 +88,17 @@ class Job:
     def run(
         self, cluster: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     ) -> Comparison:
-        with scratch_folder(self._output) as scratch:
+        if self._output is None:
+            return self._run(None, cluster)
+        with output_folder(self._output, self._model_url, self._read, REPORT_FILES) as output:
+            comparison = self._run(output.work, cluster)
+            comparison._write(output.staged)
+        return comparison
+
+    def _run(
+        self, work: Folder | None, cluster: Callable[[], AbstractContextManager[object]]
+    ) -> Comparison:
+        with scratch_folder(work) as scratch:
             rules, columns = self._model.vocabulary.rules, self._labelling.columns
             inputs = list(self._corpora.spooled(scratch.folder, rules, columns))
             labelling = self._with_metadata([each.file for each in inputs])

@@ -11,7 +11,7 @@ from gramfold._corpus.files import File
 from gramfold._corpus.reader import read_records
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._corpus.records import Record
-from gramfold._kernels.text import TextRules
+from gramfold._tokens.rules import TextRules
 
 LINE, FILE = "line", "file"  # the units that are no columns
 

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfold._arrays.blocks import task
-from gramfold._arrays.execute import compute
 from gramfold._compare.census import Block
 from gramfold._compare.differences import Spot
 from gramfold._compare.scratch import unpacked
-from gramfold._kernels.text import READY_MADE, TextRules
-from gramfold._kernels.tokens import intern, split_block
-from gramfold._kernels.types import LINE_END, Array
+from gramfold._engine.blocks import task
+from gramfold._engine.execute import compute
+from gramfold._tokens.interning import intern, split_block
+from gramfold._tokens.marks import LINE_END
+from gramfold._tokens.rules import READY_MADE, TextRules
+from gramfold._types import Array
 
 _SIDE = 90  # characters before and after the word
 _RUN = re.compile(rb"\S*")

@@ -9,10 +9,10 @@ import scipy.sparse
 from gramfold._compare.census import Census
 from gramfold._compare.concordance import LEAST_UNITS, LEAST_USES
 from gramfold._compare.groups import SIGNIFICANT, Group, listed, unit_name
+from gramfold._compare.kernels.permuting import smallest_p
 from gramfold._compare.scores import Score
 from gramfold._compare.targets import Choice, Targets
 from gramfold._errors import UsageError
-from gramfold._kernels.permuting import smallest_p
 
 # Unless it is named, a rarer word is not tested: it could hardly be found, but would raise every q.
 LEAST_TOTAL_USES = 20

@@ -16,6 +16,7 @@ from gramfold._compare.groups import SIGNIFICANT, unit_name
 from gramfold._compare.labels import LINE
 from gramfold._compare.ranking import LEAST_TOTAL_USES
 from gramfold._errors import printable
+from gramfold._files.folder import Folder
 from gramfold._output import Location, output_folder
 from gramfold._recipe import one_of
 from gramfold._table import Table
@@ -50,7 +51,10 @@ class Comparison:
 
     def save(self, directory: Location) -> None:
         """Write report.html and report.json. Each appears whole or not at all."""
-        folder = output_folder(directory, self._model, self._inputs, REPORT_FILES)
+        with output_folder(directory, self._model, self._inputs, REPORT_FILES) as output:
+            self._write(output.staged)
+
+    def _write(self, folder: Folder) -> None:
         contents = [json.dumps(self.data), self._page()]
         for name, content in zip(REPORT_FILES, contents, strict=True):
             with folder.writing(name) as stream:

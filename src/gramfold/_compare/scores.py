@@ -17,8 +17,8 @@ import numpy as np
 from gramfold import _progress
 from gramfold._compare.census import hashed
 from gramfold._compare.concordance import Concordance, Word
-from gramfold._kernels.permuting import PermutationTest
-from gramfold._kernels.types import Array
+from gramfold._compare.kernels.permuting import PermutationTest
+from gramfold._types import Array
 
 _CLEAR_Q = 0.025  # further permutations aim at this, so that a word is not left on the edge of 0.05
 

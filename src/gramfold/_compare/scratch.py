@@ -11,9 +11,9 @@ from typing import Any
 import dask
 import numpy as np
 
-from gramfold._kernels.types import Array
-from gramfold._store.folder import Folder
-from gramfold._store.parts import Part
+from gramfold._engine.parts import Part
+from gramfold._files.folder import Folder
+from gramfold._types import Array
 
 _PREFIX = ".gramfold-compare-"  # hidden, so that it is never read as part of a corpus
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gramfold._compare.kernels.occurrences import find_phrase
 from gramfold._errors import UsageError
-from gramfold._kernels.occurrences import find_phrase
-from gramfold._kernels.types import Array
 from gramfold._model.keys import Vocabulary
 from gramfold._table import quoted
+from gramfold._types import Array
 
 
 @dataclass(frozen=True)

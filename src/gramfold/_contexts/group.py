@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.neighbourhood import Neighbourhood
-from gramfold._kernels.types import Array, Sparse
-from gramfold._kernels.weighting import Weighting
+from gramfold._contexts.kernels.neighbourhood import Neighbourhood
+from gramfold._contexts.kernels.weighting import Weighting
+from gramfold._engine.stage import Stage
 from gramfold._recipe import GroupSettings, Recipe
-from gramfold._store.stage import Stage
+from gramfold._types import Array, Sparse
 
 
 class ContextGroup(ABC):

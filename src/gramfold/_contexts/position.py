@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gramfold._contexts.group import NeighbourGroup
-from gramfold._kernels.neighbourhood import Neighbourhood
-from gramfold._kernels.weighting import Weighting
+from gramfold._contexts.kernels.neighbourhood import Neighbourhood
+from gramfold._contexts.kernels.weighting import Weighting
+from gramfold._engine.stage import Stage
 from gramfold._recipe import GroupSettings, Recipe
-from gramfold._store.stage import Stage
 
 
 class Group(NeighbourGroup):

@@ -1,7 +1,7 @@
 """Suffixes: a word's last letters, which say much about its part of speech."""
 
 from gramfold._contexts.group import StringGroup
-from gramfold._kernels.cases import lower_case
+from gramfold._tokens.cases import lower_case
 
 _LONGEST = 4
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gramfold._corpus.reading import AS_PLAIN_TEXT
 from gramfold._errors import UsageError, suggestion
-from gramfold._kernels.text import unspaced_characters
+from gramfold._tokens.rules import unspaced_characters
 
 
 def is_prose(cells: Sequence[Any]) -> bool:

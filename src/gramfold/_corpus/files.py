@@ -15,7 +15,15 @@ from typing import IO, Any
 
 from gramfold._corpus.reading import CHUNK_BYTES, Notes
 from gramfold._errors import UsageError, without_credentials
-from gramfold._urls import RangeReader, absolute, filesystem, info_of, is_local, request, version_of
+from gramfold._files.urls import (
+    RangeReader,
+    absolute,
+    filesystem,
+    info_of,
+    is_local,
+    request,
+    version_of,
+)
 
 STDIN = "-"
 Details = dict[str, Any]

@@ -11,7 +11,7 @@ from gramfold._corpus.containers import Document, open_documents
 from gramfold._corpus.reading import Notes, Origin, Reading
 from gramfold._corpus.records import table_records
 from gramfold._corpus.source import Source, check_options
-from gramfold._corpus.tables import Table, format_of_lines, lines_or_table, text_table
+from gramfold._corpus.tables import RecordTable, format_of_lines, lines_or_table, text_table
 from gramfold._corpus.tagged import tagged_sentences, token_rows
 from gramfold._errors import UsageError, warn
 
@@ -58,7 +58,7 @@ def _warn_of_lookalikes(labels: list[str], name: str) -> None:
 def _examples(document: Document) -> Iterator[tuple[Any, list[str]]]:
     name, wanted, table = document.name, document.reading.text_field, lines_or_table(document)
     document.note("table")
-    if not isinstance(table, Table):
+    if not isinstance(table, RecordTable):
         kind = format_of_lines(name, table, wanted)
         if kind not in ("json", "conllu") and not wanted and (rows := token_rows(table)):
             return _unedited(tagged_sentences(rows, name), document)
@@ -75,7 +75,7 @@ def _unedited(examples: Iterator[Any], origin: Origin) -> Iterator[Any]:
     return examples
 
 
-def _labelled_sentences(table: Table, origin: Origin) -> Iterator[tuple[Any, list[str]]]:
+def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[Any, list[str]]]:
     if not any(table.samples.values()):
         return
     text = text_column(table.samples, origin.reading.text_field, origin.name)

@@ -23,7 +23,7 @@ from gramfold._corpus.reading import (
     Reading,
 )
 from gramfold._corpus.records import Record, table_records, text_records
-from gramfold._corpus.tables import Table, content_of, table_format
+from gramfold._corpus.tables import RecordTable, content_of, table_format
 from gramfold._errors import UsageError
 
 _SPACES = [bytes([byte]) for byte in b" \n\t\r\v\f"]
@@ -33,13 +33,13 @@ class Text(NamedTuple):
     """The content of a file, of an archive's member or of Python's lines. It can be read once."""
 
     origin: Origin
-    content: Table | Iterator[str]  # a table, or decoded text in chunks
+    content: RecordTable | Iterator[str]  # a table, or decoded text in chunks
     watch: Watch
 
     def pieces(self) -> Iterator[bytes]:
         """Clean UTF-8, in pieces that end at white space."""
         chunks, reading = self.content, self.origin.reading
-        if isinstance(chunks, Table) or reading.drop or reading.paragraphs:
+        if isinstance(chunks, RecordTable) or reading.drop or reading.paragraphs:
             chunks = joined(record.text for record in self._records())
         pieces = _cut_at_spaces(map(str.encode, chunks), self.origin)
         return self.watch.over(pieces, bytes, self.origin)
@@ -50,7 +50,7 @@ class Text(NamedTuple):
         return self.watch.over(records, lambda each: f"{each.shown}\n".encode(), self.origin)
 
     def _records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
-        if isinstance(self.content, Table):
+        if isinstance(self.content, RecordTable):
             return table_records(self.content, self.origin, columns)
         if columns:
             raise UsageError(f"{self.origin.name}: plain text has no column {columns[0]!r}")
@@ -73,7 +73,7 @@ def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
                 raise
             document.note("skipped")
             continue
-        document.is_table = isinstance(content, Table)
+        document.is_table = isinstance(content, RecordTable)
         if document.head.strip():
             note_kind(document)
         yield Text(document, content, watch)

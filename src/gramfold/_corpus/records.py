@@ -10,9 +10,9 @@ import regex
 from gramfold._corpus.columns import named_column, text_column
 from gramfold._corpus.delimited import BareNA
 from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Origin
-from gramfold._corpus.tables import Table, cell_text
+from gramfold._corpus.tables import RecordTable, cell_text
 from gramfold._errors import UsageError
-from gramfold._kernels.text import READY_MADE, WHITE_SPACE
+from gramfold._tokens.rules import READY_MADE, WHITE_SPACE
 
 _ANY_SPACE = re.compile(f"[{WHITE_SPACE}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -98,7 +98,9 @@ def text_records(lines: Iterable[str], origin: Origin) -> Iterator[Record]:
         yield Record(name, first, " ".join(map(drop, parts)))
 
 
-def table_records(table: Table, origin: Origin, columns: Sequence[str] = ()) -> Iterator[Record]:
+def table_records(
+    table: RecordTable, origin: Origin, columns: Sequence[str] = ()
+) -> Iterator[Record]:
     if not (table.samples if origin.reading.text_field else any(table.samples.values())):
         return  # Spark writes a file even for a partition without rows
     name, reading, drop = origin.name, origin.reading, dropper(origin)

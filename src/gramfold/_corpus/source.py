@@ -14,7 +14,7 @@ from gramfold._corpus.reader import Text, joined, read_texts
 from gramfold._corpus.reading import NO_COLUMN, Notes, Origin, Reading
 from gramfold._corpus.records import Record, checked_text, dropper
 from gramfold._errors import UsageError, without_credentials
-from gramfold._urls import is_local
+from gramfold._files.urls import is_local
 
 LINES = "the given lines"
 _PATH_LIKE = re.compile(

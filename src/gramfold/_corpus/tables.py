@@ -42,12 +42,12 @@ _BATCH_ROWS = 8  # few, because Parquet does not tell how large its rows are
 _MAX_PACKED_BYTES = 2**26  # a page is unpacked whole, and a column may be a single page
 
 
-class Table(NamedTuple):
+class RecordTable(NamedTuple):
     samples: dict[str, list[Any]]  # the first values of each column
     rows: Callable[[Sequence[str]], Rows]  # with at least the given columns; to be called once
 
 
-def content_of(document: Document) -> Table | Iterator[str]:
+def content_of(document: Document) -> RecordTable | Iterator[str]:
     """A table, or else the text in chunks."""
     name, kind, field = document.name, document.kind, document.reading.text_field
     if kind in ("Parquet", "Arrow"):
@@ -62,10 +62,10 @@ def content_of(document: Document) -> Table | Iterator[str]:
     return text_table(lines_of(chunks, document), kind, document) if kind else chunks
 
 
-def lines_or_table(document: Document) -> Table | list[str]:
+def lines_or_table(document: Document) -> RecordTable | list[str]:
     """A small document in memory: its lines, unless it is Parquet or Arrow."""
     content = content_of(replace(document, reading=replace(document.reading, text_field=NO_COLUMN)))
-    return content if isinstance(content, Table) else list(lines_of(content, document))
+    return content if isinstance(content, RecordTable) else list(lines_of(content, document))
 
 
 def format_by_name(name: str) -> str | None:
@@ -104,7 +104,7 @@ def format_of_lines(name: str, lines: list[str], field: str | None) -> str | Non
     return table_format(name, "\n".join([*lines[:_SAMPLE_LINES], ""]), field)
 
 
-def text_table(lines: Iterator[str], kind: str, origin: Origin) -> Table:
+def text_table(lines: Iterator[str], kind: str, origin: Origin) -> RecordTable:
     if kind in ("json", "conllu"):
         return _sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
     head, wanted = _first(lines), origin.reading.text_field or "text"
@@ -134,13 +134,13 @@ def _first(items: Iterator[Item]) -> list[Item]:
     return taken
 
 
-def _sampled(rows: Rows, names: Iterable[str] = ()) -> Table:
+def _sampled(rows: Rows, names: Iterable[str] = ()) -> RecordTable:
     head = _first(rows)
     samples: dict[str, list[Any]] = {name: [] for name in names}
     for _, record in head:
         for key, value in record.items():
             samples.setdefault(key, []).append(value)
-    return Table(samples, lambda _: itertools.chain(head, rows))
+    return RecordTable(samples, lambda _: itertools.chain(head, rows))
 
 
 def _json_rows(lines: Iterator[str], origin: Origin) -> Rows:
@@ -174,7 +174,7 @@ def _conllu_rows(lines: Iterator[str], origin: Origin) -> Rows:
             raise origin.fault(number, "CoNLL-U needs ten tab-separated columns")
 
 
-def _columnar_table(document: Document) -> Table:
+def _columnar_table(document: Document) -> RecordTable:
     import pyarrow
 
     def as_text(value: Any) -> Any:
@@ -196,7 +196,7 @@ def _columnar_table(document: Document) -> Table:
         types = {field.name: str(field.type) for field in next(_batches(document, []))}
     heavy = r"struct|map|timestamp|\w*list<\w+: (?!\w*(string|binary))"
     light = [column for column in types if not re.match(heavy, types[column])]
-    return Table(_sampled(rows(light, Notes()), types).samples, rows)
+    return RecordTable(_sampled(rows(light, Notes()), types).samples, rows)
 
 
 def _batches(document: Document, columns: list[str]) -> Iterator[Any]:
@@ -250,7 +250,7 @@ def read_table(
         d for file in find_files([path]) for d in open_documents(file, reading, notes)
     ):
         name, table = document.name, lines_or_table(document)
-        if not isinstance(table, Table):
+        if not isinstance(table, RecordTable):
             kind = format_of_lines(name, table, None)
             unheard = replace(document, notes=Notes())  # a list needs no header
             table = text_table(iter(table), kind or "\t", unheard)

@@ -13,8 +13,8 @@ from gramfold._errors import UsageError, warn
 from gramfold._evaluate.questions import Questions, read_questions
 from gramfold._evaluate.vectors import WordVectors, open_vectors
 from gramfold._kernels.projection import normalize_rows
-from gramfold._kernels.types import Array
 from gramfold._table import Table
+from gramfold._types import Array
 
 ANALOGY_WORDS = 30_000
 _COLUMNS = ("vectors", "test", "section", "measure", "score", "low", "high", "covered", "total")

@@ -15,11 +15,11 @@ from gramfold._corpus.encodings import decode, lines_of
 from gramfold._corpus.files import DOCUMENTATION, File, find_files
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._errors import UsageError
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.types import Array
+from gramfold._files.folder import Folder
 from gramfold._model.model import Model, parts_of
-from gramfold._store.folder import Folder
 from gramfold._store.portable import is_portable
+from gramfold._tokens.rules import TextRules
+from gramfold._types import Array
 
 _FORMATS = "give a model, a file in word2vec or GloVe format, or an .npz with keys and vectors"
 _OTHER_FORMATS = {

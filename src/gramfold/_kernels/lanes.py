@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from gramfold._kernels.types import Array
+from gramfold._types import Array
 
 LANES = 32
 

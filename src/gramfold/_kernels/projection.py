@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.types import Array, Block
+from gramfold._types import Array, Block
 
 # A row this much shorter than the longest possible one is rounding error, not a direction.
 _NOISE = 1e-10

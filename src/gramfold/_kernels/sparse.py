@@ -7,7 +7,7 @@ import numpy as np
 
 from gramfold._kernels.jit import compiled
 from gramfold._kernels.lanes import LANES, add_scaled, load, store, zero_lanes
-from gramfold._kernels.types import Array, Block, Sparse
+from gramfold._types import Array, Block, Sparse
 
 _TILE_COLUMNS = 1024  # their share of the panel, 128 kB, stays in the second-level cache
 _BAND_ROWS = 1024

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from gramfold._errors import UsageError
-from gramfold._kernels.types import Array
 from gramfold._model.parts import KeyedRows, ModelParts
-from gramfold._stages.stack import StoredLayer, WordLayer
+from gramfold._stack.stack import StoredLayer
 from gramfold._table import quoted
+from gramfold._types import Array
 
 
 def _first_word_layer(parts: ModelParts, purpose: str) -> StoredLayer:
-    if not isinstance(parts.stack.layers[0], WordLayer):
+    if parts.stack.layers[0].settings.span > 1:
         raise UsageError(
             f"for {purpose}, the first layer must have span 1; use a recipe such as words"
         )

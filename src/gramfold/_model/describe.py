@@ -4,7 +4,7 @@ from typing import Any
 
 from gramfold._errors import human_size
 from gramfold._model.parts import ModelParts
-from gramfold._stages.stack import PhraseLayer
+from gramfold._stack.stack import PhraseLayer
 from gramfold._table import Table, format_cell
 
 
@@ -33,7 +33,7 @@ def describe(parts: ModelParts) -> dict[str, Any]:
         "recipe": record["recipe"],
         "seed": record["recipe"]["seed"],
         "corpus": record["corpus"],
-        **{key: stack.tokens.summary[key] for key in ("tokens", "types", "words")},
+        **{key: stack.vocabulary.summary[key] for key in ("tokens", "types", "words")},
         "terms": stack.terms.summary["terms"] if stack.terms else 0,
         "counts": f"stages/{stack.counts.name}/matrix",
         "versions": record["versions"],

@@ -9,11 +9,11 @@ import numpy as np
 
 from gramfold._corpus.reading import Notes
 from gramfold._corpus.source import Source
-from gramfold._kernels.types import Array
-from gramfold._model.lookup import Origin
+from gramfold._model.lookup import VectorOrigin
 from gramfold._model.pooling import POOLS, Tally, pooled_rows
 from gramfold._model.windows import TextModel
 from gramfold._recipe import one_of
+from gramfold._types import Array
 
 _IN_MEMORY_BYTES = 2**28
 
@@ -79,8 +79,8 @@ class OutputColumns:
                 "vectors": block.vectors,
                 "tokens": np.array(ids),
                 "lines": block.lines,
-                "unknown": block.origins != Origin.TABLE,
-                "spelled": block.origins == Origin.SPELLING,
+                "unknown": block.origins != VectorOrigin.TABLE,
+                "spelled": block.origins == VectorOrigin.SPELLING,
             }
             for name, column in self.columns.items():
                 column.append(values[name])

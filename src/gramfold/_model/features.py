@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from gramfold._contexts.group import StringGroup
-from gramfold._kernels.cases import CaseVariants
+from gramfold._contexts.kernels.weighting import weigh
 from gramfold._kernels.projection import dense
-from gramfold._kernels.types import UNKNOWN, Array, Sparse
-from gramfold._kernels.weighting import weigh
 from gramfold._model.rows import Rows
-from gramfold._stages.stack import Stack
+from gramfold._stack.stack import Stack
+from gramfold._tokens.cases import CaseVariants
+from gramfold._tokens.marks import UNKNOWN
+from gramfold._types import Array, Sparse
 
 
 def has_features(stack: Stack) -> bool:

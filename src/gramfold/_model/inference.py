@@ -7,19 +7,20 @@ import numpy as np
 from gramfold._corpus.reading import Notes
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
-from gramfold._kernels.types import UNKNOWN, Array
-from gramfold._kernels.uses import (
+from gramfold._model.parts import ModelParts
+from gramfold._model.windows import stretches
+from gramfold._table import quoted
+from gramfold._tokens.marks import UNKNOWN
+from gramfold._types import Array
+from gramfold._uses.kernels import (
     LONGEST_TERM,
-    REACH,
+    USE_REACH,
     USE_SCALE,
     context_sums,
     neighbourhoods,
     starts_of,
     vectors_from_sums,
 )
-from gramfold._model.parts import ModelParts
-from gramfold._model.windows import stretches
-from gramfold._table import quoted
 
 _STRETCH_TOKENS = 2**18
 
@@ -33,11 +34,11 @@ def infer(parts: ModelParts, word: str | Sequence[str], source: Source) -> Array
         raise UsageError(f"expected one word or term, but {name} has {len(asked):,} tokens")
     weights = parts.vocabulary.weights(USE_SCALE)
     notes, total, uses = Notes(), np.zeros((1, words.dim)), 0
-    after = len(asked) - 1 + REACH
-    for ids, distinct in stretches(source.pieces(notes), rules, REACH, after, _STRETCH_TOKENS):
+    after = len(asked) - 1 + USE_REACH
+    for ids, distinct in stretches(source.pieces(notes), rules, USE_REACH, after, _STRETCH_TOKENS):
         numbers = {each: number for number, each in enumerate(distinct)}
         run = [numbers.get(token, len(numbers)) for token in asked]
-        starts = REACH + starts_of(ids[REACH:-REACH], run)
+        starts = USE_REACH + starts_of(ids[USE_REACH:-USE_REACH], run)
         if not len(starts):
             continue
         ranks = words.ranks_of(distinct.tolist())
@@ -53,7 +54,8 @@ def infer(parts: ModelParts, word: str | Sequence[str], source: Source) -> Array
         )
     if not total.any():
         raise UsageError(
-            f"no word of the vocabulary stands within {REACH} places of {name} in {source.name}; "
+            f"no word of the vocabulary stands within {USE_REACH} places of {name} in "
+            f"{source.name}; "
             "give longer texts, or more of them"
         )
     vector: Array = vectors_from_sums(total, parts.use_map)[0]

@@ -8,13 +8,14 @@ from typing import Any, overload
 import numpy as np
 
 from gramfold._corpus.records import record_text
+from gramfold._engine.arrays import StoredArray
+from gramfold._engine.stage import Stage
 from gramfold._errors import UsageError, suggestion
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.types import UNKNOWN, Array
-from gramfold._kernels.uses import frequency_weights
-from gramfold._store.arrays import StoredArray
-from gramfold._store.stage import Stage
 from gramfold._table import quoted
+from gramfold._tokens.marks import UNKNOWN
+from gramfold._tokens.rules import TextRules
+from gramfold._types import Array
+from gramfold._uses.kernels import frequency_weights
 
 _SUGGESTED_FROM = 200_000  # the most frequent words
 
@@ -22,9 +23,9 @@ _SUGGESTED_FROM = 200_000  # the most frequent words
 class Vocabulary:
     """A model's words, most frequent first. A word's place in that order is its rank."""
 
-    def __init__(self, tokens: Stage, rules: TextRules) -> None:
-        self._stage = tokens
-        self._size = len(tokens.array("words"))
+    def __init__(self, vocabulary: Stage, rules: TextRules) -> None:
+        self._stage = vocabulary
+        self._size = len(vocabulary.array("words"))
         self.rules = rules
 
     def __len__(self) -> int:

@@ -4,23 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.types import Array
-from gramfold._memory import Budget
+from gramfold._engine.arrays import StoredArray, StoredSparse
+from gramfold._engine.memory import Budget
 from gramfold._model.keys import Keys, Vocabulary
-from gramfold._stages.stack import Stack
-from gramfold._store.arrays import StoredArray, StoredSparse
+from gramfold._stack.stack import Stack
+from gramfold._types import Array
 
 _READING = Budget(block_bytes=2**25, threads=1)
 
 
 def lazy_matrix(matrix: StoredArray | StoredSparse) -> Any:
-    from gramfold._stages.lazy import read_matrix
+    from gramfold._layers.lazy import read_matrix
 
     return read_matrix(matrix, _READING)
 
 
 def lazy_table(stack: Stack) -> Any:
-    from gramfold._stages.lazy import table_of
+    from gramfold._layers.lazy import table_of
 
     return table_of(stack, _READING)
 
@@ -53,14 +53,14 @@ class FittedLayer:
     @property
     def inputs(self) -> Any:
         """n × d: the matrix that was decomposed."""
-        from gramfold._stages.lazy import inputs_of
+        from gramfold._layers.lazy import inputs_of
 
         return inputs_of(self._stack, _READING)
 
     @property
     def svd1(self) -> Any:
         """n × k: the rows before rotation."""
-        from gramfold._stages.lazy import svd1_of
+        from gramfold._layers.lazy import svd1_of
 
         return svd1_of(self._stack, _READING)
 

@@ -8,19 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfold._kernels.spelling import Spelling
-from gramfold._kernels.types import UNKNOWN, Array
-from gramfold._kernels.uses import DOCUMENT_SCALE
+from gramfold._engine.stage import Stage
 from gramfold._model.features import FeatureSpeller, has_features
 from gramfold._model.keys import Vocabulary
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
-from gramfold._stages.spelled import spelling_of
-from gramfold._stages.stack import Stack
-from gramfold._store.stage import Stage
+from gramfold._spelling.kernels.ngrams import Spelling
+from gramfold._spelling.stored import spelling_of
+from gramfold._stack.stack import Stack
+from gramfold._tokens.marks import UNKNOWN
+from gramfold._types import Array
+from gramfold._uses.kernels import DOCUMENT_SCALE
 
 
-class Origin(enum.IntEnum):
+class VectorOrigin(enum.IntEnum):
     """Where a key's vector came from."""
 
     MISSING = 0  # nowhere: its row is zeros
@@ -31,7 +32,7 @@ class Origin(enum.IntEnum):
 
 class Found(NamedTuple):
     vectors: Array  # n × k, float32
-    origins: Array  # n values of Origin
+    origins: Array  # n values of VectorOrigin
 
 
 class WordLookup:
@@ -93,15 +94,15 @@ class WordLookup:
         is_word = ranks >= 0
         vectors = np.zeros((len(keys), self.dim), np.float32)
         vectors[is_word] = self.table.take(ranks[is_word])
-        origins = np.where(is_word, Origin.TABLE, Origin.MISSING).astype(np.uint8)
+        origins = np.where(is_word, VectorOrigin.TABLE, VectorOrigin.MISSING).astype(np.uint8)
         others = np.flatnonzero(~is_word).tolist()
         if self._term_rows and (terms := [place for place in others if keys[place] in self.terms]):
             vectors[terms] = self._term_rows.take(np.array([self.terms[keys[at]] for at in terms]))
-            origins[terms] = Origin.TERM
+            origins[terms] = VectorOrigin.TERM
         new = [place for place in others if keys[place] and " " not in keys[place]]
         if new and self._speller:
             vectors[new], is_spelled = self._speller([keys[place] for place in new])
-            origins[new] = np.where(is_spelled, Origin.SPELLING, Origin.MISSING)
+            origins[new] = np.where(is_spelled, VectorOrigin.SPELLING, VectorOrigin.MISSING)
         return Found(vectors, origins)
 
     @functools.cached_property

@@ -12,13 +12,13 @@ from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
 from gramfold._kernels.projection import normalize_rows
-from gramfold._kernels.types import Array
 from gramfold._model import contexts, describe, queries
 from gramfold._model.keys import Keys
 from gramfold._model.layer import FittedLayer, lazy_matrix, lazy_table
 from gramfold._model.parts import ModelParts
 from gramfold._recipe import Recipe
 from gramfold._table import Table, quoted
+from gramfold._types import Array
 
 if TYPE_CHECKING:
     from gramfold._model.embedding import Embedding
@@ -75,7 +75,7 @@ class Model:
     @property
     def word_counts(self) -> Array:
         """How often each of `words` occurs in the corpus."""
-        return self._parts.stack.tokens.array("counts")[:]
+        return self._parts.stack.vocabulary.array("counts")[:]
 
     @property
     def counts(self) -> Any:

@@ -8,20 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfold._errors import UsageError
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.types import Array
-from gramfold._memory import GRAM_COLUMNS
+from gramfold._files.folder import Folder
 from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.lookup import WordLookup
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
 from gramfold._model.windows import TextModel
 from gramfold._recipe import from_mapping
-from gramfold._stages.stack import Stack
-from gramfold._stages.uses import use_map_of
-from gramfold._store.folder import Folder
+from gramfold._stack.stack import Stack
 from gramfold._store.portable import SUFFIX, PortableStore
 from gramfold._store.store import Store
+from gramfold._svd.limits import GRAM_COLUMNS
+from gramfold._tokens.rules import TextRules
+from gramfold._types import Array
+from gramfold._uses.use_map import use_map_of
 
 
 class KeyedRows(NamedTuple):
@@ -50,7 +50,7 @@ class ModelParts:
         self.recipe = from_mapping(self.record["recipe"])
         self.stack = Stack.from_record(self.store, self.record, self.recipe)
         rules = TextRules(self.recipe.tokenizer, self.recipe.keep_case)
-        self.vocabulary = Vocabulary(self.stack.tokens, rules)
+        self.vocabulary = Vocabulary(self.stack.vocabulary, rules)
         # Indexed by depth: the word table alone, then each layer with all that lies below it.
         self._stacks = [self.stack.up_to(depth) for depth in range(len(self.recipe.layers) + 1)]
         # Later stacks replace earlier ones. The table serves as word vectors only if it is narrow.

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramfold._kernels.projection import dense, normalize_rows
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.types import LINE_END, Array
-from gramfold._model.lookup import Origin, WordLookup
+from gramfold._model.lookup import VectorOrigin, WordLookup
 from gramfold._model.windows import TextModel, TokenRows, split_piece
+from gramfold._tokens.marks import LINE_END
+from gramfold._tokens.rules import TextRules
+from gramfold._types import Array
 
 POOLS = ("none", "max", "mean", "weighted")
 # The distinct words of a batch are split, looked up and spelled once, so large batches are quicker.
@@ -30,8 +31,8 @@ class Tally:
 
     def add_tokens(self, origins: Array) -> None:
         self.tokens += len(origins)
-        self.unknown += int(np.count_nonzero(origins != Origin.TABLE))
-        self.spelled += int(np.count_nonzero(origins == Origin.SPELLING))
+        self.unknown += int(np.count_nonzero(origins != VectorOrigin.TABLE))
+        self.spelled += int(np.count_nonzero(origins == VectorOrigin.SPELLING))
 
 
 def pooled_rows(
@@ -100,7 +101,9 @@ class WeightedSums:
         self._lookup, self._words = lookup, words
         self._ranks = lookup.ranks_of(words)
         # An unknown word's origin is settled when a sum first meets it.
-        self.origins = np.where(self._ranks >= 0, Origin.TABLE, Origin.MISSING).astype(np.uint8)
+        self.origins = np.where(self._ranks >= 0, VectorOrigin.TABLE, VectorOrigin.MISSING).astype(
+            np.uint8
+        )
 
     def __call__(self, tokens: Array, bounds: Array) -> Array:
         """A float32 row for each stretch of `tokens`, which index the words, between two bounds."""
@@ -123,7 +126,7 @@ class WeightedSums:
                 batch = slice(start, start + _SPELLED_AT_ONCE)
                 vectors, origins = self._lookup.look_up([self._words[at] for at in new[batch]])
                 self.origins[new[batch]] = origins
-                vectors[origins == Origin.SPELLING] -= centre
+                vectors[origins == VectorOrigin.SPELLING] -= centre
                 sums += uses[:, batch] @ vectors
         return sums  # type: ignore[no-any-return]
 

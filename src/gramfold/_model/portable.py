@@ -3,12 +3,12 @@
 from typing import IO, Any
 
 from gramfold._contexts.group import StringGroup
+from gramfold._engine.records import digest
+from gramfold._engine.stage import Stage
 from gramfold._model.features import has_features
 from gramfold._model.parts import ModelParts
-from gramfold._stages.stack import PhraseLayer, Stack
+from gramfold._stack.stack import PhraseLayer, Stack
 from gramfold._store.packing import Packed, write_portable
-from gramfold._store.records import digest
-from gramfold._store.stage import Stage
 
 
 def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
@@ -31,7 +31,7 @@ def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
 
 def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
     """The stages that queries read, each with the arrays that they need, or () for all."""
-    needed: list[tuple[Stage, tuple[str, ...]]] = [(stack.tokens, ("words", "counts"))]
+    needed: list[tuple[Stage, tuple[str, ...]]] = [(stack.vocabulary, ("words", "counts"))]
     if isinstance(stack.layers[0], PhraseLayer):  # the table's rows are then the word vectors
         needed.append((stack.table, ()))
     if has_features(stack):

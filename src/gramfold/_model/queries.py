@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gramfold._errors import UsageError, warn
-from gramfold._kernels.types import Array
 from gramfold._model.keys import Keys
-from gramfold._model.lookup import Origin, WordLookup
+from gramfold._model.lookup import VectorOrigin, WordLookup
 from gramfold._model.parts import ModelParts
 from gramfold._recipe import whole_number
-from gramfold._stages.stack import Stack
+from gramfold._stack.stack import Stack
 from gramfold._table import Table, quoted
+from gramfold._types import Array
 
 Tokens = Sequence[str]
 _NAMED_WORDS = 3  # in one message
@@ -77,8 +77,8 @@ def encode(parts: ModelParts, stack: Stack, phrases: Sequence[Tokens], strict: b
 
 def report_origins(words: WordLookup, origins: dict[str, int], strict: bool, outcome: str) -> None:
     """Warn of the words that are spelled, and of those without a vector and their `outcome`."""
-    missing = [key for key, origin in origins.items() if origin == Origin.MISSING]
-    spelled = [key for key, origin in origins.items() if origin == Origin.SPELLING]
+    missing = [key for key, origin in origins.items() if origin == VectorOrigin.MISSING]
+    spelled = [key for key, origin in origins.items() if origin == VectorOrigin.SPELLING]
     if strict and len(missing) == len(origins):
         raise NoVectorError("; ".join(_why_missing(words, key) for key in missing[:_NAMED_WORDS]))
     if missing:

@@ -10,12 +10,12 @@ from gramfold._corpus.reading import Notes
 from gramfold._corpus.records import Record
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError, warn
-from gramfold._kernels.types import Array
 from gramfold._model.pooling import BATCH_BYTES, Tally, WeightedSums, pooled_rows
 from gramfold._model.queries import report_origins
 from gramfold._model.windows import TextModel
 from gramfold._recipe import whole_number
 from gramfold._table import Table, quoted
+from gramfold._types import Array
 
 _RECORD_COST = 256  # in characters, so that a batch of short records is bounded too
 

@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
+from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._kernels.projection import dense
-from gramfold._kernels.types import Array, Block
 from gramfold._model.search import best_rows
-from gramfold._store.arrays import StoredArray, StoredSparse
+from gramfold._types import Array, Block
 
 # A matrix up to this size is held from its first use. A larger one is held only from its second,
 # so that a command that asks one question streams it.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._kernels.projection import dense
-from gramfold._kernels.types import Array
-from gramfold._store.arrays import StoredArray, StoredSparse
+from gramfold._types import Array
 
 _BLOCK_VALUES = 2**20
 

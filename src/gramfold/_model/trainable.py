@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gramfold._errors import UsageError, missing_extra
-from gramfold._memory import GRAM_COLUMNS
 from gramfold._model.parts import ModelParts
 from gramfold._model.search import row_blocks
+from gramfold._svd.limits import GRAM_COLUMNS
 
 
 def trainable_module(parts: ModelParts, layer: int | None, extra_words: Iterable[str]) -> Any:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gramfold._kernels.encoder import Encoder, PhraseMap
-from gramfold._kernels.text import TextRules
-from gramfold._kernels.types import INNER_BREAK, LINE_END, Array
 from gramfold._model.lookup import WordLookup
+from gramfold._stack.kernels.encoder import Encoder, PhraseMap
+from gramfold._tokens.marks import INNER_BREAK, LINE_END
+from gramfold._tokens.rules import TextRules
+from gramfold._types import Array
 
 _BLOCK_VALUES = 2**21
 
@@ -25,7 +26,7 @@ class TokenRows:
 
 def split_piece(text: bytes, rules: TextRules) -> tuple[Array, list[str]]:
     """A piece of text as indices into its distinct words, with negative marks for line ends."""
-    from gramfold._kernels.tokens import split_block  # numba stays off the path of a query
+    from gramfold._tokens.interning import split_block  # numba stays off the path of a query
 
     ids, words = split_block(text, rules)
     return ids, words.decode().split("\n")[:-1]

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramfold._kernels.intrusion import LEAST_WORDS
-from gramfold._kernels.types import LINE_END, Array
+from gramfold._engine.arrays import StoredArray
 from gramfold._model import queries
 from gramfold._model.model import Model, parts_of
-from gramfold._stages.ids import token_ids
-from gramfold._stages.stack import Stack
-from gramfold._store.arrays import StoredArray
+from gramfold._reports.kernels import LEAST_WORDS
+from gramfold._stack.stack import Stack
+from gramfold._text.ids import token_ids
+from gramfold._tokens.marks import LINE_END
+from gramfold._types import Array
 
 _SHOWN_KEYS = 8  # at each end
 # Rare words and phrases crowd the ends of a dimension and explain little, so only frequent ones
@@ -25,7 +26,7 @@ _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # odd, and with well-mixed bits
 
 
 @dataclass(frozen=True)
-class Candidates:
+class ShownRows:
     """The keys that compete for the ends of the dimensions."""
 
     keys: list[str]
@@ -33,12 +34,12 @@ class Candidates:
     description: str
 
 
-def candidates(model: Model, has_corpus: bool) -> Candidates:
+def candidates(model: Model, has_corpus: bool) -> ShownRows:
     stack, words = parts_of(model).stack, parts_of(model).vocabulary.words
     if stack.ngrams is None:
         count = _how_many(model.word_counts)
         description = _described(model.word_counts[:count], "words")
-        return Candidates(words[:count].tolist(), stack.output.matrix()[:count], description)
+        return ShownRows(words[:count].tolist(), stack.output.matrix()[:count], description)
     none: Array = np.empty(0, np.int64)
     ngrams, counts = _frequent_ngrams(stack) if has_corpus else (none, none)
     if len(ngrams):
@@ -48,10 +49,10 @@ def candidates(model: Model, has_corpus: bool) -> Candidates:
         description = f"the {len(ngrams):,} stored phrases whose words are the most frequent"
     phrases = words[ngrams].tolist()
     vectors = queries.encode(parts_of(model), stack, phrases, strict=False)
-    return Candidates([" ".join(phrase) for phrase in phrases], vectors, description)
+    return ShownRows([" ".join(phrase) for phrase in phrases], vectors, description)
 
 
-def ends(found: Candidates) -> list[dict[str, list[str]]]:
+def ends(found: ShownRows) -> list[dict[str, list[str]]]:
     """The keys at both ends of each dimension."""
 
     def leading(values: Array) -> list[str]:
@@ -75,7 +76,7 @@ def _described(counts: Array, kind: str) -> str:
 
 def _frequent_ngrams(stack: Stack) -> tuple[Array, Array]:
     """The competing n-grams of the corpus as word ids (n × span), and their counts."""
-    corpus = token_ids(stack.tokens)
+    corpus = token_ids(stack.vocabulary)
     if len(corpus) <= _STRETCHES * _STRETCH_PLACES:
         ids = corpus[:]
     else:

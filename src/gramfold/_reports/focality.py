@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from gramfold import _progress, diagnostics
-from gramfold._arrays.pairs import gather
 from gramfold._corpus.labelled import read_labelled
 from gramfold._corpus.reading import Reading
+from gramfold._diagnostics.pairs import gather
 from gramfold._errors import UsageError, warn
-from gramfold._kernels.intrusion import distance_ratio
-from gramfold._kernels.types import Array
 from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import open_store
 from gramfold._output import Location, output_folder
 from gramfold._recipe import whole_number
 from gramfold._reports import dimensions, probes
 from gramfold._reports.focality_tables import THETAS, focality_report
+from gramfold._reports.kernels import distance_ratio
 from gramfold._reports.measures import LEAST_ROWS, centre_counts, correlation_summary
 from gramfold._reports.report import REPORT_FILES, Report
 from gramfold._store.portable import is_portable
+from gramfold._types import Array
 
 _CURVE_DIMENSIONS = 10
 
@@ -67,8 +67,22 @@ def compare_models(
     names = [names] if isinstance(names, str) else names
     names = list(dict.fromkeys(names or opened.model_names() or [opened.choose_model(None)]))
     models = [Model(store, name) for name in names]
-    if directory is not None:
-        output_folder(directory, store, probe or (), REPORT_FILES)
+    if directory is None:
+        return _measure(store, models, probe, seed, reading, cluster)
+    with output_folder(directory, store, probe or (), REPORT_FILES) as output:
+        report = _measure(store, models, probe, seed, reading, cluster)
+        report._write(output.staged)
+    return report
+
+
+def _measure(
+    store: Location,
+    models: list[Model],
+    probe: Sequence[Location] | None,
+    seed: int,
+    reading: Reading,
+    cluster: Callable[[], contextlib.AbstractContextManager[object]] | None,
+) -> Report:
     labelled = [read_labelled(path, reading) for path in probe or ()]
     if labelled:
         probes.check_probe(*labelled)
@@ -90,10 +104,7 @@ def compare_models(
                 data["among"][model.name] = shown.description
     data["pairs"] = pairs
     data["probe_baselines"] = probes.baselines(*labelled) if labelled else {}
-    report = dataclasses.replace(focality_report(data), _model=store, _inputs=tuple(probe or ()))
-    if directory is not None:
-        report.save(directory)
-    return report
+    return dataclasses.replace(focality_report(data), _model=store, _inputs=tuple(probe or ()))
 
 
 def _random_rotation(dim: int, seed: int) -> Array:

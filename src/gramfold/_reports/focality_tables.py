@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.intrusion import TOP_WORDS
+from gramfold._reports.kernels import TOP_WORDS
 from gramfold._reports.measures import comparison
 from gramfold._reports.report import Report
 from gramfold._table import Table

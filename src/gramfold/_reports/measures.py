@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gramfold import diagnostics
-from gramfold._arrays.blocks import Lazy, sum_blocks
-from gramfold._kernels.types import Array
+from gramfold._engine.blocks import Lazy, sum_blocks
+from gramfold._types import Array
 
 LEAST_ROWS = 5  # of a word in the sample, so that each fold can hold one
 _EDGES = np.linspace(-8, 0, 65)

@@ -11,9 +11,9 @@ from gramfold._corpus.labelled import Labelled
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
-from gramfold._kernels.types import Array
 from gramfold._model.embedding import embed
 from gramfold._model.model import Model, parts_of
+from gramfold._types import Array
 
 
 def check_probe(train: Labelled, test: Labelled) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gramfold
+from gramfold._files.folder import Folder
 from gramfold._output import Location, output_folder
 from gramfold._table import Table, format_cell
 
@@ -44,11 +45,13 @@ class Report:
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write report.html and report.json."""
-        folder = output_folder(directory, self._model, self._inputs, REPORT_FILES)
-        page = self._page()
+        with output_folder(directory, self._model, self._inputs, REPORT_FILES) as output:
+            self._write(output.staged)
+
+    def _write(self, folder: Folder) -> None:
         folder.write_json("report.json", self.data)
         with folder.writing("report.html") as stream:
-            stream.write(page.encode())
+            stream.write(self._page().encode())
 
     def __repr__(self) -> str:
         tables = [f"{title}\n{table}" for title, table in self._in_text()]

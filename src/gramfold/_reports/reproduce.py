@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 
 from gramfold import _progress, diagnostics
-from gramfold._arrays import svd
-from gramfold._arrays.execute import threads_only
-from gramfold._arrays.pairs import gather
+from gramfold._build.pipeline import pipeline_for, run_steps
 from gramfold._build.session import Running, Session, open_session
 from gramfold._build.shortfalls import warn_of_shortfalls
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
+from gramfold._diagnostics.pairs import gather
+from gramfold._engine.execute import threads_only
 from gramfold._errors import UsageError
+from gramfold._layers import lazy
 from gramfold._output import Location, output_folder
 from gramfold._recipe import Recipe, whole_number
 from gramfold._reports.measures import LEAST_ROWS, centre_counts, comparison, correlation_summary
 from gramfold._reports.report import REPORT_FILES, Report
-from gramfold._stages import lazy
-from gramfold._stages.layer import add_layer, fit_layer
-from gramfold._stages.stack import Stack
+from gramfold._stack.stack import Stack
 from gramfold._store.store import Store
+from gramfold._svd import decompose as svd
 from gramfold._table import Table
 
 _ARCHITECTURES = ("1LAYER", "2LAYER")
@@ -85,30 +85,29 @@ def run_study(
     settings = {"tokenizer": "whitespace", **overrides}
     recipes = {name: Recipe.load(name.lower()).replace(**settings) for name in _ARCHITECTURES}
     inputs = tuple(file.url for file in source.files)
-    folder = output_folder(directory, inputs=inputs, names=REPORT_FILES)
-    store = Store((folder / "unfinished-study.zarr").url)  # kept only for resuming
-    first, was_there, runs = recipes["1LAYER"].seed, folder.exists(), []
-    try:
-        with open_session(source, store, running) as session:
-            table = session.repairing(lambda: session.word_table(recipes["1LAYER"]))
-            diagnostics.word_pairs(table.tokens.array("counts")[:], n=1)  # refuses a tiny corpus
+    first, runs = recipes["1LAYER"].seed, []
+    with output_folder(directory, inputs=inputs, names=REPORT_FILES) as output:
+        with open_session(source, Store((output.work / "study.zarr").url), running) as session:
+            workspace = session.start_workers()
+            table = workspace.repairing(lambda: _word_table(session, recipes["1LAYER"]))
+            counts = table.vocabulary.array("counts")[:]
+            diagnostics.word_pairs(counts, n=1)  # refuses a tiny corpus
             for seed in range(first, first + seeds):
                 with _progress.step(f"seed {seed}"), _progress.showing(False):
                     study = _Seed(session, table, recipes, seed, strict="dim" in overrides)
-                    runs.append(session.repairing(study.measure))
+                    runs.append(workspace.repairing(study.measure))
             session.check_corpus_unchanged()
             warn_of_shortfalls(study.stack)
-    except UsageError:
-        if not was_there:
-            store.remove(keep_folder=False)
-            folder.remove_if_empty()
-        raise
-    summary = {key: table.tokens.summary[key] for key in ("tokens", "types", "words")}
-    report = _report(runs, summary, dataclasses.asdict(recipes["1LAYER"]))
-    report = dataclasses.replace(report, _inputs=inputs)
-    report.save(directory)
-    store.remove(keep_folder=False)
-    return report
+        summary = {key: table.vocabulary.summary[key] for key in ("tokens", "types", "words")}
+        report = _report(runs, summary, dataclasses.asdict(recipes["1LAYER"]))
+        report._write(output.staged)
+    return dataclasses.replace(report, _inputs=inputs)
+
+
+def _word_table(session: Session, recipe: Recipe) -> Stack:
+    vocabulary = session.vocabulary(recipe)
+    steps = pipeline_for(session.workspace, recipe, vocabulary).table_steps()
+    return run_steps(session.workspace, Stack(vocabulary), steps)
 
 
 @dataclasses.dataclass
@@ -121,15 +120,15 @@ class _Seed:
 
     def _fit(self, recipe: Recipe) -> Stack:
         workspace, stack = self.session.workspace, self.stack.up_to(0)
-        for layer in recipe.layers[:-1]:
-            stack = add_layer(workspace, stack, layer, self.seed, strict=False)
-        return fit_layer(workspace, stack, recipe.layers[-1], self.seed, self.strict)
+        recipe = dataclasses.replace(recipe, seed=self.seed, terms=())
+        *steps, _ = pipeline_for(workspace, recipe, stack.vocabulary, self.strict).layer_steps()
+        return run_steps(workspace, stack, steps)  # all but the last, which stores the vectors
 
     def measure(self) -> dict[str, Any]:
         stacks = {name: self._fit(recipe) for name, recipe in self.recipes.items()}
         self.stack, budget = stacks["2LAYER"], self.session.workspace.resources.budget
         word_ids = lazy.read_matrix(self.stack.top.stages["sample"].matrix(), budget)
-        counts = self.stack.tokens.array("counts")[:]
+        counts = self.stack.vocabulary.array("counts")[:]
         usable = centre_counts(word_ids, len(counts)) >= LEAST_ROWS
         pairs = diagnostics.word_pairs(counts * usable, seed=self.seed)
         scores, correlations = {}, {}
@@ -144,7 +143,7 @@ class _Seed:
                 raise UsageError("correlations need at least two dimensions; raise --dim")
             for step, vectors in (("SVD1", rows), ("SVD2", projection.rotate(rows))):
                 scores[f"{name} {step}"] = diagnostics.discrimination(vectors, centres, pairs)
-        words = self.stack.tokens.array("words")[:][pairs].tolist()
+        words = self.stack.vocabulary.array("words")[:][pairs].tolist()
         return {
             "seed": self.seed,
             "accuracy": {name: float(each.mean()) for name, each in scores.items()},

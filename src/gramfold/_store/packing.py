@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from gramfold._kernels.types import Array
-from gramfold._store.arrays import StoredArray
-from gramfold._store.folder import Folder
+from gramfold._engine.arrays import StoredArray
+from gramfold._engine.records import write_group, write_record
+from gramfold._engine.stage import stage_folder
+from gramfold._files.folder import Folder
 from gramfold._store.portable import VERSION
-from gramfold._store.records import write_group, write_record
-from gramfold._store.stage import stage_folder
+from gramfold._types import Array
 
 _CHUNK_BYTES = 2**22
 _STRING_BYTES = 16  # a guess at a word's size, for the length of its chunks

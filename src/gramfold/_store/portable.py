@@ -12,12 +12,12 @@ from dataclasses import dataclass, field, replace
 from io import BytesIO
 from typing import IO, Any, NamedTuple
 
+from gramfold._engine.arrays import StoredArray, StoredSparse
+from gramfold._engine.stage import Stage
 from gramfold._errors import DamageError, UsageError
-from gramfold._store.arrays import StoredArray, StoredSparse
-from gramfold._store.folder import Folder
-from gramfold._store.stage import Stage
+from gramfold._files.folder import Folder
+from gramfold._files.urls import is_local
 from gramfold._store.store import Store
-from gramfold._urls import is_local
 
 SUFFIX = ".gramfold"
 VERSION = 1

@@ -6,11 +6,11 @@ The store holds only digests of their places and versions, which reveal no path 
 import os
 from collections.abc import Iterable
 
+from gramfold._engine.records import digest, read_record, write_record
 from gramfold._errors import without_credentials
-from gramfold._store.folder import Folder
-from gramfold._store.records import digest, read_record, write_record
+from gramfold._files.folder import Folder
+from gramfold._files.urls import canonical, is_local
 from gramfold._store.store import Store
-from gramfold._urls import canonical, is_local
 
 
 def _marks(store: Store, url: str, version: str) -> set[str]:

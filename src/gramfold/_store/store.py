@@ -5,10 +5,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gramfold._engine.records import read_record, stage_names, write_group, write_record
+from gramfold._engine.stage import (
+    Stage,
+    discard_stage,
+    finished_stage,
+    stage_damage,
+    stage_folder,
+    suspicion,
+)
 from gramfold._errors import DamageError, TransportError, UsageError, suggestion
-from gramfold._store.folder import Folder
-from gramfold._store.records import missing, read_record, stage_names, write_group, write_record
-from gramfold._store.stage import Stage, discard_stage, stage_folder
+from gramfold._files.folder import Folder
 
 __all__ = ["FORMAT_VERSION", "Store", "check_model_name", "format_of", "stage_names"]
 
@@ -125,10 +132,7 @@ class Store:
         write_record(self.root / "models" / name, record)
 
     def stage(self, name: str) -> Stage:
-        stage = Stage.find(self.root, name)
-        if stage is None:
-            raise missing(stage_folder(self.root, name), name, "is missing or unfinished")
-        return stage
+        return finished_stage(self.root, name)
 
     def finished_stages(self) -> list[str]:
         names = filter(_STAGE_NAME.fullmatch, (self.root / "stages").names())
@@ -140,16 +144,7 @@ class Store:
         return bool(self.finished_stages()) or any(marks)
 
     def damage(self, name: str, thorough: bool = True) -> list[DamageError]:
-        """What is wrong with a stage. Unless thorough, a large one is read only on suspicion."""
-        try:
-            stage = self.stage(name)
-        except DamageError as error:
-            return [error]
-        suspected = self._suspicion(name).is_file() or not stage.looks_untouched()
-        return stage.damage() if thorough or suspected or stage.folder.size() < 2**24 else []
-
-    def _suspicion(self, name: str) -> Folder:
-        return self.root / "scratch" / name / "damaged"
+        return stage_damage(self.root, name, thorough)
 
     def note_damage(self, name: str) -> None:
         """Tell the next build where to look, if the store can be written."""
@@ -169,7 +164,7 @@ class Store:
                 yield f"stages/{name}", size
         for name in (self.root / "scratch").names():
             is_ours = name == "spool" or _STAGE_NAME.fullmatch(name)
-            if is_ours and not self._suspicion(name).is_file():
+            if is_ours and not suspicion(self.root, name).is_file():
                 size = (self.root / "scratch" / name).size()
                 (self.root / "scratch" / name).remove()
                 yield f"scratch/{name}", size

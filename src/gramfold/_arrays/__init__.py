@@ -1,1 +1,0 @@
-"""Dask graphs over the kernels."""

@@ -1,0 +1,168 @@
+"""The order of a model's stages. Building, updating and predicting all read it from here.
+
+segments → vocabulary → context groups → table → word layers → phrase layers → terms
+"""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gramfold._build.word_steps import word_steps
+from gramfold._contexts import context_groups
+from gramfold._contexts.group import ContextGroup
+from gramfold._counts.stage import counts_need, counts_stage
+from gramfold._engine.memory import Need, check_memory
+from gramfold._engine.stage import Stage
+from gramfold._layers import decomposition
+from gramfold._layers.sizes import Sizes
+from gramfold._layers.steps import ModelWorkspace, Step, checking, storing
+from gramfold._layers.table import table_bytes, table_need, table_stage
+from gramfold._phrases.steps import phrase_steps
+from gramfold._recipe import Layer, Recipe
+from gramfold._stack.stack import CountedGroup, Stack
+from gramfold._terms.stage import terms_need, terms_stage
+from gramfold._text.ids import is_format_1
+from gramfold._text.segment import segment_fields, segment_need, segment_stage
+from gramfold._text.survey import Corpus
+from gramfold._text.vocabulary import (
+    VOCABULARY,
+    vocabulary_fields,
+    vocabulary_need,
+    vocabulary_stage,
+)
+from gramfold._tokens.rules import TextRules
+from gramfold._update.added_counts import added_counts_stage
+from gramfold._update.alignment import alignment_stage, check_axes
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The steps that follow a vocabulary of this size."""
+
+    recipe: Recipe
+    tokens: int
+    words: int
+    solver: str
+    inputs: str
+    strict: bool = False  # makes it an error if the top layer cannot have its dimension
+    earlier: Stack | None = None  # in an update, the model whose text and axes are kept
+
+    def steps(self) -> list[Step]:
+        return [*self.table_steps(), *self.layer_steps()]
+
+    def table_steps(self) -> Iterator[Step]:
+        groups = context_groups(self.recipe, self.words)
+        for group in groups:
+            need = counts_need(group, self.tokens, self.words)
+            yield Step(functools.partial(self._count, group), need)
+        if not self.recipe.layers[0].sweeps:  # a refined layer reads the counts themselves
+            yield Step(_weigh, table_need(groups, self.tokens, self.words))
+
+    def layer_steps(self) -> Iterator[Step]:
+        groups = context_groups(self.recipe, self.words)
+        width = sum(group.most_columns for group in groups)
+        table = table_bytes(groups, self.tokens, self.words)
+        below = word_sizes = Sizes(self.tokens, self.words, width, table, rows=self.words)
+        for depth, layer in enumerate(self.recipe.layers, 1):
+            earlier = self.earlier and self.earlier.up_to(depth)
+            if earlier:  # its axes bring their number with them, and their rotation
+                layer = replace(layer, dim=earlier.width, rotation="none")
+            strict = self.strict and depth == len(self.recipe.layers)
+            made = below.after(layer, self.inputs)
+            yield Step(functools.partial(_begin, layer))
+            if layer.span == 1:
+                word_sizes = made
+                yield from word_steps(layer, below, made, self.solver, strict, earlier)
+            else:
+                seed = self.recipe.seed
+                yield from phrase_steps(layer, below, made, self.solver, self.inputs, strict, seed)
+            yield from self._rotation_steps(layer, made, earlier)
+            below = made
+        if self.recipe.terms:
+            yield Step(self._add_terms, terms_need(self.recipe, word_sizes))
+
+    def needs(self) -> list[Need]:
+        """What each step takes, from the text on."""
+        first = [segment_need(self.tokens), vocabulary_need(self.words)]
+        return [*first, *(step.need for step in self.steps() if step.need)]
+
+    def _rotation_steps(self, layer: Layer, made: Sizes, earlier: Stack | None) -> Iterator[Step]:
+        if earlier:
+            yield checking(check_axes, earlier)
+            yield storing("rotation", alignment_stage, earlier, need=None)
+        elif layer.rotation != "none":
+            need = decomposition.rotation_need(layer, made)
+            yield storing("rotation", decomposition.rotation_stage, self.recipe.seed, need=need)
+        else:
+            yield storing("vectors", lambda _, stack: stack.top.unrotated, need=None)
+            return
+        need = decomposition.vectors_need(layer, made)
+        yield storing("vectors", decomposition.vectors_stage, need=need)
+
+    def _count(self, group: ContextGroup, workspace: ModelWorkspace, stack: Stack) -> Stack:
+        if earlier := self.earlier:
+            stored = earlier.groups[len(stack.groups)]
+            counts = added_counts_stage(
+                workspace, stack.vocabulary, group, earlier.vocabulary, stored
+            )
+        else:
+            counts = counts_stage(workspace, stack.vocabulary, group)
+        return replace(stack, groups=(*stack.groups, CountedGroup(group, counts)))
+
+    def _add_terms(self, workspace: ModelWorkspace, stack: Stack) -> Stack:
+        return replace(stack, terms=terms_stage(workspace, stack, self.recipe))
+
+
+def _weigh(workspace: ModelWorkspace, stack: Stack) -> Stack:
+    return replace(stack, weighted=table_stage(workspace, stack))
+
+
+def _begin(layer: Layer, _: ModelWorkspace, stack: Stack) -> Stack:
+    return stack.with_layer(layer)
+
+
+def pipeline_for(
+    workspace: ModelWorkspace,
+    recipe: Recipe,
+    vocabulary: Stage,
+    strict: bool = False,
+    earlier: Stack | None = None,
+) -> Pipeline:
+    tokens, words = (vocabulary.summary[key] for key in ("tokens", "words"))
+    return Pipeline(recipe, tokens, words, workspace.solver, workspace.inputs, strict, earlier)
+
+
+def run_steps(workspace: ModelWorkspace, stack: Stack, steps: Iterable[Step]) -> Stack:
+    for step in steps:
+        stack = step.run(workspace, stack)
+    return stack
+
+
+def fit_model(
+    workspace: ModelWorkspace,
+    recipe: Recipe,
+    vocabulary: Stage,
+    strict: bool = False,
+    earlier: Stack | None = None,
+) -> Stack:
+    pipeline = pipeline_for(workspace, recipe, vocabulary, strict, earlier)
+    check_memory(pipeline.needs(), workspace.resources)
+    return run_steps(workspace, Stack(vocabulary), pipeline.steps())
+
+
+def corpus_vocabulary(
+    workspace: ModelWorkspace, corpus: Corpus, rules: TextRules, recipe: Recipe
+) -> Stage:
+    fields = vocabulary_fields(segment_fields(corpus, rules), recipe)
+    found = workspace.finished(VOCABULARY.key([], fields))
+    if found and is_format_1(found):  # it holds the text itself, and needs no segment
+        return found
+    return vocabulary_of(workspace, [segment_stage(workspace, corpus, rules)], recipe)
+
+
+def vocabulary_of(workspace: ModelWorkspace, segments: Sequence[Stage], recipe: Recipe) -> Stage:
+    def check_fit(tokens: int, words: int) -> None:
+        pipeline = Pipeline(recipe, tokens, words, workspace.solver, workspace.inputs)
+        check_memory(pipeline.needs(), workspace.resources)
+
+    return vocabulary_stage(workspace, segments, recipe, check_fit)

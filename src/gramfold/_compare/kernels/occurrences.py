@@ -1,0 +1,81 @@
+"""A word's uses as vectors: the weighted sum of the words around each, at unit length.
+
+A context is a row of a table of weighted word vectors. Row 0 is zeros, and stands for no word.
+"""
+
+import numpy as np
+
+from gramfold._kernels.jit import compiled
+from gramfold._kernels.lanes import LANES, add_product, add_scaled, load, store, sum_each, zeros
+from gramfold._tokens.marks import LINE_END
+from gramfold._types import Array
+
+SIDE_PLACES = 10  # places on each side of a use
+MOST_CONTEXTS = 2**16 - 1  # so that a context takes two bytes
+
+
+def find_phrase(ids: Array, phrase: tuple[int, ...]) -> Array:
+    """The places at which the ids of a phrase follow each other."""
+    places = np.flatnonzero(ids[: max(0, len(ids) - len(phrase) + 1)] == phrase[0])
+    for offset, word in enumerate(phrase[1:], 1):
+        places = places[ids[places + offset] == word]
+    return places
+
+
+@compiled
+def contexts_around(ids: Array, places: Array, lengths: Array, context_of: Array) -> Array:
+    """uses × 2·SIDE_PLACES: the contexts in the line of each use, which is `lengths` tokens long.
+
+    A word is no context of itself, or else its frequency would leak into its vectors.
+    """
+    contexts = np.zeros((len(places), 2 * SIDE_PLACES), np.uint16)
+    for use in range(len(places)):
+        start, found = places[use], 0
+        for place, step in ((start - 1, -1), (start + lengths[use], 1)):
+            for _ in range(SIDE_PLACES):
+                if not 0 <= place < len(ids) or ids[place] == LINE_END:
+                    break
+                word = ids[place]
+                if word >= 0 and (word != ids[start] or lengths[use] > 1):
+                    contexts[use, found] = context_of[word]
+                    found += 1
+                place += step
+    return contexts
+
+
+def padded(rows: Array) -> Array:
+    """n × k as float32, with zero columns up to a multiple of LANES."""
+    return np.pad(rows.astype(np.float32), ((0, 0), (0, -rows.shape[1] % LANES)))
+
+
+def sum_uses(contexts: Array, units: Array, size: int, table: Array) -> tuple[Array, Array]:
+    """For each of `size` units, the sum of its uses' vectors and the number of those uses.
+
+    `units` gives each use's unit, and `table` is `padded`. A use without a context is left out.
+    """
+    sums, uses = np.zeros((size, table.shape[1]), np.float32), np.zeros(size)
+    strips = table.shape[1] // LANES
+    _add_uses(contexts, units, table.reshape(-1, LANES), strips, sums.reshape(-1, LANES), uses)
+    return sums, uses
+
+
+@compiled
+def _add_uses(
+    contexts: Array, units: Array, table: Array, strips: int, sums: Array, uses: Array
+) -> None:
+    """`table` and `sums` hold each of their rows as `strips` consecutive rows of LANES."""
+    vector = np.empty((strips, LANES), np.float32)
+    for use in range(len(contexts)):
+        squares = zeros()
+        for strip in range(strips):
+            total = zeros()
+            for slot in range(2 * SIDE_PLACES):
+                total = add_scaled(total, 1, load(table, contexts[use, slot] * strips + strip))
+            store(vector, strip, total)
+            squares = add_product(squares, total, total)
+        length = np.sqrt(sum_each((squares, squares))[0])
+        if length > 0:
+            uses[units[use]] += 1
+            for strip in range(strips):
+                row = units[use] * strips + strip
+                store(sums, row, add_scaled(load(sums, row), 1 / length, load(vector, strip)))

@@ -1,0 +1,1 @@
+"""Arithmetic on one block. No Dask, no files."""

@@ -1,0 +1,1 @@
+"""Count words in their contexts."""

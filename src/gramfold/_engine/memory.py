@@ -1,0 +1,112 @@
+"""Size the blocks, add up what the stages say they need, and refuse a job that cannot fit."""
+
+import math
+from dataclasses import dataclass
+
+from gramfold._errors import UsageError, human_size
+
+WORKER_BASELINE = 260_000_000  # an idle worker with NumPy, Dask, Zarr and numba loaded
+CLIENT_BASELINE = 400_000_000  # the same with dask-ml, the scheduler and a graph
+BLOCK_COPIES = 9  # the most block-sized arrays that a task holds at once
+_USABLE = 0.9  # Dask ends a worker at 0.95 of its limit
+# Then a task's blocks take two fifths of its free memory, and the rest is left for its state.
+_BLOCKS_IN_MEMORY = 22
+# Smaller blocks spend their time in the scheduler, and larger ones are no quicker.
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 2**21, 2**26
+_WORTH_A_TASK = 2**20  # bytes; less is not split up just to keep the threads busy
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a stage may use. It is stored as the stage's plan, and fixes all its block sizes."""
+
+    block_bytes: int
+    threads: int
+
+    def share(self, items: int, item_bytes: float) -> int:
+        """Items in a block: what fits, or fewer if that leaves threads idle."""
+        busy = max(items // (2 * self.threads), _WORTH_A_TASK / item_bytes)
+        return max(1, int(min(self.block_bytes / item_bytes, busy)))
+
+    def bounds(self, items: int, item_bytes: float) -> list[int]:
+        """Bounds of equal blocks that fit, and so many that no thread idles during the last."""
+        size = items * item_bytes
+        count = max(math.ceil(size / self.block_bytes), min(size // _WORTH_A_TASK, self.threads), 1)
+        count = int(count + (-count % self.threads if count > self.threads else 0))
+        return [items * index // count for index in range(count + 1)]
+
+    def rows(self, rows: int, width: int) -> int:
+        """Rows in a dense block: a power of two, so that blocks always line up with chunks."""
+        return 1 << self.share(rows, 4 * width).bit_length() - 1
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one step takes, in bytes."""
+
+    step: str
+    state: float  # what a task holds beside its blocks
+    client: float = 0
+    disk: float = 0
+    remedy: str = "keep fewer words with --min-count or --max-vocab"
+    blocks: float = BLOCK_COPIES
+
+
+@dataclass(frozen=True)
+class Resources:
+    task_memory: int  # a worker's memory limit, divided among its threads
+    threads: int
+    client_memory: int
+    block_bytes: int | None = None  # a fixed block size, instead of one that follows the limit
+    local_threads: int = 0  # how many of the threads share the client's machine
+    usable: float = _USABLE  # the share of task_memory at which a worker pauses or is ended
+
+    @property
+    def budget(self) -> Budget:
+        fitting = (self.task_memory - WORKER_BASELINE) // _BLOCKS_IN_MEMORY
+        size = self.block_bytes or min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        return Budget(size, self.threads)
+
+    def peak(self, need: Need) -> int:
+        """The predicted size of a worker that runs one task of this step."""
+        return int(WORKER_BASELINE + need.blocks * self.budget.block_bytes + need.state)
+
+    def machine_peak(self, need: Need) -> int:
+        """The predicted size of the client and of the workers on its machine, together."""
+        return int(CLIENT_BASELINE + need.client + self.local_threads * self.peak(need))
+
+
+def check_memory(steps: list[Need], resources: Resources) -> None:
+    """Refuse a job whose state cannot fit, before it kills a worker."""
+    worst = max(steps, key=resources.peak)
+    if (peak := resources.peak(worst)) > resources.usable * resources.task_memory:
+        # A higher limit brings larger blocks, so the advice must leave room for them.
+        grown = peak if resources.budget.block_bytes == _LARGEST_BLOCK else 2 * peak
+        enough = min(grown, WORKER_BASELINE + worst.blocks * _LARGEST_BLOCK + worst.state)
+        raise UsageError(
+            f"{worst.step} needs about {human_size(peak)} for one task, and a worker thread has "
+            f"{human_size(resources.task_memory)}, of which {resources.usable:.0%} is usable; "
+            f"raise --memory-limit to {int(enough / resources.usable / 1e8) / 10 + 0.1:.1f}GB"
+            + (f", or {worst.remedy}" if worst.state else "")
+        )
+    worst = max(steps, key=resources.machine_peak)
+    if (peak := resources.machine_peak(worst)) > resources.client_memory:
+        threads = resources.local_threads
+        raise UsageError(
+            f"{worst.step} needs about {human_size(peak)} on this machine, which has "
+            f"{human_size(resources.client_memory)}"
+            + (
+                f", for the client and {threads} workers; lower --workers, or"
+                if threads > 1
+                else ";"
+            )
+            + f" {worst.remedy}"
+        )
+
+
+def check_disk(step: str, needed: float, free: int | None) -> None:
+    if free is not None and needed > free:
+        raise UsageError(
+            f"{step} needs about {human_size(needed)} of disk, and {human_size(free)} is free; "
+            "free some (gramfold prune), choose another -o, or lower --samples or --dim"
+        )

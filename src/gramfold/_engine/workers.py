@@ -1,0 +1,191 @@
+"""Ask the workers what they have, and check that they can do the job, before any work."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+import socket
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Protocol, TypeVar
+
+import dask
+import dask.utils
+
+import gramfold
+from gramfold import _progress
+from gramfold._engine.execute import active_client, local_threads
+from gramfold._engine.memory import Resources
+from gramfold._errors import UsageError, without_credentials
+from gramfold._files.claim import Claim
+from gramfold._files.folder import Folder
+from gramfold._files.urls import version_of
+
+Answer = TypeVar("Answer")
+_FILES_CHECKED = 200
+_STORE_PROBLEM = "cannot reach the store ({error}); put it on a shared folder or an object store"
+
+
+class Input(Protocol):
+    """A file that a job's tasks will read."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def version(self) -> str: ...
+    def open(self) -> IO[bytes]: ...
+    def details(self) -> dict[str, Any] | None: ...
+
+
+def parse_size(size: str | int, name: str = "--memory-limit") -> int:
+    try:
+        parsed = int(dask.utils.parse_bytes(size))
+    except (ValueError, AttributeError, OverflowError):
+        parsed = 0
+    if parsed <= 0:
+        raise UsageError(f"{name} must be a size such as 2GB, not {size!r}")
+    return parsed
+
+
+def machine_memory() -> int:
+    from distributed.system import MEMORY_LIMIT  # it knows the limits of containers
+
+    return int(MEMORY_LIMIT)
+
+
+def local_resources(memory_limit: str | int | None, threads: int | None = None) -> Resources:
+    """What this machine offers to its own threads or worker processes."""
+    threads = threads or local_threads()
+    memory = machine_memory() // threads if memory_limit is None else parse_size(memory_limit)
+    fixed = dask.config.get("gramfold.block-size", None)
+    block_bytes = fixed and parse_size(fixed, "block-size")
+    return Resources(memory, threads, machine_memory(), block_bytes, local_threads=threads)
+
+
+@functools.cache
+def code_version() -> str:
+    """Tells apart two copies that have one version number but other code."""
+    checksum = hashlib.sha256()
+    for path in sorted(Path(gramfold.__file__).parent.rglob("*.py")):
+        checksum.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return f"{gramfold.__version__}+{checksum.hexdigest()[:8]}"
+
+
+def find_problem(files: Sequence[Input], folder: Folder, marker: str, problem: str) -> str | None:
+    """Runs on a worker."""
+    for file in files:
+        try:
+            file.open().close()
+            if (details := file.details()) is None:
+                raise FileNotFoundError(f"{file.name} is not there")
+        except Exception as error:  # each remote file system has its own
+            return f"cannot reach the corpus ({error}); put it where every worker sees it"
+        if version_of(details) != file.version:
+            return f"sees another {file.name} than this machine does; use one shared copy"
+    try:
+        if folder.read(marker) is None:
+            raise FileNotFoundError("it is not there")
+        probe = f"probe-{os.urandom(8).hex()}"
+        folder.write_json(probe, {})
+        (folder / probe).remove()
+    except Exception as error:
+        return problem.format(error=error)
+    return None
+
+
+def _version_probe() -> Callable[[], str]:
+    # A nested function is sent by value, so it runs even where gramfold is missing.
+    def installed_version() -> str:
+        import importlib
+
+        try:
+            return str(importlib.import_module("gramfold._engine.workers").code_version())
+        except Exception as error:  # missing, too old, or broken by its own dependencies
+            return f"that cannot be imported ({error})"
+
+    return installed_version
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """What one worker has."""
+
+    host: str
+    threads: int
+    memory: int | None
+    pauses_at: float | None  # the share of its memory at which it starts no more tasks
+
+
+def _offer(dask_worker: Any) -> _Offer:
+    """Runs on a worker."""
+    manager = dask_worker.memory_manager
+    pauses_at = manager.memory_pause_fraction or None
+    return _Offer(socket.gethostname(), dask_worker.state.nthreads, manager.memory_limit, pauses_at)
+
+
+def _refuse(problems: dict[str, str | None]) -> None:
+    if lines := [f"{who} {problem}" for who, problem in problems.items() if problem]:
+        raise UsageError(without_credentials("\n".join(lines)))
+
+
+def _by_worker(answers: dict[str, Answer]) -> dict[str, Answer]:
+    return {f"worker {address}": answer for address, answer in answers.items()}
+
+
+def _check_versions(versions: dict[str, str]) -> None:
+    ours = code_version()
+    _refuse(
+        {
+            who: f"has gramfold {version}, but this machine has {ours}; install the same"
+            for who, version in versions.items()
+            if version != ours
+        }
+    )
+
+
+def cluster_resources(client: Any, memory_limit: str | int | None) -> Resources:
+    """What a client's workers offer, once it is sure that they all run this code."""
+    # The scheduler unpacks every graph, so it needs the code too.
+    _check_versions({"the scheduler": client.run_on_scheduler(_version_probe())})
+    while not (versions := client.run(_version_probe())):
+        _progress.say("waiting for a worker to join the scheduler")
+        client.submit(int, pure=False).result()  # a task also wakes an adaptive cluster
+    _check_versions(_by_worker(versions))
+    offers = client.run(_offer, workers=list(versions)).values()
+    limits = [offer.memory // offer.threads for offer in offers if offer.memory]
+    threads = sum(offer.threads for offer in offers)
+    resources = local_resources(memory_limit or min(limits, default=None), threads)
+    pauses = [offer.pauses_at for offer in offers if offer.memory and offer.pauses_at]
+    return dataclasses.replace(
+        resources,
+        local_threads=sum(each.threads for each in offers if each.host == socket.gethostname()),
+        usable=min([resources.usable, *pauses]),
+    )
+
+
+def check_workers(
+    files: Sequence[Input],
+    folder: Folder,
+    marker: str,
+    memory_limit: str | int | None = None,
+    problem: str = _STORE_PROBLEM,
+) -> Resources:
+    """The active client's workers, or else this machine's threads.
+
+    Each worker must reach the files, see the file `marker` in `folder`, and be able to write
+    there. `problem` says so when one cannot, with the cause in place of `{error}`.
+    """
+    client = active_client()
+    if not hasattr(client, "run"):
+        return local_resources(memory_limit)
+    resources = cluster_resources(client, memory_limit)
+    spread = files[:: -(-len(files) // _FILES_CHECKED) or 1]
+    _refuse(_by_worker(client.run(find_problem, spread, folder, marker, problem)))
+    return resources
+
+
+def enlist(files: Sequence[Input], claim: Claim, memory_limit: str | int | None) -> Resources:
+    """The workers for a job, which must all reach its inputs and its claimed folder."""
+    claim.confirm()
+    return check_workers(files, claim.folder, claim.name, memory_limit)

@@ -1,0 +1,186 @@
+"""One writer at a time. Claims are numbered files; the highest number holds the folder."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import threading
+import time
+import uuid
+from typing import Any
+
+import psutil
+
+from gramfold import _progress
+from gramfold._errors import AccessError, GramfoldError, TransportError, UsageError
+from gramfold._files.drafts import process_space
+from gramfold._files.folder import Folder
+
+LEASE_SECONDS = 30.0
+# Ids of this process's claims that are over, but whose files an outage kept it from removing.
+_abandoned: set[str] = set()
+
+
+def _host() -> str:
+    return hashlib.sha256(json.dumps(process_space()).encode()).hexdigest()[:20]
+
+
+def _is_running(holder: dict[str, Any]) -> bool | None:
+    """Whether a holder on this host lives, or None if its process id cannot tell."""
+    if holder["id"] in _abandoned:
+        return False
+    try:
+        process = psutil.Process(holder["pid"])
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return False
+        # Another start time means that the id was reused, or else that the clock was set.
+        return True if abs(process.create_time() - holder["started"]) < 5 else None
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Claim:
+    def __init__(self, root: Folder, output: Folder | None = None) -> None:
+        """`output` is what the user named, if that is not the claimed folder itself."""
+        self._root, self._named = root, output or root
+        self.folder = root / "scratch" / "claims"
+        self.name = ""
+        self._holder = {
+            "host": _host(),
+            "pid": os.getpid(),
+            "started": psutil.Process().create_time(),
+            "id": uuid.uuid4().hex,
+        }
+        self._beats = itertools.count()
+        self._renewing = threading.Lock()  # on HDFS a file is absent while it is replaced
+        self._released = threading.Event()
+        self._heartbeat = threading.Thread(target=self._beat, daemon=True)
+
+    def _latest(self) -> int:
+        return max((int(name) for name in self.folder.names() if name.isdigit()), default=0)
+
+    def _read(self, number: int) -> dict[str, Any] | None:
+        try:
+            holder: dict[str, Any] | None = self.folder.read_json(str(number))
+        except ValueError:  # being written, or its writer died in the act
+            return {}
+        return holder
+
+    def _in_use(self, detail: str) -> UsageError:
+        return UsageError(
+            f"{self._named} is in use by another command ({detail}); "
+            "wait for it, or choose another -o"
+        )
+
+    def _await_death(self, number: int) -> None:
+        holder = self._read(number)
+        if holder == {}:
+            time.sleep(1)
+            holder = self._read(number)
+        if not holder:
+            return
+        is_here = holder["host"] == self._holder["host"]
+        where = f"process {holder['pid']} on this machine" if is_here else "on another machine"
+        is_running = _is_running(holder) if is_here else None
+        if is_running or (is_running is None and self._has_heartbeat(number, holder)):
+            raise self._in_use(where)
+
+    def _has_heartbeat(self, number: int, holder: dict[str, Any]) -> bool:
+        """Whether the claim's file changes within a lease. No two clocks need to agree."""
+        _progress.say(f"{self._named} is claimed; watching the claim for {LEASE_SECONDS:.0f} s")
+        deadline = time.monotonic() + LEASE_SECONDS
+        while time.monotonic() < deadline and (seen := self._read(number)) is not None:
+            if seen != holder:
+                return True
+            time.sleep(LEASE_SECONDS / 60)
+        return False
+
+    def _write(self, exclusive: bool = False) -> None:
+        # `beat` is the sign of life. Only release 0.1.0 reads `time`.
+        content = {**self._holder, "beat": next(self._beats), "time": time.time()}
+        self.folder.write_json(self.name, content, exclusive)
+
+    def _is_ours(self, number: int) -> bool:
+        with self._renewing:
+            return bool((self._read(number) or {}).get("id") == self._holder["id"])
+
+    def _beat(self) -> None:
+        while not self._released.wait(LEASE_SECONDS / 6):
+            # No failure may end the heartbeat; the job itself reports one that lasts.
+            with contextlib.suppress(Exception):
+                if self._is_ours(int(self.name)):
+                    with self._renewing:
+                        self._write()
+
+    def __enter__(self) -> "Claim":
+        latest = self._latest()
+        self._await_death(latest)
+        if self._latest() not in (0, latest):  # its holder left, and another came meanwhile
+            raise self._in_use("it has just started")
+        self.name = str(latest + 1)
+        # Reading it back decides: a repeated request may meet its own first attempt, and some
+        # file systems cannot create a file exclusively.
+        try:
+            with contextlib.suppress(FileExistsError):
+                self._write(exclusive=True)
+            is_won = self._is_ours(latest + 1)
+        except TransportError as error:
+            if not isinstance(error, AccessError):  # the claim may have arrived
+                self._abandon()
+            raise
+        if not is_won:
+            raise self._in_use("it has just started")
+        self._heartbeat.start()
+        return self
+
+    def is_held(self) -> bool:
+        return self._is_ours(self._latest())
+
+    def confirm(self) -> None:
+        """Make sure that this writer may write."""
+        if not self.is_held():
+            raise GramfoldError(
+                f"another command took over {self._named} while this one was stalled; "
+                "repeat it when that one has finished"
+            )
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        self._heartbeat.join()
+        try:
+            if self.is_held():
+                self.folder.remove()
+            else:
+                self._remove_own_file()
+            (self._root / "scratch").remove_if_empty()
+        except (OSError, TransportError):
+            self._abandon()
+
+    def _remove_own_file(self) -> None:
+        if self._is_ours(int(self.name)):
+            (self.folder / self.name).remove()
+
+    def _abandon(self) -> None:
+        """Leave the claim for later. A notebook lives on, and would seem to hold it for ever."""
+
+        def remove_when_possible() -> None:
+            while True:
+                time.sleep(LEASE_SECONDS)
+                with contextlib.suppress(OSError, TransportError):
+                    self._remove_own_file()
+                    return
+
+        _abandoned.add(self._holder["id"])
+        threading.Thread(target=remove_when_possible, daemon=True).start()
+
+
+class DeniedClaim(Claim):
+    """Stands for a claim on a store that cannot be written. It fails once there is work to do."""
+
+    def __init__(self, root: Folder, reason: Exception) -> None:
+        super().__init__(root)
+        self._reason = reason
+
+    def confirm(self) -> None:
+        raise self._reason

@@ -1,0 +1,1 @@
+"""What all layers share: the word table, their inputs, and the stages of an SVD."""

@@ -1,0 +1,1 @@
+"""Layers whose rows are n-grams."""

@@ -1,0 +1,1 @@
+"""Vectors from the letters of words."""

@@ -1,0 +1,161 @@
+"""Spelling: fit vectors of character n-grams to a layer's word vectors, and blend the two.
+
+G has a row for each word and a column for each n-gram, and A is the ridge regression of the word
+vectors W on G. With u for scaling to unit length, a word gets u(u(W) + s·u(G·A)).
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gramfold._engine.arrays import StoredArray
+from gramfold._engine.blocks import bounds_of, even_bounds, from_rows, map_rows, task
+from gramfold._engine.memory import Need
+from gramfold._engine.parts import Part
+from gramfold._engine.stage import Draft, Stage
+from gramfold._engine.workspace import Kind, Workspace, run_blocks
+from gramfold._engine.writing import write_matrix
+from gramfold._kernels.lanes import LANES
+from gramfold._kernels.projection import normalize_rows
+from gramfold._kernels.sparse import multiply
+from gramfold._layers import lazy
+from gramfold._layers.decomposition import SMALLER_VECTORS
+from gramfold._spelling.kernels.ngrams import BATCH, ngram_keys, ngram_matrix
+from gramfold._spelling.kernels.ridge import ridge_regression
+from gramfold._stack.stack import Stack
+from gramfold._types import Array, Sparse
+
+SPELLING = Kind("spelling", revision=1)
+_MOST_FITTED = 2**18  # the most frequent words; rarer ones would add more noise than n-grams
+_MOST_NGRAMS = 2**17  # those in the most words: 79 MB at 300 dimensions
+_LEAST_WORDS = 2  # an n-gram of one word alone would only repeat that word's vector
+_PENALTY, _STEPS = 1.0, 6
+_RARE_COUNT = 30  # a word with so few uses leans twice as much on its spelling
+_CHUNK_ROWS = 1024  # a query reads one chunk for each of a word's n-grams, so chunks are small
+_NGRAMS_IN_A_WORD = 25  # as is typical of English
+
+
+def spelling_need(words: int, dim: int) -> Need:
+    fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
+    # G in two copies, and the strips of conjugate gradients; or A in two precisions.
+    fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 7 * ngrams)
+    disk = words * (8 * _NGRAMS_IN_A_WORD + 4 * dim) + 2 * 2 * ngrams * dim
+    return Need(
+        "spelling", max(fitting, 6 * ngrams * dim), disk=disk, blocks=5, remedy=SMALLER_VECTORS
+    )
+
+
+def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
+    """From the top layer's SVD1 rows: the blended rows, and `keys` and `ngram_vectors`."""
+    unspelled, weight = stack.top.unrotated, stack.top.settings.spelling
+    words, counts = stack.vocabulary.array("words"), stack.vocabulary.array("counts")
+
+    def write(draft: Draft) -> dict[str, Any]:
+        keys = draft.scratch.part("keys")
+        [ngrams] = run_blocks(draft, "keys", _choose_keys, [(words, keys)])
+        draft.write("keys", keys.read("keys"), ("ngram",))
+
+        rows = lazy.read_matrix(unspelled.matrix(), draft.budget)
+        ranges = list(itertools.pairwise(bounds_of(rows)))
+        features = [draft.scratch.part(f"features-{start}") for start, _ in ranges]
+        blocks = [(words, *at, keys, part) for at, part in zip(ranges, features, strict=True)]
+        run_blocks(draft, "features", _write_features, blocks)
+
+        vectors = draft.create(
+            "ngram_vectors", (ngrams, stack.width), "float16", ("ngram", "dimension"), _CHUNK_ROWS
+        )
+        fitted = [
+            part for part, (start, _) in zip(features, ranges, strict=True) if start < _MOST_FITTED
+        ]
+        _fit(draft, fitted, unspelled.array("matrix"), counts, vectors)
+
+        uses = from_rows(counts[:][:, None], bounds_of(rows))
+        common = task(_load_for_blending, vectors, features)
+        write_matrix(draft, map_rows(_blend, rows, uses, common, weight))
+        return {"ngrams": ngrams}
+
+    return workspace.stage(
+        SPELLING,
+        write,
+        parents=[unspelled],
+        parameters={"weight": weight},
+        disk=4 * stack.rows * stack.width,
+    )
+
+
+def _choose_keys(words: StoredArray, output: Part) -> int:
+    fitted = words[:_MOST_FITTED].tolist()
+    found = [ngram_keys(fitted[at : at + BATCH])[1] for at in range(0, len(fitted), BATCH)]
+    keys, holders = np.unique(np.concatenate(found), return_counts=True)
+    count = min(_MOST_NGRAMS, int((holders >= _LEAST_WORDS).sum()))
+    output.write(keys=np.sort(keys[np.argsort(-holders, kind="stable")[:count]]))
+    return count
+
+
+def _write_features(words: StoredArray, start: int, stop: int, keys: Part, output: Part) -> None:
+    rows = ngram_matrix(words[start:stop].tolist(), keys.read("keys"))
+    output.write(indptr=rows.indptr, indices=rows.indices, data=rows.data)
+
+
+def _read_features(part: Part, ngrams: int) -> Sparse:
+    with part.reading() as read:
+        arrays = read("data"), read("indices"), read("indptr")
+    return scipy.sparse.csr_matrix(arrays, (len(arrays[2]) - 1, ngrams))
+
+
+def _fit(
+    draft: Draft, features: list[Part], rows: StoredArray, counts: StoredArray, vectors: StoredArray
+) -> None:
+    """Each dimension is a regression of its own, so a task takes all words and a few dimensions."""
+    ngrams, dim = vectors.shape
+    strips = [slice(*each) for each in itertools.pairwise(even_bounds(dim, LANES))]
+    parts = [draft.scratch.part(f"strip-{strip.start}") for strip in strips]
+    blocks = [(features, ngrams, rows, counts, *each) for each in zip(strips, parts, strict=True)]
+    if ngrams:
+        run_blocks(draft, "fit", _fit_strip, blocks)
+        run_blocks(draft, "join", _join_strips, [(parts, vectors)])
+
+
+def _fit_strip(
+    parts: list[Part],
+    ngrams: int,
+    rows: StoredArray,
+    counts: StoredArray,
+    strip: slice,
+    output: Part,
+) -> None:
+    weights = np.log1p(counts[:_MOST_FITTED])
+    roots, fitted = np.sqrt(weights / weights.mean()).astype(np.float32), len(weights)
+    features = scipy.sparse.vstack([_read_features(part, ngrams) for part in parts], format="csr")
+    features.resize(fitted, ngrams)
+    features.data *= np.repeat(roots, np.diff(features.indptr))
+    targets = np.empty((fitted, strip.stop - strip.start), np.float32)
+    for start, stop in itertools.pairwise(even_bounds(fitted, rows.chunk_rows)):
+        targets[start:stop] = normalize_rows(rows[start:stop])[:, strip] * roots[start:stop, None]
+    output.write(strip=ridge_regression(features, targets, _PENALTY, _STEPS).astype(np.float16))
+
+
+def _join_strips(parts: list[Part], vectors: StoredArray) -> None:
+    vectors.write(0, np.hstack([part.read("strip") for part in parts]))
+
+
+def _load_for_blending(vectors: StoredArray, features: list[Part]) -> tuple[Array, list[Part]]:
+    return vectors[:], features
+
+
+def _blend(
+    rows: Array,
+    counts: Array,
+    common: tuple[Array, list[Part]],
+    weight: float,
+    block_id: tuple[int, int] = (0, 0),
+) -> Array:
+    """Each row keeps its length. A row of zeros becomes its spelled vector."""
+    vectors, features = common
+    spelled = normalize_rows(multiply(_read_features(features[block_id[0]], len(vectors)), vectors))
+    spelled *= (weight * (1 + _RARE_COUNT / counts)).astype(np.float32)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    blended: Array = normalize_rows(normalize_rows(rows) + spelled)
+    return blended * np.where(lengths > 0, lengths, 1)

@@ -1,0 +1,1 @@
+"""What a finished model is made of. Queries import this, so it needs neither Dask nor numba."""

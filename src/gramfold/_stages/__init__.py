@@ -1,1 +1,0 @@
-"""Resumable steps, each from stored inputs to stored outputs."""

@@ -1,0 +1,1 @@
+"""The solvers and rotations, for any matrix."""

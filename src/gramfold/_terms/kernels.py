@@ -1,0 +1,235 @@
+"""Find multi-word terms by association, and the uses of given terms, in a block of ranks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfold._types import Array
+from gramfold._uses.kernels import USE_REACH, neighbourhoods
+
+# A candidate is two or three ranks packed into 63 bits. Its key is that number times an odd
+# constant, which spreads the keys evenly and can be undone.
+_RANK_BITS = 21
+_NO_WORD = 2**_RANK_BITS - 1  # in the middle of a candidate of two words
+_SPREAD = 0x9E3779B97F4A7C15
+_UNSPREAD = pow(_SPREAD, -1, 2**64)
+KEY_RANGE = 2**64
+
+_LEAST_ASSOCIATION = 0.4  # normalised PMI: 0 for independent words, 1 for inseparable ones
+# A function word is frequent, and evenly spread over the text. So a term must take a share of the
+# uses of its first and last word that grows with their frequency, and falls with their burstiness.
+# "New York" and "file descriptor" pass this test, and "the same" and "it is" do not.
+_SHARE_PER_FREQUENCY, _LARGEST_SHARE = 50, 0.5
+_LEAST_BURSTINESS = 0.8  # shuffled sentences leave every word evenly spread
+_PASSAGE = 500  # places
+_FRAGMENT_SHARE = 0.9  # of a pair's uses: if so many lie in one longer term, the pair is no term
+
+MOST_USES = 200  # from which a term's vector is made
+_ORDER_BITS = 40  # a use's key is its term's number, followed by this many bits of a hash
+
+
+class Candidates(NamedTuple):
+    keys: Array  # n, ascending uint64
+    counts: Array  # n, int64
+
+
+NO_CANDIDATES = Candidates(np.empty(0, np.uint64), np.empty(0, np.int64))
+
+
+def burstiness(ids: Array, words: int) -> Array:
+    """How much each word's rate varies between passages beyond chance: (variance − mean) / mean².
+
+    It is near 0 for "the", and large for a word that belongs to some topics only.
+    """
+    places, passages = np.flatnonzero(ids >= 0), -(-len(ids) // _PASSAGE)
+    cells, counts = np.unique(places // _PASSAGE * words + ids[places], return_counts=True)
+    totals = np.bincount(cells % words, counts, words)
+    pairs = np.bincount(cells % words, counts * (counts - 1), words)
+    excess: Array = passages * pairs / np.maximum(totals, 1) ** 2 - 1
+    return excess
+
+
+@dataclass(frozen=True)
+class Association:
+    """The test that a run of two or three words must pass to be a term."""
+
+    counts: Array  # of each word
+    tokens: int
+    burstiness: Array  # of each word; see `burstiness`
+
+    @property
+    def least_count(self) -> int:
+        """It grows with the corpus, but slowly, so that more text brings rarer terms."""
+        return max(5, round(self.tokens**0.5 / 300))
+
+    def _least_counts(self) -> Array:
+        """For each word, the count that a term must reach to begin or end with it."""
+        bursts = np.maximum(self.burstiness, _LEAST_BURSTINESS) ** 2
+        shares = np.minimum(
+            _SHARE_PER_FREQUENCY * self.counts / self.tokens / bursts, _LARGEST_SHARE
+        )
+        least: Array = np.maximum(shares * self.counts, self.least_count)
+        return least
+
+    def candidates(self, ids: Array, owned: int, is_allowed: Array) -> Candidates:
+        """Count the runs that start in the first `owned` places and could pass the test.
+
+        `is_allowed` says for each word whether it may stand in a term.
+        """
+        usable = is_allowed & (self.counts >= self.least_count)
+        usable[_NO_WORD:] = False
+        marks = np.zeros(2)  # reached by the negative ids
+        # A run occurs no more often than any of its words, and an unusable word has a count of 0.
+        most = np.r_[self.counts * usable, marks].astype(np.float32)[ids]
+        least = np.r_[self._least_counts(), marks + 1].astype(np.float32)[ids]
+        keys = []
+        for gap in (1, 2):
+            starts = max(min(owned, len(ids) - gap), 0)
+            first, inner, last = (slice(at, at + starts) for at in (0, 1, gap))
+            possible = np.minimum(np.minimum(most[first], most[inner]), most[last])
+            found = np.flatnonzero(possible >= np.maximum(least[first], least[last]))
+            packed = ids[found].astype(np.int64) << _RANK_BITS
+            packed |= ids[found + 1] if gap == 2 else _NO_WORD
+            packed <<= _RANK_BITS
+            packed |= ids[found + gap]
+            keys.append(packed.view(np.uint64) * np.uint64(_SPREAD))
+        return Candidates(*np.unique(np.concatenate(keys), return_counts=True))
+
+    def passing(self, candidates: Candidates) -> Candidates:
+        """Those that are terms. The association is that of the first word with the last."""
+        keys, counts = (each[candidates.counts >= self.least_count] for each in candidates)
+        first, _, last = _unpacked(keys).T
+        shares, joint = self.counts / self.tokens, counts / self.tokens
+        information = np.log(joint / (shares[first] * shares[last]))
+        least = self._least_counts()
+        is_term = (information >= -_LEAST_ASSOCIATION * np.log(joint)) & (first != last)
+        is_term &= counts >= np.maximum(least[first], least[last])
+        return Candidates(keys[is_term], counts[is_term])
+
+
+def _unpacked(keys: Array) -> Array:
+    """n × 3: the first, middle and last rank of each candidate."""
+    packed = (keys * np.uint64(_UNSPREAD)).view(np.int64)
+    ranks: Array = packed[:, None] >> np.array([2 * _RANK_BITS, _RANK_BITS, 0]) & _NO_WORD
+    return ranks
+
+
+def add_candidates(parts: Sequence[Candidates]) -> Candidates:
+    keys, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.argsort(keys, kind="stable")  # which merges the sorted parts
+    keys = keys[order]
+    firsts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]][: len(keys)])
+    return Candidates(keys[firsts], np.add.reduceat(counts[order], firsts))
+
+
+def most_frequent(parts: Sequence[Candidates], count: int) -> Candidates:
+    """The most frequent candidates of parts that share none, by count and then by key."""
+    keys, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.lexsort((keys, -counts))[:count]
+    return Candidates(keys[order], counts[order])
+
+
+def whole_terms(found: Candidates) -> list[tuple[int, ...]]:
+    """The terms' ranks, without a pair such as "york city" that is only part of a longer term."""
+    runs = [tuple(r for r in ranks if r != _NO_WORD) for ranks in _unpacked(found.keys).tolist()]
+    counts = dict(zip(runs, found.counts.tolist(), strict=True))
+    fragments = {
+        pair
+        for run in runs
+        if len(run) == 3
+        for pair in (run[:2], run[1:])
+        if counts[run] >= _FRAGMENT_SHARE * counts.get(pair, 0)
+    }
+    return [run for run in runs if run not in fragments]
+
+
+class Uses(NamedTuple):
+    keys: Array  # n, ascending uint64: see `first_key`
+    around: Array  # n × 2·USE_REACH, from `neighbourhoods`
+
+    @property
+    def terms(self) -> Array:
+        return (self.keys >> np.uint64(_ORDER_BITS)).astype(np.int64)
+
+
+NO_USES = Uses(np.empty(0, np.uint64), np.empty((0, 2 * USE_REACH), np.int32))
+
+
+def first_key(term: int) -> int:
+    """The uses of a term have the keys from here up to the next term's first."""
+    return term << _ORDER_BITS
+
+
+class TermFinder:
+    """A tree of the terms' words, which all places of a block descend together, level by level."""
+
+    def __init__(self, terms: Sequence[tuple[int, ...]], words: int) -> None:
+        self._words = words
+        # For each level: which words occur there, its edges in order, and the term that each ends.
+        # An edge is the number of the edge before it, times `words`, plus its own word.
+        self._levels: list[tuple[Array, Array, Array]] = []
+        lengths = np.array([len(term) for term in terms], np.int64)
+        alive, nodes = np.arange(len(terms)), np.zeros(len(terms), np.int64)
+        while len(alive):
+            depth = len(self._levels)
+            ranks = np.array([terms[number][depth] for number in alive.tolist()], np.int64)
+            occurs = np.zeros(words + 2, bool)  # the last two are reached by the negative ids
+            occurs[ranks] = True
+            edges, nodes = np.unique(nodes * words + ranks, return_inverse=True)
+            ended, is_end = np.full(len(edges), -1), lengths[alive] == depth + 1
+            ended[nodes[is_end]] = alive[is_end]
+            self._levels.append((occurs, edges, ended))
+            alive, nodes = alive[~is_end], nodes[~is_end]
+
+    @property
+    def longest(self) -> int:
+        return len(self._levels)
+
+    def uses(self, ids: Array, start: int, stop: int, offset: int) -> Uses:
+        """A sample of the uses that begin from `start` up to `stop`, in ids that begin at place
+        `offset` of the corpus."""
+        found = [NO_USES]
+        for length, starts, terms in self._matches(ids, start, stop):
+            order = (starts + offset).astype(np.uint64) * np.uint64(_SPREAD)
+            keys = terms.astype(np.uint64) << np.uint64(_ORDER_BITS)
+            keys |= order >> np.uint64(64 - _ORDER_BITS)
+            kept = _sampled(keys)
+            found.append(Uses(keys[kept], neighbourhoods(ids, starts[kept], length)))
+        return sample_uses(found)
+
+    def _matches(self, ids: Array, start: int, stop: int) -> Iterator[tuple[int, Array, Array]]:
+        """For each length, the places at which a term of that length starts, and its number."""
+        stop = min(stop, len(ids) - 1)
+        # Every term has two words at least, and few places pass this first test.
+        could_start = (
+            self._levels[0][0][ids[start:stop]] & self._levels[1][0][ids[start + 1 : stop + 1]]
+        )
+        starts = start + np.flatnonzero(could_start)
+        nodes = np.zeros(len(starts), np.int64)
+        for depth, (occurs, edges, ended) in enumerate(self._levels):
+            ranks = ids.take(starts + depth, mode="clip")
+            goes_on = occurs[ranks] & (starts + depth < len(ids))
+            starts, wanted = starts[goes_on], nodes[goes_on] * self._words + ranks[goes_on]
+            # The first level's edges are its words, so a count of them saves the search.
+            nodes = np.searchsorted(edges, wanted) if depth else np.cumsum(occurs)[wanted] - 1
+            is_edge = edges.take(nodes, mode="clip") == wanted
+            starts, nodes = starts[is_edge], nodes[is_edge]
+            is_end = ended[nodes] >= 0
+            yield depth + 1, starts[is_end], ended[nodes[is_end]]
+
+
+def sample_uses(parts: Sequence[Uses]) -> Uses:
+    keys, around = (np.concatenate(column) for column in zip(*parts, strict=True))
+    kept = _sampled(keys)
+    return Uses(keys[kept], around[kept])
+
+
+def _sampled(keys: Array) -> Array:
+    """The places of each term's MOST_USES smallest keys, in order of key."""
+    order = np.argsort(keys, kind="stable")
+    terms = keys[order] >> np.uint64(_ORDER_BITS)
+    is_kept = np.ones(len(keys), bool)
+    is_kept[MOST_USES:] = terms[MOST_USES:] != terms[:-MOST_USES]
+    return order[is_kept]

@@ -1,0 +1,1 @@
+"""From a corpus to stored segments, their vocabulary and their ids."""

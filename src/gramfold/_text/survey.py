@@ -1,0 +1,188 @@
+"""Before tokenising: spool what can be read only once, and fingerprint the corpus's content."""
+
+import codecs
+import contextlib
+import hashlib
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import dask
+
+from gramfold._corpus.containers import kind_of
+from gramfold._corpus.files import File, file_at
+from gramfold._corpus.oddities import note_oddities
+from gramfold._corpus.reader import is_plain_text, note_kind, read_file
+from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
+from gramfold._corpus.source import LINES, Source, read_items
+from gramfold._corpus.tables import format_by_name
+from gramfold._engine.blocks import task
+from gramfold._engine.execute import compute
+from gramfold._engine.records import digest
+from gramfold._engine.workspace import batches
+from gramfold._errors import UsageError
+from gramfold._files.folder import Folder
+from gramfold._files.urls import is_local
+from gramfold._tokens.rules import READY_MADE, TextRules
+
+_RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
+_DECODED_BYTES = 2**14
+_STRETCH_BYTES = 2**18  # any run past the limit covers a whole one
+_SPACE = re.compile(rb"\s")
+# A file with one of these notes has another fingerprint than its bytes alone would give, because
+# releases differ in how they read it. Raise the revision with each new one.
+_CORRECTIONS = ("binary column", "NA", "not data", "split tokens", "stray quote", "backslashes")
+_READER_REVISION = 3
+
+
+@dataclass(frozen=True)
+class Corpus:
+    files: list[File]
+    splittable: list[bool]  # plain UTF-8, which any number of tasks can read by byte ranges
+    fingerprint: str
+    reading: Reading
+    file_fingerprints: list[str] = field(default_factory=list)  # of the bytes, whatever the name
+    notes: dict[str, Any] = field(default_factory=dict)  # of the splittable files
+
+
+class _Surveyed(NamedTuple):
+    checksum: str
+    is_plain: bool
+    notes: Notes  # of a file's start
+
+
+def spool(source: Source, folder: Folder) -> list[File]:
+    """The source as files that every worker can read."""
+    if source.items is not None:
+        arguments = source.token_lists, source.reading, folder
+        if source.collection is None:
+            spooled = [_spool_lines(source.items, *arguments, None)]
+        else:
+            parts, spooling = enumerate(source.collection.to_delayed()), dask.delayed(_spool_lines)
+            spooled = compute([spooling(part, *arguments, at) for at, part in parts])
+        _together(notes for _, notes in spooled).warn()
+        return [file for file, _ in spooled]
+    files = [f if f.version else _spool_pipe(f, folder, at) for at, f in enumerate(source.files)]
+    if files != source.files:
+        source.check_readable(files)
+    return files
+
+
+def _together(parts: Iterable[Notes]) -> Notes:
+    notes = Notes()
+    for part in parts:
+        notes.merge(part.kinds)
+    return notes
+
+
+def _spool_lines(
+    items: Iterable[Any], tokens: bool, reading: Reading, folder: Folder, part: int | None
+) -> tuple[File, Notes]:
+    name, notes = LINES if part is None else f"partition {part} of {LINES}", Notes()
+    with folder.writing(f"lines-{part or 0}") as spooled:
+        for piece in read_items(items, tokens, Origin(name, reading, notes)).pieces():
+            spooled.write(piece)
+    return file_at((folder / f"lines-{part or 0}").url, name, lines=True), notes
+
+
+def _spool_pipe(file: File, folder: Folder, index: int) -> File:
+    with file.open() as pipe, folder.writing(f"pipe-{index}") as spooled:
+        while chunk := pipe.read(CHUNK_BYTES):
+            spooled.write(chunk)
+    return file_at((folder / f"pipe-{index}").url, file.name, file.named)
+
+
+def signature(files: Sequence[File]) -> str | None:
+    """Changes whenever a file may have: it spares a repeated build reading the corpus again."""
+    if not files or not all(file.version for file in files):
+        return None
+    changed = [(file.details() or {}).get("ctime") if is_local(file.url) else 0 for file in files]
+    if any(file.version.endswith(":") for file in files):  # a server that tells only sizes
+        return None
+    places = [file.url.partition("://")[2].rpartition("@")[2] or file.url for file in files]
+    return digest([places, [file.version for file in files], changed, _READER_REVISION])
+
+
+def survey(files: list[File], reading: Reading) -> Corpus:
+    starts = [range(0, max(file.size, 1), _RANGE_BYTES) for file in files]
+    ranges = [(file, start) for file, each in zip(files, starts, strict=True) for start in each]
+    sizes = [min(_RANGE_BYTES, file.size - start) for file, start in ranges]
+    tasks = [task(_survey, batch, reading) for batch in batches(ranges, sizes, _RANGE_BYTES)]
+    results = itertools.chain.from_iterable(compute(tasks))
+    by_file = [list(itertools.islice(results, len(each))) for each in starts]
+    contents = [
+        [format_by_name(file.name), file.lines, [each.checksum for each in found]]
+        + [kind for kind in _CORRECTIONS if found[0].notes.kinds.get(kind, [0])[0]]
+        for file, found in zip(files, by_file, strict=True)
+    ]
+    splittable = [all(each.is_plain for each in found) for found in by_file]
+    notes = _together(found[0].notes for found in itertools.compress(by_file, splittable))
+    of_files = [digest([each.checksum for each in found]) for found in by_file]
+    return Corpus(files, splittable, digest(contents), reading, of_files, notes.kinds)
+
+
+def _survey(ranges: list[tuple[File, int]], reading: Reading) -> list[_Surveyed]:
+    return [_survey_range(file, start, reading) for file, start in ranges]
+
+
+def _note_corrections(file: File, reading: Reading, notes: Notes) -> None:
+    """Read the start of a table or an archive, for what the reader notes there."""
+    text = b""
+    with contextlib.suppress(UsageError):  # reported when the file is read
+        for piece in read_file(file, reading, notes):
+            if len(text := text + piece) >= CHUNK_BYTES:
+                break
+    marked, rules = text[:HEAD_BYTES].decode(errors="ignore"), TextRules()
+    if READY_MADE in marked:
+        is_split = rules.tokenize(marked) != rules.tokenize(marked.replace(READY_MADE, ""))
+        notes.add("split tokens", count=is_split)
+
+
+def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
+    checksum, decoder = hashlib.sha256(), codecs.getincrementaldecoder("utf-8")()
+    is_plain, notes = file.size > HEAD_BYTES, Notes()
+    with file.open() as stream:
+        stream.seek(start)
+        for index in range(_RANGE_BYTES // CHUNK_BYTES):
+            if not (chunk := stream.read(CHUNK_BYTES)):
+                break
+            checksum.update(chunk)
+            if index == 0 and start == 0:
+                is_plain = is_plain and is_plain_text(file, chunk, reading)
+                if kind_of(chunk) or format_by_name(file.name):
+                    _note_corrections(file, reading, notes)
+                elif is_plain and not file.lines:  # its ranges are read without any notes
+                    origin = Origin(file.name, reading, notes, file.named)
+                    note_kind(origin)
+                    note_oddities(chunk, origin)
+            elif index == 0:  # the range before this one checks the character that was cut
+                chunk = chunk[_continuation(chunk) :]
+            is_plain = is_plain and b"\0" not in chunk and _decodes(decoder, chunk, False)
+            is_plain = is_plain and _has_spaces(chunk)
+        following = stream.read(3)
+        is_plain = is_plain and _decodes(decoder, following[: _continuation(following)], True)
+    return _Surveyed(checksum.hexdigest(), is_plain, notes)
+
+
+def _has_spaces(chunk: bytes) -> bool:
+    """False where a run may pass the limit, so that one task refuses it before storing a block."""
+    starts = range(0, len(chunk) - _STRETCH_BYTES + 1, _STRETCH_BYTES)
+    return all(_SPACE.search(chunk, start, start + _STRETCH_BYTES) for start in starts)
+
+
+def _continuation(content: bytes) -> int:
+    """How many of the first three bytes continue an earlier UTF-8 character."""
+    return len(content[:3]) - len(content[:3].lstrip(bytes(range(0x80, 0xC0))))
+
+
+def _decodes(decoder: codecs.IncrementalDecoder, content: bytes, final: bool) -> bool:
+    try:
+        # In small pieces: decoding large ones left the heap fragmented by hundreds of megabytes.
+        for start in range(0, len(content), _DECODED_BYTES):
+            decoder.decode(content[start : start + _DECODED_BYTES])
+        decoder.decode(b"", final)
+    except UnicodeDecodeError:
+        return False
+    return True

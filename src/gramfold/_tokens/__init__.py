@@ -1,0 +1,1 @@
+"""Tokenisers, and kernels over words and their ids. No Dask, no files."""

@@ -1,0 +1,1 @@
+"""The stages that only an update needs."""

@@ -1,0 +1,115 @@
+"""Counts under a grown vocabulary: what can be carried over, and what must be counted anew."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from gramfold._contexts.kernels.neighbourhood import Neighbourhood
+from gramfold._counts.kernels import Run
+from gramfold._kernels.jit import compiled
+from gramfold._tokens.marks import LINE_END
+from gramfold._types import Array, Sparse
+
+_Entries = tuple[Array, Array, Array]  # rows, columns and weights
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How the rows and columns of an earlier count matrix lie in the new one."""
+
+    rows: Array  # the new place of each earlier row, or a negative number if it has none
+    columns: Array  # the same for the columns
+    is_new_word: Array  # for each word: whether it had no row
+    is_new_context: Array  # and whether it has a column now, and had none
+
+
+def growth_between(before: Neighbourhood, after: Neighbourhood, ranks: Array, words: int) -> Growth:
+    """`ranks` holds each earlier word's rank among the new `words`, and is negative if it left."""
+    contexts = ranks[: before.contexts]
+    contexts = np.where(contexts < after.contexts, contexts, -1)
+    side = np.r_[contexts, [after.contexts] * after.edges].astype(np.int32)
+    right = [np.where(side < 0, side, side + after.side_columns)] * after.separate
+    is_new_word, is_new_context = np.ones(words, bool), np.arange(words) < after.contexts
+    is_new_word[ranks[ranks >= 0]] = False
+    is_new_context[contexts[contexts >= 0]] = False
+    return Growth(ranks, np.concatenate([side, *right]), is_new_word, is_new_context)
+
+
+def carried_over(block: Sparse, first_row: int, growth: Growth, empty: Run) -> Run:
+    """Some rows of the earlier counts, in their new places and with the types of `empty`."""
+    rows = growth.rows[first_row : first_row + block.shape[0]]
+    order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
+    columns, values = (np.empty(block.nnz, each.dtype) for each in (empty.columns, empty.values))
+    lengths = _move(block.indptr, block.indices, block.data, order, growth.columns, columns, values)
+    return Run(rows[order], lengths, columns[: lengths.sum()], values[: lengths.sum()])
+
+
+@compiled
+def _move(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    order: Array,
+    new_columns: Array,
+    columns: Array,
+    values: Array,
+) -> Array:
+    """Fill `columns` and `values` with the CSR rows in this order, and return their lengths."""
+    lengths, size = np.empty(len(order), np.int32), np.uint64(0)
+    for place, row in enumerate(order):
+        row_start = size
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            column = new_columns[np.uint32(indices[at])]
+            columns[size], values[size] = column, data[at]
+            size += np.uint64(column >= 0)
+        lengths[place] = size - row_start
+    return lengths
+
+
+def missed_counts(
+    ids: Array, start: int, stop: int, around: Neighbourhood, growth: Growth, most: int
+) -> Iterator[Run]:
+    """The counts of ids[start:stop] that lie in new rows or columns, in runs of `most` or fewer.
+
+    Such words are rare, so this starts from their places instead of going through all the pairs.
+    A pair belongs to the place of its new word, or else to that of its new context.
+    """
+    is_new = np.r_[growth.is_new_word | growth.is_new_context, False, False]  # marks index the end
+    found = start + np.flatnonzero(is_new[ids[start:stop]])
+    step = max(1, most // (4 * around.reach))
+    for first in range(0, len(found), step):
+        pairs = _missed_pairs(ids, found[first : first + step], around, growth)
+        rows, columns, weights = (np.concatenate(each) for each in zip(*pairs, strict=True))
+        shape = (len(growth.is_new_word), around.columns)
+        counts = scipy.sparse.csr_matrix((weights, (rows, columns)), shape)
+        lengths = np.diff(counts.indptr).astype(np.int32)
+        filled = np.flatnonzero(lengths).astype(np.int32)
+        yield Run(filled, lengths[filled], counts.indices, counts.data)
+
+
+def _missed_pairs(
+    ids: Array, places: Array, around: Neighbourhood, growth: Growth
+) -> Iterator[_Entries]:
+    """The entries for each distance and direction."""
+    sides = {-1: (around.left, 0), 1: (around.right, around.side_columns * around.separate)}
+
+    def entries(rows: Array, contexts: Array, direction: int, distance: int) -> _Entries:
+        weights, first_column = sides[direction]
+        weight = weights[distance - 1] if distance <= len(weights) else 0
+        count = len(rows) if weight else 0
+        return rows[:count], first_column + contexts[:count], np.full(count, weight, np.int64)
+
+    for direction in sides:
+        in_line = places
+        for distance in range(1, around.reach + 1):
+            words, others = ids[in_line], ids[in_line + direction * distance]
+            at_edge = others == LINE_END
+            is_context = (others >= 0) & (others < around.contexts) | at_edge & around.edges
+            as_row = growth.is_new_word[words] & is_context
+            contexts = np.where(at_edge, around.contexts, others)
+            yield entries(words[as_row], contexts[as_row], direction, distance)
+            as_column = growth.is_new_context[words] & (others >= 0) & ~growth.is_new_word[others]
+            yield entries(others[as_column], words[as_column], -direction, distance)
+            in_line = in_line[~at_edge]

@@ -1,0 +1,1 @@
+"""Vectors from the words around a use."""
