@@ -21,6 +21,11 @@ def test_help_and_version_import_nothing_heavy(flag):
     assert not re.search(r"\b(dask|numpy|zarr)\b", result.stderr)
 
 
+def test_an_example_in_the_help_keeps_its_lines():
+    shown = run("focality", "--help").stdout
+    assert shown.endswith("\nexample:\n  gramfold focality words.zarr -o report\n")
+
+
 def test_a_build_on_local_workers_and_its_repetition(corpus, store):
     arguments = ["build", corpus, "-o", "s.zarr", "--recipe", "ppmi", "--dim", 15, *WORKERS]
     first = run(*arguments, "--json")

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import textwrap
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,9 +22,16 @@ _OVERRIDES = (
 
 
 def add_verb(verbs: Verbs, run: Callable[[Namespace], int | None], summary: str) -> ArgumentParser:
-    """The verb has the name of the function that runs it, which may return an exit status."""
-    description = f"{summary[0].upper()}{summary[1:]}."
-    parser: ArgumentParser = verbs.add_parser(run.__name__, help=summary, description=description)
+    """The verb has the name of the function that runs it, which may return an exit status.
+
+    The parser's `epilog` is shown as it is written, so that examples keep their lines.
+    """
+    parser: ArgumentParser = verbs.add_parser(
+        run.__name__,
+        help=summary,
+        description=textwrap.fill(f"{summary[0].upper()}{summary[1:]}.", width=78),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     parser.set_defaults(run=run)

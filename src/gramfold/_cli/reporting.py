@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, reproduce, "repeat the study of Schütze and Scheible on a corpus")
+    sub.epilog = "example:\n  gramfold reproduce corpus.txt -o study --seeds 3"
     add_corpus(sub)
     add_output(sub, "DIR", "for report.html and report.json")
     sub.add_argument("--seeds", type=int, default=10, metavar="N", help="(default 10)")
@@ -34,6 +35,7 @@ def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(
         verbs, focality, "measure how much single dimensions say, and show what they mean"
     )
+    sub.epilog = "example:\n  gramfold focality words.zarr -o report"
     sub.add_argument("store", metavar="STORE")
     add_output(sub, "DIR", "for report.html and report.json")
     sub.add_argument("--model", action="append", metavar="NAME", help="repeatable (default: all)")
@@ -72,4 +74,4 @@ def focality(options: Namespace) -> None:
 
 def _show_report(options: Namespace, report: "Report") -> None:
     show(options, report, report.data)
-    _progress.say(f"wrote {options.output}/report.html and report.json")
+    _progress.say(f"wrote report.html and report.json in {options.output}")
