@@ -3,13 +3,16 @@ import pickle
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 import scipy.sparse
 from helpers import SMALL, column_cosines
+from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import gramfold
@@ -131,3 +134,18 @@ def test_a_fitted_vectorizer_pickles(store):
     copy = pickle.loads(pickle.dumps(TextVectorizer(model, pool="mean").fit([])))
     np.testing.assert_array_equal(copy.transform(lines), model.embed(lines, pool="mean"))
     assert len(copy.get_feature_names_out()) == 12
+
+
+def test_rows_stay_with_their_texts_in_pandas_output(store, text):
+    frame = pd.DataFrame({"text": text.split("\n")[:30], "number": range(30)})
+    frame = frame.sample(frac=1, random_state=0)
+    vectorizer = TextVectorizer(gramfold.load(store, "ppmi"), pool="weighted")
+    joined = ColumnTransformer([("text", vectorizer, "text")], remainder="passthrough")
+    plain = joined.fit_transform(frame)
+    labelled = joined.set_output(transform="pandas").fit_transform(frame)
+    assert labelled.index.equals(frame.index)
+    np.testing.assert_array_equal(labelled, plain)
+
+
+def test_the_vectorizer_does_not_claim_to_keep_float64():
+    assert "float64" not in get_tags(TextVectorizer()).transformer_tags.preserves_dtype

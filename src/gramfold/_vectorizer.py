@@ -69,9 +69,13 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:
         texts = list(_texts(X))
-        return self.fit(texts).transform(texts)
+        # Under set_output, `transform` would label the rows by this list, and not by X.
+        return self.fit(texts)._embed(texts)
 
     def transform(self, X: Iterable[Any]) -> Array:
+        return self._embed(X)
+
+    def _embed(self, X: Iterable[Any]) -> Array:
         check_is_fitted(self)
         if self.pool == "weighted" and self.embedder_.span > 1:
             raise UsageError('pool was changed to "weighted" after fitting; call fit again')
@@ -84,6 +88,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.transformer_tags.preserves_dtype = []  # texts go in, and float32 comes out
         return tags
 
 
