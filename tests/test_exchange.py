@@ -1,11 +1,13 @@
 """Exports, and evaluation of our own and outside vectors."""
 
+import csv
 import gzip
 import json
 import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from gensim.models import KeyedVectors
 from helpers import call
@@ -135,7 +137,13 @@ def test_awkward_keys_survive_every_format(layer):
     with np.load("v.npz", allow_pickle=False) as saved:
         assert saved["keys"].tolist() == keys
         np.testing.assert_array_equal(saved["vectors"], vectors)
-    assert Path("tb/metadata.tsv").read_text().splitlines() == keys
+    labels = csv.reader(Path("tb/metadata.tsv").read_text().splitlines(), delimiter="\t")
+    assert [label for (label,) in labels] == keys
+    gramfold.export(model, "v.csv", layer=layer)
+    gramfold.export(model, "v.parquet", layer=layer)
+    for frame in (pd.read_csv("v.csv", keep_default_na=False), pd.read_parquet("v.parquet")):
+        assert frame.pop("key").tolist() == keys
+        np.testing.assert_array_equal(frame.to_numpy(np.float32), vectors)
     np.testing.assert_array_equal(np.loadtxt("tb/vectors.tsv", np.float32), vectors)
     for name in ("v.txt", "v.bin"):
         found = KeyedVectors.load_word2vec_format(name, binary=name == "v.bin").index_to_key
@@ -150,6 +158,13 @@ def test_no_label_of_the_projector_is_a_formula():
     gramfold.export(model, "tb", "projector")
     labels = set(Path("tb/metadata.tsv").read_text().splitlines())
     assert labels == {"'=cmd", "'+1", "'-x", "'@a", '\'"=b"', "-", "a=b"}
+    gramfold.export(model, "v.csv")
+    assert set(pd.read_csv("v.csv")["key"]) == labels
+
+
+def test_an_unknown_ending_is_announced(words):
+    with pytest.warns(UserWarning, match=r"\.xlsx names no format.*NumPy \.npz"):
+        gramfold.export(words, "v.xlsx")
 
 
 def test_context_vectors_export(store, words):

@@ -32,7 +32,14 @@ if TYPE_CHECKING:
     from gramfold._model.embedding import OutputColumns
 
 _Arrays = dict[str, tuple[tuple[int, ...], Any, Iterable[Array]]]  # shape, type and blocks, by name
-_BY_SUFFIX = {".txt": "word2vec", ".vec": "word2vec", ".bin": "word2vec-binary"}
+_BY_SUFFIX = {
+    ".npz": "npz",
+    ".txt": "word2vec",
+    ".vec": "word2vec",
+    ".bin": "word2vec-binary",
+    ".csv": "csv",
+    ".parquet": "parquet",
+}
 _PADDED_BYTES = 2**30
 _ROWS = 2**13
 _PROJECTOR_FILES = ("vectors.tsv", "metadata.tsv", "projector_config.pbtxt")
@@ -52,9 +59,9 @@ def export(
     """Write a layer's vectors, by default the top one's, and return how many there are.
 
     A name that ends in .gramfold gives the portable file: the whole model, which `load` opens,
-    without the corpus. Otherwise `format` is "npz", "word2vec", "word2vec-binary" or "projector"
-    (a folder). Without it, .txt and .vec mean word2vec, .bin its binary form, and any other name
-    npz. `context` writes the context vectors instead.
+    without the corpus. Otherwise `format` is "npz", "word2vec", "word2vec-binary", "csv",
+    "parquet" or "projector" (a folder). Without it the name decides: .txt and .vec mean word2vec,
+    .bin its binary form, and an unknown ending npz. `context` writes the context vectors instead.
     """
     parts = parts_of(model)
     store = parts.store.root.url
@@ -69,6 +76,11 @@ def export(
         with output_file(path, store) as stream:
             write_model(parts, stream)
         return len(parts.keyed_rows(None).keys)
+    if format is None and suffix and suffix not in _BY_SUFFIX:
+        warn(
+            f"{suffix} names no format of vectors, so the file is a NumPy .npz; for another, end "
+            f"the name with one of {', '.join(_BY_SUFFIX)}, or give --format"
+        )
     format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
     if context and layer not in (None, 0):
         raise UsageError("context vectors belong to layer 0; leave out --layer")
@@ -81,6 +93,10 @@ def export(
     with output_file(path, store) as stream:
         if format == "npz":
             _write_npz(rows, stream)
+        elif format == "csv":
+            _write_csv(rows, stream)
+        elif format == "parquet":
+            _write_parquet(rows, stream)
         else:
             _write_word2vec(rows, stream, binary=format == "word2vec-binary")
     return len(rows.keys)
@@ -149,10 +165,38 @@ def _write_word2vec(rows: KeyedRows, stream: IO[bytes], binary: bool) -> None:
         stream.write(b"%b %b\n" % (key.encode(), values))
 
 
+def _column_names(dim: int) -> list[str]:
+    return ["key", *(f"d{index}" for index in range(dim))]  # R would rename a bare number
+
+
+def _in_quotes(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
+
+
+def _write_csv(rows: KeyedRows, stream: IO[bytes]) -> None:
+    stream.write(",".join(_column_names(rows.dim)).encode() + b"\n")
+    for key, values in zip(rows.keys, _numbers(rows, ","), strict=True):
+        stream.write(b"%b,%b\n" % (_in_quotes(as_spreadsheet_text(key)).encode(), values))
+
+
+def _write_parquet(rows: KeyedRows, stream: IO[bytes]) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    types = [pyarrow.string(), *[pyarrow.float32()] * rows.dim]
+    schema, keys = pyarrow.schema(zip(_column_names(rows.dim), types, strict=True)), iter(rows.keys)
+    with pyarrow.parquet.ParquetWriter(stream, schema, use_dictionary=False) as writer:
+        for block in rows.blocks:
+            columns = [list(itertools.islice(keys, len(block))), *block.T]
+            writer.write_table(pyarrow.table(columns, schema=schema))
+
+
 def _write_projector(rows: KeyedRows, folder: Folder) -> None:
     with folder.writing("vectors.tsv") as vectors, folder.writing("metadata.tsv") as labels:
         for key, values in zip(rows.keys, _numbers(rows, "\t"), strict=True):
-            labels.write(as_spreadsheet_text(key).encode() + b"\n")
+            label = as_spreadsheet_text(key)
+            # A CSV reader takes an opening quote for the start of a cell of many lines.
+            labels.write((_in_quotes(label) if label.startswith('"') else label).encode() + b"\n")
             vectors.write(values + b"\n")
     with folder.writing("projector_config.pbtxt") as config:
         config.write(_PROJECTOR_CONFIG.encode())

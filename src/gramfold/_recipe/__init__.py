@@ -7,7 +7,7 @@ from gramfold._recipe.recipe import PRESETS, TOKENIZERS, Recipe, differences, fr
 
 SOLVERS = ("auto", "gram", "tsqr", "randomized")
 INPUTS = ("auto", "stored", "implicit")
-EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector")
+EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector", "csv", "parquet")
 
 __all__ = [
     "EXPORT_FORMATS",
