@@ -1,6 +1,7 @@
 """Queries and embedding."""
 
 import itertools
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -229,3 +230,26 @@ def test_the_word_map_keeps_the_principal_plane_and_no_labels_overlap(store):
     ):
         with pytest.raises(GramfoldError, match=message):
             gramfold.plots.word_map(model, bad)
+
+
+def test_several_words_are_each_answered(store):
+    def ask(name, *query):
+        return json.loads(call("neighbors", store, "--model", name, *query, "--json").stdout)
+
+    each = [{"query": word, **row} for word in ("a0", "b0") for row in ask("ppmi", word)]
+    assert ask("ppmi", "a0", "b0") == each
+    assert ask("two", "a0", "b0", "c0") == ask("two", "a0 b0 c0")  # a phrase stays a phrase
+
+
+@pytest.mark.parametrize("small_bytes", [0, 2**28], ids=["streamed", "held"])
+@pytest.mark.parametrize(("name", "query"), [("ppmi", "a9"), ("two", "a0 b0 c0")])
+def test_rare_neighbours_can_be_left_out(store, name, query, small_bytes, monkeypatch):
+    monkeypatch.setattr("gramfold._model.rows._SMALL_BYTES", small_bytes)
+    model = gramfold.load(store, name)
+    found = [key for key, _ in model.neighbors(query, min_count=40)]
+    counts = dict(zip(model.words, model.word_counts, strict=True))
+    every = [key for key, _ in model.neighbors(query, 5000)]
+    assert found == [key for key in every if min(map(counts.get, key.split())) >= 40][:10]
+    assert found != every[:10]
+    result = call("neighbors", store, "--model", name, query, "--min-count", 10**6)
+    assert "lower --min-count" in result.stderr

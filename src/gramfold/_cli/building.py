@@ -39,6 +39,7 @@ def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, demo, "build and explore a model of Python's own documentation")
     sub.add_argument("directory", nargs="?", default="gramfold-demo", metavar="DIR")
     add_running(sub)
+    sub.epilog = "example:\n  gramfold demo"
 
     sub = add_verb(verbs, build, "build a model from text")
     add_corpus(sub)
@@ -51,6 +52,7 @@ def add_verbs(verbs: Verbs) -> None:
     add_overrides(sub)
     add_reading(sub)
     add_running(sub)
+    sub.epilog = "example:\n  gramfold build texts -o model.zarr --recipe refined"
 
     sub = add_verb(verbs, update, "add text to a model, and keep its axes")
     sub.add_argument("store", metavar="STORE")
@@ -60,6 +62,7 @@ def add_verbs(verbs: Verbs) -> None:
     sub.add_argument("--overwrite", action="store_true", help="replace the old model instead")
     add_reading(sub)
     add_running(sub, inputs=None)
+    sub.epilog = "example:\n  gramfold update model.zarr more.txt --name larger"
 
 
 def demo(options: Namespace) -> None:
@@ -75,7 +78,7 @@ def build(options: Namespace) -> None:
     corpus, reading, overrides = Paths(options.corpus), reading_of(options), overrides_of(options)
     job = BuildJob.of(corpus, options.output, str(options.recipe), options.name, reading, overrides)
     if isinstance(options.recipe, _Default):
-        _progress.say("building the paper's trigram model; --recipe refined gives word vectors")
+        _progress.say("building the paper's trigram model; for word vectors, add --recipe refined")
     if options.dry_run:
         from gramfold._build.plan import make_plan
 

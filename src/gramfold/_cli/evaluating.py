@@ -17,6 +17,7 @@ def add_verbs(verbs: Verbs) -> None:
     compared = "also score these vectors, all on the words they share (repeatable)"
     sub.add_argument("--compare", action="append", default=[], metavar="VECTORS", help=compared)
     sub.add_argument("--encoding", metavar="NAME", help="of the test files")
+    sub.epilog = "example:\n  gramfold evaluate model.zarr wordsim353.tsv --compare glove.txt"
 
 
 def evaluate(options: Namespace) -> None:

@@ -1,5 +1,6 @@
 """The verbs that read a finished model."""
 
+import functools
 from argparse import Namespace
 
 from gramfold._cli.common import (
@@ -12,13 +13,17 @@ from gramfold._cli.common import (
 )
 from gramfold._cli.reading import add_reading, reading_of
 from gramfold._recipe import EXPORT_FORMATS
+from gramfold._table import Table
 
 
 def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, neighbors, "list the nearest words or phrases")
     add_model(sub)
-    sub.add_argument("query", nargs="+", metavar="QUERY")
+    query = "a phrase or term of the model, or else several words, each of which is answered"
+    sub.add_argument("query", nargs="+", metavar="QUERY", help=query)
     sub.add_argument("-n", type=int, default=10, metavar="N", help="how many (default 10)")
+    sub.add_argument("--min-count", type=int, metavar="N", help="leave out words that are rarer")
+    sub.epilog = "example:\n  gramfold neighbors model.zarr freedom tax --min-count 20"
 
     sub = add_verb(verbs, embed, "turn new text into vectors")
     add_model(sub)
@@ -33,19 +38,34 @@ def add_verbs(verbs: Verbs) -> None:
     texts = "what counts as one text when pooling (default: line)"
     sub.add_argument("--per", choices=("line", "file"), default="line", help=texts)
     add_reading(sub)
+    sub.epilog = "example:\n  gramfold embed model.zarr texts.txt -o texts.npz --pool weighted"
 
     sub = add_verb(verbs, export, "write a portable model, or vectors for other tools")
     add_model(sub)
     add_output(sub, "FILE", "NAME.gramfold, a file of vectors, or the projector's folder")
     sub.add_argument("--format", choices=EXPORT_FORMATS, help="(default: by the name, else npz)")
     sub.add_argument("--context", action="store_true", help="the context vectors instead")
+    sub.epilog = (
+        "examples:\n"
+        "  gramfold export model.zarr -o model.gramfold\n"
+        "  gramfold export model.zarr -o vectors.csv"
+    )
 
 
 def neighbors(options: Namespace) -> None:
-    from gramfold._model.model import Model
+    from gramfold._model.model import Model, parts_of
+    from gramfold._model.queries import takes
 
-    model = Model(options.store, options.model)
-    found = model.neighbors(" ".join(options.query), options.n, options.layer)
+    model, phrase = Model(options.store, options.model), " ".join(options.query)
+    is_taken = functools.partial(takes, parts_of(model), layer=options.layer)
+    nearest = functools.partial(
+        model.neighbors, n=options.n, layer=options.layer, min_count=options.min_count
+    )
+    if is_taken(phrase) or not all(map(is_taken, options.query)):
+        found = nearest(phrase)
+    else:
+        rows = [(query, *pair) for query in options.query for pair in nearest(query)]
+        found = Table(("query", "key", "cosine"), rows)
     show(options, found, found.to_records())
 
 

@@ -11,6 +11,7 @@ from gramfold._corpus.records import record_text
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.stage import Stage
 from gramfold._errors import UsageError, suggestion
+from gramfold._recipe import whole_number
 from gramfold._table import quoted
 from gramfold._tokens.marks import UNKNOWN
 from gramfold._tokens.rules import TextRules
@@ -46,6 +47,18 @@ class Vocabulary:
     def weights(self, scale: float) -> Array:
         """Each word's weight in a sum of word vectors; see `frequency_weights`."""
         return frequency_weights(self.counts, self._stage.summary["tokens"], scale)
+
+    def rarer_than(self, min_count: int | None) -> Array | None:
+        """Whether each word has fewer uses than this, or None if there is no minimum."""
+        if min_count is None:
+            return None
+        is_rare: Array = self.counts < whole_number("min_count", min_count, 0)
+        if is_rare.all():
+            raise UsageError(
+                f"no word has {min_count:,} uses, as the commonest has {self.counts[0]:,}; "
+                "lower --min-count"
+            )
+        return is_rare
 
     def tokens(self, phrase: str | Sequence[str]) -> list[str]:
         """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""

@@ -112,13 +112,21 @@ class WordLookup:
         shares = weights * self.vocabulary.counts
         return weights, (shares / shares.sum()).astype(np.float32) @ self.table.hold()
 
-    def nearest(self, direction: Array, count: int) -> list[tuple[str, float]]:
-        """The (key, cosine) pairs of the words and terms nearest to a unit vector."""
-        words = self.vocabulary.words
-        pairs = [(words[row], cosine) for row, cosine in self.table.nearest(direction, count)]
+    def nearest(
+        self, direction: Array, count: int, is_rare: Array | None = None
+    ) -> list[tuple[str, float]]:
+        """The (key, cosine) pairs of the words and terms nearest to a unit vector.
+
+        The words that are marked in `is_rare` are left out, and so are the terms that hold one.
+        """
+        words, found = self.vocabulary.words, self.table.nearest(direction, count, is_rare)
+        pairs = [(words[row], cosine) for row, cosine in found]
         if self._term_rows is None:
             return pairs
-        found = self._term_rows.nearest(direction, count)
+        if is_rare is not None:
+            terms = (self.vocabulary.ids(key.split(" ")) for key in self._term_keys)
+            is_rare = np.array([is_rare[ranks].any() for ranks in terms])
+        found = self._term_rows.nearest(direction, count, is_rare)
         pairs += [(self._term_keys[row], cosine) for row, cosine in found]
         return sorted(pairs, key=lambda pair: -pair[1])[:count]
 

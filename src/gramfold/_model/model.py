@@ -130,18 +130,26 @@ class Model:
         stack = queries.choose_stack(self._parts, tokens, layer)
         return queries.encode(self._parts, stack, tokens, strict=False)
 
-    def neighbors(self, query: Phrase | Array, n: int = 10, layer: int | None = None) -> Table:
+    def neighbors(
+        self,
+        query: Phrase | Array,
+        n: int = 10,
+        layer: int | None = None,
+        *,
+        min_count: int | None = None,
+    ) -> Table:
         """The `n` (key, cosine) pairs nearest to a word or phrase, itself left out, or to a vector.
 
         A vector's size picks the layer. Where several layers have that size, give `layer`.
+        `min_count` leaves out words with fewer uses in the corpus, and phrases that hold one.
         """
         parts = self._parts
         if queries.is_vector(query):
-            return queries.nearest_to_vector(parts, query, n, layer)
+            return queries.nearest_to_vector(parts, query, n, layer, min_count)
         tokens = parts.vocabulary.tokens(cast(Phrase, query))
         stack = queries.choose_stack(parts, [tokens], layer)
         direction = queries.direction_of(parts, stack, tokens)
-        return queries.nearest(parts, stack, direction, n, [" ".join(tokens)])
+        return queries.nearest(parts, stack, direction, n, [" ".join(tokens)], min_count)
 
     def similarity(self, first: Phrase, second: Phrase) -> float:
         """The cosine of two words or terms, or of two phrases."""

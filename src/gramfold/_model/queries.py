@@ -11,6 +11,7 @@ from gramfold._errors import UsageError, warn
 from gramfold._model.keys import Keys
 from gramfold._model.lookup import VectorOrigin, WordLookup
 from gramfold._model.parts import ModelParts
+from gramfold._model.search import row_blocks
 from gramfold._recipe import whole_number
 from gramfold._stack.stack import Stack
 from gramfold._table import Table, quoted
@@ -50,6 +51,15 @@ def choose_stack(parts: ModelParts, phrases: Sequence[Tokens], layer: int | None
         f"{quoted(' '.join(misfit))} has {len(misfit):,} token(s), but {taken}{about_terms}; "
         "for text of any length, use search, or embed with pooling"
     )
+
+
+def takes(parts: ModelParts, text: str, layer: int | None) -> bool:
+    """Whether the text is one word, term or phrase of a length that the model has vectors for."""
+    try:
+        choose_stack(parts, [parts.vocabulary.tokens(text)], layer)
+    except NoVectorError:
+        return False
+    return True
 
 
 def _about_terms(tokens: Tokens, terms: Collection[str]) -> str:
@@ -125,11 +135,13 @@ def is_vector(query: Any) -> bool:
     return isinstance(query, list | tuple) and bool(query) and isinstance(query[0], numbers.Number)
 
 
-def nearest_to_vector(parts: ModelParts, query: Any, n: int, layer: int | None) -> Table:
+def nearest_to_vector(
+    parts: ModelParts, query: Any, n: int, layer: int | None, min_count: int | None
+) -> Table:
     stacks = [parts.stack_for(layer, span) for span in (parts.spans if layer is None else [0])]
     direction = _checked_direction(query, sorted({stack.width for stack in stacks}))
     fitting = [stack for stack in stacks if stack.width == len(direction)]
-    results = [nearest(parts, stack, direction, n, ()) for stack in fitting]
+    results = [nearest(parts, stack, direction, n, (), min_count) for stack in fitting]
     # In the space of another layer, a vector is far from every row.
     closeness = [found[0][1] if found else -1.0 for found in results]
     best = int(np.argmax(closeness))
@@ -163,13 +175,21 @@ def _checked_direction(query: Any, sizes: list[int]) -> Array:
 
 
 def nearest(
-    parts: ModelParts, stack: Stack, direction: Array, n: int, left_out: Collection[str]
+    parts: ModelParts,
+    stack: Stack,
+    direction: Array,
+    n: int,
+    left_out: Collection[str],
+    min_count: int | None = None,
 ) -> Table:
-    count = whole_number("n", n) + len(left_out)
+    count, is_rare = whole_number("n", n) + len(left_out), parts.vocabulary.rarer_than(min_count)
     if stack.has_word_rows:
-        pairs = parts.text_model(stack).words.nearest(direction, count)
+        pairs = parts.text_model(stack).words.nearest(direction, count, is_rare)
     else:
-        found = parts.phrase_rows(stack).nearest(direction, count)
+        if is_rare is not None:
+            blocks = row_blocks(stack.phrase_layers[-1].ngrams)
+            is_rare = np.concatenate([is_rare[ranks].any(axis=1) for _, ranks in blocks])
+        found = parts.phrase_rows(stack).nearest(direction, count, is_rare)
         keys = Keys(parts.vocabulary, stack.ngrams)[[row for row, _ in found]]
         pairs = [(key, cosine) for key, (_, cosine) in zip(keys, found, strict=True)]
     return Table(("key", "cosine"), [pair for pair in pairs if pair[0] not in left_out][:n])

@@ -40,16 +40,21 @@ class Rows:
             return self._held[row]  # type: ignore[no-any-return]
         return self.take(np.array([row]))[0]  # type: ignore[no-any-return]
 
-    def nearest(self, direction: Array, count: int) -> list[tuple[int, float]]:
-        """The (row, cosine) pairs nearest to a unit vector. A zero row is nobody's neighbour."""
+    def nearest(
+        self, direction: Array, count: int, excluded: Array | None = None
+    ) -> list[tuple[int, float]]:
+        """The (row, cosine) pairs nearest to a unit vector, without zero or `excluded` rows."""
         direction = direction.astype(np.float32)
         if self._is_worth_holding():
             cosines = self.hold() @ direction
             cosines *= self._inverse_lengths
+            if excluded is not None:
+                cosines[excluded] = np.nan
             rows = _highest(cosines, count)
             cosines = cosines[rows]
         else:
-            found = best_rows(self.stored, lambda block: _cosines(block, direction), count)
+            score = functools.partial(_cosines, direction=direction)
+            found = best_rows(self.stored, score, count, excluded=excluded)
             rows, cosines = (column[:, 0] for column in found)
         pairs = zip(rows.tolist(), cosines.tolist(), strict=True)
         return [(row, min(cosine, 1.0)) for row, cosine in pairs if cosine > -np.inf]

@@ -27,12 +27,18 @@ def best_rows(
     score: Callable[[Array], Array],
     count: int,
     most: int | None = None,
+    excluded: Array | None = None,
 ) -> tuple[Array, Array]:
-    """For each column of `score(block)`, the rows that score highest, and their scores."""
+    """For each column of `score(block)`, the rows that score highest, and their scores.
+
+    The rows that are marked in `excluded` score −∞.
+    """
     rows: list[Array] = []
     scores: list[Array] = []
     for start, block in row_blocks(matrix, most):
         found = score(block)
+        if excluded is not None:
+            found[excluded[start : start + len(block)]] = -np.inf
         kept = min(count, len(found))
         top = np.sort(np.argpartition(-found, kept - 1, axis=0)[:kept], axis=0)
         all_rows = np.vstack([*rows, top + start])
