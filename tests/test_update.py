@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import reference
 import scipy.linalg
-from helpers import ROOT, SMALL, blocks_of, call, files_below, made_up_text
+from helpers import ROOT, SMALL, assert_same_model, blocks_of, call, files_below, made_up_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -132,11 +132,16 @@ def test_the_reported_movement_is_what_the_vectors_show(texts):
 def test_text_that_the_model_holds_is_not_counted_twice(texts):
     old, new = (Path(each).read_bytes() for each in texts)
     tokens = gramfold.build(texts[0], "s.zarr", SMALL["ppmi"]).info()["tokens"]
-    Path("grown.txt").write_bytes(old + new)
-    Path("packed.gz").write_bytes(gzip.compress(old))
-    for repeated in ("grown.txt", "packed.gz"):
+    Path("edited.txt").write_bytes(new + old)
+    Path("shuffled.txt").write_bytes(b"".join(sorted(old.splitlines(keepends=True))[:-9]))
+    for repeated in ("edited.txt", "shuffled.txt"):
         with pytest.raises(GramfoldError, match=r"already holds about (8.|9.|100)% of this text"):
             gramfold.update("s.zarr", repeated, overwrite=True)
+    Path("packed.gz").write_bytes(gzip.compress(old))
+    Path("sorted.txt").write_bytes(b"".join(sorted(old.splitlines(keepends=True))))
+    with pytest.warns(UserWarning, match="holds: packed.gz, sorted.txt; there is nothing to add"):
+        model = gramfold.update("s.zarr", ["packed.gz", "sorted.txt"], overwrite=True)
+    assert model.info()["tokens"] == tokens
     Path("copy.txt").write_bytes(old)
     with pytest.warns(UserWarning, match="skipped 1 file.* holds: copy.txt$"):
         model = gramfold.update("s.zarr", ["copy.txt", texts[1]], overwrite=True)
@@ -170,13 +175,108 @@ def test_an_interrupted_update_leaves_the_old_model_whole(texts, monkeypatch):
     np.testing.assert_allclose(resumed.vectors, clean.vectors, atol=1e-4)
 
 
-def test_damage_to_the_old_model_is_reported_and_nothing_is_dropped(texts):
+def damage(pattern):
+    for chunk in Path("s.zarr/stages").glob(pattern):
+        chunk.write_bytes(chunk.read_bytes()[:-1])
+
+
+def test_damage_to_the_old_model_is_repaired_first(texts):
+    for store in ("s.zarr", "clean.zarr"):
+        gramfold.build(texts[0], store, SMALL["ppmi"])
+    damage("counts-*/matrix/data/c/0")
+    assert_same_model(
+        *(gramfold.update(s, texts[1], overwrite=True) for s in ("s.zarr", "clean.zarr"))
+    )
+
+
+@pytest.mark.parametrize("recipe", [SMALL["two"], Recipe.load("refined").replace(dim=8)])
+def test_an_updated_model_is_repaired_with_its_axes(texts, recipe):
+    gramfold.build(texts[0], "s.zarr", recipe)
+    vectors = gramfold.update("s.zarr", texts[1], overwrite=True).vectors.compute()
+    for corpus in (texts[1], None):
+        assert call("prune", "s.zarr").returncode == 0
+        damage("*/matrix/c/0/0")
+        assert "gramfold update STORE" in call("info", "s.zarr", "--verify").stdout
+        repaired = gramfold.update("s.zarr", corpus, overwrite=bool(corpus))
+        np.testing.assert_allclose(repaired.vectors, vectors, atol=1e-4)
+        assert call("info", "s.zarr", "--verify").returncode == 0
+
+
+def test_damaged_text_is_stored_again_from_its_files(texts):
     gramfold.build(texts[0], "s.zarr", SMALL["ppmi"])
-    chunk = next(Path("s.zarr/stages").glob("counts-*/matrix/data/c/0"))
-    chunk.write_bytes(b"x" + chunk.read_bytes()[1:])
-    with pytest.raises(GramfoldError, match="checksum"):
-        gramfold.update("s.zarr", texts[1], overwrite=True)
-    assert len(gramfold.load("s.zarr").neighbors("a0")) == 10
+    first = next(Path("s.zarr/stages").glob("segment-*")).name
+    tokens = gramfold.update("s.zarr", texts[1], overwrite=True).info()["tokens"]
+    damage(f"{first}/ids/c/0")
+    with pytest.raises(GramfoldError, match=r"stored text .* the files of the model's build"):
+        gramfold.update("s.zarr", None)
+    assert gramfold.update("s.zarr", list(texts), overwrite=True).info()["tokens"] == tokens
+    assert call("info", "s.zarr", "--verify").returncode == 0
+
+
+def test_a_model_is_replaced_by_another_only_if_both_are_named(texts):
+    Path("third.txt").write_text(made_up_text(100, seed=3))
+    gramfold.build(texts[0], "s.zarr", SMALL["ppmi"])
+    gramfold.update("s.zarr", texts[1], name="larger")
+    with pytest.raises(GramfoldError, match="--overwrite to add the text to that model"):
+        gramfold.update("s.zarr", "third.txt", name="larger")
+    assert "novel" in gramfold.update("s.zarr", "third.txt", name="larger", overwrite=True)
+    assert "novel" not in gramfold.update("s.zarr", "third.txt", "ppmi", "larger", overwrite=True)
+    for recipe in ("one", "ppmi"):
+        gramfold.build(texts[0], "two.zarr", SMALL[recipe])
+    assert gramfold.update("two.zarr", texts[1], name="one", overwrite=True).recipe == SMALL["one"]
+
+
+@pytest.mark.parametrize("block", ["3kB", "1MB"])
+@pytest.mark.parametrize(("name", "header"), [("log.txt", ""), ("log.csv", "id,text\n")])
+def test_a_file_that_grows_adds_its_new_part(name, header, block, monkeypatch):
+    monkeypatch.setattr("gramfold._text.segment.PAGE_WORDS", 50)  # so that pages cut records
+    lines = made_up_text(400).splitlines(keepends=True)
+    lines = [f"{at},{line}" for at, line in enumerate(lines)] if header else lines
+    with blocks_of(block):
+        Path(name).write_text(header + "".join(lines[:200]))
+        gramfold.build(name, "s.zarr", SMALL["ppmi"])
+        for length in (203, 400):
+            Path(name).write_text(header + "".join(lines[:length]))
+            with pytest.warns(UserWarning, match=f"holds the start of {name}; added only the rest"):
+                gramfold.update("s.zarr", name, overwrite=True)
+        with pytest.warns(UserWarning, match="nothing to add"):
+            model = gramfold.update("s.zarr", name, overwrite=True)
+    full = gramfold.build(name, "full.zarr", SMALL["ppmi"])
+    assert model.words == full.words
+    assert (model.counts.compute() != full.counts.compute()).nnz == 0
+
+
+def test_another_column_of_a_held_file_is_added(texts):
+    columns = zip(*(Path(each).read_text().splitlines() for each in texts), strict=False)
+    Path("t.csv").write_text("text,reply\n" + "".join(f"{a},{b}\n" for a, b in columns))
+    gramfold.build("t.csv", "s.zarr", SMALL["ppmi"])
+    with pytest.warns(UserWarning, match="nothing to add"):
+        assert "novel" not in gramfold.update("s.zarr", "t.csv", overwrite=True, text_field="text")
+    Path("u.csv").write_text("id,reply\n1,a0 b0\n")
+    with pytest.warns(UserWarning, match="holds t.csv as read with another --text-field"):
+        gramfold.update("s.zarr", ["t.csv", "u.csv"], overwrite=True, text_field="reply")
+    assert "novel" in gramfold.update("s.zarr", "t.csv", overwrite=True, text_field="reply")
+
+
+def test_terms_that_vanish_are_named():
+    lines = made_up_text(600).splitlines()
+    pair = [f"{line} new york {other}" for line, other in zip(lines[:40], lines[40:], strict=False)]
+    assert "new york" in gramfold.build(lines + pair, "s.zarr", SMALL["ppmi"], terms="auto")
+    apart = [f"new {line} york " * 9 for line in made_up_text(900, seed=1).splitlines()]
+    with pytest.warns(UserWarning, match="no longer terms with the new text: .*'new york'"):
+        gramfold.update("s.zarr", apart, overwrite=True)
+
+
+def test_the_movement_since_the_first_model_is_reported():
+    first = gramfold.build(made_up_text(300).splitlines(), "s.zarr", SMALL["ppmi"])
+    words, before = list(first.words), reference.normalise(first.vectors.compute())
+    gramfold.update("s.zarr", made_up_text(200, seed=1).splitlines(), overwrite=True)
+    assert call("prune", "s.zarr").returncode == 0
+    with pytest.warns(UserWarning, match="after 2 updates.* with the first model's"):
+        last = gramfold.update("s.zarr", made_up_text(200, seed=2).splitlines(), overwrite=True)
+    cosines = (before * reference.normalise(last.transform(words))).sum(axis=1)
+    expected = {"updates": 2, "median_cosine": np.median(cosines[cosines != 0])}
+    assert last.info()["corpus"]["update"]["since_first"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_store_of_format_1_is_updated_and_says_what_it_lost(texts):

@@ -21,6 +21,12 @@ class UnwritableError(UsageError):
     """Nothing can be written at the place that the user chose."""
 
 
+HOW_TO_REPAIR = (
+    "Repeat the build or the last update to repair it. Without the files, gramfold update STORE "
+    "repairs it from the stored text"
+)
+
+
 class DamageError(GramfoldError):
     """Stored data is missing or altered. `stage` is the stage that holds it."""
 
@@ -30,7 +36,7 @@ class DamageError(GramfoldError):
         self.stage = stage
 
     def __str__(self) -> str:
-        return f"the store is damaged: {self.problem}. Repeat the build to repair it"
+        return f"the store is damaged: {self.problem}. {HOW_TO_REPAIR}"
 
 
 class ReplacedError(DamageError):

@@ -5,6 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gramfold._build.repair import whole_record
+from gramfold._update.new_text import NewText, check_overlap, store_new_text, warn_of_skipped, without_held_files
+from gramfold._update.drift import cosine_with_origin, origin_stage
+from gramfold._table import quoted
+from gramfold._errors import DamageError
 from gramfold import _progress
 from gramfold._build.record import model_record, save_model
 from gramfold._build.session import Running, Session, open_session
@@ -20,7 +25,6 @@ from gramfold._text.ids import is_format_1
 from gramfold._text.ids import new_ranks
 from gramfold._text.ids import places_of
 from gramfold._text.ids import segments_of
-from gramfold._update.overlap import held_places
 from gramfold._text.segment import segment_stage
 from gramfold._stack.stack import Stack
 from gramfold._text.survey import Corpus
@@ -31,8 +35,8 @@ from gramfold._engine.records import stage_names
 from gramfold._engine.stage import Stage
 from gramfold._store.store import Store, check_model_name
 
-# Shares of text that the model holds already. Quotations and stock phrases stay below the first.
-_NOTABLE_OVERLAP, _REFUSED_OVERLAP = 0.1, 0.5
+_FAR_MOVED = 0.95  # a median cosine below which what was saved from a model fits it badly
+_NAMED_TERMS = 5
 
 
 def update(
@@ -58,10 +62,12 @@ def update(
     Parameters
     ----------
     store : a path or fsspec URL.
-    corpus : the new text, in any form that `build` takes. Files that the model holds are skipped.
+    corpus : the new text, in any form that `build` takes. What the model holds is skipped.
+        With None, the model is only checked, and repaired from the text in its store.
     model : the model to start from, where the store holds several.
     name : the new model's name. The old model then stays as it is.
-    overwrite : replace the old model, or with `name` another model of that name.
+    overwrite : replace the old model. If `name` is taken, the text is added to that model,
+        unless `model` names another to start from.
     encoding, errors, text_field, exclude, drop, paragraphs : how to read files. If none is given,
         they are read as the model's own text was.
     memory_limit, progress : as for `build`.
@@ -76,9 +82,12 @@ def update(
 class Update:
     source: Source
     store: Store
+    model: str | None  # as the user named it
     old_name: str
     name: str
     overwrite: bool
+    is_inherited: bool  # the reading options are the model's own
+    has_text: bool
 
     @classmethod
     def of(
@@ -90,31 +99,63 @@ class Update:
         overwrite: bool,
         reading: Reading,
     ) -> "Update":
-        store = Store.open(location)
-        old_name = _model_to_update(store, model, name)
-        if name in (None, old_name) and not overwrite:
+        store, has_text = Store.open(location), corpus is not None
+        old_name = _model_to_update(store, model, name, overwrite)
+        name = old_name if name is None else check_model_name(name)
+        is_inherited = reading == Reading()
+        if not has_text and (name != old_name or overwrite or not is_inherited):
+            raise UsageError(
+"give the text to add; without it, update only repairs a model, and takes no "
+"--name, --overwrite or reading flag")
+        if has_text and name == old_name and not overwrite:
             raise UsageError(
                 f"give the updated model a new --name, or pass --overwrite to replace {old_name!r}"
             )
-        is_inherited = reading == Reading()
         if is_inherited:
             reading = Reading.from_record((store.model_record(old_name) or {})["corpus"])
-        source = Source(corpus, reading, store.root.url, check_options=not is_inherited)
-        name = old_name if name is None else check_model_name(name)
-        return cls(source, store, old_name, name, overwrite)
+        given = corpus if has_text else iter(())
+        source = Source(given, reading, store.root.url, check_options=not is_inherited)
+        return cls(source, store, model, old_name, name, overwrite, is_inherited, has_text)
 
     def run(self, running: Running) -> Model:
         with open_session(self.source, self.store, running) as session:
-            record = self.store.model_record(self.old_name) or {}
-            earlier = Stack.from_record(self.store, record, from_mapping(record["recipe"]))
-            session.start_workers()
-            corpus = _without_held_files(session.corpus, record, earlier)
-            if not corpus.files:
-                if self.name != self.old_name and not self._is_done(record["corpus"]):
-                    save_model(session, self.name, record, self.old_name)
-            elif not self._is_done(described := _joined(record["corpus"], corpus)):
-                self._add(session, record, earlier, corpus, described)
+            if _model_to_update(self.store, self.model, self.name, self.overwrite) != self.old_name:
+                raise UsageError(f"{self.store.root} has just gained a model; repeat the command")
+            try:
+                self._run(session)
+            except DamageError as error:
+                if error.stage:  # so that a repeat reads this stage whole, and repairs it
+                    self.store.note_damage(error.stage)
+                raise
         return Model(self.store.root.url, self.name)
+
+    def _run(self, session: Session) -> None:
+        workspace = session.start_workers()
+        recipe = from_mapping((self.store.model_record(self.old_name) or {})["recipe"])
+
+        def store_text(segments: Sequence[Stage]) -> None:
+            if self.has_text and (corpus := self._new_files(session, segments)).files:
+                store_new_text(workspace, corpus, session.rules(recipe), segments)
+
+        record = whole_record(workspace, self.store, self.old_name, not self.has_text, store_text)
+        if not self.has_text:
+            return
+        earlier = Stack.from_record(self.store, record, recipe)
+        segments, new = segments_of(earlier.vocabulary), None
+        # Format 1 knows only the fingerprint of its whole corpus.
+        if is_format_1(segments[0]) and session.corpus.fingerprint == record["corpus"]["fingerprint"]:
+            warn_of_skipped(session.corpus.files, is_all=True)
+        elif (corpus := self._new_files(session, segments)).files:
+            rules, kept = session.rules(recipe), stage_names(record)
+            new = workspace.repairing(lambda: store_new_text(workspace, corpus, rules, segments), kept)
+        if new is None:
+            if self.name != self.old_name and not self._is_done(record["corpus"]):
+                save_model(session, self.name, record, self.old_name)
+        elif not self._is_done(_joined(record["corpus"], new.corpus)):
+            self._add(session, record, earlier, new)
+
+    def _new_files(self, session: Session, segments: Sequence[Stage]) -> Corpus:
+        return without_held_files(session.corpus, segments, self.is_inherited)
 
     def _is_done(self, corpus: dict[str, Any]) -> bool:
         """Whether the new name has this very model already. Another model there is refused."""
@@ -125,69 +166,60 @@ class Update:
         is_same_text = record["corpus"]["fingerprint"] == corpus["fingerprint"]
         if not is_same_text or from_mapping(record["recipe"]) != from_mapping(old["recipe"]):
             raise UsageError(
-                f"{self.store.root} already has another model {self.name!r}; choose another "
-                "--name, or pass --overwrite"
+                f"{self.store.root} already has another model {self.name!r}; pass --overwrite to "
+                f"add the text to that model, or choose another --name to add it to {self.old_name!r}"
+                if self.model is None
+                else f"{self.store.root} already has another model {self.name!r}; choose another "
+                "--name, or pass --overwrite to drop that model with its text"
             )
         if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
             return False
         _progress.say(f"{self.name} is already built")
         return True
 
-    def _add(
-        self,
-        session: Session,
-        record: dict[str, Any],
-        earlier: Stack,
-        corpus: Corpus,
-        described: dict[str, Any],
-    ) -> None:
+    def _add(self, session: Session, record: dict[str, Any], earlier: Stack, new: NewText) -> None:
         workspace, recipe = session.workspace, from_mapping(record["recipe"])
         _warn_of_lost_words(earlier.vocabulary)
+        check_overlap(workspace, new, earlier.vocabulary)
 
-        def work() -> Stack:
-            segment = segment_stage(workspace, corpus, session.rules(recipe))
-            with _progress.step("look for text that the model holds"):
-                held = held_places(segment, earlier.vocabulary, workspace.resources.budget)
-            _check_overlap(held, len(segment.array("ids")), places_of(earlier.vocabulary))
-            segments = [*segments_of(earlier.vocabulary), segment]
+        def work() -> tuple[Stack, Stage]:
+            segments = [*segments_of(earlier.vocabulary), new.segment]
             vocabulary = vocabulary_of(workspace, segments, recipe)
-            return fit_model(workspace, recipe, vocabulary, earlier=earlier)
+            stack = fit_model(workspace, recipe, vocabulary, earlier=earlier)
+            origin = record["stages"].get("origin")
+            return stack, self.store.stage(origin) if origin else origin_stage(workspace, earlier)
 
-        # The old model's stages cannot be made again without its text, so none is dropped.
-        stack = workspace.repairing(work, kept=stage_names(record))
-        stayed = int((new_ranks(earlier.vocabulary, stack.vocabulary) >= 0).sum())
-        described["update"] = {
-            "of": self.old_name,
-            "added_tokens": stack.vocabulary.summary["tokens"] - earlier.vocabulary.summary["tokens"],
-            "new_words": stack.vocabulary.summary["words"] - stayed,
-            "moved": movement(stack, earlier),
-        }
-        save_model(session, self.name, model_record(recipe, described, stack), self.old_name)
+        stack, origin = workspace.repairing(work, kept=[*stage_names(record), new.segment.name])
+        changes = {"of": self.old_name, **_changes(stack, earlier, origin, record)}
+        described = _joined(record["corpus"], new.corpus) | {"update": changes}
+        updated = model_record(recipe, described, stack)
+        updated["stages"]["origin"] = origin.name
+        save_model(session, self.name, updated, self.old_name)
         warn_of_shortfalls(stack)
+        _warn_of_lost_terms(stack, earlier)
+        _warn_of_drift(**changes["since_first"])
 
 
-def _model_to_update(store: Store, model: str | None, name: str | None) -> str:
-    """A finished update leaves two models. Repeating its command must not ask which is meant."""
-    others = [each for each in store.model_names() if each != name]
+def _model_to_update(store: Store, model: str | None, name: str | None, overwrite: bool) -> str:
+    """Unless the user names both, a model is only ever replaced by an update of itself."""
+    names = store.model_names()
+    if model is None and overwrite and name in names:
+        return str(name)
+    # A finished update leaves two models. Repeating its command must not ask which is meant.
+    others = [each for each in names if each != name]
     return others[0] if model is None and len(others) == 1 else store.choose_model(model)
 
 
-def _without_held_files(corpus: Corpus, record: dict[str, Any], earlier: Stack) -> Corpus:
-    segments = [each for each in segments_of(earlier.vocabulary) if not is_format_1(each)]
-    held = {each for segment in segments for each in segment.array("file_fingerprints")[:]}
-    # Format 1 knows only the fingerprint of its whole corpus.
-    is_all_held = corpus.fingerprint == record["corpus"]["fingerprint"]
-    new: list[File] = []
-    skipped: list[File] = []
-    for file, fingerprint in zip(corpus.files, corpus.file_fingerprints, strict=True):
-        (skipped if is_all_held or fingerprint in held else new).append(file)
-    if not skipped:
-        return corpus
-    names = ", ".join(file.name for file in skipped[:5])
-    names += " and more" if len(skipped) > 5 else ""
-    outcome = "" if new else "; there is nothing to add"
-    warn(f"skipped {len(skipped):,} file(s) that the model already holds: {names}{outcome}")
-    return survey(new, corpus.reading)
+def _changes(stack: Stack, earlier: Stack, origin: Stage, record: dict[str, Any]) -> dict[str, Any]:
+    before, after = earlier.vocabulary.summary, stack.vocabulary.summary
+    stayed = int((new_ranks(earlier.vocabulary, stack.vocabulary) >= 0).sum())
+    updates = record["corpus"].get("update", {}).get("since_first", {}).get("updates", 0)
+    return {
+        "added_tokens": after["tokens"] - before["tokens"],
+        "new_words": after["words"] - stayed,
+        "moved": movement(stack, earlier),
+        "since_first": {"updates": updates + 1, "median_cosine": cosine_with_origin(stack, origin)},
+    }
 
 
 def _joined(stored: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
@@ -201,16 +233,24 @@ def _joined(stored: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
     }
 
 
-def _check_overlap(held: float, new_places: int, old_places: int) -> None:
-    share = min(held / new_places, 1)
-    if held >= _REFUSED_OVERLAP * min(new_places, old_places):
-        raise UsageError(
-            f"the model already holds about {share:.0%} of this text, which would be counted "
-            "twice. A file may have grown, or been packed or joined with others; give only the "
-            "new part, or build a new model from all the text"
+def _warn_of_lost_terms(stack: Stack, earlier: Stack) -> None:
+    if not (stack.terms and earlier.terms):
+        return
+    before, after = (each.array("keys")[:].tolist() for each in (earlier.terms, stack.terms))
+    if lost := sorted(set(before) - set(after)):
+        names = ", ".join(map(quoted, lost[:_NAMED_TERMS])) + " and more" * (len(lost) > _NAMED_TERMS)
+        warn(
+            f"{len(lost):,} of the {len(before):,} terms are no longer terms with the new text: "
+            f"{names}. To keep a fixed set, build with --terms FILE"
         )
-    if share >= _NOTABLE_OVERLAP:
-        warn(f"about {share:.0%} of the new text repeats passages that the model already holds")
+
+
+def _warn_of_drift(updates: int, median_cosine: float | None) -> None:
+    if updates > 1 and median_cosine is not None and median_cosine < _FAR_MOVED:
+        warn(
+            f"after {updates} updates, the vectors have a median cosine of {median_cosine:.2f} "
+            "with the first model's; embed again what you saved from that model"
+        )
 
 
 def _warn_of_lost_words(vocabulary: Stage) -> None:
