@@ -17,7 +17,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from gramfold._corpus.files import File, has_tables, is_about_data, is_excluded, is_hidden
+from gramfold._corpus.files import File
+from gramfold._corpus.names import (
+    escaped,
+    has_tables,
+    is_about_data,
+    is_excluded,
+    is_hidden,
+    neutral_path,
+)
 from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
 from gramfold._errors import UsageError
 
@@ -126,7 +134,7 @@ def open_documents(file: File, reading: Reading, notes: Notes) -> Iterator[Docum
 
 def _unpack(outer: Document, depth: int) -> Iterator[Document]:
     def member(path: str, content: IO[bytes]) -> Iterator[Document]:
-        inner = replace(outer, name=f"{name}:{path}", stream=content, named=False)
+        inner = replace(outer, name=f"{name}:{escaped(path)}", stream=content, named=False)
         return _unpack(inner, depth + 1)
 
     name, source = outer.name, outer.stream
@@ -161,7 +169,7 @@ def _unpack(outer: Document, depth: int) -> Iterator[Document]:
                 yield replace(outer, head=head, kind="an Office document")
                 return
             tables = has_tables(z.namelist())
-            for entry in sorted(z.infolist(), key=lambda entry: entry.filename):
+            for entry in sorted(z.infolist(), key=lambda entry: neutral_path(entry.filename)):
                 if not entry.is_dir() and _is_wanted(outer, entry.filename, tables):
                     yield from member(entry.filename, _unzipped(z, entry, name))
     elif kind in ("Parquet", "Arrow"):

@@ -1,7 +1,6 @@
 """From the names that a user gives to a list of files in a stable order."""
 
 import contextlib
-import fnmatch
 import glob
 import io
 import os
@@ -9,10 +8,22 @@ import re
 import stat
 import sys
 import tempfile
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
+from gramfold._corpus.names import (
+    DOCUMENTATION,
+    escaped,
+    has_tables,
+    is_about_data,
+    is_excluded,
+    is_hidden,
+    neutral_path,
+    shown_name,
+    slashed,
+)
 from gramfold._corpus.reading import CHUNK_BYTES, Notes
 from gramfold._errors import UsageError, without_credentials
 from gramfold._files.urls import (
@@ -25,15 +36,10 @@ from gramfold._files.urls import (
     version_of,
 )
 
+__all__ = ["DOCUMENTATION", "STDIN", "File", "file_at", "find_files"]
 STDIN = "-"
 Details = dict[str, Any]
-_HIDDEN = re.compile(r"(^|/)(__MACOSX(/|$)|\.(?!\.?(/|$)))")
-_TABLE = re.compile(r"(?i)\.(parquet|arrow|feather|jsonl?|ndjson|[ct]sv|conllu)(\.\w{2,4})?$")
-_BOOKKEEPING = re.compile(  # of Spark and of Hugging Face
-    r"(^|/)(_temporary/|_delta_log/|_spark_metadata/|_(committed|started)_\d+$"
-    r"|(_SUCCESS|_(common_)?metadata|(dataset_(infos?|dict)|state)\.json|cache-\w+\.arrow)$)"
-)
-DOCUMENTATION = re.compile(r"(?i)(^|[/:])(readme|licen[cs]e|copying|citation|changelog)\b[^/]*$")
+_WILDCARD = re.compile(r"[*?[]")
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +87,7 @@ def _naming_faults(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        problem = f"cannot read {error.filename or name}: {error.strerror or error}"
+        problem = escaped(f"cannot read {error.filename or name}: {error.strerror or error}")
         raise UsageError(f"{without_credentials(problem)}; check its permissions") from None
 
 
@@ -117,33 +123,6 @@ def file_at(url: str, name: str, named: bool = True, lines: bool = False) -> Fil
     return File(url, name, details["size"], version_of(details), named, lines)
 
 
-def is_hidden(path: str) -> bool:
-    return bool(_HIDDEN.search(path))
-
-
-def has_tables(paths: Iterable[str]) -> bool:
-    return any(_TABLE.search(path) and not _BOOKKEEPING.search(path) for path in paths)
-
-
-def is_excluded(name: str, path: str, exclude: Sequence[str], notes: Notes) -> bool:
-    """`path` is the end of `name` that lies in the given folder or archive."""
-    hits = []
-    for pattern in exclude:
-        tail = os.path.normpath(pattern).strip("/").replace(":", "/")
-        place = name.replace(":", "/") if "/" in tail else path
-        hits += [pattern] * fnmatch.fnmatchcase(f"/{place}/", f"*/{tail}/*")
-    notes.merge({f"excluded: {pattern}": (1, []) for pattern in hits})
-    return bool(hits)
-
-
-def is_about_data(name: str, path: str, beside_tables: bool, notes: Notes) -> bool:
-    """Whether a file only accompanies a data set. Among plain text, a README is text too."""
-    is_document = beside_tables and DOCUMENTATION.search(path) and not _TABLE.search(path)
-    if found := bool(is_document or _BOOKKEEPING.search(path)):
-        notes.add("not data", _shown(name))
-    return found
-
-
 def _walk(
     folder: str, is_out: Callable[[str], bool], seen: set[str]
 ) -> Iterator[tuple[str, Details]]:
@@ -152,7 +131,8 @@ def _walk(
         paths = {each.name: each.path for each in entries}
     if os.path.realpath(folder) not in seen and not {"zarr.json", ".zgroup"} & set(paths):
         seen.add(os.path.realpath(folder))
-        for path in sorted(p for name, p in paths.items() if not (is_hidden(name) or is_out(p))):
+        wanted = [path for name, path in paths.items() if not (is_hidden(name) or is_out(path))]
+        for path in sorted(wanted, key=neutral_path):
             if (details := _details(path))["type"] == "directory":
                 yield from _walk(path, is_out, seen)
             else:
@@ -173,38 +153,66 @@ def _listed(root: str, pattern: str) -> dict[str, Details]:
 def _matches(root: str, pattern: str) -> dict[str, Details]:
     if not is_local(root):
         return _listed(root, pattern)
-    steps = [glob.escape(root), *pattern.split("/")]
-    for depth in range(1, len(steps)):  # glob passes over a folder that it cannot list
-        for folder in glob.glob("/".join(steps[:depth]) + "/", recursive=True):
-            os.scandir(folder).close()
-    found = [path for path in glob.glob("/".join(steps), recursive=True) if ".zarr/" not in path]
-    return {p: _details(p) for p in found if not os.path.exists(f"{os.path.dirname(p)}/zarr.json")}
+    drive, rest = os.path.splitdrive(root)  # a long path's drive holds a question mark
+    found = set()
+    for form in {unicodedata.normalize(each, pattern) for each in ("NFC", "NFD")} | {pattern}:
+        steps = [drive + glob.escape(rest), *form.split("/")]
+        for depth in range(1, len(steps)):  # glob passes over a folder that it cannot list
+            for folder in glob.glob(os.sep.join([*steps[:depth], ""]), recursive=True):
+                os.scandir(folder).close()
+        found.update(glob.glob(os.sep.join(steps), recursive=True))
+    return {absolute(path): _details(path) for path in found if _is_matchable(path, pattern)}
+
+
+def _is_matchable(path: str, pattern: str) -> bool:
+    """A pattern finds nothing in a store, and a hidden file only if it starts with a dot too."""
+    folder, name = os.path.split(path)
+    is_in_store = ".zarr/" in slashed(path) or os.path.exists(os.path.join(folder, "zarr.json"))
+    return not is_in_store and (is_hidden(pattern) or not is_hidden(name))
+
+
+def _split_pattern(given: str) -> tuple[str, str]:
+    """The folders before the first wildcard, and the rest; that is empty without a wildcard."""
+    path = slashed(given) if is_local(given) else given
+    wildcard = _WILDCARD.search(path, len(os.path.splitdrive(given)[0]))
+    cut = path.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(path)
+    return given[:cut], path[cut:]
+
+
+def _without_last_slash(url: str) -> str:
+    return url.rstrip("/" + os.sep)
+
+
+def _in_order(entries: Iterable[tuple[str, Details]]) -> list[tuple[str, Details]]:
+    return sorted(entries, key=lambda entry: (neutral_path(entry[0]), entry[0]))
 
 
 def _expand(given: str, exclude: Sequence[str], notes: Notes) -> tuple[str, dict[str, Details]]:
     """The folder that a name starts from, and the files that the name stands for."""
-    url = absolute(given)
+    url, (fixed, pattern) = absolute(given), _split_pattern(given)
     try:
         found = {url: _details(url)}  # a name with brackets is a name before it is a pattern
-        root = url.rstrip("/") if found[url]["type"] == "directory" else os.path.dirname(url)
-    except FileNotFoundError:
-        fixed = re.split(r"[^/]*[*?[]", given, maxsplit=1)[0]
-        root = absolute(fixed or ".").rstrip("/")
-        found = _matches(root, given[len(fixed) :]) if fixed != given else {}
+        root = url if found[url]["type"] == "directory" else os.path.dirname(url)
+    except OSError as error:  # Windows calls a name with a wildcard invalid, not missing
+        if not (pattern or isinstance(error, FileNotFoundError)):
+            raise
+        root = absolute(fixed or ".")
+        found = _matches(_without_last_slash(root), pattern) if pattern else {}
+    root = _without_last_slash(root)
     if not found:
-        raise UsageError(f"{without_credentials(given)} does not exist; check the path")
+        raise UsageError(f"{escaped(without_credentials(given))} does not exist; check the path")
 
     def is_out(path: str) -> bool:
         return is_excluded(path, path[len(root) + 1 :], exclude, notes)
 
     files = {}
-    for each, details in sorted(found.items()):
+    for each, details in _in_order(found.items()):
         if details["type"] != "directory":
             files[each] = details
         elif is_local(each):
-            files |= sorted(_walk(each, is_out, set()))
+            files |= _in_order(_walk(each, is_out, set()))
         else:
-            files |= sorted(_listed(each.rstrip("/"), "**").items())
+            files |= _in_order(_listed(each.rstrip("/"), "**").items())
     return root, {
         path: d for path, d in files.items() if d["type"] != "directory" and not is_out(path)
     }
@@ -229,11 +237,12 @@ def find_files(
         tables, whole = has_tables(found), absolute(given)
         for url, details in found.items():
             named, is_pipe = url == whole, details["type"] == "pipe"
-            if (store and url.startswith(store + "/")) or (is_pipe and not named):
+            is_in_store = store and slashed(url).startswith(slashed(store) + "/")
+            if is_in_store or (is_pipe and not named):
                 continue
             if (named_tables or not named) and is_about_data(url, url[len(root) :], tables, notes):
                 continue
-            name = without_credentials(given) if named else _shown(url)
+            name = escaped(without_credentials(given)) if named else shown_name(url)
             if is_local(url) and not os.access(url, os.R_OK):
                 raise UsageError(f"cannot read {name}: Permission denied; check its permissions")
             if url.startswith(("http://", "https://")):
@@ -243,7 +252,3 @@ def find_files(
             )
             files.setdefault(details.get("identity", url), file)
     return list(files.values())
-
-
-def _shown(url: str) -> str:
-    return without_credentials(url.removeprefix(os.getcwd() + os.sep))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from gramfold._corpus.containers import kind_of, open_documents
 from gramfold._corpus.encodings import lines_of, looks_binary
-from gramfold._corpus.files import DOCUMENTATION, File
+from gramfold._corpus.files import File
+from gramfold._corpus.names import DOCUMENTATION
 from gramfold._corpus.oddities import Watch
 from gramfold._corpus.reading import (
     CHUNK_BYTES,

@@ -136,12 +136,13 @@ class Origin:
     notes: Notes = dataclasses.field(default_factory=Notes)
     named: bool = True  # given by the user, rather than found in a folder or archive
     is_table: bool = False
+    numbering: str = "line"  # what a record is cited by: "line", "row", "page" or "paragraph"
 
     def note(self, kind: str, count: int = 1) -> None:
         self.notes.add(kind, self.name, count)
 
     def fault(self, line: int, problem: str) -> UsageError:
-        return UsageError(f"{self.name}, line {line}: {problem}")
+        return UsageError(f"{self.name}, {self.numbering} {line}: {problem}")
 
     def too_long(self, line: int) -> UsageError:
         limit = f"{MAX_RECORD_CHARACTERS:,} characters"

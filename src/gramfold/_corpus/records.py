@@ -24,6 +24,11 @@ class Record(NamedTuple):
     line: int
     text: str  # clean text, for the tokeniser
     values: tuple[str, ...] = ()  # of the other columns that were asked for
+    numbering: str = "line"  # what `line` counts; see `Origin`
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, {self.numbering} {self.line}"
 
     @property
     def shown(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gramfold._corpus.columns import named_column
 from gramfold._corpus.files import File, find_files
+from gramfold._corpus.names import escaped
 from gramfold._corpus.oddities import Watch
 from gramfold._corpus.reader import Text, joined, read_texts
 from gramfold._corpus.reading import NO_COLUMN, Notes, Origin, Reading
@@ -99,7 +100,7 @@ class Source:
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
             paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
             self.files = find_files(paths, store, reading.exclude, self.notes)
-            self.name = without_credentials(", ".join(os.fspath(each) for each in paths[:3]))
+            self.name = escaped(without_credentials(", ".join(map(os.fspath, paths[:3]))))
             self.notes.warn()
         else:
             self._take_items(corpus)
