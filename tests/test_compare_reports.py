@@ -14,6 +14,7 @@ import gramfold
 from gramfold._compare.by import By, natural_order
 from gramfold._compare.passages import _split_at
 from gramfold._errors import GramfoldWarning, UsageError
+from gramfold._files.output import WORK_FOLDER
 from gramfold._tokens.rules import TextRules
 
 WORDS = ["a0", "b0"]
@@ -221,7 +222,7 @@ def command(model, *flags):
 
 def test_the_command_writes_its_reports_and_nothing_else(model, store, speeches):
     gramfold.export(model, "model.gramfold")
-    Path("texts/out/.gramfold-compare-killed").mkdir(parents=True)
+    Path("texts/out").mkdir()
     before = files_below(store), Path("model.gramfold").read_bytes()
     printed = command(store, "--model", "ppmi", "-o", "texts/out")
     assert (printed.returncode, "warning" in printed.stderr) == (0, False)
@@ -246,8 +247,9 @@ def test_an_interruption_leaves_the_old_report(store, speeches, monkeypatch):
     before = files_below("out")
     monkeypatch.setattr("gramfold._compare.job.describe", interrupt)
     assert [command(store, *flags, folder).returncode for folder in ("out", "new")] == [130, 130]
+    shutil.rmtree(Path("out", WORK_FOLDER), ignore_errors=True)  # the stages to resume from
     assert files_below("out") == before
-    assert not Path("new").exists()
+    assert not list(Path().glob("new/report*"))
 
 
 @pytest.fixture

@@ -4,18 +4,16 @@ import html
 import json
 import statistics
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gramfold
-from gramfold._compare.concordance import LEAST_USES
-from gramfold._compare.description import COLUMNS
 from gramfold._compare.groups import SIGNIFICANT, unit_name
 from gramfold._compare.labels import LINE
-from gramfold._compare.ranking import LEAST_TOTAL_USES
-from gramfold._errors import printable
+from gramfold._compare.tables import COLUMNS
+from gramfold._errors import UsageError, printable
 from gramfold._files.folder import Folder
 from gramfold._output import Location, output_folder
 from gramfold._recipe import one_of
@@ -35,6 +33,8 @@ class Comparison:
     data: dict[str, Any]
     _model: Location
     _inputs: tuple[Location, ...]
+    _command: tuple[str, ...] | None = None  # repeats the comparison, but for --words and -o
+    _find_uses: Callable[[str], Any] | None = None
 
     def to_pandas(self, table: str = "words") -> Any:
         """The ranking of the "words", or their "neighbors", "passages" or "trajectory"."""
@@ -48,6 +48,15 @@ class Comparison:
             uses=uses.sum(axis=1)
         )
         return frame.join(uses.add_prefix("uses_"))
+
+    def uses(self, word: str) -> Any:
+        """A DataFrame with a row for each use of a word: group, unit, source and vector.
+
+        It reads the corpus again.
+        """
+        if self._find_uses is None:
+            raise UsageError("this result has no text to read; get one from gramfold.compare")
+        return self._find_uses(word)
 
     def save(self, directory: Location) -> None:
         """Write report.html and report.json. Each appears whole or not at all."""
@@ -95,10 +104,7 @@ class Comparison:
                 f"{median:.3f}."
             )
         if data["too_rare"]:
-            yield (
-                f"Another {data['too_rare']:,} words have too few uses: a word needs "
-                f"{LEAST_TOTAL_USES}, with {LEAST_USES} in each of two groups."
-            )
+            yield f"Another {data['too_rare']:,} words have too few uses."
 
     def _tables(self) -> Iterator[tuple[str, Table]]:
         words = self.data["words"]
@@ -171,7 +177,7 @@ class Comparison:
         )
         environment.filters["printable"] = printable
         environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-        tables = {name: _compact(self.data[name]) for name in ("words", *COLUMNS)}
+        tables = {name: _compact(self.data.get(name, [])) for name in ("words", *COLUMNS)}
         return environment.get_template("report.html.jinja").render(
             data=self.data,
             summary=list(self._summary()),
