@@ -132,6 +132,12 @@ class BuildJob:
         changes += self.source.reading.differences(stored)
         if not changes and not self._is_same_corpus(session, stored):
             changes = ["it was built from other text"]
+        if changes and "update" in stored:
+            raise UsageError(
+                f"{self.store.root} already has a model {self.name!r}, to which text was added. "
+                "Choose another --name, or pass --overwrite to drop it with that text. To repair "
+                "it, run gramfold update on the store without text"
+            )
         if changes:
             raise UsageError(
                 f"{self.store.root} already has a model {self.name!r} with other settings "

@@ -56,7 +56,9 @@ def add_verbs(verbs: Verbs) -> None:
 
     sub = add_verb(verbs, update, "add text to a model, and keep its axes")
     sub.add_argument("store", metavar="STORE")
-    add_corpus(sub)
+    kinds = "files, folders, globs, URLs, or -; with none, the model is checked and repaired"
+    # With nargs="*", argparse would take no text that follows a flag.
+    sub.add_argument("corpus", nargs="+", metavar="CORPUS", help=kinds).required = False
     sub.add_argument("--model", metavar="NAME", help="where the store holds several")
     sub.add_argument("--name", metavar="NEW", help="the new model's name; the old one stays")
     sub.add_argument("--overwrite", action="store_true", help="replace the old model instead")
@@ -98,7 +100,8 @@ def update(options: Namespace) -> None:
     from gramfold._corpus.source import Paths
 
     names = (options.model, options.name, options.overwrite)
-    job = Update.of(options.store, Paths(options.corpus), *names, reading_of(options))
+    corpus = Paths(options.corpus) if options.corpus else None
+    job = Update.of(options.store, corpus, *names, reading_of(options))
     before = job.store.model_record(job.old_name) or {}
     info = job.run(Running(cluster=cluster_of(options).connect)).info()
     lines = [_summary(info, options.store)]
@@ -124,4 +127,10 @@ def _changes(update: dict[str, Any]) -> list[str]:
             f"their earlier vectors. One in twenty is below {moved['fifth_percentile']:.3f}.",
             f"Among those that moved most: {most}",
         ]
+    first = update.get("since_first", {})
+    if first.get("updates", 0) > 1 and first["median_cosine"] is not None:
+        lines.append(
+            f"Over all {first['updates']} updates, the median cosine with the first model is "
+            f"{first['median_cosine']:.3f}."
+        )
     return lines
