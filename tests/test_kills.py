@@ -70,7 +70,6 @@ def call_on_threads(name):
     """The command in this process, with the blocks that two workers would get."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Cluster, "connect", contextlib.nullcontext)
-        patch.setattr("gramfold._cli.nursery.warming_up", contextlib.nullcontext)
         with dask.config.set({"num_workers": 2, "gramfold.block-size": BLOCK}):
             return call(*COMMANDS[name][0].split())
 

@@ -1,8 +1,9 @@
 """Progress by stage, on stderr."""
 
+import functools
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -25,6 +26,11 @@ def showing(shown: bool | None) -> Iterator[None]:
         yield
     finally:
         _shown.reset(token)
+
+
+def handing_over() -> Callable[[], object]:
+    """A function by which another thread shows progress if this one does."""
+    return functools.partial(_shown.set, _shown.get())
 
 
 def say(message: str) -> None:

@@ -3,32 +3,23 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import TypeVar
 
-from gramfold._engine.stage import Stage
-from gramfold._layers.steps import ModelWorkspace
 from gramfold import _progress
+from gramfold._build import pipeline
 from gramfold._build.opening import claim_store
-from gramfold._engine.workers import enlist
 from gramfold._corpus.files import File
 from gramfold._corpus.source import Source
-from gramfold._errors import DamageError
-from gramfold._tokens.rules import TextRules
-from gramfold._recipe import INPUTS, SOLVERS, Recipe, one_of
-from gramfold._build import pipeline
-from gramfold._stack.stack import Stack
-from gramfold._text.survey import Corpus
-from gramfold._text.survey import signature
-from gramfold._text.survey import spool
-from gramfold._text.survey import survey
-from gramfold._engine.workspace import Workspace
+from gramfold._engine.stage import Stage
+from gramfold._engine.workers import enlist
 from gramfold._files.claim import Claim
-from gramfold._engine.stage import discard_stage
+from gramfold._layers.steps import ModelWorkspace
+from gramfold._recipe import INPUTS, SOLVERS, Recipe, one_of
 from gramfold._store.store import Store
-
+from gramfold._text.survey import Corpus, signature, spool, survey
+from gramfold._tokens.rules import TextRules
 
 
 @dataclass(frozen=True)
@@ -38,8 +29,9 @@ class Running:
     solver: str = "auto"
     inputs: str = "auto"
     memory_limit: str | int | None = None
-    # Entered only once there is work, so that a finished build starts no cluster.
-    cluster: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    # Entered only once there is work, so that a finished build starts no cluster. It may be told
+    # the bytes of text.
+    cluster: Callable[..., AbstractContextManager[object]] = contextlib.nullcontext
 
     def __post_init__(self) -> None:
         one_of("solver", self.solver, SOLVERS)
@@ -74,12 +66,14 @@ class Session:
 
     def _enlist(self) -> ModelWorkspace:
         running = self._running
-        if self.source.collection is None:
-            self.spooled_files()  # a pipe is read before the cluster's processes can inherit it
-        self._cleanup.enter_context(running.cluster())
+        # A pipe is read before the cluster's processes can inherit it.
+        files = self.spooled_files() if self.source.collection is None else []
+        self._cleanup.enter_context(running.cluster(sum(file.size for file in files)))
         lasting = [file for file in self.source.files if file.version]
         resources = enlist(lasting, self.claim, running.memory_limit)
-        return ModelWorkspace(self.store.root, self.claim, resources, running.solver, running.inputs)
+        return ModelWorkspace(
+            self.store.root, self.claim, resources, running.solver, running.inputs
+        )
 
     @functools.cached_property
     def corpus(self) -> Corpus:

@@ -1,38 +1,24 @@
-"""Start workers on this machine, or connect to a scheduler."""
+"""Where a command's tasks run: on its own threads, on local workers, or on a scheduler's."""
 
 import contextlib
-import contextvars
-import importlib.util
-import logging
-import socket
-import tempfile
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.system
-from distributed import Client, LocalCluster, SchedulerPlugin
 
-from gramfold import _progress
 from gramfold._cli import nursery
-from gramfold._cli.log import Log, logging_to_file
+from gramfold._cli.log import logging_to_file
 from gramfold._engine.memory import Need, Resources, check_memory
 from gramfold._engine.workers import cluster_resources, local_resources, machine_memory, parse_size
-from gramfold._errors import UsageError, missing_extra, without_credentials
+from gramfold._errors import UsageError
 from gramfold._recipe import whole_number
 
-_HOST = "127.0.0.1"
 _MOST_WORKERS = 16  # unless asked: each takes a second and 250 MB to start
-_SETTINGS = {
-    # Memory is planned, and a paused worker would never wake: tasks hold it, not stored results.
-    "distributed.worker.memory.pause": False,
-    "distributed.worker.memory.target": False,
-    "distributed.worker.memory.spill": 0.85,
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.limit": "10 minutes",
-}
+# Bytes of text. Threads start at once and share their memory. Processes pay on a long job, where
+# one that dies is replaced.
+_MOST_TEXT_FOR_THREADS = 2**29
 
 
 @dataclass(frozen=True)
@@ -65,81 +51,23 @@ class Cluster:
             return cluster_resources(client, None)
 
     @contextlib.contextmanager
-    def connect(self) -> Iterator[Any]:
-        with (
-            logging_to_file() as log,
-            _remote(self.scheduler) if self.scheduler else _local(self.resources(), log) as client,
-        ):
-            yield client
+    def connect(self, text_bytes: int | None = None) -> Iterator[Any]:
+        """The client, or None for threads, which take a small text unless flags ask for more."""
+        is_asked = self.workers or self.memory_limit or self.scheduler
+        if not is_asked and text_bytes is not None and text_bytes <= _MOST_TEXT_FOR_THREADS:
+            nursery.keep_freed_memory()
+            with dask.config.set(
+                num_workers=dask.config.get("num_workers", self.resources().threads)
+            ):
+                yield None
+            return
+        with contextlib.nullcontext() if self.scheduler else nursery.running():
+            from gramfold._cli.processes import local_client, remote_client  # slow to import
 
-
-@contextlib.contextmanager
-def _remote(address: str) -> Iterator[Any]:
-    try:
-        timeout = dask.config.get("distributed.comm.timeouts.connect")
-        client = Client(address, timeout="10s" if timeout == "30s" else timeout)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise UsageError(
-            without_credentials(
-                f"cannot connect to a scheduler at {address} ({error}); check the address, "
-                "and for tls:// Dask's TLS configuration"
-            )
-        ) from None
-    with client:
-        yield client
-
-
-class _LossNotice(SchedulerPlugin):  # type: ignore[misc]
-    def __init__(self, log: Log) -> None:
-        self._log = log
-        self._context: contextvars.Context | None = contextvars.copy_context()  # for --quiet
-
-    def remove_worker(self, *_: Any, **__: Any) -> None:
-        if self._context is not None:
-            notice = f"a worker died; another takes over its tasks. {self._log.keep()}"
-            self._context.run(_progress.say, notice)
-
-    def stop(self) -> None:
-        self._context = None
-
-
-def _dashboard_port() -> int:
-    with socket.socket() as probe:
-        try:
-            probe.bind((_HOST, 8787))
-        except OSError:
-            return 0
-    return 8787
-
-
-@contextlib.contextmanager
-def _local(resources: Resources, log: Log) -> Iterator[Any]:
-    with contextlib.ExitStack() as running:
-        running.enter_context(dask.config.set({**_SETTINGS, **nursery.dask_settings()}))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Port 8787")  # taken since it was probed
-            cluster = LocalCluster(
-                n_workers=0,
-                threads_per_worker=1,
-                memory_limit=resources.task_memory,
-                host=_HOST,
-                protocol="tcp",
-                dashboard_address=f"{_HOST}:{_dashboard_port()}",
-                worker_dashboard_address=f"{_HOST}:0",
-                local_directory=running.enter_context(tempfile.TemporaryDirectory()),
-                silence_logs=logging.CRITICAL,  # the terminal only; the log is not affected
-                preload=[nursery.PRELOAD, Log.__module__],
-            )
-        running.enter_context(cluster)
-        client = running.enter_context(Client(cluster))
-        cluster.scale(resources.threads)
-        _progress.say(f"dashboard: {cluster.dashboard_link}")
-        if importlib.util.find_spec("bokeh") is None:
-            _progress.say(f"  ({missing_extra('showing it', 'dashboard')})")
-        with _progress.step(f"start {resources.threads} worker(s)"):
-            for module in ("zarr", "pandas"):  # needed later; now there is time to spare
-                importlib.import_module(module)
-            client.wait_for_workers(resources.threads, timeout=300)
-        cluster.scheduler.add_plugin(losses := _LossNotice(log))
-        running.callback(losses.stop)
-        yield client
+            with (
+                logging_to_file() as log,
+                remote_client(self.scheduler)
+                if self.scheduler
+                else local_client(self.resources(), log) as client,
+            ):
+                yield client

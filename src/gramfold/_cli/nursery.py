@@ -1,8 +1,10 @@
 """Start workers quickly: on Linux one process imports the libraries, and workers fork from it."""
 
 import contextlib
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import tempfile
@@ -15,11 +17,17 @@ _WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",  # Apple's Accelerate, which threadpoolctl cannot limit
     # Dask's default returns every freed block to the system, and faulting it in again for
     # the next task can cost more than the task. One arena keeps what is held back small.
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_ARENA_MAX": "1",
+}
+_MALLOC_OPTIONS = {
+    "MALLOC_TRIM_THRESHOLD_": -1,
+    "MALLOC_MMAP_THRESHOLD_": -3,
+    "MALLOC_ARENA_MAX": -8,
 }
 # The nursery listens on a socket in the temporary folder. A socket's path can have 107 bytes, and
 # Python adds 32 to the folder's.
@@ -41,8 +49,19 @@ def dask_settings() -> dict[str, Any]:
     }
 
 
+def keep_freed_memory() -> None:
+    """Give this process's allocator the settings that a worker gets from its environment."""
+    if platform.libc_ver()[0] == "glibc":
+        for name, option in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, int(_WORKER_ENVIRONMENT[name]))
+
+
+warming_up = contextlib.nullcontext
+
+
 @contextlib.contextmanager
-def warming_up() -> Iterator[None]:
+def running() -> Iterator[None]:
+    """Let the nursery load its libraries while this process starts the scheduler."""
     if not IS_USED:
         yield
         return

@@ -1,7 +1,9 @@
 """Run graphs on the active Dask client, or else on threads."""
 
 import contextlib
+import functools
 import logging
+import sys
 import threading
 import time
 import warnings
@@ -14,8 +16,9 @@ import dask
 import dask.base
 import dask.callbacks
 import dask.system
+import dask.threaded
 import dask.utils
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from gramfold import _progress
 from gramfold._errors import ClusterError
@@ -27,7 +30,13 @@ _LOOKS_IN_A_TIMEOUT = 20
 
 
 def active_client() -> Any:
-    return None if _threads_only.get() else getattr(dask.base.get_scheduler(), "__self__", None)
+    return getattr(_chosen_scheduler(), "__self__", None)
+
+
+def _chosen_scheduler() -> Any:
+    # Dask would import `distributed` just to find that there is no client.
+    may_be_chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return dask.base.get_scheduler() if may_be_chosen and not _threads_only.get() else None
 
 
 def local_threads() -> int:
@@ -49,9 +58,15 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
     if not tasks:
         return []
     # Each task has a core; BLAS threads inside tasks would only fight for it.
-    with threadpool_limits(1):
+    with _thread_pools(len(sys.modules)).limit(limits=1):
         client = active_client()
         return _on_cluster(client, tasks) if hasattr(client, "gather") else _on_threads(tasks)
+
+
+@functools.lru_cache(maxsize=1)
+def _thread_pools(_imported_modules: int) -> Any:
+    """Looking for them takes longer than a small task, and only an import brings a new one."""
+    return ThreadpoolController()
 
 
 def _on_cluster(client: Any, tasks: Sequence[Any]) -> list[Any]:
@@ -129,9 +144,11 @@ def _on_threads(tasks: Sequence[Any]) -> list[Any]:
             waiting.discard(key)
             _progress.tick(f"{len(tasks) - len(waiting)}/{len(tasks)} blocks")
 
-    if dask.base.get_scheduler() is not None and not _threads_only.get():  # the user chose one
+    if _chosen_scheduler():
         return list(dask.compute(*tasks))
     # Leaving the pool waits for running tasks, so nothing still writes after an error.
-    with ThreadPoolExecutor(local_threads()) as pool:
+    with ThreadPoolExecutor(local_threads(), initializer=_progress.handing_over()) as pool:
         callbacks = [(None, None, None, count_off, None), *dask.callbacks.Callback.active]
-        return list(dask.compute(*tasks, scheduler="threads", pool=pool, callbacks=callbacks))
+        return list(
+            dask.compute(*tasks, scheduler=dask.threaded.get, pool=pool, callbacks=callbacks)
+        )

@@ -1,5 +1,6 @@
 """Ask the workers what they have, and check that they can do the job, before any work."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -12,6 +13,7 @@ from typing import IO, Any, Protocol, TypeVar
 
 import dask
 import dask.utils
+import psutil
 
 import gramfold
 from gramfold import _progress
@@ -24,6 +26,10 @@ from gramfold._files.urls import version_of
 
 Answer = TypeVar("Answer")
 _FILES_CHECKED = 200
+_CONTAINER_LIMITS = (
+    *("memory.max", "memory.high"),
+    *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),
+)
 _STORE_PROBLEM = "cannot reach the store ({error}); put it on a shared folder or an object store"
 
 
@@ -49,9 +55,12 @@ def parse_size(size: str | int, name: str = "--memory-limit") -> int:
 
 
 def machine_memory() -> int:
-    from distributed.system import MEMORY_LIMIT  # it knows the limits of containers
-
-    return int(MEMORY_LIMIT)
+    """`distributed.system` knows this too, but its import would slow every small job."""
+    limits = [int(psutil.virtual_memory().total)]
+    for name in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def local_resources(memory_limit: str | int | None, threads: int | None = None) -> Resources:

@@ -1,4 +1,4 @@
-"""Refine a word layer: a rough start, sweeps of weighted least squares, and a last small SVD.
+"""Refine a word layer: a rough start, sweeps of weighted least squares, and a turn to its axes.
 
 The stage takes the place of the layer's SVD. With A and B the masses of words and contexts, each
 scaled to a sum of 1, it factors A^½·X·Yᵀ·B^½ = U·S·Vᵀ and stores A^(−½)·U·S as `matrix` and
@@ -27,7 +27,6 @@ from gramfold._refine.kernels.solve import FixedSide, fixed_side, solve_rows
 from gramfold._refine.solution import Solution
 from gramfold._refine.start import start_from_earlier, start_from_svd
 from gramfold._stack.stack import Stack
-from gramfold._svd.tsqr import svd_of_gram
 from gramfold._text.ids import new_ranks
 from gramfold._types import Array
 
@@ -174,7 +173,8 @@ def _write_factors(draft: Draft, words: Solution, contexts: Solution) -> int:
     moments = compute([task(Solution.moments, each) for each in (words, contexts)])
     word_gram, context_gram = (each.weighted_gram / each.mass for each in moments)
     root = square_root(context_gram)
-    values, right = svd_of_gram(root.T @ word_gram @ root, len(root))
+    squares, axes = np.linalg.eigh(root.T @ word_gram @ root)
+    values, right = np.sqrt(np.maximum(squares[::-1], 0)), axes.T[::-1]
     rank = int((values > RESOLUTION * values[0]).sum())
     if not rank:
         raise UsageError("the counts hold nothing that tells words apart; give more text")
