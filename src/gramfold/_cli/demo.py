@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import os
-import shlex
 import shutil
 import sys
+import sysconfig
 import warnings
 from typing import Any
 
@@ -15,6 +15,7 @@ from gramfold._corpus.demo import demo_text
 from gramfold._corpus.reading import Reading
 from gramfold._errors import UsageError
 from gramfold._files.folder import Folder
+from gramfold._files.shell import for_shell
 from gramfold._model.model import Model
 from gramfold._output import output_folder
 from gramfold._reports.focality import compare_models
@@ -27,14 +28,15 @@ _SEARCH = "how to wait for a thread to finish"
 _TRIGRAM_QUERIES = ("file", "returns", "must", "a list of", "raises an exception")
 
 
-def _command() -> str:
+def _command() -> list[str]:
     """How the user can call gramfold again, also from an environment that is not active."""
     if shutil.which("gramfold"):
-        return "gramfold"
-    script = os.path.join(os.path.dirname(sys.executable), "gramfold")
+        return ["gramfold"]
+    script = os.path.join(sysconfig.get_path("scripts"), "gramfold")
+    script += sysconfig.get_config_var("EXE") or ""
     if not os.path.exists(script):
-        return f"{shlex.quote(sys.executable)} -m gramfold"
-    return shlex.quote(script.removeprefix(os.getcwd() + os.sep))
+        return [sys.executable, "-m", "gramfold"]
+    return [script.removeprefix(os.getcwd() + os.sep)]
 
 
 def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
@@ -66,17 +68,19 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
     word_lines, word_data = _tour_of_words(words, corpus)
     near = {query: _nearest(trigrams, query) for query in _TRIGRAM_QUERIES}
     report = compare_models(trigram_store, directory, [trigrams.name], None, 0, Reading())
-    run, quote = _command(), shlex.quote
+    suggestions = [
+        ["neighbors", trigram_store, "open the file"],
+        ["neighbors", word_store, "exeption"],
+        ["search", word_store, corpus, "--query", "compress data"],
+        ["build", "YOUR_TEXT", "-o", "words.zarr", "--recipe", "refined"],
+    ]
     lines = [
         *word_lines,
         f"\nThe paper's model gives vectors to any three words, and is in {trigram_store}",
         *_listed({query: near[query] for query in _TRIGRAM_QUERIES if " " in query}),
         f"  {os.path.join(directory, 'report.html')} shows what each of its dimensions means.",
         "\nNext, try:",
-        f'  {run} neighbors {quote(trigram_store)} "open the file"',
-        f"  {run} neighbors {quote(word_store)} exeption",
-        f'  {run} search {quote(word_store)} {quote(corpus)} --query "compress data"',
-        f"  {run} build YOUR_TEXT -o words.zarr --recipe refined",
+        *(f"  {for_shell(*_command(), *arguments)}" for arguments in suggestions),
     ]
     data = {"model": trigrams.info(), "neighbors": near, "focality": report.data}
     return "\n".join(lines), data | {"words": word_data}
