@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import dask
 import numpy as np
+import pytest
 
 from gramfold import Layer, Recipe
 from gramfold._cli.main import main
@@ -18,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("GRAMFOLD_DATA", ROOT.parent / "shared" / "data")).resolve()
 COMMAND = [sys.executable, "-m", "gramfold"]
 WORKERS = ["--workers", "2", "--memory-limit", "1GB"]
+IS_WINDOWS = sys.platform == "win32"
 
 TRIGRAMS = Layer(span=3, dim=12, samples=3000)
 SMALL = {
@@ -62,6 +64,14 @@ def files_below(folder):
     return {path: path.read_bytes() for path in sorted(Path(folder).rglob("*")) if path.is_file()}
 
 
+def symlink(target, name):
+    """Make a symbolic link, or skip the test where there can be none."""
+    with contextlib.suppress(OSError):
+        os.symlink(os.path.normpath(target), name)
+    if not os.path.islink(name):
+        pytest.skip("Wine makes no symbolic links, and Windows only in its developer mode")
+
+
 def call(*arguments):
     """The command in this process, for what starts no cluster."""
     out, err = io.StringIO(), io.StringIO()
@@ -73,7 +83,7 @@ def call(*arguments):
 def run(*arguments, **options):
     """The command as a process of its own."""
     command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, **options)
 
 
 def free_port():

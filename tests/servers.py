@@ -38,6 +38,9 @@ class _Relay(http.server.BaseHTTPRequestHandler):
             code = CODES[request.fault]
             error = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
             return self.answer(request.fault, {"Content-Length": len(error)}, error)
+        if request.fault == "ignore":  # how S3 answers a deletion of many keys that it refuses
+            nothing = b"<DeleteResult/>"
+            return self.answer(200, {"Content-Length": len(nothing)}, nothing)
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.moto)) as moto:
             request.headers.pop("Expect", None)
             moto.request(self.command, self.path, body, request.headers)
@@ -67,7 +70,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
 class S3(http.server.ThreadingHTTPServer):
     """`fs` reaches moto directly; gramfold goes through the relay, which fills `requests`.
 
-    `fault(request)` may return a status of `CODES`, or "drop" to close the connection.
+    `fault(request)` may return a status of `CODES`, "drop" to close the connection, or "ignore".
     """
 
     def __init__(self, moto):

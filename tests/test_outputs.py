@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SMALL, call, files_below
+from helpers import IS_WINDOWS, ROOT, SMALL, call, files_below, symlink
 
 import gramfold
 from gramfold import GramfoldError
@@ -40,11 +40,15 @@ def refused(*arguments):
 
 
 def spellings(path):
-    os.symlink(path, "link")
-    os.symlink(Path(path).parent.absolute(), "folder-link")
     whole = os.path.abspath(path)
-    plain = [path, whole, f"texts/../{path}", "link", f"folder-link/{Path(path).name}"]
-    return [*plain, f"file://{whole}", f"local://{whole}", f"simplecache::file://{whole}"]
+    yield from [path, whole, f"texts/../{path}", f"file://{whole}", f"local://{whole}"]
+    yield f"simplecache::file://{whole}"
+    if IS_WINDOWS:
+        yield from [path.upper(), Path(whole).as_uri(), "\\\\?\\" + whole]
+    else:
+        symlink(path, "link")
+        symlink(Path(path).parent.absolute(), "folder-link")
+        yield from ["link", f"folder-link/{Path(path).name}"]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +83,7 @@ def test_another_store_and_the_files_of_an_output_folder_are_guarded():
     shutil.copytree("s.zarr", "other.zarr")
     assert "lies in the store" in refused("export", "s.zarr", "-o", "other.zarr/zarr.json")
     Path("out").mkdir()
-    os.symlink("../texts/a.txt", "out/metadata.tsv")
+    symlink("../texts/a.txt", "out/metadata.tsv")
     assert "corpus" in refused("export", "s.zarr", "-o", "out", "--format", "projector")
 
 
@@ -95,8 +99,8 @@ def test_a_store_of_format_1_knows_a_corpus_of_one_file():
 
 def test_other_files_are_replaced_and_a_symlinks_target_is_written():
     Path("texts/later.txt").write_text("not of the corpus")
-    os.symlink("texts/later.txt", "link.txt")
-    os.symlink("texts/absent.txt", "dangling.txt")
+    symlink("texts/later.txt", "link.txt")
+    symlink("texts/absent.txt", "dangling.txt")
     for name in ("link.txt", "dangling.txt", "plain.txt"):
         assert call("export", "s.zarr", "-o", name).returncode == 0
     assert Path("link.txt").is_symlink()
@@ -106,7 +110,7 @@ def test_other_files_are_replaced_and_a_symlinks_target_is_written():
 
 @pytest.mark.parametrize("format", ["npz", "projector"])
 def test_an_unwritable_place_is_named_without_false_hope(format):
-    for place in ("/proc/out", "texts/a.txt/out", "x" * 300):
+    for place in ("what?" if IS_WINDOWS else "/dev/null/out", "texts/a.txt/out", "x" * 300):
         message = refused("export", "s.zarr", "-o", place, "--format", format)
         assert ("cannot write" in message, "repeat" in message) == (True, False)
 
@@ -114,7 +118,13 @@ def test_an_unwritable_place_is_named_without_false_hope(format):
 def test_a_file_that_the_shell_appends_to_is_not_replaced():
     Path("log").write_text("earlier lines")
     with open("log", "a") as log:
-        assert "a device" in refused("export", "s.zarr", "-o", f"/dev/fd/{log.fileno()}")
+        device = "NUL" if IS_WINDOWS else f"/dev/fd/{log.fileno()}"
+        assert "a device" in refused("export", "s.zarr", "-o", device)
+
+
+def test_a_folder_is_not_lost_to_a_file_of_its_name():
+    shutil.copytree("texts", "out/metadata.tsv")
+    assert "is a folder" in refused("export", "s.zarr", "-o", "out", "--format", "projector")
 
 
 def test_a_portable_file_guards_itself_and_a_corpus_of_one_file():
@@ -126,7 +136,7 @@ def test_a_portable_file_guards_itself_and_a_corpus_of_one_file():
 
 def test_a_report_keeps_off_the_text_and_the_store():
     Path("out").mkdir()
-    os.symlink("../texts/a.txt", "out/report.html")
+    symlink("../texts/a.txt", "out/report.html")
     commands = [
         ["compare", "s.zarr", "texts/b.txt", "texts/text8"],
         ["focality", "s.zarr"],

@@ -1,5 +1,6 @@
 """Stores and outputs behind URLs: failing requests, their cost, and other file systems."""
 
+import os
 import random
 import shutil
 from pathlib import Path
@@ -15,6 +16,7 @@ from servers import running_s3
 import gramfold
 from gramfold import GramfoldError
 from gramfold._engine.arrays import StoredArray
+from gramfold._errors import AccessError, TransportError
 from gramfold._files import claim
 from gramfold._files.folder import Folder
 
@@ -143,6 +145,106 @@ def test_a_claim_whose_answer_is_lost_or_that_cannot_be_conditional(s3, fault):
     assert fault in [request.fault for request in s3.requests]
 
 
+def deny_deleting(request):
+    return {"POST": "ignore", "DELETE": 403}.get(request.method)
+
+
+def test_a_denied_removal_is_not_taken_for_done(s3, small, corpus):
+    url = "s3://bucket/denied.zarr"
+    s3.fs.put(str(small[0]), url, recursive=True)
+    chunk = f"{url}/{small[1].info()['layers'][0]['vectors']}/matrix/c/0/0"
+    s3.fs.pipe({chunk: b"damaged", f"{url}/stages/svd-{'0' * 20}/c/0": b"unused"})
+    s3.fault = deny_deleting
+    pruned = call("prune", url)
+    assert (pruned.returncode, pruned.stdout, "refused" in pruned.stderr) == (1, "", True)
+    with pytest.raises(GramfoldError, match="refused"):
+        gramfold.build(corpus, url, SMALL["ppmi"])
+    assert call("export", small[0], "-o", "s3://bucket/needs-no-deleting.txt").returncode == 0
+
+
+def test_a_server_that_only_pretends_to_remove_is_found_out(s3):
+    s3.fs.pipe({"bucket/kept/a": b"a", "bucket/kept/b": b"b"})
+    s3.fault = lambda request: "ignore" if request.method in ("POST", "DELETE") else None
+    with pytest.raises(GramfoldError, match="did not remove 2 file"):
+        Folder.at("s3://bucket/kept").remove()
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run*", "run?"])
+@pytest.mark.parametrize("server_url", ["s3://bucket", "memory://literal"])
+def test_a_name_is_never_a_pattern(s3, server_url, name):
+    root = Folder.at(server_url) / str(ord(name[3]))
+    for folder in ("run1", name):
+        for file in ("a/one", "a/two", "old/three"):
+            (root / folder).write_json(file, folder)
+    (root / name / "old").remove()
+    (root / name / "a").move_to(root / name / "b")
+    assert {file: root.read_json(file) for file in root.files()} == {
+        **dict.fromkeys(["run1/a/one", "run1/a/two", "run1/old/three"], "run1"),
+        **dict.fromkeys([f"{name}/b/one", f"{name}/b/two"], name),
+    }
+    assert (root / name).names() == ["b"]
+
+
+@pytest.mark.parametrize("name", ["marked", "marked[1]"])
+def test_the_markers_that_consoles_make_for_folders_are_removed_too(s3, name):
+    for key in (f"{name}/", f"{name}/inner/", f"{name}/inner/file"):
+        s3.fs.call_s3("put_object", Bucket="bucket", Key=key, Body=b"")
+    Folder.at(f"s3://bucket/{name}").remove()
+    assert s3.fs.call_s3("list_objects_v2", Bucket="bucket", Prefix=f"{name}/")["KeyCount"] == 0
+
+
+@pytest.mark.parametrize("place", ["s3://bucket/outputs[1]", "memory://outputs[1]"])
+def test_remote_outputs_appear_whole_and_leave_nothing_else(s3, small, place):
+    Path("new.txt").write_text("a0 b0")
+    for _ in range(2):
+        gramfold.export(small[1], f"{place}/v.txt")
+        gramfold.export(small[1], f"{place}/shown", "projector")
+    assert call("embed", small[0], "new.txt", "-o", f"{place}/rows.zarr").returncode == 0
+    folder = Folder.at(place)
+    assert folder.names() == ["rows.zarr", "shown", "v.txt"]
+    assert not [name for name in folder.files() if "/." in name]
+    gramfold.export(small[1], "shown", "projector")
+    assert folder.read("shown/vectors.tsv") == Path("shown/vectors.tsv").read_bytes()
+
+
+class HttpError(Exception):
+    """As gcsfs raises it: with `code`, but without `status` or `errno`."""
+
+    __module__ = "gcsfs.retry"
+
+    def __init__(self, code, message):
+        super().__init__(f"{message}, {code}")
+        self.code, self.message = code, message
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome", "requests"),
+    [
+        (HttpError(401, "Anonymous caller does not have access"), AccessError, 1),
+        (ValueError("Bad Request: b/o\nRequest had invalid credentials"), AccessError, 1),
+        (OSError("Forbidden: b/o\nno storage.objects.get access"), AccessError, 1),
+        (HttpError(416, "The requested range cannot be satisfied"), None, 1),
+        (HttpError("503", "Backend Error"), TransportError, 7),
+    ],
+)
+def test_googles_answers_are_not_network_trouble(monkeypatch, answer, outcome, requests):
+    asked = []
+
+    class MockStorage(fsspec.AbstractFileSystem):
+        def cat_file(self, path, **_):
+            asked.append(path)
+            raise answer
+
+    fsspec.register_implementation("mockgs", MockStorage, clobber=True)
+    monkeypatch.setattr("gramfold._files.urls.PAUSES", (0,) * 6)
+    if outcome:
+        with pytest.raises(outcome):
+            Folder.at("mockgs://b").read_range("o", 50, 60)
+    else:
+        assert Folder.at("mockgs://b").read_range("o", 50, 60) == b""
+    assert len(asked) == requests
+
+
 class ArrowFiles(ArrowFSWrapper):
     """Local files as HDFS is reached: through Arrow, which cannot create a file exclusively."""
 
@@ -154,8 +256,12 @@ class ArrowFiles(ArrowFSWrapper):
 
 def test_a_file_system_without_exclusive_creation(corpus, small, tmp_path):
     fsspec.register_implementation("arrowfiles", ArrowFiles, clobber=True)
-    model = gramfold.build(corpus, f"arrowfiles://{tmp_path}/s.zarr", SMALL["ppmi"])
+    place = f"arrowfiles://{tmp_path.as_posix()}"
+    model = gramfold.build(corpus, f"{place}/s.zarr", SMALL["ppmi"])
     assert_same_model(model, small[1])
+    gramfold.export(model, f"{place}/v.txt")
+    gramfold.export(model, f"{place}/shown", "projector")
+    assert (sorted(os.listdir()), len(os.listdir("shown"))) == (["s.zarr", "shown", "v.txt"], 3)
     assert call("info", "s.zarr", "--verify").returncode == 0
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from gramfold._corpus.files import file_at
 from gramfold._corpus.reading import Reading
 from gramfold._errors import AccessError, DamageError, UsageError
+from gramfold._files import local
 from gramfold._files.folder import Folder, explaining_refusal
 from gramfold._files.output import Output, claimed_file, claimed_folder
 from gramfold._files.urls import absolute, canonical, is_local
@@ -27,6 +28,7 @@ from gramfold._types import Array
 Location = str | os.PathLike[str]
 # These are symlinks to whatever file the shell has redirected to, which may be appended to.
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/\w+)/fd/\d+")
+_WINDOWS_DEVICE = "\\\\.\\"  # how the absolute form of NUL, CON or a pipe begins
 
 
 def check_output(
@@ -48,11 +50,14 @@ def check_output(
             f"{place} is part of the corpus of the model {name!r}, and would be lost; "
             "choose another -o"
         )
+    if is_local(real.url):
+        local.check_replaceable(real.url)
 
 
 def _is_same_file(first: str, second: str) -> bool:
-    if is_local(first) and is_local(second) and os.path.exists(first):
-        return os.path.samefile(first, second)  # hard links, bind mounts and letter case
+    if is_local(first) and is_local(second) and Folder(first).exists():
+        # This sees through hard links, bind mounts and letter case.
+        return os.path.samefile(local.system_path(first), local.system_path(second))
     return first == second
 
 
@@ -93,7 +98,8 @@ def output_file(
 ) -> Iterator[IO[bytes]]:
     """A checked output that replaces the old file, or a symlink's target, once it is complete."""
     place = Folder.at(location)
-    if _DESCRIPTOR.fullmatch(place.url) or (place.exists() and not place.is_file()):
+    is_device = _DESCRIPTOR.fullmatch(place.url) or place.url.startswith(_WINDOWS_DEVICE)
+    if is_device or (place.exists() and not place.is_file()):
         raise UsageError(f"{place} is a folder or a device; name a file with -o")
     check_output(location, model, inputs)
     with claimed_file(place) as stream:

@@ -38,6 +38,8 @@ def _is_running(holder: dict[str, Any]) -> bool | None:
         return True if abs(process.create_time() - holder["started"]) < 5 else None
     except psutil.NoSuchProcess:
         return False
+    except psutil.AccessDenied:  # Windows and macOS hide other users' processes
+        return None
 
 
 class Claim:
@@ -149,10 +151,12 @@ class Claim:
         self._released.set()
         self._heartbeat.join()
         try:
+            # Its own file goes last, since the next writer may come as soon as that is gone.
             if self.is_held():
-                self.folder.remove()
-            else:
-                self._remove_own_file()
+                for name in set(self.folder.names()) - {self.name}:
+                    (self.folder / name).remove()
+            self._remove_own_file()
+            self.folder.remove_if_empty()
             (self._root / "scratch").remove_if_empty()
         except (OSError, TransportError):
             self._abandon()

@@ -7,32 +7,27 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from gramfold._errors import UnwritableError, without_credentials
-from gramfold._files.drafts import draft_name
-from gramfold._files.urls import (
-    RangeReader,
-    absolute,
-    filesystem,
-    info_of,
-    is_local,
-    read_range,
-    request,
-)
+from gramfold._errors import TransportError, UnwritableError, without_credentials
+from gramfold._files import local, remote
+from gramfold._files.urls import RangeReader, absolute, info_of, is_local, read_range
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _UNWRITABLE = (
     *(errno.EACCES, errno.EPERM, errno.EROFS),
     *(errno.ENOTDIR, errno.EEXIST, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG),
 )
-_READ_ONLY = ("zip://", "tar://", "http://", "https://")
 # A URL's path ends at its query string, or at the archive that holds it, as in zip://a::b.zip.
-_PATH_AND_REST = re.compile(r"(.*?://.*?)((?:\?|::).*)?", re.DOTALL)
+# Outside the web, a question mark that starts no `key=value` is part of a name.
+_PATH_AND_REST = re.compile(
+    r"(?P<path>(?P<web>https?(?=://))?.*?://.*?)(?P<rest>(?:::|\?(?(web)|[^/]*=)).*)?", re.DOTALL
+)
+# Finder and Explorer leave these in any folder that they show.
+_CLUTTER = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +43,7 @@ class Folder:
 
     def _path_and_rest(self) -> tuple[str, str]:
         match = _PATH_AND_REST.fullmatch(self.url)
-        return (match[1], match[2] or "") if match else (self.url, "")
+        return (match["path"], match["rest"] or "") if match else (self.url, "")
 
     def __truediv__(self, name: str) -> "Folder":
         if is_local(self.url):
@@ -74,7 +69,7 @@ class Folder:
         """A seekable stream. A remote file costs a request now, and one for each read."""
         url = (self / name).url
         if is_local(url):
-            return open(url, "rb")
+            return local.reading(url)
         return cast(IO[bytes], RangeReader(url, info_of(url)["size"]))
 
     def open_whole(self, name: str) -> IO[bytes]:
@@ -99,7 +94,7 @@ class Folder:
     ) -> contextlib.AbstractContextManager[IO[bytes]]:
         """A file that appears whole or not at all. If `exclusive`, it must not exist yet."""
         url = (self / name).url
-        return _writing_here(Path(url), exclusive) if is_local(url) else _uploading(url, exclusive)
+        return local.writing(url, exclusive) if is_local(url) else remote.writing(url, exclusive)
 
     def write_json(self, name: str, value: Any, exclusive: bool = False) -> None:
         with self.writing(name, exclusive) as stream:
@@ -111,14 +106,11 @@ class Folder:
         return None if content is None else json.loads(content)
 
     def names(self) -> list[str]:
-        def listed(fs: Any, path: str) -> list[str]:
-            entries = (entry.rstrip("/") for entry in fs.ls(path, detail=False))
-            return sorted(entry.rpartition("/")[2] for entry in entries if entry != path)
-
         try:
-            return request(self.url, listed)
+            found = local.names(self.url) if is_local(self.url) else remote.names(self.url)
         except _ABSENT:
             return []
+        return sorted(name for name in found if not _CLUTTER.search(name))
 
     def info(self) -> dict[str, Any] | None:
         """fsspec's details of this folder or file, or None if it is absent."""
@@ -128,21 +120,19 @@ class Folder:
             return None
 
     def exists(self) -> bool:
-        return os.path.exists(self.url) if is_local(self.url) else self.info() is not None
+        if is_local(self.url):
+            return os.path.exists(local.system_path(self.url))
+        return self.info() is not None
 
     def is_file(self) -> bool:
         if is_local(self.url):
-            return os.path.isfile(self.url)
+            return os.path.isfile(local.system_path(self.url))
         return (self.info() or {}).get("type") == "file"
 
     def files(self) -> dict[str, dict[str, Any]]:
         """fsspec's details of every file below, by relative path."""
-
-        def found(fs: Any, path: str) -> dict[str, dict[str, Any]]:
-            below = fs.find(path, detail=True)
-            return {name[len(path) + 1 :]: info for name, info in below.items()}
-
-        return request(self.url, found)
+        found = local.files(self.url) if is_local(self.url) else remote.files(self.url)
+        return {name: found[name] for name in sorted(found) if not _CLUTTER.search(name)}
 
     def size(self) -> int:
         return sum(info["size"] for info in self.files().values())
@@ -152,38 +142,34 @@ class Folder:
 
     def nearest_existing(self) -> Path:
         """This local folder, or else the lowest one above it that exists."""
-        path = Path(self.url)
-        return next(each for each in (path, *path.parents) if each.exists())
+        path = Path(local.system_path(self.url))
+        return next((each for each in (path, *path.parents) if each.exists()), path)
 
     def remove(self) -> None:
-        """Delete this folder or file."""
-        with contextlib.suppress(FileNotFoundError):
-            if not is_local(self.url):
-                request(self.url, lambda fs, path: fs.rm(path, recursive=True))
-            elif os.path.isdir(self.url):
-                shutil.rmtree(self.url)
-            elif os.path.lexists(self.url):  # a read-only mount refuses even what is absent
-                os.remove(self.url)
+        """Delete this folder or file. It is an error if anything stays."""
+        if is_local(self.url):
+            local.remove(self.url)
+        else:
+            remote.remove(self.url)
 
     def move_to(self, target: "Folder") -> None:
         """Rename this file over another, or this folder to a free name."""
-        if not is_local(self.url):
-            files = {"": self} if self.is_file() else {name: self / name for name in self.files()}
-            for name, file in files.items():
-                _copy(file.url, (target / name if name else target).url)
-            self.remove()
+        if is_local(self.url):
+            local.move(self.url, target.url)
             return
-        try:
-            os.replace(self.url, target.url)
-        except OSError as error:
-            if error.errno != errno.EXDEV:  # the target may be a symlink to another disk
-                raise
-            shutil.move(self.url, target.url)
+        if self.is_file():
+            remote.publish(self.url, target.url)
+        else:
+            for name in self.files():
+                remote.publish((self / name).url, (target / name).url)
+        self.remove()
 
     def remove_if_empty(self) -> None:
-        if is_local(self.url):
-            with contextlib.suppress(OSError):
-                os.rmdir(self.url)
+        with contextlib.suppress(OSError, TransportError):
+            if is_local(self.url):
+                os.rmdir(local.system_path(self.url))
+            else:
+                remote.remove_if_empty(self.url)
 
 
 @contextlib.contextmanager
@@ -192,82 +178,7 @@ def explaining_refusal(place: Folder, advice: str = "choose another -o") -> Iter
     try:
         yield
     except OSError as error:
-        if error.errno not in _UNWRITABLE:
+        is_impossible_name = local.IS_WINDOWS and error.errno == errno.EINVAL and error.filename
+        if error.errno not in _UNWRITABLE and not is_impossible_name:
             raise
         raise UnwritableError(f"cannot write to {place} ({error.strerror}); {advice}") from None
-
-
-@contextlib.contextmanager
-def _writing_here(target: Path, exclusive: bool) -> Iterator[IO[bytes]]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Not every file system has the hard links that an exclusive rename would need.
-    draft = target if exclusive else target.with_name(draft_name())
-    with draft.open("xb") as stream:
-        try:
-            yield stream
-            stream.close()
-            draft.replace(target)
-        except BaseException:
-            draft.unlink(missing_ok=True)
-            raise
-
-
-@contextlib.contextmanager
-def _uploading(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
-    """Write to a local file, and send it when it is complete.
-
-    fsspec's own files publish what they hold even after an error, and cannot be sent twice.
-    """
-    if url.startswith(_READ_ONLY):
-        raise OSError(errno.EROFS, "this kind of URL can only be read")
-    with tempfile.TemporaryDirectory(prefix="gramfold-") as staging:
-        local = os.path.join(staging, "upload")
-        with open(local, "wb") as stream:
-            yield stream
-        request(url, lambda fs, path: _upload(fs, local, path, exclusive))
-
-
-def _copy(url: str, target_url: str) -> None:
-    """Copy a file on its server, so that the copy appears whole."""
-    target = filesystem(target_url)[1]
-
-    def copy(fs: Any, path: str) -> None:
-        if fs.async_impl:  # an object store
-            fs.cp_file(path, target)
-        else:
-            fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-            fs.mv(path, target)
-
-    request(url, copy)
-
-
-def _upload(fs: Any, local: str, path: str, exclusive: bool) -> None:
-    if not fs.async_impl:  # no object store
-        _upload_and_rename(fs, local, path, exclusive)
-        return
-    if exclusive:
-        try:
-            fs.put_file(local, path, mode="create")
-            return
-        except OSError as error:
-            if error.errno != errno.ENOSYS:  # some servers that speak S3 lack conditional writes
-                raise
-        if fs.exists(path):
-            raise FileExistsError(path)
-    fs.put_file(local, path)
-
-
-def _upload_and_rename(fs: Any, local: str, path: str, exclusive: bool) -> None:
-    """For file systems that have real folders, and show a file while it grows."""
-    folder = path.rpartition("/")[0]
-    fs.makedirs(folder, exist_ok=True)
-    draft = f"{folder}/{draft_name()}"
-    try:
-        fs.put_file(local, draft)
-        if exclusive and fs.exists(path):
-            raise FileExistsError(path)
-        fs.mv(draft, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            fs.rm_file(draft)
-        raise

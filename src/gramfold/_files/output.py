@@ -7,12 +7,12 @@ killed one left there.
 
 import contextlib
 import hashlib
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
 from gramfold._errors import UsageError
+from gramfold._files import local
 from gramfold._files.claim import Claim
 from gramfold._files.folder import Folder, explaining_refusal
 from gramfold._files.urls import canonical, is_local
@@ -38,16 +38,18 @@ class Output:
 def claimed_file(place: Folder) -> Iterator[IO[bytes]]:
     """A stream that replaces the file, or a symlink's target, once it is complete."""
     target = _resolved(place)
-    # Some disks take names for equal that differ in case, or in how accents are written.
-    name = unicodedata.normalize("NFC", target.name).casefold().encode(errors="replace")
+    name = local.folded(target.name).encode(errors="replace")
     work = target.parent / f"{WORK_FOLDER}-{hashlib.sha256(name).hexdigest()[:12]}"
     with explaining_refusal(place):
         target.info()  # fails now on a name that is too long, or on a loop of symlinks
     with _claimed(place, work) as output:
-        with output.staged.writing("file") as stream:
+        # An upload appears whole by itself, and staging it would cost a second copy.
+        draft = output.staged / "file" if is_local(target.url) else target
+        with draft.parent.writing(draft.name) as stream:
             yield stream
-        output.claim.confirm()
-        (output.staged / "file").move_to(target)
+            output.claim.confirm()
+        if draft != target:
+            draft.move_to(target)
 
 
 @contextlib.contextmanager
@@ -62,14 +64,22 @@ def claimed_folder(place: Folder, last: Sequence[str] = ()) -> Iterator[Output]:
         with _claimed(place, place / WORK_FOLDER) as output:
             yield output
             output.claim.confirm()
-            names = sorted(output.staged.names(), key=lambda name: name in last)
-            for name in reversed(names):
-                _resolved(place / name).remove()
-            for name in names:
-                (output.staged / name).move_to(_resolved(place / name))
+            _publish(output, last)
     finally:
         if is_new:
             place.remove_if_empty()
+
+
+def _publish(output: Output, last: Sequence[str]) -> None:
+    names = sorted(output.staged.names(), key=lambda name: name in last)
+    moves = [(output.staged / name, _resolved(output.place / name)) for name in names]
+    for staged, target in moves:
+        if staged.is_file() and target.names():
+            raise UsageError(f"{target} is a folder, and would be lost; choose another -o")
+    for _, target in reversed(moves):
+        target.remove()
+    for staged, target in moves:
+        staged.move_to(target)
 
 
 def _resolved(place: Folder) -> Folder:

@@ -17,36 +17,43 @@ from gramfold._errors import (
     missing_extra,
     without_credentials,
 )
+from gramfold._files import local
 
 Result = TypeVar("Result")
 
 # Seconds before each further attempt: enough to outlast a restart or a burst of 503s.
 PAUSES = (0.1, 0.3, 1.0, 2.0, 4.0, 8.0)
 _ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
-_NETWORK_LIBRARIES = ("aiohttp", "aiobotocore", "botocore", "urllib3", "http", "gcsfs", "azure")
+_NETWORK_LIBRARIES = (
+    *("aiohttp", "aiobotocore", "botocore", "urllib3", "http"),
+    *("gcsfs", "google", "azure"),
+)
+# gcsfs gives these statuses as a bare OSError or ValueError, whose text begins so.
+_STATUS_BY_WORDS = {"Forbidden: ": 403, "Bad Request: ": 400}
 _PAST_THE_END = 416
 _WORTH_REPEATING = (408, 409, 429)  # timed out, met another request, or came too soon
 
 
 def is_local(url: str) -> bool:
-    return "://" not in url
+    return url.find("://") < 2  # a single letter before it is a drive
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
     """A form that means the same to a worker in another working directory."""
     if not isinstance(location, str | os.PathLike):
         raise UsageError(f"expected a path or URL, not {location!r:.60}")
-    url = os.fspath(location).removeprefix("file://")
-    if not url:
+    url = os.fspath(location)
+    if url.removeprefix("file://") == "":
         raise UsageError("a path is empty; name a file or folder")
-    return os.path.abspath(os.path.expanduser(url)) if is_local(url) else url
+    if url.startswith("file://"):
+        url = local.path_of_file_url(url)
+    return os.path.abspath(os.path.expanduser(local.plain_path(url))) if is_local(url) else url
 
 
 def filesystem(url: str) -> tuple[Any, str]:
+    """The file system of a remote URL, and the path in it."""
     import fsspec
 
-    if is_local(url):  # never parsed as a URL, so that a name may hold '::'
-        return fsspec.filesystem("file"), url.replace(os.sep, "/")
     try:
         fs, path = fsspec.core.url_to_fs(url)
     except (ImportError, ValueError, zipfile.BadZipFile) as error:
@@ -62,7 +69,7 @@ def canonical(url: str) -> str:
     if not is_local(url):
         url = absolute(url.rpartition("::")[2].removeprefix("local://"))
     if is_local(url):
-        return os.path.realpath(url)
+        return local.plain_path(os.path.realpath(local.system_path(url)))
     return re.sub("^s3a:", "s3:", re.sub("^gcs:", "gs:", url)).rstrip("/")
 
 
@@ -70,10 +77,8 @@ def request(url: str, action: Callable[[Any, str], Result]) -> Result:
     """`action(fs, path)`, repeated while a server or the network fails, so it must be repeatable.
 
     FileNotFoundError and its kin pass through when they are the server's real answer. Every other
-    remote failure ends as a TransportError. Errors of local files are left as they are.
+    remote failure ends as a TransportError.
     """
-    if is_local(url):
-        return action(*filesystem(url))
     pauses = iter(PAUSES)
     while True:
         try:
@@ -91,7 +96,7 @@ def transport_error(url: str, error: BaseException) -> TransportError | None:
     status = _http_status(error)
     if isinstance(error, FileNotFoundError) and error.__cause__ and status not in (404, 410):
         error = error.__cause__  # fsspec reports any failed HTTP look-up as a missing file
-    is_of_network = type(error).__module__.partition(".")[0] in _NETWORK_LIBRARIES
+    is_of_network = bool(status) or _library_of(error) in _NETWORK_LIBRARIES
     if isinstance(error, _ANSWERS) or not (is_of_network or isinstance(error, OSError)):
         return None
     words = getattr(error, "strerror", None) or getattr(error, "message", None) or str(error)
@@ -102,6 +107,10 @@ def transport_error(url: str, error: BaseException) -> TransportError | None:
         return AccessError(without_credentials(f"access to {url} was refused ({words}); {advice}"))
     advice = "check the network and the server"
     return TransportError(without_credentials(f"a request for {url} failed ({words}); {advice}"))
+
+
+def _library_of(error: BaseException) -> str:
+    return type(error).__module__.partition(".")[0]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -116,11 +125,18 @@ def _http_status(error: BaseException) -> int | None:
             return status
         if isinstance(response := getattr(each, "response", None), dict):  # botocore
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode") or None
+        if _library_of(each) == "gcsfs" and str(code := getattr(each, "code", "")).isdigit():
+            return int(code)
+        for words, status in _STATUS_BY_WORDS.items():
+            if str(each).startswith(words):
+                return status
     return None
 
 
 def info_of(url: str) -> dict[str, Any]:
     """fsspec's details of a file or folder. Raises FileNotFoundError only if it is absent."""
+    if is_local(url):
+        return local.details(url)
     return dict(request(url, lambda fs, path: fs.info(path)))
 
 
@@ -142,6 +158,11 @@ def read_range(url: str, start: int = 0, stop: int | None = None) -> bytes:
 
     if stop is not None and stop <= start:  # S3 would answer with the whole file
         return b""
+    if is_local(url):
+        with local.reading(url) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(min(start, size))
+            return file.read(-1 if stop is None else min(stop - start, size))
     content = request(url, fetch)
     if stop is not None and len(content) > stop - start:
         raise TransportError(

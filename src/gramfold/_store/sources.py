@@ -3,11 +3,13 @@
 The store holds only digests of their places and versions, which reveal no path or credential.
 """
 
+import contextlib
 import os
 from collections.abc import Iterable
 
 from gramfold._engine.records import digest, read_record, write_record
 from gramfold._errors import without_credentials
+from gramfold._files import local
 from gramfold._files.folder import Folder
 from gramfold._files.urls import canonical, is_local
 from gramfold._store.store import Store
@@ -17,8 +19,14 @@ def _marks(store: Store, url: str, version: str) -> set[str]:
     """What a file is known by after it was edited, moved, or copied along with its store."""
     place = canonical(url)
     known_by = [without_credentials(place)]
+    if is_local(place):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(place, local.folded(place)):  # a Mac's disk ignores case
+                known_by.append(local.folded(place))
     if is_local(place) and is_local(store.root.url):
-        known_by.append(os.path.relpath(place, canonical(store.root.url)))
+        with contextlib.suppress(ValueError):  # no path leads from one drive to another
+            relative = os.path.relpath(place, canonical(store.root.url))
+            known_by.append(relative.replace(os.sep, "/"))
     size, _, stamp = version.partition(":")
     if size != "0" and stamp:
         known_by.append(version)
