@@ -1,6 +1,7 @@
 """The flags that several verbs share, and how a verb prints its result."""
 
 import argparse
+import errno
 import json
 import textwrap
 from argparse import ArgumentParser, Namespace
@@ -39,7 +40,12 @@ def add_verb(verbs: Verbs, run: Callable[[Namespace], int | None], summary: str)
 
 
 def show(options: Namespace, text: object, data: Any) -> None:
-    print(json.dumps(data, indent=1) if options.json else printable(str(text)))
+    try:
+        print(json.dumps(data, indent=1) if options.json else printable(str(text)), flush=True)
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # how Windows says that the pipe's reader has left
+            raise BrokenPipeError from None
+        raise
 
 
 def add_corpus(parser: ArgumentParser, name: str = "corpus") -> None:

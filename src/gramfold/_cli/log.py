@@ -72,4 +72,5 @@ def logging_to_file() -> Iterator[Log]:
             raise
         finally:
             if not log.is_kept:
-                os.remove(path)
+                with contextlib.suppress(OSError):  # on Windows, a late worker may have it open
+                    os.remove(path)

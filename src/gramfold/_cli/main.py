@@ -25,9 +25,11 @@ from gramfold._errors import (
     printable,
     without_credentials,
 )
+from gramfold._files.local import plain_path
 
 _RESUME = "Finished work is kept: repeat the command to go on"
-_RESUMING_VERBS = ("demo", "build", "update", "reproduce")
+_RESUMING_VERBS = ("demo", "build", "update", "reproduce", "compare", "index")
+_OPEN_FILES = 4096
 
 
 def _tell(kind: str, message: object) -> None:
@@ -48,7 +50,7 @@ def _explain(error: Exception) -> tuple[str, bool] | None:
     if name in ("KilledWorker", "MemoryError"):
         return "a task ran out of memory or its workers died; raise --memory-limit", True
     if isinstance(error, OSError):
-        place = f" at {error.filename}" if error.filename else ""
+        place = f" at {plain_path(str(error.filename))}" if error.filename else ""
         if error.errno == errno.EFBIG:
             return f"a file{place} passed the limit on file sizes; raise it (ulimit -f)", True
         if error.errno in DISK_FULL:
@@ -63,6 +65,8 @@ def _interrupt_on_signals() -> None:
     """Clean up after `kill` or a closed terminal as after Ctrl-C."""
     with contextlib.suppress(ValueError):  # only the main thread may
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if hasattr(signal, "SIGBREAK"):  # Ctrl-Break, on Windows
+            signal.signal(signal.SIGBREAK, signal.default_int_handler)
         # Under nohup the signal is ignored, and must stay so.
         if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             signal.signal(signal.SIGHUP, _hang_up)
@@ -81,10 +85,32 @@ def _head_start(options: Namespace) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
+def _allow_more_open_files() -> None:
+    """macOS starts with a limit of 256, and every worker takes some for its pipes and sockets."""
+    if sys.platform != "win32":
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if most == resource.RLIM_INFINITY else min(_OPEN_FILES, most)
+        if 0 <= allowed < wanted:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+
+
+def _set_up_output() -> None:
+    """Files and pipes get UTF-8, and no word crashes a terminal that cannot show it."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            keeps_encoding = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            encoding = stream.encoding if keeps_encoding else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 def run() -> int:
     """`main` as a whole process."""
     gc.set_threshold(50_000)  # the default spends a fifth of the imports' time on collections
     sys.setswitchinterval(0.001)  # the scheduler's thread shares this process with slow imports
+    _allow_more_open_files()
     try:
         return main()
     finally:
@@ -92,8 +118,7 @@ def run() -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a word must not crash an ASCII terminal
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _set_up_output()
     _interrupt_on_signals()
     resumes = False
     try:
