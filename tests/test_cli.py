@@ -30,7 +30,7 @@ def test_a_build_on_local_workers_and_its_repetition(corpus, store):
     arguments = ["build", corpus, "-o", "s.zarr", "--recipe", "ppmi", "--dim", 15, *WORKERS]
     first = run(*arguments, "--json")
     assert json.loads(first.stdout)["layers"][0]["dim"] == 15
-    assert re.search(r"dashboard: http://127\.0\.0\.1:\d+.*tokenise.*SVD1", first.stderr, re.S)
+    assert re.search(r"start 2 worker.*tokenise.*SVD1", first.stderr, re.S)
     assert_same_model(gramfold.load("s.zarr"), gramfold.load(store, "ppmi"))
     again = run(*arguments)
     assert (again.returncode, again.stderr) == (0, "ppmi is already built\n")

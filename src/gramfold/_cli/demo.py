@@ -54,7 +54,7 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
         if folder.read("python-docs.txt") != text:
             with output.staged.writing("python-docs.txt") as stream:
                 stream.write(text)
-    with running.cluster():  # one cluster for both builds
+    with running.cluster(len(text)):  # one cluster for both builds
         running = dataclasses.replace(running, cluster=contextlib.nullcontext)
         words, trigrams = (
             BuildJob.of(corpus, store, recipe, None, Reading(), settings).run(

@@ -8,12 +8,10 @@ import os
 import signal
 import sys
 import warnings
-from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
 from gramfold import _progress
-from gramfold._cli import nursery
 from gramfold._cli.parser import make_parser
 from gramfold._errors import (
     DISK_FULL,
@@ -77,14 +75,6 @@ def _hang_up(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _head_start(options: Namespace) -> contextlib.AbstractContextManager[None]:
-    """Let local workers load their libraries while this process loads its own."""
-    is_local = hasattr(options, "workers") and not options.scheduler
-    if is_local and not getattr(options, "dry_run", False):
-        return nursery.warming_up()
-    return contextlib.nullcontext()
-
-
 def _allow_more_open_files() -> None:
     """macOS starts with a limit of 256, and every worker takes some for its pipes and sockets."""
     if sys.platform != "win32":
@@ -110,6 +100,8 @@ def run() -> int:
     """`main` as a whole process."""
     gc.set_threshold(50_000)  # the default spends a fifth of the imports' time on collections
     sys.setswitchinterval(0.001)  # the scheduler's thread shares this process with slow imports
+    # Each task has a core, and threadpoolctl cannot limit the threads of Apple's Accelerate.
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
     _allow_more_open_files()
     try:
         return main()
@@ -124,7 +116,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = make_parser().parse_args(arguments)
         resumes = options.verb in _RESUMING_VERBS
-        with warnings.catch_warnings(), _progress.showing(not options.quiet), _head_start(options):
+        with warnings.catch_warnings(), _progress.showing(not options.quiet):
             warnings.simplefilter("default", GramfoldWarning)
             warnings.showwarning = _show_warning
             status: int | None = options.run(options)
