@@ -49,6 +49,16 @@ class ReplacedError(DamageError):
         )
 
 
+class UnseenStoreError(DamageError):
+    """The whole store is absent, as it is for a worker that does not share the client's disk."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.problem}. Unless it was moved or removed, this is a worker that does not share "
+            'the client\'s disk: use a store that all can read, or compute(scheduler="threads")'
+        )
+
+
 class TransportError(GramfoldError):
     """A server or the network failed; the command exits with status 1.
 

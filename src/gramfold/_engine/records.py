@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from gramfold._errors import DamageError, ReplacedError
+from gramfold._errors import DamageError, ReplacedError, UnseenStoreError
 from gramfold._files.folder import Folder
 
 
@@ -47,7 +47,10 @@ def missing(place: Folder, stage: str, state: str = "is missing") -> DamageError
     while folder.name not in (stage, ""):
         folder = folder.parent
     if folder.name and folder.read("zarr.json") is None:
-        models = folder.parent.parent / "models"
+        root = folder.parent.parent
+        if not root.exists():
+            return UnseenStoreError(f"this process cannot see {root}", stage)
+        models = root / "models"
         records = [read_record(models / name, "") for name in models.names()]
         if not any(stage in stage_names(record) for record in records if record):
             return ReplacedError(problem, stage)

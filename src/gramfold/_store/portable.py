@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._engine.stage import Stage
-from gramfold._errors import DamageError, UsageError
+from gramfold._errors import DamageError, UnseenStoreError, UsageError
 from gramfold._files.folder import Folder
 from gramfold._files.urls import is_local
 from gramfold._store.store import Store
@@ -81,7 +81,7 @@ class _Archived(Folder):
         most = _MEMBER_HEADER.size + len(path.encode()) + _ROOM_FOR_EXTRA + member.size
         stored = self.file.parent.read_range(self.file.name, member.offset, member.offset + most)
         if stored is None:
-            raise UsageError(f"{self.file} was removed while it was in use")
+            raise UnseenStoreError(f"this process cannot see {self.file}", "")
         header = _MEMBER_HEADER.unpack_from(stored[:64].ljust(_MEMBER_HEADER.size))
         content = memoryview(stored)[_MEMBER_HEADER.size + sum(header) :][: member.size]
         is_named = stored.startswith(path.encode(), _MEMBER_HEADER.size)
