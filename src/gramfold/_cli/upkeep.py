@@ -10,7 +10,7 @@ from gramfold._cli.common import (
     add_verb,
     show,
 )
-from gramfold._errors import DISK_FULL, HOW_TO_REPAIR, DamageError, human_size
+from gramfold._errors import DISK_FULL, DamageError, human_size
 
 if TYPE_CHECKING:
     from gramfold._store.store import Store
@@ -35,7 +35,7 @@ def info(options: Namespace) -> int:
     if options.model or not names:
         names = [store.choose_model(options.model)]
     if options.verify and (damage := _find_damage(store, names)):
-        advice = f"The store is damaged. {HOW_TO_REPAIR}."
+        advice = f"The store is damaged. {store.how_to_repair}."
         show(options, "\n".join([*damage, advice]), {"damage": damage})
         return 1
     infos = [Model(options.store, name).info() for name in names]

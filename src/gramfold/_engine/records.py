@@ -29,7 +29,7 @@ def read_record(folder: Folder, stage: str) -> dict[str, Any] | None:
         record = dict(metadata["attributes"])
         if record.pop("checksum") == digest(record):
             return record
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         pass
     raise DamageError(f"{folder / 'zarr.json'} is altered", stage)
 

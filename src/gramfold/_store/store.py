@@ -14,7 +14,7 @@ from gramfold._engine.stage import (
     stage_folder,
     suspicion,
 )
-from gramfold._errors import DamageError, TransportError, UsageError, suggestion
+from gramfold._errors import HOW_TO_REPAIR, DamageError, TransportError, UsageError, suggestion
 from gramfold._files.folder import Folder
 
 __all__ = ["FORMAT_VERSION", "Store", "check_model_name", "format_of", "stage_names"]
@@ -39,12 +39,14 @@ def format_of(folder: Folder) -> int | None:
     """The format of the store whose root this is, or None if it is no store's root."""
     try:
         version = folder.read_json("zarr.json")["attributes"]["gramfold_format"]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None
     return version if isinstance(version, int) else None
 
 
 class Store:
+    how_to_repair = HOW_TO_REPAIR
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.root = Folder.at(location)
 
