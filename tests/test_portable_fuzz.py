@@ -50,9 +50,16 @@ def models(tmp_path_factory):
         "layers": SMALL["two"].replace(groups=[{"kind": "suffixes", "contexts": 5}]),
         "words": SMALL["ppmi"].replace(layers=[Layer(dim=6, spelling=0.5)], terms=["e0 f0"]),
     }
-    for name, recipe in recipes.items():
-        model = gramfold.build([*lines, "e0 f0 a0"], folder / "s.zarr", recipe, name=name)
-        gramfold.export(model, folder / "m.gramfold")
+    lines.append("e0 f0 a0")
+    built = {
+        name: gramfold.build(lines, folder / "s.zarr", recipe, name=name)
+        for name, recipe in recipes.items()
+    }
+    gramfold.export(built["words"], folder / "v.npz")
+    built["imported"] = gramfold.load(folder / "v.npz")
+    for name, model in built.items():
+        with warnings.catch_warnings(action="ignore"):  # imported vectors have no counts
+            gramfold.export(model, folder / "m.gramfold")
         with zipfile.ZipFile(folder / "m.gramfold") as archive:
             found[name] = {path: archive.read(path) for path in archive.namelist()}
     return found

@@ -16,7 +16,7 @@ def _first_word_layer(parts: ModelParts, purpose: str) -> StoredLayer:
         raise UsageError(
             f"for {purpose}, the first layer must have span 1; use a recipe such as words"
         )
-    return parts.stack.layers[0]
+    return parts.stack.built().layers[0]
 
 
 def context_vectors(parts: ModelParts) -> Array:

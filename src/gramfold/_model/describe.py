@@ -7,9 +7,23 @@ from gramfold._model.parts import ModelParts
 from gramfold._stack.stack import PhraseLayer
 from gramfold._table import Table, format_cell
 
+_COUNTS_FROM = {
+    "source": "as they came with the vectors",
+    "order": "estimated from the order of the rows",
+    "nothing": "all equal, as the rows are in alphabetical order",
+}
+
 
 def describe(parts: ModelParts) -> dict[str, Any]:
     record, stack = parts.record, parts.stack
+    if stack.is_imported:
+        return {
+            "name": parts.name,
+            "words": len(parts.vocabulary),
+            "dim": stack.width,
+            "counts_from": stack.vocabulary.summary["counts_from"],
+            "fingerprint": record["corpus"]["fingerprint"],
+        }
     stages = [*map(parts.store.stage, record.get("segments", [])), *stack.stages()]
     layers = []
     for index, stored in enumerate(stack.layers):
@@ -64,6 +78,13 @@ def _update(update: dict[str, Any]) -> str:
 
 
 def overview(info: dict[str, Any]) -> Table:
+    if "counts_from" in info:
+        rows = [
+            ("vectors", f"{info['words']:,} words of {info['dim']} dimensions, without a corpus"),
+            ("counts", _COUNTS_FROM[info["counts_from"]]),
+            ("fingerprint", info["fingerprint"]),
+        ]
+        return Table(("model", info["name"]), rows)
     recipe = dict(info["recipe"])
     layers, name = recipe.pop("layers"), recipe.pop("name")
     groups, terms = recipe.pop("groups", []), recipe.pop("terms", [])

@@ -10,7 +10,7 @@ import numpy as np
 from gramfold._corpus.records import record_text
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.stage import Stage
-from gramfold._errors import UsageError, suggestion
+from gramfold._errors import UsageError, suggestion, warn
 from gramfold._recipe import whole_number
 from gramfold._table import quoted
 from gramfold._tokens.marks import UNKNOWN
@@ -19,6 +19,11 @@ from gramfold._types import Array
 from gramfold._uses.kernels import frequency_weights
 
 _SUGGESTED_FROM = 200_000  # the most frequent words
+# What stands in for the counts that a file of vectors lacks.
+_ESTIMATES = {
+    "order": "each word's frequency is estimated from its row, as the commonest usually come first",
+    "nothing": "their words are in alphabetical order, so all are taken to be equally frequent",
+}
 
 
 class Vocabulary:
@@ -28,6 +33,7 @@ class Vocabulary:
         self._stage = vocabulary
         self._size = len(vocabulary.array("words"))
         self.rules = rules
+        self._estimate = self._unsaid = _ESTIMATES.get(vocabulary.summary.get("counts_from", ""))
 
     def __len__(self) -> int:
         return self._size
@@ -44,14 +50,25 @@ class Vocabulary:
     def counts(self) -> Array:
         return self._stage.array("counts")[:]
 
+    def warn_of_estimates(self) -> None:
+        if self._unsaid:
+            warn(f"the vectors come without counts; {self._unsaid}")
+            self._unsaid = None
+
     def weights(self, scale: float) -> Array:
         """Each word's weight in a sum of word vectors; see `frequency_weights`."""
+        self.warn_of_estimates()
         return frequency_weights(self.counts, self._stage.summary["tokens"], scale)
 
     def rarer_than(self, min_count: int | None) -> Array | None:
         """Whether each word has fewer uses than this, or None if there is no minimum."""
         if min_count is None:
             return None
+        if self._estimate:
+            raise UsageError(
+                "--min-count needs counts, and these vectors come without; leave it out, or build "
+                "a model from your text with --start"
+            )
         is_rare: Array = self.counts < whole_number("min_count", min_count, 0)
         if is_rare.all():
             raise UsageError(
@@ -64,6 +81,8 @@ class Vocabulary:
         """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""
         if isinstance(phrase, str) and phrase in self.ranks:
             return [phrase]
+        if isinstance(phrase, str) and (key := self.rules.normalize(phrase)) in self.ranks:
+            return [key]  # a key of other people's vectors may hold spaces
         runs = self.rules.for_token_lists().tokenize(record_text(phrase, "the query"))
         if not isinstance(phrase, str):
             return runs

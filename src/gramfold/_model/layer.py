@@ -55,14 +55,14 @@ class FittedLayer:
         """n × d: the matrix that was decomposed."""
         from gramfold._layers.lazy import inputs_of
 
-        return inputs_of(self._stack, _READING)
+        return inputs_of(self._stack.built(), _READING)
 
     @property
     def svd1(self) -> Any:
         """n × k: the rows before rotation."""
         from gramfold._layers.lazy import svd1_of
 
-        return svd1_of(self._stack, _READING)
+        return svd1_of(self._stack.built(), _READING)
 
     @property
     def vectors(self) -> Any:
@@ -72,11 +72,11 @@ class FittedLayer:
     @property
     def components(self) -> Array:
         """k × d: the right singular vectors."""
-        return self._stack.top.stages["svd"].array("components")[:]
+        return self._stack.built().top.stages["svd"].array("components")[:]
 
     @property
     def singular_values(self) -> Array:
-        return self._stack.top.stages["svd"].array("singular_values")[:]
+        return self._stack.built().top.stages["svd"].array("singular_values")[:]
 
     def __repr__(self) -> str:
         rows, dim = self._stack.output.matrix().shape

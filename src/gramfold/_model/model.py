@@ -26,8 +26,12 @@ if TYPE_CHECKING:
 Phrase = str | Sequence[str]
 
 
-def load(store: str | os.PathLike[str], name: str | None = None) -> "Model":
-    """Open a store or a .gramfold file. `name` is needed only where a store has several models."""
+def load(store: str | os.PathLike[str] | Any, name: str | None = None) -> "Model":
+    """Open a store, a .gramfold file, a file of word vectors, or gensim's KeyedVectors.
+
+    `name` is needed only where a store has several models. A file of vectors may be in the format
+    of word2vec, GloVe or fastText's .vec, or an .npz, and may be compressed.
+    """
     return Model(store, name)
 
 
@@ -38,7 +42,7 @@ class Model:
     Its length picks the layer, unless `layer` (an index into `layers`) is given.
     """
 
-    def __init__(self, store: str | os.PathLike[str], name: str | None = None) -> None:
+    def __init__(self, store: str | os.PathLike[str] | Any, name: str | None = None) -> None:
         self._parts = ModelParts(store, name)
         self.name: str = self._parts.name
         self.recipe: Recipe = self._parts.recipe
@@ -75,17 +79,18 @@ class Model:
     @property
     def word_counts(self) -> Array:
         """How often each of `words` occurs in the corpus."""
-        return self._parts.stack.vocabulary.array("counts")[:]
+        self._parts.vocabulary.warn_of_estimates()
+        return self._parts.vocabulary.counts.copy()
 
     @property
     def counts(self) -> Any:
         """Words × contexts, as a Dask array of CSR blocks."""
-        return lazy_matrix(self._parts.stack.counts.matrix())
+        return lazy_matrix(self._parts.stack.built().counts.matrix())
 
     @property
     def table(self) -> Any:
         """The weighted counts, as a Dask array of CSR blocks."""
-        return lazy_table(self._parts.stack)
+        return lazy_table(self._parts.stack.built())
 
     @property
     def context_vectors(self) -> Array:

@@ -3,12 +3,13 @@
 import functools
 import os
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gramfold._errors import UsageError
 from gramfold._files.folder import Folder
+from gramfold._kernels.projection import normalize_rows
 from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.lookup import WordLookup
 from gramfold._model.rows import Rows
@@ -16,7 +17,7 @@ from gramfold._model.search import row_blocks
 from gramfold._model.windows import TextModel
 from gramfold._recipe import from_mapping
 from gramfold._stack.stack import Stack
-from gramfold._store.portable import SUFFIX, PortableStore
+from gramfold._store.portable import SUFFIX, PortableStore, is_portable
 from gramfold._store.store import Store
 from gramfold._svd.limits import GRAM_COLUMNS
 from gramfold._tokens.rules import TextRules
@@ -30,8 +31,13 @@ class KeyedRows(NamedTuple):
     blocks: Iterable[Array]  # can be read once
 
 
-def open_store(location: str | os.PathLike[str]) -> Store:
-    """A store or a portable file, for reading its models."""
+def open_store(location: str | os.PathLike[str] | Any) -> Store:
+    """A store, a portable file or other people's vectors, for reading its models."""
+    if is_imported(location):
+        from gramfold._model.imported import ImportedStore
+        from gramfold._pretrained.sources import vector_source
+
+        return ImportedStore(vector_source(location))
     place = Folder.at(location)
     if place.is_file():
         return PortableStore(location)
@@ -40,10 +46,17 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     return Store.open(location)
 
 
+def is_imported(location: Any) -> bool:
+    """Whether this can only be a file of vectors, or an object that holds some."""
+    if not isinstance(location, str | os.PathLike):
+        return True
+    return Folder.at(location).is_file() and not is_portable(location)
+
+
 class ModelParts:
     """One finished model: its store, record, recipe, stages and look-ups."""
 
-    def __init__(self, location: str | os.PathLike[str], name: str | None) -> None:
+    def __init__(self, location: str | os.PathLike[str] | Any, name: str | None) -> None:
         self.store = open_store(location)
         self.name = self.store.choose_model(name)
         self.record = self.store.model_record(self.name) or {}
@@ -107,6 +120,10 @@ class ModelParts:
         """The k × k matrix of `infer`. A portable file holds it, since it lacks the corpus."""
         if name := self.record["stages"].get("uses"):
             return self.store.stage(name).array("matrix")[:]
+        if self.stack.is_imported:  # there is no corpus to fit on: drop what all contexts share
+            common = normalize_rows(self.word_lookup().document_weighting[1][None])
+            matrix: Array = np.eye(self.stack.width, dtype=np.float32) - common.T @ common
+            return matrix
         return use_map_of(self.stack, self.word_lookup().table.take)
 
     def keyed_rows(self, layer: int | None) -> KeyedRows:

@@ -7,6 +7,7 @@ from gramfold._engine.records import digest
 from gramfold._engine.stage import Stage
 from gramfold._model.features import has_features
 from gramfold._model.parts import ModelParts
+from gramfold._recipe import NEEDS_NEWER_READER
 from gramfold._stack.stack import PhraseLayer, Stack
 from gramfold._store.packing import Packed, write_portable
 
@@ -26,7 +27,9 @@ def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
     if name := record["stages"].get("uses"):
         finished: dict[str, Any] = {"kind": "uses", "complete": True, "summary": {}}
         stages[name] = Packed(finished, {"matrix": parts.use_map})
-    write_portable(stream, parts.name, record, stages)
+    # A model that earlier releases can read keeps their version.
+    version = 2 if NEEDS_NEWER_READER in record["recipe"] else 1
+    write_portable(stream, version, parts.name, record, stages)
 
 
 def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
@@ -42,7 +45,8 @@ def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
     for depth, stored in enumerate(stack.layers):
         # A first word layer's components are its context vectors, as large as its word vectors.
         projects = depth > 0 or isinstance(stored, PhraseLayer) or has_features(stack)
-        needed.append((stored.stages["svd"], () if projects else ("singular_values",)))
+        if not stack.is_imported:
+            needed.append((stored.stages["svd"], () if projects else ("singular_values",)))
         roles = ("sample", "spelling", "rotation", "vectors")
         needed += [(stored.stages[role], ()) for role in roles if role in stored.stages]
     return needed

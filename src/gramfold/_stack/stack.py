@@ -11,6 +11,7 @@ from gramfold._contexts.group import ContextGroup
 from gramfold._contexts.window import Window
 from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._engine.stage import Stage
+from gramfold._errors import UsageError
 from gramfold._kernels.projection import Projection
 from gramfold._recipe import Layer, Recipe
 from gramfold._stack.kernels.encoder import Encoder, PhraseMap
@@ -79,7 +80,8 @@ class Stack:
     @classmethod
     def from_record(cls, store: Store, record: dict[str, Any], recipe: Recipe) -> "Stack":
         stages = {role: store.stage(name) for role, name in record["stages"].items()}
-        groups = context_groups(recipe, stages["tokens"].summary["words"])
+        words = stages["tokens"].summary["words"]
+        groups = context_groups(recipe, words) if "counts" in stages else []
         counted = (CountedGroup(group, stages[_role(at)]) for at, group in enumerate(groups))
         stack = cls(stages["tokens"], tuple(counted), stages.get("table"), (), stages.get("terms"))
         for layer, names in zip(recipe.layers, record["layers"], strict=True):
@@ -103,6 +105,20 @@ class Stack:
         """Every stage but the segments."""
         of_layers = [stage for stored in self.layers for stage in stored.stages.values()]
         return [*self._stages_by_role().values(), *of_layers]
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether these are other people's vectors, which come without counts or an SVD."""
+        return bool(self.layers) and not self.groups
+
+    def built(self) -> "Stack":
+        """This stack, for a use that needs more than the vectors."""
+        if self.is_imported:
+            raise UsageError(
+                "this needs a model that was built from text, and a file of vectors has only words "
+                "and their vectors; build one with gramfold build --start"
+            )
+        return self
 
     @property
     def window(self) -> Window:
@@ -150,6 +166,8 @@ class Stack:
 
     @property
     def width(self) -> int:
+        if self.is_imported:
+            return int(self.output.summary["dim"])
         if self.layers:
             return int(self.top.stages["svd"].summary["dim"])
         return sum(each.columns for each in self.groups)

@@ -11,7 +11,6 @@ from gramfold._engine.arrays import StoredArray
 from gramfold._engine.records import write_group, write_record
 from gramfold._engine.stage import stage_folder
 from gramfold._files.folder import Folder
-from gramfold._store.portable import VERSION
 from gramfold._types import Array
 
 _CHUNK_BYTES = 2**22
@@ -47,11 +46,11 @@ class _Zipping(Folder):
 
 
 def write_portable(
-    stream: IO[bytes], name: str, record: dict[str, Any], stages: Mapping[str, Packed]
+    stream: IO[bytes], version: int, name: str, record: dict[str, Any], stages: Mapping[str, Packed]
 ) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         root = _Zipping("", archive)
-        write_group(root, {"gramfold_portable": VERSION})
+        write_group(root, {"gramfold_portable": version})
         for group in ("models", "stages"):
             write_group(root / group, {})
         write_record(root / "models" / name, record)

@@ -34,7 +34,7 @@ from gramfold._store.store import Store
 from gramfold._table import shortened_line
 
 SUFFIX = ".gramfold"
-VERSION = 1
+VERSION = 2  # the highest that can be read
 # A local file up to this size is checked whole when it is opened, which takes a fifth of a second
 # at most. Every file's members are also checked as they are read.
 _CHECKED_AT_ONCE = 2**28

@@ -65,6 +65,9 @@ def check_model(record: dict[str, Any], recipe: Recipe, stages: dict[str, Stage]
             _require_fields(stage.record, seconds=_NUMBER)
     by_role = {role: stages[name] for role, name in record["stages"].items()}
     words = _check_vocabulary(by_role["tokens"])
+    if "counts" not in by_role:
+        _check_imported(record, recipe, stages, words)
+        return
     has_features = not any(layer.sweeps for layer in recipe.layers) and any(
         group.kind != "position" for group in recipe.groups
     )
@@ -81,6 +84,21 @@ def check_model(record: dict[str, Any], recipe: Recipe, stages: dict[str, Stage]
         _shape(terms, "matrix", "float", terms.summary["terms"], word_width)
     if recipe.layers[0].span == 1 or "uses" in by_role:
         _shape(by_role["uses"], "matrix", "float", word_width, word_width)
+
+
+def _check_imported(
+    record: dict[str, Any], recipe: Recipe, stages: dict[str, Stage], words: int
+) -> None:
+    """Other people's vectors have no counts of contexts, and one layer without an SVD."""
+    roles = [sorted(each) for each in (record["stages"], *record["layers"])]
+    spans = [layer.span for layer in recipe.layers]
+    require(roles == [["tokens", "uses"], ["vectors"]] and spans == [1], "a stage is missing")
+    counts_from = stages[record["stages"]["tokens"]].summary.get("counts_from")
+    require(counts_from in ("source", "order", "nothing"), "its counts have no origin")
+    vectors = stages[record["layers"][0]["vectors"]]
+    _require_fields(vectors.summary, dim=int)
+    _, dim = _shape(vectors, "matrix", "float", words, vectors.summary["dim"])
+    _shape(stages[record["stages"]["uses"]], "matrix", "float", dim, dim)
 
 
 def _check_vocabulary(vocabulary: Stage) -> int:

@@ -1,0 +1,1 @@
+"""Other people's vectors: reading them, and starting a model from them."""
