@@ -12,6 +12,7 @@ from gramfold._recipe import Recipe
 from gramfold._stack.stack import Stack
 from gramfold._store.sources import note_sources
 from gramfold._store.store import FORMAT_VERSION
+from gramfold._tokens.icu import breaker_version
 
 _LIBRARIES = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
 
@@ -26,6 +27,7 @@ def model_record(recipe: Recipe, corpus: dict[str, Any], stack: Stack) -> dict[s
             "python": platform.python_version(),
             "unicode": unicodedata.unidata_version,
             **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+            **breaker_version(recipe.tokenizer),
         },
         **stack.to_record(),
     }

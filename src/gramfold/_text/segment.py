@@ -23,6 +23,7 @@ from gramfold._engine.writing import assemble
 from gramfold._errors import UsageError
 from gramfold._text.ids import PAGE_WORDS
 from gramfold._text.survey import Corpus
+from gramfold._tokens.icu import breaker_version
 from gramfold._tokens.interning import paginate, split_block, take_words
 from gramfold._tokens.rules import TextRules, unspaced_characters
 
@@ -42,6 +43,7 @@ def segment_fields(corpus: Corpus, rules: TextRules) -> dict[str, Any]:
         **corpus.reading.key_fields(),
         "tokenizer": rules.tokenizer,
         "keep_case": rules.keep_case,
+        **breaker_version(rules.tokenizer),
     }
 
 
@@ -55,7 +57,7 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Sta
             notes.warn()
             raise UsageError("there is no text in the corpus; give one with some words in it")
         unspaced, sampled = (sum(block[key] for block in blocks) for key in ("unspaced", "sampled"))
-        if rules.tokenizer != "chars" and unspaced > sampled / 4:
+        if rules.tokenizer not in ("chars", "icu") and unspaced > sampled / 4:
             notes.add("unspaced")
         _store_pages(draft, blocks)
         draft.write("file_records", np.array(records, np.int64), ("file",))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import regex
 
+from gramfold._tokens.icu import split_unspaced
+
 # Unicode's White_Space property; str.split would also split on U+001C to U+001F.
 WHITE_SPACE = (
     "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009"
@@ -24,16 +26,25 @@ _PROSE_WORD = rf"{_LETTER}++(?:[\u200c\u200d]*+{_JOINER}?{_LETTER}++)*+"
 _AT_HOST = r"@[a-zA-Z0-9\-]++(?:\.[a-zA-Z0-9\-]++)++"
 _URL_END = rf"(?:{_LETTER}|[/=_#%&+~@$\-]|\([\w%,.'\-]*+\))"
 _PICTURE = r"\p{Extended_Pictographic}[\ufe0e\ufe0f\p{Emoji_Modifier}\U000e0020-\U000e007f]*+"
-_PROSE = (
-    r"\n",
-    rf"(?:(?i:https?|ftp)://|(?i:www)\.)(?:[.,;:!?*']*+{_URL_END})++",  # without a final stop
-    r"[0-9#*]\ufe0f?\u20e3|ℹ\ufe0f",  # the emoji that begin like a word or a hashtag
-    rf"{_PROSE_WORD}(?:(?:[.+]{_PROSE_WORD}){{0,4}}+{_AT_HOST})?",  # a word, or an e-mail address
-    rf"#(?=[\d_]*+\p{{L}})(?:{_LETTER}|[_\u200c])++",
-    rf"@(?:{_LETTER}|_)++(?:{_AT_HOST})?",
-    rf"{_PICTURE}(?:\u200d{_PICTURE})*+|\p{{Regional_Indicator}}{{2}}",
-    r"[^\p{Cc}\p{Cf} \ufe0e\ufe0f]",
-)
+
+
+def _prose_pattern(word: str) -> str:
+    tokens = (
+        r"\n",
+        rf"(?:(?i:https?|ftp)://|(?i:www)\.)(?:[.,;:!?*']*+{_URL_END})++",  # without a final stop
+        r"[0-9#*]\ufe0f?\u20e3|ℹ\ufe0f",  # the emoji that begin like a word or a hashtag
+        rf"{word}(?:(?:[.+]{_PROSE_WORD}){{0,4}}+{_AT_HOST})?",  # a word, or an e-mail address
+        rf"#(?=[\d_]*+\p{{L}})(?:{_LETTER}|[_\u200c])++",
+        rf"@(?:{_LETTER}|_)++(?:{_AT_HOST})?",
+        rf"{_PICTURE}(?:\u200d{_PICTURE})*+|\p{{Regional_Indicator}}{{2}}",
+        r"[^\p{Cc}\p{Cf} \ufe0e\ufe0f]",
+    )
+    return "(?V1)" + "|".join(tokens)
+
+
+# `icu` also keeps 3,5 and 1.000 whole, and German's Bürger*innen, Bürger:in and Bürger/-innen.
+_ICU_JOINER = r"(?<=\d)[.,](?=\d)|(?<=\p{L})(?:[*:]|/-?)(?=(?i:in(?:nen\p{L}*+)?)\b)"
+_ICU_WORD = rf"{_PROSE_WORD}(?:(?:{_ICU_JOINER}){_PROSE_WORD})*+"
 _PROSE_SPELLINGS = {
     **dict.fromkeys("\xad\u2060\u200e\u200f", ""),  # soft hyphen, word joiner, direction marks
     "&lt;": "<",
@@ -45,7 +56,9 @@ _PROSE_SPELLINGS = {
 }
 _PATTERNS = {
     "words": rf"{_WORD}++(?:[\u200c\u200d]*+['\-\u2010\u2011]?{_WORD}++)*+|{_VISIBLE}|\n",
-    "prose": "(?V1)" + "|".join(_PROSE),
+    "prose": _prose_pattern(_PROSE_WORD),
+    "icu": _prose_pattern(_ICU_WORD),
+    "other widths": r"[０-９Ａ-Ｚａ-ｚ\uff66-\uff9f]+|(?<=[０-９])．(?=[０-９])",
     "ligatures": r"[\u0132\u0133\ufb00-\ufdff\ufe70-\ufefc]+",  # with Arabic's joined forms
     "ready-made": rf"{READY_MADE}([^{WHITE_SPACE}]*)",
     "chars": r"\X",
@@ -63,7 +76,11 @@ def _without_typesetting(text: str) -> str:
     """Undo what typesetters and web pages do to a word, so that it has one spelling."""
     for written, plain in _PROSE_SPELLINGS.items():
         text = text.replace(written, plain)
-    return str(_pattern("ligatures").sub(lambda run: unicodedata.normalize("NFKC", run[0]), text))
+    return _folded("ligatures", text)
+
+
+def _folded(pattern: str, text: str) -> str:
+    return str(_pattern(pattern).sub(lambda run: unicodedata.normalize("NFKC", run[0]), text))
 
 
 @dataclass(frozen=True)
@@ -92,17 +109,24 @@ class TextRules:
         return " ".join(parts)
 
     def _split(self, text: str) -> str:
-        text = self.normalize(_without_typesetting(text) if self.tokenizer == "prose" else text)
+        if self.tokenizer in ("prose", "icu"):
+            text = _without_typesetting(text)
+        text = self.normalize(_folded("other widths", text) if self.tokenizer == "icu" else text)
         for space in WHITE_SPACE.replace("\n", "").replace(" ", ""):
             text = text.replace(space, " ")
+        if self.tokenizer == "icu":
+            return split_unspaced(text, self._split_by_pattern)
         if self.tokenizer in ("words", "prose"):
-            return " ".join(_pattern(self.tokenizer).findall(text.replace("\u2019", "'")))
+            return self._split_by_pattern(text)
         if self.tokenizer == "chars":
             # A tab, unlike a space, never joins the mark after it into one grapheme.
             graphemes = _pattern("chars").findall(text.replace(" ", "\t"))
             visible = _pattern("visible").search
             return " ".join(each for each in graphemes if each == "\n" or visible(each))
         return text
+
+    def _split_by_pattern(self, text: str) -> str:
+        return " ".join(_pattern(self.tokenizer).findall(text.replace("\u2019", "'")))
 
     def tokenize(self, line: str) -> list[str]:
         return [token for token in self.spaced(line.replace("\n", " ")).split(" ") if token]
@@ -111,3 +135,8 @@ class TextRules:
 def unspaced_characters(text: str) -> int:
     """How many characters stand in long runs of a script that is written without spaces."""
     return sum(map(len, _pattern("unspaced").findall(text)))
+
+
+def is_unspaced(sample: str) -> bool:
+    """Whether so much of a text lacks spaces that it must be segmented."""
+    return unspaced_characters(sample) > len(sample) / 4

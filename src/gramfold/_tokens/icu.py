@@ -1,0 +1,53 @@
+"""Words in the scripts that are written without spaces, from the dictionaries of ICU."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import regex
+
+from gramfold._errors import UsageError, missing_extra, warn
+
+_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー〆"
+_LETTER = rf"[[{_SCRIPTS}]&&[\p{{L}}\p{{M}}\p{{Nl}}]]"
+_LONGEST_RUN = 2000  # ICU's time grows faster than a run's length
+_STAND_IN = "\ufdd1"  # for a run. Unicode reserves it for a program's own use
+
+
+@functools.cache
+def _run_pattern() -> "regex.Pattern[str]":
+    return regex.compile(rf"(?V1)({_LETTER}{{1,{_LONGEST_RUN}}}+\p{{M}}*+)")
+
+
+def _icu() -> Any:
+    try:
+        import icu4py.breakers
+    except ImportError:
+        raise UsageError(missing_extra("the tokeniser icu", "icu")) from None
+    return icu4py
+
+
+def split_unspaced(text: str, split_others: Callable[[str], str]) -> str:
+    """Put spaces between tokens: by ICU in the runs of such a script, and elsewhere as given."""
+    parts = _run_pattern().split(text.replace(_STAND_IN, "\ufffd"))  # the runs are at odd places
+    if len(parts) > 1:
+        words = _icu().breakers.WordBreaker("\n".join(parts[1::2]), "")
+        parts[1::2] = " ".join(words).split(" \n ")
+    parts[::2] = split_others(_STAND_IN.join(parts[::2])).split(_STAND_IN)
+    return "".join(parts)
+
+
+def breaker_version(tokenizer: str) -> dict[str, str]:
+    """For a model's record and its stage keys: ICU's dictionaries change between versions."""
+    return {"icu": _icu().icu_version} if tokenizer == "icu" else {}
+
+
+def check_breaker_version(recorded: Mapping[str, Any]) -> None:
+    """`recorded` are a model's versions. Its stored vectors can be used without ICU."""
+    with contextlib.suppress(UsageError):
+        if "icu" in recorded and recorded["icu"] != (installed := _icu().icu_version):
+            warn(
+                f"the model's text was split by ICU {recorded['icu']!s:.20}, but ICU {installed} "
+                "is installed, so a few words of new text may be split differently"
+            )
