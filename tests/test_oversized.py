@@ -2,15 +2,19 @@
 
 import gzip
 import io
+import random
 import subprocess
 import sys
 import tarfile
 import zipfile
 
 import pyarrow
+import pyarrow.ipc
 import pyarrow.parquet
 import pytest
-from test_reading import write
+from test_reading import as_zip, write
+
+from gramfold._corpus.containers import zstd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 READ = """
@@ -55,9 +59,37 @@ def bzip2_member():
     return content.getvalue()
 
 
+def arrow_batch(compression):
+    content, table = io.BytesIO(), pyarrow.table({"text": ["word " * 200_000]})
+    table = pyarrow.concat_tables([table] * 280).combine_chunks()
+    options = pyarrow.ipc.IpcWriteOptions(compression=compression)
+    with pyarrow.ipc.new_file(content, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return content.getvalue()
+
+
+def wide_window():
+    """With enough noise at its end to pass the general limit on unpacking."""
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    parts = [packer.compress(b"word word word\n" * 70_000) for _ in range(700)]
+    return b"".join([*parts, packer.compress(random.Random(0).randbytes(10**6)), packer.flush()])
+
+
+def entities():
+    levels = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
+    return f'<?xml version="1.0"?><!DOCTYPE a [<!ENTITY e0 "{"word " * 99}">{levels}]><a>&e10;</a>'
+
+
 CASES = {
+    "batch.arrow": (lambda: arrow_batch("zstd"), "into one batch"),
+    "window.zst": (wide_window, "over 100 times its size"),
+    "entities.xml": (entities, "amplification"),
+    "strings.xlsx": (
+        lambda: as_zip({"[Content_Types].xml": "", "xl/workbook.xml": b" " * 270_000_000}),
+        "over 100 times its size",
+    ),
     "equal.parquet": (lambda: repeated_record(2_000_000, 1024), "times its size"),
-    "long.parquet": (lambda: repeated_record(50_000_000, 16), "line 1: a record is longer"),
+    "long.parquet": (lambda: repeated_record(50_000_000, 16), "row 1: a record is longer"),
     "longer.parquet": (lambda: repeated_record(105_000_000, 1), "records under 20,000,000"),
     "name.tgz": (long_name, "a member's name"),
     "bzip2.zip": (bzip2_member, "without white space"),

@@ -135,6 +135,7 @@ SAME = {
     "unquoted.tsv": "".join("\t".join(map(str, row)) + "\n" for row in TABLE),
     "text.parquet": as_parquet(n=range(16), text=[*LINES, None]),
     "parquet misnamed": gzip.compress(as_parquet(kind=["a"] * 15, body=LINES)),
+    "text.html": "<!DOCTYPE html>" + "".join(f"<p>{line}" for line in LINES),
     "text.conllu": "".join(
         "# text = x\n"
         + "".join(f"{n}\t{word}" + "\t_" * 8 + "\n" for n, word in enumerate(words, 1))
@@ -162,9 +163,10 @@ REFUSED = {
     "bad byte first": (b"a \xe9\r\n" + LONG * 12 + RAW, "line 1: .*--errors replace"),
     "bad byte last": (RAW + LONG * 12 + b"\xe9", "line 36016: "),
     "paper.txt": (b"%PDF-1.7\nplain looking", "paper.txt is a PDF"),
-    "a.docx": (as_zip({"[Content_Types].xml": "<a/>", "word/document.xml": "<a/>"}), "Office"),
+    "a.docx": (as_zip({"[Content_Types].xml": "<a/>", "word/document.xml": "<a/>"}), "no text"),
+    "a.pptx": (as_zip({"[Content_Types].xml": "<a/>", "ppt/presentation.xml": "<a/>"}), "Office"),
     "a.png": (PNG, "a.png is an image"),
-    "a.html": (b"<!DOCTYPE html><p>a b c</p>", "HTML"),
+    "cut.xml": (b'<?xml version="1.0"?><a><p>a b c</p>', "not well-formed XML"),
     "noise": (np.random.default_rng(0).bytes(5000), "noise is a binary file"),
     "cut.gz": (gzip.compress(LONG)[:-20], "cut.gz is truncated"),
     "cut.bz2": (bz2.compress(LONG)[:-20], "truncated"),
@@ -259,7 +261,7 @@ def test_words_that_look_like_markup_are_words():
 
 def test_text_without_spaces_gets_advice():
     text = "雖然美國的許多數字化轉型都是史無前例的，但權力的和平轉移卻存在先例。\n" * 2
-    with pytest.warns(UserWarning, match="--tokenizer chars"):
+    with pytest.warns(UserWarning, match="--tokenizer icu"):
         counted(write("a", text))
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)

@@ -7,8 +7,6 @@ from typing import Any
 
 from gramfold._compare.census import MOST_GROUPS
 from gramfold._compare.labels import Input
-from gramfold._corpus.columns import named_column
-from gramfold._corpus.files import File, file_at
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._errors import UsageError
@@ -33,13 +31,12 @@ class Corpora:
         self.files = [file for source in self.sources for file in source.files]
 
     def spooled(self, folder: Folder, rules: TextRules, columns: list[str]) -> Iterator[Input]:
-        """`columns` are those that a DataFrame must keep beside its text."""
-        for number, (group, corpus) in enumerate(self._corpora):
-            source, place = self.sources[number], folder / f"spool-{number}"
-            if columns and hasattr(corpus, "iloc") and source.reading.text_field is not None:
-                files = [_spool_frame(corpus, source.reading.text_field, columns, place)]
-            else:
-                files = spool(source, place)
+        """`columns` are those that a table in memory must keep beside its text."""
+        for number, ((group, _), source) in enumerate(
+            zip(self._corpora, self.sources, strict=True)
+        ):
+            source.check_script(rules.tokenizer)
+            files = spool(source, folder / f"spool-{number}", columns)
             for file in files:
                 if source.items is not None and group is not None:
                     file = dataclasses.replace(file, name=f"{file.name} of {group}")
@@ -54,12 +51,3 @@ def _check_names(names: list[str]) -> None:
         )
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"the group {twice[0]} is given twice; give each group once")
-
-
-def _spool_frame(frame: Any, text_field: str, columns: list[str], folder: Folder) -> File:
-    name, frame = "the given table", frame.rename(columns=str)
-    text, *labels = (named_column(each, list(frame), name) for each in (text_field, *columns))
-    kept = frame[list(dict.fromkeys([text, *labels]))].astype(dict.fromkeys(labels, "string"))
-    with folder.writing("table") as stream:
-        kept.to_parquet(stream, index=False)
-    return file_at((folder / "table").url, name)

@@ -2,7 +2,6 @@
 
 import bz2
 import contextlib
-import functools
 import gzip
 import io
 import lzma
@@ -13,11 +12,12 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from gramfold._corpus.files import File
+from gramfold._corpus.headers import Row
 from gramfold._corpus.names import (
     escaped,
     has_tables,
@@ -26,7 +26,16 @@ from gramfold._corpus.names import (
     is_hidden,
     neutral_path,
 )
-from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
+from gramfold._corpus.reading import (
+    CHUNK_BYTES,
+    HEAD_BYTES,
+    Notes,
+    NotTextError,
+    Origin,
+    Reading,
+    most_held_bytes,
+)
+from gramfold._corpus.workbooks import open_sheets
 from gramfold._errors import UsageError
 
 if sys.version_info >= (3, 14):
@@ -35,7 +44,9 @@ else:
     from backports import zstd
 
 _MAX_DEPTH = 6
-MARKUP = "HTML or XML"
+MARKUP, PDF, WORD_FILE, SHEET = "HTML or XML", "a PDF", "a Word document", "an Excel sheet"
+OTHER_OFFICE = "an Office document of another kind than .docx and .xlsx"
+WORD_BODY = "word/document.xml"
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
     "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
@@ -46,19 +57,19 @@ _MAGIC = {
     "Parquet": rb"PAR1[\x00-\x1f]",
     "Arrow": rb"ARROW1\x00\x00|\xff{4}...\x00[\x04-\x20]\x00{3}",
     "a pointer": rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:oid|ext-)",
-    "a PDF": rb"%PDF-\d",
-    "an Office document": rb"\xd0\xcf\x11\xe0|\{\\rtf1",
+    PDF: rb"%PDF-\d",
+    OTHER_OFFICE: rb"\xd0\xcf\x11\xe0|\{\\rtf1",
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,16}\x00|II\*\x00|MM\x00\*|RIFF.{4}WEBP",
-    MARKUP: rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:\?xml |!doctype html|html[ >]|mediawiki ))",
+    MARKUP: rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:\?xml |!doctype html|html[ >]|mediawiki |"
+    rb"tei(?:corpus|\.2)?[\s>]))",
 }
 _MATCHERS = {kind: re.compile(magic, re.S).match for kind, magic in _MAGIC.items()}
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "bz2": bz2.open,
     "xz": lzma.open,
-    # Reddit's dumps use a window of 2 GiB, which the decoder refuses by default.
-    "zstd": functools.partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),
 }
+_ZSTD_WINDOW_BITS = 31  # Reddit's dumps use a window of 2 GiB, which the decoder refuses by default
 _BROKEN = (
     EOFError,
     zlib.error,
@@ -79,6 +90,8 @@ class Document(Origin):
     stream: IO[bytes]  # from the start, head included
     head: bytes = b""
     kind: str | None = None
+    file_size: int = 0  # of the outermost file, as it is stored
+    sheet_rows: Iterable[Row] = ()
 
 
 @contextlib.contextmanager
@@ -110,6 +123,28 @@ class _Blamed(io.RawIOBase):
         return len(content)
 
 
+class _WindowedZstd(io.RawIOBase):
+    """The decoder keeps all that it has unpacked in memory, until its window is full."""
+
+    def __init__(self, stream: IO[bytes], document: Document) -> None:
+        self._name, self._room = document.name, most_held_bytes(document.file_size)
+        if self._room > 2**_ZSTD_WINDOW_BITS:
+            self._room = sys.maxsize
+        options = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_BITS}
+        self._unpacked = zstd.open(stream, options=options)
+
+    def readinto(self, buffer: Any) -> int:
+        size: int = self._unpacked.readinto(buffer)
+        self._room -= size
+        if self._room < 0:
+            raise _packed_too_well(self._name, "unpack it first")
+        return size
+
+
+def _packed_too_well(name: str, remedy: str) -> UsageError:
+    return UsageError(f"{name} unpacks to over 100 times its size, as no real text does; {remedy}")
+
+
 class _CheckedHeader(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, tarfile_: Any) -> Any:
@@ -129,13 +164,20 @@ class _CheckedHeader(tarfile.TarInfo):
 def open_documents(file: File, reading: Reading, notes: Notes) -> Iterator[Document]:
     """Each document must be read to its end, or dropped, before the next is asked for."""
     with file.reading() as stream:
-        yield from _unpack(Document(file.name, reading, notes, stream=stream, named=file.named), 0)
+        whole = Document(
+            file.name, reading, notes, file.named, path=file.url, stream=stream, file_size=file.size
+        )
+        yield from _unpack(whole, 0)
+
+
+def _inside(outer: Document, path: str) -> Document:
+    name = f"{outer.name}:{escaped(path)}"
+    return replace(outer, name=name, path=f"{outer.path}:{path}", named=False)
 
 
 def _unpack(outer: Document, depth: int) -> Iterator[Document]:
     def member(path: str, content: IO[bytes]) -> Iterator[Document]:
-        inner = replace(outer, name=f"{name}:{escaped(path)}", stream=content, named=False)
-        return _unpack(inner, depth + 1)
+        return _unpack(replace(_inside(outer, path), stream=content), depth + 1)
 
     name, source = outer.name, outer.stream
     if depth > _MAX_DEPTH:
@@ -145,8 +187,10 @@ def _unpack(outer: Document, depth: int) -> Iterator[Document]:
     kind = kind_of(head)
     if kind == "a pointer":
         raise UsageError(f"{name} is a Git LFS pointer, not the file itself; run git lfs pull")
-    if kind in _DECOMPRESSORS:
-        unpacked = _DECOMPRESSORS[kind](stream)
+    if kind in _DECOMPRESSORS or kind == "zstd":
+        unpacked: Any = (
+            _WindowedZstd(stream, outer) if kind == "zstd" else _DECOMPRESSORS[kind](stream)
+        )
         yield from _unpack(replace(outer, stream=unpacked), depth + 1)
         with blaming(name):
             # bz2 and lzma stop without a word at a later stream whose header is damaged.
@@ -166,17 +210,35 @@ def _unpack(outer: Document, depth: int) -> Iterator[Document]:
     elif kind == "zip":
         with _seekable(source, stream, depth) as whole, blaming(name), zipfile.ZipFile(whole) as z:
             if {"[Content_Types].xml", "mimetype"} & set(z.namelist()):
-                yield replace(outer, head=head, kind="an Office document")
+                yield from _office_documents(replace(outer, stream=whole, head=head), z)
                 return
             tables = has_tables(z.namelist())
             for entry in sorted(z.infolist(), key=lambda entry: neutral_path(entry.filename)):
                 if not entry.is_dir() and _is_wanted(outer, entry.filename, tables):
-                    yield from member(entry.filename, _unzipped(z, entry, name))
-    elif kind in ("Parquet", "Arrow"):
+                    yield from member(entry.filename, unzipped(z, entry, name))
+    elif kind in ("Parquet", "Arrow", PDF):
         with _seekable(source, stream, depth) as whole:
             yield replace(outer, stream=whole, head=head, kind=kind)
     else:
         yield replace(outer, stream=stream, head=head, kind=kind)
+
+
+def _office_documents(whole: Document, archive: zipfile.ZipFile) -> Iterator[Document]:
+    """A Word document, or each sheet of a workbook."""
+    if "xl/workbook.xml" not in archive.namelist():
+        yield replace(whole, kind=WORD_FILE if WORD_BODY in archive.namelist() else OTHER_OFFICE)
+        return
+    if sum(entry.file_size for entry in archive.infolist()) > most_held_bytes(whole.file_size):
+        raise _packed_too_well(whole.name, "save it as CSV")
+    try:
+        sheets = open_sheets(whole.stream, whole.name)
+    except NotTextError as error:
+        whole.skip(error, explain=True)
+        return
+    for title, rows in sheets.items():
+        sheet = _inside(whole, title) if len(sheets) > 1 else whole
+        if sheet is whole or not is_excluded(sheet.name, title, whole.reading.exclude, whole.notes):
+            yield replace(sheet, kind=SHEET, sheet_rows=rows, numbering="row")
 
 
 def _is_wanted(archive: Origin, path: str, beside_tables: bool) -> bool:
@@ -194,7 +256,7 @@ def _seekable(source: IO[bytes], stream: IO[bytes], depth: int) -> Iterator[IO[b
         yield whole
 
 
-def _unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str) -> IO[bytes]:
+def unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str) -> IO[bytes]:
     """zipfile sets no bound on what one read of bzip2 or LZMA expands to."""
     if entry.compress_type == zipfile.ZIP_BZIP2:  # taken as it is stored, it is a .bz2 file
         entry.compress_type, entry.file_size = zipfile.ZIP_STORED, entry.compress_size

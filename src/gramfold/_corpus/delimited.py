@@ -8,21 +8,20 @@ import statistics
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from gramfold._corpus.cells import MISSING_WORDS, Unquoted
 from gramfold._corpus.headers import Header, Row, filled_cells, find_header
 from gramfold._corpus.reading import AS_PLAIN_TEXT, MAX_RECORD_CHARACTERS, Origin
 from gramfold._errors import UsageError
 
 _DELIMITERS = "\t|;,"
-
-
-class BareNA(str):
-    """NA without quotes, which is how R writes a missing value."""
+_QUOTED_MISSING_WORD = re.compile('"(' + "|".join(MISSING_WORDS) + ')"')
 
 
 class Layout(NamedTuple):
     delimiter: str
     quoted: bool
     header: Header
+    is_double_spaced: bool  # as Python's csv module writes on Windows, unless it is told not to
 
 
 def _sniff(head: list[str], usual: str, columns: int = 2) -> str:
@@ -69,11 +68,33 @@ def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
     return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaces, strict=True), [])
 
 
-def _within_limit(lines: Iterable[str], room: int = MAX_RECORD_CHARACTERS + 1) -> Iterator[str]:
+def _within_limit(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
+    """The lines that fit into one record. Each is added to `taken`."""
+    room = MAX_RECORD_CHARACTERS + 1
     for line in lines:
         if (room := room - len(line)) < 0:
             return
+        taken.append(line)
         yield line
+
+
+def _stands_alone(line: str, following: str, delimiter: str, width: int) -> bool:
+    """In TSV, two full lines are two rows, even if a stray quotation mark seems to join them."""
+    if delimiter in ",;" or width < 2:
+        return False
+    are_full = all(each.count(delimiter) + 1 == width for each in (line, following or line))
+    is_wrapped = following.startswith(delimiter) and bool(following.strip())
+    doubles_quotes = '""' in line + following
+    return are_full and not is_wrapped and not doubles_quotes
+
+
+def _marking_missing(cells: list[str], parsed_lines: list[str], delimiter: str) -> list[str]:
+    """The cells, with those marked that say "missing" and had no quotes."""
+    bare = cells
+    if any(map(_QUOTED_MISSING_WORD.search, parsed_lines)):
+        bare = _parse((_QUOTED_MISSING_WORD.sub('"-"', each) for each in parsed_lines), delimiter)
+    pairs = zip(cells, bare, strict=True)
+    return [Unquoted(cell) if word in MISSING_WORDS else cell for cell, word in pairs]
 
 
 def _split_rows(
@@ -84,25 +105,22 @@ def _split_rows(
     pairs = itertools.pairwise(itertools.chain(numbered, [(0, "")]))
     for pair in pairs:
         (number, line), (_, following) = pair
-        cells = line.split(delimiter)
+        cells, parsed_lines = line.split(delimiter), list[str]()
         if quoted and '"' in line:
-            # Two full lines are two rows, even if a stray quotation mark seems to join them.
-            is_full = len(cells) == width == (following or line).count(delimiter) + 1 > 1
-            is_wrapped = following.startswith(delimiter) and following.strip()
-            stands_alone = is_full and delimiter not in ",;" and not is_wrapped
-            stands_alone = stands_alone and '""' not in line + following
+            stands_alone = _stands_alone(line, following, delimiter, width)
             ahead = [pair] if stands_alone else itertools.chain([pair], pairs)
             ended = (text + "\n" * (after - at) for (at, text), (after, _) in ahead)
             try:
-                cells = _parse(_within_limit(ended), delimiter)
+                cells = _parse(_within_limit(ended, parsed_lines), delimiter)
             except csv.Error as error:
                 if not stands_alone:
                     remedy = f"close its quotes, and keep it under {MAX_RECORD_CHARACTERS:,}"
                     problem = f"not a well-formed row ({error}); {remedy} characters"
                     raise origin.fault(number, problem) from None
                 origin.note("stray quote")
-        if "NA" in cells and '"NA"' not in line:
-            cells = [BareNA(cell) if cell == "NA" else cell for cell in cells]
+                parsed_lines.clear()
+        if not MISSING_WORDS.isdisjoint(cells):
+            cells = _marking_missing(cells, parsed_lines, delimiter)
         yield number, cells
 
 
@@ -115,7 +133,8 @@ def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
     rows: list[Row] = []
     with contextlib.suppress(UsageError):  # reported when the rows are read
         rows.extend(row for row in split if filled_cells(row[1]))
-    return Layout(delimiter, quoted, find_header(rows or [(1, [""])], wanted, delimiter))
+    header = find_header(rows or [(1, [""])], wanted, delimiter)
+    return Layout(delimiter, quoted, header, len(head) > 3 and not any(head[1::2]))
 
 
 def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
@@ -149,14 +168,25 @@ def has_columns(lines: list[str]) -> bool:
     return False
 
 
+def _with_empty_cells(lines: Iterable[str], quoted: bool) -> Iterator[str]:
+    """In a table of one column, an empty line is a row. A space keeps it from being passed over."""
+    is_in_quotes = False
+    for line in lines:
+        yield line if line or is_in_quotes else " "
+        is_in_quotes ^= quoted and line.count('"') % 2 == 1
+
+
 def read_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[Row]:
     """The rows of data, each as wide as the header."""
-    delimiter, quoted, header = layout
+    delimiter, quoted, header, _ = layout
     width = len(header.names)
     has_headings = width > 1 and not all(map(str.isdigit, header.names))
+    if width == 1 and not layout.is_double_spaced:
+        lines = _with_empty_cells(lines, quoted)
     for line, cells in _split_rows(lines, delimiter, quoted, width, origin):
         is_header_again = has_headings and cells == header.names  # in files joined by cat
-        if line < header.first_line or is_header_again:
+        is_only_spaces = width > 1 and len(cells) == 1 and not cells[0].strip()
+        if line < header.first_line or is_header_again or is_only_spaces:
             continue
         if len(cells) != width and filled_cells(cells[width:] or cells):
             remedy = f"put quotes around text that holds {delimiter!r} or a line end"

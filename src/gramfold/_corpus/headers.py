@@ -54,7 +54,10 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     at, has_header, is_sure = _guess(table, full or [0]) if named is None else (named, True, True)
     header, body = table[at], table[at + 1 :]
     if wanted.isdigit() and not is_sure:  # only a column without a name has a number
-        is_sure, has_header = True, has_header and not all(header[int(wanted) - 1 : int(wanted)])
+        place = int(wanted) - 1
+        is_heading_empty = place in range(len(header)) and not header[place]
+        has_header = has_header and is_heading_empty
+        is_sure = True
     if delimiter == "\t" and len(header) == width - 1 and all(row[0].isdigit() for row in body):
         header = ["", *header]  # R writes no heading above its row numbers
     names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from gramfold._corpus.cells import cell_text
 from gramfold._corpus.columns import find_column, is_prose, text_column
 from gramfold._corpus.containers import Document, open_documents
 from gramfold._corpus.reading import Notes, Origin, Reading
@@ -88,7 +89,7 @@ def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[An
             f"{origin.name}: it is not evident which column holds the label; name one of "
             f"{', '.join(map(repr, others)) or 'its columns'} 'label'"
         )
-    for _, line, sentence, values in table_records(table, origin, [label]):
+    for _, line, sentence, values in table_records(table, origin, [label], cell_text):
         if values[0]:
             yield sentence, [*values]
         elif sentence.strip():

@@ -43,6 +43,18 @@ def shown_name(url: str) -> str:
     return escaped(without_credentials(slashed(url).removeprefix(here) if here != "/" else url))
 
 
+def folder_name(path: str, column: str) -> str | None:
+    """The folder that holds a file for the column `folder`, the one above it for `folder2`, and so
+    on. An archive counts as a folder. None for any other column."""
+    if not (path and (found := re.fullmatch(r"(?i)folder([1-9]?)", column.strip()))):
+        return None
+    *folders, _ = re.split(
+        r"/|(?<=\.\w\w):|(?<=\.\w{3}):|(?<=\.\w{4}):", neutral_path(without_credentials(path))
+    )
+    height = int(found[1] or 1)
+    return escaped(folders[-height]) if height <= len(folders) else ""
+
+
 def is_hidden(path: str) -> bool:
     return bool(_HIDDEN.search(neutral_path(path)))
 

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gramfold._corpus.containers import kind_of, open_documents
+from gramfold._corpus.containers import MARKUP, PDF, SHEET, WORD_FILE, kind_of, open_documents
+from gramfold._corpus.documents import Paragraphs, is_markup
 from gramfold._corpus.encodings import lines_of, looks_binary
 from gramfold._corpus.files import File
 from gramfold._corpus.names import DOCUMENTATION
@@ -23,9 +24,14 @@ from gramfold._corpus.reading import (
     Origin,
     Reading,
 )
-from gramfold._corpus.records import Record, table_records, text_records
-from gramfold._corpus.tables import RecordTable, content_of, table_format
-from gramfold._errors import UsageError
+from gramfold._corpus.records import (
+    Record,
+    paragraph_records,
+    table_records,
+    text_records,
+    with_folders,
+)
+from gramfold._corpus.tables import Content, RecordTable, content_of, table_format
 
 _SPACES = [bytes([byte]) for byte in b" \n\t\r\v\f"]
 
@@ -34,13 +40,13 @@ class Text(NamedTuple):
     """The content of a file, of an archive's member or of Python's lines. It can be read once."""
 
     origin: Origin
-    content: RecordTable | Iterator[str]  # a table, or decoded text in chunks
+    content: Content
     watch: Watch
 
     def pieces(self) -> Iterator[bytes]:
         """Clean UTF-8, in pieces that end at white space."""
         chunks, reading = self.content, self.origin.reading
-        if isinstance(chunks, RecordTable) or reading.drop or reading.paragraphs:
+        if isinstance(chunks, RecordTable | Paragraphs) or reading.drop or reading.paragraphs:
             chunks = joined(record.text for record in self._records())
         pieces = _cut_at_spaces(map(str.encode, chunks), self.origin)
         return self.watch.over(pieces, bytes, self.origin)
@@ -53,9 +59,11 @@ class Text(NamedTuple):
     def _records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
         if isinstance(self.content, RecordTable):
             return table_records(self.content, self.origin, columns)
-        if columns:
-            raise UsageError(f"{self.origin.name}: plain text has no column {columns[0]!r}")
-        return text_records(lines_of(self.content, self.origin), self.origin)
+        if isinstance(self.content, Paragraphs):
+            records = paragraph_records(self.content.numbered, self.origin)
+        else:
+            records = text_records(lines_of(self.content, self.origin), self.origin)
+        return with_folders(records, self.origin, columns)
 
 
 def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
@@ -69,10 +77,8 @@ def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
     for document in open_documents(file, reading, notes):
         try:
             content = content_of(document)
-        except NotTextError:
-            if document.named:
-                raise
-            document.note("skipped")
+        except NotTextError as error:
+            document.skip(error, explain=document.kind in (MARKUP, PDF, SHEET, WORD_FILE))
             continue
         document.is_table = isinstance(content, RecordTable)
         if document.head.strip():
@@ -149,6 +155,7 @@ def is_plain_text(file: File, head: bytes, reading: Reading) -> bool:
     return file.lines or (
         reading.encoding in (None, "utf-8")
         and not (reading.drop or reading.paragraphs or kind_of(head) or looks_binary(head))
+        and (reading.text_field == NO_COLUMN or not is_markup(file.name, text))
         and not table_format(file.name, text, reading.text_field)
     )
 

@@ -2,11 +2,12 @@
 
 import codecs
 import dataclasses
+import importlib
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gramfold._errors import UsageError, warn
+from gramfold._errors import UsageError, missing_extra, warn
 from gramfold._recipe import one_of
 
 MAX_RUN_BYTES = 1_000_000  # without white space
@@ -15,6 +16,11 @@ HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**20
 NO_COLUMN = "none"  # as the text field, it asks for plain text whatever a file looks like
 AS_PLAIN_TEXT = f"--text-field {NO_COLUMN} reads it as plain text"
+
+
+def most_held_bytes(file_size: int) -> int:
+    """How much of a file may be unpacked in memory at once. No real text packs so well."""
+    return max(2**28, 100 * file_size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +77,25 @@ class NotTextError(UsageError):
     """Refused when the user named the file; skipped when it only lies in a folder or archive."""
 
 
+def import_reader(module: str, purpose: str) -> Any:
+    """A library of the extra for documents."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise NotTextError(missing_extra(purpose, "documents")) from None
+
+
 _WORDING = {
     "cp1252": "not UTF-8, so read as Windows-1252 (if that is wrong, pass --encoding): {names}",
     "overruled": "read as --encoding says, although the bytes are valid UTF-8: {names}",
     "replaced": "replaced {count:,} undecodable byte(s) with U+FFFD in {names}",
-    "skipped": "skipped {count:,} file(s) that are not text: {names}",
+    "skipped": "skipped {count:,} file(s) that are not text: {names}{reasons}",
+    "no words": "there is no text in {names}; a scan needs text recognition (OCR) first",
+    "scanned pages": "most pages of {names} have no text; a scan needs text recognition (OCR)",
+    "markup left": (
+        "--drop leaves markup such as headers, scripts or entities in {names}; without a pattern "
+        "for tags, HTML and XML are parsed, and all of that is removed"
+    ),
     "not data": "skipped {count:,} file(s) that accompany a data set but are not its data: {names}",
     "no text": "read {count:,} record(s) without the text column as empty in {names}",
     "NA": "read {count:,} bare NA as missing text, as R writes it (quote it to keep it): {names}",
@@ -87,8 +107,9 @@ _WORDING = {
     "documentation": "{names} is read as part of the corpus; --exclude NAME leaves it out",
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
-        "much of the text is in a script without spaces, such as Chinese or Japanese, so whole "
-        "clauses become words; use --tokenizer chars, or segment the text first"
+        "much of the text is in a script without spaces, such as Chinese or Thai, so whole clauses "
+        "become words; build the model with --tokenizer icu, or segment the text first "
+        "(--tokenizer chars gives single characters, not words)"
     ),
 }
 
@@ -108,11 +129,13 @@ class Notes:
             self.kinds[kind] = total + count, list(dict.fromkeys([*known, *names]))[:6]
 
     def warn(self) -> None:
+        reasons = "".join(f". {why}" for why in self.kinds.get("why skipped", (0, []))[1][:2])
         for full_kind, (count, names) in self.kinds.items():
             kind, _, detail = full_kind.partition(": ")
             listed = ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
             if kind in _WORDING:
-                warn(_WORDING[kind].format(count=count, names=listed, detail=detail))
+                fields = {"count": count, "names": listed, "detail": detail, "reasons": reasons}
+                warn(_WORDING[kind].format(**fields))
             elif kind == "dropped" and not count:
                 warn(f"--drop {shlex.quote(detail)} matches nothing in {listed}")
             elif kind == "table in a folder" and "text in a folder" in self.kinds:
@@ -137,9 +160,18 @@ class Origin:
     named: bool = True  # given by the user, rather than found in a folder or archive
     is_table: bool = False
     numbering: str = "line"  # what a record is cited by: "line", "row", "page" or "paragraph"
+    path: str = ""  # the name with all its folders
 
     def note(self, kind: str, count: int = 1) -> None:
         self.notes.add(kind, self.name, count)
+
+    def skip(self, error: NotTextError, explain: bool) -> None:
+        """Pass over what cannot be read, unless the user asked for this very file."""
+        if self.named:
+            raise error
+        self.note("skipped")
+        if explain:
+            self.notes.add("why skipped", str(error))
 
     def fault(self, line: int, problem: str) -> UsageError:
         return UsageError(f"{self.name}, {self.numbering} {line}: {problem}")

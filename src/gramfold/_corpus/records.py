@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import regex
 
-from gramfold._corpus.columns import named_column, text_column
-from gramfold._corpus.delimited import BareNA
+from gramfold._corpus.cells import Unquoted, is_null, label_text
+from gramfold._corpus.columns import find_column, named_column, text_column
+from gramfold._corpus.names import folder_name
 from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Origin
-from gramfold._corpus.tables import RecordTable, cell_text
+from gramfold._corpus.tables import RecordTable
 from gramfold._errors import UsageError
 from gramfold._tokens.rules import READY_MADE, WHITE_SPACE
 
@@ -47,13 +48,13 @@ def record_text(value: Any, place: str) -> str:
                 token = next(filter(_ANY_SPACE.search, tokens))[:40]
                 raise UsageError(f"{place}: the token {token!r} holds white space; split it")
             return " ".join(tokens)
-    elif value is None or str(value) in ("nan", "<NA>"):
+    elif is_null(value):
         return ""
     raise UsageError(f"{place}: expected text or a list of tokens, not {value!r:.60}")
 
 
 def checked_text(value: Any, line: int, origin: Origin) -> str:
-    text = record_text(value, f"{origin.name}, line {line}")
+    text = record_text(value, f"{origin.name}, {origin.numbering} {line}")
     if text.isascii() or not _SURROGATE.search(text):
         return text
     if origin.reading.errors == "strict":
@@ -103,8 +104,29 @@ def text_records(lines: Iterable[str], origin: Origin) -> Iterator[Record]:
         yield Record(name, first, " ".join(map(drop, parts)))
 
 
+def paragraph_records(numbered: Iterable[tuple[int, str]], origin: Origin) -> Iterator[Record]:
+    drop = dropper(origin)
+    return (Record(origin.name, at, drop(text), (), origin.numbering) for at, text in numbered)
+
+
+def with_folders(
+    records: Iterator[Record], origin: Origin, columns: Sequence[str]
+) -> Iterator[Record]:
+    """Records of text that is no table. Its only columns are the names of its folders."""
+    folders = {column: folder_name(origin.path, column) for column in columns}
+    if lacking := [column for column, folder in folders.items() if folder is None]:
+        remedy = "give a table of the files as --metadata, or use the column 'folder'"
+        hint = f"; {remedy}" if origin.path else ""
+        raise UsageError(f"{origin.name}: plain text has no column {lacking[0]!r}{hint}")
+    values = tuple(folders[column] or "" for column in columns)
+    return (record._replace(values=values) for record in records) if columns else records
+
+
 def table_records(
-    table: RecordTable, origin: Origin, columns: Sequence[str] = ()
+    table: RecordTable,
+    origin: Origin,
+    columns: Sequence[str] = (),
+    as_text: Callable[[Any], str] = label_text,
 ) -> Iterator[Record]:
     if not (table.samples if origin.reading.text_field else any(table.samples.values())):
         return  # Spark writes a file even for a partition without rows
@@ -112,12 +134,15 @@ def table_records(
     column = text_column(table.samples, reading.text_field, name)
     if not origin.named:
         origin.note(f"column: {column.lower()}")
-    others = [named_column(each, list(table.samples), name) for each in columns]
-    for line, row in table.rows([column, *others]):
+    names = list(table.samples)
+    lacking = (each for each in columns if find_column(each, names) is None)
+    folders = {c: folder for c in lacking if (folder := folder_name(origin.path, c)) is not None}
+    others = [each if each in folders else named_column(each, names, name) for each in columns]
+    for line, row in table.rows([column, *(each for each in others if each not in folders)]):
         if column not in row and reading.errors == "strict":
             remedy = "--errors replace reads such records as empty"
             raise origin.fault(line, f"the record has no {column!r}; {remedy}")
-        if column not in row or isinstance(row[column], BareNA):
+        if column not in row or (isinstance(row[column], Unquoted) and row[column] == "NA"):
             origin.note("NA" if column in row else "no text")
             row[column] = None
         text = checked_text(row[column], line, origin)
@@ -130,4 +155,5 @@ def table_records(
             text = " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
         else:
             text = drop(text)
-        yield Record(name, line, text, tuple([cell_text(row.get(each)) for each in others]))
+        values = tuple([as_text(row.get(each, folders.get(each))) for each in others])
+        yield Record(name, line, text, values, origin.numbering)

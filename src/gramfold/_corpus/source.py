@@ -1,5 +1,6 @@
 """What a user passes as a corpus: paths, or lines and token lists in Python."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -7,20 +8,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gramfold._corpus.columns import named_column
+from gramfold._corpus.columns import find_column, named_column
 from gramfold._corpus.files import File, find_files
+from gramfold._corpus.frames import TABLE, Frame, computed_parts, values_of
 from gramfold._corpus.names import escaped
 from gramfold._corpus.oddities import Watch
-from gramfold._corpus.reader import Text, joined, read_texts
+from gramfold._corpus.reader import Text, joined, read_file, read_texts
 from gramfold._corpus.reading import NO_COLUMN, Notes, Origin, Reading
 from gramfold._corpus.records import Record, checked_text, dropper
+from gramfold._corpus.tables import RecordTable, sampled
 from gramfold._errors import UsageError, without_credentials
 from gramfold._files.urls import is_local
+from gramfold._tokens.rules import is_unspaced
 
 LINES = "the given lines"
+_SCRIPT_SAMPLES, _SCRIPT_SAMPLE_SIZE = 5, 2**14  # files, and characters of each
 _PATH_LIKE = re.compile(
     r"(?i)[^\n]*\.(txt|text|gz|bz2|xz|zst|zip|tar|tgz|jsonl?|csv|tsv|parquet|arrow|conllu)"
-    r"|\S*[/\\]\S*[\w*/]"
+    r"|\S*\.(xlsx|docx|pdf|html?|xml)|\S*[/\\]\S*[\w*/]"
 )
 
 
@@ -65,6 +70,12 @@ def _value(item: Any, reading: Reading, place: str) -> Any:
     return item[names[named_column(reading.text_field or "text", list(names), place)]]
 
 
+def _as_row(item: Any) -> dict[str, Any]:
+    if not isinstance(item, Mapping):
+        raise UsageError(f"the corpus mixes dicts with other things, such as {item!r:.60}")
+    return {str(key): value for key, value in item.items()}
+
+
 def read_items(items: Iterable[Any], token_lists: bool, origin: Origin) -> Text:
     """Python's lines, token lists or dicts, as a text with one record for each."""
 
@@ -95,6 +106,7 @@ class Source:
         self.files: list[File] = []
         self.items: Iterator[Any] | None = None
         self.collection: Any = None
+        self._frame: Frame | None = None  # the table that the items are a column of
         self.notes, self._checks_options = Notes(), check_options  # notes of the listing
         dropper(Origin("", reading))  # refuses a malformed pattern at once
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
@@ -107,16 +119,18 @@ class Source:
             self._check_options(self.notes)
 
     def _take_items(self, corpus: Any) -> None:
-        if hasattr(corpus, "columns"):
-            names = {str(column): column for column in corpus.columns}
-            if self.reading.text_field is None:
-                listed = f"name it as text_field: {', '.join(map(repr, names))}"
+        if frame := Frame.of(corpus):
+            # A data set or a dict has a column `text` by default, as its rows would.
+            has_default = not hasattr(type(corpus), "columns") and find_column("text", frame.names)
+            if self.reading.text_field is None and not has_default:
+                listed = f"name it as text_field: {', '.join(map(repr, frame.names))}"
                 raise UsageError(f"the corpus is a table; pass one of its columns, or {listed}")
-            corpus = corpus[names[named_column(self.reading.text_field, list(names), "the table")]]
+            self._frame, corpus = frame, frame.column(self.reading.text_field or "text")
             self.notes.add("table")
-        if hasattr(corpus, "to_delayed"):
+        if hasattr(type(corpus), "to_delayed"):
             self.collection = corpus
-            corpus = (item for part in corpus.to_delayed() for item in part.compute())
+            corpus = itertools.chain.from_iterable(computed_parts(corpus))
+        corpus = values_of(corpus)
         if isinstance(corpus, bytes | Mapping | set) or not isinstance(corpus, Iterable):
             raise UsageError(
                 "the corpus must be a path, a list of paths, or lines or token lists in a fixed "
@@ -142,15 +156,59 @@ class Source:
         """The text of each file or member. Read each before taking the next."""
         if self.items is not None:
             yield read_items(self.items, self.token_lists, Origin(LINES, self.reading, notes))
+        has_records = self.items is not None
         for file in self.files:
-            yield from read_texts(file, self.reading, notes)
+            for text in read_texts(file, self.reading, notes):
+                yield text
+                has_records = has_records or text.watch.unpacked > 0
+        if not has_records:
+            notes.warn()
+            raise self.empty()
         self._check_options(notes)
 
     def pieces(self, notes: Notes) -> Iterator[bytes]:
         return (piece for text in self.texts(notes) for piece in text.pieces())
 
     def records(self, notes: Notes, columns: Sequence[str] = ()) -> Iterator[Record]:
+        if columns and "table" in self.notes.kinds:
+            reading = replace(self.reading, text_field=self.reading.text_field or "text")
+            origin = Origin(TABLE, reading, notes, is_table=True, numbering="row")
+            return Text(origin, self._table(columns), Watch(TABLE)).records(columns)
         return (record for text in self.texts(notes) for record in text.records(columns))
+
+    def _table(self, columns: Sequence[str]) -> RecordTable:
+        """The data frame or the dicts that were given, with these columns beside the text."""
+        if self._frame is None:
+            return sampled(enumerate(map(_as_row, self.items or ()), 1))
+        names = list(dict.fromkeys([self.reading.text_field or "text", *columns]))
+        return sampled(enumerate(self._frame.rows(names), 1), names)
+
+    def check_script(self, tokenizer: str) -> None:
+        """Warn now if the tokeniser would make words of whole clauses. No text is used up."""
+        if tokenizer in ("icu", "chars") or self.token_lists:
+            return
+        if is_unspaced(self._start_of_items() or self._starts_of_files()):
+            notes = Notes()
+            notes.add("unspaced")
+            notes.warn()
+
+    def _start_of_items(self) -> str:
+        if self.items is None:
+            return ""
+        seen = list(itertools.islice(self.items, 100))
+        self.items = itertools.chain(seen, self.items)
+        values = (
+            _value(item, self.reading, f"{LINES}, line {at}") for at, item in enumerate(seen, 1)
+        )
+        return "\n".join(each[:_SCRIPT_SAMPLE_SIZE] for each in values if isinstance(each, str))
+
+    def _starts_of_files(self) -> str:
+        lasting, starts = [file for file in self.files if file.version], []
+        for file in lasting[:: 1 + len(lasting) // _SCRIPT_SAMPLES]:
+            with contextlib.suppress(UsageError):  # reported when the file is read
+                pieces = filter(None, read_file(file, self.reading, Notes()))
+                starts.append(next(pieces, b"")[:_SCRIPT_SAMPLE_SIZE].decode(errors="ignore"))
+        return "\n".join(starts)
 
     def empty(self) -> UsageError:
         return UsageError(f"there is no text in {self.name}; give a corpus with some words in it")

@@ -1,5 +1,6 @@
-"""Documents made of records: JSON Lines, CSV, TSV, Parquet, Arrow and CoNLL-U."""
+"""Documents made of records: JSON Lines, CSV, TSV, Excel, Parquet, Arrow and CoNLL-U."""
 
+import io
 import itertools
 import json
 import os
@@ -9,12 +10,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from gramfold._corpus import delimited
-from gramfold._corpus.columns import named_column
-from gramfold._corpus.containers import MARKUP, Document, blaming, open_documents
+from gramfold._corpus import delimited, documents
+from gramfold._corpus.cells import cell_text
+from gramfold._corpus.columnar import read_batches, read_schema
+from gramfold._corpus.columns import find_column, named_column, text_column
+from gramfold._corpus.containers import (
+    MARKUP,
+    PDF,
+    SHEET,
+    WORD_FILE,
+    Document,
+    blaming,
+    open_documents,
+)
+from gramfold._corpus.documents import Paragraphs
 from gramfold._corpus.encodings import decode, lines_of, looks_binary
 from gramfold._corpus.files import find_files
-from gramfold._corpus.headers import Row
+from gramfold._corpus.headers import Header, Row, find_header
 from gramfold._corpus.reading import (
     AS_PLAIN_TEXT,
     MAX_RECORD_CHARACTERS,
@@ -38,8 +50,6 @@ _SUFFIXES = {
     "conllu": "conllu",
 }
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
-_BATCH_ROWS = 8  # few, because Parquet does not tell how large its rows are
-_MAX_PACKED_BYTES = 2**26  # a page is unpacked whole, and a column may be a single page
 
 
 class RecordTable(NamedTuple):
@@ -47,24 +57,38 @@ class RecordTable(NamedTuple):
     rows: Callable[[Sequence[str]], Rows]  # with at least the given columns; to be called once
 
 
-def content_of(document: Document) -> RecordTable | Iterator[str]:
-    """A table, or else the text in chunks."""
-    name, kind, field = document.name, document.kind, document.reading.text_field
+Content = RecordTable | Paragraphs | Iterator[str]  # the last is plain text, in chunks
+
+
+def content_of(document: Document) -> Content:
+    name, kind, reading = document.name, document.kind, document.reading
     if kind in ("Parquet", "Arrow"):
         return _columnar_table(document)
-    if kind and not (kind == MARKUP and (document.reading.drop or field == NO_COLUMN)):
-        remedy = ", or remove its tags with --drop '<[^<>]+>'" if kind == MARKUP else ""
-        raise NotTextError(f"{name} is {kind}; convert it to plain text first{remedy}")
-    chunks = decode(document)
+    if kind == SHEET:
+        return _sheet_with_text(document)
+    if kind == PDF:
+        return documents.pdf_document(document)
+    if kind == WORD_FILE:
+        return documents.word_document(document)
+    if kind and kind != MARKUP:
+        raise NotTextError(f"{name} is {kind}; convert it to plain text first")
+    encoding = reading.encoding or documents.declared_encoding(document)
+    chunks = decode(replace(document, reading=replace(reading, encoding=encoding)))
     head = next(chunks, "")
     chunks = itertools.chain([head], chunks)
-    kind = table_format(name, head, field)
+    if documents.is_markup(name, head) and not documents.is_read_as_source(head, document):
+        return documents.markup_document(chunks, head, document)
+    kind = table_format(name, head, reading.text_field)
     return text_table(lines_of(chunks, document), kind, document) if kind else chunks
 
 
 def lines_or_table(document: Document) -> RecordTable | list[str]:
-    """A small document in memory: its lines, unless it is Parquet or Arrow."""
+    """A small document in memory: its lines, unless it is Excel, Parquet or Arrow."""
+    if document.kind == SHEET:
+        return _sheet_table(document)
     content = content_of(replace(document, reading=replace(document.reading, text_field=NO_COLUMN)))
+    if isinstance(content, Paragraphs):
+        return [text for _, text in content.numbered]
     return content if isinstance(content, RecordTable) else list(lines_of(content, document))
 
 
@@ -89,7 +113,7 @@ def table_format(name: str, head: str, field: str | None) -> str | None:
     has_text = "text" in top and re.search(r'(?m)(^|[,;\t|]) *"?text"?\s*([,;\t|]|$)', top)
     if format_by_name(name) or not (field or has_text):
         return format_by_name(name)
-    delimiter, _, header = delimited.find_layout(lines, field or "text", "\t")
+    delimiter, _, header, _ = delimited.find_layout(lines, field or "text", "\t")
     has_short_names = all(len(name.split()) <= 3 for name in header.names)
     if not (header.is_even and (has_short_names or (field and header.is_named))):
         return None
@@ -106,21 +130,59 @@ def format_of_lines(name: str, lines: list[str], field: str | None) -> str | Non
 
 def text_table(lines: Iterator[str], kind: str, origin: Origin) -> RecordTable:
     if kind in ("json", "conllu"):
-        return _sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
+        return sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
     head, wanted = _first(lines), origin.reading.text_field or "text"
     if delimited.has_backslashed_quotes(head):
         origin.note("backslashes")
         head, lines = [*map(delimited.doubling_quotes, head)], map(delimited.doubling_quotes, lines)
     layout = delimited.find_layout(head, wanted, kind)
-    header = layout.header
+    rows = delimited.read_rows(itertools.chain(head, lines), layout, origin)
+    return _headed_table(layout.header, rows, origin)
+
+
+def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> RecordTable:
     if header.doubt:
-        origin.notes.add(header.doubt, f"{origin.name}, line {header.first_line}")
+        origin.notes.add(header.doubt, f"{origin.name}, {origin.numbering} {header.first_line}")
     twice = [each for each, count in Counter(header.names).items() if count > 1]
-    if wanted.lower() in map(str.lower, twice):
+    if (origin.reading.text_field or "text").lower() in map(str.lower, twice):
         raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
     names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(header.names, 1)]
-    rows = delimited.read_rows(itertools.chain(head, lines), layout, origin)
-    return _sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
+    return sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
+
+
+def _sheet_table(sheet: Document) -> RecordTable:
+    filled = iter(sheet.sheet_rows)
+    head = _first(filled)
+    width = max(len(cells) for _, cells in head)
+    margin = min(next(at for at, cell in enumerate(cells) if cell) for _, cells in head)
+
+    def evened(row: Row) -> Row:
+        return row[0], (row[1] + [""] * width)[margin:width]
+
+    def rows() -> Iterator[Row]:
+        """An empty row between others is a record, as it is for pandas and R."""
+        expected = None
+        for number, cells in map(evened, itertools.chain(head, filled)):
+            if number >= header.first_line:
+                yield from (evened((gap, [])) for gap in range(expected or number, number))
+                yield number, cells
+                expected = number + 1
+
+    header = find_header(list(map(evened, head)), sheet.reading.text_field or "text", ",")
+    return _headed_table(header, rows(), sheet)
+
+
+def _sheet_with_text(sheet: Document) -> RecordTable:
+    """A sheet without the text column, such as a codebook, can be passed over."""
+    notes = Notes()
+    table = _sheet_table(replace(sheet, notes=notes))
+    try:
+        text_column(table.samples, sheet.reading.text_field, sheet.name)
+    except UsageError as error:
+        raise NotTextError(str(error)) from None
+    sheet.notes.merge(notes.kinds)
+    sheet.note("document")
+    return table
 
 
 def _first(items: Iterator[Item]) -> list[Item]:
@@ -134,7 +196,7 @@ def _first(items: Iterator[Item]) -> list[Item]:
     return taken
 
 
-def _sampled(rows: Rows, names: Iterable[str] = ()) -> RecordTable:
+def sampled(rows: Rows, names: Iterable[str] = ()) -> RecordTable:
     head = _first(rows)
     samples: dict[str, list[Any]] = {name: [] for name in names}
     for _, record in head:
@@ -187,55 +249,23 @@ def _columnar_table(document: Document) -> RecordTable:
         binary = [column for column in columns if "binary" in types[column]]
         notes.add("binary column", count=len(binary))
         with blaming(document.name, pyarrow.ArrowException):
-            batches = _batches(document, list(dict.fromkeys(columns)))
-            next(batches)
+            batches = read_batches(document, list(dict.fromkeys(columns)))
             for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
                 yield number, row | {c: as_text(row[c]) for c in binary} if binary else row
 
     with blaming(document.name, pyarrow.ArrowException):
-        types = {field.name: str(field.type) for field in next(_batches(document, []))}
+        types = {field.name: str(field.type) for field in read_schema(document)}
+    document.numbering = "row"
     heavy = r"struct|map|timestamp|\w*list<\w+: (?!\w*(string|binary))"
     light = [column for column in types if not re.match(heavy, types[column])]
-    return RecordTable(_sampled(rows(light, Notes()), types).samples, rows)
-
-
-def _batches(document: Document, columns: list[str]) -> Iterator[Any]:
-    """The schema, and then the columns in small batches."""
-    from pyarrow import ipc, parquet
-
-    document.stream.seek(8 * document.head.startswith(b"ARROW1"))  # a file wraps a stream
-    if document.kind == "Arrow":
-        yield (reader := ipc.open_stream(document.stream)).schema
-        for batch in reader:
-            starts = range(0, len(batch), _BATCH_ROWS)
-            yield from (batch.slice(start, _BATCH_ROWS).select(columns) for start in starts)
-        return
-    file = parquet.ParquetFile(document.stream, buffer_size=2**20, pre_buffer=False)
-    yield file.schema_arrow
-    packed = 0  # the largest part of a column that is packed a hundredfold: it may be one record
-    for group in map(file.metadata.row_group, range(file.num_row_groups)):
-        for part in map(group.column, range(group.num_columns)):
-            size = part.total_uncompressed_size + 8 * (part.num_values - group.num_rows)
-            is_wanted = part.path_in_schema.partition(".")[0] in columns
-            if is_wanted and size > 100 * part.total_compressed_size:
-                packed = max(packed, size)
-    if packed > _MAX_PACKED_BYTES:
-        raise UsageError(
-            f"{document.name} packs {packed:,} bytes into one small piece; save it with smaller "
-            f"row groups, and records under {MAX_RECORD_CHARACTERS:,} characters"
-        )
-    rows = 1 if packed * _BATCH_ROWS > _MAX_PACKED_BYTES else _BATCH_ROWS
-    yield from file.iter_batches(rows, columns=columns, use_threads=False)
-
-
-def cell_text(value: Any) -> str:
-    return "" if value is None else str(value).strip()
+    return RecordTable(sampled(rows(light, Notes()), types).samples, rows)
 
 
 class SmallTable(NamedTuple):
     name: str
     names: list[str]
     rows: list[Row]
+    numbering: str = "line"
 
     def column(self, wanted: str) -> int:
         return self.names.index(named_column(wanted, self.names, self.name))
@@ -244,22 +274,40 @@ class SmallTable(NamedTuple):
 def read_table(
     path: str | os.PathLike[str], expected: str | None = None, encoding: str | None = None
 ) -> SmallTable:
-    """A table as text, in memory. A single column has no header, unless that is `expected`."""
-    notes, tables, reading = Notes(), [], Reading(encoding, text_field=expected)
-    for document in (
-        d for file in find_files([path]) for d in open_documents(file, reading, notes)
-    ):
-        name, table = document.name, lines_or_table(document)
-        if not isinstance(table, RecordTable):
-            kind = format_of_lines(name, table, None)
-            unheard = replace(document, notes=Notes())  # a list needs no header
-            table = text_table(iter(table), kind or "\t", unheard)
-        names = list(table.samples)
-        rows = [(line, [cell_text(row.get(n)) for n in names]) for line, row in table.rows(names)]
-        if len(names) == 1 and names[0].lower() not in ("1", (expected or "").lower()):
-            names, rows = ["1"], [(1, names), *rows]
-        tables.append(SmallTable(name, names, [row for row in rows if any(row[1])]))
+    """A table as text, in memory. A single column has no header, unless that is `expected`.
+
+    `encoding` applies only if the table is not UTF-8, since it may be meant for another file.
+    """
+    notes, reading = Notes(), Reading(encoding, text_field=expected)
+    found = (each for file in find_files([path]) for each in open_documents(file, reading, notes))
+    tables = [(document.kind, _small_table(document)) for document in found]
+    if len(tables) > 1 and all(kind == SHEET for kind, _ in tables):
+        sheets = ", ".join(table.name for _, table in tables)
+        tables = [each for each in tables if find_column(expected or "", each[1].names)]
+        if len(tables) != 1:
+            problem = f"{len(tables)} sheets have a column {expected!r}, among {sheets}"
+            raise UsageError(f"{problem}; save the sheet that is meant as a file of its own")
     if len(tables) != 1:
         raise UsageError(f"{os.fspath(path)} holds {len(tables)} files; name one table")
     notes.warn()
-    return tables[0]
+    return tables[0][1]
+
+
+def _small_table(document: Document) -> SmallTable:
+    expected = document.reading.text_field
+    document = replace(document, notes=Notes()) if document.kind == SHEET else document
+    if document.reading.encoding and document.kind is None:
+        document.stream = io.BytesIO(content := document.stream.read())
+        if content.decode(errors="ignore").encode() == content:
+            document.reading = replace(document.reading, encoding=None)
+    table = lines_or_table(document)
+    if not isinstance(table, RecordTable):
+        kind = format_of_lines(document.name, table, None)
+        unheard = replace(document, notes=Notes())  # a list needs no header
+        table = text_table(iter(table), kind or "\t", unheard)
+    names = list(table.samples)
+    rows = [(line, [cell_text(row.get(n)) for n in names]) for line, row in table.rows(names)]
+    if len(names) == 1 and names[0].lower() not in ("1", (expected or "").lower()):
+        names, rows = ["1"], [(1, names), *rows]
+    numbering = "line" if document.kind is None else "row"
+    return SmallTable(document.name, names, [row for row in rows if any(row[1])], numbering)

@@ -2,19 +2,22 @@
 
 import codecs
 import contextlib
+import copy
 import hashlib
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import dask
 
 from gramfold._corpus.containers import kind_of
+from gramfold._corpus.documents import is_markup
 from gramfold._corpus.files import File, file_at
+from gramfold._corpus.frames import TABLE
 from gramfold._corpus.oddities import note_oddities
-from gramfold._corpus.reader import is_plain_text, note_kind, read_file
+from gramfold._corpus.reader import is_plain_text, note_kind, read_texts
 from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
 from gramfold._corpus.source import LINES, Source, read_items
 from gramfold._corpus.tables import format_by_name
@@ -31,10 +34,20 @@ _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
 _DECODED_BYTES = 2**14
 _STRETCH_BYTES = 2**18  # any run past the limit covers a whole one
 _SPACE = re.compile(rb"\s")
-# A file with one of these notes has another fingerprint than its bytes alone would give, because
-# releases differ in how they read it. Raise the revision with each new one.
-_CORRECTIONS = ("binary column", "NA", "not data", "split tokens", "stray quote", "backslashes")
-_READER_REVISION = 3
+# A file's text is decided by its bytes and by which of these notes it gets, so both go into its
+# fingerprint. A stage that read the same bytes in another way then has another name. Raise the
+# revision with each new note.
+_CORRECTIONS = (
+    "binary column",
+    "NA",
+    "not data",
+    "split tokens",
+    "stray quote",
+    "backslashes",
+    "document",
+)
+_READER_REVISION = 4
+_SPOOLED_CHARACTERS = 2**22  # of a table in memory, in one row group
 
 
 @dataclass(frozen=True)
@@ -53,8 +66,10 @@ class _Surveyed(NamedTuple):
     notes: Notes  # of a file's start
 
 
-def spool(source: Source, folder: Folder) -> list[File]:
-    """The source as files that every worker can read."""
+def spool(source: Source, folder: Folder, columns: Sequence[str] = ()) -> list[File]:
+    """The source as files that every worker can read. A table in memory keeps these columns."""
+    if columns and source.items is not None:
+        return [_spool_table(source, columns, folder)]
     if source.items is not None:
         arguments = source.token_lists, source.reading, folder
         if source.collection is None:
@@ -85,6 +100,30 @@ def _spool_lines(
         for piece in read_items(items, tokens, Origin(name, reading, notes)).pieces():
             spooled.write(piece)
     return file_at((folder / f"lines-{part or 0}").url, name, lines=True), notes
+
+
+def _spool_table(source: Source, columns: Sequence[str], folder: Folder) -> File:
+    import pyarrow
+    from pyarrow import parquet
+
+    notes, names = Notes(), [source.reading.text_field or "text", *columns]
+    schema = pyarrow.schema(dict.fromkeys(names, pyarrow.string()))
+    source = copy.copy(source)  # --drop and --paragraphs apply when the file is read
+    source.reading = replace(source.reading, drop=(), paragraphs=False)
+    rows, size = [], 0
+    with (
+        folder.writing("table") as stream,
+        parquet.ParquetWriter(stream, schema, use_dictionary=False, compression="none") as writer,
+    ):
+        for record in source.records(notes, columns):
+            rows.append(dict(zip(names, (record.text, *record.values), strict=True)))
+            if (size := size + len(record.text) + 100) > _SPOOLED_CHARACTERS:
+                writer.write_table(pyarrow.Table.from_pylist(rows, schema))
+                rows, size = [], 0
+        writer.write_table(pyarrow.Table.from_pylist(rows, schema))
+    notes.kinds = {kind: found for kind, found in notes.kinds.items() if "not prose" not in kind}
+    notes.warn()
+    return file_at((folder / "table").url, TABLE)
 
 
 def _spool_pipe(file: File, folder: Folder, index: int) -> File:
@@ -131,7 +170,9 @@ def _note_corrections(file: File, reading: Reading, notes: Notes) -> None:
     """Read the start of a table or an archive, for what the reader notes there."""
     text = b""
     with contextlib.suppress(UsageError):  # reported when the file is read
-        for piece in read_file(file, reading, notes):
+        texts = read_texts(file, reading, notes)
+        unsettled = itertools.takewhile(lambda _: "document" not in notes.kinds, texts)
+        for piece in (piece for each in unsettled for piece in each.pieces()):
             if len(text := text + piece) >= CHUNK_BYTES:
                 break
     marked, rules = text[:HEAD_BYTES].decode(errors="ignore"), TextRules()
@@ -151,7 +192,8 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
             checksum.update(chunk)
             if index == 0 and start == 0:
                 is_plain = is_plain and is_plain_text(file, chunk, reading)
-                if kind_of(chunk) or format_by_name(file.name):
+                is_page = is_markup(file.name, chunk[:HEAD_BYTES].decode(errors="ignore"))
+                if kind_of(chunk) or format_by_name(file.name) or is_page:
                     _note_corrections(file, reading, notes)
                 elif is_plain and not file.lines:  # its ranges are read without any notes
                     origin = Origin(file.name, reading, notes, file.named)
