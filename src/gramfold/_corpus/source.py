@@ -19,6 +19,7 @@ from gramfold._corpus.records import Record, checked_text, dropper
 from gramfold._corpus.tables import RecordTable, sampled
 from gramfold._errors import UsageError, without_credentials
 from gramfold._files.urls import is_local
+from gramfold._tokens.icu import breaker_version
 from gramfold._tokens.rules import is_unspaced
 
 LINES = "the given lines"
@@ -185,6 +186,7 @@ class Source:
 
     def check_script(self, tokenizer: str) -> None:
         """Warn now if the tokeniser would make words of whole clauses. No text is used up."""
+        breaker_version(tokenizer)  # refuses at once if the extra is missing
         if tokenizer in ("icu", "chars") or self.token_lists:
             return
         if is_unspaced(self._start_of_items() or self._starts_of_files()):
