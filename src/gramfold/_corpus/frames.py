@@ -78,5 +78,6 @@ def only_column(texts: Any) -> Iterator[Any]:
             raise UsageError(f"expected one column of texts, not a table of {listed}; pass one")
         texts = frame.column(frame.names[0])
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
-        raise UsageError(f"expected a list or one column of texts, not {type(texts).__name__}")
-    return iter(values_of(texts))
+        kind = "a string" if isinstance(texts, str) else type(texts).__name__
+        raise UsageError(f"expected a list or one column of texts, not {kind}")
+    return iter(values_of(texts))  # an iterator, so that no text is taken for a path

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import regex
@@ -38,15 +38,21 @@ def split_unspaced(text: str, split_others: Callable[[str], str]) -> str:
     return "".join(parts)
 
 
+def has_unspaced_script(word: str) -> bool:
+    return bool(_run_pattern().search(word))
+
+
 def breaker_version(tokenizer: str) -> dict[str, str]:
     """For a model's record and its stage keys: ICU's dictionaries change between versions."""
     return {"icu": _icu().icu_version} if tokenizer == "icu" else {}
 
 
-def check_breaker_version(recorded: Mapping[str, Any]) -> None:
+def check_breaker_version(recorded: Any) -> None:
     """`recorded` are a model's versions. Its stored vectors can be used without ICU."""
+    if not (isinstance(recorded, dict) and "icu" in recorded):
+        return
     with contextlib.suppress(UsageError):
-        if "icu" in recorded and recorded["icu"] != (installed := _icu().icu_version):
+        if recorded["icu"] != (installed := _icu().icu_version):
             warn(
                 f"the model's text was split by ICU {recorded['icu']!s:.20}, but ICU {installed} "
                 "is installed, so a few words of new text may be split differently"

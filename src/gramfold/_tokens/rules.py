@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import regex
 
-from gramfold._tokens.icu import split_unspaced
+from gramfold._tokens.icu import has_unspaced_script, split_unspaced
 
 # Unicode's White_Space property; str.split would also split on U+001C to U+001F.
 WHITE_SPACE = (
@@ -127,6 +127,15 @@ class TextRules:
 
     def _split_by_pattern(self, text: str) -> str:
         return " ".join(_pattern(self.tokenizer).findall(text.replace("\u2019", "'")))
+
+    def spacing_advice(self, word: str) -> str:
+        """A clause for the message about an unknown word, if it may be several words."""
+        if self.tokenizer in ("icu", "chars") or len(word) < 3 or not has_unspaced_script(word):
+            return ""
+        return (
+            "; its script has no spaces, so segment it into words, or build the model with "
+            "--tokenizer icu"
+        )
 
     def tokenize(self, line: str) -> list[str]:
         return [token for token in self.spaced(line.replace("\n", " ")).split(" ") if token]
