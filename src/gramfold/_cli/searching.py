@@ -1,30 +1,134 @@
-"""The verbs that search texts."""
+"""The verbs that index and search texts."""
 
 from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
 
-from gramfold._cli.common import (
-    Verbs,
-    add_corpus,
-    add_model,
-    add_verb,
-    show,
-)
+from gramfold._cli.common import Verbs, add_corpus, add_model, add_output, add_verb, show
 from gramfold._cli.reading import add_reading, reading_of
-from gramfold._table import Table, shortened_line
+from gramfold._corpus.reading import Notes, Reading
+from gramfold._errors import UsageError
+from gramfold._table import Table, quoted, shortened_line
 
 _SHOWN_CHARACTERS = 160  # of a found text; --json gives all of it
+_INDEX_EXAMPLES = """\
+examples:
+  gramfold index words.zarr posts.csv -o posts.index --id-field id
+  gramfold index words.zarr new-posts.csv -o posts.index     # adds them"""
+_SEARCH_USAGE = """\
+%(prog)s INDEX (--query TEXT | --queries FILE) [options]
+       %(prog)s MODEL TEXT... (--query TEXT | --queries FILE) [options]"""
+_SEARCH_EXAMPLES = """\
+examples:
+  gramfold search posts.index --query "late delivery"
+  gramfold search posts.index --queries questions.txt -n 3 --json
+  gramfold search words.zarr posts.csv --query "late delivery"
+
+An index is searched by words and by meaning. The last form needs none, but it
+reads all the texts each time, and goes by meaning alone: on three standard
+collections its nDCG@10 is .37, where BM25 has .48 and an index .52."""
+Result = tuple[Table, list[dict[str, Any]]]  # one query's hits, for people and for programs
 
 
 def add_verbs(verbs: Verbs) -> None:
-    sub = add_verb(verbs, search, "find the texts nearest to a query")
-    add_model(sub)
-    add_corpus(sub, "text")
-    sub.add_argument("--query", required=True, metavar="TEXT", help="words to search for")
+    sub = add_verb(verbs, index, "save texts in an index for search, or add them to one")
+    sub.epilog = _INDEX_EXAMPLES
+    sub.add_argument("store", metavar="MODEL", help="its word vectors give the texts their meaning")
+    add_corpus(sub)
+    add_output(sub, "INDEX", "a folder")
+    add = sub.add_argument
+    add("--model", metavar="NAME", help="where the store holds several")
+    add("--id-field", metavar="NAME", help="the column that names each text (default: FILE:LINE)")
+    add("--language", metavar="NAME", help="for stems and stop words (default: the text's)")
+    add_reading(sub)
+
+    sub = add_verb(verbs, search, "find the texts that best match a query")
+    sub.usage, sub.epilog = _SEARCH_USAGE, _SEARCH_EXAMPLES
+    add_model(sub, "INDEX|MODEL")
+    # With nargs="*", texts that follow a flag would be refused.
+    texts = sub.add_argument("text", nargs="+", metavar="TEXT", help="with a model, what to search")
+    texts.required = False
+    add = sub.add_mutually_exclusive_group(required=True).add_argument
+    add("--query", action="append", metavar="TEXT", help="words to search for (repeatable)")
+    add("--queries", action="append", metavar="FILE", help="a query on each line (repeatable)")
     sub.add_argument("-n", type=int, default=10, metavar="N", help="how many (default 10)")
     add_reading(sub)
 
 
+def index(options: Namespace) -> None:
+    from gramfold._corpus.source import Paths
+    from gramfold._model.parts import ModelParts
+    from gramfold._search.job import Addition, add_texts
+    from gramfold._search.manifest import index_folder
+
+    place, parts = index_folder(options.output), ModelParts(options.store, options.model)
+    addition = Addition(
+        Paths(options.corpus), reading_of(options), options.id_field, options.language
+    )
+    manifest, changes = add_texts(place, parts, addition)
+    counts = {name: getattr(changes, name) for name in ("added", "replaced", "unchanged", "empty")}
+    listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    summary = f"{options.output} holds {manifest.texts:,} texts ({listed or 'none added'})"
+    facts = {"index": options.output, "texts": manifest.texts, "language": manifest.language}
+    show(options, f"{summary}; language: {manifest.language}", facts | counts)
+
+
 def search(options: Namespace) -> None:
+    from gramfold._files.folder import Folder
+    from gramfold._search.manifest import index_folder, is_index
+
+    if is_index(Folder.at(options.store)):
+        queries = options.query or _queries_in(options.queries, reading_of(options))
+        results = _search_index(options, queries)
+    elif options.text:
+        queries = options.query or _queries_in(options.queries, Reading())
+        results = _search_files(options, queries)
+    else:
+        raise UsageError(
+            f"{index_folder(options.store)} is not an index; make one with gramfold index, or if "
+            "it is a model, name the texts to search after it"
+        )
+    if options.query and len(queries) == 1:
+        show(options, *results[0])
+        return
+    pairs = list(zip(queries, results, strict=True))
+    tables = (f"query: {quoted(query, _SHOWN_CHARACTERS)}\n{table}" for query, (table, _) in pairs)
+    records = [{"query": query, **hit} for query, (_, hits) in pairs for hit in hits]
+    show(options, "\n\n".join(tables), records)
+
+
+def _queries_in(paths: Sequence[str], reading: Reading) -> list[str]:
+    from gramfold._corpus.source import Paths, Source
+
+    source, notes = Source(Paths(paths), reading), Notes()
+    queries = [query for record in source.records(notes) if (query := record.shown.strip())]
+    notes.warn()
+    if not queries:
+        raise UsageError(f"there is no query in {source.name}; write one on each line")
+    return queries
+
+
+def _search_index(options: Namespace, queries: list[str]) -> list[Result]:
+    from gramfold._search.api import Index, hits_for
+    from gramfold._search.hits import matches_of
+
+    if options.text:
+        raise UsageError(
+            f"{options.store} is an index, and holds its texts; leave out "
+            f"{quoted(options.text[0])}, or put a query of several words in quotes"
+        )
+    if options.model is not None or options.layer is not None:
+        raise UsageError("an index holds one model; leave out --model and --layer")
+    if options.query and reading_of(options) != Reading():
+        raise UsageError("no file is read here; give the options for reading to gramfold index")
+    results: list[Result] = []
+    for hits in hits_for(Index(options.store), queries, options.n):
+        pairs = zip(hits.to_records(), matches_of(hits), strict=True)
+        results.append((hits, [{**record, "matches": spans} for record, spans in pairs]))
+    return results
+
+
+def _search_files(options: Namespace, queries: list[str]) -> list[Result]:
     from gramfold._corpus.source import Paths, Source
     from gramfold._model import retrieval
     from gramfold._model.parts import ModelParts
@@ -32,6 +136,8 @@ def search(options: Namespace) -> None:
     parts = ModelParts(options.store, options.model)
     source = Source(Paths(options.text), reading_of(options), parts.store.root.url)
     model = parts.text_model_for("weighted", options.layer)
-    found = retrieval.search(model, options.query, source, options.n)
-    shortened = [(*row[:-1], shortened_line(row[-1], _SHOWN_CHARACTERS)) for row in found]
-    show(options, Table(found.columns, shortened), found.to_records())
+    results = []
+    for found in retrieval.search_for_each(model, queries, source, options.n):
+        shortened = [(*row[:-1], shortened_line(row[-1], _SHOWN_CHARACTERS)) for row in found]
+        results.append((Table(found.columns, shortened), found.to_records()))
+    return results

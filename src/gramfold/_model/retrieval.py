@@ -1,6 +1,6 @@
 """Find the texts nearest to a query, in a stream of any length."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,23 +25,35 @@ def search(model: TextModel, query: Any, source: Source, n: int, labels: Any = N
 
     A record of a file is named by file and line, and any other by its label or its position.
     """
+    return search_for_each(model, [query], source, n, labels)[0]
+
+
+def search_for_each(
+    model: TextModel, queries: Sequence[Any], source: Source, n: int, labels: Any = None
+) -> list[Table]:
+    """`search` for several queries, in one pass over the source."""
     whole_number("n", n)
-    direction = _query_direction(model, query)
+    directions = [_query_direction(model, query) for query in queries]
     model.words.hold()
     notes, tally = Notes(), Tally()
-    best: list[tuple[float, Record]] = []
+    best_of_each: list[list[tuple[float, Record]]] = [[] for _ in queries]
     for batch in _batches(source.records(notes)):
         pieces = map(str.encode, joined(record.text for record in batch))
         rows = np.vstack(list(pooled_rows(model, pieces, source.token_lists, "weighted", tally)))
-        # Not BLAS, whose rounding depends on a row's place: equal texts must tie.
-        cosines = np.minimum(np.einsum("ij,j->i", rows, direction), 1)
         usable = np.flatnonzero(rows.any(axis=1))
-        top = usable[np.argsort(-cosines[usable], kind="stable")[:n]].tolist()
-        best += [(float(cosines[place]), batch[place]) for place in top]
-        best = sorted(best, key=lambda found: -found[0])[:n]
+        for direction, best in zip(directions, best_of_each, strict=True):
+            # Not BLAS, whose rounding depends on a row's place: equal texts must tie.
+            cosines = np.minimum(np.einsum("ij,j->i", rows, direction), 1)
+            top = usable[np.argsort(-cosines[usable], kind="stable")[:n]].tolist()
+            best += [(float(cosines[place]), batch[place]) for place in top]
+            best[:] = sorted(best, key=lambda found: -found[0])[:n]
     notes.warn()
-    if not best:
+    if not any(best_of_each):
         warn(f"no text in {source.name} has a word that the model can use, so none is found")
+    return [_table_of(best, source, labels) for best in best_of_each]
+
+
+def _table_of(best: list[tuple[float, Record]], source: Source, labels: Any) -> Table:
     if source.files:
         found = [(record.file, record.line, cosine, record.shown) for cosine, record in best]
         return Table(("file", "line", "cosine", "text"), found)

@@ -1,0 +1,128 @@
+"""The files of an index, and the record that says which of them are current (docs/search.md)."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import google_crc32c
+
+from gramfold._engine.records import digest
+from gramfold._errors import DamageError, UsageError
+from gramfold._files.folder import Folder
+from gramfold._files.output import WORK_FOLDER
+from gramfold._files.urls import is_local
+
+INDEX_FORMAT = 1
+MANIFEST, MODEL_FILE, EDITION_PREFIX = "index.json", "model.gramfold", "edition-"
+TEXTS, OFFSETS, VECTORS, WORDS = "texts.jsonl", "offsets.npy", "vectors.npy", "words"
+_CHECKED_AT_ONCE = 2**18
+
+
+class DamagedIndexError(DamageError):
+    def __init__(self, problem: str, stage: str = "") -> None:
+        super().__init__(problem, stage)
+
+    def __str__(self) -> str:
+        return (
+            f"the index is damaged: {self.problem}. Get a whole copy, or index the texts again "
+            "in a new folder"
+        )
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All that an index says of itself. Replacing this one file makes an addition appear."""
+
+    model: str  # a digest of the word vectors
+    language: str
+    id_field: str | None
+    text_field: str | None
+    edition: int = 0  # how many additions there have been
+    rows: int = 0  # those of replaced texts among them
+    texts: int = 0
+    next_number: int = 0  # the id of the next text that comes without one
+    checksums: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    @property
+    def edition_name(self) -> str:
+        return f"{EDITION_PREFIX}{self.edition}"
+
+    @classmethod
+    def read(cls, place: Folder) -> "Manifest":
+        altered = DamagedIndexError(f"{place / MANIFEST} is missing or altered")
+        if (place / WORK_FOLDER).exists() and not (place / MANIFEST).exists():
+            raise UsageError(f"{place} is not finished; wait for gramfold index, or repeat it")
+        if not is_index(place):
+            raise UsageError(f"{place} is not an index; gramfold index makes one")
+        try:
+            record = dict(place.read_json(MANIFEST))
+            if (version := record["gramfold_index"]) > INDEX_FORMAT:
+                raise UsageError(
+                    f"{place} has index format {version}, and this gramfold reads formats up to "
+                    f"{INDEX_FORMAT}; upgrade gramfold to open it"
+                )
+            if record.pop("checksum") != digest(record):
+                raise altered
+            return cls(**{field.name: record[field.name] for field in dataclasses.fields(cls)})
+        except UsageError:
+            raise
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise altered from None
+
+    def write(self, place: Folder) -> None:
+        record = {"gramfold_index": INDEX_FORMAT, **dataclasses.asdict(self)}
+        place.write_json(MANIFEST, {**record, "checksum": digest(record)})
+
+    def check_files(self, place: Folder) -> None:
+        """Read every file. tantivy checks nothing as it reads, and would give wrong hits."""
+        if name := first_altered(place, self.checksums):
+            raise DamagedIndexError(f"{place / name} is missing or altered")
+
+
+def index_folder(location: str | os.PathLike[str]) -> Folder:
+    place = Folder.at(location)
+    if not is_local(place.url):
+        raise UsageError(f"an index must lie on a disk, not at {place}; copy the folder to one")
+    return place
+
+
+def is_index(place: Folder) -> bool:
+    """Whether this is an index, be it whole or damaged."""
+    if not is_local(place.url) or not os.path.isdir(place.url):
+        return False
+    has_manifest = b'"gramfold_index"' in (place.read_range(MANIFEST, 0, 64) or b"")
+    return has_manifest or any(Path(place.url).glob(f"{EDITION_PREFIX}*/{OFFSETS}"))
+
+
+def checksum_of(file: Folder) -> int:
+    checksum = 0
+    with open(file.url, "rb") as stream:
+        while content := stream.read(_CHECKED_AT_ONCE):
+            checksum = google_crc32c.extend(checksum, content)
+    return checksum
+
+
+def checksums_below(folder: Folder) -> dict[str, int]:
+    return {name: checksum_of(folder / name) for name in _visible_files(folder)}
+
+
+def first_altered(folder: Folder, checksums: dict[str, int]) -> str | None:
+    present = set(_visible_files(folder))  # so that no name leads out of the folder
+    for name, checksum in checksums.items():
+        try:
+            if name not in present or checksum_of(folder / name) != checksum:
+                return name
+        except FileNotFoundError:  # an addition has just replaced the edition
+            return name
+    return None
+
+
+def _visible_files(folder: Folder) -> list[str]:
+    """Hidden files are locks and unfinished work, and are often left behind by a copy."""
+    found = []
+    for parent, folders, names in os.walk(folder.url):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        below = Path(parent).relative_to(folder.url)
+        found += [(below / name).as_posix() for name in names if not name.startswith(".")]
+    return sorted(found)

@@ -1,0 +1,235 @@
+"""What a search of an index finds, and how it is shown."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference_search
+from helpers import blocks_of, call
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gramfold
+from gramfold._errors import GramfoldWarning, UsageError
+from gramfold._search.api import Index, index
+from gramfold._search.hits import marked_passage
+from gramfold._search.stems import Stemmer, language_named, language_of
+from gramfold._tokens.rules import TextRules
+
+NOTES = {
+    "late": "The parcels were delivered late, and nobody who called us was told why.",
+    "code": "Order A-113 is in the van with all of the others.",
+    "parts": "A 113 bus and a 113 tram: a 113 is a common sight.",
+    "name": "A long letter about this and that, with many other words, signed by Zyxwarth.",
+    "odd\n\x1b[2Jid": 'She wrote "title: (draft)" on it \x1b[31m<b>twice</b>.',
+    "york": "They moved to New York for the work.",
+    "new": "York had new work, so they moved.",
+}
+
+
+@pytest.fixture(scope="module")
+def model(store):
+    return gramfold.load(store, "ppmi")
+
+
+@pytest.fixture(scope="module")
+def notes(model, text, tmp_path_factory):
+    """The path of an index of the notes, among made-up texts."""
+    folder = tmp_path_factory.mktemp("notes")
+    records = [*NOTES.items(), *enumerate(text.splitlines()[:300])]
+    lines = (json.dumps({"id": name, "text": each}) for name, each in records)
+    (folder / "notes.jsonl").write_text("\n".join(lines), "utf-8")
+    index(model, folder / "notes.jsonl", folder / "index", id_field="id", language="en")
+    return folder / "index"
+
+
+@pytest.mark.parametrize(("block_size", "additions"), [("2kB", 1), ("1MB", 1), ("1kB", 3)])
+def test_scores_equal_the_plain_reference(model, text, block_size, additions):
+    texts = list(dict.fromkeys(filter(None, text.splitlines())))[:90]
+    with blocks_of(block_size):
+        for part in np.array_split(texts, additions):
+            found = index(model, part.tolist(), "index")
+    vectors = np.asarray(model.embed(texts, "weighted"))
+    for query in ["a1", "b0 c2 b0", texts[7], texts[80]]:
+        (direction,) = model.embed([query], "weighted")
+        stems = [each.split() for each in texts]
+        expected = reference_search.scores(stems, vectors, query.split(), direction)
+        ids, scores, shown = zip(*found.search(query), strict=True)
+        assert list(ids) == np.argsort(-expected)[:10].tolist()
+        np.testing.assert_allclose(scores, expected[list(ids)], atol=1e-4)
+        assert list(shown) == [texts[each] for each in ids]
+
+
+@pytest.mark.parametrize(
+    ("query", "first"),
+    [
+        ("zyxwarth", "name"),
+        ("a1 ZYXWARTH's", "name"),
+        ("a-113", "code"),
+        ("parcel delivering", "late"),
+        ("new york", "york"),
+        ('title:"(draft', "odd\n\x1b[2Jid"),
+        ("-Zyxwarth AND NOT [x TO *]^2", "name"),
+    ],
+)
+def test_names_codes_stems_and_signs(notes, query, first):
+    assert Index(notes).search(query)[0][::2] == (first, NOTES[first])
+
+
+def test_a_text_is_found_that_shares_no_word_with_the_query(model):
+    near, far = (model.neighbors("a1", n=10**4)[place][0] for place in (0, -1))
+    found = index(model, [far, near], "index")
+    with pytest.warns(GramfoldWarning, match="by meaning alone"):
+        assert [hit[2] for hit in found.search("a1")] == [near]
+    assert [hit[2] for hit in found.add(["a1"]).search("a1")] == ["a1", near]
+
+
+def test_queries_without_a_usable_word_share_one_warning(notes):
+    with pytest.warns(GramfoldWarning, match="'the of', '', '[?]!' and 1 more") as caught:
+        tables = Index(notes).search(["the of", "", "van", "?!", "qqq"], n=1)
+    assert [len(table) for table in tables] == [0, 0, 1, 0, 0]
+    assert len(caught) == 1
+    assert {table.columns for table in tables} == {("id", "score", "text")}
+
+
+@pytest.mark.filterwarnings("ignore:no text has a word")
+@settings(max_examples=40)
+@given(query=st.text(st.characters(exclude_categories=()) | st.sampled_from('a1 ":()*-東')))
+def test_any_string_is_a_query(notes, query):
+    hits = Index(notes).search(f"van {query}", n=3)
+    assert 0 < hits[-1][1] <= hits[0][1] <= 1
+    assert len(str(hits).split("\n")) == len(hits) + 1
+
+
+@pytest.mark.parametrize(("query", "n"), [(None, 1), ([["a1"]], 1), (b"a1", 1), ("a1", 0)])
+def test_other_queries_are_refused(notes, query, n):
+    with pytest.raises(UsageError, match="must be"):
+        Index(notes).search(query, n)
+
+
+def test_n_may_pass_the_number_of_texts(notes):
+    found = Index(notes)
+    assert 100 < len(found.search("a0 b0 c0", n=10**12)) <= len(found)
+
+
+def test_hits_are_marked_and_stay_text(notes):
+    printed = call("search", notes, "--query", "drafts twice", "-n", 1).stdout
+    assert printed.splitlines()[1].startswith(r"odd\n\x1b[2Jid")
+    assert r'(**draft**)" on it \x1b[31m<b>**twice**</b>' in printed
+    hits = Index(notes).search("twice", 1)
+    assert "&lt;b&gt;**twice**" in hits._repr_html_()
+    assert pickle.loads(pickle.dumps(hits)) == hits
+    (hit,) = json.loads(call("search", notes, "--query", "parcel", "-n", 1, "--json").stdout)
+    assert hit | {"score": 1} == {
+        "id": "late",
+        "score": 1,
+        "text": NOTES["late"],
+        "matches": [[4, 11]],
+    }
+
+
+def test_a_long_text_shows_the_passage_with_most_matches():
+    text = f"cat {'filler ' * 60}cat and dog {'filler ' * 60}"
+    spans = list(Stemmer("english", TextRules()).matches(text, {"cat", "dog"}))
+    shown = marked_passage(text, spans)
+    assert shown.startswith("...filler")
+    assert shown.endswith("...")
+    assert "**cat** and **dog**" in shown
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "stems"),
+    [
+        ("english", "What ﬁles were co\xadded?", "file code"),
+        ("german", "Die Ha\u0308user der Städte", "haus stadt"),
+        ("none", "हिन्दी भाषा 👍", "हिन्दी भाषा 👍"),
+        ("none", "ＮＦＬ在东京", "nfl 在 东 京"),
+        ("none", "v1.2, well-known", "v1 2 v1.2 well known"),
+    ],
+)
+def test_stems(language, text, stems):
+    assert Stemmer(language, TextRules("chars", keep_case=True)).stems(text) == stems.split()
+
+
+def test_words_without_spaces_are_marked():
+    text = "他在东京的大学"
+    spans = list(Stemmer("none", TextRules("chars")).matches(text, {"东", "京", "学"}))
+    assert marked_passage(text, spans) == "他在**东京**的大**学**"
+
+
+def test_the_language_is_told_from_stop_words(data, text):
+    told = {
+        path.name[:2]: language_of(path.read_text("utf-8")[:20_000])
+        for path in (data / "languages").glob("*.txt")
+    }
+    assert sorted(told.values()) == ["german", "none", "none", "russian"]
+    assert language_of(" ".join(NOTES.values())) == "english"
+    assert language_of(text[:5000]) == language_of("") == language_named("Chinese") == "none"
+    with pytest.raises(UsageError, match="did you mean 'german'"):
+        language_named("germn")
+
+
+def test_a_file_of_queries_equals_repeated_flags(notes):
+    Path("queries.txt").write_text("\ufeffvan\r\n\r\nnew york\r\n", "utf-8")
+    from_file = call("search", notes, "--queries", "queries.txt", "-n", 1, "--json")
+    repeated = call("search", notes, "--query", "van", "--query", "new york", "-n", 1, "--json")
+    assert from_file.stdout == repeated.stdout
+    found = [(hit["query"], hit["id"]) for hit in json.loads(from_file.stdout)]
+    assert found == [("van", "code"), ("new york", "york")]
+
+
+def test_a_model_answers_every_query(store, corpus):
+    def hits(*queries):
+        flags = [each for query in queries for each in ("--query", query)]
+        return json.loads(call("search", store, "--model", "ppmi", *flags, corpus, "--json").stdout)
+
+    assert list(hits("a1")[0]) == ["file", "line", "cosine", "text"]
+    assert hits("a1", "b2") == [{"query": q, **hit} for q in ("a1", "b2") for hit in hits(q)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such names")
+def test_a_file_name_cannot_forge_a_row(store):
+    Path(name := "a\nb\x1b[2J.txt").write_text("a1 b2\n")
+    call("index", store, "--model", "ppmi", name, "-o", "index")
+    for searched in (["index"], [store, name, "--model", "ppmi"]):
+        _header, row = call("search", *searched, "--query", "a1").stdout.splitlines()
+        assert row.startswith(r"a\nb\x1b[2J.txt")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--query", "new", "york"], "in quotes"),
+        (["--query", "van", "--layer", 0], "leave out --model and --layer"),
+        (["--query", "van", "--text-field", "body"], "no file is read"),
+        (["--query", "van", "--queries", "file"], "not allowed with"),
+    ],
+)
+def test_a_flag_without_effect_is_refused(notes, arguments, message):
+    result = call("search", notes, *arguments)
+    assert (result.returncode, message in result.stderr) == (2, True)
+
+
+def test_a_model_without_texts_is_pointed_to_the_index(store):
+    assert "gramfold index" in call("search", store, "--query", "a1").stderr
+
+
+def test_a_moved_index_is_searched_without_the_heavy_libraries(notes):
+    shutil.copytree(notes, "moved [1]", ignore=shutil.ignore_patterns(".*"))
+    program = (
+        "import sys; from gramfold._cli.main import main;"
+        "main(['search', 'moved [1]', '--query', 'van']);"
+        "assert not {'dask', 'numba', 'pandas', 'sklearn'} & set(sys.modules)"
+    )
+    assert b"**van**" in subprocess.check_output([sys.executable, "-c", program])
+
+
+def test_an_index_is_searched_where_no_lock_can_be_written(notes):
+    shutil.copytree(notes, "index", ignore=shutil.ignore_patterns("*.lock"))
+    Path("index/edition-1/words/.tantivy-meta.lock").mkdir()  # this stops root too
+    assert Index("index").search("van")[0][0] == "code"
