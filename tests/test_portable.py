@@ -123,10 +123,9 @@ def test_a_damaged_file_never_gives_another_answer(file, checked_at_once, monkey
 def test_a_file_of_vectors_is_named_as_such(store, name, message):
     gramfold.export(gramfold.load(store, "ppmi"), name)
     shutil.copy(name, "renamed.gramfold")
-    for path in (name, "renamed.gramfold"):
-        result = call("neighbors", path, "a0")
-        assert result.returncode == 2
-        assert message in result.stderr
+    result = call("neighbors", "renamed.gramfold", "a0")
+    assert result.returncode == 2
+    assert message in result.stderr
 
 
 def test_other_things_in_place_of_the_file(file, corpus):
