@@ -218,6 +218,7 @@ def export_embedding(
         raise UsageError(f"{place} already exists; remove it, or choose another -o")
     if per == "file" and pool == "none":
         raise UsageError("--per file needs a way to pool a file's vectors; add --pool weighted")
+    source.check_script(parts.recipe.tokenizer)
     text_model, notes = parts.text_model_for(pool, layer), Notes()
     files: list[str] = []
     pieces = _files_as_lines(source, notes, files) if per == "file" else source.pieces(notes)

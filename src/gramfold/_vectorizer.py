@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from gramfold._build.api import build
+from gramfold._corpus.frames import only_column
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._engine.execute import threads_only
@@ -53,7 +54,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             return self._keep(model)
         # A cluster's workers could not see a temporary folder.
         with tempfile.TemporaryDirectory() as folder, threads_only():
-            return self._keep(build(_texts(X), folder, self.recipe, progress=False))
+            return self._keep(build(only_column(X), folder, self.recipe, progress=False))
 
     def _keep(self, model: Model) -> "TextVectorizer":
         self.embedder_ = parts_of(model).text_model_for(self.pool, None)
@@ -68,7 +69,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return self
 
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:
-        texts = list(_texts(X))
+        texts = list(only_column(X))
         # Under set_output, `transform` would label the rows by this list, and not by X.
         return self.fit(texts)._embed(texts)
 
@@ -79,7 +80,10 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         check_is_fitted(self)
         if self.pool == "weighted" and self.embedder_.span > 1:
             raise UsageError('pool was changed to "weighted" after fitting; call fit again')
-        return np.asarray(embed(self.embedder_, Source(_texts(X), Reading()), self.pool))
+        rows = embed(self.embedder_, Source(only_column(X), Reading()), self.pool)
+        if rows.unknown_rate == 1 and rows.empty_rows == len(rows) > 1:
+            warn("the model knows no word of these texts, so all their vectors are zeros")
+        return np.asarray(rows)
 
     @property
     def _n_features_out(self) -> int:
@@ -95,9 +99,3 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 @functools.cache  # scikit-learn resets Python's own record of the warnings that were shown
 def _advise_once(advice: str) -> None:
     warn(advice)
-
-
-def _texts(texts: Iterable[Any]) -> Iterable[Any]:
-    if isinstance(texts, str) or hasattr(texts, "columns"):
-        raise UsageError("expected a list or one column of texts, not a string or a whole table")
-    return iter(texts)  # so that no text is taken for a path

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gramfold import _progress
+from gramfold._build.pipeline import fit_model
 from gramfold._build.record import model_record, save_model
 from gramfold._build.session import (
     Running,
@@ -17,15 +18,14 @@ from gramfold._build.shortfalls import warn_of_shortfalls
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._corpus.tables import read_table
+from gramfold._engine.workspace import Kind
 from gramfold._errors import DamageError, UsageError
+from gramfold._layers.decomposition import check_rank
 from gramfold._model.model import Model
 from gramfold._recipe import Recipe, differences, from_mapping
-from gramfold._layers.decomposition import check_rank
-from gramfold._build.pipeline import fit_model
 from gramfold._stack.stack import Stack
-from gramfold._terms.stage import listed_terms
-from gramfold._engine.workspace import Kind
 from gramfold._store.store import Store, check_model_name, stage_names
+from gramfold._terms.stage import listed_terms
 
 _HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
 
@@ -101,6 +101,7 @@ class BuildJob:
         store = Store(location)
         source = Source(corpus, reading, store.root.url)
         chosen = with_token_rules(chosen, source, "tokenizer" in overrides)
+        source.check_script(chosen.tokenizer)
         listed_terms(chosen)  # refuses a bad list before any work
         return cls(source, store, chosen, name, "dim" in overrides)
 

@@ -88,14 +88,25 @@ class Vocabulary:
             return runs
         # A corpus of ready-made tokens may hold words, such as "u.s.", that the rules would split.
         split = ([run] if run in self.ranks else self.rules.tokenize(run) for run in runs)
-        return [token for tokens in split for token in tokens]
+        return [self._known_spelling(token) for tokens in split for token in tokens]
+
+    def _known_spelling(self, token: str) -> str:
+        """German's ß is written ss in capitals, in Switzerland, and on many keyboards."""
+        plain = token.replace("ß", "ss")
+        if token in self.ranks or "ss" not in plain:
+            return token
+        return plain if plain in self.ranks else self._with_sharp_s.get(plain, token)
+
+    @functools.cached_property
+    def _with_sharp_s(self) -> dict[str, str]:
+        return {word.replace("ß", "ss"): word for word in self.words[::-1] if "ß" in word}
 
     def ids(self, tokens: Sequence[str]) -> list[int]:
         return [self.ranks.get(token, UNKNOWN) for token in tokens]
 
     def unknown(self, word: str) -> str:
         close = suggestion(word, self.words[:_SUGGESTED_FROM])
-        return f"{quoted(word)} is not in the vocabulary{close}"
+        return f"{quoted(word)} is not in the vocabulary{close}{self.rules.spacing_advice(word)}"
 
     def id_of(self, word: str) -> int:
         tokens = self.tokens(word)

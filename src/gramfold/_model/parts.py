@@ -20,6 +20,7 @@ from gramfold._stack.stack import Stack
 from gramfold._store.portable import SUFFIX, PortableStore, is_portable
 from gramfold._store.store import Store
 from gramfold._svd.limits import GRAM_COLUMNS
+from gramfold._tokens.icu import check_breaker_version
 from gramfold._tokens.rules import TextRules
 from gramfold._types import Array
 from gramfold._uses.use_map import use_map_of
@@ -62,6 +63,7 @@ class ModelParts:
         self.record = self.store.model_record(self.name) or {}
         self.recipe = from_mapping(self.record["recipe"])
         self.stack = Stack.from_record(self.store, self.record, self.recipe)
+        check_breaker_version(self.record.get("versions"))
         rules = TextRules(self.recipe.tokenizer, self.recipe.keep_case)
         self.vocabulary = Vocabulary(self.stack.vocabulary, rules)
         # Indexed by depth: the word table alone, then each layer with all that lies below it.

@@ -26,7 +26,7 @@ from gramfold._recipe.layer import Layer
 
 PRESET_FOLDER = Path(__file__).parents[1] / "presets"
 PRESETS = tuple(sorted(path.stem for path in PRESET_FOLDER.glob("*.toml")))
-TOKENIZERS = ("words", "whitespace", "chars", "prose")
+TOKENIZERS = ("words", "whitespace", "chars", "prose", "icu")
 WEIGHTINGS = ("counts", "sqrt", "tfidf", "ppmi", "cca")
 # This key is in the stored recipe of a model that earlier releases would misread. They refuse a
 # key that they do not know, and name it.
