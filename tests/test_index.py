@@ -143,9 +143,9 @@ def test_only_the_same_model_serves_for_adding(model, store):
 
 @pytest.mark.filterwarnings("ignore::gramfold._errors.GramfoldWarning")
 def test_a_file_of_vectors_serves_as_the_model():
-    Path("vectors.txt").write_text("3 2\ncat 1 0.1\nkitten 1 0.2\ncar 0 1\n")
-    index("vectors.txt", ["car"], "index")
-    assert index("vectors.txt", ["kitten"], "index").search("cat")[0][::2] == (1, "kitten")
+    Path("words.vec").write_text("3 2\ncat 1 0.1\nkitten 1 0.2\ncar 0 1\n")
+    index("words.vec", ["car"], "index")
+    assert index("words.vec", ["kitten"], "index").search("cat")[0][::2] == (1, "kitten")
 
 
 def test_no_index_is_made_of_nothing_or_among_other_files(model, store):

@@ -33,6 +33,7 @@ def search_for_each(
 ) -> list[Table]:
     """`search` for several queries, in one pass over the source."""
     whole_number("n", n)
+    source.check_script(model.words.vocabulary.rules.tokenizer)
     directions = [_query_direction(model, query) for query in queries]
     model.words.hold()
     notes, tally = Notes(), Tally()

@@ -136,6 +136,7 @@ class _IndexJob:
         if store := self._parts.store.root.url:  # a folder of texts may hold the model too
             inside = os.path.join(store, "")
             source.files = [file for file in source.files if not file.url.startswith(inside)]
+        source.check_script(self._model.words.vocabulary.rules.tokenizer)
         return source
 
     def _read(self, source: Source, intake: Intake, id_field: str | None) -> stages.NewTexts:
