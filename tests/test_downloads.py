@@ -189,12 +189,12 @@ def test_any_cells_survive_a_csv_writer(cells, delimiter, quoting, plain_rows):
     assert found == [(cell.replace("\n", "\r"), str(n)) for n, cell in enumerate(cells)]
 
 
-def test_a_bare_na_is_missing_text_but_still_a_value():
+def test_a_bare_na_is_missing_as_text_and_as_a_label():
     rows = "".join(f'NA,"{line}"\n' for line in LINES)
     write("r.csv", f'"region","text"\n{rows}"EU",NA\n"EU","NA"\n')
     with pytest.warns(UserWarning, match=r"read 1 bare NA .*r\.csv"):
         assert read("r.csv") == [*CLEAN, ["na"]]
-    assert next(Source("r.csv", Reading()).records(Notes(), ["region"])).values == ("NA",)
+    assert next(Source("r.csv", Reading()).records(Notes(), ["region"])).values == ("",)
 
 
 @pytest.mark.parametrize(
