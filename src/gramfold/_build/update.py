@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gramfold._tokens.icu import check_breaker_version
 from gramfold._build.repair import whole_record
 from gramfold._update.new_text import NewText, check_overlap, store_new_text, warn_of_skipped, without_held_files
 from gramfold._update.drift import cosine_with_origin, origin_stage
@@ -111,10 +112,13 @@ class Update:
             raise UsageError(
                 f"give the updated model a new --name, or pass --overwrite to replace {old_name!r}"
             )
+        record = store.model_record(old_name) or {}
         if is_inherited:
-            reading = Reading.from_record((store.model_record(old_name) or {})["corpus"])
+            reading = Reading.from_record(record["corpus"])
         given = corpus if has_text else iter(())
         source = Source(given, reading, store.root.url, check_options=not is_inherited)
+        source.check_script(record["recipe"]["tokenizer"])
+        check_breaker_version(record["versions"])
         return cls(source, store, model, old_name, name, overwrite, is_inherited, has_text)
 
     def run(self, running: Running) -> Model:
