@@ -22,11 +22,13 @@ if TYPE_CHECKING:
     from gramfold._recipe import Layer, Recipe
     from gramfold._reports.focality import focality
     from gramfold._reports.reproduce import reproduce
+    from gramfold._search.api import Index, index
     from gramfold._vectorizer import TextVectorizer
 
 __all__ = [
     "FocalSVD",
     "GramfoldError",
+    "Index",
     "Layer",
     "Model",
     "Recipe",
@@ -38,6 +40,7 @@ __all__ = [
     "evaluate",
     "export",
     "focality",
+    "index",
     "load",
     "plots",
     "reproduce",
@@ -48,6 +51,7 @@ __all__ = [
 _HOMES = {
     "FocalSVD": "_estimator",
     "GramfoldError": "_errors",
+    "Index": "_search.api",
     "Layer": "_recipe",
     "Model": "_model.model",
     "Recipe": "_recipe",
@@ -58,6 +62,7 @@ _HOMES = {
     "evaluate": "_evaluate.scores",
     "export": "_export",
     "focality": "_reports.focality",
+    "index": "_search.api",
     "load": "_model.model",
     "reproduce": "_reports.reproduce",
     "update": "_build.update",
