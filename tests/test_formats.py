@@ -166,7 +166,7 @@ def test_a_missing_extra_is_named_and_changes_the_fingerprint(name, module, monk
 def test_sheets_are_read_like_the_members_of_an_archive():
     rows = [["text", "day"], [ONE, datetime.datetime(1990, 3, 14)], [], [42, "#N/A"]]
     write("a.xlsx", as_workbook(Old=rows, Codes=[["code"], [1], [2]], New=[rows[0], [TWO, 1990.0]]))
-    with pytest.warns(GramfoldWarning, match="skipped 1 .*a.xlsx:Codes"):
+    with pytest.warns(GramfoldWarning, match="skipped 1 .*a.xlsx:Codes|1 row.* are empty"):
         found = [(each.text, *each.values) for each in records("a.xlsx", ["day"])]
     assert found == [(ONE, "1990-03-14"), ("", ""), ("42", ""), (TWO, "1990")]
     assert texts("a.xlsx", exclude=["Codes", "Old"]) == [TWO]
@@ -178,11 +178,25 @@ def test_sheets_are_read_like_the_members_of_an_archive():
         (f"text\n{ONE}\n\n{TWO}\n\n", [ONE, "", TWO, ""]),
         (f'text\n"{ONE}\n\n{TWO}"\n\n{ONE}\n', [f"{ONE}  {TWO}", "", ONE]),
         (f"text\r\r\n{ONE}\r\r\n{TWO}\r\r\n", [ONE, TWO]),
-        (f"id,text\n1,{ONE}\n   \n\n,\n2,{TWO}\n", [ONE, "", TWO]),
+        (f"id,text\n1,{ONE}\n   \n\n3,\n2,{TWO}\n", [ONE, "", TWO]),
     ],
 )
 def test_an_empty_line_is_a_row_only_in_a_table_of_one_column(content, rows):
     assert texts(write("a.csv", content)) == rows
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "message"),
+    [
+        ("", ",\n,\n", "2 row.* empty"),
+        ("", "Total,6\n", "line 5 .* totals"),
+        (",(kg)\n", "", "second"),
+    ],
+)
+def test_a_row_that_may_be_no_record_is_named(above, below, message):
+    write("a.csv", f"text,weight\n{above}{ONE},1\n{TWO},2\n{ONE},3\n{below}")
+    with pytest.warns(GramfoldWarning, match=message):
+        assert TWO in texts("a.csv")
 
 
 def test_only_quotes_make_a_label_of_a_word_for_missing():

@@ -29,8 +29,9 @@ def _without_float_zero(label: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """Labels that differ only in letter case, letter width, spacing or a final .0 are one label."""
-    return _without_float_zero(" ".join(unicodedata.normalize("NFKC", label).casefold().split()))
+    """Labels that differ only in letter case, letter width, spacing or a final . or .0 are one."""
+    plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return _without_float_zero(re.sub(r"\.(?=, |$)", "", plain) or plain)
 
 
 def _on_scale(date: Date) -> float:

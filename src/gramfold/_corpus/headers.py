@@ -11,6 +11,7 @@ from gramfold._corpus.columns import find_column, is_prose
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
 Grid = list[list[str]]
 _TITLE_ROWS = 20
+_UNIT = re.compile(r"[(\[]\D+[)\]]|[-%#$€£°]\D{0,3}|[a-zµ/]{1,3}")
 _DIGITS = re.compile(r"\d+")
 _NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
 _NUMBER_OR_DATE = re.compile(r"[-+−]?\.?\d[\d.,:/-]*([T ]|e[-+]?\d+$|$)")
@@ -63,12 +64,19 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
     is_sure_header = is_sure and has_header
     is_even = _is_even(body, len(names)) and (is_sure_header or _is_title(table[:at], body, width))
-    if is_sure_header and body and _compare(body[0], body[1:]).is_heading:
-        doubt = "second header"  # as in Qualtrics' exports
+    if is_sure_header and body and _is_second_header(body):
+        doubt = "second header"
     else:
         is_empty = has_header and width > 1 and not body
         doubt = "" if is_sure or is_empty else "header"
     return Header(names, rows[at][0] + has_header, named is not None, is_even, doubt)
+
+
+def _is_second_header(body: Grid) -> bool:
+    """Whether the first row holds Qualtrics' questions, or units such as (kg) or [%]."""
+    filled = [cell.strip() for cell in body[0] if cell.strip()]
+    has_only_units = len(body[0]) > 1 and bool(filled) and all(map(_UNIT.fullmatch, filled))
+    return has_only_units or _compare(body[0], body[1:]).is_heading
 
 
 def _is_even(body: Grid, width: int) -> bool:

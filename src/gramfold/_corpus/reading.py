@@ -14,6 +14,7 @@ MAX_RUN_BYTES = 1_000_000  # without white space
 MAX_RECORD_CHARACTERS = 20_000_000
 HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**20
+EMPTY_ROWS = "empty rows"  # a kind of note
 NO_COLUMN = "none"  # as the text field, it asks for plain text whatever a file looks like
 AS_PLAIN_TEXT = f"--text-field {NO_COLUMN} reads it as plain text"
 
@@ -104,6 +105,8 @@ _WORDING = {
         "settle it with --text-field: the column's name, or without a header its number"
     ),
     "second header": "{names} looks like a second header, but is read as text; delete it if it is",
+    "totals": "{names} looks like a row of totals, but is read as text; delete it if it is",
+    EMPTY_ROWS: "{count:,} row(s) of {names} are empty throughout, and count as empty texts",
     "documentation": "{names} is read as part of the corpus; --exclude NAME leaves it out",
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (

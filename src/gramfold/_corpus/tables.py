@@ -29,6 +29,7 @@ from gramfold._corpus.files import find_files
 from gramfold._corpus.headers import Header, Row, find_header
 from gramfold._corpus.reading import (
     AS_PLAIN_TEXT,
+    EMPTY_ROWS,
     MAX_RECORD_CHARACTERS,
     NO_COLUMN,
     Notes,
@@ -49,6 +50,7 @@ _SUFFIXES = {
     "tsv": "\t",
     "conllu": "conllu",
 }
+_TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*")
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 
 
@@ -147,7 +149,21 @@ def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> Record
     if (origin.reading.text_field or "text").lower() in map(str.lower, twice):
         raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
     names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(header.names, 1)]
+    rows = _noting_odd_rows(rows, origin) if len(names) > 1 else rows
     return sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
+
+
+def _noting_odd_rows(rows: Iterable[Row], origin: Origin) -> Iterator[Row]:
+    """A spreadsheet's empty rows and its row of totals are read, but may not be meant as records."""
+    last: Row = (0, [""])
+    for row in rows:
+        if any(row[1]):
+            last = row
+        else:
+            origin.note(EMPTY_ROWS)
+        yield row
+    if _TOTAL.fullmatch(next(filter(None, last[1]), "")):
+        origin.notes.add("totals", f"{origin.name}, {origin.numbering} {last[0]}")
 
 
 def _sheet_table(sheet: Document) -> RecordTable:
