@@ -112,6 +112,7 @@ def test_a_record_is_cited_as_its_reader_would_find_it():
     places = {"paper.pdf": "page 3", "book.xlsx": "row 5", "letter.docx": "paragraph 2"}
     for name, place in (places | {"page.html": "line 4", "tei": "line 4"}).items():
         assert records(write(name, DOCUMENTS[name]))[1].place == f"{name}, {place}"
+    assert [each.label for each in records("book.xlsx")] == ["1", "2"]
 
 
 @settings(max_examples=40)
@@ -237,6 +238,7 @@ def test_every_frame_gives_a_record_for_each_row(kind):
         found = records(corpus, ["Year"], text_field="text")
         assert [each.shown for each in found] == rows
         assert [each.values[0] for each in found] == ["1990", "2000", "", "2010"]
+        assert found[0].label == ("3" if kind == "pandas" else "")
 
 
 def test_one_column_in_any_wrapping():

@@ -28,6 +28,12 @@ def find_column(wanted: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def label_column(names: Sequence[str]) -> str | None:
+    """The column by which people would know a row."""
+    found = (find_column(each, names) for each in ("id", "doc_id", "title", "name"))
+    return next(filter(None, found), None)
+
+
 def named_column(wanted: str, names: Sequence[str], name: str) -> str:
     if (found := find_column(wanted, names)) is None:
         close, listed = suggestion(wanted, names), ", ".join(repr(each[:40]) for each in names)

@@ -38,6 +38,13 @@ class Frame:
     def column(self, name: str) -> Any:
         return self._table[self._key(name)]
 
+    def index_labels(self) -> Iterable[Any] | None:
+        """pandas' index, unless it only counts the rows."""
+        if not hasattr(self._table, "iloc") or hasattr(type(self._table), "to_delayed"):
+            return None
+        index = self._table.index
+        return None if index.equals(self._table.iloc[:, :0].reset_index(drop=True).index) else index
+
     def rows(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         keys, parts = list(map(self._key, names)), [self._table]
         if hasattr(type(self._table), "to_delayed"):

@@ -53,12 +53,12 @@ class Text(NamedTuple):
 
     def records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
         """One record for each LF of the pieces, with the values of the given columns."""
-        records = self._records(columns)
+        records = self._records(columns, with_labels=True)
         return self.watch.over(records, lambda each: f"{each.shown}\n".encode(), self.origin)
 
-    def _records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
+    def _records(self, columns: Sequence[str] = (), with_labels: bool = False) -> Iterator[Record]:
         if isinstance(self.content, RecordTable):
-            return table_records(self.content, self.origin, columns)
+            return table_records(self.content, self.origin, columns, with_labels=with_labels)
         if isinstance(self.content, Paragraphs):
             records = paragraph_records(self.content.numbered, self.origin)
         else:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import regex
 
-from gramfold._corpus.cells import Unquoted, is_null, label_text
-from gramfold._corpus.columns import find_column, named_column, text_column
+from gramfold._corpus.cells import Unquoted, cell_text, is_null, label_text
+from gramfold._corpus.columns import find_column, label_column, named_column, text_column
 from gramfold._corpus.names import folder_name
 from gramfold._corpus.reading import MAX_RECORD_CHARACTERS, Origin
 from gramfold._corpus.tables import RecordTable
@@ -17,6 +17,7 @@ from gramfold._tokens.rules import READY_MADE, WHITE_SPACE
 
 _ANY_SPACE = re.compile(f"[{WHITE_SPACE}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LABEL_CHARACTERS = 100
 _DROP_SECONDS = 5  # for one line: only a pattern that backtracks without end takes so long
 
 
@@ -26,6 +27,7 @@ class Record(NamedTuple):
     text: str  # clean text, for the tokeniser
     values: tuple[str, ...] = ()  # of the other columns that were asked for
     numbering: str = "line"  # what `line` counts; see `Origin`
+    label: str = ""  # a row's id or title, if its table has one
 
     @property
     def place(self) -> str:
@@ -127,6 +129,7 @@ def table_records(
     origin: Origin,
     columns: Sequence[str] = (),
     as_text: Callable[[Any], str] = label_text,
+    with_labels: bool = False,
 ) -> Iterator[Record]:
     if not (table.samples if origin.reading.text_field else any(table.samples.values())):
         return  # Spark writes a file even for a partition without rows
@@ -138,7 +141,9 @@ def table_records(
     lacking = (each for each in columns if find_column(each, names) is None)
     folders = {c: folder for c in lacking if (folder := folder_name(origin.path, c)) is not None}
     others = [each if each in folders else named_column(each, names, name) for each in columns]
-    for line, row in table.rows([column, *(each for each in others if each not in folders)]):
+    label = label_column([each for each in names if each != column]) if with_labels else None
+    wanted = [column, *others, *filter(None, [label])]
+    for line, row in table.rows([each for each in wanted if each not in folders]):
         if column not in row and reading.errors == "strict":
             remedy = "--errors replace reads such records as empty"
             raise origin.fault(line, f"the record has no {column!r}; {remedy}")
@@ -156,4 +161,5 @@ def table_records(
         else:
             text = drop(text)
         values = tuple([as_text(row.get(each, folders.get(each))) for each in others])
-        yield Record(name, line, text, values, origin.numbering)
+        row_label = cell_text(row.get(label))[:_LABEL_CHARACTERS] if label else ""
+        yield Record(name, line, text, values, origin.numbering, row_label)

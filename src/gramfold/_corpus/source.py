@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gramfold._corpus.columns import find_column, named_column
+from gramfold._corpus.columns import find_column, label_column, named_column
 from gramfold._corpus.files import File, find_files
 from gramfold._corpus.frames import TABLE, Frame, computed_parts, values_of
 from gramfold._corpus.names import escaped
@@ -181,8 +181,12 @@ class Source:
         """The data frame or the dicts that were given, with these columns beside the text."""
         if self._frame is None:
             return sampled(enumerate(map(_as_row, self.items or ()), 1))
-        names = list(dict.fromkeys([self.reading.text_field or "text", *columns]))
-        return sampled(enumerate(self._frame.rows(names), 1), names)
+        label, index = label_column(self._frame.names), self._frame.index_labels()
+        wanted = [self.reading.text_field or "text", *columns, *filter(None, [label])]
+        rows = self._frame.rows(names := list(dict.fromkeys(wanted)))
+        if label is None and index is not None and "id" not in names:
+            rows = (row | {"id": each} for row, each in zip(rows, index, strict=True))
+        return sampled(enumerate(rows, 1), names)
 
     def check_script(self, tokenizer: str) -> None:
         """Warn now if the tokeniser would make words of whole clauses. No text is used up."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import dask
 
+from gramfold._corpus.columns import find_column
 from gramfold._corpus.containers import kind_of
 from gramfold._corpus.documents import is_markup
 from gramfold._corpus.files import File, file_at
@@ -107,7 +108,8 @@ def _spool_table(source: Source, columns: Sequence[str], folder: Folder) -> File
     from pyarrow import parquet
 
     notes, names = Notes(), [source.reading.text_field or "text", *columns]
-    schema = pyarrow.schema(dict.fromkeys(names, pyarrow.string()))
+    label = find_column("id", names) or "id"
+    schema = pyarrow.schema(dict.fromkeys([*names, label], pyarrow.string()))
     source = copy.copy(source)  # --drop and --paragraphs apply when the file is read
     source.reading = replace(source.reading, drop=(), paragraphs=False)
     rows, size = [], 0
@@ -116,7 +118,8 @@ def _spool_table(source: Source, columns: Sequence[str], folder: Folder) -> File
         parquet.ParquetWriter(stream, schema, use_dictionary=False, compression="none") as writer,
     ):
         for record in source.records(notes, columns):
-            rows.append(dict(zip(names, (record.text, *record.values), strict=True)))
+            cells = zip(names, (record.text, *record.values), strict=True)
+            rows.append({label: record.label, **dict(cells)})
             if (size := size + len(record.text) + 100) > _SPOOLED_CHARACTERS:
                 writer.write_table(pyarrow.Table.from_pylist(rows, schema))
                 rows, size = [], 0
