@@ -32,6 +32,7 @@ def records(corpus, columns=(), **options):
     notes = Notes()
     found = list(Source(corpus, Reading(**options)).records(notes, columns))
     notes.warn()
+    notes.warn_of_empty_rows()
     return found
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramfold._corpus.reading import EMPTY_ROWS, Notes
+from gramfold._corpus.reading import Notes
 from gramfold._errors import warn
 from gramfold._types import Array
 from gramfold._stack.stack import Stack
@@ -14,7 +14,6 @@ _TIE = 1e-6  # singular values that differ by less are equal, as far as float32 
 def warn_of_shortfalls(stack: Stack) -> None:
     notes = Notes()
     notes.merge(stack.vocabulary.summary["notes"])
-    notes.kinds.pop(EMPTY_ROWS, None)  # they make no difference to a model
     notes.warn()
     fewer = []
     for stored in stack.layers:

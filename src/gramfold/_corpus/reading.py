@@ -14,7 +14,6 @@ MAX_RUN_BYTES = 1_000_000  # without white space
 MAX_RECORD_CHARACTERS = 20_000_000
 HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**20
-EMPTY_ROWS = "empty rows"  # a kind of note
 NO_COLUMN = "none"  # as the text field, it asks for plain text whatever a file looks like
 AS_PLAIN_TEXT = f"--text-field {NO_COLUMN} reads it as plain text"
 
@@ -106,7 +105,6 @@ _WORDING = {
     ),
     "second header": "{names} looks like a second header, but is read as text; delete it if it is",
     "totals": "{names} looks like a row of totals, but is read as text; delete it if it is",
-    EMPTY_ROWS: "{count:,} row(s) of {names} are empty throughout, and count as empty texts",
     "documentation": "{names} is read as part of the corpus; --exclude NAME leaves it out",
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
@@ -130,6 +128,12 @@ class Notes:
         for kind, (count, names) in kinds.items():
             total, known = self.kinds.get(kind, (0, []))
             self.kinds[kind] = total + count, list(dict.fromkeys([*known, *names]))[:6]
+
+    def warn_of_empty_rows(self) -> None:
+        """Only for an output that has a row for each record: elsewhere they make no difference."""
+        count, names = self.kinds.get("empty rows", (0, []))
+        if count:
+            warn(f"{count:,} row(s) of {', '.join(names)} are empty throughout, and give zeros")
 
     def warn(self) -> None:
         reasons = "".join(f". {why}" for why in self.kinds.get("why skipped", (0, []))[1][:2])

@@ -29,7 +29,6 @@ from gramfold._corpus.files import find_files
 from gramfold._corpus.headers import Header, Row, find_header
 from gramfold._corpus.reading import (
     AS_PLAIN_TEXT,
-    EMPTY_ROWS,
     MAX_RECORD_CHARACTERS,
     NO_COLUMN,
     Notes,
@@ -154,13 +153,13 @@ def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> Record
 
 
 def _noting_odd_rows(rows: Iterable[Row], origin: Origin) -> Iterator[Row]:
-    """A spreadsheet's empty rows and its row of totals are read, but may not be meant as records."""
+    """Empty rows and a row of totals are read, but may not be meant as records."""
     last: Row = (0, [""])
     for row in rows:
         if any(row[1]):
             last = row
         else:
-            origin.note(EMPTY_ROWS)
+            origin.note("empty rows")
         yield row
     if _TOTAL.fullmatch(next(filter(None, last[1]), "")):
         origin.notes.add("totals", f"{origin.name}, {origin.numbering} {last[0]}")
