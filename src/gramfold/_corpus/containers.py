@@ -130,7 +130,7 @@ class _WindowedZstd(io.RawIOBase):
         self._name, self._room = document.name, most_held_bytes(document.file_size)
         if self._room > 2**_ZSTD_WINDOW_BITS:
             self._room = sys.maxsize
-        options = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_BITS}
+        options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_BITS}
         self._unpacked = zstd.open(stream, options=options)
 
     def readinto(self, buffer: Any) -> int:

@@ -87,4 +87,5 @@ def only_column(texts: Any) -> Iterator[Any]:
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
         kind = "a string" if isinstance(texts, str) else type(texts).__name__
         raise UsageError(f"expected a list or one column of texts, not {kind}")
-    return iter(values_of(texts))  # an iterator, so that no text is taken for a path
+    values: Iterable[Any] = values_of(texts)
+    return iter(values)  # an iterator, so that no text is taken for a path

@@ -89,8 +89,8 @@ def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[An
             f"{origin.name}: it is not evident which column holds the label; name one of "
             f"{', '.join(map(repr, others)) or 'its columns'} 'label'"
         )
-    for _, line, sentence, values in table_records(table, origin, [label], cell_text):
-        if values[0]:
-            yield sentence, [*values]
-        elif sentence.strip():
-            raise origin.fault(line, "the label is empty; fill it or drop the row")
+    for record in table_records(table, origin, [label], cell_text):
+        if record.values[0]:
+            yield record.text, [*record.values]
+        elif record.text.strip():
+            raise origin.fault(record.line, "the label is empty; fill it or drop the row")

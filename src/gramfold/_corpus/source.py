@@ -113,7 +113,9 @@ class Source:
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
             paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
             self.files = find_files(paths, store, reading.exclude, self.notes)
-            self.name = escaped(without_credentials(", ".join(map(os.fspath, paths[:3]))))
+            self.name = escaped(
+                without_credentials(", ".join(os.fspath(each) for each in paths[:3]))
+            )
             self.notes.warn()
         else:
             self._take_items(corpus)
