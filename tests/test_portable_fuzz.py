@@ -57,6 +57,14 @@ def models(tmp_path_factory):
     }
     gramfold.export(built["words"], folder / "v.npz")
     built["imported"] = gramfold.load(folder / "v.npz")
+    built["started"] = gramfold.build(
+        lines[:150],
+        folder / "s.zarr",
+        recipes["words"],
+        name="started",
+        start=folder / "v.npz",
+        terms=(),
+    )
     for name, model in built.items():
         with warnings.catch_warnings(action="ignore"):  # imported vectors have no counts
             gramfold.export(model, folder / "m.gramfold")

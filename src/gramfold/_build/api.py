@@ -15,13 +15,16 @@ from gramfold._build.session import (
     with_token_rules,
 )
 from gramfold._build.shortfalls import warn_of_shortfalls
+from gramfold._build.starting import GivenStart, start_differences
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
 from gramfold._corpus.tables import read_table
 from gramfold._engine.workspace import Kind
 from gramfold._errors import DamageError, UsageError
 from gramfold._layers.decomposition import check_rank
+from gramfold._model.describe import about_start
 from gramfold._model.model import Model
+from gramfold._pretrained.start import Start, start_stage
 from gramfold._recipe import Recipe, differences, from_mapping
 from gramfold._stack.stack import Stack
 from gramfold._store.store import Store, check_model_name, stage_names
@@ -37,6 +40,8 @@ def build(
     *,
     name: str | None = None,
     overwrite: bool = False,
+    start: Any = None,
+    start_weight: float | None = None,
     encoding: str | None = None,
     errors: str = "strict",
     text_field: str | None = None,
@@ -61,6 +66,9 @@ def build(
     recipe : a preset's name, a TOML file or a `Recipe`.
     name : the model's name in the store; by default the recipe's.
     overwrite : replace a model of that name that has other settings.
+    start : pretrained word vectors, as anything that `load` opens, or a `Model`. The word vectors
+        then lie in their space, and have their dimensions.
+    start_weight : how much the start counts, from 0 to 1, which leaves it as it is; by default 0.5.
     encoding, errors, text_field, exclude, drop, paragraphs : how to read files.
     inputs : "auto", "stored" or "implicit".
     solver : "auto", "gram", "tsqr" or "randomized".
@@ -70,9 +78,12 @@ def build(
         the path of a file with a term on each line.
     """
     reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
-    job = BuildJob.of(corpus, store, recipe, name, reading, overrides)
+    job = BuildJob.of(corpus, store, recipe, name, reading, overrides, start, start_weight)
     with _progress.showing(progress):
-        return job.run(Running(solver, inputs, memory_limit), overwrite)
+        model = job.run(Running(solver, inputs, memory_limit), overwrite)
+        for line in about_start(model.info()) if job.start else []:
+            _progress.say(line)
+    return model
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,7 @@ class BuildJob:
     recipe: Recipe
     name: str
     is_dim_explicit: bool
+    start: GivenStart | None = None
 
     @classmethod
     def of(
@@ -92,6 +104,8 @@ class BuildJob:
         name: str | None,
         reading: Reading,
         overrides: dict[str, Any],
+        start: Any = None,
+        start_weight: float | None = None,
     ) -> "BuildJob":
         terms = overrides.get("terms")
         if isinstance(terms, os.PathLike) or (isinstance(terms, str) and terms != "auto"):
@@ -103,7 +117,8 @@ class BuildJob:
         chosen = with_token_rules(chosen, source, "tokenizer" in overrides)
         source.check_script(chosen.tokenizer)
         listed_terms(chosen)  # refuses a bad list before any work
-        return cls(source, store, chosen, name, "dim" in overrides)
+        given = GivenStart.of(start, start_weight, chosen, source)
+        return cls(source, store, chosen, name, "dim" in overrides, given)
 
     def run(self, running: Running, overwrite: bool) -> Model:
         with open_session(self.source, self.store, running) as session:
@@ -117,8 +132,12 @@ class BuildJob:
         return Model(self.store.root.url, self.name)
 
     def _build_stack(self, session: Session) -> Stack:
-        vocabulary = session.vocabulary(self.recipe)
-        return fit_model(session.workspace, self.recipe, vocabulary, self.is_dim_explicit)
+        start = None
+        if self.start:  # first, so that a faulty file is refused before the text is read
+            stage = start_stage(session.workspace, self.start.source, self.recipe.keep_case)
+            start = Start.stored(stage, self.start.weight)
+        vocabulary, strict = session.vocabulary(self.recipe), self.is_dim_explicit
+        return fit_model(session.workspace, self.recipe, vocabulary, strict, start=start)
 
     def _is_built(self, session: Session) -> bool:
         """Whether this very model is there and whole. Another of its name is refused."""
@@ -131,6 +150,7 @@ class BuildJob:
         stored = record["corpus"]
         changes = differences(from_mapping(record["recipe"]), self.recipe)
         changes += self.source.reading.differences(stored)
+        changes += start_differences(record, self.start)
         if not changes and not self._is_same_corpus(session, stored):
             changes = ["it was built from other text"]
         if changes and "update" in stored:

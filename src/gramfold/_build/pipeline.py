@@ -1,6 +1,6 @@
 """The order of a model's stages. Building, updating and predicting all read it from here.
 
-segments → vocabulary → context groups → table → word layers → phrase layers → terms
+segments → vocabulary → context groups → table → word layers → start → phrase layers → terms
 """
 
 import functools
@@ -18,6 +18,8 @@ from gramfold._layers.sizes import Sizes
 from gramfold._layers.steps import ModelWorkspace, Step, checking, storing
 from gramfold._layers.table import table_bytes, table_need, table_stage
 from gramfold._phrases.steps import phrase_steps
+from gramfold._pretrained.stage import Blending, blending_step, coverage_step, start_need
+from gramfold._pretrained.start import Start
 from gramfold._recipe import Layer, Recipe
 from gramfold._stack.stack import CountedGroup, Stack
 from gramfold._terms.stage import terms_need, terms_stage
@@ -46,9 +48,11 @@ class Pipeline:
     inputs: str
     strict: bool = False  # makes it an error if the top layer cannot have its dimension
     earlier: Stack | None = None  # in an update, the model whose text and axes are kept
+    start: Start | None = None
 
     def steps(self) -> list[Step]:
-        return [*self.table_steps(), *self.layer_steps()]
+        checks = [coverage_step(self.start)] if self.start else []
+        return [*checks, *self.table_steps(), *self.layer_steps()]
 
     def table_steps(self) -> Iterator[Step]:
         groups = context_groups(self.recipe, self.words)
@@ -63,28 +67,46 @@ class Pipeline:
         width = sum(group.most_columns for group in groups)
         table = table_bytes(groups, self.tokens, self.words)
         below = word_sizes = Sizes(self.tokens, self.words, width, table, rows=self.words)
+        word_layers = sum(layer.span == 1 for layer in self.recipe.layers)
         for depth, layer in enumerate(self.recipe.layers, 1):
             earlier = self.earlier and self.earlier.up_to(depth)
+            blending = self._blending(layer) if depth == word_layers else None
+            if earlier and blending:
+                earlier = earlier.without_start()
             if earlier:  # its axes bring their number with them, and their rotation
                 layer = replace(layer, dim=earlier.width, rotation="none")
             strict = self.strict and depth == len(self.recipe.layers)
             made = below.after(layer, self.inputs)
             yield Step(functools.partial(_begin, layer))
             if layer.span == 1:
-                word_sizes = made
                 yield from word_steps(layer, below, made, self.solver, strict, earlier)
             else:
                 seed = self.recipe.seed
                 yield from phrase_steps(layer, below, made, self.solver, self.inputs, strict, seed)
-            yield from self._rotation_steps(layer, made, earlier)
-            below = made
+            if blending:
+                yield blending_step(blending, made)
+                dim = blending.start.dim
+                made = replace(made, width=dim, word_vector_bytes=4 * self.words * dim)
+            else:
+                yield from self._rotation_steps(layer, made, earlier)
+            below, word_sizes = made, made if layer.span == 1 else word_sizes
         if self.recipe.terms:
             yield Step(self._add_terms, terms_need(self.recipe, word_sizes))
 
     def needs(self) -> list[Need]:
         """What each step takes, from the text on."""
         first = [segment_need(self.tokens), vocabulary_need(self.words)]
+        if self.start:
+            first.insert(0, start_need(self.start))
         return [*first, *(step.need for step in self.steps() if step.need)]
+
+    def _blending(self, layer: Layer) -> Blending | None:
+        if self.start is None:
+            return None
+        most_words = None if self.recipe.max_vocab == "all" else self.recipe.max_vocab
+        # The start fixes the axes, so an update has only a rotation to keep.
+        turned = self.earlier.blended if self.earlier and layer.rotation != "none" else None
+        return Blending(self.start, most_words, layer.rotation, self.recipe.seed, turned)
 
     def _rotation_steps(self, layer: Layer, made: Sizes, earlier: Stack | None) -> Iterator[Step]:
         if earlier:
@@ -144,8 +166,11 @@ def fit_model(
     vocabulary: Stage,
     strict: bool = False,
     earlier: Stack | None = None,
+    start: Start | None = None,
 ) -> Stack:
+    """An update has the start of the `earlier` model."""
     pipeline = pipeline_for(workspace, recipe, vocabulary, strict, earlier)
+    pipeline = replace(pipeline, start=Start.of(earlier) if earlier else start)
     check_memory(pipeline.needs(), workspace.resources)
     return run_steps(workspace, Stack(vocabulary), pipeline.steps())
 

@@ -49,10 +49,18 @@ def add_verbs(verbs: Verbs) -> None:
     sub.add_argument("--name", metavar="MODEL", help="the model's name (default: the recipe's)")
     sub.add_argument("--overwrite", action="store_true", help="replace a model of that name")
     sub.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
+    starts = "pretrained word vectors to start from: a word2vec, GloVe or .vec file, or a model"
+    sub.add_argument("--start", metavar="VECTORS", help=starts)
+    weight = "how much the start counts, from 0 to 1, which leaves it as it is (default 0.5)"
+    sub.add_argument("--start-weight", type=float, metavar="W", help=weight)
     add_overrides(sub)
     add_reading(sub)
     add_running(sub)
-    sub.epilog = "example:\n  gramfold build texts -o model.zarr --recipe refined"
+    sub.epilog = (
+        "examples:\n"
+        "  gramfold build texts -o model.zarr --recipe refined\n"
+        "  gramfold build texts -o model.zarr --recipe refined --start cc.en.300.vec.gz"
+    )
 
     sub = add_verb(verbs, update, "add text to a model, and keep its axes")
     sub.add_argument("store", metavar="STORE")
@@ -78,7 +86,8 @@ def build(options: Namespace) -> None:
     from gramfold._corpus.source import Paths
 
     corpus, reading, overrides = Paths(options.corpus), reading_of(options), overrides_of(options)
-    job = BuildJob.of(corpus, options.output, str(options.recipe), options.name, reading, overrides)
+    recipe, start = str(options.recipe), (options.start, options.start_weight)
+    job = BuildJob.of(corpus, options.output, recipe, options.name, reading, overrides, *start)
     if isinstance(options.recipe, _Default):
         _progress.say("building the paper's trigram model; for word vectors, add --recipe refined")
     if options.dry_run:
@@ -111,10 +120,14 @@ def update(options: Namespace) -> None:
 
 
 def _summary(info: dict[str, Any], store: str) -> str:
+    from gramfold._model.describe import about_start
+
     top = info["layers"][-1]
     terms = f" and {info['terms']:,} terms" if info["terms"] else ""
     vectors = f"{top['rows']:,} vectors of {top['dim']} dimensions{terms}"
-    return f"{info['name']}: {vectors} in {without_credentials(store)}"
+    return "\n".join(
+        [f"{info['name']}: {vectors} in {without_credentials(store)}", *about_start(info)]
+    )
 
 
 def _changes(update: dict[str, Any]) -> list[str]:

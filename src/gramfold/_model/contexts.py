@@ -20,6 +20,10 @@ def _first_word_layer(parts: ModelParts, purpose: str) -> StoredLayer:
 
 
 def context_vectors(parts: ModelParts) -> Array:
+    if parts.stack.up_to(1).ends_in_start:
+        raise UsageError(
+            "the context vectors do not lie in the space of the start; build without --start"
+        )
     projection = _first_word_layer(parts, "context vectors").projection()
     contexts = projection.components.T
     if projection.rotation is not None:
@@ -43,9 +47,9 @@ def reconstruct(parts: ModelParts, rows: Sequence[str], columns: Sequence[str]) 
     components = stored.stages["svd"].array("components")[:]
     if around.separate:
         raise UsageError('reconstruct needs one column for each word: sides = "joined"')
+    vocabulary = parts.vocabulary_of(parts.stack.up_to(0))
     words, contexts = (
-        np.array([parts.vocabulary.id_of(word) for word in group], np.int64)
-        for group in (rows, columns)
+        np.array([vocabulary.id_of(word) for word in group], np.int64) for group in (rows, columns)
     )
     if (rare := contexts >= around.contexts).any():
         raise UsageError(

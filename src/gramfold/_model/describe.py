@@ -4,7 +4,9 @@ from typing import Any
 
 from gramfold._errors import human_size
 from gramfold._model.parts import ModelParts
-from gramfold._stack.stack import PhraseLayer
+from gramfold._pretrained.stored import all_rows
+from gramfold._recipe import NEEDS_NEWER_READER
+from gramfold._stack.stack import PhraseLayer, Stack
 from gramfold._table import Table, format_cell
 
 _COUNTS_FROM = {
@@ -33,10 +35,11 @@ def describe(parts: ModelParts) -> dict[str, Any]:
             {
                 "layer": index,
                 "span": stored.settings.span,
-                "rows": len(stored.stages["vectors"].matrix()),
+                "rows": len(all_rows(stack.up_to(index + 1))),
                 "columns": stack.up_to(index + 1).input_width,
                 "inputs": "implicit" if is_implicit else "stored",
                 **svd.summary,
+                "dim": stack.up_to(index + 1).width,
                 "rotation": stored.settings.rotation,
                 **(rotation.summary if rotation else {"iterations": 0, "converged": True}),
                 "vectors": f"stages/{stored.stages['vectors'].name}",
@@ -44,11 +47,14 @@ def describe(parts: ModelParts) -> dict[str, Any]:
         )
     return {
         "name": parts.name,
-        "recipe": record["recipe"],
+        "recipe": {
+            key: value for key, value in record["recipe"].items() if key != NEEDS_NEWER_READER
+        },
         "seed": record["recipe"]["seed"],
         "corpus": record["corpus"],
         **{key: stack.vocabulary.summary[key] for key in ("tokens", "types", "words")},
         "terms": stack.terms.summary["terms"] if stack.terms else 0,
+        **({"start": _start(stack)} if stack.blended else {}),
         "counts": f"stages/{stack.counts.name}/matrix",
         "versions": record["versions"],
         "layers": layers,
@@ -57,6 +63,26 @@ def describe(parts: ModelParts) -> dict[str, Any]:
             for stage in stages
         },
     }
+
+
+def _start(stack: Stack) -> dict[str, Any]:
+    summary = stack.word_level().output.summary
+    facts = {key: summary[key] for key in ("coverage", "shared_words", "other_words", "most_moved")}
+    return {"name": summary["start"], "weight": stack.start_weight, **facts}
+
+
+def about_start(info: dict[str, Any]) -> list[str]:
+    """What a build says of its start, if it has one."""
+    if not (start := info.get("start")):
+        return []
+    lines = [
+        f"{start['name']} covers {start['coverage']:.1%} of the text, with "
+        f"{start['shared_words']:,} of its {info['words']:,} words, and adds "
+        f"{start['other_words']:,} other words."
+    ]
+    if moved := ", ".join(f"{word} ({cosine:.2f})" for word, cosine in start["most_moved"]):
+        lines.append(f"Frequent words that moved most, by cosine with their start: {moved}")
+    return lines
 
 
 def _settings(values: dict[str, Any]) -> str:
@@ -111,6 +137,8 @@ def overview(info: dict[str, Any]) -> Table:
         ]
         if layer.get("spelling"):
             rows.append(("", f"spelling with weight {layer['spelling']:g}"))
+    if "start" in info:
+        rows.append(("start", f"weight {info['start']['weight']:g}; {about_start(info)[0]}"))
     if terms:
         source = "found by association" if terms == "auto" else f"of {len(terms):,} listed"
         rows.append(("terms", f"{info['terms']:,} {source}"))

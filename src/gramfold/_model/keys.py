@@ -27,11 +27,18 @@ _ESTIMATES = {
 
 
 class Vocabulary:
-    """A model's words, most frequent first. A word's place in that order is its rank."""
+    """A model's words, most frequent first. A word's place in that order is its rank.
 
-    def __init__(self, vocabulary: Stage, rules: TextRules) -> None:
+    The words that a `blended` stage has from its start alone come last, and have the count 0.
+    """
+
+    def __init__(self, vocabulary: Stage, rules: TextRules, blended: Stage | None = None) -> None:
         self._stage = vocabulary
-        self._size = len(vocabulary.array("words"))
+        self._lists = [
+            vocabulary.array("words"),
+            *([blended.array("other_words")] if blended else []),
+        ]
+        self._size = sum(map(len, self._lists))
         self.rules = rules
         self._estimate = self._unsaid = _ESTIMATES.get(vocabulary.summary.get("counts_from", ""))
 
@@ -40,7 +47,7 @@ class Vocabulary:
 
     @functools.cached_property
     def words(self) -> Array:
-        return self._stage.array("words")[:]
+        return np.concatenate([each[:] for each in self._lists])
 
     @functools.cached_property
     def ranks(self) -> dict[str, int]:
@@ -48,7 +55,8 @@ class Vocabulary:
 
     @functools.cached_property
     def counts(self) -> Array:
-        return self._stage.array("counts")[:]
+        counts = self._stage.array("counts")[:]
+        return np.pad(counts, (0, len(self) - len(counts)))
 
     def warn_of_estimates(self) -> None:
         if self._unsaid:

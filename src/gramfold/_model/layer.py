@@ -7,6 +7,7 @@ import numpy as np
 from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._engine.memory import Budget
 from gramfold._model.keys import Keys, Vocabulary
+from gramfold._pretrained.stored import all_rows
 from gramfold._stack.stack import Stack
 from gramfold._types import Array
 
@@ -67,7 +68,7 @@ class FittedLayer:
     @property
     def vectors(self) -> Any:
         """n × k: the finished rows."""
-        return lazy_matrix(self._stack.output.matrix())
+        return lazy_matrix(all_rows(self._stack))
 
     @property
     def components(self) -> Array:
@@ -79,5 +80,5 @@ class FittedLayer:
         return self._stack.built().top.stages["svd"].array("singular_values")[:]
 
     def __repr__(self) -> str:
-        rows, dim = self._stack.output.matrix().shape
+        rows, dim = all_rows(self._stack).shape
         return f"<layer of span {self.span}: {rows:,} × {dim}>"

@@ -13,7 +13,7 @@ from gramfold._model.features import FeatureSpeller, has_features
 from gramfold._model.keys import Vocabulary
 from gramfold._model.rows import Rows
 from gramfold._model.search import row_blocks
-from gramfold._spelling.kernels.ngrams import Spelling
+from gramfold._pretrained.stored import Speller, StartSpeller, all_rows
 from gramfold._spelling.stored import spelling_of
 from gramfold._stack.stack import Stack
 from gramfold._tokens.marks import UNKNOWN
@@ -45,7 +45,7 @@ class WordLookup:
     def __init__(self, stack: Stack, vocabulary: Vocabulary, terms: Stage | None) -> None:
         self.vocabulary = vocabulary
         self.dim = stack.width
-        self.table = Rows(stack.output.matrix())
+        self.table = Rows(all_rows(stack))
         has_spelling = any("spelling" in stored.stages for stored in stack.layers)
         self.can_spell = has_spelling or has_features(stack)
         self._stack = stack
@@ -62,12 +62,13 @@ class WordLookup:
         return dict(zip(self._term_keys, itertools.count()))
 
     @functools.cached_property
-    def _speller(self) -> Spelling | FeatureSpeller | None:
-        if spelling := spelling_of(self._stack):
-            return spelling.in_memory()
-        if self.can_spell:
-            return FeatureSpeller(self._stack, self.vocabulary.words, self.table)
-        return None
+    def _speller(self) -> Speller | None:
+        if not self.can_spell:
+            return None
+        if not self._stack.ends_in_start:
+            return _own_speller(self._stack, self.table)
+        own = self._stack.without_start()
+        return StartSpeller(_own_speller(own, None), self._stack.output)
 
     def __contains__(self, key: str) -> bool:
         return key in self.vocabulary.ranks or key in self.terms
@@ -136,3 +137,13 @@ class WordLookup:
             rows.hold()
         _cached = self.vocabulary.ranks, self.vocabulary.counts, self.terms, self._speller
         return self
+
+
+def _own_speller(stack: Stack, table: Rows | None) -> Speller:
+    """`table` has the stack's rows, if they are at hand already."""
+    if spelling := spelling_of(stack):
+        return spelling.in_memory()
+    if table is None:
+        table = Rows(stack.output.matrix())
+        table.hold()  # a speller may outlive its store
+    return FeatureSpeller(stack, stack.vocabulary.array("words")[:], table)

@@ -46,9 +46,9 @@ class Model:
         self._parts = ModelParts(store, name)
         self.name: str = self._parts.name
         self.recipe: Recipe = self._parts.recipe
+        stacks = map(self._parts.stack_for, range(len(self.recipe.layers)))
         self.layers: tuple[FittedLayer, ...] = tuple(
-            FittedLayer(self._parts.stack.up_to(depth + 1), self._parts.vocabulary)
-            for depth in range(len(self.recipe.layers))
+            FittedLayer(stack, self._parts.vocabulary_of(stack)) for stack in stacks
         )
 
     @property
@@ -73,12 +73,12 @@ class Model:
 
     @property
     def words(self) -> Keys:
-        """The vocabulary, most frequent first."""
+        """The vocabulary, most frequent first. The words that only a start has come last."""
         return Keys(self._parts.vocabulary, None)
 
     @property
     def word_counts(self) -> Array:
-        """How often each of `words` occurs in the corpus."""
+        """How often each of `words` occurs in the corpus; 0 for one that only a start has."""
         self._parts.vocabulary.warn_of_estimates()
         return self._parts.vocabulary.counts.copy()
 

@@ -65,7 +65,7 @@ class ModelParts:
         self.stack = Stack.from_record(self.store, self.record, self.recipe)
         check_breaker_version(self.record.get("versions"))
         rules = TextRules(self.recipe.tokenizer, self.recipe.keep_case)
-        self.vocabulary = Vocabulary(self.stack.vocabulary, rules)
+        self.vocabulary = Vocabulary(self.stack.vocabulary, rules, self.stack.blended)
         # Indexed by depth: the word table alone, then each layer with all that lies below it.
         self._stacks = [self.stack.up_to(depth) for depth in range(len(self.recipe.layers) + 1)]
         # Later stacks replace earlier ones. The table serves as word vectors only if it is narrow.
@@ -89,6 +89,12 @@ class ModelParts:
         if not isinstance(layer, int | np.integer) or not -count <= layer < count:
             raise UsageError(f"layer must be from 0 to {count - 1} in this model, not {layer!r}")
         return self._stacks[layer % count + 1]
+
+    def vocabulary_of(self, stack: Stack) -> Vocabulary:
+        """The model's, unless this layer lies below a start and so lacks its words."""
+        if self.stack.blended and not stack.blended:
+            return Vocabulary(stack.vocabulary, self.vocabulary.rules)
+        return self.vocabulary
 
     def word_lookup(self, layer: int | None = None, purpose: str = "this") -> WordLookup:
         """The vectors of the given layer, by default the highest, whose rows are single words."""
@@ -147,5 +153,5 @@ class ModelParts:
             # Terms share the space of the highest word layer only.
             is_highest = stack.output == self.stack.word_level().output
             terms = self.stack.terms if is_highest else None
-            self._lookups[name] = WordLookup(stack, self.vocabulary, terms)
+            self._lookups[name] = WordLookup(stack, self.vocabulary_of(stack), terms)
         return self._lookups[name]

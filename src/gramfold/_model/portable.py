@@ -7,7 +7,6 @@ from gramfold._engine.records import digest
 from gramfold._engine.stage import Stage
 from gramfold._model.features import has_features
 from gramfold._model.parts import ModelParts
-from gramfold._recipe import NEEDS_NEWER_READER
 from gramfold._stack.stack import PhraseLayer, Stack
 from gramfold._store.packing import Packed, write_portable
 
@@ -28,7 +27,7 @@ def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
         finished: dict[str, Any] = {"kind": "uses", "complete": True, "summary": {}}
         stages[name] = Packed(finished, {"matrix": parts.use_map})
     # A model that earlier releases can read keeps their version.
-    version = 2 if NEEDS_NEWER_READER in record["recipe"] else 1
+    version = 2 if parts.stack.is_imported or parts.stack.blended else 1
     write_portable(stream, version, parts.name, record, stages)
 
 
@@ -47,6 +46,8 @@ def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:
         projects = depth > 0 or isinstance(stored, PhraseLayer) or has_features(stack)
         if not stack.is_imported:
             needed.append((stored.stages["svd"], () if projects else ("singular_values",)))
+        if "start" in stored.stages and has_features(stack):
+            needed.append((stored.unrotated, ("matrix",)))  # for the case variants of a word
         roles = ("sample", "spelling", "rotation", "vectors")
         needed += [(stored.stages[role], ()) for role in roles if role in stored.stages]
     return needed

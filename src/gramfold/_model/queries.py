@@ -110,11 +110,12 @@ def _why_missing(words: WordLookup, word: str) -> str:
 
 def vector_of(parts: ModelParts, stack: Stack, tokens: Tokens) -> tuple[Array, float]:
     """One phrase's vector, which the caller must not change, and its length. It is never zero."""
-    rank = parts.vocabulary.ranks.get(tokens[0]) if len(tokens) == 1 else None
+    words = parts.text_model(stack).words
+    rank = words.vocabulary.ranks.get(tokens[0]) if len(tokens) == 1 else None
     if rank is None:
         vector = encode(parts, stack, [tokens], strict=True)[0]
     else:  # the common case, without the cost of a batch
-        vector = parts.text_model(stack).words.table.row(rank)
+        vector = words.table.row(rank)
     if not (length := math.sqrt(vector.dot(vector))):
         raise NoVectorError(
             f"{quoted(' '.join(tokens))} has a zero vector, as it never stands near a context "
@@ -182,9 +183,10 @@ def nearest(
     left_out: Collection[str],
     min_count: int | None = None,
 ) -> Table:
-    count, is_rare = whole_number("n", n) + len(left_out), parts.vocabulary.rarer_than(min_count)
+    count, words = whole_number("n", n) + len(left_out), parts.text_model(stack).words
+    is_rare = words.vocabulary.rarer_than(min_count)
     if stack.has_word_rows:
-        pairs = parts.text_model(stack).words.nearest(direction, count, is_rare)
+        pairs = words.nearest(direction, count, is_rare)
     else:
         if is_rare is not None:
             blocks = row_blocks(stack.phrase_layers[-1].ngrams)

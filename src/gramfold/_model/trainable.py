@@ -19,7 +19,7 @@ def trainable_module(parts: ModelParts, layer: int | None, extra_words: Iterable
 
     stack = parts.stack_for(layer)
     text_model = parts.text_model(stack)
-    words, known = text_model.words, len(parts.vocabulary)
+    words, known = text_model.words, len(text_model.words.vocabulary)
     if not stack.word_level().layers and words.dim > GRAM_COLUMNS:
         raise UsageError(
             f"this model's words are rows of a sparse table with {words.dim:,} columns, which is "

@@ -94,6 +94,7 @@ class Stack:
             "segments": self.vocabulary.summary.get("segments", []),
             "stages": {role: stage.name for role, stage in self._stages_by_role().items()},
             "layers": [{role: s.name for role, s in each.stages.items()} for each in self.layers],
+            **({"start_weight": self.start_weight} if self.blended else {}),
         }
 
     def _stages_by_role(self) -> dict[str, Stage]:
@@ -110,6 +111,27 @@ class Stack:
     def is_imported(self) -> bool:
         """Whether these are other people's vectors, which come without counts or an SVD."""
         return bool(self.layers) and not self.groups
+
+    @property
+    def ends_in_start(self) -> bool:
+        """Whether the top layer's vectors were blended with a start, and lie in its space."""
+        return bool(self.layers) and "start" in self.top.stages
+
+    @property
+    def blended(self) -> Stage | None:
+        """The word vectors, if the model has a start. It belongs to the highest word layer."""
+        words = self.word_level()
+        return words.output if words.ends_in_start else None
+
+    @property
+    def start_weight(self) -> float:
+        return float(self.word_level().output.record["parameters"]["weight"])
+
+    def without_start(self) -> "Stack":
+        """A stack that ends in a start, with the vectors that it has from the corpus alone."""
+        own = {role: stage for role, stage in self.top.stages.items() if role != "start"}
+        top = replace(self.top, stages=own | {"vectors": self.top.unrotated})
+        return replace(self, layers=(*self.layers[:-1], top))
 
     def built(self) -> "Stack":
         """This stack, for a use that needs more than the vectors."""
@@ -166,7 +188,7 @@ class Stack:
 
     @property
     def width(self) -> int:
-        if self.is_imported:
+        if self.is_imported or self.ends_in_start:
             return int(self.output.summary["dim"])
         if self.layers:
             return int(self.top.stages["svd"].summary["dim"])

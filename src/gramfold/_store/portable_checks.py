@@ -77,6 +77,12 @@ def check_model(record: dict[str, Any], recipe: Recipe, stages: dict[str, Stage]
         own = {role: stages[name] for role, name in names.items()}
         projects = depth > 0 or layer.span > 1 or has_features
         width = _check_layer(layer, own, words, layer.span // span * width if projects else None)
+        if "start" in own:
+            is_highest = layer.span == 1 and all(
+                each.span > 1 for each in recipe.layers[depth + 1 :]
+            )
+            require(is_highest, "its start is in the wrong layer")
+            width = _check_blended(own, words, width, has_features)
         span, word_width = layer.span, width if layer.span == 1 else word_width
     if terms := by_role.get("terms"):
         _require_fields(terms.summary, terms=int)
@@ -148,4 +154,28 @@ def _check_layer(layer: Layer, own: dict[str, Stage], words: int, inputs: int | 
     if "spelling" in own:
         [ngrams] = _shape(own["spelling"], "keys", "uint64", None)
         _shape(own["spelling"], "ngram_vectors", "float", ngrams, dim)
-    return _shape(own["vectors"], "matrix", "float", rows, dim)[1]
+    if "start" not in own:
+        _shape(own["vectors"], "matrix", "float", rows, dim)
+    return dim
+
+
+def _check_blended(own: dict[str, Stage], words: int, own_dim: int, has_features: bool) -> int:
+    """Return the width of a layer that has a start."""
+    blended, summary = own["vectors"], own["vectors"].summary
+    _require_fields(
+        summary, dim=int, start=str, coverage=_NUMBER, shared_words=int, other_words=int
+    )
+    _require_fields(blended.record["parameters"], weight=_NUMBER)
+    for word, cosine in summary["most_moved"]:
+        require(isinstance(word, str) and isinstance(cosine, _NUMBER), "a moved word is wrong")
+    _, dim = _shape(blended, "matrix", "float", words, summary["dim"])
+    _shape(blended, "other_words", "str", summary["other_words"])
+    _shape(blended, "other_matrix", "float", summary["other_words"], dim)
+    _shape(blended, "map", "float", own_dim, dim)
+    _shape(blended, "offset", "float", dim)
+    if "rotation" in blended.record["arrays"]:
+        _shape(blended, "rotation", "float", dim, dim)
+    require("svd1" in own, "a stage is missing")
+    if has_features:
+        _shape(own["svd1"], "matrix", "float", words, own_dim)
+    return dim
