@@ -1,4 +1,4 @@
-"""Text to pooled vectors, as a scikit-learn transformer."""
+"""Text to pooled vectors, as scikit-learn transformers."""
 
 import functools
 import os
@@ -21,52 +21,23 @@ from gramfold._model.model import Model, parts_of
 from gramfold._recipe import Recipe, one_of
 from gramfold._types import Array
 
+_DOCUMENT_DIM = 100
 
-class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """One vector for each text. For classifying texts, use recipe="refined", pool="weighted".
 
-    Parameters
-    ----------
-    model : a `Model`, or the path of a store or .gramfold file. Without it, `fit` builds a model
-        on the training texts alone, so that cross-validation leaks nothing.
-    recipe : what `fit` builds: a preset's name, a TOML file or a `Recipe`.
-    pool : "weighted" is a mean of the word vectors in which frequent words count less. "max" and
-        "mean" pool the vectors of the top layer's windows.
+class _Vectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    model: Any
+    pool: str
 
-    Once fitted it holds all that it needs in memory, and can be pickled.
-    """
-
-    def __init__(
-        self,
-        model: Model | str | os.PathLike[str] | None = None,
-        *,
-        recipe: str | os.PathLike[str] | Recipe = "2layer",
-        pool: str = "max",
-    ) -> None:
-        self.model = model
-        self.recipe = recipe
-        self.pool = pool
-
-    def fit(self, X: Iterable[Any], y: Any = None) -> "TextVectorizer":
-        one_of("pool", self.pool, ("max", "mean", "weighted"))
-        if self.model is not None:
-            model = self.model if isinstance(self.model, Model) else Model(self.model)
-            return self._keep(model)
+    def _fit(self, X: Iterable[Any], recipe: Any, start: Any = None) -> None:
+        """Keep all that `transform` needs of the model, which is built here if none was given."""
         # A cluster's workers could not see a temporary folder.
         with tempfile.TemporaryDirectory() as folder, threads_only():
-            return self._keep(build(only_column(X), folder, self.recipe, progress=False))
-
-    def _keep(self, model: Model) -> "TextVectorizer":
-        self.embedder_ = parts_of(model).text_model_for(self.pool, None)
-        self.embedder_.words.hold()
-        if self.get_params() == TextVectorizer().get_params():
-            _advise_once(
-                "TextVectorizer() pools the paper's trigram vectors by maximum, which classifies "
-                'texts poorly; TextVectorizer(recipe="refined", pool="weighted") does far better'
-            )
-        elif self.pool == "max" and self.embedder_.span == 1:
-            _advise_once('word vectors lose much when pooled by maximum; try pool="weighted"')
-        return self
+            if self.model is None:
+                model = build(only_column(X), folder, recipe, start=start, progress=False)
+            else:
+                model = self.model if isinstance(self.model, Model) else Model(self.model)
+            self.embedder_ = parts_of(model).text_model_for(self.pool, None)
+            self.embedder_.words.hold()
 
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:
         texts = list(only_column(X))
@@ -94,6 +65,74 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         tags.transformer_tags.preserves_dtype = []  # texts go in, and float32 comes out
         return tags
+
+
+class DocumentVectorizer(_Vectorizer):
+    """One vector for each text, for classifying and clustering: a weighted mean of word vectors.
+
+    Parameters
+    ----------
+    model : a `Model`, or anything that `load` opens, such as a file of vectors. Without it, `fit`
+        builds a `refined` model on the training texts alone, so cross-validation leaks nothing.
+    start : pretrained word vectors for `fit` to start from. The rows then have their dimensions.
+    dim : the dimensions that `fit` learns from the texts.
+
+    Once fitted it holds all that it needs in memory, and can be pickled.
+    """
+
+    pool = "weighted"
+
+    def __init__(self, model: Any = None, *, start: Any = None, dim: int = _DOCUMENT_DIM) -> None:
+        self.model = model
+        self.start = start
+        self.dim = dim
+
+    def fit(self, X: Iterable[Any], y: Any = None) -> "DocumentVectorizer":
+        if self.model is not None and (self.start is not None or self.dim != _DOCUMENT_DIM):
+            raise UsageError(
+                "start and dim describe a model to build; leave out either them or model"
+            )
+        self._fit(X, Recipe.load("refined").replace(dim=self.dim), self.start)
+        return self
+
+
+class TextVectorizer(_Vectorizer):
+    """One vector for each text. For classifying texts, `DocumentVectorizer` has better defaults.
+
+    Parameters
+    ----------
+    model : a `Model`, or anything that `load` opens. Without it, `fit` builds a model
+        on the training texts alone, so that cross-validation leaks nothing.
+    recipe : what `fit` builds: a preset's name, a TOML file or a `Recipe`.
+    pool : "weighted" is a mean of the word vectors in which frequent words count less. "max" and
+        "mean" pool the vectors of the top layer's windows.
+
+    Once fitted it holds all that it needs in memory, and can be pickled.
+    """
+
+    def __init__(
+        self,
+        model: Model | str | os.PathLike[str] | None = None,
+        *,
+        recipe: str | os.PathLike[str] | Recipe = "2layer",
+        pool: str = "max",
+    ) -> None:
+        self.model = model
+        self.recipe = recipe
+        self.pool = pool
+
+    def fit(self, X: Iterable[Any], y: Any = None) -> "TextVectorizer":
+        one_of("pool", self.pool, ("max", "mean", "weighted"))
+        self._fit(X, self.recipe)
+        if self.get_params() == TextVectorizer().get_params():
+            _advise_once(
+                "TextVectorizer() pools the paper's trigram vectors by maximum, which classifies "
+                'texts poorly; DocumentVectorizer(), which is recipe="refined" with '
+                'pool="weighted", does far better'
+            )
+        elif self.pool == "max" and self.embedder_.span == 1:
+            _advise_once('word vectors lose much when pooled by maximum; try pool="weighted"')
+        return self
 
 
 @functools.cache  # scikit-learn resets Python's own record of the warnings that were shown
