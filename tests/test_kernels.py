@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from gramfold._diagnostics.kernels import thresholds
 from gramfold._kernels import sparse
+from gramfold._layers.kernels import pair_gram
+from gramfold._phrases import kernels as phrases
 from gramfold._svd.kernels import gram, rotations
-from gramfold._tokens import sampling
 from gramfold._tokens.interning import intern, paginate, split_block
 from gramfold._tokens.marks import UNKNOWN
 from gramfold._tokens.ranks import ranks_in
@@ -95,14 +96,14 @@ def test_the_hash_is_pinned():
     # Changing it would change every sample that was ever drawn.
     assert reference.seeded_hash(0, []) == 0xE220A8397B1DCDAF  # SplitMix64's first output
     for seed, expected in ((0, 0x1467336EDB962514), (7, 0x19EA39DD3E86F88E)):
-        assert sampling.hash_ngrams(np.array([[1, 2, 3]], np.int32), seed)[0] == expected
+        assert phrases.hash_ngrams(np.array([[1, 2, 3]], np.int32), seed)[0] == expected
         assert reference.seeded_hash(seed, [1, 2, 3]) == expected
 
 
 def test_ngrams_that_share_a_hash_stay_distinct(monkeypatch):
-    monkeypatch.setattr(sampling, "hash_ngrams", lambda rows, _: rows.sum(1).astype(np.uint64))
+    monkeypatch.setattr(phrases, "hash_ngrams", lambda rows, _: rows.sum(1).astype(np.uint64))
     ngrams = np.random.default_rng(0).integers(0, 4, (500, 3), dtype=np.int32)
-    found = sampling.add_ngrams([sampling.Ngrams(ngrams, np.ones(500, int))], 0)
+    found = phrases.add_ngrams([phrases.Ngrams(ngrams, np.ones(500, int))], 0)
     expected = sorted(set(map(tuple, ngrams)), key=lambda row: (sum(row), row))
     assert list(map(tuple, found.ids)) == expected
     assert found.counts.tolist() == [Counter(map(tuple, ngrams))[row] for row in expected]
@@ -110,8 +111,8 @@ def test_ngrams_that_share_a_hash_stay_distinct(monkeypatch):
 
 def test_long_ngrams_of_large_ids_do_not_overflow():
     ids = np.r_[2**31 - 1 - np.arange(30) % 11].astype(np.int32)
-    found = sampling.ngrams_up_to(ids, 9, 0, np.uint64(2**64 - 1))
-    distinct = sampling.add_ngrams([sampling.Ngrams(found, np.empty(0))], 0).ids
+    found = phrases.ngrams_up_to(ids, 9, 0, np.uint64(2**64 - 1))
+    distinct = phrases.add_ngrams([phrases.Ngrams(found, np.empty(0))], 0).ids
     assert (distinct == reference.sample([ids.tolist()], 9, 99)).all()
 
 
@@ -150,7 +151,7 @@ def test_gram_from_word_pairs(span, kind):
     table = (random.random((30, 7)) * (random.random((30, 7)) < 0.5)).astype(np.float32)
     ngrams = random.integers(0, 30, (400, span), dtype=np.int32)
     rows = reference.side_by_side(table.astype(float), ngrams)
-    np.testing.assert_allclose(gram.ngram_gram(ngrams, kind(table)), rows.T @ rows, rtol=1e-12)
+    np.testing.assert_allclose(pair_gram.ngram_gram(ngrams, kind(table)), rows.T @ rows, rtol=1e-12)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 30))

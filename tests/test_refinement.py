@@ -19,7 +19,7 @@ from gramfold._model.model import parts_of
 from gramfold._refine import stage as refine
 from gramfold._refine.kernels.cells import GroupTotals, cells_of, unpack
 from gramfold._refine.kernels.factors import VectorSums
-from gramfold._refine.kernels.solve import fixed_side, solve_rows
+from gramfold._refine.kernels.solve import FixedAxes, code_steps, fixed_side, solve_rows
 
 PLAIN = Recipe.load("refined").replace(dim=12, min_count=2, subsample=0.01, spelling=0)
 
@@ -31,7 +31,7 @@ def solved(model):
 
 def dense_cells(cells):
     weights, targets = np.empty((2, cells.nnz), np.float32)
-    unpack(cells.data, weights, targets)
+    unpack(cells.data, weights.view(np.uint32), targets)
     layout = (cells.indices, cells.indptr)
     return [
         scipy.sparse.csr_matrix((v, *layout), cells.shape).toarray() for v in (weights, targets)
@@ -55,7 +55,10 @@ def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
 
     x, y = (random.standard_normal((rows, dim)).astype(np.float32) for rows in counts.shape)
     turns = np.eye(dim) / 2, np.eye(dim) * 2
-    fixed = fixed_side(lambda: [y[:40], y[40:]], VectorSums.of(y, b), turns, 3)
+    moments, blocks = VectorSums.of(y, b), [y[:40], y[40:]]
+    axes = FixedAxes.of(moments, turns)
+    steps = code_steps(*map(axes.largest, blocks))
+    fixed = fixed_side(3, moments, axes, steps, *(axes.codes(each, steps) for each in blocks))
     found, loss = solve_rows((cells.indptr, cells.indices, cells.data), a, x, fixed, stride)
     expected = reference.solve(f, t, a, b, x / 2.0, y * 2.0, 3, stride)
     np.testing.assert_allclose(found / 2, expected, atol=1e-3)

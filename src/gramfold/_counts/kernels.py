@@ -8,8 +8,9 @@ import numpy as np
 from numba.extending import intrinsic
 
 from gramfold._contexts.kernels.neighbourhood import Neighbourhood
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._kernels.lanes import prefetch
+from gramfold._kernels.slices import gather
 from gramfold._tokens.marks import LINE_END
 from gramfold._types import Array
 
@@ -43,76 +44,86 @@ def count_runs(
     words = np.flatnonzero(np.diff(offsets)).astype(np.int32)
     uses, empty = np.diff(offsets)[words], empty_run(around.columns, around.value_type)
     left, right = np.array(around.left, np.int64), np.array(around.right, np.int64)
-    repeats = uses * (left.sum() + right.sum()) // np.iinfo(empty.values.dtype).max
+    largest = int(np.iinfo(around.value_type).max)
+    repeats = uses * (left.sum() + right.sum()) // largest
     room = np.minimum(uses * (len(left) + len(right)), around.columns) + repeats
     portions = np.flatnonzero(np.diff(np.cumsum(room) // most)) + 1
-    layout = (around.contexts, around.edges, around.side_columns * around.separate)
+    # What is no context is added to a spare last column, which is cheaper than a branch.
+    sums, touched = np.zeros(around.columns + 1, np.int64), np.empty(around.columns + 2, np.uint32)
+    weights = (np.r_[left, right], len(left))
+    layout = (around.contexts, around.edges, around.side_columns * around.separate, largest)
     for first, last in itertools.pairwise([0, *portions.tolist(), len(words)]):
-        size = int(room[first:last].sum())
-        columns, values = np.empty(size, empty.columns.dtype), np.empty(size, empty.values.dtype)
-        rows = words[first:last]
-        lengths = _count(ids, rows, offsets, places, left, right, *layout, columns, values)
-        yield Run(rows, lengths, columns[: lengths.sum()], values[: lengths.sum()])
+        size, rows = int(room[first:last].sum()), words[first:last]
+        lengths = np.empty(len(rows), np.int32)
+        columns, values = np.empty(size, empty.columns.dtype), np.empty(size, np.uint16)
+        run = (rows, lengths, columns, values)
+        size = _count(ids, offsets, places, *weights, *layout, sums, touched, *run)
+        yield Run(
+            rows, lengths, columns[:size], values[:size].astype(around.value_type, copy=False)
+        )
 
 
-@compiled
 def group_places(ids: Array, words: int) -> tuple[Array, Array]:
     """A counting sort: places[offsets[w]:offsets[w + 1]] are the places of word w."""
-    offsets = np.zeros(words + 2, np.int64)
+    offsets, places = np.zeros(words + 2, np.int64), np.empty(len(ids), np.int32)
+    _sort_places(ids, offsets, places)
+    return offsets[:-1], places[: offsets[-1]]
+
+
+@bare
+def _sort_places(ids: Array, offsets: Array, places: Array) -> None:
     for word in ids:
         if word >= 0:
             offsets[word + 2] += 1
-    for word in range(words):
+    for word in range(len(offsets) - 2):
         offsets[word + 2] += offsets[word + 1]
-    places = np.empty(offsets[-1], np.int32)
     for place in range(len(ids)):
         if ids[place] >= 0:
             places[offsets[ids[place] + 1]] = place
             offsets[ids[place] + 1] += 1
-    return offsets[:-1], places
 
 
 # Enough to hide a fetch from memory behind the counting of the places between.
-_PLACES_AHEAD = np.uint64(16)
+_PLACES_AHEAD = 16
 
 
-@compiled
+@bare
 def _count(
     ids: Array,
-    words: Array,
     offsets: Array,
     places: Array,
-    left: Array,
-    right: Array,
+    weights: Array,
+    left_reach: int,
     contexts: int,
     edges: bool,
     right_start: int,
+    largest: int,
+    sums: Array,
+    touched: Array,
+    words: Array,
+    lengths: Array,
     columns: Array,
     values: Array,
-) -> Array:
-    """Fill `columns` and `values` with the rows of `words`, and return the rows' lengths.
+) -> Any:
+    """Fill the run of `words`, with no value above `largest`, and return its entries.
 
-    `offsets` and `places` are those of `group_places`. `left` and `right` hold the weight of each
-    distance. The right side's columns begin at `right_start`.
+    `offsets` and `places` are those of `group_places`. `weights` has the distances to the left,
+    then those to the right, whose columns begin at `right_start`. `sums` is zero before and after.
     """
-    # What is no context is added to a spare column, which is cheaper than a branch.
-    spare = np.uint32(right_start + contexts + 1)
-    sums, touched = np.zeros(spare + 1, np.int64), np.empty(spare + 2, np.uint32)
-    lengths, largest = np.empty(len(words), np.int32), np.iinfo(values.dtype).max
-    weights, side_ends = np.concatenate((left, right)), (len(left), len(left) + len(right))
-    size, one = np.uint64(0), np.uint64(1)
-    for row, word in enumerate(words):
+    spare, size = np.uint32(len(sums) - 1), np.uint64(0)
+    sums[spare] = 1  # never new, and so never listed
+    for row in range(len(words)):
         distinct, row_start = np.uint64(0), size
-        sums[spare] = 1  # never new, and so never listed
-        for at in range(np.uint64(offsets[word]), np.uint64(offsets[word + 1])):
-            ahead = places[min(at + _PLACES_AHEAD, np.uint64(len(places) - 1))]
-            prefetch(ids, ahead - len(left))
-            prefetch(ids, ahead + len(right))
+        for at in range(offsets[words[row]], offsets[words[row] + 1]):
+            if at + _PLACES_AHEAD < len(places):
+                ahead = places[at + _PLACES_AHEAD]
+                prefetch(ids, ahead - left_reach)
+                prefetch(ids, ahead + len(weights) - left_reach)
             for side in range(2):
                 place, step, first = np.int64(places[at]), 2 * side - 1, side * right_start
-                for index in range(np.uint64(side * len(left)), np.uint64(side_ends[side])):
+                for index in range(side * left_reach, len(weights) if side else left_reach):
                     place += step
-                    other, weight = ids[np.uint64(place)], weights[index]
+                    other, weight = ids[np.uint64(place)], weights[np.uint64(index)]
                     if other == LINE_END:
                         column = np.uint32(first + contexts) if edges else spare
                     else:  # as an unsigned number, UNKNOWN lies beyond the contexts too
@@ -124,14 +135,16 @@ def _count(
                     sums[column] += weight
                     if other == LINE_END:
                         break
-        for column in touched[:distinct]:
+        for listed in range(distinct):
+            column = touched[listed]
             total, sums[column] = sums[column], 0
             while total > 0:
-                columns[size], values[size] = column, min(total, largest)
+                columns[size], values[size] = column, total if total < largest else largest
                 total -= largest
-                size += one
+                size += np.uint64(1)
         lengths[row] = size - row_start
-    return lengths
+    sums[spare] = 0
+    return size
 
 
 def split_run(run: Run, cuts: Sequence[int]) -> Iterator[Run]:
@@ -145,17 +158,43 @@ def split_run(run: Run, cuts: Sequence[int]) -> Iterator[Run]:
         )
 
 
+def join_runs(runs: Sequence[Run]) -> Run:
+    """Runs that share no cell, as one. Entries keep their order; values must have four bytes."""
+    rows, lengths, columns, values = (np.concatenate(each) for each in zip(*runs, strict=True))
+    order, offsets = np.argsort(rows, kind="stable"), np.r_[0, np.cumsum(lengths, dtype=np.int64)]
+    distinct, row_starts = np.unique(rows[order], return_index=True)
+    return Run(
+        distinct,
+        np.add.reduceat(lengths[order], row_starts, dtype=np.int32),
+        gather(columns, offsets, order),
+        gather(values.view(np.int32), offsets, order).view(values.dtype),
+    )
+
+
 def add_runs(runs: Sequence[Run], columns: int, value_type: Any = None) -> Run:
     """The sum, with each row's columns in order. Columns repeat only if `value_type` overflows."""
-    rows, lengths, indices, values = (np.concatenate(each) for each in zip(*runs, strict=True))
+    *others, all_values = zip(*runs, strict=True)
+    rows, lengths, indices = map(np.concatenate, others)
+    given_type = np.result_type(*{each.dtype for each in all_values})
+    # Single bytes are widened, so that they need no kernel of their own.
+    values = np.concatenate(all_values, dtype=np.uint16 if given_type == np.uint8 else given_type)
     order = np.argsort(rows, kind="stable")
     stops = np.cumsum(lengths, dtype=np.int64)[order]
     distinct, row_bounds = np.unique(rows[order], return_index=True)
     slices = (stops - lengths[order], stops, np.r_[row_bounds, len(rows)])
     # Adding never makes more entries.
-    sum_indices, sums = np.empty_like(indices), np.empty_like(values, value_type)
-    lengths = _add(*slices, indices, values, columns, sum_indices, sums)
-    return Run(distinct, lengths, sum_indices[: lengths.sum()], sums[: lengths.sum()])
+    total = Run(
+        distinct,
+        np.empty(len(distinct), np.int32),
+        np.empty_like(indices),
+        np.empty_like(values, value_type or given_type),
+    )
+    fine = np.zeros(columns // 64 + 1, np.uint64)
+    coarse = np.zeros(len(fine) // 8 + 1, np.uint64)
+    state = (np.zeros(columns, np.int64), fine, coarse.view(np.bool_), coarse)
+    largest = int(np.iinfo(total.values.dtype).max)
+    size = _add(*slices, indices, values, largest, *state, *total[1:])
+    return total._replace(columns=total.columns[:size], values=total.values[:size])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -166,28 +205,29 @@ def _lowest_bit(_typing: Any, value: Any) -> Any:
     return value(value), generate
 
 
-@compiled
+@bare
 def _add(
     starts: Array,
     stops: Array,
     row_bounds: Array,
     indices: Array,
     values: Array,
-    columns: int,
+    largest: int,
+    sums: Array,
+    fine: Array,
+    is_touched: Array,
+    coarse: Array,
+    lengths: Array,
     sum_indices: Array,
     sum_values: Array,
-) -> Array:
-    """Fill `sum_indices` and `sum_values` with the added rows, and return the rows' lengths.
+) -> Any:
+    """Fill the last three arrays with the added rows, and return their entries.
 
     Row r is the sum of the slices starts[i]:stops[i] of `indices` and `values`, for i from
-    row_bounds[r] up to row_bounds[r + 1].
+    row_bounds[r] up to row_bounds[r + 1]. Two levels of flags list its columns in order, far sooner
+    than sorting them: `fine` has a bit for each column, and `is_touched` a byte for each number in
+    `fine`. `coarse` is those bytes, eight at a time.
     """
-    lengths, largest = np.empty(len(row_bounds) - 1, np.int32), np.iinfo(sum_values.dtype).max
-    sums = np.zeros(columns, np.int64)
-    # Two levels of bits list a row's columns in order, far sooner than sorting them.
-    fine = np.zeros((columns >> 6) + 1, np.uint64)
-    is_touched = np.zeros(len(fine) + 63 & -64, np.bool_)
-    coarse = is_touched.view(np.uint64)  # eight flags at a time
     size, one, six = np.uint64(0), np.uint64(1), np.uint64(6)
     for row in range(len(lengths)):
         row_start = size
@@ -208,8 +248,11 @@ def _add(
                     bits &= bits - one
                     total, sums[column] = sums[column], 0
                     while total > 0:
-                        sum_indices[size], sum_values[size] = column, min(total, largest)
+                        sum_indices[size], sum_values[size] = (
+                            column,
+                            total if total < largest else largest,
+                        )
                         total -= largest
                         size += one
         lengths[row] = size - row_start
-    return lengths
+    return size

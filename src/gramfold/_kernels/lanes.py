@@ -1,7 +1,7 @@
 """A row of 32 floats as one value, which compiled loops keep in vector registers.
 
 An inner loop over the row spends most of its time on checks for length and overlap instead.
-The arrays must be C-contiguous, with exactly LANES columns.
+The arrays must be C-contiguous. Whatever their shape, they are read as rows of LANES values.
 """
 
 from typing import Any
@@ -127,6 +127,16 @@ def add_product(_typing: Any, total: Any, left: Any, right: Any) -> Any:
         return builder.fadd(values[0], product, flags=["contract"])
 
     return total(total, left, right), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def divide(_typing: Any, above: Any, below: Any) -> Any:
+    """above / below, lane by lane"""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.fdiv(*values)
+
+    return above(above, below), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

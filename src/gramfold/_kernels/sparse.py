@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._kernels.lanes import LANES, add_scaled, load, store, zero_lanes
 from gramfold._types import Array, Block, Sparse
 
@@ -20,7 +20,7 @@ def multiply(block: Block, panel: Array) -> Array:
     out = np.empty((block.shape[0], panel.shape[1]), np.result_type(block.dtype, panel.dtype))
     for lanes, strip in _strips(panel, out.dtype):
         product = zero_lanes(len(out), out.dtype)
-        _sweep(*csr_arrays(block), strip, product, False)
+        _sweep(block, strip, product, False)
         out[:, lanes] = product[:, : lanes.stop - lanes.start]
     return out
 
@@ -33,8 +33,8 @@ def gram_multiply(block: Block, panel: Array) -> Array:
     images = []
     for lanes, strip in _strips(panel, panel.dtype):
         product, image = (zero_lanes(rows, panel.dtype) for rows in block.shape)
-        _sweep(*csr_arrays(block), strip, product, False)
-        _sweep(*csr_arrays(block), image, product, True)
+        _sweep(block, strip, product, False)
+        _sweep(block, image, product, True)
         images.append(image[:, : lanes.stop - lanes.start])
     return images[0] if len(images) == 1 else np.hstack(images)
 
@@ -56,18 +56,29 @@ def _strips(panel: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
         yield lanes, strip
 
 
-@compiled
-def _sweep(
-    indptr: Array, indices: Array, data: Array, by_column: Array, by_row: Array, transposed: bool
+def _sweep(block: Sparse, by_column: Array, by_row: Array, transposed: bool) -> None:
+    indptr, indices, data = csr_arrays(block)
+    _sweep_tiles(indptr, indices, data, by_column, by_row, transposed, indptr[:-1].copy())
+
+
+@bare
+def _sweep_tiles(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    by_column: Array,
+    by_row: Array,
+    transposed: bool,
+    cursors: Array,
 ) -> None:
     """by_row += X·by_column, or if transposed, by_column += Xᵀ·by_row.
 
     A band of rows goes through the columns tile by tile, so both sides stay in the cache.
     Tiles widen as they thin out, which they do where words are ordered by frequency.
+    `cursors` start at the rows' first entries.
     """
-    cursors = indptr[:-1].copy()
     for first in range(0, len(by_row), _BAND_ROWS):
-        last = min(first + _BAND_ROWS, len(by_row))
+        last = first + _BAND_ROWS if first + _BAND_ROWS < len(by_row) else len(by_row)
         bound, tile = 0, _TILE_COLUMNS
         while bound < len(by_column):
             bound += tile

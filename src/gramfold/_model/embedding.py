@@ -153,6 +153,7 @@ class Embedding(np.ndarray):
 
 def embed(model: TextModel, source: Source, pool: str, labels: Any = None) -> Embedding:
     """`labels` is a pandas index with an entry for each line."""
+    source.check_script(model.words.vocabulary.rules.tokenizer)
     notes = Notes()
     with OutputColumns(model, pool) as output:
         output.fill(source.pieces(notes), source.token_lists)

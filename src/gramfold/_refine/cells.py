@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from gramfold._contexts.kernels.weighting import column_statistic
-from gramfold._counts.kernels import Run, add_runs, empty_run, split_run
+from gramfold._counts.kernels import Run, join_runs, split_run
 from gramfold._engine.arrays import StoredSparse, balanced_bounds
 from gramfold._engine.blocks import shared, sum_blocks, task, tree
 from gramfold._engine.execute import compute
@@ -115,38 +115,35 @@ def _write_word_block(
 
 
 def _transpose(draft: Draft, words: Side, contexts: Side, masses: Array) -> None:
-    add = functools.partial(add_runs, columns=words.bounds[-1])
-    empty = empty_run(words.bounds[-1], np.uint32)
+    empty = Run(*(np.empty(0, each) for each in (np.int32, np.int32, np.int32, np.uint32)))
     draft.scratch.part("context-masses").write(masses=masses)
     shuffle(
         draft,
         "transpose",
-        Merging(empty, split_run, add),
+        Merging(empty, split_run, join_runs),
         _transposed_block,
-        [(words, block, contexts.bounds[-1], empty) for block in words.blocks],
+        [(words, block, contexts.bounds[-1]) for block in words.blocks],
         contexts.bounds,
-        functools.partial(_write_context_block, contexts, words.bounds[-1]),
+        functools.partial(_write_context_block, contexts),
     )
 
 
-def _transposed_block(words: Side, block: int, columns: int, empty: Run) -> Iterator[Run]:
+def _transposed_block(words: Side, block: int, columns: int) -> Iterator[Run]:
     indptr, indices, cells = words.cells(block)
     turned = scipy.sparse.csr_matrix((cells, indices, indptr), (len(indptr) - 1, columns)).tocsc()
     lengths = np.diff(turned.indptr).astype(np.int32)
     filled = np.flatnonzero(lengths).astype(np.int32)
-    word_ids = (turned.indices + words.bounds[block]).astype(empty.columns.dtype, copy=False)
+    word_ids = (turned.indices + words.bounds[block]).astype(np.int32, copy=False)
     yield Run(filled, lengths[filled], word_ids, turned.data)
 
 
-def _write_context_block(
-    contexts: Side, words: int, runs: Sequence[Run], low: int, high: int
-) -> None:
-    total = add_runs(runs, words)
+def _write_context_block(contexts: Side, runs: Sequence[Run], low: int, high: int) -> None:
+    total = join_runs(runs)
     lengths = np.zeros(high - low + 1, np.int64)
     lengths[total.rows - low + 1] = total.lengths
     contexts.part(contexts.bounds.index(low)).write(
         indptr=np.cumsum(lengths),
-        indices=total.columns.astype(np.int32, copy=False),
+        indices=total.columns,
         cells=total.values,
         masses=contexts.scratch.part("context-masses").read("masses", low, high),
     )

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,9 +32,6 @@ class Solution:
 
     def vectors(self, block: int) -> Array:
         return self._part(block).read("vectors")
-
-    def all_vectors(self) -> Iterator[Array]:
-        return map(self.vectors, self.side.blocks)
 
     def moments(self) -> VectorSums:
         return functools.reduce(operator.add, map(self._block_moments, self.side.blocks))

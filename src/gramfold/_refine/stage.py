@@ -22,8 +22,8 @@ from gramfold._kernels.lanes import LANES
 from gramfold._layers.decomposition import SMALLER_VECTORS
 from gramfold._layers.sizes import Sizes
 from gramfold._refine.cells import CELL_BYTES, Cells, write_cells
-from gramfold._refine.kernels.factors import RESOLUTION, balancing_turns, square_root
-from gramfold._refine.kernels.solve import FixedSide, fixed_side, solve_rows
+from gramfold._refine.kernels.factors import RESOLUTION, VectorSums, balancing_turns, square_root
+from gramfold._refine.kernels.solve import FixedAxes, FixedSide, code_steps, fixed_side, solve_rows
 from gramfold._refine.solution import Solution
 from gramfold._refine.start import start_from_earlier, start_from_svd
 from gramfold._stack.stack import Stack
@@ -132,7 +132,7 @@ def _alternate(
 
     def solve(new: Solution, old: Solution | None, fixed: Solution, stride: float) -> float:
         blocks = [(new, old, block, stride) for block in new.side.blocks]
-        loss = sum(run_blocks(draft, new.step, _solve, blocks, task(_fix, fixed, old, ridge)))
+        loss = sum(run_blocks(draft, new.step, _solve, blocks, _fix(fixed, old, ridge)))
         if old:
             old.remove()
         return float(loss / cells.weight)
@@ -148,14 +148,29 @@ def _alternate(
     return words, contexts, losses or [first_loss]
 
 
-def _fix(fixed: Solution, moving: Solution | None, ridge: float) -> FixedSide:
-    moments = fixed.moments()
+def _fix(fixed: Solution, moving: Solution | None, ridge: float) -> Any:
+    """A task for the `FixedSide`. All that grows with the vocabulary is done block by block."""
+    moments = task(Solution.moments, fixed)
+    axes = task(_axes, moving, after=[moments])
+    blocks = fixed.side.blocks
+    steps = task(code_steps, after=[task(_largest, fixed, at, after=[axes]) for at in blocks])
+    coded = [task(_coded, fixed, at, after=[axes, steps]) for at in blocks]
+    return task(fixed_side, ridge, after=[moments, axes, steps, *coded])
+
+
+def _axes(moving: Solution | None, moments: VectorSums) -> FixedAxes:
     if moving:
-        turns = balancing_turns(moving.moments().gram, moments.gram)
-    else:
-        scale = _START_LENGTH * math.sqrt(moments.rows / np.trace(moments.gram))
-        turns = np.eye(len(moments.gram)), scale * np.eye(len(moments.gram))
-    return fixed_side(fixed.all_vectors, moments, turns, ridge)
+        return FixedAxes.of(moments, balancing_turns(moving.moments().gram, moments.gram))
+    scale = _START_LENGTH * math.sqrt(moments.rows / np.trace(moments.gram))
+    return FixedAxes.of(moments, (np.eye(len(moments.gram)), scale * np.eye(len(moments.gram))))
+
+
+def _largest(fixed: Solution, block: int, axes: FixedAxes) -> Array:
+    return axes.largest(fixed.vectors(block))
+
+
+def _coded(fixed: Solution, block: int, axes: FixedAxes, steps: Array) -> Array:
+    return axes.codes(fixed.vectors(block), steps)
 
 
 def _solve(

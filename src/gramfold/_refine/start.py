@@ -64,15 +64,21 @@ def _corner(contexts: Side, block: int, leading: int) -> Sparse:
 
 def _left_vectors(contexts: Side, leading: int, dim: int) -> Array:
     """Leading × k: U·S^(−½), by subspace iteration from a seeded start."""
-    panel = np.random.default_rng(0).standard_normal((leading, dim))
+    panel = np.random.default_rng(0).standard_normal((leading, dim)).astype(np.float32)
     for _ in range(_ITERATIONS):
-        sent = shared(panel.astype(np.float32))
+        sent = shared(panel)
         images = [task(_image, contexts, block, after=(sent,)) for block in contexts.blocks]
-        panel, squares, _ = np.linalg.svd(compute([tree(images)])[0], full_matrices=False)
-    # Where the matrix has no more directions, the panel holds rounding error.
-    squares = np.where(squares > RESOLUTION**1.5 * squares[0], squares, np.inf)
+        panel, squares = _left_svd(compute([tree(images)])[0])
     scaled: Array = panel * squares**-0.25
     return scaled.astype(np.float32)
+
+
+def _left_svd(image: Array) -> tuple[Array, Array]:
+    """U and S, from the Gram. That is quick, and loses nothing of single-precision entries."""
+    squares, axes = np.linalg.eigh(image.T @ image)
+    # Where the matrix has no more directions, the image holds rounding error.
+    values = np.sqrt(np.where(squares > RESOLUTION**3 * squares[-1], squares, np.inf))
+    return (image @ (axes / values)).astype(np.float32), values
 
 
 def _image(contexts: Side, block: int, panel: Array) -> Array:

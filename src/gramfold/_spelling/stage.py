@@ -5,6 +5,7 @@ vectors W on G. With u for scaling to unit length, a word gets u(u(W) + s·u(G·
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from gramfold._engine.workspace import Kind, Workspace, run_blocks
 from gramfold._engine.writing import write_matrix
 from gramfold._kernels.lanes import LANES
 from gramfold._kernels.projection import normalize_rows
-from gramfold._kernels.sparse import multiply
 from gramfold._layers import lazy
 from gramfold._layers.decomposition import SMALLER_VECTORS
 from gramfold._spelling.kernels.ngrams import BATCH, ngram_keys, ngram_matrix
@@ -40,7 +40,7 @@ _NGRAMS_IN_A_WORD = 25  # as is typical of English
 def spelling_need(words: int, dim: int) -> Need:
     fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
     # G in two copies, and the strips of conjugate gradients; or A in two precisions.
-    fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 7 * ngrams)
+    fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 4 * ngrams)
     disk = words * (8 * _NGRAMS_IN_A_WORD + 4 * dim) + 2 * 2 * ngrams * dim
     return Need(
         "spelling", max(fitting, 6 * ngrams * dim), disk=disk, blocks=5, remedy=SMALLER_VECTORS
@@ -112,29 +112,40 @@ def _fit(
     ngrams, dim = vectors.shape
     strips = [slice(*each) for each in itertools.pairwise(even_bounds(dim, LANES))]
     parts = [draft.scratch.part(f"strip-{strip.start}") for strip in strips]
-    blocks = [(features, ngrams, rows, counts, *each) for each in zip(strips, parts, strict=True)]
     if ngrams:
-        run_blocks(draft, "fit", _fit_strip, blocks)
+        blocks = [(rows, *each) for each in zip(strips, parts, strict=True)]
+        run_blocks(
+            draft, "fit", _fit_strip, blocks, task(_weighted, features, ngrams, rows, counts)
+        )
         run_blocks(draft, "join", _join_strips, [(parts, vectors)])
 
 
-def _fit_strip(
-    parts: list[Part],
-    ngrams: int,
-    rows: StoredArray,
-    counts: StoredArray,
-    strip: slice,
-    output: Part,
-) -> None:
+def _weighted(
+    parts: list[Part], ngrams: int, rows: StoredArray, counts: StoredArray
+) -> tuple[Sparse, Array]:
+    """Gᵀ with each word weighted, and the factors that turn the words' rows into targets."""
     weights = np.log1p(counts[:_MOST_FITTED])
     roots, fitted = np.sqrt(weights / weights.mean()).astype(np.float32), len(weights)
     features = scipy.sparse.vstack([_read_features(part, ngrams) for part in parts], format="csr")
     features.resize(fitted, ngrams)
     features.data *= np.repeat(roots, np.diff(features.indptr))
-    targets = np.empty((fitted, strip.stop - strip.start), np.float32)
-    for start, stop in itertools.pairwise(even_bounds(fitted, rows.chunk_rows)):
-        targets[start:stop] = normalize_rows(rows[start:stop])[:, strip] * roots[start:stop, None]
-    output.write(strip=ridge_regression(features, targets, _PENALTY, _STEPS).astype(np.float16))
+    chunks = (rows[start:stop] for start, stop in _chunk_ranges(rows, fitted))
+    lengths = np.sqrt(np.concatenate([np.einsum("ij,ij->i", each, each) for each in chunks]))
+    return features.T.tocsr(), roots / np.where(lengths > 0, lengths, 1)
+
+
+def _chunk_ranges(rows: StoredArray, count: int) -> Iterator[tuple[int, int]]:
+    return itertools.pairwise(even_bounds(count, rows.chunk_rows))
+
+
+def _fit_strip(
+    weighted: tuple[Sparse, Array], rows: StoredArray, strip: slice, output: Part
+) -> None:
+    by_ngram, factors = weighted
+    targets = np.empty((len(factors), strip.stop - strip.start), np.float32)
+    for start, stop in _chunk_ranges(rows, len(factors)):
+        targets[start:stop] = rows[start:stop, strip] * factors[start:stop, None]
+    output.write(strip=ridge_regression(by_ngram, targets, _PENALTY, _STEPS).astype(np.float16))
 
 
 def _join_strips(parts: list[Part], vectors: StoredArray) -> None:
@@ -142,7 +153,7 @@ def _join_strips(parts: list[Part], vectors: StoredArray) -> None:
 
 
 def _load_for_blending(vectors: StoredArray, features: list[Part]) -> tuple[Array, list[Part]]:
-    return vectors[:], features
+    return vectors[:].astype(np.float32), features
 
 
 def _blend(
@@ -154,7 +165,7 @@ def _blend(
 ) -> Array:
     """Each row keeps its length. A row of zeros becomes its spelled vector."""
     vectors, features = common
-    spelled = normalize_rows(multiply(_read_features(features[block_id[0]], len(vectors)), vectors))
+    spelled = normalize_rows(_read_features(features[block_id[0]], len(vectors)) @ vectors)
     spelled *= (weight * (1 + _RARE_COUNT / counts)).astype(np.float32)
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     blended: Array = normalize_rows(normalize_rows(rows) + spelled)

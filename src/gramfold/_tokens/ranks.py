@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._tokens.marks import LINE_END, UNKNOWN
 from gramfold._types import Array
 
@@ -31,7 +31,7 @@ class RankTable:
         return ranks
 
 
-@compiled
+@bare
 def _probe(
     slots: Array, bits: int, letters: Array, starts: Array, words: Array, insert: bool, ranks: Array
 ) -> None:

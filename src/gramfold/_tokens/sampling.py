@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare, compiled
 from gramfold._tokens.marks import LINE_END
 from gramfold._types import Array
 
 HASH_RANGE = 2**64
+_UNIT_STEP = 2.0**-53  # turns the top 53 bits of a hash into a share of 1
 
 
-@compiled
+@bare
 def absorb(state: Any, value: Any) -> Any:
     """One step of SplitMix64 on state XOR value."""
     state = (np.uint64(state) ^ np.uint64(value)) + np.uint64(0x9E3779B97F4A7C15)
@@ -46,15 +47,19 @@ def keep_chances(counts: Array, tokens: int, threshold: float) -> Array:
     return chances
 
 
-@compiled
 def subsample(ids: Array, first_index: int, chances: Array, seed: int) -> Array:
     """Drop occurrences by a hash of their index among all the corpus's tokens."""
     kept = np.empty(len(ids), np.int32)
-    start = absorb(0, seed)
+    return kept[: _fill_kept(ids, first_index, chances, np.uint64(seed % HASH_RANGE), kept)]
+
+
+@bare
+def _fill_kept(ids: Array, first_index: int, chances: Array, seed: np.uint64, kept: Array) -> int:
+    start = absorb(np.uint64(0), seed)
     size, index = 0, first_index
     for word in ids:
         kept[size] = word
-        draw = (absorb(start, index) >> np.uint64(11)) * 2.0**-53
+        draw = (absorb(start, np.uint64(index)) >> np.uint64(11)) * _UNIT_STEP
         size += word < 0 or draw < chances[word]
         index += word != LINE_END
-    return kept[:size]
+    return size

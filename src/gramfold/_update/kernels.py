@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from gramfold._contexts.kernels.neighbourhood import Neighbourhood
 from gramfold._counts.kernels import Run
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._tokens.marks import LINE_END
 from gramfold._types import Array, Sparse
 
@@ -42,22 +43,25 @@ def carried_over(block: Sparse, first_row: int, growth: Growth, empty: Run) -> R
     rows = growth.rows[first_row : first_row + block.shape[0]]
     order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
     columns, values = (np.empty(block.nnz, each.dtype) for each in (empty.columns, empty.values))
-    lengths = _move(block.indptr, block.indices, block.data, order, growth.columns, columns, values)
-    return Run(rows[order], lengths, columns[: lengths.sum()], values[: lengths.sum()])
+    lengths = np.empty(len(order), np.int32)
+    stored = (block.indptr, block.indices, block.data)
+    size = _move(*stored, order, growth.columns, lengths, columns, values)
+    return Run(rows[order], lengths, columns[:size], values[:size])
 
 
-@compiled
+@bare
 def _move(
     indptr: Array,
     indices: Array,
     data: Array,
     order: Array,
     new_columns: Array,
+    lengths: Array,
     columns: Array,
     values: Array,
-) -> Array:
-    """Fill `columns` and `values` with the CSR rows in this order, and return their lengths."""
-    lengths, size = np.empty(len(order), np.int32), np.uint64(0)
+) -> Any:
+    """Fill the last three arrays with the CSR rows in this order, and return their entries."""
+    size = np.uint64(0)
     for place, row in enumerate(order):
         row_start = size
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -65,7 +69,7 @@ def _move(
             columns[size], values[size] = column, data[at]
             size += np.uint64(column >= 0)
         lengths[place] = size - row_start
-    return lengths
+    return size
 
 
 def missed_counts(

@@ -5,12 +5,13 @@ the target ln(n / (r·c)), its pointwise mutual information, and the weight min(
 Both share 32 bits: the upper half of the weight as a float32, and the target in 1,024ths.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._kernels.sparse import csr_arrays
 from gramfold._types import Array, Sparse
 
@@ -42,7 +43,10 @@ def cells_of(counts: Sparse, group: GroupTotals) -> tuple[Sparse, Array]:
     """The packed cells of some whole rows of a group's counts, and the rows' sums."""
     shares = np.maximum(group.column_sums, 1) / max(group.column_sums.sum(), 1)
     floors = np.minimum(np.sqrt(group.column_sums / group.unit / _SUM_FOR_ONE), 1) * group.unit
-    indptr, indices, kept, row_sums = _thin(*csr_arrays(counts), floors, group.unit)
+    indptr, row_sums = np.zeros(counts.shape[0] + 1, np.int64), np.empty(counts.shape[0])
+    indices, kept = np.empty(counts.nnz, np.uint32), np.empty(counts.nnz, np.float32)
+    _thin(*csr_arrays(counts), floors, group.unit, indptr, indices, kept, row_sums)
+    indices, kept = indices[: indptr[-1]], kept[: indptr[-1]]
     # NumPy takes logarithms several at a time, which a compiled loop does not.
     logs = np.log(kept, out=kept)
     weights = np.minimum(logs, np.float32(np.log(_FULL_COUNT)))
@@ -50,46 +54,53 @@ def cells_of(counts: Sparse, group: GroupTotals) -> tuple[Sparse, Array]:
     np.exp(weights, out=weights)
     weights *= np.float32(group.weight)
     cells = weights.view(np.uint32)
-    _pack(indptr, indices, logs, row_sums, np.log(shares).astype(np.float32), cells)
+    row_logs = np.log(np.where(row_sums > 0, row_sums, 1)).astype(np.float32)
+    _pack(indptr, indices, logs, row_logs, np.log(shares).astype(np.float32), cells)
     return scipy.sparse.csr_matrix((cells, indices.view(np.int32), indptr), counts.shape), row_sums
 
 
-@compiled
+@bare
 def _thin(
-    indptr: Array, indices: Array, counts: Array, column_floors: Array, unit: int
-) -> tuple[Array, Array, Array, Array]:
-    """The CSR arrays of the counts that are kept, and each row's whole sum; both in occurrences."""
-    kept_indptr, row_sums = np.zeros(len(indptr), np.int64), np.empty(len(indptr) - 1)
-    kept_indices, kept = np.empty_like(indices), np.empty(len(counts), np.float32)
+    indptr: Array,
+    indices: Array,
+    counts: Array,
+    column_floors: Array,
+    unit: int,
+    kept_indptr: Array,
+    kept_indices: Array,
+    kept: Array,
+    row_sums: Array,
+) -> None:
+    """Fill the CSR arrays of the kept counts, and each row's whole sum; both in occurrences."""
     size, scale = np.uint64(0), 1 / unit
     for row in range(len(row_sums)):
-        row_sums[row] = counts[indptr[row] : indptr[row + 1]].sum() / unit
-        floor = np.sqrt(row_sums[row] / _SUM_FOR_ONE) * unit
+        total = 0
+        for at in range(indptr[row], indptr[row + 1]):
+            total += counts[at]
+        row_sums[row] = total / unit
+        floor = math.sqrt(row_sums[row] / _SUM_FOR_ONE) * unit
         for at in range(indptr[row], indptr[row + 1]):
             kept_indices[size], kept[size] = indices[at], counts[at] * scale
-            size += np.uint64(counts[at] > min(floor, column_floors[indices[at]]))
+            size += np.uint64((counts[at] > floor) | (counts[at] > column_floors[indices[at]]))
         kept_indptr[row + 1] = size
-    return kept_indptr, kept_indices[:size], kept[:size], row_sums
 
 
-@compiled
+@bare
 def _pack(
-    indptr: Array, indices: Array, logs: Array, row_sums: Array, column_logs: Array, cells: Array
+    indptr: Array, indices: Array, logs: Array, row_logs: Array, column_logs: Array, cells: Array
 ) -> None:
     """Round the float32 weights in `cells` to their upper halves, and put the targets below."""
-    for row in range(len(row_sums)):
-        row_log = np.float32(np.log(row_sums[row]))
+    for row in range(len(row_logs)):
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            target = np.rint((logs[at] - row_log - column_logs[indices[at]]) / _TARGET_STEP)
+            target = np.rint((logs[at] - row_logs[row] - column_logs[indices[at]]) / _TARGET_STEP)
             cells[at] = (cells[at] + 0x8000) & _WEIGHT_BITS | np.int32(target) & 0xFFFF
 
 
-@compiled
-def unpack(cells: Array, weights: Array, targets: Array) -> None:
-    """Fill the first len(cells) of the float32 `weights` and `targets`."""
-    bits = weights.view(np.uint32)
+@bare
+def unpack(cells: Array, weight_bits: Array, targets: Array) -> None:
+    """Fill the first len(cells) of the float32 `targets`, and of the weights as uint32."""
     for at in range(len(cells)):
-        bits[at] = cells[at] & _WEIGHT_BITS
+        weight_bits[at] = cells[at] & _WEIGHT_BITS
         targets[at] = np.float32(np.int16(cells[at])) * _TARGET_STEP
 
 

@@ -1,6 +1,6 @@
 """The product X·Yᵀ of word and context vectors, handled through k × k matrices alone."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class VectorSums:
         return cls(len(vectors), float(masses.sum()), *(each.astype(np.float64) for each in sums))
 
     def __add__(self, other: "VectorSums") -> "VectorSums":
-        return VectorSums(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return VectorSums(**{name: own + getattr(other, name) for name, own in vars(self).items()})
 
 
 def square_root(gram: Array) -> Array:
@@ -40,7 +40,7 @@ def square_root(gram: Array) -> Array:
 
 def balancing_turns(first_gram: Array, second_gram: Array) -> tuple[Array, Array]:
     """Matrices for the two sides that leave X·Yᵀ as it is, and make ‖X‖² + ‖Y‖² least."""
-    first, second = square_root(first_gram), square_root(second_gram)
-    left, values, right = np.linalg.svd(first.T @ second)
-    scale = np.where(values > RESOLUTION * values[0], values, np.inf) ** -0.5
-    return second @ right.T * scale, first @ left * scale
+    root = square_root(second_gram)
+    squares, axes = np.linalg.eigh(root.T @ first_gram @ root)  # of X·Yᵀ's singular values
+    squares = np.where(squares > RESOLUTION**2 * squares[-1], squares, np.inf)
+    return root @ axes * squares**-0.25, first_gram @ root @ axes * squares**-0.75

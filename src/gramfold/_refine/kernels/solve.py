@@ -8,17 +8,17 @@ The second sum pulls pairs that never met towards −2. It needs only Σ b·y·y
 costs its cells times the dimension. Words and contexts play the same parts in turn.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare, inner
 from gramfold._kernels.lanes import (
     LANES,
     add_product,
     add_scaled,
+    divide,
     load,
     load_floats,
     prefetch,
@@ -35,6 +35,7 @@ _UNSEEN_TARGET = -2.0
 _STEPS = 2  # of conjugate gradients; more sweeps gain more than more steps do
 _LARGEST_CODE = 2**15 - 1
 _AHEAD = 16  # cells; enough to hide a fetch from memory
+_BATCH = 8  # cells whose vectors stay in the first-level cache, as floats, between their two uses
 
 
 @dataclass
@@ -63,37 +64,57 @@ class FixedSide:
         self.codes[:] = state["codes"]
 
 
-def fixed_side(
-    blocks: Callable[[], Iterable[Array]],
-    moments: VectorSums,
-    turns: tuple[Array, Array],
-    ridge: float,
-) -> FixedSide:
-    """`blocks()` yields the fixed vectors. The k × k `turns` apply to moving and fixed vectors."""
-    moving_turn, turn = turns
-    spread, axes = np.linalg.eigh(turn.T @ moments.weighted_gram @ turn)
-    padding = (0, -len(axes) % LANES)
-    spread, axes = np.pad(np.maximum(spread, 0), padding), np.pad(axes, ((0, 0), padding))
-    onto_axes = (turn @ axes).astype(np.float32)
-    largest = np.max([np.abs(block @ onto_axes).max(axis=0) for block in blocks()], axis=0)
+@dataclass(frozen=True)
+class FixedAxes:
+    """The axes of a `FixedSide`, before they are scaled. All are padded to whole strips."""
+
+    moving: Array  # k × width, from a moving vector as it was stored
+    fixed: Array  # k × width, from a fixed vector as it was stored
+    spread: Array
+
+    @classmethod
+    def of(cls, moments: VectorSums, turns: tuple[Array, Array]) -> "FixedAxes":
+        """The k × k `turns` apply to moving and fixed vectors."""
+        moving_turn, turn = turns
+        spread, axes = np.linalg.eigh(turn.T @ moments.weighted_gram @ turn)
+        padding = (0, -len(axes) % LANES)
+        axes = np.pad(axes, ((0, 0), padding))
+        return cls(moving_turn @ axes, turn @ axes, np.pad(np.maximum(spread, 0), padding))
+
+    def largest(self, vectors: Array) -> Array:
+        """The largest size of these fixed vectors' coordinates, on each axis."""
+        turned = vectors @ self.fixed.astype(np.float32)
+        largest: Array = np.abs(turned, out=turned).max(axis=0)
+        return largest
+
+    def codes(self, vectors: Array, steps: Array) -> Array:
+        scaled = vectors @ (self.fixed / steps).astype(np.float32)
+        codes: Array = np.rint(scaled, out=scaled).astype(np.int16)
+        return codes
+
+
+def code_steps(*largest_in_blocks: Array) -> Array:
+    """What one unit of a code stands for, on each axis."""
+    largest = np.max(largest_in_blocks, axis=0)
     # An axis that is all but unused gets coarser steps, lest the squares of its scale overflow.
-    steps = np.maximum(largest, 1e-6 * max(largest.max(), 1e-3)) / _LARGEST_CODE
+    steps: Array = np.maximum(largest, 1e-6 * max(largest.max(), 1e-3)) / _LARGEST_CODE
+    return steps
+
+
+def fixed_side(
+    ridge: float, moments: VectorSums, axes: FixedAxes, steps: Array, *coded_blocks: Array
+) -> FixedSide:
     codes = zero_lanes(moments.rows * len(steps) // LANES, np.int16)
-    rows, start = codes.reshape(moments.rows, -1), 0
-    for block in blocks():
-        scaled = block @ onto_axes
-        scaled /= steps
-        rows[start : start + len(block)] = np.rint(scaled, out=scaled)
-        start += len(block)
+    np.concatenate(coded_blocks, out=codes.reshape(moments.rows, -1))
     return FixedSide(
         codes,
-        into=(moving_turn @ axes * steps).astype(np.float32),
-        back=(onto_axes / steps).T.astype(np.float32),
-        spread=(spread / steps**2).astype(np.float32),
-        pull=(-_UNSEEN_TARGET * moments.weighted_sum @ turn @ axes / steps).astype(np.float32),
+        into=(axes.moving * steps).astype(np.float32),
+        back=(axes.fixed / steps).T.astype(np.float32),
+        spread=(axes.spread / steps**2).astype(np.float32),
+        pull=(-_UNSEEN_TARGET * moments.weighted_sum @ axes.fixed / steps).astype(np.float32),
         ridge=(ridge / steps**2).astype(np.float32),
         mass=moments.mass,
-        penalty=ridge * float(np.trace(turn.T @ moments.gram @ turn)),
+        penalty=ridge * float(np.vdot(moments.gram @ axes.fixed, axes.fixed)),
     )
 
 
@@ -107,127 +128,163 @@ def solve_rows(
     """
     rows = start @ fixed.into
     indptr, indices, packed = cells
+    strips, room = rows.shape[1] // LANES, np.diff(indptr).max(initial=0) + _BATCH + _AHEAD
+    places, weights, targets = (np.zeros(room, each) for each in (np.int64, np.float32, np.float32))
+    row_cells = (places, weights, weights.view(np.uint32), targets)
+    vectors = zero_lanes(5 * strips, np.float32).reshape(5, -1)
+    batch = (zero_lanes(_BATCH * strips, np.float32), np.zeros(_BATCH, np.float32))
     side = (fixed.codes, fixed.spread, fixed.pull, fixed.ridge, np.float32(fixed.mass))
-    row_masses = masses.astype(np.float32)
-    loss = _solve(indptr, indices, packed, row_masses, *side, np.float32(stride), rows)
+    moving = (masses.astype(np.float32), rows, np.float32(stride))
+    loss = _solve(indptr, indices, packed, *side, *moving, *row_cells, vectors, *batch)
     return rows @ fixed.back, loss + _UNSEEN_TARGET**2 * float(masses.sum()) * fixed.mass
 
 
-@compiled
+@bare
 def _solve(
     indptr: Array,
     indices: Array,
     cells: Array,
-    masses: Array,
     codes: Array,
     spread: Array,
     pull: Array,
     ridge: Array,
     fixed_mass: np.float32,
-    stride: np.float32,
+    masses: Array,
     rows: Array,
+    stride: np.float32,
+    places: Array,
+    weights: Array,
+    weight_bits: Array,
+    targets: Array,
+    vectors: Array,
+    floats: Array,
+    factors: Array,
 ) -> float:
     """Move each of the n × width `rows`, and return their loss but for its constant.
 
     A row takes all its steps at once, while the vectors of its cells are still in the cache.
+    The arrays after `stride` are room to work in.
     """
-    width, room = rows.shape[1], (np.diff(indptr).max() // LANES + 2) * LANES
-    places = np.zeros(room, np.int64)
-    weights, targets = np.zeros(room, np.float32), np.zeros(room, np.float32)
-    diagonal, scaling, gradient, direction, image, move = [np.zeros_like(spread) for _ in range(6)]
-    loss = 0.0
+    strips, loss = len(spread) // LANES, 0.0
+    diagonal, estimate, gradient = vectors[0], vectors[1], vectors[2]
+    direction, image = vectors[3], vectors[4]
     for row in range(len(rows)):
-        x, mass, columns = rows[row], masses[row], indices[indptr[row] : indptr[row + 1]]
-        size = len(columns)
+        x, mass, start = rows[row], masses[row], indptr[row]
+        size, cells_weight = indptr[row + 1] - start, np.float32(0)
+        unpack(cells[start : start + size], weight_bits, targets)
         for at in range(size):
-            places[at] = columns[at] * (width // LANES)
-        unpack(cells[indptr[row] : indptr[row + 1]], weights, targets)
-        weights[size : size + LANES] = 0
-        # The preconditioner takes the cells' vectors to be spread as all the fixed vectors are.
-        cells_mass = weights[:size].sum() / fixed_mass
-        for at in range(width):
-            diagonal[at] = mass * spread[at] + ridge[at]
-            scaling[at] = 1 / (diagonal[at] + cells_mass * spread[at])
-            gradient[at] = diagonal[at] * x[at] + mass * pull[at]
-            direction[at] = move[at] = 0
-        loss += _dot(x, gradient) + mass * _dot(x, pull)
-        loss += _misfit(places, weights, targets, size, codes, x, gradient, True)
-        targets[:size] = 0  # from here on the cells give curvature alone
+            places[at] = indices[np.uint64(start + at)] * strips
+            cells_weight += weights[at]
+        for at in range(size, size + _BATCH):
+            weights[at] = 0
+        own = zeros()
+        for strip in range(strips):
+            curve = add_scaled(load(ridge, strip), mass, load(spread, strip))
+            store(diagonal, strip, curve)
+            # The preconditioner takes the cells' vectors to be spread as all fixed vectors are.
+            store(
+                estimate, strip, add_scaled(curve, cells_weight / fixed_mass, load(spread, strip))
+            )
+            pulled = add_scaled(zeros(), mass, load(pull, strip))
+            store(gradient, strip, add_product(pulled, curve, load(x, strip)))
+            own = add_product(own, load(x, strip), add_scaled(load(gradient, strip), 1, pulled))
+            store(direction, strip, zeros())
+        row_cells = (places, weights, targets, size, codes, floats, factors)
+        loss += _sum(own) + _misfit(*row_cells, x, gradient, np.bool_(True))
+        for at in range(size):
+            targets[at] = 0  # from here on the cells give curvature alone
         last_slope = np.float32(1)
         for step in range(_STEPS):
-            for at in range(width):
-                image[at] = scaling[at] * gradient[at]
-            slope = _dot(image, gradient)
+            slopes = curvatures = zeros()
+            for strip in range(strips):
+                store(image, strip, divide(load(gradient, strip), load(estimate, strip)))
+                slopes = add_product(slopes, load(image, strip), load(gradient, strip))
+            slope = _sum(slopes)
             if slope < 1e-20:  # the row is solved
                 break
-            for at in range(width):
-                direction[at] = slope / last_slope * direction[at] - image[at]
-                image[at] = diagonal[at] * direction[at]
-            curvature, goes_on = _dot(direction, image), step + 1 < _STEPS
-            curvature += _misfit(places, weights, targets, size, codes, direction, image, goes_on)
+            for strip in range(strips):
+                uphill = add_scaled(load(image, strip), slope / last_slope, load(direction, strip))
+                store(direction, strip, uphill)
+                store(image, strip, add_product(zeros(), load(diagonal, strip), uphill))
+                curvatures = add_product(curvatures, uphill, load(image, strip))
+            # Turning back, the pass first meets the vectors that the last one left in the cache.
+            for at in range(size // 2):
+                places[at], places[size - 1 - at] = places[size - 1 - at], places[at]
+                weights[at], weights[size - 1 - at] = weights[size - 1 - at], weights[at]
+            curvature = _sum(curvatures) + _misfit(*row_cells, direction, image, step + 1 < _STEPS)
             length, last_slope = slope / curvature, slope
-            for at in range(width):
-                move[at] += length * direction[at]
-                gradient[at] += length * image[at]
+            for strip in range(strips):
+                store(
+                    x, strip, add_scaled(load(x, strip), -stride * length, load(direction, strip))
+                )
+                store(
+                    gradient, strip, add_scaled(load(gradient, strip), -length, load(image, strip))
+                )
             loss -= stride * (2 - stride) * length * slope
-        for at in range(width):
-            x[at] += stride * move[at]
     return loss
 
 
-@compiled
-def _dot(left: Array, right: Array) -> Any:
-    """Of two float32 vectors of whole strips."""
-    left, right, total = left.reshape(-1, LANES), right.reshape(-1, LANES), zeros()
-    for strip in range(len(left)):
-        total = add_product(total, load(left, strip), load(right, strip))
-    return sum_each((total, total))[0]
+@inner
+def _sum(lanes: Any) -> Any:
+    return sum_each((lanes, lanes))[0]
 
 
-@compiled
+@inner
 def _misfit(
     places: Array,
     weights: Array,
     targets: Array,
     size: int,
     codes: Array,
-    vector: Array,
+    floats: Array,
+    factors: Array,
+    x: Array,
     gradient: Array,
-    with_gradient: bool,
+    with_gradient: Any,
 ) -> Any:
     """Return Σ f·(x·y − t)² over a row's cells, and if asked, add Σ f·(x·y − t)·y to `gradient`.
 
     The first `size` of `places`, `weights` and `targets` are the cells; a place is where y starts
-    in `codes`. Cells of weight zero must follow, for they are taken in batches of LANES.
+    in `codes`. Cells of weight zero must follow, to fill the last batch.
     """
-    x, sums = vector.reshape(-1, LANES), gradient.reshape(-1, LANES)
-    weights, targets = weights.reshape(-1, LANES), targets.reshape(-1, LANES)
-    factors, misfit = np.zeros(LANES, np.float32), zeros()
-    products = factors.reshape(1, LANES)
-    # The vectors of a batch stay in the first-level cache between their two uses.
-    for batch in range(-(-size // LANES)):
-        ys, count = places[batch * LANES :], min(LANES, size - batch * LANES)
-        for four in range((count + 3) // 4):
-            at = 4 * four
+    strips, misfit = len(x) // LANES, 0.0
+    for first in range(0, size, _BATCH):
+        for cell in range(0, _BATCH, 4):
+            ys, ahead = _four(places, first + cell), _four(places, first + cell + _AHEAD)
             a = b = c = d = zeros()
-            for strip in range(len(x)):
-                for cell in range(4):
-                    prefetch(codes, (ys[at + _AHEAD + cell] + strip) * LANES)
+            for strip in range(strips):
+                for place in ahead:
+                    prefetch(codes, (place + strip) * LANES)
                 lanes = load(x, strip)
-                a = add_product(a, lanes, load_floats(codes, ys[at] + strip))
-                b = add_product(b, lanes, load_floats(codes, ys[at + 1] + strip))
-                c = add_product(c, lanes, load_floats(codes, ys[at + 2] + strip))
-                d = add_product(d, lanes, load_floats(codes, ys[at + 3] + strip))
-            factors[at], factors[at + 1], factors[at + 2], factors[at + 3] = sum_each((a, b, c, d))
-        errors = add_scaled(load(products, 0), -1, load(targets, batch))
-        weighted = add_product(zeros(), load(weights, batch), errors)
-        misfit = add_product(misfit, weighted, errors)
-        store(products, 0, weighted)
-        for strip in range(len(x) if with_gradient else 0):
-            a, b = load(sums, strip), zeros()  # two sums, so that neither waits for the other
-            for two in range((count + 1) // 2):
-                at = 2 * two
-                a = add_scaled(a, factors[at], load_floats(codes, ys[at] + strip))
-                b = add_scaled(b, factors[at + 1], load_floats(codes, ys[at + 1] + strip))
-            store(sums, strip, add_scaled(a, 1, b))
-    return sum_each((misfit, misfit))[0]
+                y_a, y_b = load_floats(codes, ys[0] + strip), load_floats(codes, ys[1] + strip)
+                y_c, y_d = load_floats(codes, ys[2] + strip), load_floats(codes, ys[3] + strip)
+                a, b = add_product(a, lanes, y_a), add_product(b, lanes, y_b)
+                c, d = add_product(c, lanes, y_c), add_product(d, lanes, y_d)
+                if with_gradient:
+                    kept = strip * _BATCH + cell
+                    store(floats, kept, y_a)
+                    store(floats, kept + 1, y_b)
+                    store(floats, kept + 2, y_c)
+                    store(floats, kept + 3, y_d)
+            at = np.uint64(cell)
+            for product in sum_each((a, b, c, d)):
+                factors[at] = product
+                at += np.uint64(1)
+        batch_misfit = np.float32(0)
+        for cell in range(_BATCH):
+            error = factors[cell] - targets[np.uint64(first + cell)]
+            factors[cell] = weights[np.uint64(first + cell)] * error
+            batch_misfit += factors[cell] * error
+        misfit += batch_misfit
+        for strip in range(strips if with_gradient else 0):
+            total = load(gradient, strip)
+            for cell in range(_BATCH):
+                total = add_scaled(total, factors[cell], load(floats, strip * _BATCH + cell))
+            store(gradient, strip, total)
+    return np.float32(misfit)
+
+
+@inner
+def _four(values: Array, at: int) -> tuple[Any, Any, Any, Any]:
+    four = values[at:]
+    return four[0], four[1], four[2], four[3]
