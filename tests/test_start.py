@@ -18,7 +18,7 @@ from gramfold import GramfoldError, Layer
 from gramfold._vectorizer import DocumentVectorizer
 
 RECIPE = SMALL["ppmi"].replace(name="m", layers=[Layer(dim=12, rotation="none", spelling=0.5)])
-WRONG, WITHHELD = "c3", "b2"
+WRONG, WITHHELD = "a3", "b2"  # a3 gets the vector of e3, whose uses differ most from its own
 random = np.random.default_rng(0)
 CLASSES = dict(zip("abcdefgh", random.normal(0.4, 1, (8, 20)), strict=True))
 # The made-up words of one class are used alike. The corpus has only the first 50 of each.
