@@ -232,6 +232,8 @@ def export_embedding(
         output = opened.enter_context(OutputColumns(text_model, pool, beside))
         output.fill(pieces, source.token_lists)
         notes.warn()
+        if pool != "none" and per == "line":
+            notes.warn_of_empty_rows()
         arrays = _arrays_of(output, files if per == "file" else None, is_zarr)
         if is_zarr:
             _write_zarr(folder.staged, arrays)
