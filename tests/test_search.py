@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -233,3 +234,18 @@ def test_an_index_is_searched_where_no_lock_can_be_written(notes):
     shutil.copytree(notes, "index", ignore=shutil.ignore_patterns("*.lock"))
     Path("index/edition-1/words/.tantivy-meta.lock").mkdir()  # this stops root too
     assert Index("index").search("van")[0][0] == "code"
+
+
+def test_without_the_extra_only_its_use_is_refused(notes, model, monkeypatch):
+    program = "import sys; sys.modules['tantivy'] = None; import gramfold._search.api"
+    subprocess.check_call([sys.executable, "-c", program])
+    monkeypatch.setitem(sys.modules, "tantivy", None)
+    for use in (lambda: Index(notes), lambda: index(model, ["a1"], "index")):
+        with pytest.raises(UsageError, match="'search' extra"):
+            use()
+
+
+def test_threads_can_share_an_index(notes, text):
+    found, queries = Index(notes), list(filter(None, text.splitlines()))[:40]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(found.search, queries)) == Index(notes).search(queries)

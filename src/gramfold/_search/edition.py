@@ -8,6 +8,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gramfold._files.folder import Folder
+from gramfold._search.library import tantivy
 from gramfold._search.manifest import OFFSETS, TEXTS, VECTORS, WORDS, DamagedIndexError, Manifest
 from gramfold._search.words import WordIndex
 from gramfold._types import Array
@@ -38,6 +39,7 @@ class Edition:
     """The files are mapped, so they can be read even after a later addition has removed them."""
 
     def __init__(self, place: Folder, manifest: Manifest) -> None:
+        tantivy()  # a missing extra must not pass for damage
         manifest.check_files(place)
         self.manifest, self.folder = manifest, place / manifest.edition_name
         try:

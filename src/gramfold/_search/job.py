@@ -29,6 +29,7 @@ from gramfold._output import output_folder
 from gramfold._search import stages
 from gramfold._search.edition import Edition, EditionRows, write_rows
 from gramfold._search.ids import Changes, Intake, labels_of
+from gramfold._search.library import tantivy
 from gramfold._search.manifest import (
     EDITION_PREFIX,
     MANIFEST,
@@ -57,6 +58,7 @@ class Addition:
 
 
 def add_texts(place: Folder, parts: ModelParts, addition: Addition) -> tuple[Manifest, Changes]:
+    tantivy()  # a missing extra is reported before any work
     model = parts.text_model_for("weighted", None)
     threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
     resources = local_resources(None, threads)

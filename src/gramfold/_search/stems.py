@@ -100,7 +100,7 @@ def language_of(sample: str) -> str:
 
 
 def _analyzer(*filters: Any) -> Any:
-    builder = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace())
+    builder = tantivy().TextAnalyzerBuilder(tantivy().Tokenizer.whitespace())
     for each in filters:
         builder = builder.filter(each)
     return builder.build()
@@ -108,9 +108,9 @@ def _analyzer(*filters: Any) -> Any:
 
 @functools.cache
 def _stop_filter(language: str) -> Any:
-    filters = [tantivy.Filter.stopword(language)] if language in _WITH_STOP_WORDS.values() else []
+    filters = [tantivy().Filter.stopword(language)] if language in _WITH_STOP_WORDS.values() else []
     if language == "english":
-        filters.append(tantivy.Filter.custom_stopword(_MORE_ENGLISH_STOP_WORDS.split()))
+        filters.append(tantivy().Filter.custom_stopword(_MORE_ENGLISH_STOP_WORDS.split()))
     return _analyzer(*filters)
 
 
@@ -125,7 +125,7 @@ class Stemmer:
         self.settings = [language, rules.tokenizer]
         self._rules = replace(rules, keep_case=False)
         self._without_stop_words = _stop_filter(language).analyze
-        filters = [] if language == NO_LANGUAGE else [tantivy.Filter.stemmer(language)]
+        filters = [] if language == NO_LANGUAGE else [tantivy().Filter.stemmer(language)]
         self._stemmed = _analyzer(*filters).analyze
         self._of_run = _Remembered(self._stems_of_run)
 

@@ -19,7 +19,7 @@ Phrase = tuple[str, ...]  # one stem, or several in a row
 
 
 def _schema() -> Any:
-    builder = tantivy.SchemaBuilder()
+    builder = tantivy().SchemaBuilder()
     builder.add_text_field("stems", tokenizer_name="whitespace")
     builder.add_unsigned_field("row", indexed=True, fast=True)
     builder.add_unsigned_field("key", indexed=True)
@@ -29,9 +29,10 @@ def _schema() -> Any:
 class WordWriter:
     def __init__(self, writer: Any, schema: Any) -> None:
         self._writer, self._schema = writer, schema
+        self._new_document = tantivy().Document
 
     def add(self, row: int, keys: Sequence[int], stems: str) -> None:
-        document = tantivy.Document()
+        document = self._new_document()
         document.add_text("stems", stems)
         document.add_unsigned("row", row)
         for key in keys:
@@ -40,7 +41,7 @@ class WordWriter:
 
     def remove(self, rows: list[int]) -> None:
         if rows:
-            query = tantivy.Query.term_set_query(self._schema, "row", rows)
+            query = tantivy().Query.term_set_query(self._schema, "row", rows)
             self._writer.delete_documents_by_query(query)
 
 
@@ -49,7 +50,7 @@ def writing_words(folder: Folder) -> Iterator[WordWriter]:
     """One commit to the word index in this folder, which may be new."""
     os.makedirs(folder.url, exist_ok=True)
     try:
-        index = tantivy.Index(_schema(), folder.url)
+        index = tantivy().Index(_schema(), folder.url)
         index.config_reader("manual")  # or a thread would watch the folder, and hold its files
         writer = index.writer(WRITER_BYTES, num_threads=1)
         try:
@@ -63,28 +64,29 @@ def writing_words(folder: Folder) -> Iterator[WordWriter]:
 
 class WordIndex:
     def __init__(self, folder: Folder) -> None:
+        open_index = tantivy().Index.open
         try:
-            index = tantivy.Index.open(folder.url)
+            index = open_index(folder.url)
         except ValueError:  # even a reader writes a lock file, which a read-only folder refuses
             copy = tempfile.mkdtemp(prefix="gramfold-")
             weakref.finalize(self, shutil.rmtree, copy, ignore_errors=True)
             copy_words(folder, Folder(copy))
-            index = tantivy.Index.open(copy)
+            index = open_index(copy)
         index.config_reader("manual")
         self._searcher, self._schema = index.searcher(), index.schema
 
     def best(self, weights: Mapping[Phrase, float], count: int) -> tuple[Array, Array]:
         """The rows with the highest weighted sums of these phrases' BM25 scores, and the sums."""
-        queries = tantivy.Query
+        queries, optional = tantivy().Query, tantivy().Occur.Should
         parts = [
-            (tantivy.Occur.Should, queries.boost_query(self._query_for(phrase), weight))
+            (optional, queries.boost_query(self._query_for(phrase), weight))
             for phrase, weight in weights.items()
         ]
         hits = self._searcher.search(queries.boolean_query(parts), count, count=False).hits
         return np.array(self._rows_of(hits), np.int64), np.array([score for score, _ in hits])
 
     def rows_with(self, key: int) -> list[int]:
-        query = tantivy.Query.term_query(self._schema, "key", key, "basic")
+        query = tantivy().Query.term_query(self._schema, "key", key, "basic")
         return self._rows_of(self._searcher.search(query, count=False).hits)
 
     def texts_with(self, stem: str) -> int:
@@ -92,8 +94,8 @@ class WordIndex:
 
     def _query_for(self, phrase: Phrase) -> Any:
         if len(phrase) == 1:
-            return tantivy.Query.term_query(self._schema, "stems", phrase[0], "freq")
-        return tantivy.Query.phrase_query(self._schema, "stems", list(phrase))
+            return tantivy().Query.term_query(self._schema, "stems", phrase[0], "freq")
+        return tantivy().Query.phrase_query(self._schema, "stems", list(phrase))
 
     def _rows_of(self, hits: list[tuple[float, Any]]) -> list[Any]:
         return self._searcher.fast_field_values("row", [address for _, address in hits])
