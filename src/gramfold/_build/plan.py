@@ -3,22 +3,17 @@
 import math
 from dataclasses import dataclass
 
+from gramfold._build.pipeline import Pipeline
 from gramfold._corpus.containers import kind_of
 from gramfold._corpus.reading import HEAD_BYTES, Notes
 from gramfold._corpus.source import Source
+from gramfold._engine.memory import CLIENT_BASELINE, Need, Resources, check_disk, check_memory
 from gramfold._errors import UsageError, human_size, warn
-from gramfold._tokens.rules import TextRules
-from gramfold._tokens.word_counts import WordCounts
-from gramfold._tokens.word_counts import add_word_counts
-from gramfold._tokens.word_counts import count_words
-from gramfold._engine.memory import CLIENT_BASELINE
-from gramfold._engine.memory import Need
-from gramfold._engine.memory import Resources
-from gramfold._engine.memory import check_disk
-from gramfold._engine.memory import check_memory
-from gramfold._build.pipeline import Pipeline
+from gramfold._pretrained.start import Start
 from gramfold._recipe import Recipe
 from gramfold._table import Table
+from gramfold._tokens.rules import TextRules
+from gramfold._tokens.word_counts import WordCounts, add_word_counts, count_words
 
 _SAMPLE_BYTES = 2**25
 _EXPANSION = 3.5  # typical of compressed text
@@ -86,7 +81,13 @@ def _text_bytes(source: Source) -> float:
 
 
 def make_plan(
-    source: Source, recipe: Recipe, resources: Resources, solver: str, inputs: str, free: int | None
+    source: Source,
+    recipe: Recipe,
+    resources: Resources,
+    solver: str,
+    inputs: str,
+    free: int | None,
+    start: Start | None = None,
 ) -> Plan:
     rules, size, is_exact = TextRules(recipe.tokenizer, recipe.keep_case), 0, True
     blocks: list[WordCounts] = []
@@ -111,5 +112,8 @@ def make_plan(
     most = math.inf if recipe.max_vocab == "all" else recipe.max_vocab
     tokens, seen = int(counts.sum() * scale), (counts >= recipe.min_count).sum()
     likely, certain = (int(min(each, most)) for each in (words, seen))
-    steps, least = (Pipeline(recipe, tokens, max(n, 1), solver, inputs).needs() for n in (likely, certain))
+    steps, least = (
+        Pipeline(recipe, tokens, max(n, 1), solver, inputs, start=start).needs()
+        for n in (likely, certain)
+    )
     return Plan(tokens, likely, is_exact, steps, least, resources, free)

@@ -8,7 +8,7 @@ from typing import Any
 
 import gramfold
 from gramfold._build.session import Session
-from gramfold._recipe import Recipe
+from gramfold._recipe import NEEDS_NEWER_READER, Recipe
 from gramfold._stack.stack import Stack
 from gramfold._store.sources import note_sources
 from gramfold._store.store import FORMAT_VERSION
@@ -19,7 +19,8 @@ _LIBRARIES = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
 
 def model_record(recipe: Recipe, corpus: dict[str, Any], stack: Stack) -> dict[str, Any]:
     return {
-        "recipe": dataclasses.asdict(recipe),
+        "recipe": dataclasses.asdict(recipe)
+        | ({NEEDS_NEWER_READER: True} if stack.blended else {}),
         "corpus": corpus,
         "versions": {
             "gramfold": gramfold.__version__,
