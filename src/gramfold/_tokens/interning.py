@@ -4,10 +4,12 @@ A list of words travels as one bytes object, each word followed by LF.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
+from gramfold._kernels.slices import gather
 from gramfold._tokens.marks import INNER_BREAK, LINE_END
 from gramfold._tokens.rules import TextRules
 from gramfold._types import Array
@@ -18,37 +20,19 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 def take_words(words: bytes, chosen: Array) -> bytes:
     letters = np.frombuffer(words, np.uint8)
-    return _gather(letters, np.r_[0, np.flatnonzero(letters == 10) + 1], chosen).tobytes()
+    return gather(letters, np.r_[0, np.flatnonzero(letters == 10) + 1], chosen).tobytes()
 
 
-@compiled
-def _gather(values: Array, offsets: Array, chosen: Array) -> Array:
-    """Concatenate the chosen slices of `values`; a negative choice stands for itself."""
-    size = 0
-    for choice in chosen:
-        size += 1 if choice < 0 else offsets[choice + 1] - offsets[choice]
-    out = np.empty(size, values.dtype)
-    size = 0
-    for choice in chosen:
-        if choice < 0:
-            out[size] = choice
-            size += 1
-            continue
-        for place in range(offsets[choice], offsets[choice + 1]):
-            out[size] = values[place]
-            size += 1
-    return out
+@bare
+def _intern(
+    text: Array, bits: int, table: Array, ids: Array, words: Array, offsets: Array, hashes: Array
+) -> tuple[Any, Any]:
+    """Fill the last four arrays, and return how many ids and words there are, or (−1, −1).
 
-
-@compiled
-def _intern(text: Array, bits: int) -> tuple[Array, Array, Array, bool]:
-    """`intern` over uint8 text, in a table of 2**bits slots; the flag says if it sufficed."""
+    `table` has 2**bits empty slots of a key and an id. It is full once `hashes` is.
+    """
     # A key is the word as a number in base 257. Up to seven bytes that is the word itself, so
     # most look-ups touch one slot and nothing else. Unsigned indices skip a check for negatives.
-    table = np.zeros((1 << bits, 2), np.uint64)  # key, id
-    hashes = np.empty(len(table) // 2, np.uint64)
-    offsets = np.zeros(len(hashes) + 1, np.uint64)
-    words, ids = np.empty(len(text) + 1, np.uint8), np.empty(len(text), np.int32)
     one, size, last_slot = np.uint64(1), np.uint64(len(text)), np.uint64(len(table) - 1)
     place = tokens = distinct = np.uint64(0)
     while place < size:
@@ -75,7 +59,7 @@ def _intern(text: Array, bits: int) -> tuple[Array, Array, Array, bool]:
                 slot = (slot + one) & last_slot
             if not table[slot, 0]:
                 if distinct == len(hashes):
-                    return ids, words, hashes, False
+                    return -1, -1
                 table[slot, 0], table[slot, 1], hashes[distinct] = key, distinct, key * _MIXER
                 for step in range(length):
                     words[offsets[distinct] + step] = text[start + step]
@@ -88,16 +72,20 @@ def _intern(text: Array, bits: int) -> tuple[Array, Array, Array, bool]:
             ids[tokens] = LINE_END if byte == 10 else INNER_BREAK
             tokens += one
         place += one
-    return ids[:tokens], words[: offsets[distinct]], hashes[:distinct], True
+    return np.int64(tokens), np.int64(distinct)
 
 
 def intern(text: bytes, expected: int = 0) -> tuple[Array, bytes, Array]:
     """Split on ASCII white space: ids by first appearance, the distinct words, their hashes."""
     bits = max(4, min(18, len(text).bit_length()), (2 * expected).bit_length())
+    letters = np.frombuffer(text, np.uint8)
+    ids, words = np.empty(len(text), np.int32), np.empty(len(text) + 1, np.uint8)
     while True:
-        ids, words, hashes, fits = _intern(np.frombuffer(text, np.uint8), bits)
-        if fits:
-            return ids, words.tobytes(), hashes
+        table, hashes = np.zeros((1 << bits, 2), np.uint64), np.empty(1 << bits - 1, np.uint64)
+        offsets = np.zeros(len(hashes) + 1, np.uint64)
+        tokens, distinct = _intern(letters, bits, table, ids, words, offsets, hashes)
+        if tokens >= 0:
+            return ids[:tokens], words[: offsets[distinct]].tobytes(), hashes[:distinct]
         bits += 1 + (bits < 22)
 
 
@@ -119,10 +107,9 @@ def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
     token_ids, words, _ = intern(b"".join(rules.spaced(s).encode() for s in _slices(runs)))
     ends = np.flatnonzero(token_ids == LINE_END)
     run_offsets = np.r_[0, ends - np.arange(len(ends))]
-    return _gather(token_ids[token_ids >= 0], run_offsets, run_ids), words
+    return gather(token_ids[token_ids >= 0], run_offsets, run_ids), words
 
 
-@compiled
 def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:
     """Cut ids below `distinct` into pages of at most `most` words, and renumber each page.
 
@@ -133,18 +120,34 @@ def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array,
     old_ids, counts = np.empty(len(ids), np.int32), np.empty(len(ids), np.int32)
     entries = np.full(distinct, -1, np.int32)  # where each word was last listed
     ends = np.empty((len(ids) // most + 1, 2), np.int64)
+    pages, size = _fill_pages(ids, most, entries, new_ids, old_ids, counts, ends)
+    ends[pages] = len(ids), size
+    return new_ids, old_ids[:size], counts[:size], ends[: pages + 1]
+
+
+@bare
+def _fill_pages(
+    ids: Array,
+    most: int,
+    entries: Array,
+    new_ids: Array,
+    old_ids: Array,
+    counts: Array,
+    ends: Array,
+) -> tuple[int, int]:
+    """Return how many pages are full, and how many words all pages list."""
     pages = page_start = size = 0
-    for place, word in enumerate(ids):
+    for place in range(len(ids)):
+        word = ids[place]
         if word < 0:
             new_ids[place] = word
             continue
         if entries[word] < page_start:
             if size - page_start == most:
-                ends[pages] = place, size
+                ends[pages, 0], ends[pages, 1] = place, size
                 pages, page_start = pages + 1, size
             entries[word], old_ids[size], counts[size] = size, word, 0
             size += 1
         counts[entries[word]] += 1
         new_ids[place] = entries[word] - page_start
-    ends[pages] = len(ids), size
-    return new_ids, old_ids[:size], counts[:size], ends[: pages + 1]
+    return pages, size
