@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from gramfold._reports.focality import focality
     from gramfold._reports.reproduce import reproduce
     from gramfold._search.api import Index, index
-    from gramfold._vectorizer import TextVectorizer
+    from gramfold._vectorizer import DocumentVectorizer, TextVectorizer
 
 __all__ = [
+    "DocumentVectorizer",
     "FocalSVD",
     "GramfoldError",
     "Index",
@@ -49,6 +50,7 @@ __all__ = [
 
 # Imported on first use, so that a query or --help does not pay for Dask and scikit-learn.
 _HOMES = {
+    "DocumentVectorizer": "_vectorizer",
     "FocalSVD": "_estimator",
     "GramfoldError": "_errors",
     "Index": "_search.api",
