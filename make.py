@@ -38,7 +38,9 @@ def install(extra):
     print(f"Installing gramfold[{extra}] into {VENV}; this takes a minute or two.", flush=True)
     if not any(PROGRAMS.glob("pip*")):
         run(sys.executable, "-m", "venv", VENV)
-    run(PROGRAMS / "python", "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]")
+    # An older wheel is better than a newer release that needs a compiler.
+    options = ["--quiet", "--prefer-binary", "--editable"]
+    run(PROGRAMS / "python", "-m", "pip", "install", *options, f".[{extra}]")
     mark.touch()
 
 

@@ -53,6 +53,13 @@ def plain_path(path: str) -> str:
     return path.removeprefix(_LONG)
 
 
+def real_path(path: str) -> str:
+    try:
+        return plain_path(os.path.realpath(system_path(path)))
+    except OSError:  # on Windows, some virtual drives cannot say where a path leads
+        return path
+
+
 def folded(name: str) -> str:
     """Equal for names that some disks confuse: they differ in case, or in how accents are coded."""
     return unicodedata.normalize("NFC", name).lower()

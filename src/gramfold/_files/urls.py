@@ -69,7 +69,7 @@ def canonical(url: str) -> str:
     if not is_local(url):
         url = absolute(url.rpartition("::")[2].removeprefix("local://"))
     if is_local(url):
-        return local.plain_path(os.path.realpath(local.system_path(url)))
+        return local.real_path(url)
     return re.sub("^s3a:", "s3:", re.sub("^gcs:", "gs:", url)).rstrip("/")
 
 
