@@ -17,14 +17,16 @@ class Run:
     stdout: str
     stderr: str
     worker_sizes: list[tuple[float, int]]  # the time of day, and the largest child's size then
+    proportional_peak: int  # like `peak`, but a page that processes share counts once
 
 
-def measure(command: list[str]) -> Run:
+def measure(command: list[str], proportional: bool = False) -> Run:
+    """`proportional` works only on Linux."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=out, stderr=err)
         root = psutil.Process(process.pid)
-        peak = worker_peak = samples = 0
+        peak = worker_peak = proportional_peak = samples = 0
         worker_sizes = []
         while True:
             with contextlib.suppress(psutil.Error):
@@ -33,6 +35,9 @@ def measure(command: list[str]) -> Run:
                 sizes = [each.memory_info().rss for each in tree]
                 peak, worker_peak = max(peak, sum(sizes)), max([worker_peak, *sizes[1:]])
                 worker_sizes.append((time.time(), max(sizes[1:], default=0)))
+                if proportional and samples % 4 == 0:  # it takes milliseconds
+                    shares = sum(each.memory_full_info().pss for each in tree)
+                    proportional_peak = max(proportional_peak, shares)
             samples += 1
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.05)
@@ -40,7 +45,9 @@ def measure(command: list[str]) -> Run:
         seconds = time.perf_counter() - started
         out.seek(0)
         err.seek(0)
-        run = Run(seconds, peak, worker_peak, out.read(), err.read(), worker_sizes)
+        run = Run(
+            seconds, peak, worker_peak, out.read(), err.read(), worker_sizes, proportional_peak
+        )
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{run.stderr[-3000:]}")
     return run

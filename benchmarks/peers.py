@@ -32,16 +32,18 @@ GENSIM = {
 }
 
 
-def skip_gram(corpus: str, output: str) -> None:
+def skip_gram(corpus: str, output: str, dim: str = "100") -> None:
     from gensim.models import Word2Vec
 
-    Word2Vec(corpus_file=corpus, sg=1, **GENSIM).wv.save_word2vec_format(output, binary=True)
+    model = Word2Vec(corpus_file=corpus, sg=1, **GENSIM | {"vector_size": int(dim)})
+    model.wv.save_word2vec_format(output, binary=True)
 
 
-def cbow(corpus: str, output: str) -> None:
+def cbow(corpus: str, output: str, dim: str = "100") -> None:
     from gensim.models import Word2Vec
 
-    Word2Vec(corpus_file=corpus, sg=0, **GENSIM).wv.save_word2vec_format(output, binary=True)
+    model = Word2Vec(corpus_file=corpus, sg=0, **GENSIM | {"vector_size": int(dim)})
+    model.wv.save_word2vec_format(output, binary=True)
 
 
 def fasttext(corpus: str, output: str, pairs: str, spelled_output: str) -> None:

@@ -34,7 +34,7 @@ def scores(store) -> dict[str, float]:
 
 def against_rebuild(texts, updated) -> None:
     rebuilt = build(f"rebuild, after {len(texts) - 1} update(s)", texts, *REFINED)
-    ratio("update's time / the rebuild's", updated.seconds / rebuilt.seconds, "0.5 or less")
+    ratio("update's time / the rebuild's", updated.seconds / rebuilt.seconds, "0.4 or less")
     ours, theirs = scores(GROWING), scores(STORE)
     for test in ours:
         print(f"     {test}: updated {ours[test]:.3f}, rebuilt {theirs[test]:.3f}", flush=True)

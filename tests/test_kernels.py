@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import reference
@@ -10,8 +11,10 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gramfold._counts.kernels import _lowest_bit
 from gramfold._diagnostics.kernels import thresholds
-from gramfold._kernels import sparse
+from gramfold._kernels import lanes, sparse
+from gramfold._kernels.jit import inner
 from gramfold._layers.kernels import pair_gram
 from gramfold._phrases import kernels as phrases
 from gramfold._svd.kernels import gram, rotations
@@ -172,3 +175,26 @@ def test_varimax_matches_kaisers_method():
     assert found.converged
     assert np.abs(cosines).max(axis=1).min() > 0.999999
     np.testing.assert_allclose(ours @ ours.T, rows @ rows.T, atol=1e-10)
+
+
+def use_every_intrinsic(floats, codes, bits):
+    lanes.prefetch(codes, bits)
+    held = lanes.add_scaled(lanes.load(floats, 0), floats[1], lanes.load_floats(codes, 0))
+    lanes.store(floats, 0, lanes.divide(lanes.add_product(lanes.zeros(), held, held), held))
+    return lanes.sum_each((held, held, held, held))[_lowest_bit(bits) & 3]
+
+
+@pytest.mark.parametrize("triple", ["arm64-apple-darwin", "aarch64-unknown-linux-gnu"])
+def test_the_handwritten_instructions_compile_for_arm(triple):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        machine = llvm.Target.from_triple(triple).create_target_machine()
+    except RuntimeError:
+        pytest.skip("this build of llvmlite has no back end for Arm")
+    kernel = inner(use_every_intrinsic)
+    kernel.compile("(float32[::1], int16[::1], int64)")
+    module = llvm.parse_assembly(kernel.inspect_llvm(kernel.signatures[0]))
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    instructions = machine.emit_assembly(module)
+    assert all(each in instructions for each in ("fmla", "scvtf", "prfm"))

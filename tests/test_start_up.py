@@ -3,10 +3,15 @@
 import subprocess
 import sys
 
-from helpers import COMMAND, assert_same_model, call
+import pytest
+from helpers import COMMAND, WORKERS, assert_same_model, call
 
 import gramfold
+from gramfold._build import rehearsal
 from gramfold._cli import cluster, processes
+from gramfold._kernels import sparse
+from gramfold._refine.kernels import solve
+from gramfold._spelling.kernels import ridge
 
 
 def test_a_small_build_starts_no_cluster_and_imports_little(corpus):
@@ -28,3 +33,22 @@ def test_a_large_text_gets_worker_processes(corpus, monkeypatch):
     monkeypatch.setattr(cluster.nursery, "IS_USED", False)
     monkeypatch.setattr(cluster, "_MOST_TEXT_FOR_THREADS", corpus.stat().st_size - 1)
     assert "workers were started" in call("build", corpus, "-o", "s").stderr
+
+
+def test_the_rehearsal_compiles_the_very_kernels_that_a_build_calls(corpus):
+    kernels = [solve._solve, sparse._sweep_tiles, ridge._descend, ridge._redirect]
+    gramfold.build(corpus, "s", "refined", dim=8)
+    used = [each.signatures for each in kernels]
+    rehearsal.rehearse()
+    assert [each.signatures for each in kernels] == used
+
+
+def test_spawned_workers_build_with_the_open_files_of_macos(corpus, store):
+    pytest.importorskip("resource")
+    program = (
+        "import resource, sys; from gramfold._cli import main, nursery; nursery.IS_USED = False; "
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)); sys.exit(main.run())"
+    )
+    flags = ["-o", "s", "--recipe", "ppmi", "--dim", "15", *WORKERS]
+    subprocess.run([sys.executable, "-c", program, "build", corpus, *flags], check=True)
+    assert_same_model(gramfold.load("s"), gramfold.load(store, "ppmi"))

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from gramfold import _progress
 from gramfold._build import pipeline
 from gramfold._build.opening import claim_store
+from gramfold._build.rehearsal import compiling_ahead
 from gramfold._corpus.files import File
 from gramfold._corpus.source import Source
+from gramfold._engine.execute import local_threads
 from gramfold._engine.stage import Stage
 from gramfold._engine.workers import enlist
 from gramfold._files.claim import Claim
@@ -81,6 +83,8 @@ class Session:
             return survey(self.spooled_files(), self.source.reading)
 
     def vocabulary(self, recipe: Recipe) -> Stage:
+        if recipe.layers[0].sweeps and local_threads() > 1:
+            self._cleanup.enter_context(compiling_ahead())
         workspace = self.start_workers()
         return pipeline.corpus_vocabulary(workspace, self.corpus, self.rules(recipe), recipe)
 

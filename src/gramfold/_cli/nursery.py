@@ -56,9 +56,6 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, int(_WORKER_ENVIRONMENT[name]))
 
 
-warming_up = contextlib.nullcontext
-
-
 @contextlib.contextmanager
 def running() -> Iterator[None]:
     """Let the nursery load its libraries while this process starts the scheduler."""

@@ -5,6 +5,7 @@ import contextvars
 import importlib.util
 import logging
 import socket
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from gramfold._engine.memory import Resources
 from gramfold._errors import UsageError, without_credentials
 
 _HOST = "127.0.0.1"
+_OPEN_FILES = 4096
 _SETTINGS = {
     # Memory is planned, and a paused worker would never wake: tasks hold it, not stored results.
     "distributed.worker.memory.pause": False,
@@ -69,8 +71,20 @@ def _dashboard_port() -> int:
     return 8787
 
 
+def _allow_more_open_files() -> None:
+    """macOS allows 256 by default, and each worker holds several pipes and sockets open here."""
+    if sys.platform != "win32":
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if most == resource.RLIM_INFINITY else min(_OPEN_FILES, most)
+        if 0 <= allowed < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+
+
 @contextlib.contextmanager
 def local_client(resources: Resources, log: Log) -> Iterator[Any]:
+    _allow_more_open_files()
     with contextlib.ExitStack() as running:
         running.enter_context(dask.config.set({**_SETTINGS, **nursery.dask_settings()}))
         with warnings.catch_warnings():

@@ -26,6 +26,7 @@ from gramfold._files.urls import version_of
 
 Answer = TypeVar("Answer")
 _FILES_CHECKED = 200
+_THREAD_BLOCK = 2**24  # bytes; a task costs so little on threads that larger blocks gain nothing
 _CONTAINER_LIMITS = (
     *("memory.max", "memory.high"),
     *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),
@@ -187,7 +188,9 @@ def check_workers(
     """
     client = active_client()
     if not hasattr(client, "run"):
-        return local_resources(memory_limit)
+        resources = local_resources(memory_limit)
+        block_bytes = resources.block_bytes or min(resources.budget.block_bytes, _THREAD_BLOCK)
+        return dataclasses.replace(resources, block_bytes=block_bytes)
     resources = cluster_resources(client, memory_limit)
     spread = files[:: -(-len(files) // _FILES_CHECKED) or 1]
     _refuse(_by_worker(client.run(find_problem, spread, folder, marker, problem)))

@@ -34,23 +34,38 @@ def attach_cache(kernel: Any, is_bare: bool) -> Any:
     return kernel
 
 
+def awaits_compiling(kernel: Any) -> bool:
+    """Whether the kernel has a cache, and nothing valid in it."""
+    cache = getattr(kernel, "_cache", None)
+    return isinstance(cache, _Cache) and not kernel.signatures and cache.is_empty()
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Any, is_bare: bool) -> None:
         super().__init__(function)
         self._function, self._is_bare = function, is_bare
+        self._prefix = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         # Taken at import: by the first call, an upgrade may have replaced the files.
         self._source_hash = _source_hash(function.__module__)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if not self._is_bare:
             context.refresh()  # imports all of numba, which takes half a second
-        with contextlib.suppress(OSError):
-            content = self._entry(signature, context.codegen()).read_bytes()
-            pickled = content[_HASH_BYTES:]
-            if content[:_HASH_BYTES] == self._seal(pickled):
-                return self._impl.rebuild(context, pickle.loads(pickled))
+        if pickled := self._read(self._entry(signature, context.codegen())):
+            return self._impl.rebuild(context, pickle.loads(pickled))
         _explain_the_wait()
         return None
+
+    def is_empty(self) -> bool:
+        return not any(map(self._read, Path(self.cache_path).glob(f"{self._prefix}-*")))
+
+    def _read(self, entry: Path) -> bytes | None:
+        try:
+            content = entry.read_bytes()
+        except OSError:
+            return None
+        pickled = content[_HASH_BYTES:]
+        return pickled if content[:_HASH_BYTES] == self._seal(pickled) else None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not self._impl.check_cachable(result):
@@ -65,9 +80,8 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         """An entry for other source has the same name, so upgrades leave nothing behind."""
         cells = [cell.cell_contents for cell in self._function.__closure__ or ()]
         variant = (signature, cells, codegen.magic_tuple(), sys.implementation.cache_tag)
-        name = f"{self._function.__module__.rpartition('.')[2]}.{self._function.__name__}"
         digest = hashlib.sha256(repr((self._function.__qualname__, variant)).encode()).hexdigest()
-        return Path(self.cache_path, f"{name}-{digest[:16]}.nbc")
+        return Path(self.cache_path, f"{self._prefix}-{digest[:16]}.nbc")
 
     def _seal(self, pickled: bytes) -> bytes:
         compiler = f"{numba.__version__} {llvmlite.__version__}".encode()

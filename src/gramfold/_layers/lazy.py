@@ -9,7 +9,6 @@ from gramfold._contexts.kernels.weighting import column_statistic, weigh
 from gramfold._engine.arrays import StoredArray, StoredSparse, sparse_bounds
 from gramfold._engine.blocks import (
     Lazy,
-    bounds_of,
     even_bounds,
     from_rows,
     map_rows,
@@ -121,11 +120,8 @@ def svd1_of(stack: Stack, budget: Budget) -> Lazy:
     inputs, projection = inputs_of(stack, budget), top.projection(rotated=False)
     if not top.settings.add_context:
         return svd.project(inputs, projection)
-    contexts = stack.window.around.contexts
-    offset = np.zeros((inputs.shape[0], dim), np.float32)
     scaled = replace(projection, exponent=projection.exponent + 1).matrix(np.float32)
-    offset[:contexts] = scaled[:contexts]
-    return svd.project(inputs, projection, from_rows(offset, bounds_of(inputs)))
+    return svd.project(inputs, projection, scaled[: stack.window.around.contexts])
 
 
 def _encode(ngrams: Array, encoder: Encoder) -> Array:

@@ -4,7 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._engine.blocks import Lazy, bounds_of, from_rows, map_rows, shared, sum_blocks
+from gramfold._engine.arrays import StoredArray
+from gramfold._engine.blocks import (
+    Lazy,
+    add_to_first_rows,
+    bounds_of,
+    from_rows,
+    map_rows,
+    shared,
+    sum_blocks,
+    task,
+)
 from gramfold._engine.memory import Budget
 from gramfold._engine.stage import Draft, Stage
 from gramfold._engine.workspace import Kind, Workspace
@@ -45,11 +55,16 @@ def _scaled_rows(stack: Stack, budget: Budget) -> Lazy:
     values = refined.array("singular_values")[:].astype(np.float32)
     rows = lazy.read_matrix(refined.matrix(), budget)
     if layer.add_context:
-        contexts = stack.window.around.contexts
-        added = np.zeros(rows.shape, np.float32)
-        added[:contexts] = refined.array("components")[:][:, :contexts].T * values
-        rows = rows + from_rows(added, bounds_of(rows))
+        added = task(
+            _context_rows, refined.array("components"), stack.window.around.contexts, values
+        )
+        rows = add_to_first_rows(rows, added)
     return map_rows(np.multiply, rows, shared(values ** (layer.exponent - 1)))
+
+
+def _context_rows(components: StoredArray, contexts: int, values: Array) -> Array:
+    rows: Array = components[:, :contexts].T * values
+    return rows
 
 
 def _mean(stack: Stack, rows: Lazy) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from gramfold._engine.blocks import Lazy, map_rows, shared, sum_blocks, take_rows
+from gramfold._engine.blocks import Lazy, add_to_first_rows, map_rows, shared, sum_blocks, take_rows
 from gramfold._kernels.projection import Projection
 from gramfold._kernels.sparse import multiply
 from gramfold._svd.kernels import rotations
@@ -83,12 +83,12 @@ def _signed(vectors: Array) -> Array:
     return vectors
 
 
-def project(matrix: Lazy, projection: Projection, offset: Lazy | None = None) -> Lazy:
-    """SVD1: normalise(X·V·S^(p−1) + offset)."""
+def project(matrix: Lazy, projection: Projection, offset: Array | None = None) -> Lazy:
+    """SVD1: normalise(X·V·S^(p−1) + offset). The offset may cover only the first rows."""
     panel = projection.matrix(matrix.dtype)
     projected = map_rows(multiply, matrix, shared(panel), width=panel.shape[1])
     if offset is not None:
-        projected = projected + offset
+        projected = add_to_first_rows(projected, shared(offset))
     return map_rows(projection.without_components().renormalize, projected)
 
 
