@@ -18,6 +18,7 @@ from gramfold._errors import UsageError, human_size, printable, warn
 from gramfold._files.folder import Folder
 from gramfold._files.output import WORK_FOLDER
 from gramfold._files.urls import is_local
+from gramfold._model import model2vec
 from gramfold._model.contexts import keyed_context_vectors
 from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import KeyedRows
@@ -59,9 +60,12 @@ def export(
     """Write a layer's vectors, by default the top one's, and return how many there are.
 
     A name that ends in .gramfold gives the portable file: the whole model, which `load` opens,
-    without the corpus. Otherwise `format` is "npz", "word2vec", "word2vec-binary", "csv",
-    "parquet" or "projector" (a folder). Without it the name decides: .txt and .vec mean word2vec,
-    .bin its binary form, and an unknown ending npz. `context` writes the context vectors instead.
+    without the corpus. Otherwise `format` is "npz", "word2vec", "word2vec-binary", "csv" or
+    "parquet". Without it the name decides: .txt and .vec mean word2vec, .bin its binary form, and
+    an unknown ending npz. `context` writes the context vectors instead.
+
+    Two formats are folders. "projector" is for TensorBoard. "model2vec" gives weighted pooling of
+    the known words in model2vec and sentence-transformers, without spelling, terms or phrases.
     """
     parts = parts_of(model)
     store = parts.store.root.url
@@ -82,6 +86,13 @@ def export(
             f"the name with one of {', '.join(_BY_SUFFIX)}, or give --format"
         )
     format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
+    if format == "model2vec":
+        if context:
+            raise UsageError("model2vec pools word vectors; leave out --context")
+        words = parts.word_lookup(layer, "model2vec")
+        with output_folder(path, store, names=model2vec.FILES) as output:
+            model2vec.write_model2vec(words, output.staged)
+        return len(words.vocabulary)
     if context and layer not in (None, 0):
         raise UsageError("context vectors belong to layer 0; leave out --layer")
     rows = keyed_context_vectors(parts) if context else parts.keyed_rows(layer)
@@ -100,6 +111,17 @@ def export(
         else:
             _write_word2vec(rows, stream, binary=format == "word2vec-binary")
     return len(rows.keys)
+
+
+def advice_on(model: Model, path: Location, format: str | None, layer: int | None) -> str:
+    """What the user of an export should know of it, if anything."""
+    parts, suffix = parts_of(model), os.path.splitext(Folder.at(path).name)[1].lower()
+    if format == "model2vec":
+        losses = model2vec.what_is_lost(parts.word_lookup(layer), not parts.stack.has_word_rows)
+        return f"It lacks {'; '.join(losses)}." if losses else ""
+    if (format or _BY_SUFFIX.get(suffix)) == "word2vec" and not parts.recipe.keep_case:
+        return "Its words are in lower case, so spaCy's `init vectors` needs --attr LOWER."
+    return ""
 
 
 def _noting_zeros(rows: KeyedRows) -> Iterator[Array]:

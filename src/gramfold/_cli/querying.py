@@ -42,13 +42,14 @@ def add_verbs(verbs: Verbs) -> None:
 
     sub = add_verb(verbs, export, "write a portable model, or vectors for other tools")
     add_model(sub)
-    add_output(sub, "FILE", "NAME.gramfold, a file of vectors, or the projector's folder")
+    add_output(sub, "FILE", "NAME.gramfold, a file of vectors, or a folder")
     sub.add_argument("--format", choices=EXPORT_FORMATS, help="(default: by the name, else npz)")
     sub.add_argument("--context", action="store_true", help="the context vectors instead")
     sub.epilog = (
         "examples:\n"
         "  gramfold export model.zarr -o model.gramfold\n"
-        "  gramfold export model.zarr -o vectors.csv"
+        "  gramfold export model.zarr -o vectors.csv\n"
+        "  gramfold export model.zarr -o shipped --format model2vec"
     )
 
 
@@ -92,6 +93,7 @@ def embed(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
+    from gramfold._export import advice_on
     from gramfold._export import export as write
     from gramfold._model.model import Model
 
@@ -99,4 +101,5 @@ def export(options: Namespace) -> None:
     rows = write(
         model, options.output, options.format, layer=options.layer, context=options.context
     )
-    show(options, f"{rows:,} vectors in {options.output}", {"rows": rows})
+    advice = advice_on(model, options.output, options.format, options.layer)
+    show(options, f"{rows:,} vectors in {options.output}\n{advice}".rstrip(), {"rows": rows})

@@ -14,7 +14,7 @@ from gramfold._recipe.recipe import (
 
 SOLVERS = ("auto", "gram", "tsqr", "randomized")
 INPUTS = ("auto", "stored", "implicit")
-EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector", "csv", "parquet")
+EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector", "csv", "parquet", "model2vec")
 
 __all__ = [
     "EXPORT_FORMATS",
