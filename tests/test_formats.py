@@ -83,6 +83,7 @@ DOCUMENTS = {
         <lb break="no"/>bour<lb/><date>today</date>.</p>
         <l>A caf&eacute; <app><lem>stands</lem><rdg>lies</rdg></app> by <rs>the</rs> river.</l>
         </body></text></TEI>""",
+    "series.xml": f"<doc>{ONE}</doc>\n<doc>{TWO}</doc>",
     "note.xml": f"<doc><p>A café<note>{ONE}</note> stands by the river.</p></doc>",
     "records.xml": f'<?xml version="1.0" encoding="utf-16"?><all><post><body>{ONE}</body></post>'
     "<post><body><![CDATA[A café]]> stands <x>by</x> the river.</body></post></all>".encode(
@@ -163,6 +164,11 @@ def test_a_missing_extra_is_named_and_changes_the_fingerprint(name, module, monk
     with pytest.warns(GramfoldWarning, match="skipped 1 .*'documents' extra"):
         assert texts("all") == [ONE]
     assert survey(files, Reading()).fingerprint != with_document
+
+
+def test_a_cell_far_outside_the_table_is_no_part_of_it():
+    rows = [["id", "text"], *([at, ONE] for at in range(30)), *[[]] * 50, {"XFD": "x"}]
+    assert texts(write("a.xlsx", as_workbook(A=rows))) == [ONE] * 30
 
 
 def test_sheets_are_read_like_the_members_of_an_archive():
@@ -249,7 +255,7 @@ def test_one_column_in_any_wrapping():
         pyarrow.chunked_array([[ONE], [TWO]]),
         polars.Series(both),
     ]
-    for column in wrapped:
+    for column in (*wrapped, dask.dataframe.from_pandas(pandas.Series(both), npartitions=2)):
         assert texts(column) == both
     for column in (*wrapped, pandas.DataFrame({0: both}), {"body": both}):
         assert list(only_column(column)) == both

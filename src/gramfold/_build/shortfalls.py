@@ -4,9 +4,8 @@ import numpy as np
 
 from gramfold._corpus.reading import Notes
 from gramfold._errors import warn
+from gramfold._stack.stack import Stack, StoredLayer
 from gramfold._types import Array
-from gramfold._stack.stack import Stack
-from gramfold._stack.stack import StoredLayer
 
 _TIE = 1e-6  # singular values that differ by less are equal, as far as float32 entries can tell
 
@@ -32,9 +31,9 @@ def _warn_of_ties(stored: StoredLayer) -> None:
     equals_next = -np.diff(values) <= _TIE * values[1:]
     if tied := np.count_nonzero(np.r_[equals_next, False] | np.r_[False, equals_next]):
         warn(
-            f"{tied} singular values at span {stored.settings.span} are tied, as when lines share no "
-            "words. Their dimensions are arbitrary, can differ between runs, and may leave out "
-            "others that are as large; give text whose lines have words in common"
+            f"{tied} singular values at span {stored.settings.span} are tied, as when lines "
+            "share no words. Their dimensions are arbitrary, can differ between runs, and may "
+            "leave out others that are as large; give text whose lines have words in common"
         )
 
 

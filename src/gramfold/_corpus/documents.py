@@ -1,12 +1,15 @@
 """Documents whose records are paragraphs or pages: HTML, XML, Word and PDF."""
 
 import contextlib
+import functools
 import itertools
 import re
 import threading
 import zipfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+import regex
 
 from gramfold._corpus.containers import MARKUP, WORD_BODY, Document, blaming, kind_of, unzipped
 from gramfold._corpus.markup import WORD, Numbered, html_paragraphs, is_html, xml_paragraphs
@@ -54,8 +57,6 @@ def declared_encoding(document: Document) -> str | None:
 
 def is_read_as_source(head: str, origin: Origin) -> bool:
     """Whether the user wants markup's own lines: as plain text, or to remove the tags by --drop."""
-    import regex
-
     if origin.reading.text_field == NO_COLUMN:
         return True
     tags = _TAG.findall(head[:HEAD_BYTES])[:20]
@@ -72,10 +73,15 @@ def is_read_as_source(head: str, origin: Origin) -> bool:
 def markup_document(chunks: Iterator[str], head: str, origin: Origin) -> Paragraphs:
     slices = (c[at : at + HEAD_BYTES] for c in chunks for at in range(0, len(c), HEAD_BYTES))
     first = next(slices).lstrip("\ufeff")
+    if is_html(origin.name, head):
+        return _begun(html_paragraphs(itertools.chain([first], slices), origin), origin)
     if first.lstrip().startswith("<?xml"):  # expat allows nothing before the declaration
-        first = first.lstrip()
-    parse = html_paragraphs if is_html(origin.name, head) else xml_paragraphs
-    return _begun(parse(itertools.chain([first], slices), origin), origin)
+        whole = itertools.chain([first.lstrip()], slices)
+    elif "<!DOCTYPE" in first:
+        whole = itertools.chain([first], slices)
+    else:  # many corpora are a series of <doc> elements without a root
+        whole = itertools.chain(["<root>", first], slices, ["</root>"])
+    return _begun(xml_paragraphs(whole, origin), origin)
 
 
 def word_document(document: Document) -> Paragraphs:
@@ -83,7 +89,7 @@ def word_document(document: Document) -> Paragraphs:
         with blaming(document.name), zipfile.ZipFile(document.stream) as archive:
             for part in (each for each in _WORD_PARTS if each in archive.namelist()):
                 stream = unzipped(archive, archive.getinfo(part), document.name)
-                chunks = iter(lambda stream=stream: stream.read(HEAD_BYTES), b"")  # type: ignore[misc]
+                chunks = iter(functools.partial(stream.read, HEAD_BYTES), b"")
                 yield from xml_paragraphs(chunks, document, WORD)
 
     document.numbering = "paragraph"

@@ -1,5 +1,8 @@
-"""Tables in memory. pandas, polars, Dask, Arrow, Hugging Face and a dict of lists all have named
-columns that `table[name]` gives, and nothing more is asked of them."""
+"""Tables in memory.
+
+pandas, polars, Dask, Arrow and a dict of lists all have named columns that `table[name]` gives, and
+nothing more is asked of them. A Hugging Face data set needs nothing here: it yields dicts.
+"""
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -24,10 +27,10 @@ class Frame:
             table = table.collect()  # polars' LazyFrame
         if isinstance(table, Mapping):
             return cls(table, table) if _has_equal_columns(table) else None
-        for attribute in ("column_names", "columns"):  # Arrow's `columns` are not their names
-            if hasattr(type(table), attribute) and (keys := getattr(table, attribute)) is not None:
-                return cls(table, keys)
-        return None
+        if not hasattr(table, "columns") or getattr(table, "ndim", 2) == 1:  # Dask's Series
+            return None
+        is_arrow = hasattr(type(table), "column_names")  # whose `columns` are not their names
+        return cls(table, table.column_names if is_arrow else table.columns)
 
     def _key(self, name: str) -> Any:
         found = named_column(name, self.names, TABLE)
@@ -57,7 +60,7 @@ class Frame:
 def _has_equal_columns(table: Mapping[Any, Any]) -> bool:
     def is_column(values: Any) -> bool:
         is_listed = isinstance(values, Collection) or hasattr(values, "__array__")
-        return is_listed and not isinstance(values, str | bytes | set) and not Frame.of(values)
+        return is_listed and not isinstance(values, str | bytes | set)
 
     return all(map(is_column, table.values())) and len(set(map(len, table.values()))) == 1
 

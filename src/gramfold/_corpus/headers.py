@@ -10,7 +10,7 @@ from gramfold._corpus.columns import find_column, is_prose
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
 Grid = list[list[str]]
-_TITLE_ROWS = 20
+TITLE_ROWS = 20
 _UNIT = re.compile(r"[(\[]\D+[)\]]|[-%#$€£°]\D{0,3}|[a-zµ/]{1,3}")
 _DIGITS = re.compile(r"\d+")
 _NUMBER = re.compile(r"\s*[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
@@ -48,10 +48,10 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     table = [cells if filled_cells(cells[width:]) else cells[:width] for _, cells in rows]
     full = [
         at
-        for at, row in enumerate(table[:_TITLE_ROWS])
+        for at, row in enumerate(table[:TITLE_ROWS])
         if len(row) == width and filled_cells(row) >= min(width, 2)  # a title has one filled cell
     ]
-    named = _naming_row(table, wanted, full[0] if full else _TITLE_ROWS)
+    named = _naming_row(table, wanted, full[0] if full else TITLE_ROWS)
     at, has_header, is_sure = _guess(table, full or [0]) if named is None else (named, True, True)
     header, body = table[at], table[at + 1 :]
     if wanted.isdigit() and not is_sure:  # only a column without a name has a number
@@ -92,7 +92,7 @@ def _is_title(above: Grid, body: Grid, width: int) -> bool:
 
 def _naming_row(table: Grid, wanted: str, first_full: int) -> int | None:
     """The first row that has `wanted` as a heading, rather than as a value."""
-    for at, row in enumerate(table[:_TITLE_ROWS]):
+    for at, row in enumerate(table[:TITLE_ROWS]):
         if (heading := find_column(wanted, row)) is None:
             continue
         place, rest = row.index(heading), table[at + 1 :] + table[:at]

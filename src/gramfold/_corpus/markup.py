@@ -11,7 +11,6 @@ from xml.parsers import expat
 
 from gramfold._corpus.reading import (
     AS_PLAIN_TEXT,
-    HEAD_BYTES,
     MAX_RECORD_CHARACTERS,
     NotTextError,
     Origin,
@@ -20,6 +19,7 @@ from gramfold._corpus.reading import (
 Numbered = Iterator[tuple[int, str]]  # each paragraph after the number by which it is cited
 _MAX_DEPTH = 100_000  # HTML leaves many elements open
 _HTML_START = re.compile(r"(?i)<(!doctype html|html[\s>])")
+_HTML_NAME = re.compile(r"(?i)\.x?html?(\.\w{2,4})?$")
 _WRAPPING = re.compile(r"[ \t\n\r\f]+")
 
 
@@ -59,7 +59,9 @@ XML = Dialect(
 WORD = Dialect(
     paragraphs=_names("p"),
     # Tracked deletions, field codes, positions of pictures, and the second copy of a text box.
-    skipped=_names("del movefrom instrtext ppr rpr positionh positionv fallback rt"),
+    skipped=_names(
+        "del movefrom instrtext flddata ppr rpr rt positionh positionv sizerelh sizerelv fallback"
+    ),
     spaced=_names("tab br cr ptab"),
     asides=_names("txbxcontent"),
 )
@@ -209,9 +211,8 @@ class _HtmlParser(html.parser.HTMLParser):
 
 
 def is_html(name: str, head: str) -> bool:
-    return bool(_HTML_START.search(head[:HEAD_BYTES].partition("<![CDATA[")[0], 0, 2000)) or bool(
-        re.search(r"(?i)\.x?html?(\.\w{2,4})?$", name)
-    )
+    start = head[:2000].partition("<![CDATA[")[0]  # XML may quote a page
+    return bool(_HTML_START.search(start) or _HTML_NAME.search(name))
 
 
 def html_paragraphs(chunks: Iterable[str], origin: Origin) -> Numbered:

@@ -123,8 +123,7 @@ class Source:
 
     def _take_items(self, corpus: Any) -> None:
         if frame := Frame.of(corpus):
-            # A data set or a dict has a column `text` by default, as its rows would.
-            has_default = not hasattr(type(corpus), "columns") and find_column("text", frame.names)
+            has_default = isinstance(corpus, Mapping) and find_column("text", frame.names)
             if self.reading.text_field is None and not has_default:
                 listed = f"name it as text_field: {', '.join(map(repr, frame.names))}"
                 raise UsageError(f"the corpus is a table; pass one of its columns, or {listed}")

@@ -26,7 +26,7 @@ from gramfold._corpus.containers import (
 from gramfold._corpus.documents import Paragraphs
 from gramfold._corpus.encodings import decode, lines_of, looks_binary
 from gramfold._corpus.files import find_files
-from gramfold._corpus.headers import Header, Row, find_header
+from gramfold._corpus.headers import TITLE_ROWS, Header, Row, find_header
 from gramfold._corpus.reading import (
     AS_PLAIN_TEXT,
     MAX_RECORD_CHARACTERS,
@@ -168,7 +168,7 @@ def _noting_odd_rows(rows: Iterable[Row], origin: Origin) -> Iterator[Row]:
 def _sheet_table(sheet: Document) -> RecordTable:
     filled = iter(sheet.sheet_rows)
     head = _first(filled)
-    width = max(len(cells) for _, cells in head)
+    width = max(len(cells) for _, cells in head[:TITLE_ROWS])  # a later cell may lie far outside
     margin = min(next(at for at, cell in enumerate(cells) if cell) for _, cells in head)
 
     def evened(row: Row) -> Row:
@@ -176,14 +176,15 @@ def _sheet_table(sheet: Document) -> RecordTable:
 
     def rows() -> Iterator[Row]:
         """An empty row between others is a record, as it is for pandas and R."""
-        expected = None
+        expected = 0  # gaps count only from the first record on
         for number, cells in map(evened, itertools.chain(head, filled)):
-            if number >= header.first_line:
+            if number >= header.first_line and any(cells):
                 yield from (evened((gap, [])) for gap in range(expected or number, number))
                 yield number, cells
                 expected = number + 1
 
-    header = find_header(list(map(evened, head)), sheet.reading.text_field or "text", ",")
+    within = [row for row in map(evened, head) if any(row[1])]
+    header = find_header(within, sheet.reading.text_field or "text", ",")
     return _headed_table(header, rows(), sheet)
 
 
