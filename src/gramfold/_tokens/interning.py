@@ -15,6 +15,7 @@ from gramfold._tokens.rules import TextRules
 from gramfold._types import Array
 
 _SLICE_BYTES = 2**18
+_IS_NOT_PLAIN = bytes(not (bytes([byte]).isalnum() or byte == 10) for byte in range(256))
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -104,10 +105,24 @@ def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
     the rules once, however often it occurs.
     """
     run_ids, runs, _ = intern(text)
-    token_ids, words, _ = intern(b"".join(rules.spaced(s).encode() for s in _slices(runs)))
+    is_plain = _are_plain(runs) & (rules.tokenizer != "chars")
+    order = np.argsort(~is_plain, kind="stable")
+    plain, others = (take_words(runs, each) for each in np.split(order, [is_plain.sum()]))
+    spaced = [rules.spaced(text).encode() for text in _slices(others)]
+    token_ids, words, _ = intern(b"".join([plain if rules.keep_case else plain.lower(), *spaced]))
     ends = np.flatnonzero(token_ids == LINE_END)
-    run_offsets = np.r_[0, ends - np.arange(len(ends))]
-    return gather(token_ids[token_ids >= 0], run_offsets, run_ids), words
+    offsets, places = np.r_[0, ends - np.arange(len(ends))], np.argsort(order, kind="stable")
+    run_tokens = gather(token_ids[token_ids >= 0], offsets, places)
+    return gather(run_tokens, np.r_[0, np.cumsum(np.diff(offsets)[places])], run_ids), words
+
+
+def _are_plain(runs: bytes) -> Array:
+    """Which runs are ASCII letters and digits alone. Most are, and each is a word as it stands."""
+    ends = np.flatnonzero(np.frombuffer(runs, np.uint8) == 10)
+    is_plain = np.ones(len(ends), bool)
+    others = np.flatnonzero(np.frombuffer(runs.translate(_IS_NOT_PLAIN), bool))
+    is_plain[np.searchsorted(ends, others)] = False
+    return is_plain
 
 
 def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:
