@@ -26,6 +26,7 @@ from gramfold._corpus.names import (
 )
 from gramfold._corpus.reading import CHUNK_BYTES, Notes
 from gramfold._errors import UsageError, without_credentials
+from gramfold._files import local
 from gramfold._files.urls import (
     RangeReader,
     absolute,
@@ -56,7 +57,7 @@ class File:
             return open(sys.stdin.fileno(), "rb", closefd=False)
         if is_local(self.url):
             with _naming_faults(self.name):
-                return open(self.url, "rb")
+                return open(local.system_path(self.url), "rb")
         if self.version:
             return io.BufferedReader(RangeReader(self.url, self.size), read_ahead)
         return request(self.url, _downloaded)
@@ -87,7 +88,8 @@ def _naming_faults(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        problem = escaped(f"cannot read {error.filename or name}: {error.strerror or error}")
+        place = local.plain_path(str(error.filename or name))
+        problem = escaped(f"cannot read {place}: {error.strerror or error}")
         raise UsageError(f"{without_credentials(problem)}; check its permissions") from None
 
 
@@ -107,7 +109,7 @@ def _serves_ranges(fs: Any, path: str) -> bool:
 def _details(url: str) -> Details:
     if not is_local(url):
         return info_of(url)
-    status = os.stat(url)
+    status = os.stat(local.system_path(url))
     kinds = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
     return {
         "type": kinds.get(stat.S_IFMT(status.st_mode), "pipe"),
@@ -127,10 +129,10 @@ def _walk(
     folder: str, is_out: Callable[[str], bool], seen: set[str]
 ) -> Iterator[tuple[str, Details]]:
     """The files below a local folder. Links are followed, and stores are passed over."""
-    with os.scandir(folder) as entries:
-        paths = {each.name: each.path for each in entries}
-    if os.path.realpath(folder) not in seen and not {"zarr.json", ".zgroup"} & set(paths):
-        seen.add(os.path.realpath(folder))
+    paths = {name: os.path.join(folder, name) for name in os.listdir(local.system_path(folder))}
+    real = local.real_path(folder)
+    if real not in seen and not {"zarr.json", ".zgroup"} & set(paths):
+        seen.add(real)
         wanted = [path for name, path in paths.items() if not (is_hidden(name) or is_out(path))]
         for path in sorted(wanted, key=neutral_path):
             if (details := _details(path))["type"] == "directory":
@@ -153,7 +155,8 @@ def _listed(root: str, pattern: str) -> dict[str, Details]:
 def _matches(root: str, pattern: str) -> dict[str, Details]:
     if not is_local(root):
         return _listed(root, pattern)
-    drive, rest = os.path.splitdrive(root)  # a long path's drive holds a question mark
+    # The drive of a long path holds a question mark, which is no wildcard.
+    drive, rest = os.path.splitdrive(local.system_path(root))
     found = set()
     for form in {unicodedata.normalize(each, pattern) for each in ("NFC", "NFD")} | {pattern}:
         steps = [drive + glob.escape(rest), *form.split("/")]
@@ -243,7 +246,7 @@ def find_files(
             if (named_tables or not named) and is_about_data(url, url[len(root) :], tables, notes):
                 continue
             name = escaped(without_credentials(given)) if named else shown_name(url)
-            if is_local(url) and not os.access(url, os.R_OK):
+            if is_local(url) and not os.access(local.system_path(url), os.R_OK):
                 raise UsageError(f"cannot read {name}: Permission denied; check its permissions")
             if url.startswith(("http://", "https://")):
                 is_pipe = not details["size"] or not request(url, _serves_ranges)

@@ -3,11 +3,11 @@
 import codecs
 import dataclasses
 import importlib
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gramfold._errors import UsageError, missing_extra, warn
+from gramfold._files.shell import for_shell
 from gramfold._recipe import one_of
 
 MAX_RUN_BYTES = 1_000_000  # without white space
@@ -144,7 +144,7 @@ class Notes:
                 fields = {"count": count, "names": listed, "detail": detail, "reasons": reasons}
                 warn(_WORDING[kind].format(**fields))
             elif kind == "dropped" and not count:
-                warn(f"--drop {shlex.quote(detail)} matches nothing in {listed}")
+                warn(f"--drop {for_shell(detail)} matches nothing in {listed}")
             elif kind == "table in a folder" and "text in a folder" in self.kinds:
                 warn(f"plain text is mixed with tables ({listed}); --exclude GLOB leaves files out")
         columns = [
