@@ -14,8 +14,7 @@ from helpers import SMALL, blocks_of, call, made_up_text
 from reference_start import unit
 
 import gramfold
-from gramfold import GramfoldError, Layer
-from gramfold._vectorizer import DocumentVectorizer
+from gramfold import DocumentVectorizer, GramfoldError, Layer
 
 RECIPE = SMALL["ppmi"].replace(name="m", layers=[Layer(dim=12, rotation="none", spelling=0.5)])
 WRONG, WITHHELD = "a3", "b2"  # a3 gets the vector of e3, whose uses differ most from its own

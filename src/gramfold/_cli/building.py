@@ -92,10 +92,13 @@ def build(options: Namespace) -> None:
         _progress.say("building the paper's trigram model; for word vectors, add --recipe refined")
     if options.dry_run:
         from gramfold._build.plan import make_plan
+        from gramfold._pretrained.start import Start
 
         job.store.exists()
         resources, free = cluster_of(options).offered(), job.store.root.free_space()
-        plan = make_plan(job.source, job.recipe, resources, options.solver, options.inputs, free)
+        sized = Start.surveyed(job.start.source, job.start.weight) if job.start else None
+        methods = options.solver, options.inputs
+        plan = make_plan(job.source, job.recipe, resources, *methods, free, sized)
         show(options, plan, plan.to_json())
         plan.check()
         return

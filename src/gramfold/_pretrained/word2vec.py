@@ -88,6 +88,7 @@ def _binary_entries(
 
 
 def _text_blocks(lines: Iterator[str], name: str) -> Iterator[KeyedBlock]:
+    numbered: Iterator[tuple[int, str]]
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     if (first := next(numbered, None)) is None:
         return
