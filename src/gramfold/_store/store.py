@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from gramfold._engine.stage import (
 )
 from gramfold._errors import HOW_TO_REPAIR, DamageError, TransportError, UsageError, suggestion
 from gramfold._files.folder import Folder
+from gramfold._files.urls import is_local
 
 __all__ = ["FORMAT_VERSION", "Store", "check_model_name", "format_of", "stage_names"]
 
@@ -105,7 +107,12 @@ class Store:
 
     def model_names(self) -> list[str]:
         models = self.root / "models"
-        return [name for name in models.names() if (models / name).read("zarr.json") is not None]
+        names = [name for name in models.names() if (models / name).read("zarr.json") is not None]
+        # Some Mac disks list "é" as a letter and an accent, and open it by either form.
+        composed = {name: unicodedata.normalize("NFC", name) for name in names}
+        return [
+            new if new == old or (models / new).exists() else old for old, new in composed.items()
+        ]
 
     def choose_model(self, name: str | None) -> str:
         names = self.model_names()
@@ -127,11 +134,21 @@ class Store:
         return name or names[0]
 
     def model_record(self, name: str) -> dict[str, Any] | None:
-        return read_record(self.root / "models" / name, "")
+        return read_record(self.model_folder(name), "")
+
+    def model_folder(self, name: str) -> Folder:
+        folder = self.root / "models" / name
+        is_there = is_local(folder.url) and folder.read("zarr.json") is not None
+        if is_there and name not in self.model_names():
+            raise UsageError(
+                f"this disk ignores case, and takes {name!r} for another model of {self.root}; "
+                "choose another --name"
+            )
+        return folder
 
     def save_model(self, name: str, record: dict[str, Any]) -> None:
         """One atomic write, so that an older model of this name stays whole until then."""
-        write_record(self.root / "models" / name, record)
+        write_record(self.model_folder(name), record)
 
     def stage(self, name: str) -> Stage:
         return finished_stage(self.root, name)
