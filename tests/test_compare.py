@@ -13,17 +13,28 @@ from sklearn.metrics import roc_auc_score
 
 import gramfold
 from gramfold._compare import concordance
-from gramfold._compare.kernels.leaning import changes, leanings, resampling_weights
+from gramfold._compare.kernels.dealing import smallest_p
+from gramfold._compare.kernels.intervals import GroupMeans, change_intervals, leanings
 from gramfold._compare.kernels.occurrences import padded
-from gramfold._compare.kernels.permuting import PermutationTest, Units, smallest_p
+from gramfold._compare.kernels.permuting import PermutationTest
+from gramfold._compare.kernels.units import Units, pair_changes
 
 TOPICS, WORDS = 20, 30
 
 
-def as_units(groups):
-    units = [unit for group in groups for unit in group]
+def as_units(*strata):
+    """Each stratum is a list of groups, as the reference takes them."""
+    cells = [
+        (s, g, units) for s, each in enumerate(strata) for g, units in enumerate(each) if units
+    ]
+    units = [unit for _, _, own in cells for unit in own]
     sums, uses = np.array([np.sum(u, axis=0) for u in units]), np.array([len(u) for u in units])
-    return Units(padded(sums), uses.astype(float), np.array([len(group) for group in groups]))
+    stratum, group, sizes = np.array([(s, g, len(own)) for s, g, own in cells]).T.copy()
+    return Units(padded(sums), uses.astype(float), sizes, group, stratum)
+
+
+def change_of(units):
+    return pair_changes(units).overall()[0]
 
 
 def random_groups(random, uses, dim, shifts=None, unit_spread=0.0):
@@ -46,33 +57,53 @@ def random_groups(random, uses, dim, shifts=None, unit_spread=0.0):
 )
 def test_change_is_the_references(uses, dim):
     groups = random_groups(np.random.default_rng(dim), uses, dim)
-    assert PermutationTest(as_units(groups)).change == pytest.approx(
-        reference.change(groups), abs=1e-5
+    assert change_of(as_units(groups)) == pytest.approx(reference.change(groups), abs=1e-5)
+
+
+@settings(max_examples=25)
+@given(
+    uses=st.lists(
+        st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=4), min_size=3, max_size=3),
+        min_size=2,
+        max_size=4,
     )
+)
+def test_the_change_and_the_statistic_within_strata_are_the_references(uses):
+    random = np.random.default_rng(0)
+    strata = [random_groups(random, each, 40, [0, 1, 2]) for each in uses]
+    units = as_units(*strata)
+    assert change_of(units) == pytest.approx(reference.change_within(strata), abs=1e-5)
+    assert PermutationTest(units).statistic == pytest.approx(reference.statistic(strata), abs=1e-3)
 
 
 @pytest.mark.parametrize(
-    "uses", [[[1, 2, 1], [3, 1, 1]], [[1, 9], [2, 1, 1, 1, 3]], [[1, 2], [2, 1], [1, 1]]]
+    "uses",
+    [
+        [[[1, 2, 1], [3, 1, 1]]],
+        [[[1, 9], [2, 1, 1, 1, 3]]],
+        [[[1, 2], [2, 1], [1, 1]]],
+        [[[1, 2], [2, 1]], [[3], [1, 1]], [[1], [2]]],
+    ],
 )
 @pytest.mark.parametrize("shift", [0, 30])
 def test_permutations_approach_the_exact_p(uses, shift):
     random = np.random.default_rng(0)
-    groups = random_groups(random, uses, 40, [shift * at for at in range(len(uses))])
-    groups = [[[use / np.linalg.norm(use) for use in unit] for unit in group] for group in groups]
-    test = PermutationTest(as_units(groups))
+    strata = [random_groups(random, x, 40, [shift * at for at in range(len(x))]) for x in uses]
+    test, exact = PermutationTest(as_units(*strata)), reference.exact_p(strata)
     reached, first = test.count(20_001, seed=1) / 20_001, test.first(20_001, seed=1)
     assert (test.count(first - 1, seed=1), test.count(first, seed=1)) == (0, 1)
-    assert reached == pytest.approx(reference.exact_p(groups), abs=0.012)
-    if shift:  # only the observed grouping reaches it, so its ties were all counted
-        assert reached == pytest.approx(smallest_p(list(map(len, uses))), abs=0.012)
+    assert reached == pytest.approx(exact, abs=0.012)
+    assert test.exact_p() == pytest.approx(exact)
+    if shift and len(uses) == 1:  # only the observed grouping reaches it, so all its ties count
+        assert exact == pytest.approx(smallest_p([list(map(len, uses[0]))]))
 
 
-def test_bundles_keep_the_change_and_the_level():
+def test_bundles_keep_the_statistic_and_the_level():
     random, alarms = np.random.default_rng(0), []
     for _ in range(1000):
         sample = as_units(random_groups(random, [[1] * 23, [1] * 14, [1] * 17], 4))
         bundled = PermutationTest(sample, least_bundles=4)  # threes, with two left in each group
-        assert bundled.change == pytest.approx(PermutationTest(sample).change, abs=1e-5)
+        assert bundled.statistic == pytest.approx(PermutationTest(sample).statistic, abs=1e-4)
         alarms.append((1 + bundled.count(99, seed=int(random.integers(2**62)))) / 100)
     assert 0.035 <= np.mean(np.array(alarms) <= 0.05) <= 0.065
     assert 0.46 <= np.mean(np.array(alarms) <= 0.5) <= 0.54
@@ -81,8 +112,7 @@ def test_bundles_keep_the_change_and_the_level():
 def test_rare_uses_in_large_units_do_not_bias_the_change():
     random, uses = np.random.default_rng(0), [[12, 3, 20, 7, 9, 15], [1, 2, 1]]
     found = [
-        PermutationTest(as_units(random_groups(random, uses, 20, unit_spread=1))).change
-        for _ in range(400)
+        change_of(as_units(random_groups(random, uses, 20, unit_spread=1))) for _ in range(400)
     ]
     assert abs(np.mean(found)) < 3 * np.std(found) / 20 < 0.05
 
@@ -94,16 +124,13 @@ def test_intervals_cover_the_truth(units):
     for _ in range(200):
         uses = random.integers(1, 5, (2, units)).tolist()
         sample = as_units(random_groups(random, uses, dim, [2, 0], unit_spread=1))
-        weights = resampling_weights(sample, random)
-        leans, change = (
-            leanings(sample, padded(np.eye(dim)), weights),
-            changes(sample, [(0, 1)], weights),
-        )
-        assert change.estimate[0] == pytest.approx(PermutationTest(sample).change, abs=1e-5)
+        means, pair = GroupMeans(sample), np.array([[0], [1]])
+        leans = leanings(means, padded(np.eye(dim)))
+        change = change_intervals(means, np.array([change_of(sample)]), *pair)
         covered.append(
             [
-                (abs(leans.estimate[0] - true_leans) <= leans.margin[0]).all(),
-                abs(change.estimate[0] - true_leans @ true_leans) <= change.margin[0],
+                ((leans.low[0] <= true_leans) & (true_leans <= leans.high[0])).all(),
+                change.low[0] <= true_leans @ true_leans <= change.high[0],
             ]
         )
     assert (np.mean(covered, axis=0) >= 0.91).all()
@@ -254,7 +281,7 @@ def test_one_changed_word_among_5000_is_significant(topical_model):
     assert found.p.count() > 4500
     assert list(found.word[found.q <= 0.05]) == ["w9999"]
     assert found.permutations[0] > 100_000
-    further = found.p[1:][found.permutations[1:] > 99]
+    further = found.p[1:][found.p[1:] < 0.01]  # which 99 permutations alone cannot give
     assert 20 < len(further) < 80
     assert 0.3 < (further <= 0.005).mean() < 0.7  # p is still uniform below 1/100
 

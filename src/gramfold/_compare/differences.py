@@ -1,119 +1,106 @@
-"""What differs for a word: the neighbours that each group leans to, typical uses, its course."""
+"""What differs for a word: the neighbours that each group leans to, typical uses, its course.
 
-import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+These functions run on the workers, and return plain lists.
+"""
+
+import itertools
+from typing import Any
 
 import numpy as np
 
-from gramfold._compare.concordance import Concordance, Word
-from gramfold._compare.kernels.leaning import changes, contrasts, leanings, resampling_weights
+from gramfold._compare.concordance import Word
+from gramfold._compare.kernels.intervals import GroupMeans, change_intervals, leanings
 from gramfold._compare.kernels.occurrences import sum_uses
+from gramfold._compare.kernels.units import pair_changes
+from gramfold._compare.tables import plain
 from gramfold._kernels.projection import normalize_rows
 from gramfold._types import Array
 
 _CANDIDATES = 100  # neighbours of a word; each more widens the intervals of all
 _SHOWN_NEIGHBORS = 8
-_TYPICAL_USES = 4  # more than are shown, as some may turn out to be the same passage
+_TYPICAL_USES = 3
 _SEARCHED_USES = 500  # in each group, for the typical ones
 
 
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
+def find_differences(weights: Array, word: Word, start: int | None) -> dict[str, list[Any]]:
+    """An item for each of the word's groups, under "neighbors", "typical" and "trajectory".
+
+    `weights` say how telling each context is as a neighbour. The trajectory runs from the group
+    `start`, and is empty without one.
+    """
+    means, groups = GroupMeans(word.units), word.use_groups()
+    order = np.argsort(groups, kind="stable")
+    bounds = np.searchsorted(groups[order], np.arange(len(word.groups) + 1))
+    members = [order[low:high] for low, high in itertools.pairwise(bounds)]
+    contexts = [word.uses["contexts"][own] for own in members]
+    directions = means.of(means.own - means.others).astype(np.float32)
+    return {
+        "neighbors": _neighbors(word, means, contexts, weights),
+        "typical": [
+            _typical(word, *each) for each in zip(members, contexts, directions, strict=True)
+        ],
+        "trajectory": [] if start is None else _trajectory(word, means, word.groups.index(start)),
+    }
 
 
-class Spot(NamedTuple):
-    """Where a use stands."""
+def _neighbors(word: Word, means: GroupMeans, contexts: list[Array], weights: Array) -> list[Any]:
+    """For each group, rows of a context, its lean, and the lean's interval.
 
-    block: int
-    place: int
-
-
-@dataclass(frozen=True)
-class Differences:
-    """Each by the number of the group."""
-
-    neighbors: dict[int, list[tuple[int, Estimate]]]  # by their ranks in the vocabulary
-    typical: dict[int, list[Spot]]
-    trajectory: dict[int, tuple[Estimate, Estimate]]  # from the first group, and from the previous
-
-
-def find_differences(
-    concordance: Concordance, words: list[int], weights: Array, has_trajectory: bool
-) -> dict[int, Differences]:
-    """`weights` say for each word of the vocabulary how telling it is as a neighbour."""
-    ranks = np.r_[0, concordance.context_words]
-    describe = functools.partial(_describe, ranks, weights[ranks], has_trajectory)
-    batches = concordance.map(describe, np.array(sorted(words), np.int64))
-    return {word: found for batch in batches for word, found in batch.items()}
-
-
-def _describe(
-    ranks: Array, weights: Array, has_trajectory: bool, words: Iterator[Word]
-) -> dict[int, Differences]:
-    found = {}
-    for word in words:
-        resamples = resampling_weights(word.units, np.random.default_rng(word.seed))
-        uses = [word.uses.compress(word.uses["group"] == group) for group in word.groups]
-        candidates = _candidates(uses, weights)
-        found[word.number] = Differences(
-            _neighbors(word, uses, candidates, ranks, resamples),
-            _typical(word, uses),
-            _trajectory(word, resamples) if has_trajectory else {},
-        )
+    A group shows only words that it has itself beside this one, to avoid anachronisms.
+    """
+    counts = [np.bincount(own.ravel(), minlength=len(weights)) for own in contexts]
+    present = np.flatnonzero(np.any(counts, axis=0))
+    present = present[present > 0]
+    # The candidates weigh most around the word, with each group counting alike.
+    shares = sum(count[present] / len(own) for count, own in zip(counts, contexts, strict=True))
+    candidates = present[np.argsort(-shares * weights[present], kind="stable")[:_CANDIDATES]]
+    leans = np.stack(leanings(means, normalize_rows(word.table[candidates])), axis=-1)
+    found = []
+    for count, own in zip(counts, leans, strict=True):
+        eligible = np.flatnonzero((own[:, 0] > 0) & (count[candidates] > 0))
+        best = eligible[np.argsort(-own[eligible, 0], kind="stable")[:_SHOWN_NEIGHBORS]]
+        found.append(list(zip(candidates[best].tolist(), own[best].tolist(), strict=True)))
     return found
 
 
-def _estimate(value: float, margin: float) -> Estimate:
-    return Estimate(float(value), float(value - margin), float(value + margin))
+def _typical(word: Word, uses: Array, contexts: Array, direction: Array) -> list[tuple[int, int]]:
+    """The block and place of the uses that point furthest in their group's direction.
+
+    Each is from another unit, and has other words around it.
+    """
+    step = -(-len(uses) // _SEARCHED_USES)
+    uses, contexts = uses[::step], np.ascontiguousarray(contexts[::step])
+    vectors, has_vector = sum_uses(contexts, np.arange(len(uses)), len(uses), word.table)
+    order = np.argsort(-(vectors @ direction), kind="stable")
+    best: list[int] = []
+    seen: set[int | bytes] = set()
+    for at in order[has_vector[order] > 0].tolist():
+        if seen.isdisjoint(marks := (int(word.owners[uses[at]]), contexts[at].tobytes())):
+            seen.update(marks)
+            best.append(uses[at])
+            if len(best) == _TYPICAL_USES:
+                break
+    return word.uses[["block", "place"]][best].tolist()  # type: ignore[no-any-return]
 
 
-def _candidates(uses: list[Array], weights: Array) -> Array:
-    """The contexts that weigh most around the word, with each group counting alike."""
-    contexts = np.concatenate([each["contexts"].ravel() for each in uses])
-    shares = np.concatenate([np.full(each["contexts"].size, 1 / len(each)) for each in uses])
-    distinct, which = np.unique(contexts, return_inverse=True)
-    totals = np.bincount(which, shares) * weights[distinct]
-    order = np.argsort(-totals, kind="stable")
-    chosen: Array = distinct[order][distinct[order] > 0][:_CANDIDATES]
-    return chosen
+def _trajectory(word: Word, means: GroupMeans, start: int) -> list[list[float | None]]:
+    """For each group, its change from the start and from the previous group, with intervals."""
+    later = np.tile(groups := np.arange(len(word.groups)), 2)
+    earlier = np.r_[np.full(len(groups), start), 0, groups[:-1]]
+    pairs = pair_changes(word.units)
+    found = np.stack(change_intervals(means, pairs.change[earlier, later], earlier, later), axis=-1)
+    found[pairs.weight[earlier, later] == 0] = np.nan
+    found[earlier == later] = 0
+    return list(map(plain, np.hstack(np.split(found, 2))))
 
 
-def _neighbors(
-    word: Word, uses: list[Array], candidates: Array, ranks: Array, resamples: Array
-) -> dict[int, list[tuple[int, Estimate]]]:
-    """A group shows only words that it has itself beside this one, to avoid anachronisms."""
-    values, margins = leanings(word.units, normalize_rows(word.table[candidates]), resamples)
-    found = {}
-    for group, own, leans, margin in zip(word.groups, uses, values, margins, strict=True):
-        eligible = np.flatnonzero((leans > 0) & np.isin(candidates, own["contexts"]))
-        best = eligible[np.argsort(-leans[eligible], kind="stable")[:_SHOWN_NEIGHBORS]]
-        found[group] = [
-            (int(ranks[candidates[at]]), _estimate(leans[at], margin[at])) for at in best
-        ]
-    return found
-
-
-def _typical(word: Word, uses: list[Array]) -> dict[int, list[Spot]]:
-    """The uses that point furthest in their group's direction, each from another unit."""
-    found = {}
-    for group, own, direction in zip(word.groups, uses, contrasts(word.units), strict=True):
-        own = own[:: -(-len(own) // _SEARCHED_USES)]
-        contexts = np.ascontiguousarray(own["contexts"])
-        vectors, has_vector = sum_uses(contexts, np.arange(len(own)), len(own), word.table)
-        order = np.argsort(-(vectors @ direction.astype(np.float32)), kind="stable")
-        ranked = own.take(order[has_vector[order] > 0])
-        best = ranked[np.sort(np.unique(ranked["unit"], return_index=True)[1])[:_TYPICAL_USES]]
-        found[group] = list(map(Spot, best["block"].tolist(), best["place"].tolist()))
-    return found
-
-
-def _trajectory(word: Word, resamples: Array) -> dict[int, tuple[Estimate, Estimate]]:
-    later = range(1, len(word.groups))
-    pairs = [(0, at) for at in later] + [(at - 1, at) for at in later]
-    estimates = list(map(_estimate, *changes(word.units, pairs, resamples)))
-    from_first, from_previous = estimates[: len(later)], estimates[len(later) :]
-    return dict(zip(word.groups[1:], zip(from_first, from_previous, strict=True), strict=True))
+def changes_from(word: Word, starts: list[int]) -> list[list[tuple[int, float]]]:
+    """For each of these groups, the word's change from it to each other group that has one."""
+    if len(word.groups) < 2:
+        return [[] for _ in starts]
+    pairs, found = pair_changes(word.units), {}
+    for at, start in enumerate(word.groups):
+        if start in starts:
+            known = pairs.weight[at].nonzero()[0].tolist()
+            found[start] = [(word.groups[each], float(pairs.change[at, each])) for each in known]
+    return [found.get(start, []) for start in starts]

@@ -1,20 +1,25 @@
-"""Settle the groups after the census, and say what was wrong with the labels."""
+"""Settle the groups, the strata and the units after the census."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gramfold._compare.by import label_key, natural_order
-from gramfold._compare.census import Census
-from gramfold._compare.kernels.permuting import smallest_p
-from gramfold._compare.labels import FILE, LINE, Findings, Input, Labelling
-from gramfold._compare.metadata import Metadata
+import numpy as np
+
+from gramfold._compare.blocks import Tokens, numbered
+from gramfold._compare.by import By, label_key, natural_order
+from gramfold._compare.census import Census, Extent
+from gramfold._compare.kernels.rates import Cells
+from gramfold._compare.labels import FILE, LINE, Label, Labelling
 from gramfold._errors import UsageError
+from gramfold._table import quoted
+from gramfold._types import Array
 
 SIGNIFICANT = 0.05
+LEFT_OUT = -1  # in place of a cell, where a stratum holds one group only
 _LISTED = 5
-_LEAST_KNOWN = 0.5  # of a group's tokens; with fewer, the model is probably of other text
+_MOST_MOVED = 0.25  # of the text, to keep units whole; any more would undo the strata
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,65 @@ class Group:
     name: str
     units: int
     tokens: int
+    first: str | None  # the least and the greatest value of a period that were met
+    last: str | None
 
 
-def listed(names: Iterable[str]) -> str:
+class Stratum(NamedTuple):
+    name: str
+    units: list[int]  # by group
+    used: bool
+
+
+class Placement(NamedTuple):
+    """Where the records of each label belong."""
+
+    cells: dict[Label, int]
+    units: dict[Label, int]  # if units have names: their numbers, for those that have a cell
+
+    def cells_of(self, tokens: Tokens) -> Array:
+        return _of_records(self.cells, tokens)
+
+    def units_of(self, tokens: Tokens) -> Array:
+        return _of_records(self.units, tokens)
+
+
+def _of_records(numbers: dict[Label, int], tokens: Tokens) -> Array:
+    of_labels = np.array([numbers.get(label, LEFT_OUT) for label in tokens.labels])
+    found: Array = of_labels[tokens.label_numbers]
+    return found
+
+
+@dataclass(frozen=True)
+class Design:
+    """What is compared with what. Without --within, all text lies in one stratum."""
+
+    groups: list[Group]
+    empty: list[str]  # the names of groups without text
+    strata: list[Stratum]
+    cells: Cells  # of the strata that are used
+    placement: Placement
+    unit_cells: Array  # for each unit that has a number in the placement
+    unit_tokens: Array
+    straddling: list[str]  # the units whose text lies in several strata
+    keeps_units_whole: bool  # each of those counts in its main stratum, rather than in each
+
+    def number_of(self, group: str) -> int:
+        """A group by its name, or a period by its first value, as 1900 for 1900–1949."""
+        names = [label_key(each.name) for each in self.groups]
+        for keys in (names, [name.partition("–")[0] for name in names]):
+            if label_key(group) in keys:
+                return keys.index(label_key(group))
+        raise UsageError(
+            f"--reference {quoted(group)} is no group with text; choose one of "
+            f"{listed((each.name for each in self.groups), 30)}"
+        )
+
+
+def listed(names: Iterable[str], most: int = _LISTED) -> str:
     names = list(names)
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(f"{name:.200}" for name in names[:_LISTED]) + more
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"{name:.200}" for name in names[:most]) + more
 
 
 def unit_name(unit: str) -> str:
@@ -36,111 +94,137 @@ def unit_name(unit: str) -> str:
     return unit if unit in (LINE, FILE) else f"value of {unit}"
 
 
-def settle_groups(
+def settle_design(census: Census, labelling: Labelling, given: Sequence[str]) -> Design:
+    groups, empty = _groups(census, labelling, given)
+    numbers = {group.key: number for number, group in enumerate(groups)}
+    extents = {label: each for label, each in census.extents.items() if label.group in numbers}
+    homes, straddling, keeps_units_whole = _homes(extents)
+    joined: dict[Label, Extent] = defaultdict(Extent)
+    for label, extent in extents.items():
+        joined[homes[label]] = joined[homes[label]].plus(extent)
+
+    # For the rest, a unit with a name is like one long line.
+    by_cell: dict[tuple[str, int], Extent] = defaultdict(Extent)
+    for label, extent in joined.items():
+        as_units = extent if label.unit is None else Extent(1, extent.tokens, extent.tokens**2)
+        if extent.tokens:
+            key = label.stratum, numbers[label.group]
+            by_cell[key] = by_cell[key].plus(as_units)
+    strata = _strata(by_cell, _in_order(census.findings.strata, labelling.within), len(groups))
+    if not (used := [key for key, stratum in strata.items() if stratum.used]):
+        raise _no_stratum(labelling, [*strata.values()], groups)
+
+    keys = [(key, group) for key in used for group in numbers.values() if (key, group) in by_cell]
+    cells = Cells(
+        np.array([group for _, group in keys]),
+        numbered([stratum for stratum, _ in keys])[0],
+        *np.array([by_cell[key] for key in keys], float).T,
+    )
+    cell_numbers = {key: number for number, key in enumerate(keys)}
+    cell_of = {
+        label: cell_numbers[key]
+        for label in joined
+        if (key := (label.stratum, numbers[label.group])) in cell_numbers
+    }
+    named = {
+        label: at for at, label in enumerate(each for each in cell_of if each.unit is not None)
+    }
+    return Design(
+        groups,
+        empty,
+        [*strata.values()],
+        cells,
+        Placement(
+            {label: cell_of[home] for label, home in homes.items() if home in cell_of},
+            {label: named[home] for label, home in homes.items() if home in named},
+        ),
+        np.array([cell_of[label] for label in named], np.int64),
+        np.array([joined[label].tokens for label in named], np.int64),
+        [census.findings.units[unit] for unit in straddling],
+        keeps_units_whole,
+    )
+
+
+def _in_order(names: dict[str, str], by: By | None) -> dict[str, str]:
+    """Names by their keys: those that the user listed, or else all that were met."""
+    ordered = (by and by.expected) or sorted(names.values(), key=natural_order)
+    return {label_key(name): name for name in ordered}
+
+
+def _groups(
     census: Census, labelling: Labelling, given: Sequence[str]
 ) -> tuple[list[Group], list[str]]:
     """The groups that hold text, in order, and the names of those that are empty."""
-    names = {name: name for name in given}
-    if labelling.by:
-        found = sorted(census.findings.names.values(), key=natural_order)
-        names = {label_key(name): name for name in labelling.by.expected or found}
-    units = census.numbered
+    findings = census.findings
+    names = _in_order(findings.names, labelling.by) if labelling.by else {x: x for x in given}
+    units, tokens = census.numbered, Counter[str]()
     if labelling.has_unit_column:
-        units = Counter(label.group for label in census.findings.units)
-    groups = [Group(key, name, units[key], census.tokens[key]) for key, name in names.items()]
-    return [g for g in groups if g.tokens], [g.name for g in groups if not g.tokens]
+        units = Counter(group for group, _ in {(x.group, x.unit) for x in census.extents})
+    for label, extent in census.extents.items():
+        tokens[label.group] += extent.tokens
+    groups = []
+    for key, name in names.items():
+        first, last = [value for _, value in findings.ranges.get(key, ())] or (None, None)
+        if tokens[key]:
+            groups.append(Group(key, name, units[key], tokens[key], first, last))
+    return groups, [name for key, name in names.items() if not tokens[key]]
 
 
-def check_two_groups(groups: list[Group], empty: list[str]) -> None:
+def check_two_groups(census: Census, labelling: Labelling, given: Sequence[str]) -> None:
+    groups, empty = _groups(census, labelling, given)
     if len(groups) < 2:
         found = f"only {groups[0].name} has any" if groups else "none has any"
         missing = f" (there is none in {listed(empty)})" if empty else ""
+        unchosen = census.findings.unchosen
         raise UsageError(
             f"a comparison needs two groups with text, but {found}{missing}; check the corpus "
             "and the values of --by"
-        )
-
-
-def group_problems(census: Census, groups: list[Group], empty: list[str]) -> Iterator[str]:
-    if empty:
-        yield f"{len(empty):,} group(s) are empty, and were left out: {listed(empty)}"
-    if foreign := [g.name for g in groups if census.uses[g.key].sum() < _LEAST_KNOWN * g.tokens]:
-        yield (
-            f"the model knows fewer than half of the tokens of {listed(foreign)}, and the others "
-            "are ignored; build one model on the text of all the groups"
-        )
-
-
-def label_problems(
-    findings: Findings, labelling: Labelling, inputs: Sequence[Input]
-) -> Iterator[str]:
-    """Each names what it is about, and says what was done."""
-    if labelling.metadata:
-        yield from _metadata_problems(findings, labelling.metadata)
-    for column in labelling.columns:
-        if blank := {file: count for (at, file), count in findings.blank.items() if at == column}:
-            yield (
-                f"{sum(blank.values()):,} line(s) have no value for {column}, and were left out: "
-                f"in {listed(blank)}"
+            + (
+                f". Among the values that were not chosen are {listed(unchosen)}"
+                if unchosen
+                else ""
             )
-    groups_of = Counter((each.file.url, each.file.name) for each in inputs)
-    if labelling.unit != FILE and (twice := [name for (_, name), n in groups_of.items() if n > 1]):
-        yield (
-            f"{len(twice):,} file(s) lie in more than one group, and count in each, which hides "
-            f"differences: {listed(twice)}"
-        )
-    units = sorted(findings.units, key=lambda label: label.unit or "")
-    runs = (list(run) for _, run in itertools.groupby(units, lambda label: label.unit))
-    split = [
-        f"{findings.units[run[0]]} ({listed(findings.names[label.group] for label in run)})"
-        for run in runs
-        if len(run) > 1
-    ]
-    if split:
-        yield (
-            f"{len(split):,} unit(s) lie in more than one group, and the part in each group "
-            f"counts as a unit of its own: {listed(split)}"
         )
 
 
-def _metadata_problems(findings: Findings, metadata: Metadata) -> Iterator[str]:
-    if findings.unlisted:
-        yield (
-            f"{len(findings.unlisted):,} file(s) have no row in {metadata.name}, and were left "
-            f"out: {listed(findings.unlisted)}"
-        )
-    if unused := [row for row in metadata.rows if row.line not in findings.matched]:
-        yield (
-            f"{len(unused):,} row(s) of {metadata.name} name no file with text, and were ignored: "
-            f"{listed(f'{row.file} (line {row.line})' for row in unused)}"
-        )
-    if sharing := [files for files in findings.matched.values() if len(set(files)) > 1]:
-        yield (
-            f"{len(sharing):,} row(s) of {metadata.name} name more than one file, and were used "
-            f"for each: {listed(dict.fromkeys(itertools.chain.from_iterable(sharing)))}"
-        )
+def _homes(extents: dict[Label, Extent]) -> tuple[dict[Label, Label], list[str], bool]:
+    """The label under which each label's text counts, and the two last fields of `Design`.
+
+    A president who serves across the end of a period is still one unit, not two independent ones.
+    """
+    parts: dict[tuple[str, str], list[Label]] = defaultdict(list)
+    for label in extents:
+        if label.unit is not None:
+            parts[label.group, label.unit].append(label)
+    straddling = {key: labels for key, labels in parts.items() if len(labels) > 1}
+    moves = {}
+    for labels in straddling.values():
+        home = max(labels, key=lambda label: extents[label].tokens)
+        moves |= {label: home for label in labels if label != home}
+    moved = sum(extents[label].tokens for label in moves)
+    if not (is_whole := moved <= _MOST_MOVED * sum(each.tokens for each in extents.values())):
+        moves = {}
+    homes = {label: moves.get(label, label) for label in extents}
+    return homes, [*dict.fromkeys(unit for _, unit in straddling)], is_whole
 
 
-def unit_problems(groups: list[Group], unit: str, words: int) -> Iterator[str]:
-    """Whether the units suffice for significance, among so many words."""
-    remedy = "choose a smaller --unit, or add text"
-    if single := [group.name for group in groups if group.units < 2]:
-        yield (
-            f"too few units: {len(single):,} group(s) have only one {unit_name(unit)}, and take "
-            f"no part in the test of significance: {listed(single)}; {remedy}"
-        )
-    if len(sizes := [group.units for group in groups if group.units >= 2]) < 2:
-        return
-    least, counted = smallest_p(sizes), listed(f"{size:,}" for size in sizes)
-    if least > SIGNIFICANT:
-        yield (
-            f"too few units to reach significance: with groups of {counted} units, p cannot fall "
-            f"below {least:.2g}; {remedy}"
-        )
-    elif least * words > SIGNIFICANT:
-        yield (
-            f"too few units for a single word among {words:,} to reach significance: with groups "
-            f"of {counted} units, p cannot fall below {least:.2g}, so q ≤ {SIGNIFICANT} takes "
-            f"{-int(-least * words // SIGNIFICANT):,} changed words; name fewer with --words, or "
-            f"{remedy}"
-        )
+def _strata(
+    by_cell: dict[tuple[str, int], Extent], names: dict[str, str], groups: int
+) -> dict[str, Stratum]:
+    units = {key: [0] * groups for key in names}
+    for (key, group), extent in by_cell.items():
+        units[key][group] = extent.records
+    return {
+        key: Stratum(names[key], counts, groups - counts.count(0) >= 2)
+        for key, counts in units.items()
+        if any(counts)
+    }
+
+
+def _no_stratum(labelling: Labelling, strata: list[Stratum], groups: list[Group]) -> UsageError:
+    examples = (f"{each.name} has only {groups[np.argmax(each.units)].name}" for each in strata)
+    return UsageError(
+        f"--within {labelling.within} leaves no stratum with two groups ({listed(examples, 3)}), "
+        "so the groups cannot be told from the strata; choose wider strata, such as year/50 for "
+        "year/10, or another column"
+    )

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfold._compare.census import Block
-from gramfold._compare.differences import Spot
-from gramfold._compare.scratch import unpacked
-from gramfold._engine.blocks import task
-from gramfold._engine.execute import compute
+from gramfold._compare.blocks import Block
+from gramfold._compare.targets import Run
+from gramfold._engine.stage import Draft
+from gramfold._engine.workspace import run_blocks
 from gramfold._tokens.interning import intern, split_block
 from gramfold._tokens.marks import LINE_END
 from gramfold._tokens.rules import READY_MADE, TextRules
@@ -20,39 +19,40 @@ _SIDE = 90  # characters before and after the word
 _RUN = re.compile(rb"\S*")
 _IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 
-Request = tuple[Spot, tuple[str, ...]]  # a use, and the tokens of its word or phrase
+
+class Request(NamedTuple):
+    block: int
+    place: int
+    spellings: dict[Run, tuple[str, ...]]  # the tokens of each word or phrase that may stand there
 
 
-class Passage(NamedTuple):
-    before: str
-    word: str
-    after: str
-    file: str
-    line: int
-
-
-def find_passages(blocks: Sequence[Block], requests: Sequence[Request]) -> dict[Request, Passage]:
+def find_passages(draft: Draft, blocks: Sequence[Block], requests: Sequence[Request]) -> list[Any]:
+    """For each request, the cells of the table of passages from "before" on."""
     by_block: dict[int, list[Request]] = {}
     for request in requests:
-        by_block.setdefault(request[0].block, []).append(request)
-    found = compute([task(_passages, blocks[at], wanted) for at, wanted in by_block.items()])
-    return {request: passage for each in found for request, passage in each.items()}
+        by_block.setdefault(request.block, []).append(request)
+    work = [(blocks[at], wanted) for at, wanted in by_block.items()]
+    found = dict(zip(by_block, map(iter, run_blocks(draft, "cite", _passages, work)), strict=True))
+    return [next(found[request.block]) for request in requests]
 
 
-def _passages(block: Block, requests: list[Request]) -> dict[Request, Passage]:
-    with block.part.reading() as read:
-        letters, ends, files, lines = map(read, ("text", "ends", "files", "lines"))
-        file_names = unpacked(read("file_names"))
+def _passages(block: Block, requests: list[Request]) -> list[Any]:
+    tokens, letters = block.tokens(), block.part.read("text")
     text = letters.tobytes()
-    line_starts = np.r_[0, np.flatnonzero(letters == ord("\n")) + 1]
+    line_starts = np.r_[0, np.flatnonzero(letters == ord("\n")) + 1].tolist()
     run_starts, first_places = _runs(letters, block.rules)
-    found = {}
-    for spot, tokens in requests:
-        record = np.searchsorted(ends, spot.place)
-        first, last = np.searchsorted(first_places, [spot.place + 1, spot.place + len(tokens)]) - 1
-        start, stop = run_starts[first], run_starts[last]
-        stop = next(_RUN.finditer(text, stop)).end()
-        reach = 4 * _SIDE + 4  # bytes that hold more than _SIDE characters of any script
+    words = [_tokens_at(tokens.ids, request) for request in requests]
+    places = np.array([request.place for request in requests])
+    records = np.searchsorted(tokens.ends, places)
+    firsts = np.searchsorted(first_places, places + 1) - 1
+    lasts = np.searchsorted(first_places, places + list(map(len, words))) - 1
+    spans = np.c_[records, run_starts[firsts], run_starts[lasts], places - first_places[firsts]]
+    reach, found = 4 * _SIDE + 4, []  # bytes that hold more than _SIDE characters of any script
+    for word, span, cited in zip(
+        words, spans.tolist(), block.citations(tokens, records), strict=True
+    ):
+        record, start, last_run, skipped = span
+        stop = next(_RUN.finditer(text, last_run)).end()
         before, runs, after = (
             each.decode(errors="ignore").replace(READY_MADE, "")
             for each in (
@@ -61,15 +61,19 @@ def _passages(block: Block, requests: list[Request]) -> dict[Request, Passage]:
                 text[stop : min(line_starts[record + 1], stop + reach)],
             )
         )
-        head, word, tail = _split_at(runs, tokens, spot.place - first_places[first], block.rules)
-        found[spot, tokens] = Passage(
-            _clipped((before + head)[::-1])[::-1],
-            _clipped(word),
-            _clipped(tail + after),
-            file_names[files[record]],
-            int(lines[record]),
-        )
+        head, use, tail = _split_at(runs, word, skipped, block.rules)
+        passage = _clipped((before + head)[::-1])[::-1], _clipped(use), _clipped(tail + after)
+        origin = cited.file, cited.line, cited.source, cited.label.unit, cited.row_label or None
+        found.append((*passage, *origin, cited.numbering))
     return found
+
+
+def _tokens_at(ids: Array, request: Request) -> tuple[str, ...]:
+    """Those of the longest word or phrase that starts there."""
+    following = tuple(ids[request.place :][: max(map(len, request.spellings))].tolist())
+    while following not in request.spellings:
+        following = following[:-1]
+    return request.spellings[following]
 
 
 def _runs(letters: Array, rules: TextRules) -> tuple[Array, Array]:
@@ -91,6 +95,8 @@ def _split_at(
 
     Where the text rules have changed their spelling, the runs stand for them as a whole.
     """
+    if len(tokens) == 1 and runs.lower() == tokens[0]:  # as most are, and this is far quicker
+        return "", runs, ""
     earlier = " ".join(rules.tokenize(runs)[:skipped]).count(tokens[0]) if skipped else 0
     firsts = [found.start() for found in re.finditer(re.escape(tokens[0]), runs, re.I)]
     pattern = re.compile(r"\s*".join(map(re.escape, tokens)), re.I)
@@ -101,7 +107,7 @@ def _split_at(
 
 def _clipped(text: str) -> str:
     """The start of a text, on one line, cut at a space if there is one nearby."""
-    spaced = re.sub(r"\s+", " ", text[: 8 * _SIDE].rstrip())
+    spaced = (" " * text[:1].isspace() + " ".join(text[: 8 * _SIDE].split())).rstrip()
     if len(spaced) <= _SIDE:
         return spaced
     space = spaced.rfind(" ", _SIDE // 2, _SIDE + 1)

@@ -1,90 +1,126 @@
-"""Which words are compared, and their rows in the result, in order."""
+"""The rows of the compared words, and their order."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from gramfold._compare.census import Census
-from gramfold._compare.concordance import LEAST_UNITS, LEAST_USES
-from gramfold._compare.groups import SIGNIFICANT, Group, listed, unit_name
-from gramfold._compare.kernels.permuting import smallest_p
+from gramfold._compare.choice import LEAST_UNITS, LEAST_USES, Choice
+from gramfold._compare.groups import SIGNIFICANT, Design, listed, unit_name
 from gramfold._compare.scores import Score
-from gramfold._compare.targets import Choice, Targets
-from gramfold._errors import UsageError
+from gramfold._compare.tables import plain
+from gramfold._compare.targets import Targets
+from gramfold._types import Array
 
-# Unless it is named, a rarer word is not tested: it could hardly be found, but would raise every q.
-LEAST_TOTAL_USES = 20
+_LETTER = re.compile(r"[^\W\d_]")
+_CAUTION = 4  # standard errors: a change of this many counts half in the ranking
 
 
 class Ranked(NamedTuple):
-    number: int  # among the chosen targets
-    tokens: tuple[str, ...]
+    number: int  # in the choice
     row: dict[str, Any]
 
 
-def choose_words(census: Census, groups: Sequence[Group], targets: Targets) -> Choice:
-    uses = scipy.sparse.vstack([census.uses[group.key] for group in groups]).T.tocsr()
-    if targets.named is not None:
-        return Choice(np.array(targets.named), uses[targets.named].toarray(), 0)
-    totals = np.asarray(uses.sum(axis=1)).ravel()
-    is_shared = np.asarray((uses >= LEAST_USES).sum(axis=1)).ravel() >= 2
-    chosen = np.flatnonzero(is_shared & (totals >= LEAST_TOTAL_USES))
-    if not len(chosen):
-        raise UsageError(
-            f"no word of the model has {LEAST_TOTAL_USES} uses, with {LEAST_USES} in each of two "
-            "groups; give more text, make fewer groups, or name the words with --words"
-        )
-    return Choice(chosen, uses[chosen].toarray(), int(np.count_nonzero(totals)) - len(chosen))
-
-
 def rank_words(
-    choice: Choice, scores: Sequence[Score], targets: Targets, groups: Sequence[Group], unit: str
+    choice: Choice, scores: Sequence[Score], targets: Targets, design: Design, unit: str
 ) -> list[Ranked]:
-    """Significant words first, as a rare word's change is noisy; then by change, descending."""
+    """In the order that programs get: significant words first, then by change, descending.
+
+    People read them in the order of their `rank`.
+    """
+    relative = np.array([score.relative_change for score in scores], float)
+    baselines, percentiles = _among_peers(relative, choice.peers)
     ranking = []
-    for index, (target, uses) in enumerate(zip(choice.targets, choice.uses.tolist(), strict=True)):
-        score, tokens = scores[index], tuple(targets.tokens(target))
+    for number, target in enumerate(choice.targets[: choice.tested].tolist()):
+        score, uses = scores[number], choice.uses[number].tolist()
+        units = dict(zip(score.groups, score.units, strict=True))
         row = {
-            "word": " ".join(tokens),
+            "word": targets.name(target),
             "change": score.change,
             "p": score.p,
             "q": score.q,
             "uses": uses,
-            "units": [score.units.get(group, 0) for group in range(len(groups))],
+            "units": [units.get(group, 0) for group in range(len(uses))],
             "permutations": score.permutations,
-            "reason": _reason(score, uses, groups, unit),
+            "reason": _reason(score, uses, design, unit),
+            "relative_change": score.relative_change,
+            "baseline": baselines[number],
+            "percentile": percentiles[number],
         }
-        ranking.append(Ranked(index, tokens, row))
+        ranking.append(Ranked(number, row))
 
-    def place(each: Ranked) -> tuple[int, float]:
-        score = scores[each.number]
-        if score.q is None or score.change is None:
-            return 2, 0
-        return int(score.q > SIGNIFICANT), -score.change
+    def for_programs(word: Ranked) -> tuple[int, float]:
+        return _class_of(scores[word.number]), -(scores[word.number].change or 0)
 
-    return sorted(ranking, key=place)
+    def for_people(word: Ranked) -> tuple[int, bool, float]:
+        score = scores[word.number]
+        is_number_or_sign = targets.named is None and not _LETTER.search(word.row["word"])
+        return _class_of(score), is_number_or_sign, -_interest(score)
+
+    for rank, word in enumerate(sorted(ranking, key=for_people), 1):
+        word.row["rank"] = rank
+    return sorted(ranking, key=for_programs)
 
 
-def _reason(score: Score, uses: list[int], groups: Sequence[Group], unit: str) -> str | None:
+def _class_of(score: Score) -> int:
+    """Significant words, then other tested ones, then the rest."""
+    return 2 if score.q is None else int(score.q > SIGNIFICANT)
+
+
+def _interest(score: Score) -> float:
+    """The relative change, less what luck may have added to that of a word with few uses."""
+    certainty = max(score.statistic, 0) / (max(score.statistic, 0) + _CAUTION)
+    return (score.relative_change or 0) * certainty
+
+
+def _among_peers(values: Array, peers: Array) -> tuple[list[Any], list[Any]]:
+    """For each tested word, its peers' median, and the percentage of them that lie below it."""
+    own = values[: len(peers), None]
+    others = np.where(peers == np.arange(len(peers))[:, None], np.nan, values[peers])
+    counts = np.isfinite(others).sum(axis=1)
+    percentiles = 100 * (others < own).sum(axis=1) / np.maximum(counts, 1)
+    is_known = (counts > 0) & np.isfinite(own[:, 0])
+    return plain(np.where(is_known, medians(others), np.nan)), plain(
+        np.where(is_known, percentiles, np.nan)
+    )
+
+
+def medians(rows: Array) -> Array:
+    """Of each row's numbers, or NaN if it has none."""
+    ordered = np.sort(np.c_[rows, np.full(len(rows), np.nan)], axis=1)
+    counts, at = np.isfinite(ordered).sum(axis=1), np.arange(len(rows))
+    found: Array = (ordered[at, (counts - 1) // 2] + ordered[at, counts // 2]) / 2
+    return found
+
+
+def _reason(score: Score, uses: list[int], design: Design, unit: str) -> str | None:
     """Why a word has no score, or cannot be significant."""
     if score.p is not None:
-        if (
-            score.p > SIGNIFICANT
-            and (least := smallest_p(list(score.units.values()))) > SIGNIFICANT
-        ):
-            return f"too few units to reach significance: p cannot fall below {least:.2g}"
+        if score.least_p > SIGNIFICANT:
+            return f"too few units to reach significance: p cannot fall below {score.least_p:.2g}"
         return None
     if not any(uses):
         return "too few uses: it does not occur in the text"
+    names = [group.name for group in design.groups]
     if sum(count >= LEAST_USES for count in uses) < 2:
-        counts = (f"{uses[at]:,} in {group.name}" for at, group in enumerate(groups) if uses[at])
+        counts = (f"{count:,} in {name}" for name, count in zip(names, uses, strict=True) if count)
         return f"too few uses ({listed(counts)}): two groups need {LEAST_USES} each"
-    short = [
-        g.name for at, g in enumerate(groups) if uses[at] >= LEAST_USES and at not in score.units
-    ]
-    return (
-        f"too few units in {listed(short)}: a group needs {LEAST_USES} uses beside known words, "
-        f"in {LEAST_UNITS} units or more, where a unit is one {unit_name(unit)}"
+    short = [n for at, n in enumerate(names) if uses[at] >= LEAST_USES and at not in score.groups]
+    return f"too few units in {listed(short or names)}: {_needs(design, unit)}"
+
+
+def why_left_out(uses: int, design: Design, unit: str) -> str:
+    """Why a group with so many uses of a word takes no part in its test."""
+    if uses < LEAST_USES:
+        return f"{uses or 'no'} use{'s' * (uses != 1)}, and {LEAST_USES} are needed"
+    return f"too few units: {_needs(design, unit)}"
+
+
+def _needs(design: Design, unit: str) -> str:
+    needs = (
+        f"a group needs {LEAST_USES} uses beside known words, in {LEAST_UNITS} units or more, "
+        f"where a unit is one {unit_name(unit)}"
     )
+    has_strata = len(design.strata) > 1
+    return needs + ", and only strata count where another group uses the word too" * has_strata

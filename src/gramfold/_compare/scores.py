@@ -3,86 +3,124 @@
 With N permutations p cannot fall below 1 / (N + 1), which is too high for one changed word among
 thousands. So a word that none of them reached goes on until one does. If that is the t-th, p is
 1 / t (Besag and Clifford 1991). Stopping earlier can only raise p, so it is honest to stop
-as soon as the word is clearly significant.
+as soon as the word is clearly significant. Where there are few ways to regroup the units, all are
+tried instead, and p is exact.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
-from gramfold import _progress
 from gramfold._compare.census import hashed
+from gramfold._compare.choice import Choice
 from gramfold._compare.concordance import Concordance, Word
+from gramfold._compare.kernels.dealing import smallest_p
 from gramfold._compare.kernels.permuting import PermutationTest
-from gramfold._types import Array
+from gramfold._compare.kernels.units import Units, pair_changes
+from gramfold._engine.stage import Draft
+from gramfold._engine.workspace import Kind, Workspace
 
+SCORES = Kind("scores", 1)
 _CLEAR_Q = 0.025  # further permutations aim at this, so that a word is not left on the edge of 0.05
+# Where so few permutations reach a word, their luck would decide whether it is significant.
+_FEW_REACHED = 10
+_QUICKLY_TRIED, _MOST_TRIED = 20_000, 200_000  # regroupings: for such a word, and for going on
 
 
 @dataclass
 class Score:
-    units: dict[int, int] = field(default_factory=dict)  # in each group that took part
+    groups: list[int] = field(default_factory=list)  # that took part
+    units: list[int] = field(default_factory=list)  # of each of those
     change: float | None = None
+    relative_change: float | None = None
+    statistic: float = 0  # the change in standard errors
     p: float | None = None
+    least_p: float = 0
     q: float | None = None
     permutations: int = 0
-    is_reached: bool = True  # by some permutation
+    is_settled: bool = True  # some permutation reached it, or all were tried
 
 
-def score_words(concordance: Concordance, permutations: int) -> list[Score]:
-    with _progress.step("permute"):
-        test = functools.partial(_score, permutations)
-        batches = concordance.map(test, np.arange(len(concordance.sizes)))
-    scores = [score for batch in batches for score in batch]
-    scored = [score for score in scores if score.p is not None]
-    drawn = permutations
-    while unreached := [at for at, score in enumerate(scores) if not score.is_reached]:
-        needed = math.ceil(len(scored) / (_CLEAR_Q * len(unreached))) - 1
+def score_words(
+    workspace: Workspace, concordance: Concordance, choice: Choice, permutations: int
+) -> list[Score]:
+    """A score for each word of the choice. Those that are only peers get no p."""
+
+    def write(draft: Draft) -> dict[str, Any]:
+        counts = {at: [permutations * (at < choice.tested)] for at in range(len(choice.targets))}
+        found = concordance.map_with(draft, "permute", _score, counts)
+        scores = [Score(*values) for values in found.values()]
+        _go_on(draft, concordance, scores, permutations)
+        scored = [score for score in scores if score.p is not None]
+        for score, q in zip(scored, false_discovery_control([s.p for s in scored]), strict=True):
+            score.q = float(q)
+        return {"scores": list(map(_values, scores))}
+
+    stage = workspace.stage(
+        SCORES,
+        write,
+        parents=[concordance.stage],
+        parameters={"permutations": permutations},
+        label="permute",
+    )
+    return [Score(*values) for values in stage.summary["scores"]]
+
+
+def _values(score: Score) -> list[Any]:
+    return list(vars(score).values())
+
+
+def _go_on(draft: Draft, concordance: Concordance, scores: list[Score], drawn: int) -> None:
+    scored = sum(score.p is not None for score in scores)
+    while unsettled := [at for at, score in enumerate(scores) if not score.is_settled]:
+        needed = math.ceil(scored / (_CLEAR_Q * len(unsettled))) - 1
         if drawn >= needed:
-            break
+            return
         needed = max(needed, 2 * drawn)  # so that the rounds are few
-        with _progress.step(f"go on with {len(unreached):,}"):
-            going_on = functools.partial(_first_reaching, drawn, needed)
-            firsts = concordance.map(going_on, np.array(unreached))
-        for at, first in zip(unreached, itertools.chain(*firsts), strict=True):
-            score = scores[at]
-            score.is_reached, score.permutations = first is not None, first or needed
-            score.p = 1 / (first or needed + 1)
+        going_on = functools.partial(_further_p, drawn, needed)
+        for at, found in concordance.map(draft, f"permute-{needed}", going_on, unsettled).items():
+            score, (p, permutations, is_settled) = scores[at], found
+            score.p = max(p, score.least_p)
+            score.permutations, score.is_settled = permutations, is_settled
         drawn = needed
-    for score, q in zip(scored, q_values(np.array([s.p for s in scored])).tolist(), strict=True):
-        score.q = q
-    return scores
 
 
-def q_values(p: Array) -> Array:
-    """Benjamini and Hochberg's: the lowest false discovery rate at which each word is found."""
-    order = np.argsort(-p, kind="stable")
-    q = np.empty(len(p))
-    q[order] = np.minimum.accumulate(p[order] * (len(p) / np.arange(len(p), 0, -1)))
-    return q
+def _score(word: Word, permutations: int) -> list[Any]:
+    units = word.units
+    score = Score(word.groups, np.bincount(units.groups, units.sizes).astype(int).tolist())
+    if len(word.groups) >= 2 and (changes := pair_changes(units).overall()):
+        score.change, score.relative_change = changes
+        if permutations:
+            _test(score, units, permutations, word.seed)
+    return _values(score)
 
 
-def _score(permutations: int, words: Iterator[Word]) -> list[Score]:
-    scores = []
-    for word in words:
-        score = Score(dict(zip(word.groups, word.units.sizes.tolist(), strict=True)))
-        if len(word.groups) >= 2:
-            test = PermutationTest(word.units)
-            reached = test.count(permutations, word.seed)
-            score.change, score.p = test.change, (1 + reached) / (1 + permutations)
-            score.permutations, score.is_reached = permutations, bool(reached)
-        scores.append(score)
-    return scores
+def _test(score: Score, units: Units, permutations: int, seed: int) -> None:
+    test = PermutationTest(units)
+    sizes = np.zeros((units.strata[-1] + 1, len(score.groups)), int)
+    sizes[units.strata, units.groups] = units.sizes
+    score.statistic, score.least_p = test.statistic, smallest_p(sizes.tolist())
+    tries_all = test.regroupings <= min(permutations + 1, _MOST_TRIED)
+    if not tries_all:
+        reached = test.count(permutations, seed)
+        tries_all = reached <= _FEW_REACHED and test.regroupings <= _QUICKLY_TRIED
+    if tries_all:
+        p, score.permutations = test.exact_p(), test.regroupings
+    else:
+        p = (1 + reached) / (1 + permutations)
+        score.permutations, score.is_settled = permutations, bool(reached)
+    score.p = max(p, score.least_p)
 
 
-def _first_reaching(drawn: int, needed: int, words: Iterator[Word]) -> list[int | None]:
-    """For each word, the number of the first permutation after `drawn` that reaches it."""
-    found = []
-    for word in words:
-        first = PermutationTest(word.units).first(needed - drawn, hashed(f"{word.seed} {drawn}"))
-        found.append(drawn + first if first else None)
-    return found
+def _further_p(drawn: int, needed: int, word: Word) -> tuple[float, int, bool]:
+    """With the number of permutations that it took, and whether that settles it."""
+    test = PermutationTest(word.units)
+    if test.regroupings <= min(2 * needed, _MOST_TRIED):
+        return test.exact_p(), test.regroupings, True
+    if first := test.first(needed - drawn, hashed(f"{word.seed} {drawn}")):
+        return 1 / (drawn + first), drawn + first, True
+    return 1 / (needed + 1), needed, False

@@ -14,33 +14,33 @@ SIDE_PLACES = 10  # places on each side of a use
 MOST_CONTEXTS = 2**16 - 1  # so that a context takes two bytes
 
 
-def find_phrase(ids: Array, phrase: tuple[int, ...]) -> Array:
-    """The places at which the ids of a phrase follow each other."""
-    places = np.flatnonzero(ids[: max(0, len(ids) - len(phrase) + 1)] == phrase[0])
-    for offset, word in enumerate(phrase[1:], 1):
-        places = places[ids[places + offset] == word]
-    return places
-
-
 @compiled
 def contexts_around(ids: Array, places: Array, lengths: Array, context_of: Array) -> Array:
     """uses × 2·SIDE_PLACES: the contexts in the line of each use, which is `lengths` tokens long.
 
+    The left side comes first, and each side starts at its nearest place, as in `neighbourhoods`.
     A word is no context of itself, or else its frequency would leak into its vectors.
     """
     contexts = np.zeros((len(places), 2 * SIDE_PLACES), np.uint16)
     for use in range(len(places)):
-        start, found = places[use], 0
-        for place, step in ((start - 1, -1), (start + lengths[use], 1)):
-            for _ in range(SIDE_PLACES):
+        start = places[use]
+        for place, step, first in ((start - 1, -1, 0), (start + lengths[use], 1, SIDE_PLACES)):
+            for slot in range(first, first + SIDE_PLACES):
                 if not 0 <= place < len(ids) or ids[place] == LINE_END:
                     break
                 word = ids[place]
                 if word >= 0 and (word != ids[start] or lengths[use] > 1):
-                    contexts[use, found] = context_of[word]
-                    found += 1
+                    contexts[use, slot] = context_of[word]
                 place += step
     return contexts
+
+
+def neighbour_counts(ids: Array) -> tuple[Array, Array]:
+    """The place of each line's end, and how many neighbours its tokens have together."""
+    ends = np.flatnonzero(ids == LINE_END)
+    lengths = np.diff(ends, prepend=-1) - 1
+    reach = np.minimum(lengths, SIDE_PLACES)
+    return ends, reach * (2 * lengths - reach - 1)
 
 
 def padded(rows: Array) -> Array:

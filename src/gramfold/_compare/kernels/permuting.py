@@ -1,170 +1,214 @@
-"""How far a word's groups lie apart, and how far they would if their units were shuffled.
+"""How far a word's groups would lie apart if their units were shuffled within their strata.
 
-For two groups, the change is the mean cosine of two uses within the first group, plus that within
-the second, minus twice that across them. Two uses from one unit are never paired. So it estimates
-the squared distance between the groups' mean vectors without bias, however few the uses are.
-For more groups it is the mean over all pairs of groups, weighted by the product of their uses.
+The statistic is the change of the centred uses, divided by its standard error. Without that
+division, a few large units against many small ones give false alarms (Chung and Romano 2013).
+The variance is a sum over pairs of units of their squared products (Chen and Qin 2010). Each of
+those is taken to be the product of two numbers, the units' *noise*, so that a permutation takes
+time in proportion to the units, and not to their pairs.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gramfold._compare.kernels.dealing import LEAST_BUNDLES, Dealing, plan_dealing
+from gramfold._compare.kernels.units import Units, added, product
 from gramfold._kernels.jit import compiled
-from gramfold._kernels.lanes import (
-    LANES,
-    add_product,
-    add_scaled,
-    load,
-    store,
-    sum_each,
-    zero_lanes,
-    zeros,
-)
+from gramfold._kernels.lanes import LANES, add_product, add_scaled, load, store, zero_lanes, zeros
 from gramfold._types import Array
 
 # Knuth's linear congruential generator. Only the upper half of its state is random enough to use.
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 _HALF = np.uint64(32)
-_LEAST_BUNDLES = 64  # in each group: so many lose no power worth having, and allow a p of 1e-37
 _IN_CACHE = 32  # permutations that visit one strip of the sums while it is in the cache
-_ROUNDING = 2.0**-21  # of a squared length in float32, with room to spare
+_ALIKE = 12  # units of about one size, whose pairs show how large their products tend to be
+_TIE = 1e-4  # a permutation that ties with the observed groups must count, however it was rounded
+_LEAST_ERROR = 1e-7  # of a mean cosine; if all uses are equal, rounding must not pass for a change
+# The columns of the scalars: sums over units of their uses, squared length and noise.
+_USES, _SQUARED_USES, _SQUARES, _NOISE, _SQUARED_NOISE = range(_SCALARS := 5)
 
 
-class Units(NamedTuple):
-    """One word's m units, group after group. Every group has two units or more."""
+class _Rows(NamedTuple):
+    """A row for each bundle, and then one for each cell, with the units that stay in it.
 
-    sums: Array  # m × k: the sum of the vectors of each unit's uses; k is a multiple of LANES
-    uses: Array  # m
-    sizes: Array  # the number of units in each group
-
-    def by_group(self) -> list[slice]:
-        stops = np.cumsum(self.sizes).tolist()
-        return [slice(stop - size, stop) for stop, size in zip(stops, self.sizes, strict=True)]
-
-
-def smallest_p(sizes: list[int]) -> float:
-    """The share of all permutations that give the observed groups back, under any names."""
-    repeats = np.unique(sizes, return_counts=True)[1].tolist()
-    same = sum(math.lgamma(count + 1) for count in [*sizes, *repeats])
-    return math.exp(same - math.lgamma(sum(sizes) + 1))
-
-
-class _Arranged(NamedTuple):
-    """Sums as the shuffle reads them: a row for each bundle, each group's leftovers, and the total.
-
-    The largest group comes last. It is never added up, as it is what the others leave of the total.
+    The last cell of a stratum is what the others leave, so its row has the stratum's total.
     """
 
-    strips: Array  # strips × rows × LANES: the sums of the uses' vectors
-    scalars: Array  # rows × 3: sums over units of their uses, its square, and their squared length
-    bounds: Array  # where each group's bundles start
+    strips: Array  # strips × rows × LANES: the centred sums of the uses' vectors
+    scalars: Array
+
+
+class _Room(NamedTuple):
+    """Working space for a batch of orders."""
+
+    orders: Array
+    statistics: Array
+    squares: Array  # orders × (cells + groups) × LANES, which add up to squared lengths
+    group_sums: Array  # groups × LANES
+    cell_scalars: Array
+    group_scalars: Array
 
 
 class PermutationTest:
-    """The observed `change` of one word, and the permutations of its units that reach it.
+    """The observed `statistic` of one word, and the permutations of its units that reach it."""
 
-    Where every group has many units, they move in bundles of equal size, and the few that are
-    left over stay where they are. Such permutations form a subgroup, so the test remains exact.
-    """
-
-    def __init__(self, units: Units, least_bundles: int = _LEAST_BUNDLES) -> None:
-        sizes = units.sizes.tolist()
-        bundle = max(1, min(sizes) // least_bundles)
-        rows = sum(size // bundle for size in sizes) + len(sizes) + 1
-        strips = zero_lanes(units.sums.shape[1] // LANES * rows, np.float32).reshape(
-            -1, rows, LANES
+    def __init__(self, units: Units, least_bundles: int = LEAST_BUNDLES) -> None:
+        self._dealing = plan_dealing(units.sizes, units.groups, units.strata, least_bundles)
+        self._rows = _arranged(units, self._dealing)
+        cells, groups = len(units.sizes), int(units.groups.max()) + 1
+        self._room = _Room(
+            np.empty((_IN_CACHE, self._dealing.places[-1]), np.uint32),
+            np.empty(_IN_CACHE),
+            np.empty((_IN_CACHE, cells + groups, LANES), np.float32),
+            np.empty((groups, LANES), np.float32),
+            np.empty((cells, _SCALARS)),
+            np.empty((groups, 4)),
         )
-        self._units = _Arranged(strips, *_arrange(*units, bundle, strips))
-        self.change, self._threshold = _observe(*self._units)
+        self.statistic = float(self._statistics(self._dealing.observed_order()[None])[0])
+        self._threshold = self.statistic - _TIE * (1 + abs(self.statistic))
+        self.regroupings = self._dealing.count()
 
     def count(self, permutations: int, seed: int) -> int:
-        """How many permutations reach the observed groups."""
-        return _permute(*self._units, self._threshold, permutations, seed, False)
+        """How many random permutations reach the observed groups."""
+        return self._permute(permutations, seed, False)
 
     def first(self, permutations: int, seed: int) -> int:
         """The number, from 1, of the first permutation that reaches them; 0 if none does."""
-        return _permute(*self._units, self._threshold, permutations, seed, True)
+        return self._permute(permutations, seed, True)
+
+    def exact_p(self) -> float:
+        """The share of all the `regroupings` that reach them."""
+        return float(np.mean(self._statistics(self._dealing.all_orders()) >= self._threshold))
+
+    def _statistics(self, orders: Array) -> Array:
+        statistics = np.empty(len(orders))
+        _fill_statistics(self._rows, self._dealing, self._room, orders, statistics)
+        return statistics
+
+    def _permute(self, permutations: int, seed: int, stop_at_first: bool) -> int:
+        deck = np.arange(self._dealing.bundles[-1], dtype=np.uint32)
+        word = self._rows, self._dealing, self._room
+        return _permute(*word, deck, self._threshold, permutations, seed, stop_at_first)
+
+
+def _arranged(units: Units, dealing: Dealing) -> _Rows:
+    strata = units.strata.repeat(units.sizes)
+    stratum_uses = np.bincount(strata, units.uses)
+    centred, squares = np.empty_like(units.sums), np.empty(len(strata))
+    means = np.zeros((len(stratum_uses), centred.shape[1]))
+    _centre(units.sums, units.uses, strata, stratum_uses, means, centred, squares)
+    # Centring takes the more of a unit's own noise away, the more of the stratum it holds.
+    noise = squares / (1 - units.uses / stratum_uses[strata])
+    # This order must not depend on the groups, or the test would not be exact.
+    _scale_noise(centred, squares, np.lexsort((-squares, -units.uses)), noise)
+
+    count, strips = dealing.bundles[-1] + len(units.sizes), centred.shape[1] // LANES
+    vectors = zero_lanes(strips * count, np.float32).reshape(strips, count, LANES)
+    rows = _Rows(vectors, np.zeros((count, _SCALARS)))
+    _bundle(centred, units.uses, squares, noise, units.starts, units.sizes, dealing, rows)
+    return rows
 
 
 @compiled
-def _arrange(
-    sums: Array, uses: Array, sizes: Array, bundle: int, strips: Array
-) -> tuple[Array, Array]:
-    """Fill the strips of `_Arranged`, and return its scalars and bounds."""
-    scalars, bounds = np.zeros((strips.shape[1], 3)), np.empty(len(sizes), np.int64)
-    sum_strips, total = sums.reshape(-1, LANES), np.zeros(sums.shape[1])
-    largest, start = sizes.argmax(), 0
-    for step in range(len(sizes)):
-        group = (largest + 1 + step) % len(sizes)
-        bounds[step], first, bundles = start, sizes[:group].sum(), sizes[group] // bundle
-        for unit in range(first, first + sizes[group]):
-            number = (unit - first) // bundle
-            row = start + number if number < bundles else _bundles(scalars, bounds) + step
-            squares = zeros()
-            for strip in range(len(strips)):
-                lanes = load(sum_strips, unit * len(strips) + strip)
-                store(strips[strip], row, add_scaled(load(strips[strip], row), 1, lanes))
-                squares = add_product(squares, lanes, lanes)
-            for column in range(len(total)):
-                total[column] += sums[unit, column]
-            for at, value in enumerate((uses[unit], uses[unit] ** 2, _added(squares))):
-                scalars[row, at] += value
-                scalars[-1, at] += value
-        start += bundles
-    for column in range(len(total)):
-        strips[column // LANES, -1, column % LANES] = total[column]
-    return scalars, bounds
+def _centre(
+    sums: Array,
+    uses: Array,
+    strata: Array,
+    stratum_uses: Array,
+    means: Array,
+    centred: Array,
+    squares: Array,
+) -> None:
+    """Fill in the strata's means, the units' sums around them, and those sums' squared lengths."""
+    for unit in range(len(sums)):
+        mean, share = means[strata[unit]], 1 / stratum_uses[strata[unit]]
+        for column in range(len(mean)):
+            mean[column] += share * sums[unit, column]
+    for unit in range(len(sums)):
+        mean, count = means[strata[unit]], uses[unit]
+        for column in range(len(mean)):
+            centred[unit, column] = sums[unit, column] - count * mean[column]
+        squares[unit] = product(centred, unit, unit)
 
 
 @compiled
-def _bundles(rows: Array, bounds: Array) -> int:
-    """The number of bundles, which is also the row of the first group's leftovers."""
-    return len(rows) - len(bounds) - 1
+def _scale_noise(centred: Array, squares: Array, by_size: Array, noise: Array) -> None:
+    """Multiply each unit's noise by the typical cosine of two units of its size.
+
+    Large units vary in fewer directions than small ones, such as their topic, so theirs is higher.
+    """
+    classes = max(1, len(by_size) // _ALIKE)
+    for number in range(classes):
+        start, stop = len(by_size) * number // classes, len(by_size) * (number + 1) // classes
+        products = lengths = 1e-300
+        for first in range(start, stop):
+            for second in range(start, first):
+                products += product(centred, by_size[first], by_size[second]) ** 2
+                lengths += squares[by_size[first]] * squares[by_size[second]]
+        for place in range(start, stop):
+            noise[by_size[place]] *= (products / lengths) ** 0.5
 
 
 @compiled
-def _observe(strips: Array, scalars: Array, bounds: Array) -> tuple[float, float]:
-    """The change, and the statistic from which a permutation counts as reaching it."""
-    order = np.arange(bounds[-1]).astype(np.uint32).reshape(1, -1)
-    sums = _sum_scalars(scalars, order, bounds)
-    observed = _statistics(strips, sums, order, bounds)[0]
-    all_pairs = across_groups = scalars[-1, 0] ** 2
-    condition = 1.0  # how much of a group's squared length cancels when pairs are left out
-    for uses, same_unit_pairs, _ in sums[0]:
-        across_groups -= uses**2
-        condition = max(condition, uses**2 / (uses**2 - same_unit_pairs))
-    # A permutation that ties with the observed groups must count, however it was rounded.
-    return observed / (across_groups / 2), observed - _ROUNDING * condition * all_pairs
+def _bundle(
+    centred: Array,
+    uses: Array,
+    squares: Array,
+    noise: Array,
+    starts: Array,
+    sizes: Array,
+    dealing: Dealing,
+    rows: _Rows,
+) -> None:
+    lanes, strips, bundles = centred.reshape(-1, LANES), rows.strips, dealing.bundles
+    for stratum in range(len(dealing.strata) - 1):
+        last = dealing.strata[stratum + 1] - 1
+        for cell in range(dealing.strata[stratum], last + 1):
+            for number in range(sizes[dealing.cells[cell]]):
+                unit = starts[dealing.cells[cell]] + number
+                values = uses[unit], uses[unit] ** 2, squares[unit], noise[unit], noise[unit] ** 2
+                for column, value in enumerate(values):
+                    rows.scalars[bundles[-1] + last, column] += value
+                row = bundles[cell] + number // dealing.bundle_sizes[cell]
+                if row >= bundles[cell + 1]:
+                    if cell == last:
+                        continue
+                    row = bundles[-1] + cell
+                for column, value in enumerate(values):
+                    rows.scalars[row, column] += value
+                for strip in range(len(strips)):
+                    own = load(lanes, unit * len(strips) + strip)
+                    store(strips[strip], row, add_scaled(load(strips[strip], row), 1, own))
 
 
 @compiled
 def _permute(
-    strips: Array,
-    scalars: Array,
-    bounds: Array,
+    rows: _Rows,
+    dealing: Dealing,
+    room: _Room,
+    deck: Array,
     threshold: float,
     permutations: int,
     seed: int,
     stop_at_first: bool,
 ) -> int:
-    # Unsigned indices skip a check for negative ones.
-    bundles, state, reached = np.uint64(_bundles(scalars, bounds)), np.uint64(seed), 0
-    order = np.arange(_bundles(scalars, bounds)).astype(np.uint32)
-    batch = np.empty((_IN_CACHE, bounds[-1]), np.uint32)
+    state, reached, orders = np.uint64(seed), 0, room.orders
     for done in range(0, permutations, _IN_CACHE):
-        orders = batch[: permutations - done]
-        for each in range(len(orders)):
-            for place in range(np.uint64(bounds[-1])):  # Fisher and Yates's shuffle
-                state = state * _MULTIPLIER + _INCREMENT
-                other = place + ((state >> _HALF) * (bundles - place) >> _HALF)
-                drawn = order[other]
-                order[other] = order[place]
-                order[place] = orders[each, place] = drawn
-        statistics = _statistics(strips, _sum_scalars(scalars, orders, bounds), orders, bounds)
-        for each, statistic in enumerate(statistics):
-            if statistic >= threshold:
+        for stratum in range(len(dealing.strata) - 1):
+            first, last = dealing.strata[stratum], dealing.strata[stratum + 1] - 1
+            # Unsigned indices skip a check for negative ones.
+            start, stop = np.uint64(dealing.bundles[first]), np.uint64(dealing.bundles[last])
+            end, shift = np.uint64(dealing.bundles[last + 1]), np.uint64(dealing.places[first])
+            for each in range(_IN_CACHE):
+                for place in range(start, stop):  # Fisher and Yates's shuffle
+                    state = state * _MULTIPLIER + _INCREMENT
+                    other = place + ((state >> _HALF) * (end - place) >> _HALF)
+                    drawn = deck[other]
+                    deck[other] = deck[place]
+                    deck[place] = orders[each, place - start + shift] = drawn
+        _fill_statistics(rows, dealing, room, orders, room.statistics)
+        for each in range(min(_IN_CACHE, permutations - done)):
+            if room.statistics[each] >= threshold:
                 if stop_at_first:
                     return done + each + 1
                 reached += 1
@@ -172,79 +216,107 @@ def _permute(
 
 
 @compiled
-def _sum_scalars(scalars: Array, orders: Array, bounds: Array) -> Array:
-    """orders × groups × 3. An order lists the bundles of all groups but the last."""
-    sums = np.empty((len(orders), len(bounds), 3))
-    for each in range(len(orders)):
-        for at in range(3):
-            sums[each, -1, at] = scalars[-1, at]
-        for group in range(len(bounds) - 1):
-            row = _bundles(scalars, bounds) + group
-            uses, pairs, cosines = scalars[row, 0], scalars[row, 1], scalars[row, 2]
-            for place in range(np.uint64(bounds[group]), np.uint64(bounds[group + 1])):
-                drawn = orders[each, place]
-                uses += scalars[drawn, 0]
-                pairs += scalars[drawn, 1]
-                cosines += scalars[drawn, 2]
-            for at, value in enumerate((uses, pairs, cosines)):
-                sums[each, group, at] = value
-                sums[each, -1, at] -= value
-    return sums
+def _fill_statistics(
+    rows: _Rows, dealing: Dealing, room: _Room, orders: Array, statistics: Array
+) -> None:
+    for done in range(0, len(orders), _IN_CACHE):
+        batch = orders[done : done + _IN_CACHE]
+        room.squares[:] = 0
+        for strip in range(len(rows.strips)):
+            _add_squares(rows.strips[strip], dealing, batch, room.group_sums, room.squares)
+        _studentise(rows.scalars, dealing, room, batch, statistics[done:])
 
 
 @compiled
-def _statistics(strips: Array, scalar_sums: Array, orders: Array, bounds: Array) -> Array:
-    """Σ n·n'·change over the pairs of groups, with n and n' uses, for each order.
-
-    The squared length of a sum of uses is the sum of the cosines of all their pairs.
-    """
-    squares = np.zeros((len(orders) * len(bounds), LANES), np.float32)
-    total_squares = zeros()
-    for strip in range(len(strips)):
-        _add_squares(strips[strip], orders, bounds, squares)
-        total = load(strips[strip], strips.shape[1] - 1)
-        total_squares = add_product(total_squares, total, total)
-    statistics, all_uses = np.empty(len(orders)), scalar_sums[0, :, 0].sum()
-    for each in range(len(orders)):
-        within, across = 0.0, _added(total_squares)
-        for group in range(len(bounds)):
-            uses, same_unit_pairs = scalar_sums[each, group, 0], scalar_sums[each, group, 1]
-            cosines = _added(load(squares, each * len(bounds) + group))
-            mean = (cosines - scalar_sums[each, group, 2]) / (uses**2 - same_unit_pairs)
-            within += uses * (all_uses - uses) * mean
-            across -= cosines
-        statistics[each] = within - across
-    return statistics
-
-
-@compiled
-def _added(lanes: Any) -> Any:
-    return np.float64(sum_each((lanes, lanes))[0])
-
-
-@compiled
-def _add_squares(strip: Array, orders: Array, bounds: Array, squares: Array) -> None:
-    """Add to `squares`, a row for each order and group, the square of the group's sum."""
+def _add_squares(
+    strip: Array, dealing: Dealing, orders: Array, group_sums: Array, all_squares: Array
+) -> None:
+    """For each order, add the square of each cell's sum, and with strata that of each group's."""
     one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
-    row = 0
+    places, strata, groups = dealing.places, dealing.strata, dealing.groups
+    squares, staying, row = all_squares.reshape(-1, LANES), dealing.bundles[-1], 0
     for each in range(len(orders)):
-        left = load(strip, len(strip) - 1)
-        for group in range(len(bounds) - 1):
-            place, stop = np.uint64(bounds[group]), np.uint64(bounds[group + 1])
-            # Four sums, so that no addition waits for the one before.
-            a, b, c, d = load(strip, _bundles(strip, bounds) + group), zeros(), zeros(), zeros()
-            while place + four <= stop:
-                a = add_scaled(a, 1, load(strip, orders[each, place]))
-                b = add_scaled(b, 1, load(strip, orders[each, place + one]))
-                c = add_scaled(c, 1, load(strip, orders[each, place + two]))
-                d = add_scaled(d, 1, load(strip, orders[each, place + three]))
-                place += four
-            while place < stop:
-                a = add_scaled(a, 1, load(strip, orders[each, place]))
-                place += one
-            summed = add_scaled(add_scaled(a, 1, b), 1, add_scaled(c, 1, d))
-            store(squares, row, add_product(load(squares, row), summed, summed))
-            left = add_scaled(left, -1, summed)
-            row += 1
-        store(squares, row, add_product(load(squares, row), left, left))
-        row += 1
+        for group in range(len(group_sums)):
+            store(group_sums, group, zeros())
+        for stratum in range(len(strata) - 1):
+            left = zeros()  # the sums are centred
+            for cell in range(strata[stratum], strata[stratum + 1]):
+                place, stop = np.uint64(places[cell]), np.uint64(places[cell + 1])
+                # Four sums, so that no addition waits for the one before.
+                a = left if place == stop else load(strip, staying + cell)
+                b = c = d = zeros()
+                while place + four <= stop:
+                    a = add_scaled(a, 1, load(strip, orders[each, place]))
+                    b = add_scaled(b, 1, load(strip, orders[each, place + one]))
+                    c = add_scaled(c, 1, load(strip, orders[each, place + two]))
+                    d = add_scaled(d, 1, load(strip, orders[each, place + three]))
+                    place += four
+                while place < stop:
+                    a = add_scaled(a, 1, load(strip, orders[each, place]))
+                    place += one
+                summed = add_scaled(add_scaled(a, 1, b), 1, add_scaled(c, 1, d))
+                left = add_scaled(left, -1, summed)
+                store(squares, row, add_product(load(squares, row), summed, summed))
+                row += 1
+                if len(strata) > 2:
+                    group = groups[cell]
+                    store(group_sums, group, add_scaled(load(group_sums, group), 1, summed))
+        for group in range(len(group_sums) if len(strata) > 2 else 0):
+            summed = load(group_sums, group)
+            store(squares, row + group, add_product(load(squares, row + group), summed, summed))
+        row += len(group_sums)
+
+
+@compiled
+def _studentise(
+    scalars: Array, dealing: Dealing, room: _Room, orders: Array, statistics: Array
+) -> None:
+    """Each order's statistic, from its squares. It sums pairs of units within and across strata.
+
+    The squared length of a sum of uses is the sum of the products of all their pairs.
+    """
+    places, strata, staying = dealing.places, dealing.strata, dealing.bundles[-1]
+    cells, groups, squares = room.cell_scalars, room.group_scalars, room.squares.reshape(-1, LANES)
+    for each in range(len(orders)):
+        first_row, all_uses = each * room.squares.shape[1], 0.0
+        summed = variance = 0.0
+        groups[:] = 0
+        for stratum in range(len(strata) - 1):
+            first, last = strata[stratum], strata[stratum + 1] - 1
+            for column in range(_SCALARS):
+                cells[last, column] = scalars[staying + last, column]
+            stratum_uses, stratum_noise = cells[last, _USES], cells[last, _NOISE]
+            all_uses += stratum_uses
+            if dealing.has_pairs[stratum]:
+                variance += stratum_noise**2 - cells[last, _SQUARED_NOISE]
+            for cell in range(first, last):
+                sums = _scalars_of(scalars, staying + cell)
+                for place in range(np.uint64(places[cell]), np.uint64(places[cell + 1])):
+                    a, b, c, d, e = _scalars_of(scalars, orders[each, place])
+                    sums = sums[0] + a, sums[1] + b, sums[2] + c, sums[3] + d, sums[4] + e
+                for column, value in enumerate(sums):
+                    cells[cell, column] = value
+                    cells[last, column] -= value
+            for cell in range(first, last + 1):
+                uses, same_unit_pairs, own_squares, noise, squared_noise = _scalars_of(cells, cell)
+                square = added(load(squares, first_row + cell))
+                if dealing.has_pairs[stratum]:
+                    weight = uses * (stratum_uses - uses) / (uses**2 - same_unit_pairs)
+                    summed += weight * (square - own_squares) + square
+                    variance += (weight**2 - 1) * (noise**2 - squared_noise)
+                if len(strata) > 2:
+                    share = uses / stratum_uses
+                    spread = (1 - share) ** 2 * noise + share**2 * (stratum_noise - noise)
+                    for column, value in enumerate((uses, square, spread, spread**2)):
+                        groups[dealing.groups[cell], column] += value
+        for group in range(len(groups) if len(strata) > 2 else 0):
+            share, square = groups[group, 0] / all_uses, groups[group, 1]
+            summed += (added(load(squares, first_row + len(cells) + group)) - square) / share
+            variance += (groups[group, 2] ** 2 - groups[group, 3]) / (share**2 * (1 - share))
+        least = (_LEAST_ERROR * all_uses**2) ** 2
+        statistics[each] = summed / max(2 * variance, least) ** 0.5
+
+
+@compiled
+def _scalars_of(scalars: Array, row: int) -> tuple[float, float, float, float, float]:
+    return scalars[row, 0], scalars[row, 1], scalars[row, 2], scalars[row, 3], scalars[row, 4]

@@ -1,0 +1,157 @@
+"""One word's uses, summed by unit, and how far its groups lie apart.
+
+For two groups, the change is the mean cosine of two uses within the first group, plus that within
+the second, minus twice that across them. Two uses from one unit are never paired. So it estimates
+the squared distance between the groups' mean vectors without bias, however few the uses are.
+With strata, it is the squared length of the average difference within a stratum.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfold._kernels.jit import compiled
+from gramfold._kernels.lanes import LANES, add_product, load, sum_each, zeros
+from gramfold._types import Array
+
+# Where the cosine across groups is typical, the relative change is 1 − the cosine of their means.
+_TYPICAL_COSINE = 0.05
+_LEAST_COSINE = 0.01  # below it, the cosine across groups is mostly noise
+
+
+class Units(NamedTuple):
+    """One word's m units, cell after cell. A cell holds one group's units in one stratum.
+
+    The cells are in order of stratum, and every stratum has two or more.
+    """
+
+    sums: Array  # m × k: the sum of the vectors of each unit's uses; k is a multiple of LANES
+    uses: Array  # m
+    sizes: Array  # the number of units in each cell
+    groups: Array  # of each cell, numbered from 0 without gaps
+    strata: Array  # likewise
+
+    @property
+    def starts(self) -> Array:
+        """Each cell's first unit."""
+        starts: Array = self.sizes.cumsum() - self.sizes
+        return starts
+
+    def by_cell(self, values: Array) -> Array:
+        """Sum an array that has a row for each unit."""
+        sums: Array = np.add.reduceat(values, self.starts)
+        return sums
+
+
+class PairChanges(NamedTuple):
+    """groups × groups. A pair that no stratum lets us compare has the weight 0."""
+
+    change: Array
+    across: Array  # the mean cosine of a use of one group with a use of the other
+    weight: Array
+
+    def overall(self) -> tuple[float, float] | None:
+        """The change and the relative change, over all pairs.
+
+        A word with narrow uses has high cosines, and so a high change from a small shift. The
+        relative change sets it against the cosine across groups. That cosine's square agrees
+        better with human judgements than the cosine itself; see docs/comparing-method.md.
+        """
+        if not (weight := self.weight.sum()):
+            return None
+        change = float(np.vdot(self.change, self.weight) / weight)
+        across = max(float(np.vdot(self.across, self.weight) / weight), _LEAST_COSINE)
+        return change, change / (abs(change) + 2 * across**2 / _TYPICAL_COSINE)
+
+
+def pair_changes(units: Units) -> PairChanges:
+    groups, strata, cells = units.groups.max() + 1, units.strata[-1] + 1, len(units.sizes)
+    means, uses, within = np.zeros((cells, units.sums.shape[1])), np.zeros(cells), np.zeros(cells)
+    _summarise_cells(units.sums, units.uses, units.sizes, means, uses, within)
+    cell_at = np.full((groups, strata), -1)
+    cell_at[units.groups, units.strata] = np.arange(cells)
+    shares = uses / np.bincount(units.strata, uses)[units.strata]
+    found, pooled = np.zeros((3, groups, groups)), np.empty(means.shape[1])
+    _compare_cells(means, uses, shares, within, units.sizes, cell_at, pooled, found)
+    return PairChanges(*found)
+
+
+@compiled
+def _summarise_cells(
+    sums: Array, unit_uses: Array, sizes: Array, means: Array, uses: Array, within: Array
+) -> None:
+    """Fill in each cell's mean, its uses, and the mean cosine of two uses from different units."""
+    stop = 0
+    for cell in range(len(sizes)):
+        start, stop = stop, stop + sizes[cell]
+        same_unit_pairs = cosines = 0.0
+        for unit in range(start, stop):
+            uses[cell] += unit_uses[unit]
+            same_unit_pairs += unit_uses[unit] ** 2
+            cosines -= product(sums, unit, unit)
+            for column in range(sums.shape[1]):
+                means[cell, column] += sums[unit, column]
+        for column in range(sums.shape[1]):
+            cosines += means[cell, column] ** 2
+            means[cell, column] /= uses[cell]
+        if sizes[cell] > 1:
+            within[cell] = cosines / (uses[cell] ** 2 - same_unit_pairs)
+
+
+@compiled
+def _compare_cells(
+    means: Array,
+    uses: Array,
+    shares: Array,
+    within: Array,
+    sizes: Array,
+    cell_at: Array,
+    pooled: Array,
+    found: Array,
+) -> None:
+    """Fill `found` with the three arrays of `PairChanges`.
+
+    The squared length of the pooled difference is a sum over pairs of strata. A stratum paired
+    with itself brings its noise, so its change stands in for it, or nothing if it has none.
+    """
+    for first in range(len(cell_at)):
+        for second in range(first):
+            pooled[:] = 0
+            weights = missing = total = across = 0.0
+            for stratum in range(cell_at.shape[1]):
+                one, other = cell_at[first, stratum], cell_at[second, stratum]
+                if one < 0 or other < 0:
+                    continue
+                weight, cosine, squared = uses[one] * shares[other], 0.0, 0.0
+                for column in range(len(pooled)):
+                    difference = means[one, column] - means[other, column]
+                    pooled[column] += weight * difference
+                    squared += difference**2
+                    cosine += means[one, column] * means[other, column]
+                weights, across = weights + weight, across + weight * cosine
+                total -= weight**2 * squared
+                if sizes[one] > 1 and sizes[other] > 1:
+                    total += weight**2 * (within[one] + within[other] - 2 * cosine)
+                else:
+                    missing += weight**2
+            if weights**2 - missing > 1e-9 * missing:
+                for column in range(len(pooled)):
+                    total += pooled[column] ** 2
+                values = total / (weights**2 - missing), across / weights, weights
+                for at, value in enumerate(values):
+                    found[at, first, second] = found[at, second, first] = value
+
+
+@compiled
+def product(rows: Array, first: int, second: int) -> float:
+    """The dot product of two rows of float32, whose length is a multiple of LANES."""
+    strips, lanes, total = rows.shape[1] // LANES, rows.reshape(-1, LANES), zeros()
+    for strip in range(strips):
+        one, other = load(lanes, first * strips + strip), load(lanes, second * strips + strip)
+        total = add_product(total, one, other)
+    return added(total)
+
+
+@compiled
+def added(lanes: Any) -> float:
+    return np.float64(sum_each((lanes, lanes))[0])
