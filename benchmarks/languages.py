@@ -7,11 +7,13 @@ two cores, and `splitting` about two.
 """
 
 import lzma
+import shutil
 import sys
 from pathlib import Path
 
 from measure import measure
-from runs import STORE, build, made, ratio
+from runs import STORE, build, made, ratio, show
+from runs import gramfold as command
 from setting import DATA, WORK
 
 import gramfold
@@ -44,7 +46,7 @@ def scores(language: str) -> None:
     spelled = WORK / f"{language}-spelled.bin"
     for peer, more in {"skip_gram": [], "fasttext": [tests[0], spelled]}.items():
         vectors = WORK / f"{language}-{peer}.bin"
-        command = [
+        arguments = [
             sys.executable,
             Path(__file__).with_name("peers.py"),
             peer,
@@ -52,16 +54,19 @@ def scores(language: str) -> None:
             vectors,
             *more,
         ]
-        measure(list(map(str, command)))
+        measure(list(map(str, arguments)))
         show_scores(f"{language}: {peer}", vectors, tests)
     show_scores(f"{language}: fasttext, with unknown words spelled", spelled, tests[:1])
 
 
 def splitting() -> None:
     raw, split = raw_and_split("chinese")
-    from_raw = build("refined, raw Chinese", [raw], *REFINED, tokenizer="icu")
-    from_split = build("refined, split Chinese", [split], *REFINED)
-    ratio("raw against split text", from_raw.seconds / from_split.seconds, "at most 2")
+    seconds = {}
+    for tokenizer, corpus in [("whitespace", split)] * 2 + [("icu", raw)]:  # the first compiles
+        shutil.rmtree(STORE, ignore_errors=True)
+        run = command("build", corpus, "-o", STORE, "--recipe", "refined", "--tokenizer", tokenizer)
+        seconds[tokenizer] = show(f"refined, Chinese, {tokenizer}", run).seconds
+    ratio("raw against split text", seconds["icu"] / seconds["whitespace"], "at most 2")
 
 
 if __name__ == "__main__":

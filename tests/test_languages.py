@@ -44,7 +44,7 @@ def test_tokens(text, tokens):
 
 
 @settings(max_examples=60)
-@given(st.lists(st.text("学生银行𠀀ーのภาษ่aé3,。 \u200b\ufdd1", max_size=12), max_size=6))
+@given(st.lists(st.text("学生银行𠀀ーのภาษ่aé3,。，“\u0301# \u200b\ufdd1", max_size=12), max_size=6))
 def test_a_block_is_split_as_each_of_its_lines_is(lines):
     ids, words = split_block("".join(f"{line}\n" for line in lines).encode(), ICU)
     words = words.decode().split("\n")

@@ -10,7 +10,9 @@ import regex
 from gramfold._errors import UsageError, missing_extra, warn
 
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー〆"
-_LETTER = rf"[[{_SCRIPTS}]&&[\p{{L}}\p{{M}}\p{{Nl}}]]"
+# The common Chinese characters come first only because a range is quicker to test than a script.
+_LETTER = rf"[\u4e00-\u9fff[[{_SCRIPTS}]&&[\p{{L}}\p{{M}}\p{{Nl}}]]]"
+_CLAUSE_ENDS = [mark.encode() for mark in "，。、；：“”"]
 _LONGEST_RUN = 2000  # ICU's time grows faster than a run's length
 _STAND_IN = "\ufdd1"  # for a run. Unicode reserves it for a program's own use
 
@@ -30,12 +32,20 @@ def _icu() -> Any:
 
 def split_unspaced(text: str, split_others: Callable[[str], str]) -> str:
     """Put spaces between tokens: by ICU in the runs of such a script, and elsewhere as given."""
-    parts = _run_pattern().split(text.replace(_STAND_IN, "\ufffd"))  # the runs are at odd places
+    text = text.replace(_STAND_IN, "\ufffd")
+    parts = _run_pattern().split(text, concurrent=False)  # the runs are at the odd places
     if len(parts) > 1:
         words = _icu().breakers.WordBreaker("\n".join(parts[1::2]), "")
         parts[1::2] = " ".join(words).split(" \n ")
     parts[::2] = split_others(_STAND_IN.join(parts[::2])).split(_STAND_IN)
     return "".join(parts)
+
+
+def with_clauses_apart(text: bytes) -> bytes:
+    """The same tokens. Between spaces, a clause that recurs needs to be split only once."""
+    for mark in _CLAUSE_ENDS:
+        text = text.replace(mark, b" " + mark + b" ")
+    return text
 
 
 def has_unspaced_script(word: str) -> bool:

@@ -10,8 +10,9 @@ import numpy as np
 
 from gramfold._kernels.jit import bare
 from gramfold._kernels.slices import gather
+from gramfold._tokens.icu import with_clauses_apart
 from gramfold._tokens.marks import INNER_BREAK, LINE_END
-from gramfold._tokens.rules import TextRules
+from gramfold._tokens.rules import READY_MADE, TextRules
 from gramfold._types import Array
 
 _SLICE_BYTES = 2**18
@@ -104,6 +105,8 @@ def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
     No text rule looks across white space, so each distinct run between spaces goes through
     the rules once, however often it occurs.
     """
+    if rules.tokenizer == "icu" and READY_MADE.encode() not in text:
+        text = with_clauses_apart(text)
     run_ids, runs, _ = intern(text)
     is_plain = _are_plain(runs) & (rules.tokenizer != "chars")
     order = np.argsort(~is_plain, kind="stable")
@@ -119,10 +122,9 @@ def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
 def _are_plain(runs: bytes) -> Array:
     """Which runs are ASCII letters and digits alone. Most are, and each is a word as it stands."""
     ends = np.flatnonzero(np.frombuffer(runs, np.uint8) == 10)
-    is_plain = np.ones(len(ends), bool)
-    others = np.flatnonzero(np.frombuffer(runs.translate(_IS_NOT_PLAIN), bool))
-    is_plain[np.searchsorted(ends, others)] = False
-    return is_plain
+    starts = np.r_[0, ends + 1][:-1]
+    is_other = np.frombuffer(runs.translate(_IS_NOT_PLAIN), bool)
+    return ~np.logical_or.reduceat(is_other, starts)
 
 
 def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:
