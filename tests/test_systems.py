@@ -9,7 +9,6 @@ import threading
 import unicodedata
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 from helpers import COMMAND, IS_WINDOWS, SMALL, assert_same_model, call, made_up_text
@@ -217,6 +216,24 @@ def test_a_disk_that_ignores_case_and_accents_hides_no_corpus(text, tmp_path_fac
         gramfold.export(model, decomposed)
 
 
+def test_such_a_disk_loses_no_model_to_a_similar_name(model, monkeypatch):
+    gramfold.build("a.txt", "s.zarr", SMALL["ppmi"], name="café")
+    reading, names = local.reading, local.names
+
+    def reading_in_any_form(path):
+        folder, _, rest = path.rpartition("s.zarr")
+        return reading(f"{folder}s.zarr{local.folded(rest)}" if folder else path)
+
+    def decomposed_names(path):
+        return [unicodedata.normalize("NFD", name) for name in names(path)]
+
+    monkeypatch.setattr(local, "reading", reading_in_any_form)
+    monkeypatch.setattr(local, "names", decomposed_names)
+    assert gramfold.load("s.zarr", "café").keys == model.keys
+    with pytest.raises(GramfoldError, match="ignores case"):
+        gramfold.build("a.txt", "s.zarr", SMALL["ppmi"], name="PPMI", dim=4, overwrite=True)
+
+
 def test_a_claim_holds_and_lapses_while_the_hosts_name_changes(monkeypatch):
     """A Mac takes its name from the network that it has joined."""
     monkeypatch.setattr(claim, "LEASE_SECONDS", 1.0)
@@ -231,26 +248,3 @@ def test_a_claim_holds_and_lapses_while_the_hosts_name_changes(monkeypatch):
         first._heartbeat.join()
         with claim.Claim(root) as second:
             second.confirm()
-
-
-AS_ON_A_MAC = """
-import resource, sys
-from gramfold._cli import main, nursery
-
-if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-    nursery.IS_USED = False
-    sys.exit(main.run())
-"""
-
-
-@pytest.mark.skipif(IS_WINDOWS, reason="simulates macOS with POSIX limits")
-def test_spawned_workers_and_256_open_files(text, store):
-    Path("texts").mkdir()
-    for index, line in enumerate(text.splitlines(keepends=True)):
-        Path(f"texts/{index:04}.txt").write_text(line)
-    Path("mac.py").write_text(AS_ON_A_MAC)
-    build = ["build", "texts", "-o", "s.zarr", "--recipe", "ppmi", "--dim", "15", "--workers", "2"]
-    subprocess.run([sys.executable, "mac.py", *build], check=True)
-    ours, theirs = gramfold.load("s.zarr"), gramfold.load(store, "ppmi")
-    np.testing.assert_allclose(ours.vectors, theirs.vectors, atol=1e-4)

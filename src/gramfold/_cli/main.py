@@ -27,7 +27,6 @@ from gramfold._files.local import plain_path
 
 _RESUME = "Finished work is kept: repeat the command to go on"
 _RESUMING_VERBS = ("demo", "build", "update", "reproduce", "compare", "index")
-_OPEN_FILES = 4096
 
 
 def _tell(kind: str, message: object) -> None:
@@ -75,18 +74,6 @@ def _hang_up(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _allow_more_open_files() -> None:
-    """macOS starts with a limit of 256, and every worker takes some for its pipes and sockets."""
-    if sys.platform != "win32":
-        import resource
-
-        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if most == resource.RLIM_INFINITY else min(_OPEN_FILES, most)
-        if 0 <= allowed < wanted:
-            with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
-
-
 def _set_up_output() -> None:
     """Files and pipes get UTF-8, and no word crashes a terminal that cannot show it."""
     for stream in (sys.stdout, sys.stderr):
@@ -102,7 +89,6 @@ def run() -> int:
     sys.setswitchinterval(0.001)  # the scheduler's thread shares this process with slow imports
     # Each task has a core, and threadpoolctl cannot limit the threads of Apple's Accelerate.
     os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
-    _allow_more_open_files()
     try:
         return main()
     finally:

@@ -34,7 +34,7 @@ def _marks(store: Store, url: str, version: str) -> set[str]:
 
 
 def _folder(store: Store, model: str) -> Folder:
-    return store.root / "models" / model / "sources"
+    return store.model_folder(model) / "sources"
 
 
 def _noted(store: Store, model: str) -> set[str]:
