@@ -1,15 +1,16 @@
 """The examples in the README, the docs and the docstrings all run."""
 
 import doctest
-import importlib
+import importlib.util
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import COMMAND, IS_WINDOWS, ROOT
 
 import gramfold
 
@@ -33,10 +34,29 @@ def test_examples(page, demo_corpus):
         if language == "toml":
             Path(code.split("\n")[0].removeprefix("# ")).write_text(code)
             continue
-        command = ["bash", "-e", "-c"] if language == "sh" else [sys.executable, "-c"]
-        environment = os.environ | {"PATH": path}
-        result = subprocess.run([*command, code], env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, code + result.stderr
+        if "gensim" in code and not importlib.util.find_spec("gensim"):
+            pytest.skip("gensim has no release for this Python")
+        if language == "python":
+            commands = [[sys.executable, "-c", code]]
+        else:
+            commands = without_bash(code) if IS_WINDOWS else [["bash", "-e", "-c", code]]
+        for command in commands:
+            result = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True)
+            assert result.returncode == 0, code + result.stderr.decode(errors="replace")
+
+
+def without_bash(script):
+    """The script's gramfold commands. What `head` and `tail` would do is done here."""
+    for line in script.replace("\\\n", "").splitlines():
+        if cut := re.fullmatch(r"(head|tail) -n (\+?)(\d+) (\S+) > (\S+)", line):
+            program, counts_from_start, count, source, target = cut.groups()
+            lines = Path(source).read_bytes().splitlines(keepends=True)
+            first = int(count) - 1 if counts_from_start else -int(count)
+            kept = lines[: int(count)] if program == "head" else lines[first:]
+            Path(target).write_bytes(b"".join(kept))
+        elif words := shlex.split(line, comments=True):
+            assert words[0] == "gramfold", f"a Windows shell cannot run: {line}"
+            yield [*COMMAND, *words[1:]]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -23,7 +23,7 @@ HOSTILE = {"a": "<script>alert(1)</script>", "b": "$x$", "c": "$\\frac{$", "d": 
 @pytest.mark.filterwarnings("ignore:the corpus is too small")
 def test_reproduce_measures_each_seed(corpus):
     report = gramfold.reproduce(corpus, "out", seeds=2, dim=10, samples=4000, contexts=20)
-    data = json.loads(Path("out/report.json").read_text())
+    data = json.loads(Path("out/report.json").read_bytes())
     assert sorted(os.listdir("out")) == ["report.html", "report.json"]
     assert [run["seed"] for run in data["seeds"]] == [0, 1]
     assert report.to_pandas()["verdict"][0] == "holds"
@@ -47,7 +47,7 @@ def test_focality_compares_models_with_the_baselines(store):
     for row in ("one ", "two, random rotation", "majority baseline"):
         assert f"\n{row}" in result.stdout
     assert "ppmi has one row for each word" in result.stderr
-    data = json.loads(Path("out/report.json").read_text())
+    data = json.loads(Path("out/report.json").read_bytes())
     found = data["models"]["two"]
     assert found["model"]["fitted"] > 1 - found["model"]["held_out_error"] > found["majority"]
     assert data["models"]["ppmi"]["model"]["distance_ratio"] > 1
