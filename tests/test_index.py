@@ -17,10 +17,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gramfold
+from gramfold import Index, index
 from gramfold._errors import DamageError, GramfoldWarning, UsageError
 from gramfold._files.folder import Folder
 from gramfold._search import edition, stages
-from gramfold._search.api import Index, index
 from gramfold._search.manifest import Manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore:no text has a word")
@@ -177,6 +177,24 @@ def test_a_reader_neither_blocks_an_addition_nor_is_hurt_by_it(model):
     index(model, pd.Series({"x": "a1 b2"}), "index")
     assert [hit[2] for hit in reader.search("a1")] == ["a1 b1"]
     assert sorted(hit[2] for hit in reader.add(["a1 b3"]).search("a1")) == ["a1 b2", "a1 b3"]
+    assert [path.name for path in Path("index").glob("edition-*")] == ["edition-3"]
+
+
+def test_an_edition_that_windows_holds_is_removed_later(model, monkeypatch):
+    index(model, ["a1 b1"], "index")
+    remove_tree = shutil.rmtree
+
+    def refusing(path, ignore_errors=False, **options):
+        if Path(path) != Path("index/edition-1").resolve():
+            remove_tree(path, ignore_errors, **options)
+        elif not ignore_errors:
+            raise PermissionError(path)
+
+    with monkeypatch.context() as windows:
+        windows.setattr(shutil, "rmtree", refusing)
+        assert len(index(model, ["a1 b2"], "index")) == 2
+    assert Path("index/edition-1").exists()
+    index(model, ["a1 b3"], "index")
     assert [path.name for path in Path("index").glob("edition-*")] == ["edition-3"]
 
 

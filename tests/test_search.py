@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gramfold
+from gramfold import Index, index
 from gramfold._errors import GramfoldWarning, UsageError
-from gramfold._search.api import Index, index
 from gramfold._search.hits import marked_passage
 from gramfold._search.stems import Stemmer, language_named, language_of
 from gramfold._tokens.rules import TextRules
@@ -90,6 +90,17 @@ def test_a_text_is_found_that_shares_no_word_with_the_query(model):
     assert [hit[2] for hit in found.add(["a1"]).search("a1")] == ["a1", near]
 
 
+def test_an_unknown_word_is_spelled_in_a_query_as_in_a_text(corpus):
+    model = gramfold.build(corpus, "spelled.zarr", "words", dim=10, spelling=0.5)
+    texts = ["a10 b3", "c2 d11", "a12x", "e4 a1 a10"]
+    cosines = model.embed(texts, "weighted") @ model.embed(["a10x g7"], "weighted")[0]
+    assert model.embed(["a10x"], "weighted").spelled_rate == 1
+    with pytest.warns(GramfoldWarning, match="by meaning alone"):
+        ids, scores, _ = zip(*index(model, texts, "index").search("a10x g7"), strict=True)
+    np.testing.assert_allclose(scores, 0.2 * cosines[list(ids)] / cosines.max(), atol=1e-5)
+    assert len(ids) > 1
+
+
 def test_queries_without_a_usable_word_share_one_warning(notes):
     with pytest.warns(GramfoldWarning, match="'the of', '', '[?]!' and 1 more") as caught:
         tables = Index(notes).search(["the of", "", "van", "?!", "qqq"], n=1)
@@ -155,6 +166,12 @@ def test_a_long_text_shows_the_passage_with_most_matches():
 )
 def test_stems(language, text, stems):
     assert Stemmer(language, TextRules("chars", keep_case=True)).stems(text) == stems.split()
+
+
+@given(st.text("aB1 .-_/:,'#"))
+def test_ascii_text_has_the_stems_that_any_other_has(text):
+    stemmer = Stemmer("english", TextRules())
+    assert [*stemmer.stems(text), "é"] == stemmer.stems(f"{text} é")
 
 
 def test_words_without_spaces_are_marked():
@@ -224,10 +241,10 @@ def test_a_moved_index_is_searched_without_the_heavy_libraries(notes):
     shutil.copytree(notes, "moved [1]", ignore=shutil.ignore_patterns(".*"))
     program = (
         "import sys; from gramfold._cli.main import main;"
-        "main(['search', 'moved [1]', '--query', 'van']);"
-        "assert not {'dask', 'numba', 'pandas', 'sklearn'} & set(sys.modules)"
+        "main(['search', 'moved [1]', '--query', 'a1']);"
+        "assert not {'dask', 'numba', 'pandas', 'scipy'} & set(sys.modules)"
     )
-    assert b"**van**" in subprocess.check_output([sys.executable, "-c", program])
+    assert b"**a1**" in subprocess.check_output([sys.executable, "-c", program])
 
 
 def test_an_index_is_searched_where_no_lock_can_be_written(notes):
@@ -237,7 +254,7 @@ def test_an_index_is_searched_where_no_lock_can_be_written(notes):
 
 
 def test_without_the_extra_only_its_use_is_refused(notes, model, monkeypatch):
-    program = "import sys; sys.modules['tantivy'] = None; import gramfold._search.api"
+    program = "import sys; sys.modules['tantivy'] = None; from gramfold import *"
     subprocess.check_call([sys.executable, "-c", program])
     monkeypatch.setitem(sys.modules, "tantivy", None)
     for use in (lambda: Index(notes), lambda: index(model, ["a1"], "index")):

@@ -5,7 +5,6 @@ vectors (Rocchio 1971; Lavrenko and Croft 2001). That finds texts which say it i
 """
 
 import functools
-import heapq
 import itertools
 import math
 from collections import Counter
@@ -13,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfold._model.lookup import WordLookup
-from gramfold._model.pooling import WeightedSums
+from gramfold._model.lookup import VectorOrigin, WordLookup
 from gramfold._search.edition import Edition
 from gramfold._search.stems import Stemmer
 from gramfold._search.words import Phrase
@@ -63,10 +61,12 @@ class Ranker:
         return Ranking(list(pairs), has_matching_word)
 
     def _direction(self, query: str) -> Array:
-        """The query's unit vector, or zeros."""
+        """The query's weighted vector, or zeros. Pooling's own code is slow to import."""
         tokens = self._lookup.vocabulary.tokens(query)
-        sums_of = WeightedSums(self._lookup, tokens)
-        (total,) = sums_of(np.arange(len(tokens)), np.array([0, len(tokens)]))
+        weights, centre = self._lookup.document_weighting
+        ranks, found = self._lookup.ranks_of(tokens), self._lookup.look_up(tokens)
+        factors = np.where(ranks >= 0, weights[ranks], found.origins == VectorOrigin.SPELLING)
+        total = factors @ (found.vectors - centre)
         direction: Array = total / (np.linalg.norm(total) or 1)
         return direction
 
@@ -89,16 +89,18 @@ class Ranker:
         return rows[order], scores[order]
 
     def _telling_stems(self, rows: Array, weights: Array) -> dict[str, float]:
-        """The stems that are frequent in these texts and rare in others, with shares of 1."""
-        shares: dict[str, float] = {}
+        """The stems that are frequent in these texts and rare in others, and their shares."""
+        stems: list[str] = []
+        shares: list[float] = []
         for row, weight in zip(rows.tolist(), weights.tolist(), strict=True):
-            stems = self.stemmer.stems(self.edition.entry(row).text[:_FEEDBACK_CHARACTERS])
-            for stem, count in Counter(stems).items():
-                shares[stem] = shares.get(stem, 0) + weight * count / len(stems)
-        weighted = ((share * self._rarity(stem), stem) for stem, share in shares.items())
-        heaviest = heapq.nlargest(FEEDBACK_STEMS, weighted)
-        total = sum(weight for weight, _ in heaviest)
-        return {stem: weight / total for weight, stem in heaviest}
+            found = self.stemmer.stems(self.edition.entry(row).text[:_FEEDBACK_CHARACTERS])
+            stems += found
+            shares += [weight / max(len(found), 1)] * len(found)
+        numbers = {stem: number for number, stem in enumerate(sorted(set(stems)))}
+        totals = np.bincount(np.fromiter(map(numbers.get, stems), int), shares)
+        totals = totals * np.fromiter(map(self._rarity, numbers), float)
+        heaviest, names = np.argsort(totals, kind="stable")[-FEEDBACK_STEMS:], list(numbers)
+        return {names[each]: totals[each] / totals[heaviest].sum() for each in heaviest}
 
 
 def _rarity(edition: Edition, stem: str) -> float:

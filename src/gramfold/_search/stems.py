@@ -1,6 +1,7 @@
 """Turn text into stems: the units that the word index holds, and that a query is matched by."""
 
 import functools
+import string
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -64,6 +65,7 @@ _PIECE = regex.compile(
     rf"(?V1)(?P<unspaced>[{_UNSPACED}]++)|\p{{Extended_Pictographic}}|(?!\p{{M}}){_LETTER}++"
 )
 _CODE = regex.compile(rf"(?V1){_LETTER}++(?:[\-\u2010\u2011_./:]{_LETTER}++)*+")
+_SIGNS_TO_SPACES = {ord(sign): " " for sign in string.punctuation if sign not in "-_./:"}
 _DIGIT = regex.compile(r"\d")
 _IDEOGRAPH = regex.compile(r"\p{Han}")
 _INVISIBLE = regex.compile("[\xad\u200c-\u200f\u2060]")
@@ -131,6 +133,8 @@ class Stemmer:
 
     def spaced(self, text: str) -> str:
         """The text's stems, with spaces between them."""
+        if text.isascii():  # the same stems, from far fewer different runs
+            text = text.lower().translate(_SIGNS_TO_SPACES).replace(". ", " ")
         return " ".join(map(self._of_run.__getitem__, text.split()))
 
     def stems(self, text: str) -> list[str]:
@@ -152,13 +156,17 @@ class Stemmer:
         run = run.lower() if run.isascii() else self._normalized(run)
         if run.isascii() and run.isalpha():
             return self._stem(run)
+        parts = run.translate(_SIGNS_TO_SPACES).split()
+        return " ".join(stem for part in parts for stem in self._stems_between_signs(part))
+
+    def _stems_between_signs(self, run: str) -> list[str]:
         stems = []
         for piece in _PIECE.finditer(run):
             stems += self._unspaced_words(piece[0]) if piece["unspaced"] else [self._stem(piece[0])]
         if _DIGIT.search(run):  # a code such as "A-113" is kept whole too: its parts are common
             codes = (code for code in _CODE.findall(run) if _DIGIT.search(code))
             stems += [code[:_LONGEST_STEM] for code in codes if not _PIECE.fullmatch(code)]
-        return " ".join(stems)
+        return stems
 
     def _normalized(self, run: str) -> str:
         return self._rules.normalize(unicodedata.normalize("NFKC", _INVISIBLE.sub("", run)))
