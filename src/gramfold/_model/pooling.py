@@ -17,7 +17,7 @@ POOLS = ("none", "max", "mean", "weighted")
 # The distinct words of a batch are split, looked up and spelled once, so large batches are quicker.
 BATCH_BYTES = 2**23
 _BLOCK_VALUES = 2**23  # of pooled rows at once: a batch may hold millions of empty lines
-_SPELLED_AT_ONCE = 2**14
+_SPELLED_AT_ONCE = 2**13
 
 
 @dataclass
@@ -117,7 +117,8 @@ class WeightedSums:
         factors = weights[ranks]
         factors[unknown] = 0
         known = scipy.sparse.csr_matrix((factors, ranks, bounds), (len(bounds) - 1, len(weights)))
-        sums = dense(known @ table) - np.outer(known.sum(axis=1), centre)
+        sums = dense(known @ table)
+        sums -= np.outer(known.sum(axis=1), centre)
         if self._lookup.can_spell:
             new, columns = np.unique(tokens[unknown], return_inverse=True)
             entries = np.ones(len(unknown), np.float32), columns, np.searchsorted(unknown, bounds)
@@ -126,7 +127,8 @@ class WeightedSums:
                 batch = slice(start, start + _SPELLED_AT_ONCE)
                 vectors, origins = self._lookup.look_up([self._words[at] for at in new[batch]])
                 self.origins[new[batch]] = origins
-                vectors[origins == VectorOrigin.SPELLING] -= centre
+                is_spelled = origins[:, None] == VectorOrigin.SPELLING
+                np.subtract(vectors, centre, out=vectors, where=is_spelled)
                 sums += uses[:, batch] @ vectors
         return sums  # type: ignore[no-any-return]
 

@@ -6,38 +6,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._tokens.sampling import HASH_RANGE, absorb
 from gramfold._types import Array
 
 SKETCH_SIZE = 4096
 
 
-@compiled
 def hash_ngrams(ngrams: Array, seed: int) -> Array:
     hashes = np.empty(len(ngrams), np.uint64)
-    for row in range(len(ngrams)):
-        state = absorb(0, seed)
-        for slot in range(ngrams.shape[1]):
-            state = absorb(state, ngrams[row, slot])
-        hashes[row] = state
+    _fill_hashes(ngrams, np.uint64(seed % HASH_RANGE), hashes)
     return hashes
 
 
-@compiled
+@bare
+def _fill_hashes(ngrams: Array, seed: np.uint64, hashes: Array) -> None:
+    for row in range(len(ngrams)):
+        state = absorb(np.uint64(0), seed)
+        for slot in range(ngrams.shape[1]):
+            state = absorb(state, np.uint64(ngrams[row, slot]))
+        hashes[row] = state
+
+
 def ngrams_up_to(ids: Array, span: int, seed: int, largest: np.uint64) -> Array:
     """Every n-gram of known words within a line whose hash is at most `largest`."""
     ngrams = np.empty((len(ids), span), np.int32)
+    return ngrams[: _fill_ngrams(ids, np.uint64(seed % HASH_RANGE), largest, ngrams)]
+
+
+@bare
+def _fill_ngrams(ids: Array, seed: np.uint64, largest: np.uint64, ngrams: Array) -> int:
+    span = ngrams.shape[1]
     found = known = 0
     for place in range(len(ids)):
         known = known + 1 if ids[place] >= 0 else 0
         if known >= span:
-            state = absorb(0, seed)
+            state = absorb(np.uint64(0), seed)
             for slot in range(span):
                 ngrams[found, slot] = ids[place - span + 1 + slot]
-                state = absorb(state, ngrams[found, slot])
+                state = absorb(state, np.uint64(ngrams[found, slot]))
             found += state <= largest
-    return ngrams[:found]
+    return found
 
 
 class Ngrams(NamedTuple):

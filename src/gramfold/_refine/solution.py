@@ -1,5 +1,6 @@
 """One side's vectors after a solve, in scratch parts that follow the side's blocks."""
 
+import bisect
 import functools
 import operator
 from dataclasses import dataclass
@@ -32,6 +33,16 @@ class Solution:
 
     def vectors(self, block: int) -> Array:
         return self._part(block).read("vectors")
+
+    def rows(self, start: int, stop: int) -> Array:
+        """Some consecutive vectors, from whichever blocks hold them."""
+        bounds = self.side.bounds
+        blocks = range(bisect.bisect(bounds, start) - 1, bisect.bisect_left(bounds, stop))
+        parts = [
+            self._part(at).read("vectors", max(start - bounds[at], 0), stop - bounds[at])
+            for at in blocks
+        ]
+        return np.concatenate(parts)
 
     def moments(self) -> VectorSums:
         return functools.reduce(operator.add, map(self._block_moments, self.side.blocks))

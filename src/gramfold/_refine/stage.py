@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._engine.blocks import from_rows, map_rows, shared, task
+from gramfold._engine.blocks import even_bounds, from_rows, map_rows, shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Need
 from gramfold._engine.stage import Draft, Stage
@@ -202,7 +202,9 @@ def _write_factors(draft: Draft, words: Solution, contexts: Solution) -> int:
     components *= signs[:, None]
     draft.write("components", components, ("dimension", "feature"))
     draft.write("singular_values", values, ("dimension",))
-    solved = from_rows(_Rows(words, (words.side.bounds[-1], len(root))), words.side.bounds)
+    rows = words.side.bounds[-1]
+    chunked = even_bounds(rows, draft.budget.rows(rows, len(root)))  # so each is written in place
+    solved = from_rows(_Rows(words, (rows, len(root))), chunked)
     turn = shared((word_turn * signs).astype(np.float32))
     write_matrix(draft, map_rows(np.matmul, solved, turn, width=rank))
     return rank
@@ -215,7 +217,7 @@ def _turned(solution: Solution, block: int, turn: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Rows:
-    """A solution as Dask reads it: one whole block at a time."""
+    """A solution as Dask reads it."""
 
     solution: Solution
     shape: tuple[int, int]
@@ -223,4 +225,4 @@ class _Rows:
     ndim = 2
 
     def __getitem__(self, selection: tuple[slice, slice]) -> Array:
-        return self.solution.vectors(self.solution.side.bounds.index(selection[0].start))
+        return self.solution.rows(selection[0].start, selection[0].stop)

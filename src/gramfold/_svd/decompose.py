@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from gramfold._engine.blocks import Lazy, add_to_first_rows, map_rows, shared, sum_blocks, take_rows
 from gramfold._kernels.projection import Projection

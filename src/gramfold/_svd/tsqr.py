@@ -6,7 +6,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import scipy.linalg
+import scipy  # loads `linalg` on first use, which a refined build never makes
 
 from gramfold._engine.blocks import Lazy, bounds_of, map_rows
 from gramfold._engine.execute import compute

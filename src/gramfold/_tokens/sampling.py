@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._kernels.jit import bare, compiled
+from gramfold._kernels.jit import bare
 from gramfold._tokens.marks import LINE_END
 from gramfold._types import Array
 
@@ -24,10 +24,15 @@ def absorb(state: Any, value: Any) -> Any:
 _ROLLING_BASE = np.uint64(0x9E3779B97F4A7C15)
 
 
-@compiled
 def sampled_passages(ids: Array, length: int, largest: np.uint64) -> Array:
     """The hashes, up to `largest`, of all runs of `length` places. Line ends count as words."""
-    hashes, found = np.empty(len(ids), np.uint64), 0
+    hashes = np.empty(len(ids), np.uint64)
+    return hashes[: _fill_passages(ids, length, largest, hashes)]
+
+
+@bare
+def _fill_passages(ids: Array, length: int, largest: np.uint64, hashes: Array) -> int:
+    found = 0
     rolling, leaving = np.uint64(0), np.uint64(1)  # a polynomial, and its highest power
     for place in range(len(ids)):
         rolling = rolling * _ROLLING_BASE + np.uint64(ids[place])
@@ -35,9 +40,9 @@ def sampled_passages(ids: Array, length: int, largest: np.uint64) -> Array:
             leaving *= _ROLLING_BASE
         else:
             rolling -= leaving * np.uint64(ids[place - length])
-        hashes[found] = absorb(0, rolling)
+        hashes[found] = absorb(np.uint64(0), rolling)
         found += place >= length - 1 and hashes[found] <= largest
-    return hashes[:found]
+    return found
 
 
 def keep_chances(counts: Array, tokens: int, threshold: float) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._kernels.sparse import csr_arrays
 from gramfold._stack.kernels.encoder import Encoder
 from gramfold._types import Array, Block
@@ -26,11 +26,12 @@ def side_by_side(
     return rows.reshape(len(ngrams), -1)
 
 
-@compiled
+@bare
 def _fill(
     rows: Array, ngrams: Array, factors: Array, indptr: Array, indices: Array, data: Array
 ) -> None:
     for row in range(len(ngrams)):
-        for slot, word in enumerate(ngrams[row]):
+        for slot in range(ngrams.shape[1]):
+            word = ngrams[row, slot]
             for at in range(indptr[word], indptr[word + 1]):
                 rows[row, slot, indices[at]] = factors[slot] * data[at]

@@ -20,6 +20,7 @@ _FIRST_SYLLABIC = 0x2E80
 _START, _END = 0x110000, 0x110001  # the marks around a word lie beyond Unicode: no text has them
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _KEPT_AT_EACH_END = 32  # characters of a longer token, which bounds its cost
+_NGRAMS_AT_ONCE = 2**13  # whose vectors are copied: 15 MB at 300 dimensions
 BATCH = 2**13  # strings whose n-grams are listed at once: at most 50 MB
 
 
@@ -36,8 +37,11 @@ class Spelling:
         holds = ngram_matrix(strings, self.keys)
         needed = np.unique(holds.indices)
         is_in_memory = isinstance(self.vectors, np.ndarray)
-        rows = self.vectors[needed] if is_in_memory else self.vectors.take(needed)
-        sums = holds[:, needed] @ rows.astype(np.float32)
+        sums = np.zeros((len(strings), self.vectors.shape[1]), np.float32)
+        for start in range(0, len(needed), _NGRAMS_AT_ONCE):
+            some = needed[start : start + _NGRAMS_AT_ONCE]
+            rows = self.vectors[some] if is_in_memory else self.vectors.take(some)
+            sums += holds[:, some] @ rows.astype(np.float32)
         if self.rotation is not None:
             sums = sums @ self.rotation.astype(np.float32)
         return normalize_rows(sums), sums.any(axis=1)
