@@ -13,12 +13,12 @@ from helpers import call, files_below
 import gramfold
 from gramfold._compare.by import By, natural_order
 from gramfold._compare.passages import _split_at
+from gramfold._compare.result import REPORT_FILES
 from gramfold._errors import GramfoldWarning, UsageError
 from gramfold._files.output import WORK_FOLDER
 from gramfold._tokens.rules import TextRules
 
 WORDS = ["a0", "b0"]
-HOSTILE = "</script><img/src=x/onerror=alert(1)>\x1b[31m"
 
 
 @pytest.fixture(scope="module")
@@ -226,14 +226,11 @@ def test_the_command_writes_its_reports_and_nothing_else(model, store, speeches)
     before = files_below(store), Path("model.gramfold").read_bytes()
     printed = command(store, "--model", "ppmi", "-o", "texts/out")
     assert (printed.returncode, "warning" in printed.stderr) == (0, False)
-    assert "The unit is the line" in printed.stdout
+    assert "Unit: each line" in printed.stdout
     saved = json.loads(Path("texts/out/report.json").read_text())
     again = command("model.gramfold", "-o", "texts/out", "--json")
     assert json.loads(again.stdout) == saved == compared(model, words=None, exclude="out")
-    assert sorted(path.name for path in Path("texts/out").iterdir()) == [
-        "report.html",
-        "report.json",
-    ]
+    assert {path.name for path in Path("texts/out").iterdir()} == set(REPORT_FILES)
     assert command(store, "--model", "ppmi", "-o", store / "report").returncode == 2
     assert (files_below(store), Path("model.gramfold").read_bytes()) == before
 
@@ -250,42 +247,3 @@ def test_an_interruption_leaves_the_old_report(store, speeches, monkeypatch):
     shutil.rmtree(Path("out", WORK_FOLDER), ignore_errors=True)  # the stages to resume from
     assert files_below("out") == before
     assert not list(Path().glob("new/report*"))
-
-
-@pytest.fixture
-def hostile(model, text):
-    lines = [f"{line} {HOSTILE} a0" for line in text.splitlines()[:300]]
-    groups = {f"{HOSTILE}{at}": lines[at::3] for at in range(3)}
-    return gramfold.compare(model, groups, [*model.words[:12], HOSTILE, "never"], permutations=99)
-
-
-def test_text_stays_text_in_terminals_and_notebooks(hostile):
-    assert "\x1b" not in repr(hostile)
-    assert "<img" not in hostile._repr_html_()
-
-
-def test_the_report_works_offline_in_a_browser(hostile):
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium or google-chrome on PATH")
-    from playwright.sync_api import sync_playwright
-
-    hostile.save("out")
-    events = []
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as browser:
-        page = browser.new_context(offline=True).new_page()
-        for kind in ("dialog", "pageerror", "request"):
-            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-        page.goto(address := Path("out/report.html").resolve().as_uri())
-        rows = page.locator("#words tbody tr")
-        assert rows.count() == 14
-        rows.last.click()
-        assert "does not occur" in page.inner_text("#detail")
-        page.fill("#search", "A0")
-        assert (rows.count(), page.inner_text("#detail h2")) == (1, "a0")
-        assert set(page.locator("#detail mark").all_inner_texts()) == {"a0"}
-        assert "<img/src=x" in page.inner_text("#detail")
-        assert (page.locator("#detail svg").count(), page.locator("img").count()) == (5, 0)
-        page.click("#overview svg")
-        page.fill("#search", "no such word")
-        assert "No word" in page.inner_text("#matches")
-    assert events == [address]

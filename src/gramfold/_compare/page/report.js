@@ -1,111 +1,186 @@
-const PAGE = 200;  // rows of the ranking that are drawn at once
-const LEAST_PLOTTED = 10;  // words; fewer are read more easily in the ranking
-const {groups, level, tables} = JSON.parse(document.getElementById("data").textContent);
-const names = groups.map(group => group.name);
-const records = ({columns, rows}) =>
-  rows.map(row => Object.fromEntries(columns.map((name, at) => [name, row[at]])));
-const fold = text => text.normalize("NFC").toLowerCase();
-const isolated = text => element("bdi", {}, visible(text));
-const find = id => document.getElementById(id);
+// The page shows the place that the address holds. Every action goes to another place.
 
-const words = records(tables.words).map((word, at) => ({
-  ...word, rank: at + 1, folded: fold(word.word), total: word.uses.reduce((a, b) => a + b),
-  significant: word.q !== null && word.q <= level, neighbors: [], passages: [], trajectory: []}));
-const byName = new Map(words.map(word => [word.word, word]));
-for (const table of ["neighbors", "passages", "trajectory"]) {
-  for (const record of records(tables[table])) byName.get(record.word)[table].push(record);
+const ROWS_AT_ONCE = 200;
+const LEAST_PLOTTED = 10;  // words; a smaller report opens with its first word
+const KEY_STEPS = {ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infinity, Home: -Infinity};
+const filters = byId("filters").elements, body = byId("words").tBodies[0], detail = byId("detail");
+
+let place = null;
+let ranked = [], filtered = [], listed = [];  // the view's rows; after the filters; after the search
+let drawnWidth = 0;
+
+function go(changes, {replace = false} = {}) {
+  const next = {...place, ...changes}, isSame = addressOf(next) === addressOf(place);
+  history[replace || isSame ? "replaceState" : "pushState"](null, "", addressOf(next));
+  show(next);
+  if (detail.getBoundingClientRect().top < 0) detail.scrollIntoView();
 }
-let matching = words, chosen = null;
 
-function addRows() {
-  const body = find("words").tBodies[0];
-  for (const word of matching.slice(body.rows.length, body.rows.length + PAGE)) {
-    const number = text => element("td", {class: "number"}, text);
-    word.row = element("tr", {tabindex: 0, class: word.significant ? "significant" : ""},
-      number(whole(word.rank)), element("td", {}, isolated(word.word)),
-      ...[figure(word.change), chance(word.p), chance(word.q), whole(word.total)].map(number));
-    word.row.addEventListener("click", () => choose(word));
-    word.row.addEventListener("keydown", event => event.key === "Enter" && choose(word));
-    body.append(word.row);
+function show(next) {
+  const isNewList = !place || addressOf({...place, word: ""}) !== addressOf({...next, word: ""});
+  place = next;
+  showControls();
+  if (isNewList) showList();
+  markChosenRow();
+  showDetail();
+}
+
+function showControls() {
+  for (const link of document.querySelectorAll("nav a")) {
+    link.href = addressOf({...place, view: link.dataset.view});
+    link.ariaCurrent = link.dataset.view === place.view ? "page" : null;
   }
-  find("more").hidden = body.rows.length === matching.length;
-}
-
-function search() {
-  const query = fold(find("search").value.trim()), least = Number(find("least").value);
-  matching = words.filter(word => word.folded.includes(query) && word.total >= least);
-  matching.sort((a, b) => (b.folded === query) - (a.folded === query));
-  find("words").tBodies[0].replaceChildren();
-  addRows();
-  find("matches").textContent = matching.length
-    ? `${whole(matching.length)} of ${whole(words.length)} words. Click one to see what differs.`
-    : "No word in this report matches. A word is missing if it has too few uses or was not named.";
-  if (matching.length) choose(matching[0]); else find("detail").replaceChildren();
-}
-
-function verdict(word) {
-  if (word.p === null) return `It has no score, as there are ${visible(word.reason)}.`;
-  const figures = `change ${figure(word.change)}, p ${chance(word.p)}, q ${chance(word.q)}`;
-  if (word.significant) return `Its use differs between the groups: ${figures}.`;
-  const reason = word.reason ? ` There are ${word.reason}.` : "";
-  return `The groups do not differ significantly: ${figures}. What follows may be chance.${reason}`;
-}
-
-function passage({before, use, after, file, line}) {
-  return element("blockquote", {},
-    element("span", {dir: "auto"}, visible(before), element("mark", {}, visible(use)), visible(after)),
-    element("cite", {title: visible(file)}, isolated(file.split(/[/\\]/).pop()), `, line ${whole(line)}`));
-}
-
-const perMillion = (word, at) => 1e6 * word.uses[at] / groups[at].tokens;
-
-function trajectory(word) {
-  if (!word.trajectory.length) return [];
-  const points = word.trajectory.map(step => ({
-    at: names.indexOf(step.group), value: step.from_first, low: step.from_first_low, high: step.from_first_high}));
-  const rates = names.map((_, at) => ({at, value: perMillion(word, at)}));
-  return [
-    element("h3", {}, "Change since ", isolated(word.trajectory[0].group), element("small", {}, "with 95% intervals")),
-    trajectoryPlot(names, points, 220, "The change since the first group"),
-    element("h3", {}, "Uses in a million tokens"),
-    trajectoryPlot(names, rates, 140, "The frequency in each group")];
-}
-
-function groupPanels(word) {
-  const panels = [], others = [];
-  names.forEach((name, at) => {
-    const own = table => word[table].filter(record => record.group === name);
-    if (!word.units[at]) return others.push(others.length ? ", " : "", isolated(name), ` (${whole(word.uses[at])})`);
-    const rate = whole(+perMillion(word, at).toPrecision(2));
-    panels.push(element("h3", {}, isolated(name),
-      element("small", {}, `${whole(word.uses[at])} uses, or ${rate} in a million tokens`)));
-    if (!own("passages").length) return;
-    const passages = element("div", {class: "passages"}, ...own("passages").map(passage));
-    panels.push(element("div", {class: "group"}, leanPlot(own("neighbors")), passages));
-  });
-  if (others.length) {
-    panels.push(element("p", {class: "hint"}, "Groups with too few uses or units, and their uses: ", ...others, "."));
+  for (const name of ["search", "least", "axis", "group"]) {
+    if (filters[name].value !== place[name]) filters[name].value = place[name];
   }
-  return panels;
+  filters.significant.checked = Boolean(place.significant);
+  for (const name of ["axis", "group"]) {
+    filters[name].parentElement.hidden = !VIEWS[place.view].filters.includes(name);
+  }
+  byId("copied").textContent = "";
 }
 
-function choose(word) {
-  chosen?.row?.classList.remove("chosen");
-  (chosen = word).row?.classList.add("chosen");
-  const hint = word.passages.length
-    ? "For each group: the neighbours that it leans to, and typical passages."
-    : word.p === null ? "" : "Neighbours and passages are kept for the head of the ranking. " +
-      "To get them for this word, name it with --words.";
-  find("detail").replaceChildren(
-    element("h2", {}, isolated(word.word)), element("p", {}, verdict(word)),
-    ...trajectory(word), element("p", {class: "hint"}, hint), ...groupPanels(word));
-  if (find("detail").getBoundingClientRect().top < 0) find("detail").scrollIntoView();
+// The list
+
+const numberCell = (tag, text, isMinor) => element(tag, {class: isMinor ? "number minor" : "number"}, text);
+
+function showList() {
+  ranked = rankedRows(place);
+  filtered = ranked.filter(row => passesFilters(place, row));
+  listed = searched(filtered, place.search);
+  byId("words").tHead.replaceChildren(element("tr", {},
+    numberCell("th", "rank", true), element("th", {}, "word"),
+    ...VIEWS[place.view].columns.map(each => numberCell("th", each.heading, each.isMinor)),
+    numberCell("th", "uses")));
+  body.replaceChildren();
+  drawRowsUpTo(ROWS_AT_ONCE);
+  byId("list").scrollTop = 0;
+  byId("matches").textContent = `${searchNote()} ${whole(listed.length)} of ${counted(ranked.length, "word")}.`;
 }
 
-find("search").addEventListener("input", search);
-find("least").addEventListener("input", search);
-find("more").addEventListener("click", addRows);
-search();
-const scored = words.filter(word => word.p !== null);
-if (scored.length >= LEAST_PLOTTED) find("overview").append(overviewPlot(scored, choose));
-else find("overview").hidden = true;
+function searchNote() {
+  if (!folded(place.search)) return "";
+  const word = wordTyped(place.search), isIn = rows => rows.some(row => row.word === word);
+  if (!word) return whyMissing(place.search) + (listed.length ? " Words that hold it:" : "");
+  if (!isIn(ranked)) return `${inQuotes(word.name)} has no row in this ranking; its result says why.`;
+  return isIn(filtered) ? "" : `The filters hide ${inQuotes(word.name)} from the list, but its result is open.`;
+}
+
+function drawRowsUpTo(count) {
+  for (const {rank, record, word} of listed.slice(body.rows.length, count)) {
+    const link = element("a", {href: addressOf({...place, word: word.name}), tabindex: -1}, isolated(word.name));
+    body.append(element("tr", {class: isSignificant(record) ? "significant" : ""},
+      numberCell("td", whole(rank), true), element("td", {}, link),
+      ...VIEWS[place.view].columns.map(each => numberCell("td", each.format(record[each.key]), each.isMinor)),
+      numberCell("td", whole(word.total))));
+  }
+  byId("more").hidden = body.rows.length === listed.length;
+}
+
+// The list is one stop for the Tab key, and the arrow keys move within it.
+function makeTabStop(at) {
+  drawRowsUpTo(ROWS_AT_ONCE * (Math.floor(at / ROWS_AT_ONCE) + 1));
+  tabStop()?.setAttribute("tabindex", -1);
+  body.rows[at]?.querySelector("a").setAttribute("tabindex", 0);
+}
+const tabStop = () => body.querySelector("a[tabindex='0']");
+
+function markChosenRow() {
+  const word = chosenWord(), at = listed.findIndex(row => row.word === word);
+  body.querySelector(".chosen")?.classList.remove("chosen");
+  if (at >= 0 || !tabStop()) makeTabStop(Math.max(at, 0));
+  if (at < 0) return;
+  body.rows[at].classList.add("chosen");
+  // Only the list scrolls, since scrollIntoView would move the page as well.
+  const row = body.rows[at].getBoundingClientRect(), frame = byId("list").getBoundingClientRect();
+  const isHidden = row.top < frame.top + byId("words").tHead.offsetHeight - 1 || row.bottom > frame.bottom;
+  if (isHidden) byId("list").scrollTop += row.top - frame.top - frame.height / 2;
+}
+
+function moveFocus(event) {
+  if (!(event.key in KEY_STEPS) || event.altKey) return;
+  event.preventDefault();
+  const wanted = event.target.closest("tr").sectionRowIndex + KEY_STEPS[event.key];
+  makeTabStop(Math.max(0, Math.min(listed.length - 1, wanted)));
+  focusList();
+}
+
+function focusList() {
+  const target = tabStop() ?? filters.search;
+  target.focus({preventScroll: true});
+  target.scrollIntoView({block: "nearest"});
+}
+
+// The result
+
+const wantedText = () => place.word || place.search.trim();
+
+function chosenWord() {
+  if (wantedText()) return wordTyped(wantedText());
+  return words.size < LEAST_PLOTTED ? listed[0]?.word : undefined;
+}
+
+function showDetail() {
+  const word = chosenWord(), width = drawnWidth = detail.clientWidth;
+  if (!word && !wantedText()) return detail.replaceChildren(...overview(place, filtered, width, openWord));
+  const actions = element("p", {class: "actions"}, button("Back to the list", focusList));
+  if (words.size >= LEAST_PLOTTED) actions.append(button("Plot all words", () => openWord("", {search: ""})));
+  const result = word ? wordResult(word, place.view, width)
+    : [paragraph(whyMissing(wantedText())), ...commandFor(wantedText())];
+  detail.replaceChildren(actions, ...result);
+}
+
+function openWord(word, changes = {}) {
+  go({word, ...changes});
+  focusDetail();
+}
+
+function focusDetail() {
+  detail.focus({preventScroll: true});
+  const {top} = detail.getBoundingClientRect();
+  if (top < 0 || top > innerHeight * 0.6) detail.scrollIntoView();
+}
+
+// Events
+
+function changeFilter({target}) {
+  const value = target.type === "checkbox" ? (target.checked ? "yes" : "") : target.value;
+  // A search is one step in the history, however many letters it has.
+  if (target === filters.search) go({search: value, word: ""}, {replace: Boolean(place.search && !place.word)});
+  else go({[target.name]: value}, {replace: target === filters.least});
+}
+
+async function copyLink() {
+  const isCopied = await navigator.clipboard?.writeText(location.href).then(() => true, () => false);
+  byId("copied").textContent = isCopied ? "Copied." : "Copy it from the address bar.";
+}
+
+for (const {name} of report.groups) filters.group.append(element("option", {value: name}, labelOf(name)));
+for (const name of poles.keys()) filters.axis.append(element("option", {value: name}, visible(name)));
+byId("filters").addEventListener("input", changeFilter);
+filters.search.addEventListener("keydown", event => {
+  if (event.key === "Enter" && !event.isComposing) focusDetail();
+  if (event.key === "ArrowDown" && tabStop()) {
+    event.preventDefault();
+    focusList();
+  }
+});
+body.addEventListener("keydown", moveFocus);
+body.addEventListener("click", event => {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;  // the link opens in another tab
+  event.preventDefault();
+  openWord(listed[event.target.closest("tr").sectionRowIndex].word.name);
+});
+detail.addEventListener("keydown", event => event.key === "Escape" && focusList());
+byId("more").addEventListener("click", () => drawRowsUpTo(body.rows.length + ROWS_AT_ONCE));
+byId("save-table").addEventListener("click", () => saveTable(place, listed));
+byId("copy-link").addEventListener("click", copyLink);
+addEventListener("popstate", () => show(placeInAddress()));
+addEventListener("resize", () => detail.clientWidth !== drawnWidth && showDetail());
+addEventListener("beforeprint", () => {
+  drawRowsUpTo(listed.length);
+  for (const part of document.querySelectorAll("header details")) part.open = true;
+});
+
+show(placeInAddress());
+if (place.word) focusDetail();

@@ -1,0 +1,146 @@
+// All that the report has on one word.
+
+const PANEL_WIDTH = 330;
+const heading = text => element("h3", {}, text);
+const ofGroup = (records, group) => (records ?? []).filter(record => record.group === group);
+
+// The part that belongs to the present view comes first.
+function wordResult(word, view, width) {
+  const parts = {use: useOf(word, width), frequency: frequencyOf(word, width), axes: positionsOf(word, width)};
+  const {[view]: first, ...others} = parts;
+  return [element("h2", {}, isolated(word.name)), ...membersOf(word), ...first, ...Object.values(others).flat()];
+}
+
+function membersOf(word) {
+  const members = sets.get(word.name)?.map(each => `${visible(each.word)} (${whole(each.uses)})`);
+  return members ? [hint(`It stands for these words, with their uses: ${members.join(", ")}.`)] : [];
+}
+
+function useOf(word, width) {
+  const {use} = word;
+  if (!use) return [heading("Use"), paragraph(`Its use was not compared: ${report.needed_uses}.`)];
+  if (use.p === null) return [heading("Use"), paragraph(`It has no score, as there are ${visible(use.reason)}.`)];
+  const start = [heading("Use"), paragraph(verdict(use))];
+  if (!use.described) {
+    return [...start, hint("Neighbours and passages are kept for frequent words and the head of the ranking."),
+            ...commandFor(word.name)];
+  }
+  return [...start, ...courseOf(word, width), ...gapsOf(word), ...groupPanels(word, width)];
+}
+
+function verdict(use) {
+  const figures = `relative change ${fixed(use.relative_change)}, p ${chance(use.p)}, q ${chance(use.q)}`;
+  const sentences = [isSignificant(use)
+    ? `Its use differs between the groups: ${figures}.`
+    : `Its use does not differ significantly: ${figures}. What follows may be chance.`];
+  if (use.reason) sentences.push(`There are ${visible(use.reason)}.`);
+  if (use.baseline !== null) {
+    sentences.push(`Words of its frequency have a median of ${fixed(use.baseline)},`,
+                   `and it lies above ${Math.floor(use.percentile)}% of them.`);
+  }
+  return sentences.join(" ");
+}
+
+// A point for each group. `pointOf` makes it from the group's record, if it has one.
+const pointsByGroup = (word, records, pointOf) => [...groups.keys()].map(group => {
+  const [record] = ofGroup(records, group), [gap] = ofGroup(word.gaps, group);
+  return {name: labelOf(group), reason: visible(gap?.reason ?? "too few uses or units"), ...record && pointOf(record)};
+});
+
+function courseOf(word, width) {
+  if (!word.trajectory) return [];
+  const points = pointsByGroup(word, word.trajectory, step => ({
+    value: step.from_first, low: step.from_first_low, high: step.from_first_high,
+    baseline: step.baseline, isFilled: true}));
+  return [coursePlot({
+    width, points, valueName: "change",
+    title: `Change in the use of ${inQuotes(word.name)} from ${labelOf(word.trajectory[0].start)}`,
+    key: "Bars: 95% intervals. Dashed: words of its frequency."})];
+}
+
+function gapsOf(word) {
+  const gaps = (word.gaps ?? []).map(({group, reason}) => `${labelOf(group)} (${visible(reason)})`);
+  return gaps.length ? [hint(`Blank: ${gaps.join("; ")}.`)] : [];
+}
+
+function groupPanels(word, width) {
+  const leans = (word.neighbors ?? []).map(each =>
+    ({...each, name: visible(each.neighbor), value: each.lean, isFilled: each.supported}));
+  return report.groups.flatMap(({name}, at) => {
+    const points = ofGroup(leans, name), passages = ofGroup(word.passages, name).map(passage);
+    if (!points.length && !passages.length) return [];
+    const plots = !points.length ? [] : [intervalPlot({
+      width: Math.min(width, PANEL_WIDTH), points, peers: leans,
+      title: `What ${inQuotes(word.name)} leans to: ${labelOf(name)}`,
+      axisName: "lean (difference of cosines)", key: "Bars: 95% intervals. Hollow: may be chance."})];
+    const size = `${counted(word.use.uses[at], "use")} in ${counted(word.use.units[at], "unit")}`;
+    return [
+      element("h4", {}, isolated(labelOf(name)), " ", element("small", {}, size)),
+      element("div", {class: "group"}, ...plots, element("div", {class: "passages"}, ...passages))];
+  });
+}
+
+function passage({before, use, after, source, group, unit, label}) {
+  const isFileName = name => source.startsWith(name);
+  const names = [groups.get(group).label, unit, label].filter(name => name && !isFileName(name));
+  return element("blockquote", {},
+    element("span", {dir: "auto"}, visible(before), element("mark", {}, visible(use)), visible(after)),
+    element("cite", {}, isolated([...names, source].join(" · "))));
+}
+
+const SIGNIFICANCE_KEY = "Bars: 95% intervals. Filled: differs significantly from the other groups.";
+
+// Estimates by group, as a line if the groups have an order.
+function groupPlot(width, title, points, valueName) {
+  const options = {width, title, key: SIGNIFICANCE_KEY};
+  const measured = points.filter(each => Number.isFinite(each.value));
+  if (!measured.length) return "";
+  if (isTimeline) return coursePlot({...options, points, valueName});
+  return intervalPlot({...options, points: measured, axisName: valueName});
+}
+
+// `directions` word a positive and a negative difference.
+function differences(records, value, directions) {
+  if (records.every(each => each.p === null)) return "There are too few units to test a difference.";
+  const inOrder = [...groups.keys()].flatMap(group => ofGroup(records, group));
+  const clauses = [1, -1].flatMap((sign, at) => {
+    const found = inOrder.filter(each => isSignificant(each) && Math.sign(each[value]) === sign);
+    const names = found.map(each => `${labelOf(each.group)} (q ${chance(each.q)})`);
+    return found.length ? [`${directions[at]} in ${names.join(", ")}`] : [];
+  });
+  if (clauses.length) return `It is ${clauses.join(", and ")}.`;
+  const least = Math.min(...records.map(each => each.q ?? 1));
+  return `No group differs significantly: the lowest q is ${chance(least)}.`;
+}
+
+function frequencyOf(word, width) {
+  if (!word.frequency) return [];
+  const name = inQuotes(word.name);
+  const ratios = pointsByGroup(word, word.frequency, each =>
+    ({...each, value: each.log_ratio, isFilled: isSignificant(each)}));
+  const rates = ratios.map(each =>
+    ({...each, value: each.per_million, low: null, high: null, isFilled: true}));
+  const listed = rates.filter(each => "per_million" in each).map(each => `${each.name} ${fixed(each.value, 1)}`);
+  return [
+    heading("Frequency"),
+    paragraph(differences(word.frequency, "log_ratio", ["more frequent", "rarer"])),
+    isTimeline
+      ? coursePlot({width, title: `Uses of ${name}`, points: rates, valueName: "uses in a million tokens", key: ""})
+      : hint(`Uses in a million tokens: ${listed.join(", ")}.`),
+    groupPlot(width, `How often ${name} is used`, ratios, "log₂ ratio to the other groups")];
+}
+
+function positionsOf(word, width) {
+  return [...poles].flatMap(([axis, ends]) => {
+    const records = (word.axes ?? []).filter(each => each.axis === axis);
+    if (!records.length) return [];
+    const [first, second] = ends.map(pole => visible(pole.join(", ")));
+    const points = pointsByGroup(word, records, each =>
+      ({...each, value: each.position, isFilled: isSignificant(each)}));
+    const title = `Where ${inQuotes(word.name)} lies between ${second} (−) and ${first} (+)`;
+    return [
+      heading(`Position on ${inQuotes(axis)}`),
+      paragraph(differences(records, "difference", [`nearer to ${first}`, `nearer to ${second}`])),
+      groupPlot(width, title, points, "position (cosine)")];
+  });
+}

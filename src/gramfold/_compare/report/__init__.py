@@ -1,0 +1,1 @@
+"""A comparison for people to read: its wording, its printed tables and its CSV files."""
