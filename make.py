@@ -10,7 +10,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / os.environ.get("VENV", ".venv")
-PROGRAMS = VENV / ("Scripts" if sys.platform == "win32" else "bin")
 # Each task's extra, and its commands.
 TASKS = {
     "demo": ("dashboard", ["gramfold demo"]),
@@ -26,6 +25,10 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
+def installed(program):
+    return VENV / (f"Scripts/{program}.exe" if sys.platform == "win32" else f"bin/{program}")
+
+
 def run(program, *arguments):
     if status := subprocess.call([str(program), *map(str, arguments)], cwd=ROOT):
         sys.exit(status)
@@ -36,11 +39,11 @@ def install(extra):
     if mark.exists() and mark.stat().st_mtime >= (ROOT / "pyproject.toml").stat().st_mtime:
         return
     print(f"Installing gramfold[{extra}] into {VENV}; this takes a minute or two.", flush=True)
-    if not any(PROGRAMS.glob("pip*")):
+    if not installed("pip").exists():
         run(sys.executable, "-m", "venv", VENV)
     # An older wheel is better than a newer release that needs a compiler.
     options = ["--quiet", "--prefer-binary", "--editable"]
-    run(PROGRAMS / "python", "-m", "pip", "install", *options, f".[{extra}]")
+    run(installed("python"), "-m", "pip", "install", *options, f".[{extra}]")
     mark.touch()
 
 
@@ -56,7 +59,7 @@ def main(task="", *arguments):
     commands = [line.split() for line in lines]
     commands[-1] += arguments
     for program, *words in commands:
-        run(PROGRAMS / program, *words)
+        run(installed(program), *words)
 
 
 if __name__ == "__main__":
