@@ -11,8 +11,9 @@ from typing import NamedTuple
 from gramfold._corpus.containers import Document, open_documents
 from gramfold._corpus.delimited import split_lines
 from gramfold._corpus.encodings import decode, lines_of
-from gramfold._corpus.files import DOCUMENTATION, find_files
+from gramfold._corpus.files import find_files
 from gramfold._corpus.headers import Row
+from gramfold._corpus.names import DOCUMENTATION
 from gramfold._corpus.reading import Notes, Reading
 from gramfold._errors import UsageError, warn
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from gramfold import _progress
 from gramfold._corpus.containers import Document, open_documents
-from gramfold._corpus.files import DOCUMENTATION, File, find_files
+from gramfold._corpus.files import File, find_files
+from gramfold._corpus.names import DOCUMENTATION
 from gramfold._corpus.reading import CHUNK_BYTES, Notes, Reading
 from gramfold._errors import UsageError
 from gramfold._pretrained.word2vec import FORMATS, KeyedBlock, block_rows, finite, word2vec_blocks
