@@ -223,6 +223,9 @@ class Model:
 
         `texts` is given as to `embed`, and is streamed. The rows are (index, cosine, text), with a
         text's position or its label in a Series; for files they are (file, line, cosine, text).
+
+        This goes by meaning alone, and embeds all the texts each time. On three standard
+        collections its nDCG@10 is .37, where BM25 has .48 and `gramfold.index` .52.
         """
         from gramfold._model.retrieval import search
 
