@@ -192,10 +192,6 @@ class By:
         return self.text
 
     @property
-    def column(self) -> str:
-        return self.divisions[0].column
-
-    @property
     def columns(self) -> list[str]:
         return [division.column for division in self.divisions]
 
@@ -207,7 +203,7 @@ class By:
 
     def group_of(self, values: str | Mapping[str, str], place: str) -> str | None:
         """The name of a record's group, or None if a value is not among the chosen ones."""
-        row = {self.column: values} if isinstance(values, str) else values
+        row = dict.fromkeys(self.columns, values) if isinstance(values, str) else values
         names = [division.group_of(row[division.column], place) for division in self.divisions]
         return None if None in names else ", ".join(filter(None, names))
 
