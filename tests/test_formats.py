@@ -77,6 +77,7 @@ harbour today.<ul><li>A café stands by&nbsp;the river&#46;</ul>"""
 DOCUMENTS = {
     "page.html": PAGE.format("utf-8").replace("&nbsp;", " "),
     "latin page": PAGE.format("iso-8859-1").replace("&nbsp;", " ").encode("cp1252"),
+    "saved anew": PAGE.format("iso-8859-1").replace("&nbsp;", " "),
     "fragment.htm": f"<div>{ONE}</div>{TWO.replace('é', '&eacute;')}",
     "tei": """<TEI><teiHeader><title>Notes</title></teiHeader><text><body><fw>12</fw>
         <p>The <choice><sic>baot</sic><corr>boat</corr></choice> left <del>a</del>the har-

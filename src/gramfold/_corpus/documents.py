@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import regex
 
 from gramfold._corpus.containers import MARKUP, WORD_BODY, Document, blaming, kind_of, unzipped
+from gramfold._corpus.encodings import is_utf8
 from gramfold._corpus.markup import WORD, Numbered, html_paragraphs, is_html, xml_paragraphs
 from gramfold._corpus.reading import (
     HEAD_BYTES,
@@ -46,6 +47,8 @@ def declared_encoding(document: Document) -> str | None:
     """The legacy encoding that a page or an XML file names for itself, if Python knows it."""
     if not is_markup(document.name, document.head.decode("latin-1")):
         return None
+    if not document.head.isascii() and is_utf8(document.head):
+        return None  # a scraper has saved it anew, and left the declaration as it was
     if found := _DECLARED_ENCODING.search(document.head[:4096]):
         with contextlib.suppress(ValueError):
             encoding = Reading(found[1].decode()).encoding or "utf-8"

@@ -29,6 +29,11 @@ def looks_binary(content: bytes) -> bool:
     return controls > 3 + len(content) // 25 or content.count(0) > 3 + len(content) // 100
 
 
+def is_utf8(content: bytes) -> bool:
+    """Its last character may be cut."""
+    return _BAD not in codecs.getincrementaldecoder("utf-8")("gramfold-mark").decode(content)
+
+
 def _tally(text: str) -> tuple[int, int]:
     """How many characters beyond ASCII were decoded, and how many bytes were not."""
     bad = text.count(_BAD)
@@ -90,10 +95,8 @@ def decode(document: Document) -> Iterator[str]:
             encoding = found
     if not (encoding or "").startswith(("utf-16", "utf-32")) and looks_binary(head):
         raise NotTextError(f"{name} is a binary file; convert it to text, or pass its --encoding")
-    if encoding and not encoding.startswith("utf"):
-        good, bad = _tally(codecs.getincrementaldecoder("utf-8")("gramfold-mark").decode(head))
-        if good and not bad:
-            document.note("overruled")
+    if encoding and not encoding.startswith("utf") and not head.isascii() and is_utf8(head):
+        document.note("overruled")
     chunks = iter(lambda: document.stream.read(CHUNK_BYTES), b"")
     if encoding:
         texts: Iterator[str] = codecs.iterdecode(chunks, encoding, "gramfold-mark")

@@ -24,7 +24,7 @@ from gramfold._corpus.containers import (
     open_documents,
 )
 from gramfold._corpus.documents import Paragraphs
-from gramfold._corpus.encodings import decode, lines_of, looks_binary
+from gramfold._corpus.encodings import decode, is_utf8, lines_of, looks_binary
 from gramfold._corpus.files import find_files
 from gramfold._corpus.headers import TITLE_ROWS, Header, Row, find_header
 from gramfold._corpus.reading import (
@@ -314,7 +314,7 @@ def _small_table(document: Document) -> SmallTable:
     document = replace(document, notes=Notes()) if document.kind == SHEET else document
     if document.reading.encoding and document.kind is None:
         document.stream = io.BytesIO(content := document.stream.read())
-        if content.decode(errors="ignore").encode() == content:
+        if is_utf8(content):
             document.reading = replace(document.reading, encoding=None)
     table = lines_or_table(document)
     if not isinstance(table, RecordTable):
