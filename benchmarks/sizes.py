@@ -71,7 +71,7 @@ def build(source: str, corpus: Path, *flags: object) -> Run:
 @functools.cache
 def warm(source: str) -> str:
     """Fill the cache. More than 2¹⁶ words may need kernels of their own."""
-    build(source, text(2_000_000), "--dim", 2, "--min-count", 1)
+    build(source, text(min(2_000_000, LARGEST)), "--dim", 2, "--min-count", 1)
     return source
 
 

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from helpers import (
     COMMAND,
+    IS_WINDOWS,
     SMALL,
     WORKERS,
     assert_same_model,
@@ -64,9 +65,8 @@ def heed_signals():
 def start(setting):
     flags = [f"--{key}={value}" for key, value in OPTIONS.items()]
     command = [*COMMAND, "build", setting.corpus, "-o", "s.zarr", *flags, *WORKERS]
-    return background(
-        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_signals
-    )
+    own_group = {} if IS_WINDOWS else {"start_new_session": True, "preexec_fn": heed_signals}
+    return background(command, stderr=subprocess.PIPE, text=True, **own_group)
 
 
 def test_a_worker_is_killed(setting):
@@ -90,15 +90,16 @@ def temporary(request, monkeypatch):
         yield folder
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows cannot send these signals to one process group")
 @pytest.mark.parametrize(
     ("sign", "temporary"),
-    [(signal.SIGINT, 1), (signal.SIGHUP, 1), (signal.SIGHUP, 90)],
+    [("SIGINT", 1), ("SIGHUP", 1), ("SIGHUP", 90)],
     indirect=["temporary"],
 )
 def test_ctrl_c_or_a_closed_terminal(setting, sign, temporary):
     with start(setting) as build:
         wait_until(lambda: len(chunks("s.zarr")) >= setting.chunks // 2)
-        os.killpg(build.pid, sign)
+        os.killpg(build.pid, signal.Signals[sign])
         message = build.communicate(timeout=100)[1]
     assert build.returncode == 130
     assert "repeat the command" in message

@@ -6,7 +6,6 @@ import json
 import os
 import random
 import shutil
-import signal
 from collections import defaultdict
 from pathlib import Path
 
@@ -24,7 +23,7 @@ from helpers import (
     run,
     wait_until,
 )
-from killing.sitecustomize import normal_path
+from killing.sitecustomize import SIGKILL, normal_path
 
 import gramfold
 from gramfold import GramfoldError
@@ -111,16 +110,17 @@ def kill(name, where):
     search_path = os.pathsep.join(
         [str(Path(__file__).parent / "killing"), *filter(None, [os.environ.get("PYTHONPATH")])]
     )
-    environment = os.environ | where | {"PYTHONPATH": search_path}
+    listed = Path.cwd().with_suffix(".orphans")
+    environment = os.environ | where | {"PYTHONPATH": search_path, "KILL_LIST": str(listed)}
     command = [*COMMAND, *COMMANDS[name][0].split(), *WORKERS]
-    with background(command, env=environment, start_new_session=True) as process:
-        assert process.wait(600) == -signal.SIGKILL, f"it never wrote {where}"
-    wait_until(lambda: not any(is_orphan(each, process.pid) for each in psutil.process_iter()))
+    with background(command, env=environment) as process:
+        assert abs(process.wait(600)) == SIGKILL, f"it never wrote {where}"
+    wait_until(lambda: not any(is_running(int(pid)) for pid in listed.read_text().split()))
 
 
-def is_orphan(process, session):
-    with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
-        return os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE
+def is_running(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
 
 
@@ -154,7 +154,7 @@ def assert_same_store(store, clean):
 
 def assert_same_comparison(folder, clean):
     assert sorted(os.listdir(folder)) == ["report.html", "report.json"]
-    ours, theirs = (json.loads((each / "report.json").read_text()) for each in (folder, clean))
+    ours, theirs = (json.loads((each / "report.json").read_bytes()) for each in (folder, clean))
     assert (ours["groups"], len(ours["words"])) == (theirs["groups"], len(theirs["words"]))
     for row, expected in zip(ours["words"], theirs["words"], strict=True):
         assert (row["word"], row["p"]) == (expected["word"], expected["p"])

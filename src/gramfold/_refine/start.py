@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse
 
-from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
-from gramfold._engine.stage import Draft
+from gramfold._engine.stage import Draft, Stage
 from gramfold._engine.workspace import run_blocks
 from gramfold._kernels.sparse import gram_multiply, multiply
 from gramfold._refine.cells import Cells, Side
@@ -99,12 +98,13 @@ def start_from_earlier(
     word_places = _places(old_words, new_words)
     column_places = _places(_column_names(earlier), _column_names(stack))
     words, contexts = Solution(cells.words, "earlier-words"), Solution(cells.contexts, "start")
-    for solution, copy, stored, places in (
-        (words, _copy_rows, solved.array("matrix"), word_places),
-        (contexts, _copy_columns, solved.array("components"), column_places),
+    # A worker loads a side whole: new ranks scatter the rare words over all its chunks.
+    for solution, common in (
+        (words, task(_earlier_words, solved, word_places)),
+        (contexts, task(_earlier_contexts, solved, column_places)),
     ):
-        blocks = [(stored, solution, block) for block in solution.side.blocks]
-        run_blocks(draft, solution.step, copy, blocks, shared(places))
+        blocks = [(solution, block) for block in solution.side.blocks]
+        run_blocks(draft, solution.step, _copy_rows, blocks, common)
     return words, contexts
 
 
@@ -120,11 +120,15 @@ def _places(old: Sequence[object], new: Sequence[object]) -> Array:
     return np.array([place_of.get(item, -1) for item in new], np.int64)
 
 
-def _copy_rows(places: Array, stored: StoredArray, solution: Solution, block: int) -> None:
-    places = places[slice(*solution.side.bounds[block : block + 2])]
-    solution.write(block, stored.take(np.maximum(places, 0)) * (places >= 0)[:, None])
+def _earlier_words(solved: Stage, places: Array) -> tuple[Array, Array]:
+    return solved.array("matrix")[:], places
 
 
-def _copy_columns(places: Array, stored: StoredArray, solution: Solution, block: int) -> None:
+def _earlier_contexts(solved: Stage, places: Array) -> tuple[Array, Array]:
+    return solved.array("components")[:].T, places
+
+
+def _copy_rows(earlier: tuple[Array, Array], solution: Solution, block: int) -> None:
+    vectors, places = earlier
     places = places[slice(*solution.side.bounds[block : block + 2])]
-    solution.write(block, stored[:][:, np.maximum(places, 0)].T * (places >= 0)[:, None])
+    solution.write(block, vectors[np.maximum(places, 0)] * (places >= 0)[:, None])
