@@ -44,7 +44,7 @@ class Spelling:
             sums += holds[:, some] @ rows.astype(np.float32)
         if self.rotation is not None:
             sums = sums @ self.rotation.astype(np.float32)
-        return normalize_rows(sums), sums.any(axis=1)
+        return normalize_rows(sums), np.asarray(sums.any(axis=1))
 
     def in_memory(self) -> "Spelling":
         """The same function, which outlives its store."""
