@@ -1,6 +1,7 @@
 """Each form of a corpus gives the clean file's model, or a message that names the cause."""
 
 import bz2
+import contextlib
 import csv
 import gzip
 import io
@@ -206,7 +207,8 @@ def test_folders_globs_and_repeats():
     write("texts/b/2.txt", SECOND)
     write("texts/1.txt", FIRST)
     write("texts/.hidden/3.txt", "x y")
-    os.symlink("1.txt", "texts/link.txt")
+    with contextlib.suppress(OSError):  # Windows allows it only in its developer mode
+        os.symlink("1.txt", "texts/link.txt")
     first = gramfold.build("texts", "texts/store", RECIPE).info()
     for corpus in ("texts", "texts/**/*.txt", ["texts/1.txt", Path("texts"), "texts/./b/2.txt"]):
         assert counted(corpus) == expected()

@@ -117,8 +117,7 @@ def with_folders(
     """Records of text that is no table. Its only columns are the names of its folders."""
     folders = {column: folder_name(origin.path, column) for column in columns}
     if lacking := [column for column, folder in folders.items() if folder is None]:
-        remedy = "give a table of the files as --metadata, or use the column 'folder'"
-        hint = f"; {remedy}" if origin.path else ""
+        hint = ", only 'folder'" if origin.path else ""
         raise UsageError(f"{origin.name}: plain text has no column {lacking[0]!r}{hint}")
     values = tuple(folders[column] or "" for column in columns)
     return (record._replace(values=values) for record in records) if columns else records
