@@ -66,7 +66,7 @@ def test_a_repeat_adds_replaces_and_removes(command):
     first = table([("007", "a1 secret"), ("b", "a1 b1"), ("c", "a1 c1"), ("", "")], "first.csv")
     assert "3 added" in call(*command, first, "--id-field", "ID").stdout
     second = table([("007", "a1 b2"), ("b", "a1 b1"), ("c", ""), ("d", "a1"), ("d", "a1")])
-    counts = {"texts": 3, "added": 1, "replaced": 1, "unchanged": 2, "empty": 1}
+    counts = {"texts": 3, "added": 1, "replaced": 1, "removed": 1, "unchanged": 2}
     assert json.loads(call(*command, second, "--json").stdout).items() >= counts.items()
     assert held() == {"007": "a1 b2", "b": "a1 b1", "d": "a1"}
     assert sorted(os.listdir("index")) == ["edition-2", "index.json", "model.gramfold"]
@@ -146,6 +146,15 @@ def test_a_file_of_vectors_serves_as_the_model():
     Path("words.vec").write_text("3 2\ncat 1 0.1\nkitten 1 0.2\ncar 0 1\n")
     index("words.vec", ["car"], "index")
     assert index("words.vec", ["kitten"], "index").search("cat")[0][::2] == (1, "kitten")
+
+
+@pytest.mark.filterwarnings("ignore::gramfold._errors.GramfoldWarning")
+def test_the_model_tells_the_language_of_a_short_text():
+    words = ["der", "die", "und", "ist", "nicht", "haus"]
+    Path("words.vec").write_text("6 2\n" + "".join(f"{w} 1 {at}\n" for at, w in enumerate(words)))
+    assert (
+        "language: german" in call("index", "words.vec", table([(1, "Häuser")]), "-o", "i").stdout
+    )
 
 
 def test_no_index_is_made_of_nothing_or_among_other_files(model, store):

@@ -11,6 +11,7 @@ from gramfold._errors import UsageError
 from gramfold._table import Table, quoted, shortened_line
 
 _SHOWN_CHARACTERS = 160  # of a found text; --json gives all of it
+_COUNTED = ("added", "replaced", "removed", "unchanged", "empty")
 _INDEX_EXAMPLES = """\
 examples:
   gramfold index words.zarr posts.csv -o posts.index --id-field id
@@ -66,7 +67,7 @@ def index(options: Namespace) -> None:
         Paths(options.corpus), reading_of(options), options.id_field, options.language
     )
     manifest, changes = add_texts(place, parts, addition)
-    counts = {name: getattr(changes, name) for name in ("added", "replaced", "unchanged", "empty")}
+    counts = {name: getattr(changes, name) for name in _COUNTED}
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     summary = f"{options.output} holds {manifest.texts:,} texts ({listed or 'none added'})"
     facts = {"index": options.output, "texts": manifest.texts, "language": manifest.language}

@@ -32,9 +32,10 @@ class Changes:
 
     added: int = 0
     replaced: int = 0
+    removed: int = 0  # by an empty text
     unchanged: int = 0
     empty: int = 0
-    removed_rows: list[int] = field(default_factory=list)
+    removed_rows: list[int] = field(default_factory=list)  # the replaced texts' too
 
 
 def labels_of(corpus: Any) -> Any:
@@ -119,7 +120,8 @@ class Intake:
             return
         self.changes.removed_rows += held
         if not entry.text.strip():
-            self.changes.empty += 1
+            self.changes.removed += len(held)
+            self.changes.empty += not held
             return
         if held:
             self.changes.replaced += 1

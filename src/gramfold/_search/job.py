@@ -44,6 +44,7 @@ from gramfold._search.words import copy_words
 
 _MOST_THREADS = 4  # they share Python's lock, so more would take memory and save no time
 _MEMORY_OF_A_THREAD = 10**9
+_FREQUENT_WORDS = 100
 _FIRST_RUN = "first"  # in the work folder: all that lies in the index's folder is this job's
 
 
@@ -90,7 +91,7 @@ class _IndexJob:
             return before, changes
         after = dataclasses.replace(
             before,
-            language=before.language or language_of(texts.sample),
+            language=before.language or self._language_of(texts),
             edition=before.edition + 1,
             rows=before.rows + texts.count,
             texts=before.texts + texts.count - len(changes.removed_rows),
@@ -132,6 +133,11 @@ class _IndexJob:
                 "leave it out, or index all the texts in a new folder"
             )
         return dataclasses.replace(held, id_field=id_field, text_field=text_field)
+
+    def _language_of(self, texts: stages.NewTexts) -> str:
+        """The model's frequent words decide where there is too little text to tell."""
+        frequent = self._model.words.vocabulary.words[:_FREQUENT_WORDS]
+        return language_of(" ".join([texts.sample, *frequent]))
 
     def _source(self, corpus: Any, reading: Reading) -> Source:
         source = Source(corpus, reading, self._output.place.url)

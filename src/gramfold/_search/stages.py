@@ -130,9 +130,9 @@ def word_index(
 
     def write(draft: Draft) -> dict[str, dict[str, int]]:
         folder, commits = draft.folder / WORDS, draft.scratch.marked("words")
-        last = commits.get(max(commits, default=None))
-        if last and not first_altered(folder, last["checksums"]):
-            done, row = max(commits), last["row"]
+        done = max(commits, default=0)
+        if done and not first_altered(folder, commits[done]["checksums"]):
+            row = commits[done]["row"]
             _progress.say(f"resuming words: {done} of {len(texts.blocks)} blocks are already done")
         else:
             done, row = 0, held.manifest.rows if held else 0

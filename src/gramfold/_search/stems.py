@@ -180,7 +180,7 @@ class Stemmer:
     def _unspaced_words(self, text: str) -> list[str]:
         words = [word[:_LONGEST_STEM] for word in self._rules.tokenize(text)]
         # A name may be split one way in a text and another way in a query. Its characters match.
-        return words + _IDEOGRAPH.findall("".join(word for word in words if len(word) > 1))
+        return [*words, *_IDEOGRAPH.findall("".join(word for word in words if len(word) > 1))]
 
 
 class _Remembered(dict[str, str]):

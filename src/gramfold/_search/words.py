@@ -90,15 +90,15 @@ class WordIndex:
         return self._rows_of(self._searcher.search(query, count=False).hits)
 
     def texts_with(self, stem: str) -> int:
-        return self._searcher.doc_freq("stems", stem)
+        return int(self._searcher.doc_freq("stems", stem))
 
     def _query_for(self, phrase: Phrase) -> Any:
         if len(phrase) == 1:
             return tantivy().Query.term_query(self._schema, "stems", phrase[0], "freq")
         return tantivy().Query.phrase_query(self._schema, "stems", list(phrase))
 
-    def _rows_of(self, hits: list[tuple[float, Any]]) -> list[Any]:
-        return self._searcher.fast_field_values("row", [address for _, address in hits])
+    def _rows_of(self, hits: list[tuple[float, Any]]) -> list[int]:
+        return list(self._searcher.fast_field_values("row", [address for _, address in hits]))
 
 
 def copy_words(source: Folder, target: Folder) -> None:
