@@ -2,7 +2,7 @@
 
 python benchmarks/languages.py [german] [chinese] [splitting]
 
-The peers read the tokens that `--tokenizer icu` gives. Each language takes about six minutes on
+The peers read the tokens that `--tokenizer icu` gives. Each language takes about ten minutes on
 two cores, and `splitting` about two.
 """
 

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from gramfold._corpus.names import (
-    DOCUMENTATION,
     escaped,
     has_tables,
     is_about_data,
@@ -37,7 +36,6 @@ from gramfold._files.urls import (
     version_of,
 )
 
-__all__ = ["DOCUMENTATION", "STDIN", "File", "file_at", "find_files"]
 STDIN = "-"
 Details = dict[str, Any]
 _WILDCARD = re.compile(r"[*?[]")
