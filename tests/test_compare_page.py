@@ -27,6 +27,7 @@ def report(tmp_path_factory):
     steps = [step for step in data["trajectory"] if step["word"] == "railway"]
     steps[1].update(from_first=-0.0001, from_first_low=-0.01, from_first_high=0.01)
     steps[-1]["from_first_high"] = 75.0
+    next(lean for lean in data["neighbors"] if lean["word"] == "tax")["low"] = -75.0
     next(row for row in data["words"] if row["word"] == "america's")["described"] = False
     folder = tmp_path_factory.mktemp("report")
     dataclasses.replace(debate.periods(), data=data, _command=COMMAND).save(folder)
@@ -166,6 +167,7 @@ def test_a_words_panels_have_one_scale(window, report):
     scales = window.each(
         ".group svg", "[...node.querySelectorAll(':scope > line')].map(l => l.x1.baseVal.value)"
     )
+    assert "(-75.000 to" in window.each(".group .goes-on", "node.parentNode.textContent")[0]
     assert len(scales) == 5
     assert all(scale == scales[0] != [] for scale in scales)
 

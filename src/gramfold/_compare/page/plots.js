@@ -106,9 +106,28 @@ class Plot {
   }
 }
 
+// One very wide interval must not flatten the plot.
+function shownRange(points) {
+  const [least, most] = extent([0, ...points.flatMap(each => [each.value, each.baseline])]);
+  const widths = points.map(each => each.high - each.low).filter(width => width > 0).sort((a, b) => a - b);
+  const medianWidth = widths[Math.ceil(widths.length / 2) - 1] ?? 0;
+  const reach = Math.max(most - least, medianWidth);
+  const [lowest, highest] = extentOfIntervals(points);
+  return [Math.max(Math.min(lowest, least), least - reach), Math.min(Math.max(highest, most), most + reach)];
+}
+
+// A point's interval, cut to the range, and which of its ends were cut: 0 is the low one.
+function cutInterval(point, range) {
+  const ends = [point.low ?? point.value, point.high ?? point.value];
+  const shown = [Math.max(ends[0], range[0]), Math.min(ends[1], range[1])];
+  return {shown, cutEnds: [0, 1].filter(end => shown[end] !== ends[end])};
+}
+const arrow = d => shape("path", {d, fill: INK, class: "goes-on"});
+const ARROW_KEY = "Arrow: the interval goes on.";
+
 // One row for each point, with its interval. Plots that are given the same `peers` have one scale.
 function intervalPlot({width, title, points, peers = points, axisName, key}) {
-  const plot = new Plot(width, title), row = 19, top = plot.bottom, range = extentOfIntervals(peers);
+  const plot = new Plot(width, title), row = 19, top = plot.bottom, range = shownRange(peers), keys = new Set([key]);
   const left = Math.min(width * 0.45, Math.max(...peers.map(each => textWidth(each.name))) + 3);
   const x = scale(range, left + 12, width - 14), bottom = top + row * points.length;
   for (const tick of ticks(range, Math.max(3, (width - left) / 55))) {
@@ -116,24 +135,17 @@ function intervalPlot({width, title, points, peers = points, axisName, key}) {
              label(x(tick), bottom + 13, "middle", String(tick), {fill: GREY}));
   }
   points.forEach((point, at) => {
-    const {name, value, low, high, isFilled} = point, y = top + row * (at + 0.5);
+    const {name, value, isFilled} = point, y = top + row * (at + 0.5);
+    const {shown, cutEnds} = cutInterval(point, range);
+    const arrows = cutEnds.map(end => arrow(`M${x(shown[end])} ${y - 4}v8l${end ? 7 : -7} -4z`));
+    if (arrows.length) keys.add(ARROW_KEY);
     plot.addDescribed(`${name}: ${withInterval(point)}`,
       label(left, y + 4, "end", fitted(name, left)),
-      line(x(low ?? value), y, x(high ?? value), y, INK, {"stroke-width": 1.5}),
+      line(x(shown[0]), y, x(shown[1]), y, INK, {"stroke-width": 1.5}), ...arrows,
       dot(x(value), y, isFilled));
   });
   plot.bottom = bottom + 15;
-  return plot.figure(axisName, key);
-}
-
-// One very wide interval must not flatten the line.
-function rangeOfCourse(points) {
-  const [least, most] = extent([0, ...points.flatMap(each => [each.value, each.baseline])]);
-  const widths = points.map(each => each.high - each.low).filter(width => width > 0).sort((a, b) => a - b);
-  const medianWidth = widths[Math.ceil(widths.length / 2) - 1] ?? 0;
-  const reach = Math.max(most - least, medianWidth);
-  const [lowest, highest] = extentOfIntervals(points);
-  return [Math.max(Math.min(lowest, least), least - reach), Math.min(Math.max(highest, most), most + reach)];
+  return plot.figure(axisName, [...keys].join(" "));
 }
 
 // A line that breaks where a value is missing.
@@ -145,7 +157,7 @@ function brokenLine(values, x, y, style) {
 
 // A line over the groups. There is a point for each group: it has a value, or else a reason.
 function coursePlot({width, title, points, valueName, key}) {
-  const plot = new Plot(width, title), range = rangeOfCourse(points), keys = new Set([key]);
+  const plot = new Plot(width, title), range = shownRange(points), keys = new Set([key]);
   const {y, left} = plot.addVerticalAxis(range, 190, valueName);
   const x = scale([-0.5, points.length - 0.5], left + 8, width - 4), floor = plot.bottom + 10;
   plot.add(brokenLine(points.map(each => each.baseline), x, y, {stroke: GREY, "stroke-dasharray": "5 4"}),
@@ -155,11 +167,9 @@ function coursePlot({width, title, points, valueName, key}) {
       keys.add("×: too few uses or units.");
       return plot.addDescribed(`${point.name}: ${point.reason}`, label(x(at), floor, "middle", "×", {class: "gap"}));
     }
-    const ends = [point.low ?? point.value, point.high ?? point.value];
-    const shown = [Math.max(ends[0], range[0]), Math.min(ends[1], range[1])];
-    const arrows = [0, 1].filter(end => shown[end] !== ends[end]).map(end => shape("path",
-      {d: `M${x(at) - 4} ${y(shown[end])}h8l-4 ${end ? -7 : 7}z`, fill: INK, class: "goes-on"}));
-    if (arrows.length) keys.add("Arrow: the interval goes on.");
+    const {shown, cutEnds} = cutInterval(point, range);
+    const arrows = cutEnds.map(end => arrow(`M${x(at) - 4} ${y(shown[end])}h8l-4 ${end ? -7 : 7}z`));
+    if (arrows.length) keys.add(ARROW_KEY);
     plot.addDescribed(`${point.name}: ${withInterval(point)}`,
       line(x(at), y(shown[0]), x(at), y(shown[1]), INK), ...arrows, dot(x(at), y(point.value), point.isFilled));
   });
