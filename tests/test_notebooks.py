@@ -31,11 +31,11 @@ assert build.returncode != 0
 assert abs(vectors[:100].values - model.vectors[:100].compute(scheduler="threads")).max() == 0
 """,
     "5-comparing-periods": """
-lines, sources = (each.to_pandas().dropna(subset="p") for each in (by_line, by_source))
-assert (lines.q <= 0.05).mean() > 0.5
-assert (sources.p <= 0.05).mean() < 0.15
-assert list(steps[steps.word == chosen[0]].group) == ["1990s", "2000s", "2010s"]
-assert Path("work/periods/report.html").exists()
+assert (periods.to_pandas().q <= 0.05).all()
+assert "restriction" in set(plain.to_pandas("neighbors").query("group == 'Republican'").neighbor)
+for table in ("words", "frequency", "axes"):
+    assert (controlled.to_pandas(table).q > 0.05).all()
+assert "year/40" in open("work/parties/report.html", encoding="utf-8").read()
 """,
     "6-classifying-and-searching": """
 assert (scores["weighted"] > 0.6).all()
