@@ -10,7 +10,9 @@ def unit(rows):
 def blend(words, counts, own, start):
     """`start` maps words to vectors, in the order of its file. Fewer than 400 words are shared,
     so they make one band of frequency."""
-    function_words, start = list(start)[: len(start) // 100], {w: unit(v) for w, v in start.items()}
+    first = len(start) // 100
+    function_words = set(list(start)[:first]) & set(words[:first])
+    start = {word: unit(vector) for word, vector in start.items()}
     shared = [rank for rank, word in enumerate(words) if word in start]
     own, weights = unit(own.astype(float)), np.log1p(counts)
     mean = np.average([start[words[rank]] for rank in shared], axis=0, weights=weights[shared])
@@ -30,7 +32,7 @@ def blend(words, counts, own, start):
         if word not in start:
             rows.append(mean + spread * said[rank])
             continue
-        doubt = np.clip((0.8 - cosines[rank] / usual) / 0.35, 0, 1) * (word not in function_words)
+        doubt = np.clip((0.85 - cosines[rank] / usual) / 0.3, 0, 1) * (word not in function_words)
         trust = 1 - doubt * count**2 / (count**2 + 30**2)
         pull = 0.7 * count / (count + 50) * spread
         rows.append(mean + trust * (start[word] - mean) + pull * said[rank])

@@ -14,7 +14,7 @@ DEFAULT_WEIGHT = 0.5
 _PENALTY = 1.0
 _PULL, _HALF_PULL_USES = 0.7, 50  # what the corpus adds to a frequent word, and where half of it
 _DOUBT_USES = 30  # with so few uses, the corpus can take away only half of a word's start
-_NO_TRUST, _FULL_TRUST = 0.45, 0.8  # a word's agreement, as a share of what is usual
+_NO_TRUST, _FULL_TRUST = 0.55, 0.85  # a word's agreement, as a share of what is usual
 _BAND_WORDS = 200  # words of like frequency, whose median agreement is the usual one
 
 

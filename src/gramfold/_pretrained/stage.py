@@ -27,7 +27,8 @@ from gramfold._types import Array
 BLENDED = Kind("blended", revision=1)
 _LABEL = "blend with the start"
 _MOST_FITTED = 2**14  # words; a map of a few hundred dimensions needs no more
-# A start's first rows hold its language's function words: a hundredth of them, and no more than so.
+# Function words are among the first both in a start and in a corpus. "First" is a hundredth of the
+# start's rows, up to this number.
 _MOST_FUNCTION_WORDS = 150
 _LEAST_NAMED_USES, _MOST_NAMED = 20, 10  # of the words that moved most
 _COPIED_CHUNKS = 4  # by one task
@@ -130,7 +131,7 @@ def _facts(match: Match) -> Array:
         "row": match.rows,
         "count": match.counts,
         "is_fitted": np.isin(ranks, fitted),
-        "is_function_word": (match.rows < function_words) | ~match.has_letter,
+        "is_function_word": (np.maximum(match.rows, ranks) < function_words) | ~match.has_letter,
     }
     return np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))
 
