@@ -40,14 +40,16 @@ def confounding_problems(metadata: Metadata | None, findings: Findings) -> Itera
         values = [case.value for cases in strata.values() for case in cases]
         is_sortable = all(map(_SORTABLE.fullmatch, values))
         if agreement := _agreement([*strata.values()], is_sortable):
-            alike, example = (
-                ("the nearest", f"{column}/20") if is_sortable else ("the same", column)
+            alike, remedy = (
+                "the same",
+                f"--within {column}, or make it the unit, with --unit {column}",
             )
+            if is_sortable:
+                alike, remedy = "the nearest", f"--within {column}/20, or choose a larger --unit"
             yield (
-                f"{column} all but decides the groups: {agreement:.0%} of the texts are in the "
-                f"same group as another with {alike} {column}. A difference may be one of "
-                f"{column}; control for it, as with --within {example}, or if such texts are not "
-                "independent, choose a larger --unit"
+                f"{column} all but decides the groups: {agreement:.0%} of the units are in the "
+                f"same group as another with {alike} {column}. So a difference may be one of "
+                f"{column}; control for it, as with {remedy}"
             )
 
 

@@ -22,9 +22,9 @@ from gramfold._engine.workspace import Kind, Workspace
 from gramfold._types import Array
 
 DESCRIPTION = Kind("description", 1)
-# In words times groups. All that is described takes about 1.5 kB of the page for each.
+# In words times groups. More would fit the page, but describing is half of a small comparison.
 _LARGEST_CHANGES, _HEAD, _DESCRIBED = 2000, 400, 8000
-_LEAST_WORDS, _MOST_WORDS = 20, 2500
+_LEAST_WORDS, _MOST_WORDS = 20, 2000
 
 Rows = Iterator[tuple[Any, ...]]
 

@@ -19,7 +19,7 @@ from gramfold._types import Array
 _CANDIDATES = 100  # neighbours of a word; each more widens the intervals of all
 _SHOWN_NEIGHBORS = 8
 _TYPICAL_USES = 3
-_SEARCHED_USES = 500  # in each group, for the typical ones
+_SEARCHED_USES = 150  # in each group, for the typical ones
 
 
 def find_differences(weights: Array, word: Word, start: int | None) -> dict[str, list[Any]]:
@@ -53,14 +53,22 @@ def _neighbors(word: Word, means: GroupMeans, contexts: list[Array], weights: Ar
     present = present[present > 0]
     # The candidates weigh most around the word, with each group counting alike.
     shares = sum(count[present] / len(own) for count, own in zip(counts, contexts, strict=True))
-    candidates = present[np.argsort(-shares * weights[present], kind="stable")[:_CANDIDATES]]
+    candidates = present[_highest(shares * weights[present], _CANDIDATES)]
     leans = np.stack(leanings(means, normalize_rows(word.table[candidates])), axis=-1)
     found = []
     for count, own in zip(counts, leans, strict=True):
         eligible = np.flatnonzero((own[:, 0] > 0) & (count[candidates] > 0))
-        best = eligible[np.argsort(-own[eligible, 0], kind="stable")[:_SHOWN_NEIGHBORS]]
+        best = eligible[_highest(own[eligible, 0], _SHOWN_NEIGHBORS)]
         found.append(list(zip(candidates[best].tolist(), own[best].tolist(), strict=True)))
     return found
+
+
+def _highest(values: Array, count: int) -> Array:
+    """The places of the highest values, in order. Of equal ones, the first come first."""
+    least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
+    places = np.flatnonzero(values >= least)
+    highest: Array = places[np.argsort(-values[places], kind="stable")[:count]]
+    return highest
 
 
 def _typical(word: Word, uses: Array, contexts: Array, direction: Array) -> list[tuple[int, int]]:

@@ -217,12 +217,13 @@ class CompareJob:
     def _setting(self, design: Design) -> dict[str, Any]:
         """What was asked, and of which text."""
         labelling, groups, rules = self._labelling, design.groups, self._model.vocabulary.rules
+        names = (each.name if each.files else "the given text" for each in self._corpora.sources)
         return {
             "version": gramfold.__version__,
             "model": self._model.name,
             "text_rules": {"tokenizer": rules.tokenizer, "keep_case": rules.keep_case},
             "corpus": {
-                "names": [*dict.fromkeys(source.name for source in self._corpora.sources)],
+                "names": [*dict.fromkeys(names)],
                 "files": len(self._corpora.files),
                 "tokens": sum(group.tokens for group in groups),
                 "units": sum(group.units for group in groups),

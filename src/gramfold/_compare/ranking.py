@@ -1,5 +1,6 @@
 """The rows of the compared words, and their order."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from gramfold._compare.targets import Targets
 from gramfold._types import Array
 
 _LETTER = re.compile(r"[^\W\d_]")
+# A word of this frequency counts half in the ranking: its change is mostly that of the whole text.
+_FUNCTION_WORD = 1e-3
 _CAUTION = 4  # standard errors: a change of this many counts half in the ranking
 
 
@@ -50,13 +53,16 @@ def rank_words(
         }
         ranking.append(Ranked(number, row))
 
+    tokens = sum(group.tokens for group in design.groups)
+
     def for_programs(word: Ranked) -> tuple[int, float]:
         return _class_of(scores[word.number]), -(scores[word.number].change or 0)
 
     def for_people(word: Ranked) -> tuple[int, bool, float]:
         score = scores[word.number]
         is_number_or_sign = targets.named is None and not _LETTER.search(word.row["word"])
-        return _class_of(score), is_number_or_sign, -_interest(score)
+        weight = 1 / (1 + sum(word.row["uses"]) / tokens / _FUNCTION_WORD)
+        return _class_of(score), is_number_or_sign, -weight * _interest(score)
 
     for rank, word in enumerate(sorted(ranking, key=for_people), 1):
         word.row["rank"] = rank
@@ -69,9 +75,13 @@ def _class_of(score: Score) -> int:
 
 
 def _interest(score: Score) -> float:
-    """The relative change, less what luck may have added to that of a word with few uses."""
-    certainty = max(score.statistic, 0) / (max(score.statistic, 0) + _CAUTION)
-    return (score.relative_change or 0) * certainty
+    """The change alone favours words of set phrases, and the relative change function words.
+
+    So this is their geometric mean, less what luck may have added for a word with few uses.
+    """
+    errors = max(score.statistic, 0)
+    size = math.sqrt(max(score.change or 0, 0) * max(score.relative_change or 0, 0))
+    return size * errors / (errors + _CAUTION)
 
 
 def _among_peers(values: Array, peers: Array) -> tuple[list[Any], list[Any]]:

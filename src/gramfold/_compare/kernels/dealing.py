@@ -41,7 +41,7 @@ class Dealing(NamedTuple):
         counts = np.diff(self.bundles).tolist()
         return [tuple(counts[a:b]) for a, b in itertools.pairwise(self.strata.tolist())]
 
-    def count(self) -> int:
+    def order_count(self) -> int:
         """The number of different orders; it is exact where they are few enough to be listed."""
         logarithm = sum(map(_log_dealings, self.hands()))
         return round(math.exp(min(logarithm, 700)))

@@ -14,10 +14,9 @@ from gramfold._compare.kernels.units import Units
 from gramfold._types import Array
 
 _MISSES = 0.05  # the share of intervals that may miss
-# A unit's variance grows with its uses if they are independent, and with their square if not.
-_GROWTH = 1.5
 _SAMPLED_UNITS = 128  # whose pairs show in how many directions the units vary
 _LEAST_SIGNAL = 0.25  # the share of a mean's squared length that is never put down to noise
+_ROUNDING = 1e-6  # of a cosine; if all uses are equal, it must not pass for a difference
 _TINY = 1e-30
 
 
@@ -72,9 +71,8 @@ class GroupMeans:
 
     def freedom(self, weights: Array) -> Array:
         """The degrees of freedom of the variance, for each row of weights."""
-        variances = self.units.uses**_GROWTH
-        total = weights**2 @ self.units.by_cell(variances)
-        squares = weights**4 @ self.units.by_cell(variances**2 / self._free)
+        total = weights**2 @ self.units.by_cell(self.units.uses)
+        squares = weights**4 @ self.units.by_cell(self.units.uses**2 / self._free)
         freedom: Array = np.maximum(total**2 / (squares + _TINY**4), 1)
         return freedom
 
@@ -126,13 +124,29 @@ def positions(means: GroupMeans, axes: Array) -> Positions:
 
     (own, own_moves), (others, others_moves) = cosines(means.own), cosines(means.others)
     position = _around(own, np.linalg.norm(own_moves, axis=0), means.freedom(means.own)[:, None])
-    error = np.linalg.norm(own_moves - others_moves, axis=0) + 1e-6  # more than rounding
-    freedom = means.freedom(means.own - means.others)[:, None]
+    variances = (own_moves - others_moves) ** 2
+    error, freedom = variances.sum(axis=0) ** 0.5 + _ROUNDING, _blended_freedom(means, variances)
     return Positions(
         Intervals(*np.clip(position, -1, 1)),
         Intervals(*np.clip(_around(own - others, error, freedom), -2, 2)),
         2 * stdtr(freedom, -abs(own - others) / error),
     )
+
+
+def _blended_freedom(means: GroupMeans, variances: Array) -> Array:
+    """For each group against the others, from each unit's variance: units × groups × axes.
+
+    For a group of two or three units, the degrees of freedom that the design gives are too few,
+    and Welch's, from the variances that were found, are too many. This is their geometric mean.
+    """
+    weights = means.own - means.others
+    is_own = means.units.groups == np.arange(len(weights))[:, None]  # groups × cells
+    of_cells, total, doubt = means.units.by_cell(variances), variances.sum(axis=0) + _TINY, _TINY
+    for side in (is_own, ~is_own):
+        share = (of_cells * side.T[:, :, None]).sum(axis=0) / total
+        doubt += share**2 / means.freedom(weights * side)[:, None]
+    freedom: Array = np.sqrt(means.freedom(weights)[:, None] / doubt)
+    return freedom
 
 
 def change_intervals(means: GroupMeans, changes: Array, first: Array, second: Array) -> Intervals:

@@ -7,6 +7,7 @@ those is taken to be the product of two numbers, the units' *noise*, so that a p
 time in proportion to the units, and not to their pairs.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,10 +44,10 @@ class _Room(NamedTuple):
 
     orders: Array
     statistics: Array
-    squares: Array  # orders × (cells + groups) × LANES, which add up to squared lengths
+    squares: Array  # for each order, a row for each cell and group; its sum is a squared length
     group_sums: Array  # groups × LANES
     cell_scalars: Array
-    group_scalars: Array
+    group_scalars: Array  # sums over cells of their uses, square, spread, and squared spread
 
 
 class PermutationTest:
@@ -55,18 +56,19 @@ class PermutationTest:
     def __init__(self, units: Units, least_bundles: int = LEAST_BUNDLES) -> None:
         self._dealing = plan_dealing(units.sizes, units.groups, units.strata, least_bundles)
         self._rows = _arranged(units, self._dealing)
-        cells, groups = len(units.sizes), int(units.groups.max()) + 1
+        # Only pairs across strata need sums by group.
+        cells, groups = len(units.sizes), int(units.groups.max()) + 1 if units.strata[-1] else 0
         self._room = _Room(
             np.empty((_IN_CACHE, self._dealing.places[-1]), np.uint32),
             np.empty(_IN_CACHE),
-            np.empty((_IN_CACHE, cells + groups, LANES), np.float32),
-            np.empty((groups, LANES), np.float32),
+            zero_lanes(_IN_CACHE * (cells + groups), np.float32),
+            zero_lanes(groups, np.float32),
             np.empty((cells, _SCALARS)),
             np.empty((groups, 4)),
         )
         self.statistic = float(self._statistics(self._dealing.observed_order()[None])[0])
         self._threshold = self.statistic - _TIE * (1 + abs(self.statistic))
-        self.regroupings = self._dealing.count()
+        self.regroupings = self._dealing.order_count()
 
     def count(self, permutations: int, seed: int) -> int:
         """How many random permutations reach the observed groups."""
@@ -146,7 +148,7 @@ def _scale_noise(centred: Array, squares: Array, by_size: Array, noise: Array) -
                 products += product(centred, by_size[first], by_size[second]) ** 2
                 lengths += squares[by_size[first]] * squares[by_size[second]]
         for place in range(start, stop):
-            noise[by_size[place]] *= (products / lengths) ** 0.5
+            noise[by_size[place]] *= math.sqrt(products / lengths)
 
 
 @compiled
@@ -221,7 +223,8 @@ def _fill_statistics(
 ) -> None:
     for done in range(0, len(orders), _IN_CACHE):
         batch = orders[done : done + _IN_CACHE]
-        room.squares[:] = 0
+        for row in range(len(room.squares)):
+            store(room.squares, row, zeros())
         for strip in range(len(rows.strips)):
             _add_squares(rows.strips[strip], dealing, batch, room.group_sums, room.squares)
         _studentise(rows.scalars, dealing, room, batch, statistics[done:])
@@ -229,12 +232,12 @@ def _fill_statistics(
 
 @compiled
 def _add_squares(
-    strip: Array, dealing: Dealing, orders: Array, group_sums: Array, all_squares: Array
+    strip: Array, dealing: Dealing, orders: Array, group_sums: Array, squares: Array
 ) -> None:
     """For each order, add the square of each cell's sum, and with strata that of each group's."""
     one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
     places, strata, groups = dealing.places, dealing.strata, dealing.groups
-    squares, staying, row = all_squares.reshape(-1, LANES), dealing.bundles[-1], 0
+    staying, row = dealing.bundles[-1], 0
     for each in range(len(orders)):
         for group in range(len(group_sums)):
             store(group_sums, group, zeros())
@@ -258,10 +261,10 @@ def _add_squares(
                 left = add_scaled(left, -1, summed)
                 store(squares, row, add_product(load(squares, row), summed, summed))
                 row += 1
-                if len(strata) > 2:
+                if len(group_sums):
                     group = groups[cell]
                     store(group_sums, group, add_scaled(load(group_sums, group), 1, summed))
-        for group in range(len(group_sums) if len(strata) > 2 else 0):
+        for group in range(len(group_sums)):
             summed = load(group_sums, group)
             store(squares, row + group, add_product(load(squares, row + group), summed, summed))
         row += len(group_sums)
@@ -276,45 +279,47 @@ def _studentise(
     The squared length of a sum of uses is the sum of the products of all their pairs.
     """
     places, strata, staying = dealing.places, dealing.strata, dealing.bundles[-1]
-    cells, groups, squares = room.cell_scalars, room.group_scalars, room.squares.reshape(-1, LANES)
+    has_pairs, cell_groups = dealing.has_pairs, dealing.groups
+    cells, groups, squares = room.cell_scalars, room.group_scalars, room.squares
     for each in range(len(orders)):
-        first_row, all_uses = each * room.squares.shape[1], 0.0
+        first_row, all_uses = each * (len(cells) + len(groups)), 0.0
         summed = variance = 0.0
-        groups[:] = 0
+        for group in range(len(groups)):
+            groups[group, 0] = groups[group, 1] = groups[group, 2] = groups[group, 3] = 0
         for stratum in range(len(strata) - 1):
             first, last = strata[stratum], strata[stratum + 1] - 1
             for column in range(_SCALARS):
                 cells[last, column] = scalars[staying + last, column]
             stratum_uses, stratum_noise = cells[last, _USES], cells[last, _NOISE]
             all_uses += stratum_uses
-            if dealing.has_pairs[stratum]:
+            if has_pairs[stratum]:
                 variance += stratum_noise**2 - cells[last, _SQUARED_NOISE]
             for cell in range(first, last):
                 sums = _scalars_of(scalars, staying + cell)
                 for place in range(np.uint64(places[cell]), np.uint64(places[cell + 1])):
                     a, b, c, d, e = _scalars_of(scalars, orders[each, place])
                     sums = sums[0] + a, sums[1] + b, sums[2] + c, sums[3] + d, sums[4] + e
-                for column, value in enumerate(sums):
-                    cells[cell, column] = value
-                    cells[last, column] -= value
+                for column in range(_SCALARS):
+                    cells[cell, column] = sums[column]
+                    cells[last, column] -= sums[column]
             for cell in range(first, last + 1):
                 uses, same_unit_pairs, own_squares, noise, squared_noise = _scalars_of(cells, cell)
                 square = added(load(squares, first_row + cell))
-                if dealing.has_pairs[stratum]:
+                if has_pairs[stratum]:
                     weight = uses * (stratum_uses - uses) / (uses**2 - same_unit_pairs)
                     summed += weight * (square - own_squares) + square
                     variance += (weight**2 - 1) * (noise**2 - squared_noise)
-                if len(strata) > 2:
+                if len(groups):
                     share = uses / stratum_uses
                     spread = (1 - share) ** 2 * noise + share**2 * (stratum_noise - noise)
                     for column, value in enumerate((uses, square, spread, spread**2)):
-                        groups[dealing.groups[cell], column] += value
-        for group in range(len(groups) if len(strata) > 2 else 0):
+                        groups[cell_groups[cell], column] += value
+        for group in range(len(groups)):
             share, square = groups[group, 0] / all_uses, groups[group, 1]
             summed += (added(load(squares, first_row + len(cells) + group)) - square) / share
             variance += (groups[group, 2] ** 2 - groups[group, 3]) / (share**2 * (1 - share))
         least = (_LEAST_ERROR * all_uses**2) ** 2
-        statistics[each] = summed / max(2 * variance, least) ** 0.5
+        statistics[each] = summed / math.sqrt(max(2 * variance, least))
 
 
 @compiled

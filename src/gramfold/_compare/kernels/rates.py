@@ -71,9 +71,9 @@ class _Dispersion:
 
         # Two views of the residuals: the first mostly sees large units, the second all alike.
         squares = sums.squares - 2 * rates * sums.by_length + rates**2 * cells.squared_tokens
-        weights = free * rates * cells.tokens + _TINY
-        self.overall = np.maximum(_total(squares) / _total(weights), 1e-9)
-        self.typical_uses = _total(weights * large) / _total(weights) + _TINY
+        expected = free * rates * cells.tokens + _TINY  # of the squares, by chance alone
+        self.overall = np.maximum(_total(squares) / _total(expected), 1e-9)
+        self.typical_uses = _total(expected * large) / _total(expected) + _TINY
         squares = sums.squares_per_token - 2 * rates * uses + rates**2 * cells.tokens
         weights = np.maximum(1 - mean * pull, 1e-9) * rates * cells.units + _TINY
         self.gap = self.overall - _total(squares) / _total(weights)
@@ -83,8 +83,8 @@ class _Dispersion:
         self.excess = np.maximum(self.overall - 1, 0)
         self.holding_units = np.maximum(_total(uses) ** 2 / np.maximum(_total(sums.squares), 1), 1)
         variances = 1 + self.excess * large / self.typical_uses  # for each use
-        weighing_units = _total(variances * rates * cells.tokens) ** 2 / (
-            _total(variances**2 * large * rates * cells.tokens / free) + _TINY
+        weighing_units = _total(variances * expected) ** 2 / _total(
+            variances**2 * expected * large + _TINY
         )
         bursty = self.excess / self.overall
         doubt = bursty / (2 * self.holding_units) + bursty**2 / np.maximum(weighing_units, 1)
@@ -144,15 +144,15 @@ def _jeffreys(own: Array, others: Array, scale: Array, freedom: Array) -> Ratios
     # The variance was estimated, so tails are carried over from the normal to Student's t.
     tail = ndtr(stdtrit(freedom, 0.025))
     least_own, least_others = (np.maximum(betaincinv(*x, tail), _TINY) for x in ((a, b), (b, a)))
-    beyond = np.minimum(betainc(a, b, 1 / (1 + scale)), betainc(b, a, scale / (1 + scale)))
     low, high = log_ratio(least_own / (1 - least_own)), log_ratio(1 / least_others - 1)
-    half = 0.5 * ((own == 0) | (others == 0))
-    return Ratios(
-        np.clip(log_ratio((own + half) / (others + half)), low, high),
-        low,
-        high,
-        2 * stdtr(freedom, ndtri(np.maximum(beyond, _TINY))),
-    )
+    share = 1 / (1 + scale)  # of the uses, that would be the group's own by chance
+    # A count of 0 is never evidence of more, however few uses were expected.
+    above = np.where(own == 0, 1, betainc(a, b, share))
+    below = np.where(others == 0, 1, betainc(b, a, 1 - share))
+    p = 2 * stdtr(freedom, ndtri(np.clip(np.minimum(above, below), _TINY, 0.5)))
+    added = (own == 0) | (others == 0)  # one use, shared out by chance, keeps the ratio finite
+    estimate = log_ratio((own + added * share) / (others + added * (1 - share)))
+    return Ratios(estimate, np.minimum(low, estimate), np.maximum(high, estimate), p)
 
 
 def _total(values: Array) -> Array:
