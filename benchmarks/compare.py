@@ -1,16 +1,16 @@
-"""How right and how fast `compare` is: the figures in docs/comparing.md.
+"""How right and how fast `compare` is: the figures in docs/comparing-method.md.
 
-python benchmarks/compare.py [planted] [splits] [semeval] [speed]
+python benchmarks/compare.py [planted] [levels] [judgements] [speed] [memory]
 
-Run nothing else during `speed`.
+Run nothing else during `speed`. It needs GRAMFOLD_RELEASE, the folder `src` of commit 5bb5fff.
 """
 
 import lzma
-import shutil
+import os
 import sys
 import tarfile
 import warnings
-from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -21,13 +21,20 @@ from setting import DATA, WORK
 from sklearn.metrics import roc_auc_score
 
 import gramfold
+from gramfold._errors import GramfoldWarning
 
 RECIPE = "refined"
 FOLDER = WORK / "compare"
 STORE = FOLDER / "models.zarr"
 SHARES = {"a tenth": 0.1, "a quarter": 0.25, "half": 0.5}
 PLANTED = 300  # words of each kind
-SPLITS = 6
+DESIGNS = ["halves", "period", "few large", "few small"]
+DRAWS, SAMPLED_WORDS, LEAST_USES = 5, 1000, 20
+SEEDS = 4
+AXES = {
+    " or ".join(poles): poles
+    for poles in [("war", "peace"), ("men", "women"), ("foreign", "domestic"), ("past", "future")]
+}
 
 
 def build(name, corpus, **overrides):
@@ -108,7 +115,8 @@ def planted():
     model = build("planted", list(groups.values()))
     found = gramfold.compare(model, groups).to_pandas().set_index("word")
     halves = [build(f"planted-{name}", path) for name, path in groups.items()]
-    for method, scores in {"compare": found["change"], "Procrustes": procrustes(*halves)}.items():
+    methods = {name: found[name] for name in ("change", "relative_change")}
+    for method, scores in (methods | {"Procrustes": procrustes(*halves)}).items():
         normal = scores.reindex(unchanged).dropna()
         for kind, words in kinds.items():
             altered = scores.reindex(text.words[words]).dropna()
@@ -129,72 +137,123 @@ def planted():
     print(f"one changed word, {word}, among {len(found):,}:\n{found.head(3).iloc[:, :6]}")
 
 
-def splits():
-    """Whatever is found between random halves of the messages is a false alarm."""
+def speeches():
     with tarfile.open(DATA / "sotu" / "speeches.tar.xz") as archive:
         archive.extractall(FOLDER, filter="data")
-    files = sorted((FOLDER / "speeches").iterdir())
-    model = build("speeches", DATA / "sotu" / "speeches.tar.xz", tokenizer="prose")
-    for unit, count in (("file", SPLITS), ("line", 1)):
-        rows = []
-        for seed in range(count):
-            order = np.random.default_rng(seed).permutation(len(files))
-            groups = {half: [files[at] for at in order[half::2]] for half in (0, 1)}
-            result = gramfold.compare(model, groups, unit=unit, seed=seed)
-            words = result.to_pandas().dropna(subset="p")
-            leans = result.to_pandas("neighbors").groupby("word")["low"].max() > 0
-            rows.append([(words.p <= 0.05).mean(), (words.q <= 0.05).any(), leans.mean()])
-        alarms, any_found, leaning = np.array(rows, float).T
-        print(
-            f"--unit {unit}, {count} splits: p ≤ .05 for {alarms.mean():.1%} of the words "
-            f"({alarms.min():.1%} to {alarms.max():.1%}); some q ≤ .05 in {any_found.sum():.0f} "
-            f"splits; a leaning above 0 for {leaning.mean():.1%} of the described words"
+    return FOLDER / "speeches", build("speeches", FOLDER / "speeches", tokenizer="prose")
+
+
+def without_a_difference(messages, design, random):
+    """The messages in two groups that chance decides, or chance and the period."""
+    is_first = random.permutation(len(messages)) < (
+        len(messages) // 2 if design == "halves" else 22
+    )
+    if design == "period":
+        is_first = random.random(len(messages)) < np.where(messages.year // 20 % 2, 0.8, 0.2)
+    is_cut = {"few large": ~is_first, "few small": is_first}.get(design, np.zeros_like(is_first))
+
+    def a_tenth(text):
+        words = text.split(" ")  # in a circle, so that every passage is as likely as any other
+        return " ".join(
+            np.roll(np.array(words, object), random.integers(len(words)))[: len(words) // 10]
         )
 
+    texts = [
+        a_tenth(text) if cut else text for text, cut in zip(messages.text, is_cut, strict=True)
+    ]
+    return messages.assign(text=texts, group=np.where(is_first, "first", "second"))
 
-def semeval():
-    groups = {name: DATA / "semeval" / f"{name}.txt" for name in ("ccoha1", "ccoha2")}
-    graded = pd.read_csv(DATA / "semeval" / "graded.txt", sep="\t", names=["word", "graded"])
-    graded = graded.set_index("word")["graded"]
-    rows = []
-    for seed in range(5):
-        model = build("semeval", list(groups.values()), seed=seed)
-        found = gramfold.compare(model, groups, graded.index).to_pandas().set_index("word")
-        halves = [build(name, path, seed=seed) for name, path in groups.items()]
-        scores = pd.DataFrame({"compare": found["change"], "Procrustes": procrustes(*halves)})
-        scores = scores.reindex(graded.index)
-        rows.append(scores.corrwith(graded, method="spearman"))
-    print(f"words with a score, of {len(graded)}: {scores.count().to_dict()}")
-    print(f"Spearman's correlation over five seeds:\n{pd.DataFrame(rows).agg(['mean', 'std'])}")
+
+def levels():
+    """Whatever is found here is a false alarm."""
+    folder, model = speeches()
+    messages = pd.read_csv(DATA / "sotu" / "metadata.csv")
+    messages["text"] = [(folder / f"{name}.txt").read_text("utf-8") for name in messages.fileid]
+    common = np.array(list(model.words))[model.word_counts >= LEAST_USES]
+    for design in DESIGNS:
+        rows = []
+        for seed in range(DRAWS):
+            random = np.random.default_rng(seed)
+            with mock.patch("gramfold._compare.job.describe", return_value={}):  # to save time
+                result = gramfold.compare(
+                    model,
+                    without_a_difference(messages, design, random),
+                    random.choice(common, SAMPLED_WORDS, replace=False).tolist(),
+                    permutations=199,
+                    seed=seed,
+                    by="group",
+                    within="year/20" if design == "period" else None,
+                    axes=AXES,
+                    text_field="text",
+                )
+            words = result.to_pandas().query(f"uses >= {LEAST_USES}").word
+            tables = {name: result.to_pandas(name) for name in ("words", "frequency", "axes")}
+            found = {name: each.p[each.word.isin(words)].dropna() for name, each in tables.items()}
+            rows.append({name: (p <= 0.05).mean() for name, p in found.items()})
+        shares = (100 * pd.DataFrame(rows)).agg(["mean", "min", "max"]).round(1)
+        print(f"{design}: per cent with p ≤ .05, in {DRAWS} draws\n{shares}", flush=True)
+
+
+def judgements():
+    for corpora, grades in (
+        (["dwug/corpus1.txt.xz", "dwug/corpus2.txt.xz"], "dwug/graded.tsv"),
+        (["semeval/ccoha1.txt", "semeval/ccoha2.txt"], "semeval/graded.txt"),
+    ):
+        groups = {f"period-{at}": DATA / name for at, name in enumerate(corpora)}
+        graded = pd.read_csv(DATA / grades, sep="\t", names=["word", "grade"], index_col=0).grade
+        rows = []
+        for seed in range(SEEDS):
+            model = build("graded", list(groups.values()), seed=seed)
+            found = gramfold.compare(model, groups, graded.index).to_pandas().set_index("word")
+            halves = [build(name, path, seed=seed) for name, path in groups.items()]
+            scores = found[["change", "relative_change"]].assign(Procrustes=procrustes(*halves))
+            rows.append(scores.reindex(graded.index).corrwith(graded, method="spearman"))
+        print(f"{grades}, words with a score, of {len(graded)}: {scores.count().to_dict()}")
+        print(f"Spearman's correlation:\n{pd.DataFrame(rows).agg(['mean', 'std'])}", flush=True)
+
+
+def wiki_halves(parts):
+    lines = [line for part in parts for line in wiki_lines(part)]
+    return [written(f"wiki-{len(parts)}-{half}", lines[half::2]) for half in (0, 1)]
+
+
+def run_compare(name, *arguments):
+    command = ["compare", STORE, "--model", name, *arguments, "-o", FOLDER / "report"]
+    return measure([sys.executable, "-m", "gramfold", *map(str, command)])
 
 
 def speed():
-    def run(label, *arguments):
-        flags = ("--workers", "2", "--memory-limit", "1GB")
-        done = measure([sys.executable, "-m", "gramfold", *map(str, arguments), *flags])
-        sizes = f"{done.peak / 1e9:.2f} GB, largest worker {done.worker_peak / 1e9:.2f} GB"
-        print(f"{label:<40}{done.seconds:7.1f} s  {sizes}", flush=True)
-        return done
+    """All words, with the default settings, against the release."""
+    folder, halves = speeches()[0], wiki_halves([1])
+    build("wiki", halves)
+    parties = "--by", "party=Democratic,Republican", "--unit", "file"
+    questions = {
+        "speeches": [folder, "--metadata", DATA / "sotu" / "metadata.csv", *parties],
+        "wiki": halves,
+    }
 
-    def halves(parts) -> list[Path]:
-        lines = [line for part in parts for line in wiki_lines(part)]
-        return [written(f"wiki-{len(parts)}-{half}", lines[half::2]) for half in (0, 1)]
+    def seconds(name):
+        run_compare(name, *questions[name], "--words", "war")  # so that everything is compiled
+        return run_compare(name, *questions[name]).seconds
 
-    small, large, store = halves([1]), halves([1, 2, 3, 4, 5]), FOLDER / "speed.zarr"
-    for dim in (300, 100):
-        shutil.rmtree(store, ignore_errors=True)
-        flags = ("--recipe", RECIPE, "--dim", dim, "--tokenizer", "whitespace")
-        built = run(f"build, 10M tokens, {dim} dimensions", "build", *small, "-o", store, *flags)
-        compared = run("compare", "compare", store, *small, "-o", FOLDER / "report")
-        print(f"  => time over the build's: {compared.seconds / built.seconds:.2f} (target: 2)")
-    larger = run("compare, 50M tokens", "compare", store, *large, "-o", FOLDER / "report")
-    print(f"  => memory over that for 10M: {larger.peak / compared.peak:.2f} (target: flat)")
+    for name in questions:
+        now = seconds(name)
+        with mock.patch.dict(os.environ, PYTHONPATH=os.environ["GRAMFOLD_RELEASE"]):
+            before = seconds(name)
+        print(f"{name}: {now:.1f} s, {now / before:.2f} of the release's time (target: 1.5)")
+
+
+def memory():
+    build("wiki", small := wiki_halves([1]))
+    flags = "--workers", "2", "--memory-limit", "1GB"
+    peaks = [run_compare("wiki", *each, *flags).peak for each in (small, wiki_halves(range(1, 6)))]
+    print(f"50M tokens take {peaks[1] / peaks[0]:.2f} times the memory of 10M (target: flat)")
 
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("ignore", "too few units for a single word")
-    parts = {part.__name__: part for part in (planted, splits, semeval, speed)}
+    warnings.filterwarnings("ignore", category=GramfoldWarning)
+    parts = {part.__name__: part for part in (planted, levels, judgements, speed, memory)}
     for chosen in sys.argv[1:] or parts:
         print(f"== {chosen}", flush=True)
         parts[chosen]()
