@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import IS_WINDOWS, ROOT, SMALL, call, files_below, symlink
+from helpers import IS_WINDOWS, ROOT, SMALL, call, files_below, made_up_text, symlink
 
 import gramfold
 from gramfold import GramfoldError
@@ -147,8 +147,8 @@ def test_a_report_keeps_off_the_text_and_the_store():
         assert "store" in refused(*command, "-o", "s.zarr/stages/out")
 
 
-def test_an_updated_model_guards_its_old_and_its_new_text(text):
-    Path("more.txt").write_text(text.upper())
+def test_an_updated_model_guards_its_old_and_its_new_text():
+    Path("more.txt").write_text(made_up_text(300, seed=1))
     gramfold.update("s.zarr", "more.txt", overwrite=True)
     for path in ("more.txt", "texts/a.txt"):
         assert "corpus" in refused("export", "s.zarr", "-o", path)

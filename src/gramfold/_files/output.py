@@ -49,7 +49,8 @@ def claimed_file(place: Folder) -> Iterator[IO[bytes]]:
             yield stream
             output.claim.confirm()
         if draft != target:
-            draft.move_to(target)
+            with explaining_refusal(place):
+                draft.move_to(target)
 
 
 @contextlib.contextmanager
