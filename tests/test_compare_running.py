@@ -46,7 +46,6 @@ def test_four_times_the_text_costs_at_most_five_and_a_half_times_the_opens(store
             patch.setattr(builtins, "open", counting)
             patch.setattr(io, "open", counting)
             gramfold.compare(model, {"a": lines[::2], "b": lines[1::2]}, permutations=9)
-    print(opens)
     assert 300 < opens[0] < opens[1] <= 5.5 * opens[0]
 
 
