@@ -42,7 +42,8 @@ class _Vectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:
         texts = list(only_column(X))
         # Under set_output, `transform` would label the rows by this list, and not by X.
-        return self.fit(texts)._embed(texts)
+        self.fit(texts)
+        return self._embed(texts)
 
     def transform(self, X: Iterable[Any]) -> Array:
         return self._embed(X)

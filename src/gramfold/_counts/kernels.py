@@ -50,14 +50,14 @@ def count_runs(
     portions = np.flatnonzero(np.diff(np.cumsum(room) // most)) + 1
     # What is no context is added to a spare last column, which is cheaper than a branch.
     sums, touched = np.zeros(around.columns + 1, np.int64), np.empty(around.columns + 2, np.uint32)
-    weights = (np.r_[left, right], len(left))
-    layout = (around.contexts, around.edges, around.side_columns * around.separate, largest)
+    weights, right_start = np.r_[left, right], around.side_columns * around.separate
+    layout = (weights, len(left), around.contexts, around.edges, right_start, largest)
     for first, last in itertools.pairwise([0, *portions.tolist(), len(words)]):
         size, rows = int(room[first:last].sum()), words[first:last]
         lengths = np.empty(len(rows), np.int32)
         columns, values = np.empty(size, empty.columns.dtype), np.empty(size, np.uint16)
         run = (rows, lengths, columns, values)
-        size = _count(ids, offsets, places, *weights, *layout, sums, touched, *run)
+        size = _count(ids, offsets, places, *layout, sums, touched, *run)
         yield Run(
             rows, lengths, columns[:size], values[:size].astype(around.value_type, copy=False)
         )

@@ -130,7 +130,7 @@ class WeightedSums:
                 is_spelled = origins[:, None] == VectorOrigin.SPELLING
                 np.subtract(vectors, centre, out=vectors, where=is_spelled)
                 sums += uses[:, batch] @ vectors
-        return sums  # type: ignore[no-any-return]
+        return sums
 
 
 class _Pooler:

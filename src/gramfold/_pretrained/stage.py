@@ -133,7 +133,8 @@ def _facts(match: Match) -> Array:
         "is_fitted": np.isin(ranks, fitted),
         "is_function_word": (np.maximum(match.rows, ranks) < function_words) | ~match.has_letter,
     }
-    return np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    fields = [(name, column.dtype) for name, column in columns.items()]
+    return np.asarray(np.rec.fromarrays(list(columns.values()), dtype=fields))
 
 
 def _words(own: StoredArray, start: StoredArray, facts: Array) -> Words:

@@ -275,7 +275,7 @@ def _misfit(
             error = factors[cell] - targets[np.uint64(first + cell)]
             factors[cell] = weights[np.uint64(first + cell)] * error
             batch_misfit += factors[cell] * error
-        misfit += batch_misfit
+        misfit += float(batch_misfit)
         for strip in range(strips if with_gradient else 0):
             total = load(gradient, strip)
             for cell in range(_BATCH):
