@@ -236,3 +236,15 @@ def test_the_document_vectorizer(model):
     np.testing.assert_allclose(fitted.transform(texts), built.embed(texts, "weighted"), atol=1e-5)
     with pytest.raises(GramfoldError, match="leave out either"):
         DocumentVectorizer(model, start="v.npz").fit(LINES)
+
+
+def test_no_output_replaces_the_start(build, folder):
+    with pytest.raises(GramfoldError, match="would be lost"):
+        gramfold.export(build("guarded"), folder / "start.npz")
+
+
+def test_focality_knows_the_rotation_of_a_started_model(build, folder):
+    build("turned", rotation="varimax")
+    assert (
+        "plain" in gramfold.focality(folder / "s.zarr", models=["turned"]).data["models"]["turned"]
+    )

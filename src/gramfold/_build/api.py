@@ -127,7 +127,8 @@ class BuildJob:
             else:
                 stack = session.start_workers().repairing(lambda: self._build_stack(session))
                 record = model_record(self.recipe, _described(session), stack)
-                save_model(session, self.name, record)
+                start_file = self.start.source.file if self.start else None
+                save_model(session, self.name, record, start=start_file)
                 warn_of_shortfalls(stack)
         return Model(self.store.root.url, self.name)
 

@@ -7,6 +7,7 @@ import unicodedata
 from typing import Any
 
 import gramfold
+from gramfold._corpus.files import File
 from gramfold._build.session import Session
 from gramfold._recipe import NEEDS_NEWER_READER, Recipe
 from gramfold._stack.stack import Stack
@@ -35,12 +36,16 @@ def model_record(recipe: Recipe, corpus: dict[str, Any], stack: Stack) -> dict[s
 
 
 def save_model(
-    session: Session, name: str, record: dict[str, Any], extends: str | None = None
+    session: Session,
+    name: str,
+    record: dict[str, Any],
+    extends: str | None = None,
+    start: File | None = None,
 ) -> None:
-    """`extends` names the model whose text this one holds too."""
+    """`extends` names the model whose text this one holds too. `start` is a file of vectors."""
     session.check_corpus_unchanged()
     session.claim.confirm()
     session.store.raise_format()
-    sources = [(file.url, file.version) for file in session.source.files]
+    sources = [(file.url, file.version) for file in [*session.source.files, start] if file]
     note_sources(session.store, name, sources, extends)
     session.store.save_model(name, record)

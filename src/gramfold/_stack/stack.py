@@ -16,6 +16,7 @@ from gramfold._kernels.projection import Projection
 from gramfold._recipe import Layer, Recipe
 from gramfold._stack.kernels.encoder import Encoder, PhraseMap
 from gramfold._store.store import Store
+from gramfold._types import Array
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class StoredLayer:
     def unrotated(self) -> Stage:
         """The rows as they enter the rotation: renormalised, and spelled if the layer asks."""
         return self.stages["svd1"]
+
+    def rotation(self) -> Array | None:
+        """The last turn of the vectors. With a start it follows the blend, whose stage holds it."""
+        if "start" in self.stages:
+            blended = self.stages["vectors"]
+            return blended.array("rotation")[:] if "rotation" in blended.record["arrays"] else None
+        return self.stages["rotation"].array("matrix")[:] if "rotation" in self.stages else None
 
     def projection(self, rotated: bool = True) -> Projection:
         svd, rotation = self.stages["svd"], self.stages.get("rotation")
