@@ -2,10 +2,10 @@ import csv
 import json
 import os
 import re
-import shutil
 import warnings
 from pathlib import Path
 
+import browsers
 import numpy as np
 import pytest
 import reference_paper
@@ -222,29 +222,20 @@ def test_users_text_stays_text_in_notebooks(hostile_report):
 
 
 def test_the_report_in_a_browser(hostile_report):
-    program = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if program is None:
-        pytest.skip("needs chromium or google-chrome on PATH")
-    from playwright.sync_api import sync_playwright
+    with browsers.started("chromium", Path.cwd()) as page:
+        page.open("out/report.html")  # a dialog would fail every later call
 
-    events = []
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program) as browser,
-    ):
-        page = browser.new_context(offline=True).new_page()
-        for kind in ("dialog", "pageerror", "request"):
-            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-        page.goto(address := Path("out/report.html").resolve().as_uri())
-        rows = page.locator("#dimensions tbody tr:visible")
-        assert rows.count() == 12
-        page.fill("#search", "<SCRIPT>alert(1)</script>")
+        def rows_found(text):
+            page.find("#search").clear()
+            page.find("#search").send_keys(text)
+            return sum(page.each("#dimensions tbody tr", "node.checkVisibility()"))
+
+        assert rows_found("") == 12
         ends = hostile_report.data["dimensions"]["two"]
-        assert 0 < rows.count() == sum(HOSTILE["a"] in str(each) for each in ends)
-        assert HOSTILE["a"] in page.locator("bdi.match").first.inner_text()
-        page.fill("#search", "no such phrase")
-        assert (rows.count(), page.inner_text("#matches")) == (0, "0 of 12 dimensions")
-        assert "$x$" in " ".join(page.locator("svg text").all_text_contents())
-    assert events == [address]
+        expected = sum(HOSTILE["a"] in str(each) for each in ends)
+        assert 0 < rows_found("<SCRIPT>alert(1)</script>") == expected
+        assert HOSTILE["a"] in page.texts("bdi.match")[0]
+        assert (rows_found("no such phrase"), page.text("#matches")) == (0, "0 of 12 dimensions")
+        assert "$x$" in page.text("svg text")
+        assert page.run("return performance.getEntriesByType('resource').length") == 0
+        assert not page.errors
