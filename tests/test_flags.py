@@ -1,4 +1,4 @@
-"""Every flag that is typed takes effect, or is refused."""
+"""No flag that is typed is dropped without a word."""
 
 import pytest
 from helpers import call
@@ -6,12 +6,10 @@ from helpers import call
 from gramfold._cli.parser import make_parser
 
 
-def test_a_second_value_is_refused():
-    result = call("build", "a.txt", "-o", "s.zarr", "--dim", "5", "--dim", "8")
-    assert (result.returncode, "--dim takes one value, but got 5 and 8" in result.stderr) == (
-        2,
-        True,
-    )
+def test_a_second_value_replaces_the_first_with_a_warning(store):
+    result = call("neighbors", store, "a0", "--model", "ppmi", "-n", "5", "-n", "2")
+    assert result.stderr == "warning: -n takes one value, so 2 replaces 5\n"
+    assert len(result.stdout.splitlines()) == 1 + 2
 
 
 @pytest.mark.parametrize("flags", ["--words a b", "--words a --words b", "--words a b -o out"])

@@ -100,12 +100,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _interrupt_on_signals()
     resumes = False
     try:
-        options = make_parser().parse_args(arguments)
-        resumes = options.verb in _RESUMING_VERBS
-        with warnings.catch_warnings(), _progress.showing(not options.quiet):
+        with warnings.catch_warnings():
             warnings.simplefilter("default", GramfoldWarning)
             warnings.showwarning = _show_warning
-            status: int | None = options.run(options)
+            options = make_parser().parse_args(arguments)
+            resumes = options.verb in _RESUMING_VERBS
+            with _progress.showing(not options.quiet):
+                status: int | None = options.run(options)
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:

@@ -5,18 +5,18 @@ from typing import Any, NoReturn
 
 import gramfold
 from gramfold._cli import building, comparing, evaluating, querying, reporting, searching, upkeep
-from gramfold._errors import UsageError
+from gramfold._errors import UsageError, warn
 
 
-class _Once(argparse.Action):
-    """Lists add up, and a second value is refused. argparse would keep only the last."""
+class _Repeatable(argparse.Action):
+    """Lists add up. Of two values the last stands, as scripts expect, but a warning says so."""
 
     def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
         given = vars(options).setdefault("_given", {})
         if self.dest in given and isinstance(value, list):
             value = given[self.dest] + value
         elif given.get(self.dest, value) != value:
-            parser.error(f"{flag} takes one value, but got {given[self.dest]!r} and {value!r}")
+            warn(f"{flag} takes one value, so {value!r} replaces {given[self.dest]!r}")
         given[self.dest] = value
         setattr(options, self.dest, value)
 
@@ -25,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, **options)
-        self.register("action", None, _Once)
+        self.register("action", None, _Repeatable)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see {self.prog} --help")
