@@ -28,7 +28,8 @@ def parameters(name, function):
 
 
 def members(name, cls):
-    for key, member in vars(cls).items():
+    ours = (base for base in reversed(cls.__mro__) if base.__module__.startswith("gramfold"))
+    for key, member in {key: value for base in ours for key, value in vars(base).items()}.items():
         if not re.match("_|set_.*_request", key):
             is_method = inspect.isfunction(member) or isinstance(member, classmethod)
             yield from (

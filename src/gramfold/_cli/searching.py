@@ -45,7 +45,7 @@ def add_verbs(verbs: Verbs) -> None:
 
     sub = add_verb(verbs, search, "find the texts that best match a query")
     sub.usage, sub.epilog = _SEARCH_USAGE, _SEARCH_EXAMPLES
-    add_model(sub, "INDEX|MODEL")
+    add_model(sub)
     # With nargs="*", texts that follow a flag would be refused.
     texts = sub.add_argument("text", nargs="+", metavar="TEXT", help="with a model, what to search")
     texts.required = False
