@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from gensim.models import KeyedVectors
 from helpers import call
 
 import gramfold
 from gramfold import GramfoldError
+
+gensim = pytest.importorskip("gensim", reason="gensim has no release for this Python")
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def pairs(words):
 @pytest.mark.parametrize("name", ["v.txt", "v.bin"])
 def test_gensim_reads_our_exports_and_agrees(words, pairs, name):
     gramfold.export(words, name)
-    theirs = KeyedVectors.load_word2vec_format(name, binary=name.endswith("bin"))
+    theirs = gensim.models.KeyedVectors.load_word2vec_format(name, binary=name.endswith("bin"))
     np.testing.assert_array_equal(theirs.vectors, words.vectors.compute())
     assert [key for key, _ in theirs.most_similar("a0")] == [
         key for key, _ in words.neighbors("a0")
@@ -56,7 +57,7 @@ def test_analogies_agree_with_gensim_by_section(words):
             lines.append(" ".join([*asked, answer]).upper())
     Path("q.txt").write_text("\n".join([*lines, "a0 b0 c0 unseen"]))
     gramfold.export(words, "v.bin")
-    theirs = KeyedVectors.load_word2vec_format("v.bin", binary=True)
+    theirs = gensim.models.KeyedVectors.load_word2vec_format("v.bin", binary=True)
     ours = {(row[2], row[3]): row[4] for row in gramfold.evaluate(words, "q.txt")}
     total, sections = theirs.evaluate_word_analogies("q.txt")
     assert ours["all", "3CosAdd"] == total
@@ -146,7 +147,9 @@ def test_awkward_keys_survive_every_format(layer):
         np.testing.assert_array_equal(frame.to_numpy(np.float32), vectors)
     np.testing.assert_array_equal(np.loadtxt("tb/vectors.tsv", np.float32), vectors)
     for name in ("v.txt", "v.bin"):
-        found = KeyedVectors.load_word2vec_format(name, binary=name == "v.bin").index_to_key
+        found = gensim.models.KeyedVectors.load_word2vec_format(
+            name, binary=name == "v.bin"
+        ).index_to_key
         unescaped = [re.sub(r"\\(.)|_", lambda m: m[1] or " ", key) for key in found]
         assert (unescaped if layer else found) == keys
 
@@ -188,4 +191,4 @@ def test_zero_vectors_are_announced(text):
     model = gramfold.build([*text.split("\n"), "hermit"], "s.zarr", "ppmi", dim=5)
     with pytest.warns(UserWarning, match=r"^1 of the [\d,]+ vectors are zero"):
         gramfold.export(model, "v.bin")
-    assert not KeyedVectors.load_word2vec_format("v.bin", binary=True)["hermit"].any()
+    assert not gensim.models.KeyedVectors.load_word2vec_format("v.bin", binary=True)["hermit"].any()

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference_start
-from gensim.models import KeyedVectors
 from helpers import SMALL, blocks_of, call, made_up_text
 from reference_start import unit
 
 import gramfold
 from gramfold import DocumentVectorizer, GramfoldError, Layer
 
+gensim = pytest.importorskip("gensim", reason="gensim has no release for this Python")
 RECIPE = SMALL["ppmi"].replace(name="m", layers=[Layer(dim=12, rotation="none", spelling=0.5)])
 WRONG, WITHHELD = "a3", "b2"  # a3 gets the vector of e3, whose uses differ most from its own
 random = np.random.default_rng(0)
@@ -86,7 +86,7 @@ def test_the_weight_leads_from_the_corpus_to_the_start(build):
 
 
 def test_any_vectors_can_be_the_start(build, model, folder):
-    keyed = KeyedVectors(20)
+    keyed = gensim.models.KeyedVectors(20)
     keyed.add_vectors([*START, "A0", "a b", "zero"], [*START.values(), *np.eye(2, 20), [0] * 20])
     loaded = gramfold.load(folder / "start.npz")
     for name, start in (("keyed", keyed), ("loaded", loaded)):

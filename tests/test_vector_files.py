@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors, Word2Vec
 from helpers import call
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,6 +16,7 @@ from test_reading import as_zip, write
 import gramfold
 from gramfold import GramfoldError
 
+gensim = pytest.importorskip("gensim", reason="gensim has no release for this Python")
 KEYS = [". . .", "the", "Paris", "1984", "paris", "at a@b.com", "the", "caf\u00e9", "a\xa0b", "#"]
 KEPT = {". . .": 0, "the": 1, "paris": 2, "1984": 3, "at a@b.com": 5, "café": 7, "a b": 8, "#": 9}
 MATRIX = np.random.default_rng(0).normal(size=(len(KEYS), 6)).astype(np.float32)
@@ -109,7 +109,7 @@ def exported(store):
 
 
 def test_queries_agree_with_the_model_that_was_exported(exported):
-    for vectors in ("v.vec", KeyedVectors.load_word2vec_format("v.vec")):
+    for vectors in ("v.vec", gensim.models.KeyedVectors.load_word2vec_format("v.vec")):
         model = gramfold.load(vectors)
         assert model.neighbors("A0") == exported.neighbors("a0")
         assert model.analogy("a0", "a1", "b0") == exported.analogy("a0", "a1", "b0")
@@ -134,7 +134,9 @@ def test_pooling_says_where_its_counts_come_from(exported):
 
 
 def test_gensims_own_counts_are_used(text):
-    trained = Word2Vec([line.split() for line in text.split("\n")], vector_size=4, epochs=1)
+    trained = gensim.models.Word2Vec(
+        [line.split() for line in text.split("\n")], vector_size=4, epochs=1
+    )
     model = gramfold.load(trained.wv)
     assert model.word_counts[0] == text.split().count(model.words[0])
     with pytest.raises(GramfoldError, match=r"give its \.wv"):
