@@ -197,7 +197,7 @@ def _homes(extents: dict[Label, Extent]) -> tuple[dict[Label, Label], list[str],
         if label.unit is not None:
             parts[label.group, label.unit].append(label)
     straddling = {key: labels for key, labels in parts.items() if len(labels) > 1}
-    moves = {}
+    moves: dict[Label, Label] = {}
     for labels in straddling.values():
         home = max(labels, key=lambda label: extents[label].tokens)
         moves |= {label: home for label in labels if label != home}

@@ -115,7 +115,7 @@ class CompareJob:
             if sum(extent.tokens for extent in census.extents.values()) != tokens:
                 raise UsageError("the corpus has changed since it was compared; compare it again")
             groups = settle_design(census, self._labelling, self._corpora.names).groups
-            [target] = self._targets.named or ()
+            [target] = self._targets.named or []
             return uses_frame(census, groups, self._targets, target, self._lookup)
 
         with self._claimed() as output:
