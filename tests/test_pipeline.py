@@ -18,9 +18,9 @@ from gramfold import GramfoldError, Layer, Recipe
 from gramfold._engine.workspace import Kind
 from gramfold._layers import decomposition
 from gramfold._model.model import parts_of
+from gramfold._phrases import kernels
 from gramfold._svd import krylov
 from gramfold._text import segment
-from gramfold._tokens import sampling
 
 
 def plain(text, **limits):
@@ -146,7 +146,7 @@ def test_no_choice_of_cuts_changes_counts_or_samples(
 
 
 def test_a_sample_is_whole_even_if_the_estimate_of_ngrams_is_far_off(text, corpus, monkeypatch):
-    monkeypatch.setattr(sampling, "estimate_distinct", lambda _: 10**5)
+    monkeypatch.setattr(kernels, "estimate_distinct", lambda _: 10**5)
     model = gramfold.build(corpus, "s.zarr", SMALL["one"])
     assert (model.layers[0].word_ids.compute() == reference.sample(plain(text)[1], 3, 3000)).all()
 

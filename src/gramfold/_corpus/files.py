@@ -127,7 +127,8 @@ def _walk(
     folder: str, is_out: Callable[[str], bool], seen: set[str]
 ) -> Iterator[tuple[str, Details]]:
     """The files below a local folder. Links are followed, and stores are passed over."""
-    paths = {name: os.path.join(folder, name) for name in os.listdir(local.system_path(folder))}
+    entries = os.scandir(local.system_path(folder))
+    paths = {entry.name: os.path.join(folder, entry.name) for entry in entries}
     real = local.real_path(folder)
     if real not in seen and not {"zarr.json", ".zgroup"} & set(paths):
         seen.add(real)
