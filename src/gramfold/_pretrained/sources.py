@@ -95,7 +95,7 @@ def vector_source(vectors: Any) -> VectorSource:
         return VectorSource(os.path.basename(file.name), lambda: _file_blocks(file), file)
     if not hasattr(vectors, "index_to_key"):
         remedy = "give its .wv" if hasattr(vectors, "wv") else FORMATS
-        raise UsageError(f"expected a path or KeyedVectors, not {vectors!r:.60}; {remedy}")
+        raise UsageError(f"expected a path or URL, or KeyedVectors, not {vectors!r:.60}; {remedy}")
     keys, name = list(map(str, vectors.index_to_key)), type(vectors).__name__
     if not keys:
         raise UsageError(f"the {name} are empty; train or load them first")
