@@ -28,6 +28,7 @@ from killing.sitecustomize import SIGKILL, normal_path
 import gramfold
 from gramfold import GramfoldError
 from gramfold._cli.cluster import Cluster
+from gramfold._compare.result import REPORT_FILES
 from gramfold._files.folder import Folder
 from gramfold._model.model import parts_of
 from gramfold._store.store import stage_names
@@ -153,7 +154,7 @@ def assert_same_store(store, clean):
 
 
 def assert_same_comparison(folder, clean):
-    assert sorted(os.listdir(folder)) == ["report.html", "report.json"]
+    assert sorted(os.listdir(folder)) == sorted(REPORT_FILES)
     ours, theirs = (json.loads((each / "report.json").read_bytes()) for each in (folder, clean))
     assert (ours["groups"], len(ours["words"])) == (theirs["groups"], len(theirs["words"]))
     for row, expected in zip(ours["words"], theirs["words"], strict=True):
