@@ -65,6 +65,11 @@ class Folder:
         above = path.removesuffix(self.name)
         return Folder((above if above.endswith("://") else above[:-1] or "/") + rest)
 
+    @property
+    def system_path(self) -> str:
+        """What to hand to the system or to a library for a local place, however long its path."""
+        return local.system_path(self.url)
+
     def open(self, name: str) -> IO[bytes]:
         """A seekable stream. A remote file costs a request now, and one for each read."""
         url = (self / name).url
@@ -121,12 +126,12 @@ class Folder:
 
     def exists(self) -> bool:
         if is_local(self.url):
-            return os.path.exists(local.system_path(self.url))
+            return os.path.exists(self.system_path)
         return self.info() is not None
 
     def is_file(self) -> bool:
         if is_local(self.url):
-            return os.path.isfile(local.system_path(self.url))
+            return os.path.isfile(self.system_path)
         return (self.info() or {}).get("type") == "file"
 
     def files(self) -> dict[str, dict[str, Any]]:
@@ -142,7 +147,7 @@ class Folder:
 
     def nearest_existing(self) -> Path:
         """This local folder, or else the lowest one above it that exists."""
-        path = Path(local.system_path(self.url))
+        path = Path(self.system_path)
         return next((each for each in (path, *path.parents) if each.exists()), path)
 
     def remove(self) -> None:
@@ -167,7 +172,7 @@ class Folder:
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError, TransportError):
             if is_local(self.url):
-                os.rmdir(local.system_path(self.url))
+                os.rmdir(self.system_path)
             else:
                 remote.remove_if_empty(self.url)
 

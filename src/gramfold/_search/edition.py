@@ -44,8 +44,8 @@ class Edition:
         self.manifest, self.folder = manifest, place / manifest.edition_name
         try:
             self.words = WordIndex(self.folder / WORDS)
-            self.vectors: Array = np.asarray(np.load((self.folder / VECTORS).url, "r"))
-            self._offsets: Array = np.asarray(np.load((self.folder / OFFSETS).url, "r"))
+            self.vectors: Array = np.asarray(np.load((self.folder / VECTORS).system_path, "r"))
+            self._offsets: Array = np.asarray(np.load((self.folder / OFFSETS).system_path, "r"))
             with self.folder.open(TEXTS) as stream:
                 self._texts = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         except (ValueError, FileNotFoundError) as error:

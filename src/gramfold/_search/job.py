@@ -225,4 +225,4 @@ def remove_old_editions(place: Folder, manifest: Manifest) -> None:
         number = name.removeprefix(EDITION_PREFIX)
         if number != name and number.isdecimal() and int(number) < manifest.edition:
             # On Windows a reader may hold some files. A later addition removes those.
-            shutil.rmtree((place / name).url, ignore_errors=True)
+            shutil.rmtree((place / name).system_path, ignore_errors=True)

@@ -89,15 +89,15 @@ def index_folder(location: str | os.PathLike[str]) -> Folder:
 
 def is_index(place: Folder) -> bool:
     """Whether this is an index, be it whole or damaged."""
-    if not is_local(place.url) or not os.path.isdir(place.url):
+    if not is_local(place.url) or not os.path.isdir(place.system_path):
         return False
     has_manifest = b'"gramfold_index"' in (place.read_range(MANIFEST, 0, 64) or b"")
-    return has_manifest or any(Path(place.url).glob(f"{EDITION_PREFIX}*/{OFFSETS}"))
+    return has_manifest or any(Path(place.system_path).glob(f"{EDITION_PREFIX}*/{OFFSETS}"))
 
 
 def checksum_of(file: Folder) -> int:
     checksum = 0
-    with open(file.url, "rb") as stream:
+    with open(file.system_path, "rb") as stream:
         while content := stream.read(_CHECKED_AT_ONCE):
             checksum = google_crc32c.extend(checksum, content)
     return checksum
@@ -121,8 +121,8 @@ def first_altered(folder: Folder, checksums: dict[str, int]) -> str | None:
 def _visible_files(folder: Folder) -> list[str]:
     """Hidden files are locks and unfinished work, and are often left behind by a copy."""
     found = []
-    for parent, folders, names in os.walk(folder.url):
+    for parent, folders, names in os.walk(folder.system_path):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        below = Path(parent).relative_to(folder.url)
+        below = Path(parent).relative_to(folder.system_path)
         found += [(below / name).as_posix() for name in names if not name.startswith(".")]
     return sorted(found)

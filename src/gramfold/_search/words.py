@@ -48,9 +48,9 @@ class WordWriter:
 @contextlib.contextmanager
 def writing_words(folder: Folder) -> Iterator[WordWriter]:
     """One commit to the word index in this folder, which may be new."""
-    os.makedirs(folder.url, exist_ok=True)
+    os.makedirs(folder.system_path, exist_ok=True)
     try:
-        index = tantivy().Index(_schema(), folder.url)
+        index = tantivy().Index(_schema(), folder.system_path)
         index.config_reader("manual")  # or a thread would watch the folder, and hold its files
         writer = index.writer(WRITER_BYTES, num_threads=1)
         try:
@@ -66,7 +66,7 @@ class WordIndex:
     def __init__(self, folder: Folder) -> None:
         open_index = tantivy().Index.open
         try:
-            index = open_index(folder.url)
+            index = open_index(folder.system_path)
         except ValueError:  # even a reader writes a lock file, which a read-only folder refuses
             copy = tempfile.mkdtemp(prefix="gramfold-")
             weakref.finalize(self, shutil.rmtree, copy, ignore_errors=True)
@@ -103,7 +103,7 @@ class WordIndex:
 
 def copy_words(source: Folder, target: Folder) -> None:
     """Copy a word index without its locks, and without its files' permissions."""
-    os.makedirs(target.url, exist_ok=True)
-    for name in os.listdir(source.url):
+    os.makedirs(target.system_path, exist_ok=True)
+    for name in os.listdir(source.system_path):
         if not name.endswith(".lock"):
-            shutil.copyfile((source / name).url, (target / name).url)
+            shutil.copyfile((source / name).system_path, (target / name).system_path)
