@@ -3,10 +3,12 @@
 import numpy as np
 
 from gramfold._kernels.jit import bare
+from gramfold._kernels.lanes import prefetch
 from gramfold._tokens.marks import LINE_END, UNKNOWN
 from gramfold._types import Array
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_AHEAD = 4  # words; enough to hide a fetch from memory
 _SLOTS_PER_WORD = 4  # so that a word that is absent mostly meets an empty slot at once
 
 
@@ -25,7 +27,8 @@ class RankTable:
         return self._visit(words, insert=False)
 
     def _visit(self, words: bytes, insert: bool) -> Array:
-        letters, listed = np.frombuffer(self.words, np.uint8), np.frombuffer(words, np.uint8)
+        letters = np.frombuffer(self.words, np.uint8)
+        listed = np.frombuffer(words, np.uint8, words.rfind(b"\n") + 1)
         ranks = np.empty(words.count(b"\n"), np.int32)
         _probe(self._slots, self._bits, letters, self._starts, listed, insert, ranks)
         return ranks
@@ -39,25 +42,34 @@ def _probe(
 
     `slots` has 2**bits ranks. The word of rank r is `letters[starts[r] : starts[r + 1]]`, with LF.
     """
-    start = 0
-    for number in range(len(ranks)):
-        stop, key = start, np.uint64(0)
-        while words[stop] != 10:
-            key = key * np.uint64(257) + np.uint64(words[stop])
-            stop += 1
-        length = stop + 1 - start
-        slot = np.int64((key * _MIXER) >> np.uint64(64 - bits))
+    # First each word's home slot, without a branch on its length, which could not be predicted.
+    number, key = np.uint64(0), np.uint64(0)
+    for letter in words:
+        ranks[number] = (key * _MIXER) >> np.uint64(64 - bits)
+        key = (key * np.uint64(257) + np.uint64(letter)) * np.uint64(letter != 10)
+        number += np.uint64(letter == 10)
+    start = np.uint64(0)
+    for at in range(len(ranks)):
+        if at + 3 * _AHEAD < len(ranks):  # each of these three fetches needs the one before
+            prefetch(slots, ranks[at + 3 * _AHEAD])
+            prefetch(starts, slots[ranks[at + 2 * _AHEAD]])
+            rank = slots[ranks[at + _AHEAD]]
+            prefetch(letters, starts[0 if rank == UNKNOWN else rank])
+        slot, same = np.int64(ranks[at]), np.uint64(0)
         while slots[slot] != UNKNOWN:
-            first, same = starts[slots[slot]], 0
-            while same < length and letters[first + same] == words[start + same]:
-                same += 1
-            if same == length:
+            first, same = np.uint64(starts[slots[slot]]), np.uint64(0)
+            while letters[first + same] == words[start + same] != 10:
+                same += np.uint64(1)
+            if letters[first + same] == words[start + same]:
                 break
             slot = (slot + 1) & (len(slots) - 1)
         if insert:
-            slots[slot] = number
-        ranks[number] = slots[slot]
-        start = stop + 1
+            slots[slot] = at
+        ranks[at] = slots[slot]
+        start += same
+        while words[start] != 10:
+            start += np.uint64(1)
+        start += np.uint64(1)
 
 
 def ranks_in(vocabulary: bytes, words: bytes) -> Array:
