@@ -46,10 +46,12 @@ def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
     counts = np.exp(random.uniform(0, 13, (9, 75))).astype(np.int32)
     counts *= random.random(counts.shape) < np.linspace(0, 1, 9)[:, None]
     totals = GroupTotals(counts.sum(axis=0, dtype=float), 60, 0.5)
-    cells, row_sums = cells_of(scipy.sparse.csr_matrix(counts), totals)
+    rows = cells_of([scipy.sparse.csr_matrix(counts)], [totals])
+    cells = scipy.sparse.csr_matrix((rows.cells, rows.indices, rows.indptr), counts.shape)
     f, t = dense_cells(cells)
     expected_f, expected_t, a, b = reference.cells([(counts / 60, 0.5)])
-    np.testing.assert_allclose(row_sums, counts.sum(axis=1) / 60)
+    np.testing.assert_allclose(rows.row_sums, counts.sum(axis=1) / 60)
+    np.testing.assert_array_equal(rows.column_lengths, (expected_f > 0).sum(axis=0))
     np.testing.assert_allclose(f, expected_f, rtol=2**-8)
     np.testing.assert_allclose(t, expected_t, atol=5e-4)
 

@@ -1,4 +1,7 @@
-"""Matrices as Dask arrays of whole rows, dense or CSR, and maps and reductions over them."""
+"""Matrices as Dask arrays of whole rows, dense or CSR, and maps and reductions over them.
+
+`dask.array` is imported late: it takes a sixth of a small build's time, and `refined` needs none.
+"""
 
 import functools
 import operator
@@ -7,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import dask
-import dask.array as da
 import numpy as np
 import scipy.sparse
 
@@ -58,6 +60,8 @@ def even_bounds(rows: int, step: int) -> list[int]:
 
 def from_rows(source: Any, bounds: Sequence[int], sparse: bool = False) -> Lazy:
     """A lazy matrix over anything with a shape, a dtype and slicing."""
+    import dask.array as da
+
     return da.from_array(
         source,
         chunks=(tuple(np.diff(bounds).tolist()), (source.shape[1],)),
@@ -77,9 +81,8 @@ def map_rows(
     dtype: Any = None,
     sparse: bool = False,
 ) -> Lazy:
-    return da.map_blocks(
+    return matrix.map_blocks(
         function,
-        matrix,
         *arguments,
         name=unique_name(function.__name__),
         chunks=(matrix.chunks[0], (width or matrix.shape[1],)),
@@ -136,6 +139,8 @@ def _take(block: Block, local: dict[int, Array], block_id: tuple[int, int] = (0,
 
 def as_rows(matrix: Any) -> Lazy:
     """Any Dask, NumPy or SciPy matrix as lazy rows of floats, checked as they are read."""
+    import dask.array as da
+
     if not isinstance(matrix, da.Array):
         sparse = scipy.sparse.issparse(matrix)
         matrix = scipy.sparse.csr_matrix(matrix) if sparse else np.asarray(matrix)

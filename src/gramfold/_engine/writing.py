@@ -58,6 +58,30 @@ def assemble_sparse(
     assemble(draft, target.data, parts, sizes, "data")
 
 
+def row_ranges(draft: Draft, shape: tuple[int, int]) -> list[tuple[int, int]]:
+    """The blocks in which `write_rows` makes a matrix of this shape."""
+    return list(itertools.pairwise(even_bounds(shape[0], draft.budget.rows(*shape))))
+
+
+def write_rows(
+    draft: Draft, shape: tuple[int, int], make: Callable[[Any, int, int], Array], common: Any
+) -> None:
+    """Store `make(common, start, stop)` as these rows of the stage's main result.
+
+    `common` is a task, as in `run_blocks`.
+    """
+    step = draft.budget.rows(*shape)
+    target = draft.create("matrix", shape, "float32", ("row", "dimension"), step)
+    blocks = [(make, target, *each) for each in row_ranges(draft, shape)]
+    run_blocks(draft, "rows", _make_rows, blocks, common)
+
+
+def _make_rows(
+    common: Any, make: Callable[..., Array], target: StoredArray, start: int, stop: int
+) -> None:
+    target.write(start, make(common, start, stop))
+
+
 def write_matrix(
     draft: Draft, matrix: Lazy, column: str = "dimension", compress: bool = False
 ) -> None:
@@ -75,10 +99,10 @@ def write_matrix(
         assemble(draft, target, parts, sizes, "rows")
     else:
         place = shared((draft.scratch, target, np.array(bounds)))
-        run_marked(draft, "rows", per_block(_write_rows, matrix, place))
+        run_marked(draft, "rows", per_block(_write_in_place, matrix, place))
 
 
-def _write_rows(
+def _write_in_place(
     block: Array, place: tuple[Scratch, StoredArray, Array], block_id: tuple[int, int] = (0, 0)
 ) -> None:
     scratch, target, bounds = place

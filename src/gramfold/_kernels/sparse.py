@@ -39,6 +39,19 @@ def gram_multiply(block: Block, panel: Array) -> Array:
     return images[0] if len(images) == 1 else np.hstack(images)
 
 
+def column_sums(counts: Sparse) -> Array:
+    """Of a matrix of integers, as floats. np.bincount would first copy both arrays to 64 bits."""
+    sums = np.zeros(counts.shape[1], np.int64)
+    _add_to_columns(*csr_arrays(counts)[1:], sums)
+    return sums.astype(np.float64)
+
+
+@bare
+def _add_to_columns(indices: Array, data: Array, sums: Array) -> None:
+    for at in range(len(indices)):
+        sums[indices[at]] += data[at]
+
+
 def csr_arrays(block: Sparse) -> tuple[Array, Array, Array]:
     # Unsigned indices spare the compiled loops a check for negative ones.
     indices = block.indices.astype(np.int32, copy=False).view(np.uint32)

@@ -4,6 +4,7 @@ A part holds some whole rows as `indptr`, `indices` and `cells`, and each row's 
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,17 +12,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gramfold._contexts.kernels.weighting import column_statistic
 from gramfold._counts.kernels import Run, join_runs, split_run
-from gramfold._engine.arrays import StoredSparse, balanced_bounds
-from gramfold._engine.blocks import shared, sum_blocks, task, tree
+from gramfold._engine.arrays import StoredSparse, balanced_bounds, sparse_bounds
+from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.parts import Part
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Draft, Scratch
 from gramfold._engine.workspace import run_blocks
-from gramfold._layers import lazy
-from gramfold._refine.kernels.cells import MASS_POWER, GroupTotals, cells_of, weights_of
+from gramfold._kernels.sparse import column_sums
+from gramfold._refine.kernels.cells import MASS_POWER, GroupTotals, cells_of
 from gramfold._stack.stack import CountedGroup, Stack
 from gramfold._types import Array
 
@@ -85,9 +85,14 @@ def write_cells(draft: Draft, stack: Stack, dim: int, by_contexts: bool) -> Cell
 
 
 def _totals(draft: Draft, each: CountedGroup) -> GroupTotals:
-    counts = lazy.read_matrix(each.counts.sparse(), draft.budget)
-    column_sums = sum_blocks(column_statistic, counts, "counts")
-    return GroupTotals(column_sums, each.group.unit, each.group.weighting.factor)
+    counts = each.counts.sparse()
+    bounds = sparse_bounds([counts], draft.budget.share(len(counts.data), CELL_BYTES))
+    sums = [task(_column_sums, counts, *rows) for rows in itertools.pairwise(bounds)]
+    return GroupTotals(compute([tree(sums)])[0], each.group.unit, each.group.weighting.factor)
+
+
+def _column_sums(counts: StoredSparse, start: int, stop: int) -> Array:
+    return column_sums(counts[start:stop])
 
 
 def _bounds(draft: Draft, lengths: Any, dim: int) -> list[int]:
@@ -100,18 +105,16 @@ def _write_word_block(
 ) -> list[float]:
     """Return the block's mass, and then the weight of each group's cells."""
     rows = slice(*words.bounds[block : block + 2])
-    groups = [cells_of(matrix[rows], each) for matrix, each in zip(counts, totals, strict=True)]
-    cells = scipy.sparse.hstack([each for each, _ in groups], format="csr")
-    masses = groups[0][1] ** MASS_POWER  # from the window's sums
+    found = cells_of([matrix[rows] for matrix in counts], totals)
+    masses = found.row_sums**MASS_POWER  # from the window's sums
     words.part(block).write(
-        indptr=cells.indptr.astype(np.int64),
-        indices=cells.indices.astype(np.int32, copy=False),
-        cells=cells.data,
+        indptr=found.indptr,
+        indices=found.indices,
+        cells=found.cells,
         masses=masses,
-        column_lengths=np.bincount(cells.indices, minlength=cells.shape[1]),
+        column_lengths=found.column_lengths,
     )
-    weights = (weights_of(each.data).sum(dtype=np.float64) for each, _ in groups)
-    return [float(masses.sum()), *map(float, weights)]
+    return [float(masses.sum()), *found.group_weights]
 
 
 def _transpose(draft: Draft, words: Side, contexts: Side, masses: Array) -> None:

@@ -5,18 +5,18 @@ scaled to a sum of 1, it factors A^½·X·Yᵀ·B^½ = U·S·Vᵀ and stores A^(
 Vᵀ·B^(−½) as `components`. Their product is X·Yᵀ, the fitted pointwise mutual information.
 """
 
+import functools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gramfold._engine.blocks import even_bounds, from_rows, map_rows, shared, task
+from gramfold._engine.blocks import shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Need
 from gramfold._engine.stage import Draft, Stage
 from gramfold._engine.workspace import Kind, Workspace, run_blocks
-from gramfold._engine.writing import write_matrix
+from gramfold._engine.writing import write_rows
 from gramfold._errors import UsageError
 from gramfold._kernels.lanes import LANES
 from gramfold._layers.decomposition import SMALLER_VECTORS
@@ -202,11 +202,8 @@ def _write_factors(draft: Draft, words: Solution, contexts: Solution) -> int:
     components *= signs[:, None]
     draft.write("components", components, ("dimension", "feature"))
     draft.write("singular_values", values, ("dimension",))
-    rows = words.side.bounds[-1]
-    chunked = even_bounds(rows, draft.budget.rows(rows, len(root)))  # so each is written in place
-    solved = from_rows(_Rows(words, (rows, len(root))), chunked)
     turn = shared((word_turn * signs).astype(np.float32))
-    write_matrix(draft, map_rows(np.matmul, solved, turn, width=rank))
+    write_rows(draft, (words.side.bounds[-1], rank), functools.partial(_turned_rows, words), turn)
     return rank
 
 
@@ -215,14 +212,6 @@ def _turned(solution: Solution, block: int, turn: Array) -> Array:
     return turned
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """A solution as Dask reads it."""
-
-    solution: Solution
-    shape: tuple[int, int]
-    dtype = np.dtype(np.float32)
-    ndim = 2
-
-    def __getitem__(self, selection: tuple[slice, slice]) -> Array:
-        return self.solution.rows(selection[0].start, selection[0].stop)
+def _turned_rows(solution: Solution, turn: Array, start: int, stop: int) -> Array:
+    turned: Array = solution.rows(start, stop) @ turn
+    return turned

@@ -4,6 +4,7 @@ G has a row for each word and a column for each n-gram, and A is the ridge regre
 vectors W on G. With u for scaling to unit length, a word gets u(u(W) + s·u(G·A)).
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -12,15 +13,14 @@ import numpy as np
 import scipy.sparse
 
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import bounds_of, even_bounds, from_rows, map_rows, task
+from gramfold._engine.blocks import even_bounds, task
 from gramfold._engine.memory import Need
 from gramfold._engine.parts import Part
 from gramfold._engine.stage import Draft, Stage
 from gramfold._engine.workspace import Kind, Workspace, run_blocks
-from gramfold._engine.writing import write_matrix
+from gramfold._engine.writing import row_ranges, write_rows
 from gramfold._kernels.lanes import LANES
 from gramfold._kernels.projection import normalize_rows
-from gramfold._layers import lazy
 from gramfold._layers.decomposition import SMALLER_VECTORS
 from gramfold._spelling.kernels.ngrams import BATCH, ngram_keys, ngram_matrix
 from gramfold._spelling.kernels.ridge import ridge_regression
@@ -57,23 +57,20 @@ def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
         [ngrams] = run_blocks(draft, "keys", _choose_keys, [(words, keys)])
         draft.write("keys", keys.read("keys"), ("ngram",))
 
-        rows = lazy.read_matrix(unspelled.matrix(), draft.budget)
-        ranges = list(itertools.pairwise(bounds_of(rows)))
-        features = [draft.scratch.part(f"features-{start}") for start, _ in ranges]
-        blocks = [(words, *at, keys, part) for at, part in zip(ranges, features, strict=True)]
+        rows, shape = unspelled.array("matrix"), (stack.rows, stack.width)
+        ranges = row_ranges(draft, shape)
+        features = {start: draft.scratch.part(f"features-{start}") for start, _ in ranges}
+        blocks = [(words, start, stop, keys, features[start]) for start, stop in ranges]
         run_blocks(draft, "features", _write_features, blocks)
 
         vectors = draft.create(
             "ngram_vectors", (ngrams, stack.width), "float16", ("ngram", "dimension"), _CHUNK_ROWS
         )
-        fitted = [
-            part for part, (start, _) in zip(features, ranges, strict=True) if start < _MOST_FITTED
-        ]
-        _fit(draft, fitted, unspelled.array("matrix"), counts, vectors)
+        fitted = [part for start, part in features.items() if start < _MOST_FITTED]
+        _fit(draft, fitted, rows, counts, vectors)
 
-        uses = from_rows(counts[:][:, None], bounds_of(rows))
-        common = task(_load_for_blending, vectors, features)
-        write_matrix(draft, map_rows(_blend, rows, uses, common, weight))
+        blend = functools.partial(_blend, rows, counts, features, weight)
+        write_rows(draft, shape, blend, task(_in_single_precision, vectors))
         return {"ngrams": ngrams}
 
     return workspace.stage(
@@ -152,21 +149,23 @@ def _join_strips(parts: list[Part], vectors: StoredArray) -> None:
     vectors.write(0, np.hstack([part.read("strip") for part in parts]))
 
 
-def _load_for_blending(vectors: StoredArray, features: list[Part]) -> tuple[Array, list[Part]]:
-    return vectors[:].astype(np.float32), features
+def _in_single_precision(vectors: StoredArray) -> Array:
+    return vectors[:].astype(np.float32)
 
 
 def _blend(
-    rows: Array,
-    counts: Array,
-    common: tuple[Array, list[Part]],
+    unspelled: StoredArray,
+    counts: StoredArray,
+    features: dict[int, Part],
     weight: float,
-    block_id: tuple[int, int] = (0, 0),
+    vectors: Array,
+    start: int,
+    stop: int,
 ) -> Array:
     """Each row keeps its length. A row of zeros becomes its spelled vector."""
-    vectors, features = common
-    spelled = normalize_rows(_read_features(features[block_id[0]], len(vectors)) @ vectors)
-    spelled *= (weight * (1 + _RARE_COUNT / counts)).astype(np.float32)
+    rows = unspelled[start:stop]
+    spelled = normalize_rows(_read_features(features[start], len(vectors)) @ vectors)
+    spelled *= (weight * (1 + _RARE_COUNT / counts[start:stop, None])).astype(np.float32)
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     blended: Array = normalize_rows(normalize_rows(rows) + spelled)
     return blended * np.where(lengths > 0, lengths, 1)

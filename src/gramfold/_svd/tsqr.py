@@ -4,11 +4,10 @@ import itertools
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 import scipy  # loads `linalg` on first use, which a refined build never makes
 
-from gramfold._engine.blocks import Lazy, bounds_of, map_rows
+from gramfold._engine.blocks import Lazy, bounds_of, from_rows, map_rows
 from gramfold._engine.execute import compute
 from gramfold._kernels.projection import dense
 from gramfold._types import Array, Block
@@ -46,7 +45,7 @@ def svd_of_gram(gram: Array, dim: int) -> tuple[Array, Array]:
     triangle, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram)
     factor = np.zeros((max(rank, 1), len(gram)))
     factor[:rank, pivots - 1] = np.triu(triangle[:rank])
-    lazy = _lazy_svd(da.from_array(factor, chunks=-1, name=False), dim)
+    lazy = _lazy_svd(from_rows(factor, [0, len(factor)]), dim)
     values, vectors = dask.compute(*lazy, scheduler="synchronous")
     return values, vectors
 

@@ -6,10 +6,11 @@ Both share 32 bits: the upper half of the weight as a float32, and the target in
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from gramfold._kernels.jit import bare
 from gramfold._kernels.sparse import csr_arrays
@@ -39,24 +40,65 @@ class GroupTotals:
         return masses / max(masses.sum(), 1)
 
 
-def cells_of(counts: Sparse, group: GroupTotals) -> tuple[Sparse, Array]:
-    """The packed cells of some whole rows of a group's counts, and the rows' sums."""
-    shares = np.maximum(group.column_sums, 1) / max(group.column_sums.sum(), 1)
+class CellRows(NamedTuple):
+    """Some whole rows of cells in CSR form, with the groups side by side."""
+
+    indptr: Array
+    indices: Array
+    cells: Array
+    column_lengths: Array
+    row_sums: Array  # of the first group's counts, in occurrences
+    group_weights: list[float]  # the sum of each group's weights
+
+
+class _Kept(NamedTuple):
+    """The counts of one group that become cells, in CSR form and in occurrences."""
+
+    indptr: Array
+    indices: Array
+    counts: Array
+    row_sums: Array  # with the dropped counts
+
+
+def cells_of(counts: Sequence[Sparse], groups: Sequence[GroupTotals]) -> CellRows:
+    """`counts` has the same rows of each group."""
+    thinned = [_thinned(*each) for each in zip(counts, groups, strict=True)]
+    indptr = np.sum([kept.indptr for kept in thinned], axis=0)
+    indices, cells = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.uint32)
+    column_lengths = np.zeros(sum(each.shape[1] for each in counts), np.int64)
+    joined = (indptr[:-1].copy(), indices, cells, column_lengths)
+    first_column, group_weights = 0, []
+    for kept, group in zip(thinned, groups, strict=True):
+        # NumPy takes logarithms several at a time, which a compiled loop does not.
+        logs = np.log(kept.counts, out=kept.counts)
+        weights = _rounded_weights(logs, group.weight)
+        shares = np.maximum(group.column_sums, 1) / max(group.column_sums.sum(), 1)
+        row_logs = np.log(np.where(kept.row_sums > 0, kept.row_sums, 1)).astype(np.float32)
+        targets = (logs, row_logs, np.log(shares).astype(np.float32))
+        _pack(kept.indptr, kept.indices, weights.view(np.uint32), *targets, first_column, *joined)
+        first_column += len(shares)
+        group_weights.append(float(weights.sum(dtype=np.float64)))
+    return CellRows(indptr, indices, cells, column_lengths, thinned[0].row_sums, group_weights)
+
+
+def _thinned(counts: Sparse, group: GroupTotals) -> _Kept:
     floors = np.minimum(np.sqrt(group.column_sums / group.unit / _SUM_FOR_ONE), 1) * group.unit
     indptr, row_sums = np.zeros(counts.shape[0] + 1, np.int64), np.empty(counts.shape[0])
     indices, kept = np.empty(counts.nnz, np.uint32), np.empty(counts.nnz, np.float32)
     _thin(*csr_arrays(counts), floors, group.unit, indptr, indices, kept, row_sums)
-    indices, kept = indices[: indptr[-1]], kept[: indptr[-1]]
-    # NumPy takes logarithms several at a time, which a compiled loop does not.
-    logs = np.log(kept, out=kept)
-    weights = np.minimum(logs, np.float32(np.log(_FULL_COUNT)))
+    return _Kept(indptr, indices[: indptr[-1]], kept[: indptr[-1]], row_sums)
+
+
+def _rounded_weights(logs: Array, factor: float) -> Array:
+    """The weights of counts with these logarithms, as float32 whose lower halves are zero."""
+    weights: Array = np.minimum(logs, np.float32(np.log(_FULL_COUNT)))
     weights *= np.float32(_WEIGHT_POWER)
     np.exp(weights, out=weights)
-    weights *= np.float32(group.weight)
-    cells = weights.view(np.uint32)
-    row_logs = np.log(np.where(row_sums > 0, row_sums, 1)).astype(np.float32)
-    _pack(indptr, indices, logs, row_logs, np.log(shares).astype(np.float32), cells)
-    return scipy.sparse.csr_matrix((cells, indices.view(np.int32), indptr), counts.shape), row_sums
+    weights *= np.float32(factor)
+    bits = weights.view(np.uint32)
+    bits += np.uint32(0x8000)
+    bits &= _WEIGHT_BITS
+    return weights
 
 
 @bare
@@ -87,13 +129,29 @@ def _thin(
 
 @bare
 def _pack(
-    indptr: Array, indices: Array, logs: Array, row_logs: Array, column_logs: Array, cells: Array
+    indptr: Array,
+    indices: Array,
+    weight_bits: Array,
+    logs: Array,
+    row_logs: Array,
+    column_logs: Array,
+    first_column: int,
+    row_ends: Array,
+    joined_indices: Array,
+    joined_cells: Array,
+    column_lengths: Array,
 ) -> None:
-    """Round the float32 weights in `cells` to their upper halves, and put the targets below."""
+    """Append one group's cells to each of the joined rows, and count them in their columns."""
     for row in range(len(row_logs)):
+        end, row_log = np.uint64(row_ends[row]), row_logs[row]
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            target = np.rint((logs[at] - row_logs[row] - column_logs[indices[at]]) / _TARGET_STEP)
-            cells[at] = (cells[at] + 0x8000) & _WEIGHT_BITS | np.int32(target) & 0xFFFF
+            target = np.rint((logs[at] - row_log - column_logs[indices[at]]) / _TARGET_STEP)
+            column = np.uint32(first_column + indices[at])
+            joined_indices[end] = column
+            joined_cells[end] = weight_bits[at] | np.int32(target) & 0xFFFF
+            column_lengths[column] += 1
+            end += np.uint64(1)
+        row_ends[row] = end
 
 
 @bare
