@@ -50,6 +50,7 @@ def test_other_libraries_read_it(chunked):
             theirs = root[f"stages/{stage.name}/{name}"]
             assert theirs.metadata.to_dict()["codecs"][-1]["name"] == "crc32c"
             assert theirs[:].tolist() == stage.array(name)[:].tolist()
+            assert None not in theirs.metadata.dimension_names
     dataset = xarray.open_zarr(path, group=info["layers"][1]["vectors"], consolidated=False)
     np.testing.assert_array_equal(dataset["matrix"], model.vectors)
     assert (anndata.io.read_elem(root[info["counts"]]) != model.counts.compute()).nnz == 0

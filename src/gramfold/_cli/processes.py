@@ -107,7 +107,6 @@ def local_client(resources: Resources, log: Log) -> Iterator[Any]:
         if importlib.util.find_spec("bokeh"):
             _progress.say(f"dashboard: {cluster.dashboard_link}")
         with _progress.step(f"start {resources.threads} worker(s)"):
-            importlib.import_module("zarr")  # needed later; now there is time to spare
             client.wait_for_workers(resources.threads, timeout=300)
         cluster.scheduler.add_plugin(losses := _LossNotice(log))
         running.callback(losses.stop)

@@ -1,7 +1,7 @@
 """Stored matrices, dense and CSR. A chunk that is missing or altered is an error, never zeros.
 
-Zarr writes each array's metadata. The chunks, which are rows followed by a CRC-32C, are read and
-written here: Zarr takes a missing chunk for zeros, and copies each one three times on its way.
+They are Zarr arrays, whose chunks are rows followed by a CRC-32C. The Zarr library is not used: it
+takes a missing chunk for zeros, copies each one three times on its way, and is slow to import.
 """
 
 import itertools
@@ -40,6 +40,10 @@ def _decompress(content: Array, out: Array) -> None:
         numcodecs.Zstd().decode(content, out)
 
 
+def _named(name: str, **configuration: Any) -> dict[str, Any]:
+    return {"name": name, "configuration": configuration}
+
+
 @dataclass(frozen=True)
 class StoredArray:
     """A Zarr array that is chunked by rows. Reads are checked; one writer owns each chunk."""
@@ -64,25 +68,26 @@ class StoredArray:
 
     def create(self, dimensions: tuple[str, ...]) -> None:
         """Write the metadata unless it is there: a resumed stage keeps its finished chunks."""
-        import zarr
-        from zarr.codecs import Crc32cCodec, ZstdCodec
-
         if self.folder.read("zarr.json") is None:
-            made: dict[str, Any] = {}  # in memory, so that every request goes through `Folder`
-            zarr.create_array(
-                zarr.storage.MemoryStore(made),
-                shape=self.shape,
-                chunks=(self.chunk_rows, *self.shape[1:]),
-                dtype=str if self.kind == "str" else self.kind,
-                compressors=[
-                    *([ZstdCodec(level=_ZSTD_LEVEL)] if self.compressed else []),
-                    Crc32cCodec(),
-                ],
-                dimension_names=dimensions,
-                zarr_format=3,
-            )
-            with self.folder.writing("zarr.json") as stream:
-                stream.write(made["zarr.json"].to_bytes())
+            self.folder.write_json("zarr.json", self._metadata(dimensions))
+
+    def _metadata(self, dimensions: tuple[str, ...]) -> dict[str, Any]:
+        is_text = self.kind == "str"
+        as_bytes = _named("vlen-utf8") if is_text else _named("bytes", endian="little")
+        compressors = [_named("zstd", level=_ZSTD_LEVEL, checksum=False)] if self.compressed else []
+        chunk_shape = [int(length) for length in (self.chunk_rows, *self.shape[1:])]
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [int(length) for length in self.shape],
+            "data_type": "string" if is_text else self.kind,
+            "chunk_grid": _named("regular", chunk_shape=chunk_shape),
+            "chunk_key_encoding": _named("default", separator="/"),
+            "fill_value": "" if is_text else self.dtype.type(0).item(),
+            "codecs": [as_bytes, *compressors, {"name": "crc32c"}],
+            "attributes": {},
+            "dimension_names": list(dimensions),
+        }
 
     def write(self, start: int, values: Array) -> None:
         stop = start + len(values)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gramfold._errors import UsageError, human_size
 
-WORKER_BASELINE = 260_000_000  # an idle worker with NumPy, Dask, Zarr and numba loaded
+WORKER_BASELINE = 260_000_000  # an idle worker with NumPy, Dask and numba loaded
 CLIENT_BASELINE = 400_000_000  # the same with dask-ml, the scheduler and a graph
 BLOCK_COPIES = 9  # the most block-sized arrays that a task holds at once
 _USABLE = 0.9  # Dask ends a worker at 0.95 of its limit
