@@ -13,7 +13,7 @@ VENV = ROOT / os.environ.get("VENV", ".venv")
 # Each task's extra, and its commands.
 TASKS = {
     "demo": ("dashboard", ["gramfold demo"]),
-    "test": ("dev", ["pytest -n 2 --dist loadfile"]),
+    "test": ("dev", ["pytest -n 2 --dist loadfile --no-loadscope-reorder"]),
     "lint": ("dev", ["ruff check .", "ruff format --check .", "mypy", "lint-imports"]),
     # In a container the user is often root. The server stays on loopback, behind its token.
     "notebook": ("notebook", ["jupyter lab --ip 127.0.0.1 --allow-root notebooks"]),

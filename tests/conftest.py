@@ -16,6 +16,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOWEST_FILES = ("test_wine", "test_notebooks", "test_docs", "test_compare_page", "test_kills")
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the slowest files, so that the test processes finish together."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
+
 
 @pytest.fixture(scope="session")
 def data():

@@ -47,7 +47,10 @@ def needing_a_compiler(machine):
     return resolved(*machine, *FOR_USERS) - resolved(*machine, *FOR_USERS, WHEELS_ALONE)
 
 
-@pytest.mark.skipif("CI" not in os.environ, reason="asks the package index; set CI to run it")
+@pytest.mark.skipif(
+    "GRAMFOLD_ASK_INDEX" not in os.environ,
+    reason="waits minutes for the package index; .ci/run runs it beside the other tests",
+)
 def test_wheels_alone_are_enough():
     assert len(MACHINES) >= 15
     newest_pythons = dict(MACHINES)
