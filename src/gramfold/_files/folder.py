@@ -26,6 +26,7 @@ _UNWRITABLE = (
 _PATH_AND_REST = re.compile(
     r"(?P<path>(?P<web>https?(?=://))?.*?://.*?)(?P<rest>(?:::|\?(?(web)|[^/]*=)).*)?", re.DOTALL
 )
+_LONGEST_INDENTED = 2**15  # nobody reads longer JSON, and indenting takes five times as long
 # Finder and Explorer leave these in any folder that they show.
 _CLUTTER = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
 
@@ -102,8 +103,11 @@ class Folder:
         return local.writing(url, exclusive) if is_local(url) else remote.writing(url, exclusive)
 
     def write_json(self, name: str, value: Any, exclusive: bool = False) -> None:
+        text = json.dumps(value)
+        if len(text) <= _LONGEST_INDENTED:
+            text = json.dumps(value, indent=1)
         with self.writing(name, exclusive) as stream:
-            stream.write(json.dumps(value, indent=1).encode())
+            stream.write(text.encode())
 
     def read_json(self, name: str) -> Any:
         """The parsed file, or None if it is absent. Raises ValueError if it is not JSON."""
