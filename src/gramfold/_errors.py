@@ -104,6 +104,8 @@ def without_credentials(text: str) -> str:
 
 def printable(text: str) -> str:
     """Escape the characters that a terminal would obey instead of showing."""
+    if text.isprintable():  # far quicker, and true of nearly every cell of a large table
+        return text
     return re.sub(
         "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
         lambda match: match[0].encode("unicode_escape").decode(),

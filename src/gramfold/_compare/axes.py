@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import false_discovery_control
 
 from gramfold._compare.concordance import HALF_WEIGHT, Concordance, Word
 from gramfold._compare.groups import LEFT_OUT, Group, listed
 from gramfold._compare.kernels.intervals import GroupMeans, positions
 from gramfold._compare.kernels.occurrences import SIDE_PLACES
+from gramfold._compare.kernels.q_values import q_values
 from gramfold._compare.ranking import Ranked
 from gramfold._compare.tables import records
 from gramfold._compare.targets import matches
@@ -102,7 +102,7 @@ def axes_table(
             for axis, group, position, p, difference in rows
         ),
     )
-    for row, q in zip(table, false_discovery_control([row["p"] for row in table]), strict=True):
+    for row, q in zip(table, q_values(np.array([row["p"] for row in table])), strict=True):
         row["q"] = float(q)
     return table
 

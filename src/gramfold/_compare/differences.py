@@ -49,7 +49,7 @@ def _neighbors(word: Word, means: GroupMeans, contexts: list[Array], weights: Ar
     A group shows only words that it has itself beside this one, to avoid anachronisms.
     """
     counts = [np.bincount(own.ravel(), minlength=len(weights)) for own in contexts]
-    present = np.flatnonzero(np.any(counts, axis=0))
+    present = np.flatnonzero(sum(counts) > 0)
     present = present[present > 0]
     # The candidates weigh most around the word, with each group counting alike.
     shares = sum(count[present] / len(own) for count, own in zip(counts, contexts, strict=True))

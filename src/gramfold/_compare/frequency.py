@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import false_discovery_control
 
 from gramfold._compare.blocks import Block, Tokens
 from gramfold._compare.census import Census
 from gramfold._compare.choice import LEAST_TOTAL_USES, uses_by_group
 from gramfold._compare.groups import LEFT_OUT, SIGNIFICANT, Design, Placement
 from gramfold._compare.kernels.keyed import Keyed, split_keyed, summed
+from gramfold._compare.kernels.q_values import q_values
 from gramfold._compare.kernels.rates import Cells, CountSums, Ratios, growing_share, rate_ratios
 from gramfold._compare.tables import MOST_ROWS, plain, records
 from gramfold._compare.targets import Compound, Targets, find_uses
@@ -97,7 +97,7 @@ def _rows(
 ) -> list[dict[str, Any]]:
     """Significant words come first, by the least ratio that an interval allows."""
     q, is_tested = np.full_like(ratios.p, np.nan), np.isfinite(ratios.p)
-    q[is_tested] = false_discovery_control(np.minimum(ratios.p[is_tested], 1))
+    q[is_tested] = q_values(np.minimum(ratios.p[is_tested], 1))
     least = np.nan_to_num(np.maximum(ratios.low, -ratios.high), nan=-np.inf).max(axis=1)
     order = np.lexsort((-least, ~(q <= SIGNIFICANT).any(axis=1)))
     uses = uses_by_group(census, design.groups)[listed].toarray()

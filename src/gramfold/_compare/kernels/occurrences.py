@@ -3,9 +3,11 @@
 A context is a row of a table of weighted word vectors. Row 0 is zeros, and stands for no word.
 """
 
+import math
+
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare
 from gramfold._kernels.lanes import LANES, add_product, add_scaled, load, store, sum_each, zeros
 from gramfold._tokens.marks import LINE_END
 from gramfold._types import Array
@@ -14,7 +16,6 @@ SIDE_PLACES = 10  # places on each side of a use
 MOST_CONTEXTS = 2**16 - 1  # so that a context takes two bytes
 
 
-@compiled
 def contexts_around(ids: Array, places: Array, lengths: Array, context_of: Array) -> Array:
     """uses × 2·SIDE_PLACES: the contexts in the line of each use, which is `lengths` tokens long.
 
@@ -22,6 +23,14 @@ def contexts_around(ids: Array, places: Array, lengths: Array, context_of: Array
     A word is no context of itself, or else its frequency would leak into its vectors.
     """
     contexts = np.zeros((len(places), 2 * SIDE_PLACES), np.uint16)
+    _fill_contexts(ids, places, lengths, context_of, contexts)
+    return contexts
+
+
+@bare
+def _fill_contexts(
+    ids: Array, places: Array, lengths: Array, context_of: Array, contexts: Array
+) -> None:
     for use in range(len(places)):
         start = places[use]
         for place, step, first in ((start - 1, -1, 0), (start + lengths[use], 1, SIDE_PLACES)):
@@ -32,7 +41,6 @@ def contexts_around(ids: Array, places: Array, lengths: Array, context_of: Array
                 if word >= 0 and (word != ids[start] or lengths[use] > 1):
                     contexts[use, slot] = context_of[word]
                 place += step
-    return contexts
 
 
 def neighbour_counts(ids: Array) -> tuple[Array, Array]:
@@ -54,17 +62,17 @@ def sum_uses(contexts: Array, units: Array, size: int, table: Array) -> tuple[Ar
     `units` gives each use's unit, and `table` is `padded`. A use without a context is left out.
     """
     sums, uses = np.zeros((size, table.shape[1]), np.float32), np.zeros(size)
-    strips = table.shape[1] // LANES
-    _add_uses(contexts, units, table.reshape(-1, LANES), strips, sums.reshape(-1, LANES), uses)
+    vector = np.empty(table.shape[1], np.float32)
+    _add_uses(contexts, units, np.ascontiguousarray(table), vector, sums, uses)
     return sums, uses
 
 
-@compiled
+@bare
 def _add_uses(
-    contexts: Array, units: Array, table: Array, strips: int, sums: Array, uses: Array
+    contexts: Array, units: Array, table: Array, vector: Array, sums: Array, uses: Array
 ) -> None:
-    """`table` and `sums` hold each of their rows as `strips` consecutive rows of LANES."""
-    vector = np.empty((strips, LANES), np.float32)
+    """`vector` is room for one use."""
+    strips = len(vector) // LANES
     for use in range(len(contexts)):
         squares = zeros()
         for strip in range(strips):
@@ -73,7 +81,7 @@ def _add_uses(
                 total = add_scaled(total, 1, load(table, contexts[use, slot] * strips + strip))
             store(vector, strip, total)
             squares = add_product(squares, total, total)
-        length = np.sqrt(sum_each((squares, squares))[0])
+        length = math.sqrt(sum_each((squares, squares))[0])
         if length > 0:
             uses[units[use]] += 1
             for strip in range(strips):

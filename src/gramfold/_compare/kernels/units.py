@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare, inner
 from gramfold._kernels.lanes import LANES, add_product, load, sum_each, zeros
 from gramfold._types import Array
 
@@ -76,7 +76,7 @@ def pair_changes(units: Units) -> PairChanges:
     return PairChanges(*found)
 
 
-@compiled
+@bare
 def _summarise_cells(
     sums: Array, unit_uses: Array, sizes: Array, means: Array, uses: Array, within: Array
 ) -> None:
@@ -98,7 +98,7 @@ def _summarise_cells(
             within[cell] = cosines / (uses[cell] ** 2 - same_unit_pairs)
 
 
-@compiled
+@bare
 def _compare_cells(
     means: Array,
     uses: Array,
@@ -116,7 +116,8 @@ def _compare_cells(
     """
     for first in range(len(cell_at)):
         for second in range(first):
-            pooled[:] = 0
+            for column in range(len(pooled)):
+                pooled[column] = 0
             weights = missing = total = across = 0.0
             for stratum in range(cell_at.shape[1]):
                 one, other = cell_at[first, stratum], cell_at[second, stratum]
@@ -142,16 +143,16 @@ def _compare_cells(
                     found[at, first, second] = found[at, second, first] = value
 
 
-@compiled
+@inner
 def product(rows: Array, first: int, second: int) -> float:
     """The dot product of two rows of float32, whose length is a multiple of LANES."""
-    strips, lanes, total = rows.shape[1] // LANES, rows.reshape(-1, LANES), zeros()
+    strips, total = rows.shape[1] // LANES, zeros()
     for strip in range(strips):
-        one, other = load(lanes, first * strips + strip), load(lanes, second * strips + strip)
+        one, other = load(rows, first * strips + strip), load(rows, second * strips + strip)
         total = add_product(total, one, other)
     return added(total)
 
 
-@compiled
+@inner
 def added(lanes: Any) -> float:
     return np.float64(sum_each((lanes, lanes))[0])

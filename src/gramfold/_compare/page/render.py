@@ -72,4 +72,4 @@ def _short(value: Any) -> Any:
 def _packed(data: dict[str, Any]) -> str:
     """Compressed, so that the page can be sent by mail. It then holds no markup either."""
     text = json.dumps(data, separators=(",", ":")).encode()
-    return base64.b64encode(gzip.compress(text, compresslevel=6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text, compresslevel=4, mtime=0)).decode()
