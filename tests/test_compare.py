@@ -90,8 +90,9 @@ def test_permutations_approach_the_exact_p(uses, shift):
     random = np.random.default_rng(0)
     strata = [random_groups(random, x, 40, [shift * at for at in range(len(x))]) for x in uses]
     test, exact = PermutationTest(as_units(*strata)), reference.exact_p(strata)
-    reached, first = test.count(20_001, seed=1) / 20_001, test.first(20_001, seed=1)
-    assert (test.count(first - 1, seed=1), test.count(first, seed=1)) == (0, 1)
+    reached = test.draw(20_001, seed=1, enough=20_001)[0] / 20_001
+    _, third = test.draw(20_001, seed=1, enough=3)
+    assert [test.draw(most, 1, 99) for most in (third - 1, third)] == [(2, third - 1), (3, third)]
     assert reached == pytest.approx(exact, abs=0.012)
     assert test.exact_p() == pytest.approx(exact)
     if shift and len(uses) == 1:  # only the observed grouping reaches it, so all its ties count
@@ -104,7 +105,7 @@ def test_bundles_keep_the_statistic_and_the_level():
         sample = as_units(random_groups(random, [[1] * 23, [1] * 14, [1] * 17], 4))
         bundled = PermutationTest(sample, least_bundles=4)  # threes, with two left in each group
         assert bundled.statistic == pytest.approx(PermutationTest(sample).statistic, abs=1e-4)
-        alarms.append((1 + bundled.count(99, seed=int(random.integers(2**62)))) / 100)
+        alarms.append((1 + bundled.draw(99, int(random.integers(2**62)), 99)[0]) / 100)
     assert 0.035 <= np.mean(np.array(alarms) <= 0.05) <= 0.065
     assert 0.46 <= np.mean(np.array(alarms) <= 0.5) <= 0.54
 
@@ -260,6 +261,9 @@ def test_planted_changes_are_found_and_frequency_is_not(topical_model):
     assert area(rarer) <= 0.6
     assert (rarer.p <= 0.05).mean() <= 0.1
     assert 0.03 <= (unchanged.p <= 0.05).mean() <= 0.07
+    stopped = unchanged[unchanged.permutations < 199]  # because 100 of them had reached the word
+    np.testing.assert_allclose(stopped.p, 100 / stopped.permutations)
+    assert 0.4 < len(stopped) / len(unchanged) < 0.6
     leans = result.to_pandas("neighbors").query("group == 'second'").groupby("word").first()
     steps = [(int(leans.neighbor[word][1:]) - int(word[1:])) % TOPICS for word in changed.index]
     assert np.mean(np.array(steps) == 1) > 0.9  # the topic that each word was given

@@ -8,6 +8,7 @@ from gramfold._compare.kernels.occurrences import padded
 from gramfold._compare.kernels.permuting import PermutationTest
 from gramfold._compare.kernels.rates import Cells, CountSums, growing_share, rate_ratios
 from gramfold._compare.kernels.units import Units, pair_changes
+from gramfold._compare.scores import Score, _test
 
 DIM, DRAWS = 32, 500
 MEAN = np.r_[0.3, 0.2, np.zeros(DIM - 2)]
@@ -61,10 +62,19 @@ def test_use_and_axes_keep_their_level(name):
     random, of_use, of_axes = np.random.default_rng(0), [], []
     for seed in range(3 * DRAWS):  # one p for each draw, and not one for each axis
         units, _ = word(name, random, 0 * SHIFT)
-        of_use.append((1 + PermutationTest(units).count(59, seed * 7919 + 1)) / 60)
+        of_use.append((1 + PermutationTest(units).draw(59, seed * 7919 + 1, 59)[0]) / 60)
         of_axes.append(positions(GroupMeans(units), AXES).p[0])
     assert 0.03 <= np.mean(np.array(of_use) <= 0.05) <= 0.07
     assert 0.03 <= np.mean(np.array(of_axes) <= 0.05) <= 0.07
+
+
+def test_p_stays_uniform_where_the_permutations_stop_early():
+    random, scores = np.random.default_rng(0), [Score([0, 1]) for _ in range(4 * DRAWS)]
+    for seed, score in enumerate(scores):
+        _test(score, word("random split", random, 0 * SHIFT)[0], 999, seed * 7919 + 1)
+    assert np.mean([score.permutations for score in scores]) < 400
+    for level in (0.05, 0.25, 0.5, 0.75):
+        assert np.mean([score.p <= level for score in scores]) == pytest.approx(level, abs=0.025)
 
 
 @pytest.mark.parametrize("name", DESIGNS)

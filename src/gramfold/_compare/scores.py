@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.stats import false_discovery_control
 
 from gramfold._compare.census import hashed
 from gramfold._compare.choice import Choice
 from gramfold._compare.concordance import Concordance, Word
 from gramfold._compare.kernels.dealing import smallest_p
 from gramfold._compare.kernels.permuting import PermutationTest
+from gramfold._compare.kernels.q_values import q_values
 from gramfold._compare.kernels.units import Units, pair_changes
 from gramfold._engine.stage import Draft
 from gramfold._engine.workspace import Kind, Workspace
@@ -28,6 +28,8 @@ SCORES = Kind("scores", 1)
 _CLEAR_Q = 0.025  # further permutations aim at this, so that a word is not left on the edge of 0.05
 # Where so few permutations reach a word, their luck would decide whether it is significant.
 _FEW_REACHED = 10
+# A word stops early once its p is sure to be above _DULL_P, and is known to about a tenth.
+_DULL_P, _ENOUGH_REACHED = 0.1, 100
 _QUICKLY_TRIED, _MOST_TRIED = 20_000, 200_000  # regroupings: for such a word, and for going on
 
 
@@ -56,7 +58,7 @@ def score_words(
         scores = [Score(*values) for values in found.values()]
         _go_on(draft, concordance, scores, permutations)
         scored = [score for score in scores if score.p is not None]
-        for score, q in zip(scored, false_discovery_control([s.p for s in scored]), strict=True):
+        for score, q in zip(scored, q_values(np.array([s.p for s in scored])), strict=True):
             score.q = float(q)
         return {"scores": list(map(_values, scores))}
 
@@ -106,13 +108,14 @@ def _test(score: Score, units: Units, permutations: int, seed: int) -> None:
     score.statistic, score.least_p = test.statistic, smallest_p(sizes.tolist())
     tries_all = test.regroupings <= min(permutations + 1, _MOST_TRIED)
     if not tries_all:
-        reached = test.count(permutations, seed)
+        enough = max(_ENOUGH_REACHED, math.ceil(_DULL_P * permutations))
+        reached, drawn = test.draw(permutations, seed, enough)
         tries_all = reached <= _FEW_REACHED and test.regroupings <= _QUICKLY_TRIED
     if tries_all:
         p, score.permutations = test.exact_p(), test.regroupings
     else:
-        p = (1 + reached) / (1 + permutations)
-        score.permutations, score.is_settled = permutations, bool(reached)
+        p = reached / drawn if reached == enough else (1 + reached) / (1 + drawn)
+        score.permutations, score.is_settled = drawn, bool(reached)
     score.p = max(p, score.least_p)
 
 
@@ -121,6 +124,7 @@ def _further_p(drawn: int, needed: int, word: Word) -> tuple[float, int, bool]:
     test = PermutationTest(word.units)
     if test.regroupings <= min(2 * needed, _MOST_TRIED):
         return test.exact_p(), test.regroupings, True
-    if first := test.first(needed - drawn, hashed(f"{word.seed} {drawn}")):
-        return 1 / (drawn + first), drawn + first, True
+    reached, more = test.draw(needed - drawn, hashed(f"{word.seed} {drawn}"), enough=1)
+    if reached:
+        return 1 / (drawn + more), drawn + more, True
     return 1 / (needed + 1), needed, False

@@ -14,7 +14,7 @@ import numpy as np
 
 from gramfold._compare.kernels.dealing import LEAST_BUNDLES, Dealing, plan_dealing
 from gramfold._compare.kernels.units import Units, added, product
-from gramfold._kernels.jit import compiled
+from gramfold._kernels.jit import bare, inner
 from gramfold._kernels.lanes import LANES, add_product, add_scaled, load, store, zero_lanes, zeros
 from gramfold._types import Array
 
@@ -70,13 +70,14 @@ class PermutationTest:
         self._threshold = self.statistic - _TIE * (1 + abs(self.statistic))
         self.regroupings = self._dealing.order_count()
 
-    def count(self, permutations: int, seed: int) -> int:
-        """How many random permutations reach the observed groups."""
-        return self._permute(permutations, seed, False)
+    def draw(self, most: int, seed: int, enough: int) -> tuple[int, int]:
+        """How many random permutations reach the observed groups, and how many were drawn.
 
-    def first(self, permutations: int, seed: int) -> int:
-        """The number, from 1, of the first permutation that reaches them; 0 if none does."""
-        return self._permute(permutations, seed, True)
+        The drawing stops after `most`, or as soon as `enough` have reached them.
+        """
+        deck = np.arange(self._dealing.bundles[-1], dtype=np.uint32)
+        word = self._rows, self._dealing, self._room
+        return _permute(*word, deck, self._threshold, most, seed, enough)
 
     def exact_p(self) -> float:
         """The share of all the `regroupings` that reach them."""
@@ -86,11 +87,6 @@ class PermutationTest:
         statistics = np.empty(len(orders))
         _fill_statistics(self._rows, self._dealing, self._room, orders, statistics)
         return statistics
-
-    def _permute(self, permutations: int, seed: int, stop_at_first: bool) -> int:
-        deck = np.arange(self._dealing.bundles[-1], dtype=np.uint32)
-        word = self._rows, self._dealing, self._room
-        return _permute(*word, deck, self._threshold, permutations, seed, stop_at_first)
 
 
 def _arranged(units: Units, dealing: Dealing) -> _Rows:
@@ -111,7 +107,7 @@ def _arranged(units: Units, dealing: Dealing) -> _Rows:
     return rows
 
 
-@compiled
+@bare
 def _centre(
     sums: Array,
     uses: Array,
@@ -133,7 +129,7 @@ def _centre(
         squares[unit] = product(centred, unit, unit)
 
 
-@compiled
+@bare
 def _scale_noise(centred: Array, squares: Array, by_size: Array, noise: Array) -> None:
     """Multiply each unit's noise by the typical cosine of two units of its size.
 
@@ -151,7 +147,7 @@ def _scale_noise(centred: Array, squares: Array, by_size: Array, noise: Array) -
             noise[by_size[place]] *= math.sqrt(products / lengths)
 
 
-@compiled
+@bare
 def _bundle(
     centred: Array,
     uses: Array,
@@ -162,7 +158,7 @@ def _bundle(
     dealing: Dealing,
     rows: _Rows,
 ) -> None:
-    lanes, strips, bundles = centred.reshape(-1, LANES), rows.strips, dealing.bundles
+    strips, bundles = rows.strips, dealing.bundles
     for stratum in range(len(dealing.strata) - 1):
         last = dealing.strata[stratum + 1] - 1
         for cell in range(dealing.strata[stratum], last + 1):
@@ -179,11 +175,11 @@ def _bundle(
                 for column, value in enumerate(values):
                     rows.scalars[row, column] += value
                 for strip in range(len(strips)):
-                    own = load(lanes, unit * len(strips) + strip)
+                    own = load(centred, unit * len(strips) + strip)
                     store(strips[strip], row, add_scaled(load(strips[strip], row), 1, own))
 
 
-@compiled
+@bare
 def _permute(
     rows: _Rows,
     dealing: Dealing,
@@ -192,8 +188,8 @@ def _permute(
     threshold: float,
     permutations: int,
     seed: int,
-    stop_at_first: bool,
-) -> int:
+    enough: int,
+) -> tuple[int, int]:
     state, reached, orders = np.uint64(seed), 0, room.orders
     for done in range(0, permutations, _IN_CACHE):
         for stratum in range(len(dealing.strata) - 1):
@@ -211,13 +207,13 @@ def _permute(
         _fill_statistics(rows, dealing, room, orders, room.statistics)
         for each in range(min(_IN_CACHE, permutations - done)):
             if room.statistics[each] >= threshold:
-                if stop_at_first:
-                    return done + each + 1
                 reached += 1
-    return reached
+                if reached == enough:
+                    return reached, done + each + 1
+    return reached, permutations
 
 
-@compiled
+@bare
 def _fill_statistics(
     rows: _Rows, dealing: Dealing, room: _Room, orders: Array, statistics: Array
 ) -> None:
@@ -230,7 +226,7 @@ def _fill_statistics(
         _studentise(rows.scalars, dealing, room, batch, statistics[done:])
 
 
-@compiled
+@inner
 def _add_squares(
     strip: Array, dealing: Dealing, orders: Array, group_sums: Array, squares: Array
 ) -> None:
@@ -270,7 +266,7 @@ def _add_squares(
         row += len(group_sums)
 
 
-@compiled
+@inner
 def _studentise(
     scalars: Array, dealing: Dealing, room: _Room, orders: Array, statistics: Array
 ) -> None:
@@ -322,6 +318,6 @@ def _studentise(
         statistics[each] = summed / math.sqrt(max(2 * variance, least))
 
 
-@compiled
+@inner
 def _scalars_of(scalars: Array, row: int) -> tuple[float, float, float, float, float]:
     return scalars[row, 0], scalars[row, 1], scalars[row, 2], scalars[row, 3], scalars[row, 4]

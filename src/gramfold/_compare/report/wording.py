@@ -109,8 +109,8 @@ def _method_sentences(contents: Contents) -> Iterator[str]:
     yield (
         f"Each {unit_name(data['unit'])} was taken as an independent unit. The change, divided by "
         "its standard error, was tested by permuting the units among the groups "
-        f"({data['permutations']:,} permutations, more for words that stood out, or all of them "
-        "where there were fewer)."
+        f"({data['permutations']:,} permutations; more for words that stood out, fewer once p was "
+        "sure to exceed 0.1, and all of them where there were few)."
     )
     if data["within"]:
         yield (
