@@ -1,21 +1,11 @@
-"""Draw the pictures of the README and of docs/focality.md.
+"""Draw the picture of docs/focality.md: python benchmarks/picture.py"""
 
-python benchmarks/picture.py [words] [focality]
-"""
-
-import sys
 import tempfile
 
-from runs import wikipedia
-from setting import ROOT, WORK
+from setting import ROOT
 
 import gramfold
 
-KINDS = {
-    "instruments": "violin cello piano flute trumpet guitar drums",
-    "animals": "wolf fox deer rabbit horse elephant whale",
-    "sciences": "physics chemistry biology geology astronomy economics linguistics",
-}
 PHRASES = (
     "is defined by",
     "values can be",
@@ -24,14 +14,6 @@ PHRASES = (
     "takes two arguments",
     "is not available",
 )
-
-
-def words() -> None:
-    WORK.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as store:
-        model = gramfold.build(wikipedia()[0], store, "refined", dim=100)
-        kinds = {kind: examples.split() for kind, examples in KINDS.items()}
-        gramfold.plots.word_map(model, kinds).savefig(ROOT / "docs/words.png", dpi=100)
 
 
 def focality() -> None:
@@ -58,6 +40,4 @@ def focality() -> None:
 
 
 if __name__ == "__main__":
-    pictures = {"words": words, "focality": focality}
-    for name in sys.argv[1:] or pictures:
-        pictures[name]()
+    focality()
