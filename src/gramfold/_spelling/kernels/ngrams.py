@@ -72,7 +72,7 @@ def ngram_matrix(strings: Sequence[str], keys: Array) -> Sparse:
 
 
 def ngram_keys(strings: Sequence[str]) -> tuple[Array, Array]:
-    """Each string's distinct n-grams, as the string's index and the key, in the order of keys."""
+    """Each string's distinct n-grams, as the string's index and the key."""
     codes, owners = _marked_code_points(strings)
     is_syllabic = (codes >= _FIRST_SYLLABIC) & (codes < _START)
     # At each length, entry i describes the n-gram that starts at codes[i].
@@ -87,7 +87,8 @@ def ngram_keys(strings: Sequence[str]) -> tuple[Array, Array]:
         found_owners.append(owners[:starts][is_wanted])
         found_keys.append(keys[is_wanted])
     owners, keys = np.concatenate(found_owners), np.concatenate(found_keys)
-    order = np.argsort(keys, kind="stable")  # equal keys have one length, so owners stay in order
+    # Keys lie far apart, so this brings equal pairs together, far sooner than a stable sort would.
+    order = np.argsort(keys + owners.astype(np.uint64))
     owners, keys = owners[order], keys[order]
     is_first = np.ones(len(keys), bool)
     is_first[1:] = (keys[1:] != keys[:-1]) | (owners[1:] != owners[:-1])
