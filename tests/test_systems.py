@@ -179,6 +179,15 @@ def test_a_hint_for_powershell(monkeypatch):
     assert hint == r"& 'C:\My Tools\gramfold.exe' search a\b.zarr 'it''s $5'"
 
 
+def test_a_hint_is_given_though_windows_will_not_name_the_shell(monkeypatch):
+    def refuse(_):
+        raise OSError(22, "Invalid parameter")
+
+    monkeypatch.setattr(local, "IS_WINDOWS", True)
+    monkeypatch.setattr(psutil.Process, "parents", refuse)
+    assert shell.for_shell("gramfold", "info", "a b") == 'gramfold info "a b"'
+
+
 def test_what_finder_and_explorer_leave_in_a_folder_is_passed_over(model):
     def browse(*folders):
         for folder in folders:

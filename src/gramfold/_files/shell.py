@@ -40,7 +40,7 @@ def _users_shell() -> str:
         return "posix"
     import psutil
 
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(psutil.Error, OSError):  # a parent may be hidden, or have ended
         for parent in psutil.Process().parents():
             if shell := _WINDOWS_SHELLS.get(parent.name().lower()):
                 return shell
