@@ -22,7 +22,9 @@ from gramfold._corpus.tables import read_table
 from gramfold._engine.workspace import Kind
 from gramfold._errors import DamageError, UsageError
 from gramfold._layers.decomposition import check_rank
+from gramfold._files import local
 from gramfold._model.describe import about_start
+from gramfold._files import local
 from gramfold._model.model import Model
 from gramfold._pretrained.start import Start, start_stage
 from gramfold._recipe import Recipe, differences, from_mapping
@@ -176,7 +178,9 @@ class BuildJob:
         return True
 
     def _is_same_corpus(self, session: Session, stored: dict[str, Any]) -> bool:
-        if stored["signature"] and stored["signature"] == session.signature:
+        # On Windows, an edit that keeps a file's size and time leaves no trace in its signature.
+        is_telling = stored["signature"] and not local.IS_WINDOWS
+        if is_telling and stored["signature"] == session.signature:
             return True
         if sum(file.size for file in session.spooled_files()) > _HASHED_HERE:
             session.start_workers()
