@@ -124,7 +124,8 @@ def test_over_tls_a_worker_with_other_code_is_named(tmp_path, corpus, monkeypatc
     if not shutil.which("openssl"):
         pytest.skip("needs openssl to make a certificate")
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key -out cert"
-    subprocess.run(request.split(), check=True, capture_output=True)
+    Path("settings").write_text("[req]\ndistinguished_name = req\n")  # a system may have none
+    subprocess.run([*request.split(), "-config", "settings"], check=True, capture_output=True)
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION", "True")
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TLS__CA_FILE", str(tmp_path / "cert"))
     for role in ("SCHEDULER", "WORKER", "CLIENT"):

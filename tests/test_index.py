@@ -286,3 +286,15 @@ def test_a_newer_format_is_refused(model):
     Path("index/index.json").write_text('{"gramfold_index": 2}')
     with pytest.raises(UsageError, match="upgrade gramfold"):
         Index("index")
+
+
+@pytest.mark.skipif(
+    sys.platform == "win32" and "WINEPREFIX" in os.environ,
+    reason="Wine 8 cannot say where a long path leads, and tantivy asks that",
+)
+def test_an_index_at_a_long_path(model):
+    deep = Folder.at("Мои тексты 文本") / ("x" * 120) / ("y" * 120)
+    for texts in (["a1 a2", "b1 b2"], ["слово c1"]):
+        found = index(model, texts, deep.url)
+    [(_, _, best)] = found.search("слово", 1)
+    assert best == "слово c1"

@@ -49,16 +49,6 @@ def test_a_long_path_with_spaces_and_other_alphabets(model):
     assert os.listdir("Мои тексты 文本") == []
 
 
-def test_an_index_at_a_long_path(model):
-    deep = Folder.at("Мои тексты 文本") / ("x" * 120) / ("y" * 120)
-    for texts in (["a1 a2", "b1 b2"], ["слово c1"]):
-        index = gramfold.index(model, texts, deep.url)
-    [(_, _, best)] = index.search("слово", 1)
-    assert best == "слово c1"
-    del index
-    deep.parent.remove()
-
-
 @pytest.mark.parametrize(
     ("url", "path"),
     [
