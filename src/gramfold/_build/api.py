@@ -21,10 +21,9 @@ from gramfold._corpus.source import Source
 from gramfold._corpus.tables import read_table
 from gramfold._engine.workspace import Kind
 from gramfold._errors import DamageError, UsageError
+from gramfold._files import local
 from gramfold._layers.decomposition import check_rank
-from gramfold._files import local
 from gramfold._model.describe import about_start
-from gramfold._files import local
 from gramfold._model.model import Model
 from gramfold._pretrained.start import Start, start_stage
 from gramfold._recipe import Recipe, differences, from_mapping

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from gramfold._corpus.source import Source
 from gramfold._errors import DISK_FULL, AccessError, UnwritableError, UsageError
-from gramfold._files.claim import Claim
-from gramfold._files.claim import DeniedClaim
+from gramfold._files.claim import Claim, DeniedClaim
 from gramfold._files.folder import explaining_refusal
 from gramfold._store.store import Store
 

@@ -7,8 +7,8 @@ import unicodedata
 from typing import Any
 
 import gramfold
-from gramfold._corpus.files import File
 from gramfold._build.session import Session
+from gramfold._corpus.files import File
 from gramfold._recipe import NEEDS_NEWER_READER, Recipe
 from gramfold._stack.stack import Stack
 from gramfold._store.sources import note_sources

@@ -5,36 +5,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gramfold._tokens.icu import check_breaker_version
-from gramfold._build.repair import whole_record
-from gramfold._update.new_text import NewText, check_overlap, store_new_text, warn_of_skipped, without_held_files
-from gramfold._update.drift import cosine_with_origin, origin_stage
-from gramfold._table import quoted
-from gramfold._errors import DamageError
 from gramfold import _progress
+from gramfold._build.pipeline import fit_model, vocabulary_of
 from gramfold._build.record import model_record, save_model
+from gramfold._build.repair import whole_record
 from gramfold._build.session import Running, Session, open_session
 from gramfold._build.shortfalls import warn_of_shortfalls
-from gramfold._corpus.files import File
 from gramfold._corpus.reading import Reading
 from gramfold._corpus.source import Source
-from gramfold._errors import UsageError, warn
+from gramfold._engine.records import digest, stage_names
+from gramfold._engine.stage import Stage
+from gramfold._errors import DamageError, UsageError, warn
 from gramfold._model.model import Model
 from gramfold._recipe import from_mapping
-from gramfold._update.alignment import movement
-from gramfold._text.ids import is_format_1
-from gramfold._text.ids import new_ranks
-from gramfold._text.ids import places_of
-from gramfold._text.ids import segments_of
-from gramfold._text.segment import segment_stage
 from gramfold._stack.stack import Stack
-from gramfold._text.survey import Corpus
-from gramfold._text.survey import survey
-from gramfold._build.pipeline import fit_model, vocabulary_of
-from gramfold._engine.records import digest
-from gramfold._engine.records import stage_names
-from gramfold._engine.stage import Stage
 from gramfold._store.store import Store, check_model_name
+from gramfold._table import quoted
+from gramfold._text.ids import is_format_1, new_ranks, segments_of
+from gramfold._text.survey import Corpus
+from gramfold._tokens.icu import check_breaker_version
+from gramfold._update.alignment import movement
+from gramfold._update.drift import cosine_with_origin, origin_stage
+from gramfold._update.new_text import (
+    NewText,
+    check_overlap,
+    store_new_text,
+    warn_of_skipped,
+    without_held_files,
+)
 
 _FAR_MOVED = 0.95  # a median cosine below which what was saved from a model fits it badly
 _NAMED_TERMS = 5
@@ -106,8 +104,9 @@ class Update:
         is_inherited = reading == Reading()
         if not has_text and (name != old_name or overwrite or not is_inherited):
             raise UsageError(
-"give the text to add; without it, update only repairs a model, and takes no "
-"--name, --overwrite or reading flag")
+                "give the text to add; without it, update only repairs a model, and takes no "
+                "--name, --overwrite or reading flag"
+            )
         if has_text and name == old_name and not overwrite:
             raise UsageError(
                 f"give the updated model a new --name, or pass --overwrite to replace {old_name!r}"
@@ -147,11 +146,16 @@ class Update:
         earlier = Stack.from_record(self.store, record, recipe)
         segments, new = segments_of(earlier.vocabulary), None
         # Format 1 knows only the fingerprint of its whole corpus.
-        if is_format_1(segments[0]) and session.corpus.fingerprint == record["corpus"]["fingerprint"]:
+        if (
+            is_format_1(segments[0])
+            and session.corpus.fingerprint == record["corpus"]["fingerprint"]
+        ):
             warn_of_skipped(session.corpus.files, is_all=True)
         elif (corpus := self._new_files(session, segments)).files:
             rules, kept = session.rules(recipe), stage_names(record)
-            new = workspace.repairing(lambda: store_new_text(workspace, corpus, rules, segments), kept)
+            new = workspace.repairing(
+                lambda: store_new_text(workspace, corpus, rules, segments), kept
+            )
         if new is None:
             if self.name != self.old_name and not self._is_done(record["corpus"]):
                 save_model(session, self.name, record, self.old_name)
@@ -171,7 +175,8 @@ class Update:
         if not is_same_text or from_mapping(record["recipe"]) != from_mapping(old["recipe"]):
             raise UsageError(
                 f"{self.store.root} already has another model {self.name!r}; pass --overwrite to "
-                f"add the text to that model, or choose another --name to add it to {self.old_name!r}"
+                f"add the text to that model, or choose another --name to add it to "
+                f"{self.old_name!r}"
                 if self.model is None
                 else f"{self.store.root} already has another model {self.name!r}; choose another "
                 "--name, or pass --overwrite to drop that model with its text"
@@ -242,7 +247,9 @@ def _warn_of_lost_terms(stack: Stack, earlier: Stack) -> None:
         return
     before, after = (each.array("keys")[:].tolist() for each in (earlier.terms, stack.terms))
     if lost := sorted(set(before) - set(after)):
-        names = ", ".join(map(quoted, lost[:_NAMED_TERMS])) + " and more" * (len(lost) > _NAMED_TERMS)
+        names = ", ".join(map(quoted, lost[:_NAMED_TERMS])) + " and more" * (
+            len(lost) > _NAMED_TERMS
+        )
         warn(
             f"{len(lost):,} of the {len(before):,} terms are no longer terms with the new text: "
             f"{names}. To keep a fixed set, build with --terms FILE"
