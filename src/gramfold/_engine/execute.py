@@ -6,6 +6,7 @@ import logging
 import sys
 import threading
 import time
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -21,7 +22,7 @@ import dask.utils
 from threadpoolctl import ThreadpoolController
 
 from gramfold import _progress
-from gramfold._errors import ClusterError
+from gramfold._errors import ClusterError, GramfoldError
 
 _threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
 _log = logging.getLogger("gramfold")
@@ -58,9 +59,19 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
     if not tasks:
         return []
     # Each task has a core; BLAS threads inside tasks would only fight for it.
-    with _thread_pools(len(sys.modules)).limit(limits=1):
+    with _thread_pools(len(sys.modules)).limit(limits=1), _closing_what_failed_tasks_hold():
         client = active_client()
         return _on_cluster(client, tasks) if hasattr(client, "gather") else _on_threads(tasks)
+
+
+@contextlib.contextmanager
+def _closing_what_failed_tasks_hold() -> Iterator[None]:
+    """A traceback keeps a task's open files alive, and Windows could then not remove them."""
+    try:
+        yield
+    except GramfoldError as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 @functools.lru_cache(maxsize=1)
