@@ -414,7 +414,7 @@ def test_an_unreadable_folder_is_not_passed_over(corpus, monkeypatch):
     scandir = os.scandir
 
     def guarded(path):  # permissions do not stop root
-        if str(path).rstrip("/").endswith("shut"):
+        if str(path).rstrip(os.sep).endswith("shut"):
             raise PermissionError(13, "Permission denied", path)
         return scandir(path)
 

@@ -194,7 +194,7 @@ def test_an_edition_that_windows_holds_is_removed_later(model, monkeypatch):
     remove_tree = shutil.rmtree
 
     def refusing(path, ignore_errors=False, **options):
-        if Path(path) != Path("index/edition-1").resolve():
+        if Path(path).parts[-2:] != ("index", "edition-1"):
             remove_tree(path, ignore_errors, **options)
         elif not ignore_errors:
             raise PermissionError(path)

@@ -92,7 +92,8 @@ class Meddler:
         if is_publishing or self.changes.bit_count() == 1:
             copy = self.copies / ("publishing" if is_publishing else "working")
             shutil.rmtree(copy, ignore_errors=True)
-            shutil.copytree(".", copy)
+            # Windows lists open temporary files, which a kill would remove.
+            shutil.copytree(".", copy, ignore=shutil.ignore_patterns("tmp*"))
 
 
 def outcome():
