@@ -208,4 +208,5 @@ class RangeReader(io.RawIOBase):
 def version_of(info: dict[str, Any]) -> str:
     """What changes when a file does, from fsspec's details of it."""
     keys = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "created")
-    return f"{info['size']}:{next((info[key] for key in keys if info.get(key)), '')}"
+    size = info.get("size")  # asked about a single file, fsspec's `find` may give no details
+    return f"{size}:{next((info[key] for key in keys if info.get(key)), '')}"
