@@ -84,4 +84,4 @@ def test_the_kernels_compile_for_arm(corpus):
         module.triple, module.data_layout = arm.triple, str(arm.target_data)
         assemblies.append(arm.emit_assembly(module))
     assert len(assemblies) >= 10
-    assert any(re.search(r"\bfm(la|ul)\.4s\b", each) for each in assemblies), "no Arm vectors"
+    assert any(re.search(r"\bfm(la|ul)\b.*\.4s\b", each) for each in assemblies), "no Arm vectors"
