@@ -6,10 +6,11 @@ from helpers import call
 from gramfold._cli.parser import make_parser
 
 
-def test_a_second_value_replaces_the_first_with_a_warning(store):
+def test_a_second_value_replaces_the_first_with_a_warning(store, monkeypatch):
+    # Once any test has imported ipykernel, a message would first clear the line of progress.
+    monkeypatch.setattr("gramfold._progress._is_watched", lambda: False)
     result = call("neighbors", store, "a0", "--model", "ppmi", "-n", "5", "-n", "2")
-    # Once any test has imported ipykernel, a message first clears the line of progress.
-    assert result.stderr.lstrip() == "warning: -n takes one value, so 2 replaces 5\n"
+    assert result.stderr == "warning: -n takes one value, so 2 replaces 5\n"
     assert len(result.stdout.splitlines()) == 1 + 2
 
 

@@ -20,6 +20,7 @@ import gramfold
 from gramfold import Index, index
 from gramfold._errors import DamageError, GramfoldWarning, UsageError
 from gramfold._files.folder import Folder
+from gramfold._files.local import plain_path
 from gramfold._search import edition, stages
 from gramfold._search.manifest import Manifest
 
@@ -194,7 +195,7 @@ def test_an_edition_that_windows_holds_is_removed_later(model, monkeypatch):
     remove_tree = shutil.rmtree
 
     def refusing(path, ignore_errors=False, **options):
-        if Path(path).parts[-2:] != ("index", "edition-1"):
+        if Path(plain_path(str(path))) != Path("index/edition-1").resolve():
             remove_tree(path, ignore_errors, **options)
         elif not ignore_errors:
             raise PermissionError(path)

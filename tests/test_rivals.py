@@ -93,7 +93,8 @@ class Meddler:
             copy = self.copies / ("publishing" if is_publishing else "working")
             shutil.rmtree(copy, ignore_errors=True)
             # Windows lists open temporary files, which a kill would remove.
-            shutil.copytree(".", copy, ignore=shutil.ignore_patterns("tmp*"))
+            temporary = shutil.ignore_patterns("tmp*") if local.IS_WINDOWS else None
+            shutil.copytree(".", copy, ignore=temporary)
 
 
 def outcome():
