@@ -247,9 +247,9 @@ def _warn_of_lost_terms(stack: Stack, earlier: Stack) -> None:
         return
     before, after = (each.array("keys")[:].tolist() for each in (earlier.terms, stack.terms))
     if lost := sorted(set(before) - set(after)):
-        names = ", ".join(map(quoted, lost[:_NAMED_TERMS])) + " and more" * (
-            len(lost) > _NAMED_TERMS
-        )
+        names = ", ".join(map(quoted, lost[:_NAMED_TERMS]))
+        if len(lost) > _NAMED_TERMS:
+            names += " and more"
         warn(
             f"{len(lost):,} of the {len(before):,} terms are no longer terms with the new text: "
             f"{names}. To keep a fixed set, build with --terms FILE"
