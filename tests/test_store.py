@@ -21,6 +21,8 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError
+from gramfold._engine import stage as stages
+from gramfold._engine.memory import Budget
 from gramfold._engine.parts import Part
 from gramfold._files import claim
 from gramfold._files.folder import Folder
@@ -328,6 +330,15 @@ def test_of_simultaneous_claims_one_wins():
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert winners == [1]
+
+
+@pytest.mark.parametrize(("version", "kept"), [(2, {}), (stages.SCRATCH_VERSION, {0: "done"})])
+def test_a_stage_that_a_release_left_unfinished_is_begun_again(monkeypatch, version, kept):
+    arguments = (Folder(os.path.abspath("s.zarr")), "counts-0", {}, Budget(2**20, 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "SCRATCH_VERSION", version)
+        stages.Draft(*arguments).scratch.mark("count", 0, "done")
+    assert stages.Draft(*arguments).scratch.marked("count") == kept
 
 
 def test_a_newer_format_is_refused():

@@ -16,7 +16,7 @@ from gramfold._files.folder import Folder
 from gramfold._files.urls import version_of
 from gramfold._types import Array
 
-SCRATCH_VERSION = 2
+SCRATCH_VERSION = 3  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
 _LAYOUT = ("chunk_rows", "kind", "compressed")
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
