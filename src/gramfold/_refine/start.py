@@ -15,6 +15,7 @@ from gramfold._refine.kernels.cells import weights_of
 from gramfold._refine.kernels.factors import RESOLUTION
 from gramfold._refine.solution import Solution
 from gramfold._stack.stack import Stack
+from gramfold._text.ids import new_ranks
 from gramfold._types import Array, Sparse
 
 # The SVD takes only the rows of the most frequent words. That is quicker than taking all, and a
@@ -94,8 +95,7 @@ def start_from_earlier(
 ) -> tuple[Solution, Solution]:
     """The earlier model's word and context vectors, and zeros for what it did not have."""
     solved = earlier.layers[0].stages["svd"]
-    old_words, new_words = (each.vocabulary.array("words")[:].tolist() for each in (earlier, stack))
-    word_places = _places(old_words, new_words)
+    word_places = new_ranks(stack.vocabulary, earlier.vocabulary)
     column_places = _places(_column_names(earlier), _column_names(stack))
     words, contexts = Solution(cells.words, "earlier-words"), Solution(cells.contexts, "start")
     # A worker loads a side whole: new ranks scatter the rare words over all its chunks.
