@@ -11,7 +11,7 @@ from gramfold._counts.kernels import Run, add_runs, empty_run, split_run
 from gramfold._engine.arrays import balanced_bounds
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Draft, Scratch
-from gramfold._engine.writing import assemble_sparse
+from gramfold._engine.writing import assemble_sparse, write_sparse_part
 from gramfold._types import Array
 
 RUN_ENTRY_BYTES = 6  # a column and a small count
@@ -41,9 +41,8 @@ def write_sum(
     finish = functools.partial(_write_rows, draft.scratch, matrix.columns)
     results = shuffle(draft, "count", merging, produce, blocks, bounds, finish, common)
     sizes, largest = zip(*results, strict=True)
-    parts = [draft.scratch.part(f"rows-{low}") for low in bounds[:-1]]
     kind = "int32" if max(largest) < 2**31 else "int64"
-    assemble_sparse(draft, (len(costs), matrix.columns), parts, sizes, kind)
+    assemble_sparse(draft, (len(costs), matrix.columns), bounds[:-1], sizes, kind)
     return int(sum(sizes))
 
 
@@ -55,5 +54,5 @@ def _write_rows(
     lengths[total.rows - low] = total.lengths
     largest = int(total.values.max(initial=0))
     data = total.values.astype(np.min_scalar_type(-largest - 1))
-    scratch.part(f"rows-{low}").write(lengths=lengths, indices=total.columns, data=data)
+    write_sparse_part(scratch, low, lengths, total.columns, data)
     return [len(data), largest]

@@ -47,15 +47,26 @@ def _assemble(target: StoredArray, start: int, slices: Slices, read: Any) -> Non
     target.write(start, np.concatenate(pieces, dtype=target.dtype, casting="same_kind"))
 
 
-def assemble_sparse(
-    draft: Draft, shape: tuple[int, int], parts: Sequence[Part], sizes: Sequence[int], kind: str
+def write_sparse_part(
+    scratch: Scratch, key: int, lengths: Array, indices: Array, data: Array
 ) -> None:
-    """Join parts that hold consecutive CSR rows as `lengths`, `indices` and `data`."""
-    target = draft.create_sparse(shape, sum(sizes), kind)
-    lengths = np.concatenate([part.read("lengths") for part in parts])
+    """Keep some consecutive CSR rows for `assemble_sparse`."""
+    scratch.part(f"places/{key}").write(lengths=lengths, indices=indices)
+    scratch.part(f"values/{key}").write(data=data)
+
+
+def assemble_sparse(
+    draft: Draft, shape: tuple[int, int], keys: Sequence[int], sizes: Sequence[int], kind: str
+) -> None:
+    """Join the parts that `write_sparse_part` wrote under these keys."""
+    scratch, target = draft.scratch, draft.create_sparse(shape, sum(sizes), kind)
+    assemble(draft, target.data, [scratch.part(f"values/{key}") for key in keys], sizes, "data")
+    # The indices then take the room that this frees, on disk and in the system's file cache.
+    (scratch.folder / "values").remove()
+    places = [scratch.part(f"places/{key}") for key in keys]
+    assemble(draft, target.indices, places, sizes, "indices")
+    lengths = np.concatenate([part.read("lengths") for part in places])
     target.indptr.write(0, np.r_[0, np.cumsum(lengths, dtype=np.int64)])
-    assemble(draft, target.indices, parts, sizes, "indices")
-    assemble(draft, target.data, parts, sizes, "data")
 
 
 def row_ranges(draft: Draft, shape: tuple[int, int]) -> list[tuple[int, int]]:
@@ -87,16 +98,16 @@ def write_matrix(
 ) -> None:
     """Store a lazy matrix, dense or sparse, as the stage's main result."""
     bounds = bounds_of(matrix)
-    parts = [draft.scratch.part(f"rows-{index}") for index in range(len(bounds) - 1)]
+    blocks = range(len(bounds) - 1)
     if is_sparse(matrix):
         sizes = run_marked(draft, "rows", per_block(_write_part, matrix, shared(draft.scratch)))
-        assemble_sparse(draft, matrix.shape, parts, sizes, matrix.dtype.name)
+        assemble_sparse(draft, matrix.shape, blocks, sizes, matrix.dtype.name)
         return
     step = draft.budget.rows(*matrix.shape)
     target = draft.create("matrix", matrix.shape, "float32", ("row", column), step, compress)
     if any(bound % target.chunk_rows for bound in bounds[:-1]):
         sizes = run_marked(draft, "rows", per_block(_write_part, matrix, shared(draft.scratch)))
-        assemble(draft, target, parts, sizes, "rows")
+        assemble(draft, target, [draft.scratch.part(f"rows-{at}") for at in blocks], sizes, "rows")
     else:
         place = shared((draft.scratch, target, np.array(bounds)))
         run_marked(draft, "rows", per_block(_write_in_place, matrix, place))
@@ -111,11 +122,10 @@ def _write_in_place(
 
 
 def _write_part(block: Block, scratch: Scratch, block_id: tuple[int, int] = (0, 0)) -> int:
-    part = scratch.part(f"rows-{block_id[0]}")
     if isinstance(block, np.ndarray):
-        part.write(rows=block)
+        scratch.part(f"rows-{block_id[0]}").write(rows=block)
     else:
-        part.write(lengths=np.diff(block.indptr), indices=block.indices, data=block.data)
+        write_sparse_part(scratch, block_id[0], np.diff(block.indptr), block.indices, block.data)
     size = len(block) if isinstance(block, np.ndarray) else int(block.nnz)
     scratch.mark("rows", block_id[0], size)
     return size
