@@ -3,7 +3,7 @@
 python benchmarks/sizes.py RELEASED_SRC [first] [small] [large] [update] [limits] [curve]
 
 RELEASED_SRC is the src folder of that release. Run nothing else meanwhile. All parts take about
-23 minutes on two cores, 16 of them for gensim in `curve`, which draws docs/sizes.png.
+28 minutes on two cores, half of them for gensim in `curve`, which draws docs/sizes.png.
 GRAMFOLD_TOKENS lowers the largest size, to try the script out.
 """
 
@@ -81,10 +81,8 @@ def gensim(name: str, tokens: int, dim: int) -> Run:
     return measure([sys.executable, *map(str, arguments)], proportional=True)
 
 
-@functools.cache
-def ours_at(tokens: int) -> Run:
-    run = build(warm(OURS), text(tokens), "--dim", 100)
-    return show(f"{tokens:,} tokens, 100 dimensions", run)
+def build_tokens(source: str, tokens: int) -> Run:
+    return build(warm(source), text(tokens), "--dim", 100)
 
 
 def first(released: str) -> None:
@@ -112,20 +110,33 @@ def small(_: str) -> None:
     ratio("seconds more than Python with NumPy", ours.seconds - python.seconds, "2 or less")
 
 
+def in_turn(*jobs) -> list[Run]:
+    """Each job's median of three rounds, so that a slow minute does not fall on one side alone."""
+    rounds = [[job() for job in jobs] for _ in range(3)]
+    return [median(runs) for runs in zip(*rounds, strict=True)]
+
+
 def large(released: str) -> None:
-    ours = ours_at(LARGEST)
-    theirs = show("  the release", build(warm(released), text(LARGEST), "--dim", 100))
+    sources = (OURS, released)
+    ours, theirs = in_turn(*(functools.partial(build_tokens, each, LARGEST) for each in sources))
+    show(f"{LARGEST:,} tokens, 100 dimensions", ours)
+    show("  the release", theirs)
     ratio("the release's time / ours", theirs.seconds / ours.seconds, "1.5 or more")
     ratio("our memory in GB", ours.proportional_peak / 1e9, "0.8 or less")
 
 
 def update(_: str) -> None:
-    rebuilt, held = ours_at(LARGEST), LARGEST * 10 // 11
-    adding = ("update", STORE, text(LARGEST, held), "--overwrite")
-    build(OURS, text(100_000), "--dim", 2)
-    command(OURS, "update", STORE, text(110_000, 100_000), "--overwrite")  # compiles its kernels
-    build(OURS, text(held), "--dim", 100)
-    updated = show("  adding its last eleventh to the rest", command(OURS, *adding))
+    def add_last_eleventh(tokens: int) -> Run:
+        held = tokens * 10 // 11
+        build_tokens(OURS, held)
+        return command(OURS, "update", STORE, text(tokens, held), "--overwrite")
+
+    add_last_eleventh(110_000)  # compiles its kernels
+    rebuilt, updated = in_turn(
+        lambda: build_tokens(OURS, LARGEST), lambda: add_last_eleventh(LARGEST)
+    )
+    show(f"{LARGEST:,} tokens, 100 dimensions", rebuilt)
+    show("  adding its last eleventh to the rest", updated)
     ratio("the update's time / the rebuild's", updated.seconds / rebuilt.seconds, "0.4 or less")
 
 
@@ -165,10 +176,11 @@ def limits(_: str) -> None:
 def curve(_: str) -> None:
     import matplotlib.pyplot as plt
 
-    seconds = {"gramfold": [ours_at(tokens).seconds for tokens in CURVE]}
-    for (label, name), tokens in itertools.product(PEERS.items(), CURVE):
-        run = show(f"{tokens:,} tokens, 100 dimensions, {label}", gensim(name, tokens, 100))
-        seconds.setdefault(label, []).append(run.seconds)
+    seconds = {label: [] for label in ("gramfold", *PEERS)}
+    for tokens, label in itertools.product(CURVE, seconds):
+        run = gensim(PEERS[label], tokens, 100) if label in PEERS else build_tokens(OURS, tokens)
+        show(f"{tokens:,} tokens, 100 dimensions, {label}", run)
+        seconds[label].append(run.seconds)
     for label in PEERS:
         ratios = np.divide(seconds[label], seconds["gramfold"]).round(1).tolist()
         print(f"  => {label}'s time / ours: {ratios}")
