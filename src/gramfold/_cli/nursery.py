@@ -1,15 +1,15 @@
 """Start workers quickly: on Linux one process imports the libraries, and workers fork from it."""
 
 import contextlib
-import ctypes
 import multiprocessing
 import os
-import platform
 import signal
 import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
+
+from gramfold._engine.memory import glibc
 
 PRELOAD = "gramfold._cli.preload"
 IS_USED = sys.platform == "linux"  # benchmarks/nursery.py switches it off to measure what it saves
@@ -51,9 +51,9 @@ def dask_settings() -> dict[str, Any]:
 
 def keep_freed_memory() -> None:
     """Give this process's allocator the settings that a worker gets from its environment."""
-    if platform.libc_ver()[0] == "glibc":
+    if library := glibc():
         for name, option in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, int(_WORKER_ENVIRONMENT[name]))
+            library.mallopt(option, int(_WORKER_ENVIRONMENT[name]))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,9 @@
 """Size the blocks, add up what the stages say they need, and refuse a job that cannot fit."""
 
+import ctypes
 import math
+import platform
+import sys
 from dataclasses import dataclass
 
 from gramfold._errors import UsageError, human_size
@@ -110,3 +113,9 @@ def check_disk(step: str, needed: float, free: int | None) -> None:
             f"{step} needs about {human_size(needed)} of disk, and {human_size(free)} is free; "
             "free some (gramfold prune), choose another -o, or lower --samples or --dim"
         )
+
+
+def glibc() -> ctypes.CDLL | None:
+    """The C library, if it is the one whose allocator can be told what to keep."""
+    is_glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
+    return ctypes.CDLL(None) if is_glibc else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gramfold._engine.memory import glibc
 from gramfold._kernels.projection import dense, normalize_rows
 from gramfold._model.lookup import VectorOrigin, WordLookup
 from gramfold._model.windows import TextModel, TokenRows, split_piece
@@ -75,6 +76,8 @@ def _merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
         if len(batch) >= BATCH_BYTES:
             yield bytes(batch)
             batch.clear()
+            if library := glibc():  # it would keep the gaps that each batch leaves, and so grow
+                library.malloc_trim(0)
     yield bytes(batch)
 
 
