@@ -3,7 +3,7 @@
 python benchmarks/sizes.py RELEASED_SRC [first] [small] [large] [update] [limits] [curve]
 
 RELEASED_SRC is the src folder of that release. Run nothing else meanwhile. All parts take about
-28 minutes on two cores, half of them for gensim in `curve`, which draws docs/sizes.png.
+35 minutes on two cores, 20 of them for gensim in `curve`, which draws docs/sizes.png.
 GRAMFOLD_TOKENS lowers the largest size, to try the script out.
 """
 
