@@ -5,6 +5,8 @@ first rows for that corpus, and the release's answers to queries of `format-1.zi
 `format-2.zip` holds a store of format 2 with three models, and their answers when it was written.
 `release-5bb5fff.zip` was written by that commit. It holds three texts, a store with an updated
 model, that model's portable file with terms, and the answers to `release_questions.py`.
+`release-c3553e5.zip` was written by that commit. It holds stores of each kind, portable files, two
+indexes, their texts, and the answers to `stored_questions.py`.
 """
 
 import json
@@ -12,7 +14,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same_model, call, files_below
+import stored_questions
+from helpers import ROOT, assert_same_model, call, column_cosines, files_below
 from release_questions import QUESTIONS
 
 import gramfold
@@ -111,3 +114,41 @@ def test_the_answers_of_5bb5fff_stand(question):
     # A solver may stop at another point within its tolerance. What is stored is read exactly.
     is_solved_again = "singular_values" in expected
     assert_holds(QUESTIONS[question](), expected, 1e-2 if is_solved_again else 1e-5)
+
+
+@pytest.fixture
+def stored_by_c3553e5():
+    with zipfile.ZipFile(ROOT / "tests/frozen/release-c3553e5.zip") as archive:
+        archive.extractall()
+        return json.loads(archive.read("answers.json"))
+
+
+@pytest.mark.parametrize("question", stored_questions.QUESTIONS)
+def test_what_c3553e5_stored_gives_the_same_answers(stored_by_c3553e5, question):
+    before = files_below(".")
+    assert_holds(stored_questions.QUESTIONS[question](), stored_by_c3553e5[question], 1e-5)
+    assert files_below(".") == before
+
+
+@pytest.mark.parametrize("store", ["plain.zarr", "started.zarr", "updated.zarr", "terms.zarr"])
+def test_a_store_of_c3553e5_is_whole_and_takes_more_text(stored_by_c3553e5, store):
+    assert call("info", store, "--verify").returncode == 0
+    old = gramfold.load(store, "refined")
+    new = gramfold.update(store, ["a1 novel c3"] * 9, model="refined", name="more")
+    assert "novel" in new
+    assert new.tokenize(stored_questions.AWKWARD_TEXT) == stored_by_c3553e5["plain"]["tokens"]
+    assert (
+        column_cosines(*([model[word] for word in old.words[:50]] for model in (old, new))).min()
+        > 0.9
+    )
+
+
+@pytest.mark.parametrize("folder", ["lines.index", "ids.index"])
+def test_an_index_of_c3553e5_takes_more_texts(stored_by_c3553e5, folder):
+    index = gramfold.Index(folder)
+    texts = len(index)
+    with open("more.csv", "w", encoding="utf-8") as file:
+        file.write("id,text\nlast,a1 zebra c3\n")
+    index.add("more.csv", id_field="id" if folder == "ids.index" else None)
+    assert len(index) == texts + 1
+    assert index.search("zebra", 1).to_records()[0]["text"] == "a1 zebra c3"
