@@ -21,7 +21,7 @@ from setting import DATA, WORK
 from sklearn.metrics import roc_auc_score
 
 import gramfold
-from gramfold._errors import GramfoldWarning
+from gramfold._base.errors import GramfoldWarning
 
 RECIPE = "refined"
 FOLDER = WORK / "compare"
@@ -174,7 +174,9 @@ def levels():
         rows = []
         for seed in range(DRAWS):
             random = np.random.default_rng(seed)
-            with mock.patch("gramfold._compare.job.describe", return_value={}):  # to save time
+            with mock.patch(
+                "gramfold._tools.compare.job.describe", return_value={}
+            ):  # to save time
                 result = gramfold.compare(
                     model,
                     without_a_difference(messages, design, random),

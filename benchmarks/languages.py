@@ -17,7 +17,7 @@ from runs import gramfold as command
 from setting import DATA, WORK
 
 import gramfold
-from gramfold._tokens.rules import TextRules
+from gramfold._text.tokenizers import TextRules
 
 TEXTS = {"german": "bundestag.txt.xz", "chinese": "text.txt.xz"}
 TESTS = {"german": ["ws353.tsv", "analogies.txt"], "chinese": ["ws297.tsv"]}

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import pandas
 from setting import DATA, WORK
 
-from gramfold._corpus.reading import Notes, Reading
-from gramfold._corpus.source import Source
+from gramfold._text.readers.options import Notes, Reading
+from gramfold._text.source import Source
 
 FOLDER = WORK / "reading"
 PEERS: dict[str, Callable[..., object]] = {

@@ -65,9 +65,9 @@ def _show_stages(label: str, run: Run) -> None:
 
 def _show_memory(run: Run) -> None:
     """Each stage's largest worker, against what was predicted for the real vocabulary."""
-    from gramfold._build.pipeline import Pipeline
+    from gramfold._base.recipe import from_mapping
     from gramfold._engine.memory import Resources
-    from gramfold._recipe import from_mapping
+    from gramfold._fit.pipeline import Pipeline
 
     info, resources = json.loads(run.stdout), Resources(10**9, 2, 0)
     recipe = from_mapping(info["recipe"])

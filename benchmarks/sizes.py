@@ -146,7 +146,7 @@ def limits(_: str) -> None:
     from threadpoolctl import threadpool_limits
 
     import gramfold
-    from gramfold._refine.kernels import solve
+    from gramfold._fit.refine import kernels as solve
 
     kernel, seconds, values, sizes = solve._solve, [], [], []
 

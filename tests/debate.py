@@ -9,7 +9,7 @@ import pandas as pd
 from helpers import SMALL, made_up_text
 
 import gramfold
-from gramfold._errors import GramfoldWarning
+from gramfold._base.errors import GramfoldWarning
 
 HOSTILE = "</script><img/src=x/onerror=alert(1)>\x1b[31m$x$"
 AXES = {"war or peace": (["war"], ["peace"])}

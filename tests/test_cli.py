@@ -10,7 +10,7 @@ from helpers import SMALL, WORKERS, assert_same_model, call, run
 
 import gramfold
 from gramfold import GramfoldError, Recipe
-from gramfold._files.folder import Folder
+from gramfold._engine.folder import Folder
 
 
 @pytest.mark.parametrize("flag", ["--help", "--version"])
@@ -97,7 +97,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(corpus, text):
 
 
 def test_a_dry_run_only_warns_of_what_it_has_estimated(monkeypatch):
-    monkeypatch.setattr("gramfold._build.plan._SAMPLE_BYTES", 3 * 2**20)
+    monkeypatch.setattr("gramfold._fit.dry_run._SAMPLE_BYTES", 3 * 2**20)
     Path("many.txt").write_text(" ".join(f"{n:020}" for n in range(600_000)))
     result = call("build", "many.txt", "-o", "s", "--memory-limit=600MB", "--dry-run")
     assert (result.returncode, "as many words as estimated" in result.stderr) == (0, True)

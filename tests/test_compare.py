@@ -12,12 +12,10 @@ from scipy.stats import false_discovery_control
 from sklearn.metrics import roc_auc_score
 
 import gramfold
-from gramfold._compare import concordance
-from gramfold._compare.kernels.dealing import smallest_p
-from gramfold._compare.kernels.intervals import GroupMeans, change_intervals, leanings
-from gramfold._compare.kernels.occurrences import padded
-from gramfold._compare.kernels.permuting import PermutationTest
-from gramfold._compare.kernels.units import Units, pair_changes
+from gramfold._tools.compare import concordance
+from gramfold._tools.compare.intervals import GroupMeans, change_intervals, leanings
+from gramfold._tools.compare.kernels import Units, padded, pair_changes
+from gramfold._tools.compare.permutations import PermutationTest, smallest_p
 
 TOPICS, WORDS = 20, 30
 
@@ -280,7 +278,7 @@ def test_one_changed_word_among_5000_is_significant(topical_model):
     words = [f"w{word}" for word in [*range(1000, 5999), 9999]]
     groups = {"first": spelled(halves[0]), "second": spelled(halves[1])}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gramfold._compare.job.describe", lambda *_: {})  # slow for so many
+        patch.setattr("gramfold._tools.compare.job.describe", lambda *_: {})  # slow for so many
         found = gramfold.compare(topical_model, groups, words, permutations=99).to_pandas()
     assert found.p.count() > 4500
     assert list(found.word[found.q <= 0.05]) == ["w9999"]

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from gramfold._compare.kernels.intervals import GroupMeans, change_intervals, positions
-from gramfold._compare.kernels.occurrences import padded
-from gramfold._compare.kernels.permuting import PermutationTest
-from gramfold._compare.kernels.rates import Cells, CountSums, growing_share, rate_ratios
-from gramfold._compare.kernels.units import Units, pair_changes
-from gramfold._compare.scores import Score, _test
+from gramfold._tools.compare.intervals import GroupMeans, change_intervals, positions
+from gramfold._tools.compare.kernels import Units, padded, pair_changes
+from gramfold._tools.compare.permutations import PermutationTest
+from gramfold._tools.compare.ranking import Score, _test
+from gramfold._tools.compare.rates import Cells, CountSums, growing_share, rate_ratios
 
 DIM, DRAWS = 32, 500
 MEAN = np.r_[0.3, 0.2, np.zeros(DIM - 2)]

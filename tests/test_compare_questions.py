@@ -13,7 +13,7 @@ from helpers import blocks_of, call
 from test_compare import TOPICS, replace, spelled, topical_lines
 
 import gramfold
-from gramfold._errors import GramfoldWarning, UsageError
+from gramfold._base.errors import GramfoldWarning, UsageError
 
 WORDS = 5  # in each topic
 
@@ -116,7 +116,7 @@ def test_sets_and_patterns_count_as_one_word(model, talks):
     assert {x["word"] for x in matched["odd"]} == {"w1", "w21", "w1 w41"}
     merged = talks.assign(text=talks.text.str.replace(r"\bw9\d?\b", "merged", regex=True))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gramfold._compare.job.describe", lambda *_: {})
+        patch.setattr("gramfold._tools.compare.job.describe", lambda *_: {})
         alone = compared(model, merged, "merged").data["words"][0]
     assert rows.change["w9*"] == pytest.approx(alone["change"], abs=1e-6)
     assert result.to_pandas("passages").query("word == 'w9*'").use.str.startswith("w9").all()

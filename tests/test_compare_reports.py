@@ -11,12 +11,12 @@ import pytest
 from helpers import call, files_below
 
 import gramfold
-from gramfold._compare.by import By, natural_order
-from gramfold._compare.passages import _split_at
-from gramfold._compare.result import REPORT_FILES
-from gramfold._errors import GramfoldWarning, UsageError
-from gramfold._files.output import WORK_FOLDER
-from gramfold._tokens.rules import TextRules
+from gramfold._base.errors import GramfoldWarning, UsageError
+from gramfold._engine.claim import WORK_FOLDER
+from gramfold._text.tokenizers import TextRules
+from gramfold._tools.compare.by import By, natural_order
+from gramfold._tools.compare.description import _split_at
+from gramfold._tools.compare.result import REPORT_FILES
 
 WORDS = ["a0", "b0"]
 
@@ -242,7 +242,7 @@ def test_an_interruption_leaves_the_old_report(store, speeches, monkeypatch):
     flags = ("--model", "ppmi", "--words", "a0", "-o")
     command(store, *flags, "out")
     before = files_below("out")
-    monkeypatch.setattr("gramfold._compare.job.describe", interrupt)
+    monkeypatch.setattr("gramfold._tools.compare.job.describe", interrupt)
     assert [command(store, *flags, folder).returncode for folder in ("out", "new")] == [130, 130]
     shutil.rmtree(Path("out", WORK_FOLDER), ignore_errors=True)  # the stages to resume from
     assert files_below("out") == before

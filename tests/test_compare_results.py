@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 from gramfold import plots
-from gramfold._compare.tables import COLUMNS
-from gramfold._errors import UsageError
+from gramfold._base.errors import UsageError
+from gramfold._tools.compare.contents import COLUMNS
 
 
 def edited(result):

@@ -10,7 +10,7 @@ import pytest
 from helpers import blocks_of, call, made_up_text
 
 import gramfold
-from gramfold._files.output import WORK_FOLDER
+from gramfold._engine.claim import WORK_FOLDER
 
 # Runs the command with small blocks, and ends it without any cleaning up at its third scored block.
 KILLED = """

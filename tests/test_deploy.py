@@ -8,7 +8,7 @@ import yaml
 from dask.utils import parse_bytes
 from helpers import ROOT
 
-from gramfold._cli.parser import make_parser
+from gramfold._cli.main import make_parser
 
 DEPLOY = ROOT / "deploy"
 

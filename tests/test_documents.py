@@ -13,8 +13,11 @@ import zarr
 from helpers import call, made_up_text
 
 import gramfold
-from gramfold import GramfoldError, _vectorizer
-from gramfold._model import inference, pooling, retrieval
+from gramfold import GramfoldError
+from gramfold._model import embedding as retrieval
+from gramfold._model import pooling
+from gramfold._model import queries as inference
+from gramfold._tools import vectorizer as _vectorizer
 
 TEXTS = ["", *made_up_text(40, seed=1).splitlines(), "zzz ?", "A0 zzz\nb1", "", ""]
 
@@ -35,7 +38,7 @@ def model(store):
 @pytest.fixture(params=[False, True], ids=["one piece", "small pieces"])
 def _any_pieces(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr("gramfold._corpus.encodings.CHUNK_BYTES", 23)
+        monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 23)
         monkeypatch.setattr(pooling, "_BLOCK_VALUES", 25)
         monkeypatch.setattr(retrieval, "BATCH_BYTES", 1000)
         monkeypatch.setattr(pooling, "BATCH_BYTES", 90)

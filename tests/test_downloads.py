@@ -22,15 +22,15 @@ from test_reading import RECIPE, as_csv, as_jsonl, as_parquet, as_tar, as_zip, w
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._corpus.containers import zstd
-from gramfold._corpus.files import find_files
-from gramfold._corpus.labelled import read_labelled
-from gramfold._corpus.reading import Notes, Reading
-from gramfold._corpus.source import Source
-from gramfold._corpus.tables import read_table
-from gramfold._engine.records import digest
+from gramfold._engine.arrays import digest
+from gramfold._text.readers.containers import zstd
+from gramfold._text.readers.files import find_files
+from gramfold._text.readers.options import Notes, Reading
+from gramfold._text.readers.tables import read_table
+from gramfold._text.source import Source
 from gramfold._text.survey import survey
-from gramfold._tokens.rules import TextRules
+from gramfold._text.tokenizers import TextRules
+from gramfold._tools.dimensions import read_labelled
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LINES = [f"the {a} otter swims past a {b} pier" for a in ("young", "wet") for b in "wxyz"]

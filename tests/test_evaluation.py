@@ -10,7 +10,7 @@ from test_reading import as_zip, write
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._evaluate.vectors import open_vectors
+from gramfold._tools.evaluate import open_vectors
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 WORDS = ["ant", "bee", "cow", "doe", "eel", "fox", "gnu", "hen"]

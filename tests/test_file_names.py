@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gramfold._corpus.reading import Notes, Reading
-from gramfold._corpus.source import Source
+from gramfold._text.readers.options import Notes, Reading
+from gramfold._text.source import Source
 
 
 def folder_of(*names, root="texts"):

@@ -3,12 +3,12 @@
 import pytest
 from helpers import call
 
-from gramfold._cli.parser import make_parser
+from gramfold._cli.main import make_parser
 
 
 def test_a_second_value_replaces_the_first_with_a_warning(store, monkeypatch):
     # Once any test has imported ipykernel, a message would first clear the line of progress.
-    monkeypatch.setattr("gramfold._progress._is_watched", lambda: False)
+    monkeypatch.setattr("gramfold._base.progress._is_watched", lambda: False)
     result = call("neighbors", store, "a0", "--model", "ppmi", "-n", "5", "-n", "2")
     assert result.stderr == "warning: -n takes one value, so 2 replaces 5\n"
     assert len(result.stdout.splitlines()) == 1 + 2

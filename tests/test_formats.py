@@ -16,12 +16,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_reading import as_zip, write
 
-from gramfold._corpus import markup
-from gramfold._corpus.frames import only_column
-from gramfold._corpus.reading import Notes, Origin, Reading
-from gramfold._corpus.source import Source
-from gramfold._errors import GramfoldWarning, UsageError
-from gramfold._files.folder import Folder
+from gramfold._base.errors import GramfoldWarning, UsageError
+from gramfold._engine.folder import Folder
+from gramfold._text.readers import markup
+from gramfold._text.readers.options import Notes, Origin, Reading
+from gramfold._text.source import Source, only_column
 from gramfold._text.survey import spool, survey
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

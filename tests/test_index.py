@@ -18,11 +18,12 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Index, index
-from gramfold._errors import DamageError, GramfoldWarning, UsageError
-from gramfold._files.folder import Folder
-from gramfold._files.local import plain_path
-from gramfold._search import edition, stages
-from gramfold._search.manifest import Manifest
+from gramfold._base.errors import DamageError, GramfoldWarning, UsageError
+from gramfold._engine.folder import Folder
+from gramfold._engine.local import plain_path
+from gramfold._tools.search import edition
+from gramfold._tools.search import texts as stages
+from gramfold._tools.search.edition import Manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore:no text has a word")
 # It ends the process at once, just before or after a function of the job has run.
@@ -142,14 +143,14 @@ def test_only_the_same_model_serves_for_adding(model, store):
     assert len(index("index/model.gramfold", ["a1 b2"], "index")) == 2
 
 
-@pytest.mark.filterwarnings("ignore::gramfold._errors.GramfoldWarning")
+@pytest.mark.filterwarnings("ignore::gramfold._base.errors.GramfoldWarning")
 def test_a_file_of_vectors_serves_as_the_model():
     Path("words.vec").write_text("3 2\ncat 1 0.1\nkitten 1 0.2\ncar 0 1\n")
     index("words.vec", ["car"], "index")
     assert index("words.vec", ["kitten"], "index").search("cat")[0][::2] == (1, "kitten")
 
 
-@pytest.mark.filterwarnings("ignore::gramfold._errors.GramfoldWarning")
+@pytest.mark.filterwarnings("ignore::gramfold._base.errors.GramfoldWarning")
 def test_the_model_tells_the_language_of_a_short_text():
     words = ["der", "die", "und", "ist", "nicht", "haus"]
     Path("words.vec").write_text("6 2\n" + "".join(f"{w} 1 {at}\n" for at, w in enumerate(words)))
@@ -220,10 +221,10 @@ def test_a_reader_that_meets_an_addition_opens_the_new_edition(model, monkeypatc
 @pytest.mark.parametrize(
     ("is_first", "point"),
     [
-        (True, "gramfold._search.manifest.Manifest write before"),
-        (False, "gramfold._search.words.WordWriter add after"),
-        (False, "gramfold._search.manifest.Manifest write before"),
-        (False, "gramfold._search.manifest.Manifest write after"),
+        (True, "gramfold._tools.search.edition.Manifest write before"),
+        (False, "gramfold._tools.search.words.WordWriter add after"),
+        (False, "gramfold._tools.search.edition.Manifest write before"),
+        (False, "gramfold._tools.search.edition.Manifest write after"),
     ],
 )
 def test_a_kill_leaves_all_or_nothing_and_a_repeat_goes_on(command, is_first, point):

@@ -8,12 +8,12 @@ import re
 from helpers import ROOT
 
 import gramfold
-from gramfold._cli.parser import make_parser
+from gramfold._base.recipe import PRESETS
+from gramfold._base.table import Table
+from gramfold._cli.main import make_parser
 from gramfold._model.embedding import Embedding
-from gramfold._model.layer import FittedLayer
-from gramfold._recipe import PRESETS
-from gramfold._reports.report import Report
-from gramfold._table import Table
+from gramfold._model.model import FittedLayer
+from gramfold._tools.report import Report
 
 SNAPSHOT = ROOT / "tests/frozen/interface.txt"
 

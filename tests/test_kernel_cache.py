@@ -21,7 +21,7 @@ def add_step(value):
 def forget_sources():
     for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
         del sys.modules[name]
-    for value in vars(sys.modules.get("gramfold._kernels.cache", sys)).values():
+    for value in vars(sys.modules.get("gramfold._linalg.jit", sys)).values():
         getattr(value, "cache_clear", int)()
 
 

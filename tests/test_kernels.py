@@ -11,18 +11,16 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gramfold._counts.kernels import _lowest_bit
-from gramfold._diagnostics.kernels import thresholds
-from gramfold._kernels import lanes, sparse
-from gramfold._kernels.jit import inner
-from gramfold._layers.kernels import pair_gram
-from gramfold._phrases import kernels as phrases
-from gramfold._svd.kernels import gram, rotations
-from gramfold._tokens.interning import intern, paginate, split_block
-from gramfold._tokens.marks import UNKNOWN
-from gramfold._tokens.ranks import ranks_in
-from gramfold._tokens.rules import TextRules
-from gramfold._tokens.word_counts import count_words
+from gramfold import diagnostics as thresholds
+from gramfold._fit import phrases
+from gramfold._fit.count_kernels import _lowest_bit
+from gramfold._linalg import kernels as gram
+from gramfold._linalg import kernels as sparse
+from gramfold._linalg import lanes, rotations
+from gramfold._linalg.jit import inner
+from gramfold._model import kernels as pair_gram
+from gramfold._text.kernels import count_words, intern, paginate, ranks_in, split_block
+from gramfold._text.tokenizers import UNKNOWN, TextRules
 
 AWKWARD = "\ufe0f👍中 \n\r\t\x85\xa0\u2028\x0c\x1c\0'’-"
 AWKWARD += "\u200c\u200d\ufeffİIıΣσςaé\u0301\u0307\u093e\u094dक1."

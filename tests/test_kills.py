@@ -28,10 +28,10 @@ from killing.sitecustomize import SIGKILL, normal_path
 import gramfold
 from gramfold import GramfoldError
 from gramfold._cli.cluster import Cluster
-from gramfold._compare.result import REPORT_FILES
-from gramfold._files.folder import Folder
+from gramfold._engine.folder import Folder
 from gramfold._model.model import parts_of
-from gramfold._store.store import stage_names
+from gramfold._model.store import stage_names
+from gramfold._tools.compare.result import REPORT_FILES
 
 BLOCK = "200kB"
 BUILD = "build ../a.txt -o s.zarr --name new"

@@ -13,9 +13,9 @@ from icu4py.breakers import WordBreaker
 from test_reading import write
 
 import gramfold
-from gramfold._errors import GramfoldWarning, UsageError
-from gramfold._tokens.interning import split_block
-from gramfold._tokens.rules import TextRules
+from gramfold._base.errors import GramfoldWarning, UsageError
+from gramfold._text.kernels import split_block
+from gramfold._text.tokenizers import TextRules
 
 ICU = TextRules("icu")
 RAW = [

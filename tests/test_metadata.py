@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from test_formats import as_workbook
 from test_reading import as_csv, write
 
-from gramfold._compare.by import By
-from gramfold._compare.metadata import read_metadata, settle_dates
-from gramfold._corpus.files import find_files
-from gramfold._corpus.reading import Reading
-from gramfold._errors import GramfoldWarning, UsageError
+from gramfold._base.errors import GramfoldWarning, UsageError
+from gramfold._text.readers.files import find_files
+from gramfold._text.readers.options import Reading
+from gramfold._tools.compare.by import By
+from gramfold._tools.compare.metadata import read_metadata, settle_dates
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 NUMBERS = [1, 10, 11, 2, 3]  # as their names are sorted

@@ -17,8 +17,10 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer
-from gramfold._model import embedding, rows, search
-from gramfold._model import windows as sliding
+from gramfold._model import embedding
+from gramfold._model import lookup as rows
+from gramfold._model import lookup as search
+from gramfold._model import pooling as sliding
 
 
 @pytest.mark.parametrize(("name", "query"), [("two", "A0"), ("two", "a0 b0 c1"), ("ppmi", "b2")])
@@ -166,7 +168,7 @@ def test_embedding_equals_transforming_each_window(corpus, text, span, small_blo
     if small_blocks:
         monkeypatch.setattr(sliding, "_BLOCK_VALUES", 40)
         monkeypatch.setattr(embedding, "_IN_MEMORY_BYTES", 0)
-        monkeypatch.setattr("gramfold._corpus.encodings.CHUNK_BYTES", 11)
+        monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 11)
     lines = ["", "a0", *text.split("\n")[:12], "A0 unseen b1", "", ""]
     Path("new.txt").write_text("\n".join([*lines, ""]))
     tokens = [line.lower().split() for line in lines]
@@ -244,7 +246,7 @@ def test_several_words_are_each_answered(store):
 @pytest.mark.parametrize("small_bytes", [0, 2**28], ids=["streamed", "held"])
 @pytest.mark.parametrize(("name", "query"), [("ppmi", "a9"), ("two", "a0 b0 c0")])
 def test_rare_neighbours_can_be_left_out(store, name, query, small_bytes, monkeypatch):
-    monkeypatch.setattr("gramfold._model.rows._SMALL_BYTES", small_bytes)
+    monkeypatch.setattr("gramfold._model.lookup._SMALL_BYTES", small_bytes)
     model = gramfold.load(store, name)
     found = [key for key, _ in model.neighbors(query, min_count=40)]
     counts = dict(zip(model.words, model.word_counts, strict=True))

@@ -11,8 +11,8 @@ from model2vec import StaticModel
 from tokenizers import Tokenizer
 
 import gramfold
-from gramfold._pretrained.tokenizer_json import tokenizer_json
-from gramfold._tokens.rules import TextRules
+from gramfold._text.tokenizers import TextRules
+from gramfold._tools.model2vec import tokenizer_json
 
 PROSE = [
     "Don’t e-mail Ann.Lee@example.org, see https://example.org/a_(b)?c=1. #Tag @you",

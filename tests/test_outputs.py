@@ -12,7 +12,7 @@ from helpers import IS_WINDOWS, ROOT, SMALL, call, files_below, made_up_text, sy
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._output import output_file, output_folder
+from gramfold._tools.outputs import output_file, output_folder
 
 
 @pytest.fixture(scope="module")

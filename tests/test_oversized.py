@@ -14,7 +14,7 @@ import pyarrow.parquet
 import pytest
 from test_reading import as_zip, write
 
-from gramfold._corpus.containers import zstd
+from gramfold._text.readers.containers import zstd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 READ = """

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._engine.workspace import Kind
-from gramfold._layers import decomposition
+from gramfold._fit import phrases as kernels
+from gramfold._fit import svd_layers as decomposition
+from gramfold._linalg import svd as krylov
 from gramfold._model.model import parts_of
-from gramfold._phrases import kernels
-from gramfold._svd import krylov
-from gramfold._text import segment
+from gramfold._text import segments as segment
 
 
 def plain(text, **limits):

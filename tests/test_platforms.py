@@ -15,7 +15,7 @@ import pytest
 from helpers import ROOT
 
 import gramfold
-from gramfold._kernels.cache import _HASH_BYTES
+from gramfold._linalg.jit import _HASH_BYTES
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))

@@ -13,8 +13,8 @@ from helpers import ROOT, call
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._recipe import PRESETS
-from gramfold._store import packing, portable
+from gramfold._base.recipe import PRESETS
+from gramfold._model import packing, portable
 
 TEXTS = ["a0 b1 new c0 a1x", "", "d0 e2 new f0"]
 

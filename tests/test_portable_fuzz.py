@@ -18,7 +18,7 @@ from helpers import SMALL, call, made_up_text
 
 import gramfold
 from gramfold import GramfoldError, Layer
-from gramfold._engine.records import digest
+from gramfold._engine.arrays import digest
 
 CASES = int(os.environ.get("GRAMFOLD_FUZZ_CASES", "80"))
 ODD = [

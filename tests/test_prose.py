@@ -5,8 +5,8 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gramfold._tokens.interning import split_block
-from gramfold._tokens.rules import TextRules
+from gramfold._text.kernels import split_block
+from gramfold._text.tokenizers import TextRules
 
 PROSE = TextRules("prose")
 EXAMPLES = {

@@ -24,8 +24,8 @@ from helpers import blocks_of, made_up_text, run
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._corpus.containers import zstd
-from gramfold._text import segment
+from gramfold._text import segments as segment
+from gramfold._text.readers.containers import zstd
 
 RECIPE = Recipe(contexts="all", weighting="counts", layers=(Layer(dim=1, rotation="none"),))
 LINES = [

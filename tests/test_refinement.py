@@ -13,13 +13,20 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Recipe
-from gramfold._build.pipeline import Pipeline
 from gramfold._engine.workspace import Workspace
+from gramfold._fit.pipeline import Pipeline
+from gramfold._fit.refine import stage as refine
+from gramfold._fit.refine.kernels import (
+    FixedAxes,
+    GroupTotals,
+    VectorSums,
+    cells_of,
+    code_steps,
+    fixed_side,
+    solve_rows,
+    unpack,
+)
 from gramfold._model.model import parts_of
-from gramfold._refine import stage as refine
-from gramfold._refine.kernels.cells import GroupTotals, cells_of, unpack
-from gramfold._refine.kernels.factors import VectorSums
-from gramfold._refine.kernels.solve import FixedAxes, code_steps, fixed_side, solve_rows
 
 PLAIN = Recipe.load("refined").replace(dim=12, min_count=2, subsample=0.01, spelling=0)
 
@@ -146,7 +153,7 @@ def test_an_earlier_solution_saves_a_sweep(text, monkeypatch):
     earlier = parts_of(gramfold.build(text.splitlines(), "old.zarr", PLAIN)).stack
     cold = gramfold.build(text.splitlines() + more, "cold.zarr", PLAIN)
     monkeypatch.setattr(
-        "gramfold._build.word_steps.refined_stage",
+        "gramfold._fit.pipeline.refined_stage",
         lambda workspace, stack, _: refine.refined_stage(workspace, stack, earlier),
     )
     with blocks_of("100kB"):

@@ -19,7 +19,7 @@ from helpers import ROOT, assert_same_model, call, column_cosines, files_below
 from release_questions import QUESTIONS
 
 import gramfold
-from gramfold._store.store import Store
+from gramfold._model.store import Store
 
 PRESETS = ["1layer", "2layer", "focal", "ppmi", "words"]
 

@@ -15,10 +15,10 @@ from servers import running_s3
 
 import gramfold
 from gramfold import GramfoldError
+from gramfold._base.errors import AccessError, TransportError
+from gramfold._engine import claim
 from gramfold._engine.arrays import StoredArray
-from gramfold._errors import AccessError, TransportError
-from gramfold._files import claim
-from gramfold._files.folder import Folder
+from gramfold._engine.folder import Folder
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def server():
 
 @pytest.fixture
 def s3(server, monkeypatch):
-    monkeypatch.setattr("gramfold._files.urls.PAUSES", (0,) * 6, raising=False)
+    monkeypatch.setattr("gramfold._engine.urls.PAUSES", (0,) * 6, raising=False)
     server.reset()
     yield server
     server.reset()
@@ -236,7 +236,7 @@ def test_googles_answers_are_not_network_trouble(monkeypatch, answer, outcome, r
             raise answer
 
     fsspec.register_implementation("mockgs", MockStorage, clobber=True)
-    monkeypatch.setattr("gramfold._files.urls.PAUSES", (0,) * 6)
+    monkeypatch.setattr("gramfold._engine.urls.PAUSES", (0,) * 6)
     if outcome:
         with pytest.raises(outcome):
             Folder.at("mockgs://b").read_range("o", 50, 60)

@@ -14,10 +14,10 @@ from test_reading import RECIPE, as_parquet
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._corpus.files import find_files
-from gramfold._corpus.reader import read_range
-from gramfold._corpus.reading import Notes, Reading
-from gramfold._corpus.source import Source
+from gramfold._text.readers.files import find_files
+from gramfold._text.readers.options import Notes, Reading
+from gramfold._text.readers.records import read_range
+from gramfold._text.source import Source
 
 TEXT = made_up_text(2000).encode()
 
@@ -43,7 +43,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def web(monkeypatch):
-    monkeypatch.setattr("gramfold._files.urls.PAUSES", (0,) * 6, raising=False)
+    monkeypatch.setattr("gramfold._engine.urls.PAUSES", (0,) * 6, raising=False)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.content = f"http://127.0.0.1:{server.server_port}/a.txt", TEXT
         server.has_sizes, server.has_ranges, server.fault = True, True, lambda request: None

@@ -13,8 +13,8 @@ from helpers import SMALL, call
 
 import gramfold
 from gramfold import GramfoldError, Layer, plots
-from gramfold._corpus.labelled import read_labelled
-from gramfold._corpus.reading import Reading
+from gramfold._text.readers.options import Reading
+from gramfold._tools.dimensions import read_labelled
 
 pytestmark = pytest.mark.filterwarnings("ignore:only .* usable word")
 HOSTILE = {"a": "<script>alert(1)</script>", "b": "$x$", "c": "$\\frac{$", "d": "&amp;"}
@@ -70,7 +70,7 @@ def test_dimensions_are_shown_by_frequent_phrases(store, text):
 
 
 def test_phrases_of_a_long_corpus_are_counted_in_stretches(store, text, monkeypatch):
-    monkeypatch.setattr("gramfold._reports.dimensions._STRETCH_PLACES", 400)
+    monkeypatch.setattr("gramfold._tools.dimensions._STRETCH_PLACES", 400)
     shown = gramfold.focality(store, models=["two"]).data["dimensions"]["two"]
     counts = reference_paper.phrase_counts(text, 3)
     assert min(counts[key] for ends in shown for key in ends["highest"] + ends["lowest"]) > 1

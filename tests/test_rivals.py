@@ -17,8 +17,8 @@ import pytest
 from helpers import SMALL, call, made_up_text
 
 import gramfold
-from gramfold._cli.parser import make_parser
-from gramfold._files import local
+from gramfold._cli.main import make_parser
+from gramfold._engine import local
 
 COMMANDS = [
     "build a.txt -o new.zarr --recipe ppmi --dim 8",

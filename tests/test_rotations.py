@@ -4,7 +4,7 @@ import reference
 import reference_paper
 
 from gramfold import Recipe
-from gramfold._svd.kernels import rotations
+from gramfold._linalg import rotations
 
 
 def mixed_topics(seed, rows=1500, dim=8):

@@ -12,10 +12,10 @@ from helpers import blocks_of
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._build.pipeline import Pipeline
+from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Need, Resources, check_memory
 from gramfold._engine.workspace import Workspace
-from gramfold._files.folder import Folder
+from gramfold._fit.pipeline import Pipeline
 
 
 @pytest.fixture(scope="module")

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Index, index
-from gramfold._errors import GramfoldWarning, UsageError
-from gramfold._search.hits import marked_passage
-from gramfold._search.stems import Stemmer, language_named, language_of
-from gramfold._tokens.rules import TextRules
+from gramfold._base.errors import GramfoldWarning, UsageError
+from gramfold._text.tokenizers import TextRules
+from gramfold._tools.search.index import marked_passage
+from gramfold._tools.search.words import Stemmer, language_named, language_of
 
 NOTES = {
     "late": "The parcels were delivered late, and nobody who called us was told why.",

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 import gramfold
 from gramfold import Layer, Recipe
 from gramfold._model.model import parts_of
-from gramfold._spelling.kernels.ngrams import Spelling, ngram_keys
-from gramfold._spelling.stored import spelling_of
+from gramfold._model.spelling import Spelling, ngram_keys, spelling_of
 
 WORDS = ["banana", "bandana", "a", "", "<a>", "книга", "किताब", "中国", "中国人", "ab" * 500]
 

@@ -55,7 +55,7 @@ def model(build):
 @pytest.mark.parametrize("size", ["20kB", "1MB"])
 def test_the_blend_is_that_of_the_reference(size, monkeypatch):
     own = gramfold.build(LINES, "s.zarr", RECIPE, name="own")
-    monkeypatch.setattr("gramfold._pretrained.word2vec._BLOCK_VALUES", 2000)
+    monkeypatch.setattr("gramfold._model.vector_files._BLOCK_VALUES", 2000)
     with blocks_of(size):
         model = gramfold.build(LINES, "s.zarr", RECIPE, start=saved("v.npz"))
     expected = reference_start.blend(own.words, own.word_counts, own.vectors.compute(), START)

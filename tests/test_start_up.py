@@ -7,11 +7,11 @@ import pytest
 from helpers import COMMAND, WORKERS, assert_same_model, call
 
 import gramfold
-from gramfold._build import rehearsal
 from gramfold._cli import cluster, processes
-from gramfold._kernels import sparse
-from gramfold._refine.kernels import solve
-from gramfold._spelling.kernels import ridge
+from gramfold._fit import rehearsal
+from gramfold._fit import spelling as ridge
+from gramfold._fit.refine import kernels as solve
+from gramfold._linalg import kernels as sparse
 
 
 def test_a_small_build_starts_no_cluster_and_imports_little(corpus):
@@ -31,7 +31,7 @@ def test_a_large_text_gets_worker_processes(corpus, monkeypatch):
         raise gramfold.GramfoldError("workers were started")
 
     monkeypatch.setattr(processes, "local_client", refuse)
-    monkeypatch.setattr(cluster.nursery, "IS_USED", False)
+    monkeypatch.setattr(cluster, "IS_USED", False)
     monkeypatch.setattr(cluster, "_MOST_TEXT_FOR_THREADS", corpus.stat().st_size - 1)
     assert "workers were started" in call("build", corpus, "-o", "s").stderr
 
@@ -47,7 +47,7 @@ def test_the_rehearsal_compiles_the_very_kernels_that_a_build_calls(corpus):
 def test_spawned_workers_build_with_the_open_files_of_macos(corpus, store):
     pytest.importorskip("resource")
     program = (
-        "import resource, sys; from gramfold._cli import main, nursery; nursery.IS_USED = False; "
+        "import resource, sys; from gramfold._cli import main, cluster; cluster.IS_USED = False; "
         "resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)); sys.exit(main.run())"
     )
     flags = ["-o", "s", "--recipe", "ppmi", "--dim", "15", *WORKERS]

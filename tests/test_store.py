@@ -21,13 +21,13 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError
+from gramfold._engine import claim
 from gramfold._engine import stage as stages
+from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Budget
-from gramfold._engine.parts import Part
-from gramfold._files import claim
-from gramfold._files.folder import Folder
+from gramfold._engine.stage import Part
 from gramfold._model.model import parts_of
-from gramfold._store.store import Store, stage_names
+from gramfold._model.store import Store, stage_names
 
 
 @pytest.fixture(scope="module")

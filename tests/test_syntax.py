@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Layer, Recipe
-from gramfold._contexts import context_groups
-from gramfold._recipe.recipe import PRESET_FOLDER
-from gramfold._tokens.cases import CaseVariants, variants_of
+from gramfold._base.recipe import PRESET_FOLDER
+from gramfold._model.contexts import context_groups
+from gramfold._text.tokenizers import CaseVariants, variants_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*from spelling alone")
 PRESET = Recipe.load("syntax")

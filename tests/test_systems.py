@@ -15,8 +15,10 @@ from helpers import COMMAND, IS_WINDOWS, SMALL, assert_same_model, call, made_up
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._files import claim, drafts, local, shell
-from gramfold._files.folder import Folder
+from gramfold._engine import claim, local
+from gramfold._engine import local as drafts
+from gramfold._engine import local as shell
+from gramfold._engine.folder import Folder
 
 on_windows = pytest.mark.skipif(not IS_WINDOWS, reason="needs Windows; test_wine.py runs it")
 CLUTTER = (".DS_Store", "._zarr.json", "Thumbs.db", "desktop.ini")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._terms import kernels as kernel
+from gramfold._fit import terms as kernel
 
 gensim = pytest.importorskip("gensim", reason="gensim has no release for this Python")
 PLANTED = {

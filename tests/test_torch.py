@@ -92,7 +92,7 @@ def test_ids_of_the_wrong_shape(torch, models):
 
 def test_without_the_extra_the_install_command_is_named(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "gramfold._torch", raising=False)
+    monkeypatch.delitem(sys.modules, "gramfold._model.trainable", raising=False)
     with pytest.raises(GramfoldError, match=r'pip install "\.\[torch\]"'):
         gramfold.load(store, "one").to_torch()
 

@@ -14,7 +14,7 @@ from helpers import TRIGRAMS, call
 import gramfold
 from gramfold import GramfoldError
 from gramfold._model.model import parts_of
-from gramfold._spelling.stored import spelling_of
+from gramfold._model.spelling import spelling_of
 
 SPELLED = "'a12x' is not in the vocabulary; its vector is from spelling alone"
 UNSPELLED = "'øøø' is not in the vocabulary, and no part of its spelling is known"

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
+from gramfold._base.recipe import PRESETS
 from gramfold._cli.building import PURPOSES, _changes
-from gramfold._layers import decomposition
-from gramfold._recipe import PRESETS
+from gramfold._fit import svd_layers as decomposition
 
 
 @pytest.fixture
@@ -229,7 +229,7 @@ def test_a_model_is_replaced_by_another_only_if_both_are_named(texts):
 @pytest.mark.parametrize("block", ["3kB", "1MB"])
 @pytest.mark.parametrize(("name", "header"), [("log.txt", ""), ("log.csv", "id,text\n")])
 def test_a_file_that_grows_adds_its_new_part(name, header, block, monkeypatch):
-    monkeypatch.setattr("gramfold._text.segment.PAGE_WORDS", 50)  # so that pages cut records
+    monkeypatch.setattr("gramfold._text.segments.PAGE_WORDS", 50)  # so that pages cut records
     lines = made_up_text(400).splitlines(keepends=True)
     lines = [f"{at},{line}" for at, line in enumerate(lines)] if header else lines
     with blocks_of(block):

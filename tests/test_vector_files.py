@@ -41,8 +41,8 @@ def as_npz(keys=KEYS, vectors=MATRIX):
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr("gramfold._pretrained.word2vec._BLOCK_VALUES", 18)
-    monkeypatch.setattr("gramfold._pretrained.sources._NPY_BLOCK_BYTES", 100)
+    monkeypatch.setattr("gramfold._model.vector_files._BLOCK_VALUES", 18)
+    monkeypatch.setattr("gramfold._model.vector_files._NPY_BLOCK_BYTES", 100)
 
 
 @pytest.mark.parametrize(

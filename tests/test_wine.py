@@ -17,7 +17,7 @@ from helpers import ROOT, assert_same_model, call, made_up_text
 
 import gramfold
 from gramfold._model.model import parts_of
-from gramfold._store.store import stage_names
+from gramfold._model.store import stage_names
 
 WINPYTHON = os.environ.get("GRAMFOLD_WINDOWS_PYTHON")
 pytestmark = pytest.mark.skipif(not WINPYTHON, reason="needs Wine; see .ci/windows-python")

@@ -10,20 +10,20 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from gramfold import diagnostics, plots
-    from gramfold._build.api import build
-    from gramfold._build.update import update
-    from gramfold._compare.api import compare
-    from gramfold._corpus.demo import demo_text
-    from gramfold._errors import GramfoldError
-    from gramfold._estimator import FocalSVD
-    from gramfold._evaluate.scores import evaluate
-    from gramfold._export import export
+    from gramfold._base.errors import GramfoldError
+    from gramfold._base.recipe import Layer, Recipe
+    from gramfold._fit.build import build
+    from gramfold._fit.update.job import update
+    from gramfold._linalg.estimator import FocalSVD
     from gramfold._model.model import Model, load
-    from gramfold._recipe import Layer, Recipe
-    from gramfold._reports.focality import focality
-    from gramfold._reports.reproduce import reproduce
-    from gramfold._search.api import Index, index
-    from gramfold._vectorizer import DocumentVectorizer, TextVectorizer
+    from gramfold._text.demo import demo_text
+    from gramfold._tools.compare.job import compare
+    from gramfold._tools.evaluate import evaluate
+    from gramfold._tools.export import export
+    from gramfold._tools.focality import focality
+    from gramfold._tools.reproduce import reproduce
+    from gramfold._tools.search.index import Index, index
+    from gramfold._tools.vectorizer import DocumentVectorizer, TextVectorizer
 
 __all__ = [
     "DocumentVectorizer",
@@ -50,24 +50,24 @@ __all__ = [
 
 # Imported on first use, so that a query or --help does not pay for Dask and scikit-learn.
 _HOMES = {
-    "DocumentVectorizer": "_vectorizer",
-    "FocalSVD": "_estimator",
-    "GramfoldError": "_errors",
-    "Index": "_search.api",
-    "Layer": "_recipe",
+    "DocumentVectorizer": "_tools.vectorizer",
+    "FocalSVD": "_linalg.estimator",
+    "GramfoldError": "_base.errors",
+    "Index": "_tools.search.index",
+    "Layer": "_base.recipe",
     "Model": "_model.model",
-    "Recipe": "_recipe",
-    "TextVectorizer": "_vectorizer",
-    "build": "_build.api",
-    "compare": "_compare.api",
-    "demo_text": "_corpus.demo",
-    "evaluate": "_evaluate.scores",
-    "export": "_export",
-    "focality": "_reports.focality",
-    "index": "_search.api",
+    "Recipe": "_base.recipe",
+    "TextVectorizer": "_tools.vectorizer",
+    "build": "_fit.build",
+    "compare": "_tools.compare.job",
+    "demo_text": "_text.demo",
+    "evaluate": "_tools.evaluate",
+    "export": "_tools.export",
+    "focality": "_tools.focality",
+    "index": "_tools.search.index",
     "load": "_model.model",
-    "reproduce": "_reports.reproduce",
-    "update": "_build.update",
+    "reproduce": "_tools.reproduce",
+    "update": "_fit.update.job",
 }
 
 if not TYPE_CHECKING:

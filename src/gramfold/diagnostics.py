@@ -1,19 +1,26 @@
-"""Measures of focality, for any Dask, NumPy or SciPy matrix whose rows are vectors."""
+"""Measures of focality, for any Dask, NumPy or SciPy matrix whose rows are vectors.
 
-from collections.abc import Sequence
+Gather the few rows that a discrimination task needs.
+
+Classifiers that read one dimension, or a few.
+
+Correlations as a reduction: per block, combine, finish.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 
-from gramfold._diagnostics.kernels import moments, thresholds
-from gramfold._diagnostics.pairs import rows_of_pairs
-from gramfold._engine.blocks import as_rows, per_block, tree
+from gramfold._base.errors import UsageError, warn
+from gramfold._base.recipe import real_number, whole_number
+from gramfold._base.table import Table
+from gramfold._base.types import Array, Block, dense
+from gramfold._engine.blocks import as_rows, per_block, take_rows, tree
 from gramfold._engine.execute import compute
-from gramfold._errors import UsageError, warn
-from gramfold._kernels.projection import dense
-from gramfold._recipe import real_number, whole_number
-from gramfold._table import Table
-from gramfold._types import Array
+
+_SLAB_VALUES = 2**20
 
 __all__ = [
     "correlations",
@@ -26,10 +33,156 @@ __all__ = [
 ]
 
 
+class Moments(NamedTuple):
+    rows: int
+    mean: Array
+    scatter: Array  # about the mean: raw sums would cancel in the tiny correlations after SVD2
+
+
+def _block_moments(block: Block) -> Moments:
+    rows = dense(block).astype(np.float64)
+    mean = rows.sum(axis=0) / max(len(rows), 1)
+    rows -= mean
+    return Moments(len(rows), mean, rows.T @ rows)
+
+
+def _combine_moments(first: Moments, second: Moments) -> Moments:
+    rows, shift = first.rows + second.rows, second.mean - first.mean
+    share = second.rows / max(rows, 1)
+    between = np.outer(shift, shift) * first.rows * share
+    return Moments(rows, first.mean + shift * share, first.scatter + second.scatter + between)
+
+
+def _correlations_from(moments: Moments) -> Array:
+    spread = np.sqrt(moments.scatter.diagonal())
+    spread = np.where(spread > 1e-12 * np.abs(moments.mean) * moments.rows**0.5, spread, np.inf)
+    matrix: Array = moments.scatter / np.outer(spread, spread)
+    np.fill_diagonal(matrix, 1)
+    return matrix
+
+
+class Rule(NamedTuple):
+    """Says yes on one side of a threshold on one dimension."""
+
+    score: float
+    dimension: int
+    threshold: float
+    above: bool
+
+    def predict(self, rows: Array) -> Array:
+        return np.asarray((rows[:, self.dimension] > np.float64(self.threshold)) == self.above)
+
+
+def best_rules(rows: Array, targets: Array, balanced: bool = False) -> list[Rule]:
+    """For each column of yes/no targets, the most accurate rule, by exhaustive search.
+
+    Of equally good rules the first dimension wins, and a threshold lies midway between values.
+    """
+    best = [Rule(-1.0, 0, 0.0, True)] * targets.shape[1]
+    step = max(1, _SLAB_VALUES // len(rows))
+    for first in range(0, rows.shape[1], step):
+        slab = rows[:, first : first + step].T.astype(np.float64, order="C")
+        order = np.argsort(slab, axis=1)
+        values = np.take_along_axis(slab, order, axis=1)
+        following = np.column_stack([values[:, 1:], np.full(len(values), np.inf)])
+        for index, target in enumerate(targets.T):
+            yes, no = int(target.sum()), int((~target).sum())
+            # Whole-number weights, so that equal scores are exactly equal.
+            for_yes, for_no = (no, yes) if balanced else (1, 1)
+            total = yes * for_yes + no * for_no
+            correct = yes * for_yes + np.where(target, -for_yes, for_no)[order].cumsum(axis=1)
+            either = np.where(following > values, np.maximum(correct, total - correct), -1)
+            at = np.unravel_index(either.argmax(), either.shape)
+            if either[at] / total > best[index].score:
+                best[index] = Rule(
+                    float(either[at] / total),
+                    first + int(at[0]),
+                    float(values[at] + following[at]) / 2,
+                    bool(correct[at] == either[at]),
+                )
+    return best
+
+
+def best_rule(rows: Array, target: Array) -> Rule:
+    return best_rules(rows, target[:, None])[0]
+
+
+def greedy_predictions(train: Array, target: Array, test: Array, most: int) -> Iterator[Array]:
+    """Predictions for `test` from 1, 2, ... dimensions, all chosen on `train`.
+
+    One dimension is exact. Each further one most reduces the error of a least-squares fit.
+    """
+    first = best_rule(train, target)
+    yield first.predict(test)
+    mean = train.mean(axis=0, dtype=np.float64)
+    train, test = train - mean, test - mean
+    scatter, moments = train.T @ train, train.T @ (target - target.mean())
+    scatter += np.diag(1e-3 * scatter.diagonal() + 1e-30)  # a ridge, as rows may be few
+    rest, rest_moments, chosen = scatter.copy(), moments.copy(), [first.dimension]
+    while len(chosen) < most:
+        pivot = rest[chosen[-1]] / rest[chosen[-1], chosen[-1]]
+        rest_moments -= pivot * rest_moments[chosen[-1]]
+        rest -= np.outer(pivot, rest[chosen[-1]])
+        gains = rest_moments**2 / np.maximum(rest.diagonal(), 1e-30)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        weights = np.linalg.solve(scatter[np.ix_(chosen, chosen)], moments[chosen])[:, None]
+        yield best_rule(train[:, chosen] @ weights, target).predict(test[:, chosen] @ weights)
+
+
+def stratified_folds(target: Array, folds: int, seed: int) -> Array:
+    """A fold number for each row, with every class spread evenly."""
+    shuffled = np.random.default_rng(seed).permutation(len(target))
+    fold = np.empty(len(target), np.int64)
+    fold[shuffled[np.argsort(target[shuffled], kind="stable")]] = np.arange(len(target)) % folds
+    return fold
+
+
+def gather(vectors: Any, labels: Any, wanted: Array) -> tuple[Array, Array]:
+    """The rows whose label is wanted, in their order, and their labels."""
+    matrix = as_rows(vectors)
+    labels = labels if isinstance(labels, da.Array) else np.asarray(labels)
+    if labels.shape != matrix.shape[:1]:
+        raise UsageError(f"{matrix.shape[0]:,} rows need as many labels, not {labels.shape}")
+    if isinstance(labels, da.Array):
+        is_wanted = da.isin(labels, wanted)
+        rows, found = compute([da.flatnonzero(is_wanted), labels[is_wanted]])
+    else:
+        rows = np.flatnonzero(np.isin(labels, wanted))
+        found = labels[rows]
+    if isinstance(vectors, np.ndarray) and np.isfinite(taken := vectors[rows]).all():
+        return np.asarray(taken), found
+    return take_rows(matrix, rows) if len(rows) else np.empty((0, matrix.shape[1])), found
+
+
+def rows_of_pairs(vectors: Any, labels: Any, pairs: Any, least: int) -> list[tuple[Array, Array]]:
+    """For each pair of labels: its rows, and whether each has the first label."""
+    if pairs is None:
+        classes = np.unique(labels) if not isinstance(labels, da.Array) else da.unique(labels)
+        pairs = np.asarray(classes)[None]
+        if pairs.size != 2:
+            remedy = "give at least two" if pairs.size < 2 else "say which with pairs="
+            raise UsageError(f"the labels have {pairs.size} class(es), not two; {remedy}")
+    pairs = np.asarray(pairs)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs) or (pairs.T[0] == pairs.T[1]).any():
+        raise UsageError("pairs must be a list of one or more pairs of different labels")
+    rows, found = gather(vectors, labels, pairs.ravel())
+    tasks = []
+    for pair in pairs.tolist():
+        first, second = (found == label for label in pair)
+        for label, count in zip(pair, (first.sum(), second.sum()), strict=True):
+            if count < least:
+                raise UsageError(
+                    f"the label {label!r} has {count} row(s), and needs {least}; leave out its pair"
+                )
+        tasks.append((rows[first | second], first[first | second]))
+    return tasks
+
+
 def correlations(vectors: Any) -> Array:
     """Pearson correlations between the columns, k × k. A constant column has 0 with the others."""
-    blocks = per_block(moments.of_block, as_rows(vectors))
-    return moments.correlations(compute([tree(blocks, moments.combine)])[0])
+    blocks = per_block(_block_moments, as_rows(vectors))
+    return _correlations_from(compute([tree(blocks, _combine_moments)])[0])
 
 
 def word_pairs(
@@ -62,7 +215,7 @@ def discrimination(
     if folds is not None:
         return dimension_curve(vectors, labels, pairs, dimensions=1, folds=folds, seed=seed)[:, 0]
     tasks = rows_of_pairs(vectors, labels, pairs, least=1)
-    return np.array([thresholds.best_rule(rows, target).score for rows, target in tasks])
+    return np.array([best_rule(rows, target).score for rows, target in tasks])
 
 
 def dimension_curve(
@@ -82,10 +235,10 @@ def dimension_curve(
     curves = []
     for rows, target in rows_of_pairs(vectors, labels, pairs, least=2):
         most = min(whole_number("dimensions", dimensions), rows.shape[1])
-        fold = thresholds.stratified_folds(target, folds, seed)
+        fold = stratified_folds(target, folds, seed)
         correct = np.zeros(most)
         for held in (fold == index for index in np.unique(fold)):
-            guesses = thresholds.greedy_predictions(rows[~held], target[~held], rows[held], most)
+            guesses = greedy_predictions(rows[~held], target[~held], rows[held], most)
             correct += [(guess == target[held]).sum() for guess in guesses]
         curves.append(correct / len(rows))
     return np.array(curves)
@@ -138,7 +291,7 @@ def probe(train: Any, train_labels: Sequence[Any], test: Any, test_labels: Seque
         raise UsageError("the training and test labels have no class in common; check the files")
     if len(alone := np.setxor1d(labels[0], labels[1])):
         warn(f"no score for {', '.join(map(repr, alone[:10].tolist()))}: not in both parts")
-    rules = thresholds.best_rules(rows[0], labels[0][:, None] == classes, balanced=True)
+    rules = best_rules(rows[0], labels[0][:, None] == classes, balanced=True)
     table = Table(("label", "dimension", "threshold", "side", "balanced accuracy"))
     for label, rule in zip(classes.tolist(), rules, strict=True):
         says_yes, is_yes = rule.predict(rows[1]), labels[1] == label

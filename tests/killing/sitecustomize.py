@@ -11,7 +11,7 @@ import re
 
 import psutil
 
-from gramfold._files.folder import Folder
+from gramfold._engine.folder import Folder
 
 SIGKILL = 9  # Windows has no such signal, and ends the process with this status
 _writing, _earlier_writes = Folder.writing, itertools.count()

@@ -1,1 +1,4 @@
-"""The command line, and the cluster that it starts."""
+"""Flags, exit statuses and the local cluster.
+
+It may use every other part, and none uses it. `--help` loads neither NumPy nor Dask.
+"""

@@ -1,23 +1,31 @@
-"""The verbs that build models."""
+"""The verbs that describe, verify and tidy a store.
+
+The verbs that build models.
+"""
 
 from argparse import Namespace
-from typing import Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
-from gramfold import _progress
+from gramfold._base import progress
+from gramfold._base.errors import DISK_FULL, DamageError, human_size, without_credentials
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
     add_output,
     add_overrides,
+    add_reading,
     add_running,
     add_verb,
     cluster_of,
     overrides_of,
+    reading_of,
     running_of,
     show,
 )
-from gramfold._cli.reading import add_reading, reading_of
-from gramfold._errors import without_credentials
+
+if TYPE_CHECKING:
+    from gramfold._model.store import Store
 
 PURPOSES = {
     "refined": "the best word vectors, also for unknown words",
@@ -82,17 +90,17 @@ def demo(options: Namespace) -> None:
 
 
 def build(options: Namespace) -> None:
-    from gramfold._build.api import BuildJob
-    from gramfold._corpus.source import Paths
+    from gramfold._fit.build import BuildJob
+    from gramfold._text.source import Paths
 
     corpus, reading, overrides = Paths(options.corpus), reading_of(options), overrides_of(options)
     recipe, start = str(options.recipe), (options.start, options.start_weight)
     job = BuildJob.of(corpus, options.output, recipe, options.name, reading, overrides, *start)
     if isinstance(options.recipe, _Default):
-        _progress.say("building the paper's trigram model; for word vectors, add --recipe refined")
+        progress.say("building the paper's trigram model; for word vectors, add --recipe refined")
     if options.dry_run:
-        from gramfold._build.plan import make_plan
-        from gramfold._pretrained.start import Start
+        from gramfold._fit.dry_run import make_plan
+        from gramfold._fit.start import Start
 
         job.store.exists()
         resources, free = cluster_of(options).offered(), job.store.root.free_space()
@@ -107,9 +115,9 @@ def build(options: Namespace) -> None:
 
 
 def update(options: Namespace) -> None:
-    from gramfold._build.session import Running
-    from gramfold._build.update import Update
-    from gramfold._corpus.source import Paths
+    from gramfold._fit.session import Running
+    from gramfold._fit.update.job import Update
+    from gramfold._text.source import Paths
 
     names = (options.model, options.name, options.overwrite)
     corpus = Paths(options.corpus) if options.corpus else None
@@ -150,3 +158,83 @@ def _changes(update: dict[str, Any]) -> list[str]:
             f"{first['median_cosine']:.3f}."
         )
     return lines
+
+
+def add_upkeep_verbs(verbs: Verbs) -> None:
+    sub = add_verb(verbs, info, "describe the models of a store")
+    sub.add_argument("store", metavar="STORE")
+    sub.add_argument("--model", metavar="NAME", help="only this one")
+    sub.add_argument("--verify", action="store_true", help="check every chunk's checksum")
+
+    add_verb(verbs, prune, "remove what no model needs").add_argument("store", metavar="STORE")
+
+
+def info(options: Namespace) -> int:
+    from gramfold._model.describe import overview
+    from gramfold._model.model import Model
+    from gramfold._model.parts import open_store
+
+    store = open_store(options.store)
+    names = store.model_names()
+    if options.model or not names:
+        names = [store.choose_model(options.model)]
+    if options.verify and (damage := _find_damage(store, names)):
+        advice = f"The store is damaged. {store.how_to_repair}."
+        show(options, "\n".join([*damage, advice]), {"damage": damage})
+        return 1
+    infos = [Model(options.store, name).info() for name in names]
+    texts = [str(overview(each)) for each in infos]
+    verified: dict[str, Any] = {"damage": []} if options.verify else {}
+    texts += ["Every chunk is present and passes its checksum."] if options.verify else []
+    show(options, "\n\n".join(texts), {"models": infos, **verified})
+    return 0
+
+
+def _find_damage(store: "Store", names: list[str]) -> list[str]:
+    from gramfold._model.store import stage_names
+
+    found: list[DamageError] = []
+    stages: dict[str, None] = {}
+    for name in names:
+        try:
+            stages |= dict.fromkeys(stage_names(store.model_record(name) or {}))
+        except DamageError as error:
+            found.append(error)
+    for stage in stages:
+        progress.tick(f"verifying {stage}")
+        if damage := store.damage(stage):
+            store.note_damage(stage)
+            found += damage
+    progress.clear_line()
+    return [error.problem for error in found]
+
+
+def prune(options: Namespace) -> None:
+    from gramfold._base.table import Table
+    from gramfold._engine.folder import explaining_refusal
+    from gramfold._model.store import Store
+
+    store = Store.open(options.store)
+    removed = {}
+    with explaining_refusal(store.root, "check its permissions"), ExitStack() as holding:
+        # On a full disk there is room for the claim only once something has been removed.
+        is_claimed = _claim_unless_full(store, holding)
+        for name, size in store.prune():
+            removed[name] = size
+            is_claimed = is_claimed or _claim_unless_full(store, holding)
+    table = Table(("removed", "size"), [(name, human_size(size)) for name, size in removed.items()])
+    text = f"{table}\nfreed {human_size(sum(removed.values()))}" if removed else "nothing to remove"
+    show(options, text, {"removed": removed})
+
+
+def _claim_unless_full(store: "Store", holding: ExitStack) -> bool:
+    """Claim the store. A running build is refused even where the claim cannot be written."""
+    from gramfold._engine.claim import Claim
+
+    try:
+        holding.enter_context(Claim(store.root))
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        return False
+    return True

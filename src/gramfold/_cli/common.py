@@ -1,4 +1,7 @@
-"""The flags that several verbs share, and how a verb prints its result."""
+"""The flags of every verb that reads text.
+
+The flags that several verbs share, and how a verb prints its result.
+"""
 
 import argparse
 import errno
@@ -8,12 +11,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gramfold._errors import printable
-from gramfold._recipe import INPUTS, ROTATIONS, SOLVERS, TOKENIZERS
+from gramfold._base.errors import printable
+from gramfold._base.recipe import INPUTS, ROTATIONS, SOLVERS, TOKENIZERS
+from gramfold._text.readers.options import NO_COLUMN, Reading
 
 if TYPE_CHECKING:
-    from gramfold._build.session import Running
     from gramfold._cli.cluster import Cluster
+    from gramfold._fit.session import Running
 
 Verbs: TypeAlias = "argparse._SubParsersAction[Any]"
 _OVERRIDES = (
@@ -109,6 +113,24 @@ def cluster_of(options: Namespace) -> "Cluster":
 
 
 def running_of(options: Namespace) -> "Running":
-    from gramfold._build.session import Running
+    from gramfold._fit.session import Running
 
     return Running(options.solver, options.inputs, cluster=cluster_of(options).connect)
+
+
+def add_reading(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading").add_argument
+    faults = "stop at, or go on past, undecodable bytes and records without text"
+    add("--encoding", metavar="NAME", help="of the files, where it is not recognised")
+    add("--errors", choices=("strict", "replace"), default="strict", help=faults)
+    column = f"the text column of a table; '{NO_COLUMN}' reads any file as plain text"
+    add("--text-field", metavar="NAME", help=column)
+    excluded = "leave out the files, folders and archive members that match (repeatable)"
+    add("--exclude", action="append", default=[], metavar="GLOB", help=excluded)
+    dropped = "remove whatever matches from each line of the text (repeatable)"
+    add("--drop", action="append", default=[], metavar="REGEX", help=dropped)
+    add("--paragraphs", action="store_true", help="join wrapped lines, up to each blank line")
+
+
+def reading_of(options: Namespace) -> Reading:
+    return Reading.from_record(vars(options))

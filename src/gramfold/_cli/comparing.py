@@ -3,18 +3,19 @@
 import functools
 from argparse import Namespace
 
-from gramfold import _progress
+from gramfold._base import progress
+from gramfold._base.errors import without_credentials
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
     add_output,
+    add_reading,
     add_running,
     add_verb,
     cluster_of,
+    reading_of,
     show,
 )
-from gramfold._cli.reading import add_reading, reading_of
-from gramfold._errors import without_credentials
 
 _EXAMPLES = """examples:
   gramfold compare model.zarr early.txt late.txt -o report
@@ -81,10 +82,9 @@ def add_verbs(verbs: Verbs) -> None:
 
 
 def compare(options: Namespace) -> None:
-    from gramfold._compare.job import CompareJob
-    from gramfold._compare.question import Question, parse_axis, parse_word
-    from gramfold._corpus.source import Paths
     from gramfold._model.model import load
+    from gramfold._text.source import Paths
+    from gramfold._tools.compare.job import CompareJob, Question, parse_axis, parse_word
 
     cluster = cluster_of(options)
     corpora: list[tuple[str | None, Paths]] = [(None, Paths(options.corpus))]
@@ -105,7 +105,7 @@ def compare(options: Namespace) -> None:
     job = CompareJob(model, corpora, reading_of(options), question, options.output)
     comparison = job.run(functools.partial(cluster.connect, job.text_bytes), _command(options))
     show(options, comparison, comparison.data)
-    _progress.say(f"wrote {options.output}/report.html, with report.json and the tables as CSV")
+    progress.say(f"wrote {options.output}/report.html, with report.json and the tables as CSV")
 
 
 def _command(options: Namespace) -> tuple[str, ...]:

@@ -9,17 +9,17 @@ import sysconfig
 import warnings
 from typing import Any
 
-from gramfold._build.api import BuildJob
-from gramfold._build.session import Running
-from gramfold._corpus.demo import demo_text
-from gramfold._corpus.reading import Reading
-from gramfold._errors import UsageError
-from gramfold._files.folder import Folder
-from gramfold._files.shell import for_shell
+from gramfold._base.errors import UsageError
+from gramfold._engine.folder import Folder
+from gramfold._engine.local import for_shell
+from gramfold._fit.build import BuildJob
+from gramfold._fit.session import Running
 from gramfold._model.model import Model
-from gramfold._output import output_folder
-from gramfold._reports.focality import compare_models
-from gramfold._store.store import Store
+from gramfold._model.store import Store
+from gramfold._text.demo import demo_text
+from gramfold._text.readers.options import Reading
+from gramfold._tools.focality import compare_models
+from gramfold._tools.outputs import output_folder
 
 _DIM = 100  # the preset's 300 dimensions need more text than this
 _WORDS, _MISSPELT = ("directory", "socket", "must"), "dictionnary"

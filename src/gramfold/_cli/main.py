@@ -1,5 +1,9 @@
-"""The entry point: exit statuses, and messages in place of tracebacks."""
+"""The entry point: exit statuses, and messages in place of tracebacks.
 
+The command's parser. Importing this, or any module of verbs, loads neither NumPy nor Dask.
+"""
+
+import argparse
 import contextlib
 import errno
 import gc
@@ -9,11 +13,11 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from gramfold import _progress
-from gramfold._cli.parser import make_parser
-from gramfold._errors import (
+import gramfold
+from gramfold._base import progress
+from gramfold._base.errors import (
     DISK_FULL,
     ClusterError,
     GramfoldError,
@@ -21,17 +25,58 @@ from gramfold._errors import (
     TransportError,
     UsageError,
     printable,
+    warn,
     without_credentials,
 )
-from gramfold._files.local import plain_path
+from gramfold._cli import building, comparing, querying, reporting, searching
+from gramfold._engine.local import plain_path
 
 _RESUME = "Finished work is kept: repeat the command to go on"
 _RESUMING_VERBS = ("demo", "build", "update", "reproduce", "compare", "index")
 
 
+class _Repeatable(argparse.Action):
+    """Lists add up. Of two values the last stands, as scripts expect, but a warning says so."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
+        given = vars(options).setdefault("_given", {})
+        if self.dest in given and isinstance(value, list):
+            value = given[self.dest] + value
+        elif given.get(self.dest, value) != value:
+            warn(f"{flag} takes one value, so {value!r} replaces {given[self.dest]!r}")
+        given[self.dest] = value
+        setattr(options, self.dest, value)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _Repeatable)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="gramfold",
+        description="Word and phrase vectors by counting and SVD, out of core.",
+        epilog="Start with: gramfold demo",
+    )
+    parser.add_argument("--version", action="version", version=f"gramfold {gramfold.__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
+    for module in (building, querying, searching, comparing):
+        module.add_verbs(verbs)
+    querying.add_evaluating_verbs(verbs)
+    reporting.add_verbs(verbs)
+    building.add_upkeep_verbs(verbs)
+    return parser
+
+
 def _tell(kind: str, message: object) -> None:
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal
-        _progress.clear_line()
+        progress.clear_line()
         print(printable(without_credentials(f"{kind}: {message}")), file=sys.stderr)
 
 
@@ -105,7 +150,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             options = make_parser().parse_args(arguments)
             resumes = options.verb in _RESUMING_VERBS
-            with _progress.showing(not options.quiet):
+            with progress.showing(not options.quiet):
                 status: int | None = options.run(options)
         sys.stdout.flush()
         return status or 0

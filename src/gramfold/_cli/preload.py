@@ -12,10 +12,10 @@ gc.disable()
 for module in (
     "distributed.nanny",
     "numcodecs",
-    "gramfold._build.session",
+    "gramfold._fit.session",
 ):
     importlib.import_module(module)
-importlib.import_module("gramfold._tokens.interning").intern(b"numba is slow on its first call")
+importlib.import_module("gramfold._text.kernels").intern(b"numba is slow on its first call")
 importlib.import_module("dask.sizeof").sizeof(importlib.import_module("scipy.sparse").eye(1))
 gc.freeze()
 gc.enable()

@@ -14,11 +14,10 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, SchedulerPlugin
 
-from gramfold import _progress
-from gramfold._cli import nursery
-from gramfold._cli.log import Log
+from gramfold._base import progress
+from gramfold._base.errors import UsageError, without_credentials
+from gramfold._cli.cluster import PRELOAD, Log, dask_settings
 from gramfold._engine.memory import Resources
-from gramfold._errors import UsageError, without_credentials
 
 _HOST = "127.0.0.1"
 _OPEN_FILES = 4096
@@ -56,7 +55,7 @@ class _LossNotice(SchedulerPlugin):  # type: ignore[misc]
     def remove_worker(self, *_: Any, **__: Any) -> None:
         if self._context is not None:
             notice = f"a worker died; another takes over its tasks. {self._log.keep()}"
-            self._context.run(_progress.say, notice)
+            self._context.run(progress.say, notice)
 
     def stop(self) -> None:
         self._context = None
@@ -86,7 +85,7 @@ def _allow_more_open_files() -> None:
 def local_client(resources: Resources, log: Log) -> Iterator[Any]:
     _allow_more_open_files()
     with contextlib.ExitStack() as running:
-        running.enter_context(dask.config.set({**_SETTINGS, **nursery.dask_settings()}))
+        running.enter_context(dask.config.set({**_SETTINGS, **dask_settings()}))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787")  # taken since it was probed
             cluster = LocalCluster(
@@ -99,14 +98,14 @@ def local_client(resources: Resources, log: Log) -> Iterator[Any]:
                 worker_dashboard_address=f"{_HOST}:0",
                 local_directory=running.enter_context(tempfile.TemporaryDirectory()),
                 silence_logs=logging.CRITICAL,  # the terminal only; the log is not affected
-                preload=[nursery.PRELOAD, Log.__module__],
+                preload=[PRELOAD, Log.__module__],
             )
         running.enter_context(cluster)
         client = running.enter_context(Client(cluster))
         cluster.scale(resources.threads)
         if importlib.util.find_spec("bokeh"):
-            _progress.say(f"dashboard: {cluster.dashboard_link}")
-        with _progress.step(f"start {resources.threads} worker(s)"):
+            progress.say(f"dashboard: {cluster.dashboard_link}")
+        with progress.step(f"start {resources.threads} worker(s)"):
             client.wait_for_workers(resources.threads, timeout=300)
         cluster.scheduler.add_plugin(losses := _LossNotice(log))
         running.callback(losses.stop)

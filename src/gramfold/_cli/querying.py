@@ -1,19 +1,23 @@
-"""The verbs that read a finished model."""
+"""The verb that scores word vectors.
+
+The verbs that read a finished model.
+"""
 
 import functools
 from argparse import Namespace
 
+from gramfold._base.recipe import EXPORT_FORMATS
+from gramfold._base.table import Table
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
     add_model,
     add_output,
+    add_reading,
     add_verb,
+    reading_of,
     show,
 )
-from gramfold._cli.reading import add_reading, reading_of
-from gramfold._recipe import EXPORT_FORMATS
-from gramfold._table import Table
 
 
 def add_verbs(verbs: Verbs) -> None:
@@ -71,9 +75,9 @@ def neighbors(options: Namespace) -> None:
 
 
 def embed(options: Namespace) -> None:
-    from gramfold._corpus.source import Paths, Source
-    from gramfold._export import export_embedding
     from gramfold._model.model import Model, parts_of
+    from gramfold._text.source import Paths, Source
+    from gramfold._tools.export import export_embedding
 
     model = Model(options.store, options.model)
     source = Source(Paths(options.text), reading_of(options), parts_of(model).store.root.url)
@@ -93,9 +97,9 @@ def embed(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    from gramfold._export import advice_on
-    from gramfold._export import export as write
     from gramfold._model.model import Model
+    from gramfold._tools.export import advice_on
+    from gramfold._tools.export import export as write
 
     model = Model(options.store, options.model)
     rows = write(
@@ -103,3 +107,22 @@ def export(options: Namespace) -> None:
     )
     advice = advice_on(model, options.output, options.format, options.layer)
     show(options, f"{rows:,} vectors in {options.output}\n{advice}".rstrip(), {"rows": rows})
+
+
+def add_evaluating_verbs(verbs: Verbs) -> None:
+    sub = add_verb(verbs, evaluate, "score word vectors on similarity and analogy tests")
+    add_model(sub, "STORE|VECTOR_FILE")
+    sub.add_argument("tests", nargs="+", metavar="TEST_FILE")
+    compared = "also score these vectors, all on the words they share (repeatable)"
+    sub.add_argument("--compare", action="append", default=[], metavar="VECTORS", help=compared)
+    sub.add_argument("--encoding", metavar="NAME", help="of the test files")
+    sub.epilog = "example:\n  gramfold evaluate model.zarr wordsim353.tsv --compare glove.txt"
+
+
+def evaluate(options: Namespace) -> None:
+    from gramfold._tools.evaluate import evaluate as score
+    from gramfold._tools.evaluate import open_vectors
+
+    first = open_vectors(options.store, options.model, options.layer)
+    scores = score(first, options.tests, compare=options.compare, encoding=options.encoding)
+    show(options, scores, scores.to_records())

@@ -3,23 +3,24 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from gramfold import _progress
+from gramfold._base import progress
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
     add_output,
     add_overrides,
+    add_reading,
     add_running,
     add_verb,
     cluster_of,
     overrides_of,
+    reading_of,
     running_of,
     show,
 )
-from gramfold._cli.reading import add_reading, reading_of
 
 if TYPE_CHECKING:
-    from gramfold._reports.report import Report
+    from gramfold._tools.report import Report
 
 
 def add_verbs(verbs: Verbs) -> None:
@@ -46,8 +47,8 @@ def add_verbs(verbs: Verbs) -> None:
 
 
 def reproduce(options: Namespace) -> None:
-    from gramfold._corpus.source import Paths, Source
-    from gramfold._reports.reproduce import run_study
+    from gramfold._text.source import Paths, Source
+    from gramfold._tools.reproduce import run_study
 
     source = Source(Paths(options.corpus), reading_of(options))
     running, overrides = running_of(options), overrides_of(options)
@@ -55,7 +56,7 @@ def reproduce(options: Namespace) -> None:
 
 
 def focality(options: Namespace) -> None:
-    from gramfold._reports.focality import compare_models
+    from gramfold._tools.focality import compare_models
 
     cluster = cluster_of(options)
     # Dask's threads are enough for the paper's size, so workers start only on request.
@@ -74,4 +75,4 @@ def focality(options: Namespace) -> None:
 
 def _show_report(options: Namespace, report: "Report") -> None:
     show(options, report, report.data)
-    _progress.say(f"wrote report.html and report.json in {options.output}")
+    progress.say(f"wrote report.html and report.json in {options.output}")

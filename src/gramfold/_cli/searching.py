@@ -4,11 +4,19 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from gramfold._cli.common import Verbs, add_corpus, add_model, add_output, add_verb, show
-from gramfold._cli.reading import add_reading, reading_of
-from gramfold._corpus.reading import Notes, Reading
-from gramfold._errors import UsageError
-from gramfold._table import Table, quoted, shortened_line
+from gramfold._base.errors import UsageError
+from gramfold._base.table import Table, quoted, shortened_line
+from gramfold._cli.common import (
+    Verbs,
+    add_corpus,
+    add_model,
+    add_output,
+    add_reading,
+    add_verb,
+    reading_of,
+    show,
+)
+from gramfold._text.readers.options import Notes, Reading
 
 _SHOWN_CHARACTERS = 160  # of a found text; --json gives all of it
 _COUNTED = ("added", "replaced", "removed", "unchanged", "empty")
@@ -57,10 +65,10 @@ def add_verbs(verbs: Verbs) -> None:
 
 
 def index(options: Namespace) -> None:
-    from gramfold._corpus.source import Paths
     from gramfold._model.parts import ModelParts
-    from gramfold._search.job import Addition, add_texts
-    from gramfold._search.manifest import index_folder
+    from gramfold._text.source import Paths
+    from gramfold._tools.search.edition import index_folder
+    from gramfold._tools.search.job import Addition, add_texts
 
     place, parts = index_folder(options.output), ModelParts(options.store, options.model)
     addition = Addition(
@@ -75,8 +83,8 @@ def index(options: Namespace) -> None:
 
 
 def search(options: Namespace) -> None:
-    from gramfold._files.folder import Folder
-    from gramfold._search.manifest import index_folder, is_index
+    from gramfold._engine.folder import Folder
+    from gramfold._tools.search.edition import index_folder, is_index
 
     if is_index(Folder.at(options.store)):
         queries = options.query or _queries_in(options.queries, reading_of(options))
@@ -99,7 +107,7 @@ def search(options: Namespace) -> None:
 
 
 def _queries_in(paths: Sequence[str], reading: Reading) -> list[str]:
-    from gramfold._corpus.source import Paths, Source
+    from gramfold._text.source import Paths, Source
 
     source, notes = Source(Paths(paths), reading), Notes()
     queries = [query for record in source.records(notes) if (query := record.shown.strip())]
@@ -110,8 +118,7 @@ def _queries_in(paths: Sequence[str], reading: Reading) -> list[str]:
 
 
 def _search_index(options: Namespace, queries: list[str]) -> list[Result]:
-    from gramfold._search.api import Index, hits_for
-    from gramfold._search.hits import matches_of
+    from gramfold._tools.search.index import Index, hits_for, matches_of
 
     if options.text:
         raise UsageError(
@@ -130,15 +137,15 @@ def _search_index(options: Namespace, queries: list[str]) -> list[Result]:
 
 
 def _search_files(options: Namespace, queries: list[str]) -> list[Result]:
-    from gramfold._corpus.source import Paths, Source
-    from gramfold._model import retrieval
+    from gramfold._model import embedding
     from gramfold._model.parts import ModelParts
+    from gramfold._text.source import Paths, Source
 
     parts = ModelParts(options.store, options.model)
     source = Source(Paths(options.text), reading_of(options), parts.store.root.url)
     model = parts.text_model_for("weighted", options.layer)
     results = []
-    for found in retrieval.search_for_each(model, queries, source, options.n):
+    for found in embedding.search_for_each(model, queries, source, options.n):
         shortened = [(*row[:-1], shortened_line(row[-1], _SHOWN_CHARACTERS)) for row in found]
         results.append((Table(found.columns, shortened), found.to_records()))
     return results

@@ -13,10 +13,9 @@ import dask
 import numpy as np
 import scipy.sparse
 
+from gramfold._base.errors import UsageError
+from gramfold._base.types import Array, Block, dense
 from gramfold._engine.execute import compute
-from gramfold._errors import UsageError
-from gramfold._kernels.projection import dense
-from gramfold._types import Array, Block
 
 Lazy: TypeAlias = Any  # a dask.array.Array that is chunked by rows only
 _BLOCK_VALUES = 2**22

@@ -21,8 +21,8 @@ import dask.threaded
 import dask.utils
 from threadpoolctl import ThreadpoolController
 
-from gramfold import _progress
-from gramfold._errors import ClusterError, GramfoldError
+from gramfold._base import progress
+from gramfold._base.errors import ClusterError, GramfoldError
 
 _threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
 _log = logging.getLogger("gramfold")
@@ -90,7 +90,7 @@ def _on_cluster(client: Any, tasks: Sequence[Any]) -> list[Any]:
                 if future.status != "finished":
                     future.result()
                 if len(tasks) > 1:
-                    _progress.tick(f"{done}/{len(tasks)} blocks")
+                    progress.tick(f"{done}/{len(tasks)} blocks")
             return list(client.gather(futures))
     except BaseException as error:
         _check_connected(client, error)
@@ -153,12 +153,12 @@ def _on_threads(tasks: Sequence[Any]) -> list[Any]:
     def count_off(key: Any, *_: Any) -> None:
         if key in waiting and len(tasks) > 1:
             waiting.discard(key)
-            _progress.tick(f"{len(tasks) - len(waiting)}/{len(tasks)} blocks")
+            progress.tick(f"{len(tasks) - len(waiting)}/{len(tasks)} blocks")
 
     if _chosen_scheduler():
         return list(dask.compute(*tasks))
     # Leaving the pool waits for running tasks, so nothing still writes after an error.
-    with ThreadPoolExecutor(local_threads(), initializer=_progress.handing_over()) as pool:
+    with ThreadPoolExecutor(local_threads(), initializer=progress.handing_over()) as pool:
         callbacks = [(None, None, None, count_off, None), *dask.callbacks.Callback.active]
         return list(
             dask.compute(*tasks, scheduler=dask.threaded.get, pool=pool, callbacks=callbacks)

@@ -6,7 +6,7 @@ import platform
 import sys
 from dataclasses import dataclass
 
-from gramfold._errors import UsageError, human_size
+from gramfold._base.errors import UsageError, human_size
 
 WORKER_BASELINE = 260_000_000  # an idle worker with NumPy, Dask and numba loaded
 CLIENT_BASELINE = 400_000_000  # the same with dask-ml, the scheduler and a graph

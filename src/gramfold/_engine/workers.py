@@ -16,13 +16,13 @@ import dask.utils
 import psutil
 
 import gramfold
-from gramfold import _progress
+from gramfold._base import progress
+from gramfold._base.errors import UsageError, without_credentials
+from gramfold._engine.claim import Claim
 from gramfold._engine.execute import active_client, local_threads
+from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Resources
-from gramfold._errors import UsageError, without_credentials
-from gramfold._files.claim import Claim
-from gramfold._files.folder import Folder
-from gramfold._files.urls import version_of
+from gramfold._engine.urls import version_of
 
 Answer = TypeVar("Answer")
 _FILES_CHECKED = 200
@@ -159,7 +159,7 @@ def cluster_resources(client: Any, memory_limit: str | int | None) -> Resources:
     # The scheduler unpacks every graph, so it needs the code too.
     _check_versions({"the scheduler": client.run_on_scheduler(_version_probe())})
     while not (versions := client.run(_version_probe())):
-        _progress.say("waiting for a worker to join the scheduler")
+        progress.say("waiting for a worker to join the scheduler")
         client.submit(int, pure=False).result()  # a task also wakes an adaptive cluster
     _check_versions(_by_worker(versions))
     offers = client.run(_offer, workers=list(versions)).values()

@@ -1,22 +1,40 @@
-"""Run stages once: find a finished one by its key, or resume and finish it."""
+"""Write results of any size into a stage, with one writer for each chunk.
 
+Run stages once: find a finished one by its key, or resume and finish it.
+"""
+
+import bisect
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-from gramfold import _progress
-from gramfold._engine.blocks import task
+import numpy as np
+
+from gramfold._base import progress
+from gramfold._base.errors import DamageError
+from gramfold._base.types import Array, Block
+from gramfold._engine.arrays import StoredArray, digest
+from gramfold._engine.blocks import Lazy, bounds_of, even_bounds, is_sparse, per_block, shared, task
+from gramfold._engine.claim import Claim
 from gramfold._engine.execute import compute
+from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Resources, check_disk
-from gramfold._engine.records import digest
-from gramfold._engine.stage import Draft, Scratch, Stage, discard_stage, stage_damage, stage_folder
-from gramfold._errors import DamageError
-from gramfold._files.claim import Claim
-from gramfold._files.folder import Folder
+from gramfold._engine.stage import (
+    Draft,
+    Part,
+    Scratch,
+    Stage,
+    discard_stage,
+    stage_damage,
+    stage_folder,
+)
 
 Item = TypeVar("Item")
 _MOST_IN_A_BATCH = 1000  # so that a task over many tiny files still ends soon
+
+Slices = list[tuple[Part, int, int]]
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,7 @@ class Workspace:
             except DamageError as error:
                 if error.stage in repaired:
                     raise
-                _progress.say(f"repairing: {error.problem}")
+                progress.say(f"repairing: {error.problem}")
                 repaired.add(error.stage)
                 discard_stage(self.root, error.stage)
 
@@ -80,7 +98,7 @@ class Workspace:
         """The stage of this name, if it is finished and whole. A damaged one is removed."""
         stage = Stage.find(self.root, name)
         if stage and name not in self._checked and (found := stage_damage(self.root, name, False)):
-            _progress.say(f"repairing: {found[0].problem}")
+            progress.say(f"repairing: {found[0].problem}")
             discard_stage(self.root, name)
             stage = None
         self._checked.add(name)
@@ -103,12 +121,12 @@ class Workspace:
         root, name, label = self.root, kind.key(parents, parameters), label or kind.name
         if stage := self.finished(name):
             (root / "scratch" / name).remove()
-            _progress.already_done(label)
+            progress.already_done(label)
             return stage
         if disk:
             written = stage_folder(root, name).size() + (root / "scratch" / name).size()
             check_disk(label, disk - written, root.free_space())
-        with _progress.step(label):
+        with progress.step(label):
             self.claim.confirm()
             self.before_writing()
             record = {**kind.identity(parents, parameters), "step": label}
@@ -157,7 +175,7 @@ def run_marked(draft: Draft, step: str, tasks: Sequence[Any]) -> list[Any]:
     """Compute the tasks, which mark themselves, except those that an earlier run marked."""
     results = draft.scratch.marked(step)
     if results:
-        _progress.say(f"resuming {step}: {len(results)} of {len(tasks)} blocks are already done")
+        progress.say(f"resuming {step}: {len(results)} of {len(tasks)} blocks are already done")
     missing = [index for index in range(len(tasks)) if index not in results]
     results.update(zip(missing, compute([tasks[index] for index in missing]), strict=True))
     return [results[index] for index in range(len(tasks))]
@@ -174,3 +192,117 @@ def _run_and_mark(
     result = function(*common, *block)
     scratch.mark(step, index, result)
     return result
+
+
+def assemble(
+    draft: Draft,
+    target: StoredArray,
+    parts: Sequence[Part],
+    sizes: Sequence[int],
+    read: Callable[[Part, int, int], Array] | str,
+) -> None:
+    """Join parts of any sizes into regular chunks. `read` is an array's name, or a function."""
+    starts = [0, *itertools.accumulate(sizes)]
+    chunk_bytes = target.chunk_rows * target.dtype.itemsize * int(np.prod(target.shape[1:]))
+    step = target.chunk_rows * draft.budget.share(-(-len(target) // target.chunk_rows), chunk_bytes)
+    blocks = []
+    for start, stop in itertools.pairwise(even_bounds(len(target), step) if len(target) else []):
+        overlapping = range(bisect.bisect(starts, start) - 1, bisect.bisect_left(starts, stop))
+        slices = [
+            (parts[at], max(start - starts[at], 0), min(stop - starts[at], sizes[at]))
+            for at in overlapping
+        ]
+        blocks.append((target, start, slices, read))
+    run_blocks(draft, f"assemble-{target.folder.name}", _assemble, blocks)
+
+
+def _assemble(target: StoredArray, start: int, slices: Slices, read: Any) -> None:
+    pieces = [
+        part.read(read, first, last) if isinstance(read, str) else read(part, first, last)
+        for part, first, last in slices
+    ]
+    target.write(start, np.concatenate(pieces, dtype=target.dtype, casting="same_kind"))
+
+
+def write_sparse_part(
+    scratch: Scratch, key: int, lengths: Array, indices: Array, data: Array
+) -> None:
+    """Keep some consecutive CSR rows for `assemble_sparse`."""
+    scratch.part(f"places/{key}").write(lengths=lengths, indices=indices)
+    scratch.part(f"values/{key}").write(data=data)
+
+
+def assemble_sparse(
+    draft: Draft, shape: tuple[int, int], keys: Sequence[int], sizes: Sequence[int], kind: str
+) -> None:
+    """Join the parts that `write_sparse_part` wrote under these keys."""
+    scratch, target = draft.scratch, draft.create_sparse(shape, sum(sizes), kind)
+    assemble(draft, target.data, [scratch.part(f"values/{key}") for key in keys], sizes, "data")
+    # The indices then take the room that this frees, on disk and in the system's file cache.
+    (scratch.folder / "values").remove()
+    places = [scratch.part(f"places/{key}") for key in keys]
+    assemble(draft, target.indices, places, sizes, "indices")
+    lengths = np.concatenate([part.read("lengths") for part in places])
+    target.indptr.write(0, np.r_[0, np.cumsum(lengths, dtype=np.int64)])
+
+
+def row_ranges(draft: Draft, shape: tuple[int, int]) -> list[tuple[int, int]]:
+    """The blocks in which `write_rows` makes a matrix of this shape."""
+    return list(itertools.pairwise(even_bounds(shape[0], draft.budget.rows(*shape))))
+
+
+def write_rows(
+    draft: Draft, shape: tuple[int, int], make: Callable[[Any, int, int], Array], common: Any
+) -> None:
+    """Store `make(common, start, stop)` as these rows of the stage's main result.
+
+    `common` is a task, as in `run_blocks`.
+    """
+    step = draft.budget.rows(*shape)
+    target = draft.create("matrix", shape, "float32", ("row", "dimension"), step)
+    blocks = [(make, target, *each) for each in row_ranges(draft, shape)]
+    run_blocks(draft, "rows", _make_rows, blocks, common)
+
+
+def _make_rows(
+    common: Any, make: Callable[..., Array], target: StoredArray, start: int, stop: int
+) -> None:
+    target.write(start, make(common, start, stop))
+
+
+def write_matrix(
+    draft: Draft, matrix: Lazy, column: str = "dimension", compress: bool = False
+) -> None:
+    """Store a lazy matrix, dense or sparse, as the stage's main result."""
+    bounds = bounds_of(matrix)
+    blocks = range(len(bounds) - 1)
+    if is_sparse(matrix):
+        sizes = run_marked(draft, "rows", per_block(_write_part, matrix, shared(draft.scratch)))
+        assemble_sparse(draft, matrix.shape, blocks, sizes, matrix.dtype.name)
+        return
+    step = draft.budget.rows(*matrix.shape)
+    target = draft.create("matrix", matrix.shape, "float32", ("row", column), step, compress)
+    if any(bound % target.chunk_rows for bound in bounds[:-1]):
+        sizes = run_marked(draft, "rows", per_block(_write_part, matrix, shared(draft.scratch)))
+        assemble(draft, target, [draft.scratch.part(f"rows-{at}") for at in blocks], sizes, "rows")
+    else:
+        place = shared((draft.scratch, target, np.array(bounds)))
+        run_marked(draft, "rows", per_block(_write_in_place, matrix, place))
+
+
+def _write_in_place(
+    block: Array, place: tuple[Scratch, StoredArray, Array], block_id: tuple[int, int] = (0, 0)
+) -> None:
+    scratch, target, bounds = place
+    target.write(int(bounds[block_id[0]]), block)
+    scratch.mark("rows", block_id[0], None)
+
+
+def _write_part(block: Block, scratch: Scratch, block_id: tuple[int, int] = (0, 0)) -> int:
+    if isinstance(block, np.ndarray):
+        scratch.part(f"rows-{block_id[0]}").write(rows=block)
+    else:
+        write_sparse_part(scratch, block_id[0], np.diff(block.indptr), block.indices, block.data)
+    size = len(block) if isinstance(block, np.ndarray) else int(block.nnz)
+    scratch.mark("rows", block_id[0], size)
+    return size

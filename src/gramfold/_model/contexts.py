@@ -1,63 +1,306 @@
-"""The other side of a first word layer: its context vectors, and the table that the two rebuild."""
+"""Context groups. A group is one kind of column of the word table, and each kind is one module.
 
-from collections.abc import Sequence
+Shapes: a word's pattern of capitals, letters, digits and signs, such as Aa, 0.0 or a-a.
+
+Suffixes: a word's last letters, which say much about its part of speech.
+
+A position: the word at one fixed offset, such as directly to the left. It is not subsampled.
+
+The window: the words within some distance on both sides. Every recipe has one.
+
+What every context group offers, and the two ways in which a group gets its counts.
+
+Weigh a block of counts: tf-idf, PPMI, CCA, square roots or none.
+
+What the counting kernel is told. Queries read it too, so it stays apart from numba.
+"""
+
+import itertools
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gramfold._errors import UsageError
-from gramfold._model.parts import KeyedRows, ModelParts
-from gramfold._stack.stack import StoredLayer
-from gramfold._table import quoted
-from gramfold._types import Array
+from gramfold._base.recipe import GroupSettings, Recipe
+from gramfold._base.types import Array, Sparse
+from gramfold._engine.stage import Stage
+from gramfold._text.tokenizers import lower_case
+
+# Whole counts add up alike in any order. This many parts make 1/d whole for every d up to 10.
+_HARMONIC_UNIT = 2520
+
+_LONGEST_SUFFIX = 4
+
+# By Unicode category. A letter without case, as in Chinese or Hindi, is an x; a sign is itself.
+_SYMBOLS = {"Lu": "A", "Lt": "A", "Ll": "a", "Lo": "x", "Lm": "x", "Nd": "0", "Nl": "0", "No": "0"}
+_LONGEST_SHAPE = 6  # longer shapes, such as those of web addresses, are too rare to tell apart
 
 
-def _first_word_layer(parts: ModelParts, purpose: str) -> StoredLayer:
-    if parts.stack.layers[0].settings.span > 1:
-        raise UsageError(
-            f"for {purpose}, the first layer must have span 1; use a recipe such as words"
-        )
-    return parts.stack.built().layers[0]
+@dataclass(frozen=True)
+class Neighbourhood:
+    """Which places around a word are counted, how often, and into which columns."""
+
+    left: tuple[int, ...]  # what a word counts at distance 1, 2, ...
+    right: tuple[int, ...]
+    contexts: int  # only the words of lower rank are contexts
+    separate: bool = False  # the right side's columns follow the left side's
+    edges: bool = False  # the end of the line is one more context
+
+    @property
+    def side_columns(self) -> int:
+        return self.contexts + self.edges
+
+    @property
+    def columns(self) -> int:
+        return self.side_columns * (1 + self.separate)
+
+    @property
+    def reach(self) -> int:
+        return max(len(self.left), len(self.right))
+
+    @property
+    def value_type(self) -> str:
+        """For counts on their way: a byte serves if it holds the weight of many pairs."""
+        return "uint8" if max(self.left + self.right) <= 16 else "uint16"
 
 
-def context_vectors(parts: ModelParts) -> Array:
-    if parts.stack.up_to(1).ends_in_start:
-        raise UsageError(
-            "the context vectors do not lie in the space of the start; build without --start"
-        )
-    projection = _first_word_layer(parts, "context vectors").projection()
-    contexts = projection.components.T
-    if projection.rotation is not None:
-        contexts = contexts @ np.linalg.inv(projection.rotation).T.astype(contexts.dtype)
-    return contexts
+@dataclass(frozen=True)
+class Weighting:
+    kind: str
+    smoothing: float = 1.0
+    shift: float = 1.0
+    normalized_sides: int = 0  # how many equal parts of a row are each scaled to unit length
+    factor: float = 1.0
+
+    def key_fields(self) -> dict[str, Any]:
+        """A setting that this kind ignores stands at its default, so that it changes no key."""
+        fields = {
+            "kind": self.kind,
+            "smoothing": self.smoothing if self.kind in ("ppmi", "cca") else 1.0,
+            "shift": self.shift if self.kind == "ppmi" else 1.0,
+            "normalized_sides": self.normalized_sides,
+        }
+        return fields if self.factor == 1 else fields | {"factor": self.factor}
 
 
-def keyed_context_vectors(parts: ModelParts) -> KeyedRows:
-    """The window's columns are named as other tools expect, and the rest by their groups."""
-    vectors, around = context_vectors(parts), parts.stack.window.around
-    words = [*parts.vocabulary.words[: around.contexts], *["<EDGE>"] * around.edges]
-    sides = ("left:", "right:") if around.separate else ("",)
-    keys = [side + word for side in sides for word in words]
-    return KeyedRows(
-        [*keys, *parts.stack.column_labels()[len(keys) :]], vectors.shape[1], [vectors]
+def column_statistic(counts: Sparse, kind: str) -> Array:
+    """What the weighting needs of each column, summed over blocks: words seen, or the total."""
+    weights = None if kind == "tfidf" else counts.data
+    return np.bincount(counts.indices, weights, counts.shape[1]).astype(np.float64)
+
+
+def weigh(counts: Sparse, columns: Array, words: int, weighting: Weighting) -> Sparse:
+    """Weigh some rows of the counts of `words` words; `columns` is their `column_statistic`."""
+    import scipy.sparse  # slow to import, and a query needs only `Weighting`
+
+    values = counts.data.astype(np.float64)
+    lengths = np.diff(counts.indptr)
+    row_sums = np.maximum(np.asarray(counts.sum(axis=1, dtype=np.float64)).ravel(), 1)
+    seen = np.maximum(columns, 1)
+    if weighting.kind == "tfidf":
+        values = (1 + np.log(values)) * np.log(words / seen)[counts.indices]
+    elif weighting.kind == "ppmi":
+        smoothed = seen**weighting.smoothing
+        values *= smoothed[columns > 0].sum()
+        values /= np.repeat(row_sums, lengths) * smoothed[counts.indices]
+        values = np.maximum(np.log(values) - np.log(weighting.shift), 0)
+    elif weighting.kind == "cca":
+        np.sqrt(values, out=values)
+        values *= np.repeat(row_sums**-0.25, lengths)
+        values *= (seen ** (-weighting.smoothing / 4))[counts.indices]
+    elif weighting.kind == "sqrt":
+        np.sqrt(values, out=values)
+    if sides := weighting.normalized_sides:
+        groups = np.repeat(np.arange(len(lengths)) * sides, lengths)
+        groups += counts.indices // (counts.shape[1] // sides)
+        norms = np.sqrt(np.bincount(groups, values * values))
+        values /= np.where(norms > 0, norms, 1)[groups]
+    values *= weighting.factor
+    weighted = scipy.sparse.csr_matrix(
+        (values.astype(np.float32), counts.indices.copy(), counts.indptr.copy()), counts.shape
     )
+    weighted.eliminate_zeros()
+    return weighted
 
 
-def reconstruct(parts: ModelParts, rows: Sequence[str], columns: Sequence[str]) -> Array:
-    stored, around = _first_word_layer(parts, "a reconstruction"), parts.stack.window.around
-    components = stored.stages["svd"].array("components")[:]
-    if around.separate:
-        raise UsageError('reconstruct needs one column for each word: sides = "joined"')
-    vocabulary = parts.vocabulary_of(parts.stack.up_to(0))
-    words, contexts = (
-        np.array([vocabulary.id_of(word) for word in group], np.int64) for group in (rows, columns)
-    )
-    if (rare := contexts >= around.contexts).any():
-        raise UsageError(
-            f"{quoted(columns[int(rare.argmax())])} is not one of the {around.contexts} "
-            'context words; build with contexts = "all"'
+class ContextGroup(ABC):
+    name: str
+    weighting: Weighting
+    most_columns: int
+    unit = 1  # the stored count of one occurrence at full weight
+
+    @abstractmethod
+    def key_fields(self) -> dict[str, Any]:
+        """Every setting that changes the group's counts, and no other."""
+
+    @abstractmethod
+    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
+        """What each column stands for, given the vocabulary and the group's stored counts."""
+
+    @abstractmethod
+    def expected_entries(self, tokens: int, words: int) -> float:
+        """The non-zero counts that are typical of a corpus of this size."""
+
+
+class NeighbourGroup(ContextGroup):
+    """Counts the words that stand around each use of a word."""
+
+    around: Neighbourhood
+    subsample = 0.0
+    seed = 0
+
+    def __init__(self, recipe: Recipe) -> None:
+        # Words that differ only in letter case then share one row of counts, and one column.
+        self.pools_case = recipe.keep_case and recipe.pool_case
+
+    def expected_pairs(self, tokens: int) -> float:
+        """The pairs of words that are counted. Subsampling drops about half of the tokens."""
+        places = np.count_nonzero(self.around.left + self.around.right)
+        return float(places * tokens * (0.5 if self.subsample else 1))
+
+    def expected_entries(self, tokens: int, words: int) -> float:
+        # In English, a cell holds three pairs or more, and at most one cell in eight is filled.
+        return min(self.expected_pairs(tokens) / 3, words * self.most_columns / 8)
+
+    def _side_labels(self, words: Sequence[str], side: str) -> list[str]:
+        contexts = [*words[: self.around.contexts], *["<edge>"] * self.around.edges]
+        return [f"{context} ({side})" for context in contexts] if side else contexts
+
+
+class StringGroup(ContextGroup):
+    """Reads features off a word's string, so that an unknown word has a row too."""
+
+    _TYPICAL_FEATURES = 4
+
+    def __init__(self, settings: GroupSettings, recipe: Recipe, words: int) -> None:
+        self.name, self.most_columns = settings.kind, settings.contexts
+        self.weighting = Weighting("counts", normalized_sides=1, factor=settings.weight)
+
+    @abstractmethod
+    def features(self, word: str) -> Iterable[str]:
+        """The word's distinct features."""
+
+    def key_fields(self) -> dict[str, Any]:
+        return {"group": self.name, "contexts": self.most_columns}
+
+    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
+        return list(counts.array("features")[:])
+
+    def expected_entries(self, tokens: int, words: int) -> float:
+        return self._TYPICAL_FEATURES * words
+
+    def choose_features(self, words: Sequence[str], word_counts: Array) -> list[str]:
+        """The features that the most words have, with ties in order of appearance."""
+        found = Counter(feature for word in words for feature in self.features(word))
+        return [feature for feature, _ in found.most_common(self.most_columns)]
+
+    def rows(self, words: Sequence[str], features: Sequence[str]) -> Sparse:
+        """Words × features, with a 1 where the word has the feature."""
+        import scipy.sparse  # slow to import, and most queries never come here
+
+        column_of = {feature: column for column, feature in enumerate(features)}
+        indptr, indices = [0], []
+        for word in words:
+            indices += sorted(column_of[each] for each in self.features(word) if each in column_of)
+            indptr.append(len(indices))
+        entries = (np.ones(len(indices), np.int32), np.array(indices, np.int32), indptr)
+        return scipy.sparse.csr_matrix(entries, (len(words), len(features)))
+
+
+def _distance_weights(distance: str, size: int) -> tuple[int, ...]:
+    if distance == "harmonic":
+        return tuple(round(_HARMONIC_UNIT / d) for d in range(1, size + 1))
+    return tuple(range(size, 0, -1)) if distance == "linear" else (1,) * size
+
+
+class Window(NeighbourGroup):
+    name = "window"
+
+    def __init__(self, recipe: Recipe, words: int) -> None:
+        super().__init__(recipe)
+        self._words = words
+        self._distance = recipe.distance if recipe.window > 1 else "flat"
+        weights = _distance_weights(self._distance, recipe.window)
+        contexts = words if recipe.contexts == "all" else min(recipe.contexts, words)
+        separate = recipe.sides == "separate"
+        self.around = Neighbourhood(weights, weights, contexts, separate, recipe.edges)
+        self.most_columns, self.unit = self.around.columns, weights[0]
+        self.subsample = recipe.subsample
+        self.seed = recipe.seed if recipe.subsample else 0  # so that seeds can share counts
+        sides = recipe.normalize_table * (1 + separate)
+        self.weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides)
+
+    def key_fields(self) -> dict[str, Any]:
+        fields = {
+            "words": self._words,
+            "contexts": self.around.contexts,
+            "size": self.around.reach,
+            "linear": self._distance == "linear",
+            "separate": self.around.separate,
+            "edges": self.around.edges,
+            "subsample": self.subsample,
+            "seed": self.seed,
+        }
+        return fields | {"harmonic": True} if self._distance == "harmonic" else fields
+
+    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
+        sides = ("left", "right") if self.around.separate else ("",)
+        return [label for side in sides for label in self._side_labels(words, side)]
+
+
+class Position(NeighbourGroup):
+    def __init__(self, settings: GroupSettings, recipe: Recipe, words: int) -> None:
+        super().__init__(recipe)
+        self._offset = settings.offset
+        self.name = f"position {settings.offset:+}"
+        weights = (0,) * (abs(settings.offset) - 1) + (1,)
+        left, right = (weights, ()) if settings.offset < 0 else ((), weights)
+        self.around = Neighbourhood(left, right, min(settings.contexts, words), edges=recipe.edges)
+        self.most_columns = self.around.columns
+        self.weighting = Weighting(
+            recipe.weighting,
+            recipe.smoothing,
+            recipe.shift,
+            int(recipe.normalize_table),
+            settings.weight,
         )
-    if stored.settings.sweeps:  # refined rows are fitted, and are no projection of the table
-        factors = stored.stages["svd"].array("matrix").take(words)
-    else:
-        factors = parts.stack.table.matrix().take(words) @ components.T
-    return np.asarray(factors @ components[:, contexts])
+
+    def key_fields(self) -> dict[str, Any]:
+        around = self.around
+        return {"offset": self._offset, "contexts": around.contexts, "edges": around.edges}
+
+    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
+        return self._side_labels(words, f"{self._offset:+}")
+
+
+class Suffixes(StringGroup):
+    def features(self, word: str) -> list[str]:
+        word = lower_case(word)
+        return [f"-{word[-length:]}" for length in range(1, min(_LONGEST_SUFFIX, len(word)) + 1)]
+
+
+class Shapes(StringGroup):
+    def features(self, word: str) -> list[str]:
+        categories = map(unicodedata.category, word)
+        symbols = (
+            _SYMBOLS.get(category, character)
+            for character, category in zip(word, categories, strict=True)
+            if not category.startswith("M")  # an accent or a vowel sign belongs to its letter
+        )
+        runs = (symbol for symbol, _ in itertools.groupby(symbols))
+        return [f"shape {''.join(itertools.islice(runs, _LONGEST_SHAPE))}"]
+
+
+def context_groups(recipe: Recipe, words: int) -> list[ContextGroup]:
+    """The window and then the recipe's other groups, for a vocabulary of this size."""
+    kinds: dict[str, Callable[..., ContextGroup]] = {
+        "position": Position,
+        "suffixes": Suffixes,
+        "shapes": Shapes,
+    }
+    others = [kinds[settings.kind](settings, recipe, words) for settings in recipe.groups]
+    return [Window(recipe, words), *others]

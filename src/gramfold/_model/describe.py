@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from gramfold._errors import human_size
+from gramfold._base.errors import human_size
+from gramfold._base.recipe import NEEDS_NEWER_READER
+from gramfold._base.table import Table, format_cell
 from gramfold._model.parts import ModelParts
-from gramfold._pretrained.stored import all_rows
-from gramfold._recipe import NEEDS_NEWER_READER
-from gramfold._stack.stack import PhraseLayer, Stack
-from gramfold._table import Table, format_cell
+from gramfold._model.stack import PhraseLayer, Stack
+from gramfold._model.start import all_rows
 
 _COUNTS_FROM = {
     "source": "as they came with the vectors",

@@ -10,17 +10,17 @@ from typing import Any, cast
 import numpy as np
 
 import gramfold
-from gramfold import _progress
+from gramfold._base import progress
+from gramfold._base.errors import DamageError, UsageError
+from gramfold._base.recipe import NEEDS_NEWER_READER, Layer, Recipe
+from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
+from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Stage
-from gramfold._errors import DamageError, UsageError
-from gramfold._files.folder import Folder
 from gramfold._model.embedding import Column
-from gramfold._pretrained.sources import DistinctKeys, VectorSource
-from gramfold._recipe import NEEDS_NEWER_READER, Layer, Recipe
-from gramfold._store.store import Store
-from gramfold._tokens.rules import TextRules
-from gramfold._types import Array
+from gramfold._model.store import Store
+from gramfold._model.vector_files import DistinctKeys, VectorSource
+from gramfold._text.tokenizers import TextRules
 
 _RULES = TextRules("prose")
 # By Zipf's law in Mandelbrot's form, the word of rank r has uses in proportion to 1 / (r + 2.7).
@@ -118,7 +118,7 @@ class ImportedStore(Store):
                 places = distinct.take(keys)
                 column.append(vectors[places])
                 counts += [known[keys[place]] for place in places] if known else []
-                _progress.tick(f"reading {len(distinct.seen):,} vectors")
+                progress.tick(f"reading {len(distinct.seen):,} vectors")
             matrix = np.asarray(column.to_array())
         return distinct.words(self._source.name), matrix, np.array(counts, np.int64)
 

@@ -7,16 +7,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from gramfold._corpus.records import record_text
+from gramfold._base.errors import UsageError, suggestion, warn
+from gramfold._base.recipe import whole_number
+from gramfold._base.table import quoted
+from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.stage import Stage
-from gramfold._errors import UsageError, suggestion, warn
-from gramfold._recipe import whole_number
-from gramfold._table import quoted
-from gramfold._tokens.marks import UNKNOWN
-from gramfold._tokens.rules import TextRules
-from gramfold._types import Array
-from gramfold._uses.kernels import frequency_weights
+from gramfold._model.uses import frequency_weights
+from gramfold._text.readers.records import record_text
+from gramfold._text.tokenizers import UNKNOWN, TextRules
 
 _SUGGESTED_FROM = 200_000  # the most frequent words
 # What stands in for the counts that a file of vectors lacks.

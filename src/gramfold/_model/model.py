@@ -1,4 +1,7 @@
-"""A finished model."""
+"""A finished model.
+
+One fitted layer of a stored model.
+"""
 
 import glob
 import os
@@ -8,22 +11,97 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from gramfold._corpus.reading import Reading
-from gramfold._corpus.source import Source
-from gramfold._errors import UsageError
-from gramfold._kernels.projection import normalize_rows
-from gramfold._model import contexts, describe, queries
-from gramfold._model.keys import Keys
-from gramfold._model.layer import FittedLayer, lazy_matrix, lazy_table
+from gramfold._base.errors import UsageError, missing_extra
+from gramfold._base.recipe import Recipe
+from gramfold._base.table import Table, quoted
+from gramfold._base.types import Array
+from gramfold._engine.arrays import StoredArray, StoredSparse
+from gramfold._engine.memory import Budget
+from gramfold._linalg.projection import normalize_rows
+from gramfold._model import describe, queries
+from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.parts import ModelParts
-from gramfold._recipe import Recipe
-from gramfold._table import Table, quoted
-from gramfold._types import Array
+from gramfold._model.stack import Stack
+from gramfold._model.start import all_rows
+from gramfold._text.readers.options import Reading
+from gramfold._text.source import Source
 
 if TYPE_CHECKING:
     from gramfold._model.embedding import Embedding
 
+_READING = Budget(block_bytes=2**25, threads=1)
+
 Phrase = str | Sequence[str]
+
+
+def lazy_matrix(matrix: StoredArray | StoredSparse) -> Any:
+    from gramfold._model.matrices import read_matrix
+
+    return read_matrix(matrix, _READING)
+
+
+def lazy_table(stack: Stack) -> Any:
+    from gramfold._model.matrices import table_of
+
+    return table_of(stack, _READING)
+
+
+class FittedLayer:
+    """A layer's rows and what was fitted on them. Matrices with a row per key are Dask arrays."""
+
+    def __init__(self, stack: Stack, vocabulary: Vocabulary) -> None:
+        self._stack = stack
+        self._vocabulary = vocabulary
+
+    @property
+    def span(self) -> int:
+        return self._stack.span
+
+    @property
+    def keys(self) -> Keys:
+        """The word or phrase of each row."""
+        return Keys(self._vocabulary, self._stack.ngrams)
+
+    @property
+    def word_ids(self) -> Any:
+        """n × span: each row's words, as indices into `Model.words`."""
+        import dask.array as da
+
+        if (ngrams := self._stack.ngrams) is None:
+            return da.arange(len(self._vocabulary), dtype=np.int32)[:, None]
+        return lazy_matrix(ngrams)
+
+    @property
+    def inputs(self) -> Any:
+        """n × d: the matrix that was decomposed."""
+        from gramfold._model.matrices import inputs_of
+
+        return inputs_of(self._stack.built(), _READING)
+
+    @property
+    def svd1(self) -> Any:
+        """n × k: the rows before rotation."""
+        from gramfold._model.matrices import svd1_of
+
+        return svd1_of(self._stack.built(), _READING)
+
+    @property
+    def vectors(self) -> Any:
+        """n × k: the finished rows."""
+        return lazy_matrix(all_rows(self._stack))
+
+    @property
+    def components(self) -> Array:
+        """k × d: the right singular vectors."""
+        return self._stack.built().top.stages["svd"].array("components")[:]
+
+    @property
+    def singular_values(self) -> Array:
+        return self._stack.built().top.stages["svd"].array("singular_values")[:]
+
+    def __repr__(self) -> str:
+        rows, dim = all_rows(self._stack).shape
+        return f"<layer of span {self.span}: {rows:,} × {dim}>"
 
 
 def load(store: str | os.PathLike[str] | Any, name: str | None = None) -> "Model":
@@ -95,14 +173,14 @@ class Model:
     @property
     def context_vectors(self) -> Array:
         """W_context = V, a row for each column of `table`, turned as the word vectors are."""
-        return contexts.context_vectors(self._parts)
+        return queries.context_vectors(self._parts)
 
     def reconstruct(self, rows: Sequence[str], columns: Sequence[str]) -> Array:
         """Entries of the table's rank-k approximation, for the given words and context words.
 
         For a refined model these are its fitted values of pointwise mutual information.
         """
-        return contexts.reconstruct(self._parts, list(_several(rows)), list(_several(columns)))
+        return queries.reconstruct(self._parts, list(_several(rows)), list(_several(columns)))
 
     def __getitem__(self, word: Phrase) -> Array:
         """The vector of a word or term. An unknown word gets one from its spelling, if it can."""
@@ -227,7 +305,7 @@ class Model:
         This goes by meaning alone, and embeds all the texts each time. On three standard
         collections its nDCG@10 is .37, where BM25 has .48 and `gramfold.index` .52.
         """
-        from gramfold._model.retrieval import search
+        from gramfold._model.embedding import search
 
         reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
         model = self._parts.text_model_for("weighted", None)
@@ -238,7 +316,7 @@ class Model:
 
         `texts` is given as to `embed`. About ten uses are enough. The model is not changed.
         """
-        from gramfold._model.inference import infer
+        from gramfold._model.queries import infer
 
         return infer(self._parts, word, _source_of(texts, Reading()))
 
@@ -257,7 +335,10 @@ class Model:
         gets a further id, and starts as the model spells it, or as zeros. This needs the torch
         extra.
         """
-        from gramfold._model.trainable import trainable_module
+        try:
+            from gramfold._model.trainable import trainable_module
+        except ModuleNotFoundError as error:
+            raise UsageError(missing_extra("to_torch", "torch")) from error
 
         return trainable_module(self._parts, layer, _several(extra_words))
 

@@ -7,23 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfold._errors import UsageError
-from gramfold._files.folder import Folder
-from gramfold._kernels.projection import normalize_rows
+from gramfold._base.errors import UsageError
+from gramfold._base.recipe import from_mapping
+from gramfold._base.types import Array
+from gramfold._engine.folder import Folder
+from gramfold._linalg.projection import GRAM_COLUMNS, normalize_rows
 from gramfold._model.keys import Keys, Vocabulary
-from gramfold._model.lookup import WordLookup
-from gramfold._model.rows import Rows
-from gramfold._model.search import row_blocks
-from gramfold._model.windows import TextModel
-from gramfold._recipe import from_mapping
-from gramfold._stack.stack import Stack
-from gramfold._store.portable import SUFFIX, PortableStore, is_portable
-from gramfold._store.store import Store
-from gramfold._svd.limits import GRAM_COLUMNS
-from gramfold._tokens.icu import check_breaker_version
-from gramfold._tokens.rules import TextRules
-from gramfold._types import Array
-from gramfold._uses.use_map import use_map_of
+from gramfold._model.lookup import Rows, WordLookup, row_blocks
+from gramfold._model.pooling import TextModel
+from gramfold._model.portable import SUFFIX, PortableStore, is_portable
+from gramfold._model.stack import Stack
+from gramfold._model.store import Store
+from gramfold._model.uses import use_map_of
+from gramfold._text.tokenizers import TextRules, check_breaker_version
 
 
 class KeyedRows(NamedTuple):
@@ -36,7 +32,7 @@ def open_store(location: str | os.PathLike[str] | Any) -> Store:
     """A store, a portable file or other people's vectors, for reading its models."""
     if is_imported(location):
         from gramfold._model.imported import ImportedStore
-        from gramfold._pretrained.sources import vector_source
+        from gramfold._model.vector_files import vector_source
 
         return ImportedStore(vector_source(location))
     place = Folder.at(location)

@@ -1,4 +1,9 @@
-"""From the words and phrases that a user asks about to vectors, neighbours and messages."""
+"""A vector for a word from its uses in new text.
+
+The other side of a first word layer: its context vectors, and the table that the two rebuild.
+
+From the words and phrases that a user asks about to vectors, neighbours and messages.
+"""
 
 import math
 import numbers
@@ -7,19 +12,33 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._errors import UsageError, warn
+from gramfold._base.errors import UsageError, warn
+from gramfold._base.recipe import whole_number
+from gramfold._base.table import Table, quoted
+from gramfold._base.types import Array
 from gramfold._model.keys import Keys
-from gramfold._model.lookup import VectorOrigin, WordLookup
-from gramfold._model.parts import ModelParts
-from gramfold._model.search import row_blocks
-from gramfold._recipe import whole_number
-from gramfold._stack.stack import Stack
-from gramfold._table import Table, quoted
-from gramfold._types import Array
+from gramfold._model.lookup import VectorOrigin, WordLookup, row_blocks
+from gramfold._model.parts import KeyedRows, ModelParts
+from gramfold._model.pooling import stretches
+from gramfold._model.stack import Stack, StoredLayer
+from gramfold._model.uses import (
+    LONGEST_TERM,
+    USE_REACH,
+    USE_SCALE,
+    context_sums,
+    neighbourhoods,
+    starts_of,
+    vectors_from_sums,
+)
+from gramfold._text.readers.options import Notes
+from gramfold._text.source import Source
+from gramfold._text.tokenizers import UNKNOWN
 
 Tokens = Sequence[str]
 _NAMED_WORDS = 3  # in one message
 _SAME_ROW = 0.9999  # a cosine that only rounding keeps below 1
+
+_STRETCH_TOKENS = 2**18
 
 
 class NoVectorError(UsageError, KeyError):
@@ -195,3 +214,92 @@ def nearest(
         keys = Keys(parts.vocabulary, stack.ngrams)[[row for row, _ in found]]
         pairs = [(key, cosine) for key, (_, cosine) in zip(keys, found, strict=True)]
     return Table(("key", "cosine"), [pair for pair in pairs if pair[0] not in left_out][:n])
+
+
+def _first_word_layer(parts: ModelParts, purpose: str) -> StoredLayer:
+    if parts.stack.layers[0].settings.span > 1:
+        raise UsageError(
+            f"for {purpose}, the first layer must have span 1; use a recipe such as words"
+        )
+    return parts.stack.built().layers[0]
+
+
+def context_vectors(parts: ModelParts) -> Array:
+    if parts.stack.up_to(1).ends_in_start:
+        raise UsageError(
+            "the context vectors do not lie in the space of the start; build without --start"
+        )
+    projection = _first_word_layer(parts, "context vectors").projection()
+    contexts = projection.components.T
+    if projection.rotation is not None:
+        contexts = contexts @ np.linalg.inv(projection.rotation).T.astype(contexts.dtype)
+    return contexts
+
+
+def keyed_context_vectors(parts: ModelParts) -> KeyedRows:
+    """The window's columns are named as other tools expect, and the rest by their groups."""
+    vectors, around = context_vectors(parts), parts.stack.window.around
+    words = [*parts.vocabulary.words[: around.contexts], *["<EDGE>"] * around.edges]
+    sides = ("left:", "right:") if around.separate else ("",)
+    keys = [side + word for side in sides for word in words]
+    return KeyedRows(
+        [*keys, *parts.stack.column_labels()[len(keys) :]], vectors.shape[1], [vectors]
+    )
+
+
+def reconstruct(parts: ModelParts, rows: Sequence[str], columns: Sequence[str]) -> Array:
+    stored, around = _first_word_layer(parts, "a reconstruction"), parts.stack.window.around
+    components = stored.stages["svd"].array("components")[:]
+    if around.separate:
+        raise UsageError('reconstruct needs one column for each word: sides = "joined"')
+    vocabulary = parts.vocabulary_of(parts.stack.up_to(0))
+    words, contexts = (
+        np.array([vocabulary.id_of(word) for word in group], np.int64) for group in (rows, columns)
+    )
+    if (rare := contexts >= around.contexts).any():
+        raise UsageError(
+            f"{quoted(columns[int(rare.argmax())])} is not one of the {around.contexts} "
+            'context words; build with contexts = "all"'
+        )
+    if stored.settings.sweeps:  # refined rows are fitted, and are no projection of the table
+        factors = stored.stages["svd"].array("matrix").take(words)
+    else:
+        factors = parts.stack.table.matrix().take(words) @ components.T
+    return np.asarray(factors @ components[:, contexts])
+
+
+def infer(parts: ModelParts, word: str | Sequence[str], source: Source) -> Array:
+    words = parts.word_lookup(None, "infer")
+    rules = parts.text_model().rules(source.token_lists)
+    asked = rules.tokenize(word) if isinstance(word, str) else parts.vocabulary.tokens(word)
+    name = quoted(" ".join(asked))
+    if not 1 <= len(asked) <= LONGEST_TERM:
+        raise UsageError(f"expected one word or term, but {name} has {len(asked):,} tokens")
+    weights = parts.vocabulary.weights(USE_SCALE)
+    notes, total, uses = Notes(), np.zeros((1, words.dim)), 0
+    after = len(asked) - 1 + USE_REACH
+    for ids, distinct in stretches(source.pieces(notes), rules, USE_REACH, after, _STRETCH_TOKENS):
+        numbers = {each: number for number, each in enumerate(distinct)}
+        run = [numbers.get(token, len(numbers)) for token in asked]
+        starts = USE_REACH + starts_of(ids[USE_REACH:-USE_REACH], run)
+        if not len(starts):
+            continue
+        ranks = words.ranks_of(distinct.tolist())
+        if len(asked) == 1:
+            ranks[run] = UNKNOWN  # a known word must not vouch for itself
+        around = neighbourhoods(np.where(ids < 0, ids, ranks[np.maximum(ids, 0)]), starts, len(run))
+        total += context_sums(around, np.zeros_like(starts), 1, weights, words.table.take)
+        uses += len(starts)
+    notes.warn()
+    if not uses:
+        raise UsageError(
+            f"{name} does not occur in {source.name}; give texts that use it, spelled the same way"
+        )
+    if not total.any():
+        raise UsageError(
+            f"no word of the vocabulary stands within {USE_REACH} places of {name} in "
+            f"{source.name}; "
+            "give longer texts, or more of them"
+        )
+    vector: Array = vectors_from_sums(total, parts.use_map)[0]
+    return vector

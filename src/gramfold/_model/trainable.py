@@ -1,22 +1,85 @@
-"""Gather what `Model.to_torch` hands to PyTorch."""
+"""A model's function as a trainable PyTorch module. Only `Model.to_torch` imports this."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 
-from gramfold._errors import UsageError, missing_extra
+from gramfold._base.errors import UsageError
+from gramfold._base.types import Array
+from gramfold._linalg.projection import GRAM_COLUMNS
+from gramfold._model.encoder import PhraseMap
+from gramfold._model.lookup import row_blocks
 from gramfold._model.parts import ModelParts
-from gramfold._model.search import row_blocks
-from gramfold._svd.limits import GRAM_COLUMNS
+
+Tensor: TypeAlias = Any  # torch is optional, so its types are not checked
+
+
+def _linear(matrix: Array) -> Any:
+    """The map from x to x·matrix."""
+    # skip_init leaves the user's stream of random numbers where it was.
+    linear = torch.nn.utils.skip_init(torch.nn.Linear, *matrix.shape, bias=False)
+    linear.weight = torch.nn.Parameter(torch.tensor(matrix.T, dtype=torch.float32).contiguous())
+    return linear
+
+
+def _unit_rows(rows: Tensor, floor: float = 0.0) -> Tensor:
+    """Rows no longer than `floor` become zero and pass back no gradient, rather than a huge one."""
+    lengths = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
+    return rows / torch.where(lengths > floor, lengths, torch.inf)
+
+
+class PhraseModule(torch.nn.Module):  # type: ignore[misc]
+    """Set pieces side by side, project, renormalise, rotate and renormalise."""
+
+    def __init__(self, step: PhraseMap) -> None:
+        super().__init__()
+        fitted = step.projection
+        self.pieces, self.normalize = len(step.weights), fitted.normalize
+        self.floor = fitted.noise_floor
+        self.projection = _linear(np.vstack(step.slot_matrices()))
+        self.rotation = None if fitted.rotation is None else _linear(fitted.rotation)
+
+    def forward(self, pieces: Tensor) -> Tensor:
+        """From (..., n·pieces, d) to (..., n, k)."""
+        rows = self.projection(pieces.unflatten(-2, (-1, self.pieces)).flatten(-2))
+        if self.normalize:
+            rows = _unit_rows(rows, self.floor)
+        if self.rotation is not None:
+            rows = self.rotation(rows)
+            if self.normalize:
+                rows = _unit_rows(rows)
+        return rows
+
+
+class TrainableModel(torch.nn.Module):  # type: ignore[misc]
+    """Token ids to vectors: an embedding of the words, and the phrase layers above it.
+
+    A word model maps ids of any shape (...) to (..., dim), as `torch.nn.Embedding` does. A phrase
+    model maps (..., span) to (..., dim). A negative id is a slot of zeros.
+    """
+
+    def __init__(self, word_vectors: Array, steps: Sequence[PhraseMap], span: int) -> None:
+        """The module takes over `word_vectors`, and training changes them in place."""
+        super().__init__()
+        self.span = span
+        self.words = torch.nn.Embedding.from_pretrained(
+            torch.from_numpy(word_vectors), freeze=False
+        )
+        self.layers = torch.nn.Sequential(*map(PhraseModule, steps))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if self.span > 1 and ids.shape[-1:] != (self.span,):
+            raise UsageError(
+                f"this module takes phrases of {self.span} token ids, so the last axis must have "
+                f"length {self.span}, but the ids have the shape {tuple(ids.shape)}"
+            )
+        vectors = self.words(ids.clamp(min=0)) * (ids >= 0).unsqueeze(-1)
+        return self.layers(vectors).squeeze(-2) if self.span > 1 else vectors
 
 
 def trainable_module(parts: ModelParts, layer: int | None, extra_words: Iterable[str]) -> Any:
-    try:
-        from gramfold._torch import TrainableModel
-    except ModuleNotFoundError as error:
-        raise UsageError(missing_extra("to_torch", "torch")) from error
-
     stack = parts.stack_for(layer)
     text_model = parts.text_model(stack)
     words, known = text_model.words, len(text_model.words.vocabulary)

@@ -1,1 +1,4 @@
-"""From a corpus to stored segments, their vocabulary and their ids."""
+"""From files to tokens: readers, tokenisers, stored segments and the vocabulary.
+
+It stores its stages through `_engine` and compiles through `_linalg`. It knows nothing of models.
+"""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gramfold._base.types import Array
 from gramfold._engine.stage import Stage
-from gramfold._tokens.marks import INNER_BREAK, LINE_END, UNKNOWN
-from gramfold._tokens.ranks import RankTable, ranks_in
-from gramfold._types import Array
+from gramfold._text.kernels import RankTable, ranks_in
+from gramfold._text.tokenizers import INNER_BREAK, LINE_END, UNKNOWN
 
 _CODES = 2**16
 PAGE_WORDS = _CODES - 3  # the last three codes are the negative marks, wrapped around

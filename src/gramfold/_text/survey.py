@@ -12,24 +12,22 @@ from typing import Any, NamedTuple
 
 import dask
 
-from gramfold._corpus.columns import find_column
-from gramfold._corpus.containers import kind_of
-from gramfold._corpus.documents import is_markup
-from gramfold._corpus.files import File, file_at
-from gramfold._corpus.frames import TABLE
-from gramfold._corpus.oddities import note_oddities
-from gramfold._corpus.reader import is_plain_text, note_kind, read_texts
-from gramfold._corpus.reading import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
-from gramfold._corpus.source import LINES, Source, read_items
-from gramfold._corpus.tables import format_by_name
+from gramfold._base.errors import UsageError
+from gramfold._engine.arrays import digest
 from gramfold._engine.blocks import task
 from gramfold._engine.execute import compute
-from gramfold._engine.records import digest
+from gramfold._engine.folder import Folder
+from gramfold._engine.urls import is_local
 from gramfold._engine.workspace import batches
-from gramfold._errors import UsageError
-from gramfold._files.folder import Folder
-from gramfold._files.urls import is_local
-from gramfold._tokens.rules import READY_MADE, TextRules
+from gramfold._text.readers.containers import kind_of
+from gramfold._text.readers.documents import is_markup
+from gramfold._text.readers.files import File, file_at
+from gramfold._text.readers.headers import find_column
+from gramfold._text.readers.options import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
+from gramfold._text.readers.records import is_plain_text, note_kind, note_oddities, read_texts
+from gramfold._text.readers.tables import format_by_name
+from gramfold._text.source import LINES, TABLE, Source, read_items
+from gramfold._text.tokenizers import READY_MADE, TextRules
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
 _DECODED_BYTES = 2**14

@@ -1,0 +1,352 @@
+"""Validated settings: recipes, and the choices that the command and the library share.
+
+A recipe: a weighted word table followed by a list of layers.
+
+The settings of one layer.
+
+The settings of a context group that stands beside the window.
+
+Checks of single settings. Each returns the value in the one form in which it is stored.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from gramfold._base.errors import UsageError, suggestion
+
+GROUP_KINDS = ("position", "suffixes", "shapes")  # each is a class in `_model/contexts.py`
+LONGEST_REACH = 1000  # of a window or an offset, in words
+
+ROTATIONS = ("none", "svd", "varimax", "fast-varimax", "oblique", "ica")
+# Both limits are far beyond any use. They turn a slip of the hand into a message.
+_LONGEST_SPAN = 100_000
+_MOST_SWEEPS = 1000
+
+PRESET_FOLDER = Path(__file__).parents[1] / "presets"
+PRESETS = tuple(sorted(path.stem for path in PRESET_FOLDER.glob("*.toml")))
+TOKENIZERS = ("words", "whitespace", "chars", "prose", "icu")
+WEIGHTINGS = ("counts", "sqrt", "tfidf", "ppmi", "cca")
+# This key is in the stored recipe of a model that earlier releases would misread. They refuse a
+# key that they do not know, and name it.
+NEEDS_NEWER_READER = "this model needs gramfold 0.3 or later"
+
+SOLVERS = ("auto", "gram", "tsqr", "randomized")
+INPUTS = ("auto", "stored", "implicit")
+EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector", "csv", "parquet", "model2vec")
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if int(value) > most:
+        raise UsageError(f"{name} must be at most {most}, not {value!r}")
+    return int(value)
+
+
+def real_number(name: str, value: Any, least: float, most: float) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not least <= value <= most:
+        raise UsageError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    """As `one_of`, in any letter case, as people type a recipe."""
+    is_known = isinstance(value, str) and value.lower() in choices
+    return one_of(name, value.lower() if is_known else value, choices)
+
+
+def switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
+def settle(frozen: object, **checked: object) -> None:
+    # Values are stored in one form (1.0, never 1), because stage keys hash them.
+    for name, value in checked.items():
+        object.__setattr__(frozen, name, value)
+
+
+def field_names(cls: type) -> list[str]:
+    return [each.name for each in dataclasses.fields(cls)]
+
+
+def refuse_unknown(keys: Mapping[str, Any], known: Sequence[str], kind: str) -> None:
+    for key in keys:
+        if key not in known:
+            raise UsageError(
+                f"unknown {kind} {key!r}{suggestion(key, known)}; known: {', '.join(known)}"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupSettings:
+    kind: str
+    contexts: int = 500  # the most columns
+    weight: float = 1.0
+    offset: int = 0  # for a position: -1 is the word to the left, and 1 the word to the right
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            kind=choice("a group's kind", self.kind, GROUP_KINDS),
+            contexts=whole_number("a group's contexts", self.contexts),
+            weight=real_number("a group's weight", self.weight, 1e-6, 1e3),
+            offset=whole_number("a group's offset", self.offset, -LONGEST_REACH, LONGEST_REACH),
+        )
+        if (self.kind == "position") != (self.offset != 0):
+            raise UsageError(
+                'a group of kind "position" needs an offset, such as -1 for the word to the '
+                "left; other kinds take none"
+            )
+
+
+def group_settings(given: Any) -> GroupSettings:
+    if isinstance(given, GroupSettings):
+        return given
+    if not isinstance(given, Mapping) or "kind" not in given:
+        raise UsageError(f"a group must be a [[groups]] table with a kind, not {given!r:.60}")
+    refuse_unknown(given, field_names(GroupSettings), "group key")
+    return GroupSettings(**given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """Set pieces of the level below side by side, project by SVD, normalise and rotate.
+
+    Parameters
+    ----------
+    span : words per row; a multiple of the span below.
+    dim : dimensions kept by the SVD.
+    samples : distinct n-grams to fit on, or "all". A span-1 layer takes every word.
+    exponent : the power p in U·S^p.
+    normalize : scale rows to unit length.
+    rotation : "none", "svd" (the paper's second SVD), "varimax", "fast-varimax",
+        "oblique" or "ica".
+    weights : a factor for each piece; empty for equal weights.
+    add_context : add V·S^p to the word vectors (a first layer of span 1 only).
+    tolerance : the relative residual at which the randomized solver stops.
+    sweeps : rounds of refinement by weighted least squares (a first layer of span 1 only).
+    spelling : how much a word's spelling counts beside its uses; above 0, unknown words get
+        vectors too (span 1 only).
+    sampling : which n-grams are taken: a "uniform" sample, or the most "frequent".
+    """
+
+    span: int = 1
+    dim: int = 100
+    samples: int | Literal["all"] = 100_000
+    exponent: float = 1.0
+    normalize: bool = True
+    rotation: str = "svd"
+    weights: tuple[float, ...] = ()
+    add_context: bool = False
+    tolerance: float = 1e-4
+    sweeps: int = 0
+    spelling: float = 0.0
+    sampling: str = "uniform"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.weights, list | tuple):
+            raise UsageError(f"weights must be a list of numbers, not {self.weights!r}")
+        settle(
+            self,
+            span=whole_number("span", self.span, most=_LONGEST_SPAN),
+            dim=whole_number("dim", self.dim),
+            samples="all" if self.samples == "all" else whole_number("samples", self.samples),
+            exponent=real_number("exponent", self.exponent, 0, 2),
+            normalize=switch("normalize", self.normalize),
+            rotation=choice("rotation", self.rotation, ROTATIONS),
+            weights=tuple(real_number("weights", each, 1e-3, 1e3) for each in self.weights),
+            add_context=switch("add_context", self.add_context),
+            tolerance=real_number("tolerance", self.tolerance, 1e-10, 1),
+            sweeps=whole_number("sweeps", self.sweeps, 0, _MOST_SWEEPS),
+            spelling=real_number("spelling", self.spelling, 0, 10),
+            sampling=choice("sampling", self.sampling, ("uniform", "frequent")),
+        )
+        if self.span > 1 and (self.sweeps or self.spelling):
+            raise UsageError(
+                f"{'sweeps' if self.sweeps else 'spelling'} needs a layer of single words "
+                "(span = 1); use a recipe such as refined"
+            )
+        if self.span == 1 and self.sampling != "uniform":
+            raise UsageError("sampling needs a layer of phrases, such as span = 3")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Everything that decides a model's vectors, apart from the corpus.
+
+    The defaults give the paper's word table; docs/recipes.md explains each key.
+
+    >>> Recipe(layers=(Layer(span=1), Layer(span=3), Layer(span=9))).layers[-1].span
+    9
+    >>> Recipe.load("words").replace(dim=50, window=2).layers[0].dim
+    50
+    """
+
+    layers: tuple[Layer, ...]
+    name: str = field(default="custom", compare=False)
+    seed: int = 0
+    tokenizer: str = "words"
+    keep_case: bool = False
+    pool_case: bool = False
+    min_count: int = 1
+    max_vocab: int | Literal["all"] = "all"
+    contexts: int | Literal["all"] = 250
+    window: int = 1
+    distance: str = "flat"
+    sides: str = "separate"
+    edges: bool = False
+    subsample: float = 0.0
+    weighting: str = "tfidf"
+    smoothing: float = 1.0
+    shift: float = 1.0
+    normalize_table: bool = True
+    groups: tuple[GroupSettings, ...] = ()
+    terms: Literal["auto"] | tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        layers = tuple(self.layers) if isinstance(self.layers, list | tuple) else ()
+        if not layers or not all(isinstance(layer, Layer) for layer in layers):
+            raise UsageError("layers must be a list of at least one layer ([[layers]] in TOML)")
+        if not isinstance(self.name, str):
+            raise UsageError(f"name must be text, not {self.name!r}")
+        if not isinstance(self.groups, list | tuple):
+            raise UsageError("groups must be a list of groups ([[groups]] in TOML)")
+        limits = {"max_vocab": self.max_vocab, "contexts": self.contexts}
+        settle(
+            self,
+            **{key: n if n == "all" else whole_number(key, n) for key, n in limits.items()},
+            layers=layers,
+            seed=whole_number("seed", self.seed, 0),
+            tokenizer=choice("tokenizer", self.tokenizer, TOKENIZERS),
+            keep_case=switch("keep_case", self.keep_case),
+            pool_case=switch("pool_case", self.pool_case),
+            min_count=whole_number("min_count", self.min_count),
+            window=whole_number("window", self.window, most=LONGEST_REACH),
+            distance=choice("distance", self.distance, ("flat", "linear", "harmonic")),
+            sides=choice("sides", self.sides, ("separate", "joined")),
+            edges=switch("edges", self.edges),
+            subsample=real_number("subsample", self.subsample, 0, 1),
+            weighting=choice("weighting", self.weighting, WEIGHTINGS),
+            smoothing=real_number("smoothing", self.smoothing, 0, 1),
+            shift=real_number("shift", self.shift, 1e-6, 1e6),
+            normalize_table=switch("normalize_table", self.normalize_table),
+            groups=tuple(map(group_settings, self.groups)),
+            terms=_checked_terms(self.terms),
+        )
+        self._check_stack()
+
+    def _check_stack(self) -> None:
+        below = 1
+        for index, layer in enumerate(self.layers):
+            pieces, rest = divmod(layer.span, below)
+            if rest:
+                raise UsageError(
+                    f"span {layer.span} is no multiple of the span below it, {below}; "
+                    "use spans such as 1, 3, 9"
+                )
+            if layer.weights and pieces == 1:
+                raise UsageError("weights needs a layer of several pieces, such as span = 3")
+            if layer.weights and len(layer.weights) != pieces:
+                raise UsageError(
+                    f"weights needs {pieces} numbers, one for each piece of the span-{layer.span} "
+                    f"layer, not {len(layer.weights)}"
+                )
+            if layer.add_context and (index or layer.span > 1 or self.sides != "joined"):
+                raise UsageError('add_context needs a first layer of span 1 and sides = "joined"')
+            if layer.sweeps and index:
+                raise UsageError("sweeps needs the first layer, which alone sees the counts")
+            below = layer.span
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str] | Recipe) -> Recipe:
+        """Read a preset by its name, or a TOML file."""
+        if isinstance(source, Recipe):
+            return source
+        if not isinstance(source, str | os.PathLike):
+            raise UsageError(f"recipe must be a name, a path or a Recipe, not {source!r}")
+        path = PRESET_FOLDER / f"{source}.toml" if source in PRESETS else Path(source).expanduser()
+        if not path.is_file():
+            raise UsageError(
+                f"unknown recipe {str(source)!r}{suggestion(str(source), PRESETS)}; "
+                f"give a TOML file or one of {', '.join(PRESETS)}"
+            )
+        try:
+            raw = path.read_bytes()
+            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            # TOML refuses a lone CR, and the no-break spaces of text pasted from a web page.
+            text = re.sub("\r\n?", "\n", text).replace("\xa0", " ")
+            return from_mapping({"name": path.stem, **tomllib.loads(text)})
+        except (OSError, ValueError) as error:
+            raise UsageError(f"recipe {path}: {error}") from None
+        except RecursionError:
+            raise UsageError(f"recipe {path}: its brackets are nested too deeply") from None
+
+    def replace(self, **changes: Any) -> Recipe:
+        """A copy with other values. A key of `Layer` changes the top layer."""
+        layer_keys = field_names(Layer)
+        refuse_unknown(changes, field_names(Recipe) + layer_keys, "setting")
+        top = {key: changes.pop(key) for key in layer_keys if key in changes}
+        layers = changes.pop("layers", self.layers)
+        if top:
+            layers = (*layers[:-1], dataclasses.replace(layers[-1], **top))
+            if layers[-1].span == 1 and top.get("samples", "all") != "all":
+                raise UsageError(
+                    f"samples does not apply to {self.name!r}, whose rows are all its words; "
+                    "limit them with --min-count or --max-vocab"
+                )
+        return dataclasses.replace(self, layers=layers, **changes)
+
+
+def _checked_terms(terms: Any) -> str | tuple[str, ...]:
+    if isinstance(terms, list | tuple) and all(isinstance(term, str) for term in terms):
+        return tuple(terms)
+    if not isinstance(terms, str) or terms != "auto":
+        raise UsageError(f'terms must be "auto" or a list of terms, not {terms!r:.60}')
+    return terms
+
+
+def from_mapping(values: Mapping[str, Any]) -> Recipe:
+    """The recipe that a TOML file or a stored model describes."""
+    values = {key: value for key, value in values.items() if key != NEEDS_NEWER_READER}
+    refuse_unknown(values, field_names(Recipe), "recipe key")
+    layers = values.get("layers")
+    if not isinstance(layers, list | tuple) or not all(isinstance(each, dict) for each in layers):
+        raise UsageError("layers must be given, each as a [[layers]] table")
+    for layer in layers:
+        refuse_unknown(layer, field_names(Layer), "layer key")
+    return Recipe(**{**values, "layers": tuple(Layer(**layer) for layer in layers)})
+
+
+def differences(old: Recipe, new: Recipe) -> list[str]:
+    """The settings in which two recipes differ, in words."""
+
+    def flatten(recipe: Recipe) -> dict[str, Any]:
+        values = dataclasses.asdict(recipe) | {"name": None, "layers": len(recipe.layers)}
+        for index, layer in enumerate(recipe.layers):
+            values |= {f"{k} of layer {index}": v for k, v in dataclasses.asdict(layer).items()}
+        return values
+
+    before, after = flatten(old), flatten(new)
+    return [
+        f"{key} is {value!r:.80}, not {after[key]!r:.80}"
+        for key, value in before.items()
+        if after.get(key, value) != value
+    ]

@@ -1,0 +1,15 @@
+"""Names for the arrays that pass between kernels."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+Sparse: TypeAlias = Any  # scipy.sparse.csr_matrix, which has no type stubs
+Block: TypeAlias = Any  # an Array or a Sparse
+
+
+def dense(block: Block) -> Array:
+    array: Array = block.toarray() if hasattr(block, "toarray") else np.asarray(block)
+    return array

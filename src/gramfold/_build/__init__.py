@@ -1,1 +1,0 @@
-"""From a corpus and a recipe to a finished model."""

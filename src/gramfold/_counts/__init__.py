@@ -1,1 +1,0 @@
-"""Count words in their contexts."""

@@ -1,1 +1,0 @@
-"""Arithmetic on one block. No Dask, no files."""

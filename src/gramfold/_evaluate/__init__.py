@@ -1,1 +1,0 @@
-"""Word similarity and analogy tests."""

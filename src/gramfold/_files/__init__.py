@@ -1,1 +1,0 @@
-"""Places on any system or behind any URL, and how files appear there whole."""

@@ -1,0 +1,322 @@
+"""`build`: decide whether there is anything to do, do it, and record the model.
+
+Warn of what a finished model could not do as its recipe asked.
+
+What a user gives as the start of a build, checked before any work.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gramfold._base.errors import DamageError, UsageError, warn
+from gramfold._base.progress import say, showing
+from gramfold._base.recipe import Recipe, differences, from_mapping, real_number
+from gramfold._base.types import Array
+from gramfold._engine import local
+from gramfold._engine.folder import Folder
+from gramfold._engine.urls import canonical
+from gramfold._engine.workspace import Kind
+from gramfold._fit.pipeline import fit_model
+from gramfold._fit.session import (
+    Running,
+    Session,
+    model_record,
+    open_session,
+    save_model,
+    with_token_rules,
+)
+from gramfold._fit.start import START, Start, start_fields, start_stage, start_stage_name
+from gramfold._fit.svd_layers import check_rank
+from gramfold._fit.terms import listed_terms
+from gramfold._model.describe import about_start
+from gramfold._model.model import Model, parts_of
+from gramfold._model.parts import is_imported, open_store
+from gramfold._model.stack import Stack, StoredLayer
+from gramfold._model.start import DEFAULT_WEIGHT
+from gramfold._model.store import Store, check_model_name, stage_names
+from gramfold._model.vector_files import VectorSource, keyed_blocks, vector_source
+from gramfold._text.readers.options import Notes, Reading
+from gramfold._text.readers.tables import read_table
+from gramfold._text.source import Source
+
+_TIE = 1e-6  # singular values that differ by less are equal, as far as float32 entries can tell
+
+_HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
+
+
+@dataclass(frozen=True)
+class GivenStart:
+    source: VectorSource
+    weight: float
+
+    @classmethod
+    def of(cls, start: Any, weight: Any, recipe: Recipe, corpus: Source) -> "GivenStart | None":
+        if start is None:
+            if weight is not None:
+                raise UsageError("--start-weight needs --start; name a file of vectors with it")
+            return None
+        weight = real_number("--start-weight", DEFAULT_WEIGHT if weight is None else weight, 0, 1)
+        if recipe.layers[0].span > 1:
+            raise UsageError(
+                f"--start needs a layer of single words, and the recipe {recipe.name!r} has none; "
+                "use one such as refined or 2layer"
+            )
+        source = _source_of(start)
+        if (file := source.file) and canonical(file.url) in _places_of(corpus):
+            raise UsageError(
+                f"the start {file.name} would also be read as text; move it out of the corpus, or "
+                f"add --exclude {source.name}"
+            )
+        return cls(source, weight)
+
+
+def _places_of(corpus: Source) -> set[str]:
+    return {canonical(file.url) for file in corpus.files if file.version}
+
+
+def _source_of(start: Any) -> VectorSource:
+    if not isinstance(start, Model):
+        if is_imported(start):
+            return vector_source(start)
+        if not (place := Folder.at(start)).exists():
+            raise UsageError(
+                f"the start {place} does not exist; give the path of a downloaded file"
+            )
+        if len(open_store(start).model_names()) > 1:
+            raise UsageError(
+                f"the start {place} holds several models; export the one to start from as a "
+                ".gramfold file"
+            )
+        start = Model(start)
+    name, words = start.name, parts_of(start).word_lookup(None, "a start")
+    return VectorSource(name, lambda: keyed_blocks(words.keys(), words.blocks(), name))
+
+
+def start_differences(record: dict[str, Any], given: GivenStart | None) -> list[str]:
+    """How a stored model's start differs from the given one, in words."""
+    stored = start_stage_name(record)
+    if stored is None:
+        return ["it has no start"] if given else []
+    if given is None:
+        return ["it has a start"]
+    if record["start_weight"] != given.weight:
+        return [f"start_weight is {record['start_weight']}, not {given.weight}"]
+    is_same = stored == START.key([], start_fields(given.source, record["recipe"]["keep_case"]))
+    return [] if is_same else ["it has another start"]
+
+
+def warn_of_shortfalls(stack: Stack) -> None:
+    notes = Notes()
+    notes.merge(stack.vocabulary.summary["notes"])
+    notes.warn()
+    fewer = []
+    for stored in stack.layers:
+        layer, dim = stored.settings, stored.stages["svd"].summary["dim"]
+        if dim < layer.dim:
+            fewer.append(f"{dim} instead of {layer.dim} at span {layer.span}")
+        else:  # a corpus that is too small has ties as well, and one warning is enough
+            _warn_of_ties(stored)
+        _warn_of_unfinished_iterations(stored)
+    if fewer:
+        warn(f"the corpus is too small for the recipe's dimensions; kept {', '.join(fewer)}")
+
+
+def _warn_of_ties(stored: StoredLayer) -> None:
+    values: Array = stored.stages["svd"].array("singular_values")[:]
+    equals_next = -np.diff(values) <= _TIE * values[1:]
+    if tied := np.count_nonzero(np.r_[equals_next, False] | np.r_[False, equals_next]):
+        warn(
+            f"{tied} singular values at span {stored.settings.span} are tied, as when lines "
+            "share no words. Their dimensions are arbitrary, can differ between runs, and may "
+            "leave out others that are as large; give text whose lines have words in common"
+        )
+
+
+def _warn_of_unfinished_iterations(stored: StoredLayer) -> None:
+    layer, found = stored.settings, stored.stages["svd"].summary
+    if found["solver"] == "randomized" and found["residual"] > layer.tolerance:
+        warn(
+            f"the randomized solver has not converged: its residual is {found['residual']:.1e} "
+            f"after {found['passes']} passes, above {layer.tolerance:g}; the last dimensions "
+            "are inexact, so consider a lower --dim"
+        )
+    rotation = stored.stages.get("rotation")
+    if rotation and not rotation.summary["converged"]:
+        warn(
+            f"{layer.rotation} has not converged in {rotation.summary['iterations']} "
+            "iterations; the vectors are usable, but some dimensions may be less focal"
+        )
+
+
+def build(
+    corpus: Any,
+    store: str | os.PathLike[str],
+    recipe: str | os.PathLike[str] | Recipe = "2layer",
+    *,
+    name: str | None = None,
+    overwrite: bool = False,
+    start: Any = None,
+    start_weight: float | None = None,
+    encoding: str | None = None,
+    errors: str = "strict",
+    text_field: str | None = None,
+    exclude: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    paragraphs: bool = False,
+    inputs: str = "auto",
+    solver: str = "auto",
+    memory_limit: str | int | None = None,
+    progress: bool | None = None,
+    **overrides: Any,
+) -> Model:
+    """Build a model into a store, on the active Dask client or else on threads.
+
+    Finished stages are reused, and an interrupted build goes on where it stopped.
+
+    Parameters
+    ----------
+    corpus : a path, glob or URL, or a list of them; or lines or token lists in an iterable,
+        a pandas Series or a Dask bag.
+    store : a path or fsspec URL.
+    recipe : a preset's name, a TOML file or a `Recipe`.
+    name : the model's name in the store; by default the recipe's.
+    overwrite : replace a model of that name that has other settings.
+    start : pretrained word vectors, as anything that `load` opens, or a `Model`. The word vectors
+        then lie in their space, and have their dimensions.
+    start_weight : how much the start counts, from 0 to 1, which leaves it as it is; by default 0.5.
+    encoding, errors, text_field, exclude, drop, paragraphs : how to read files.
+    inputs : "auto", "stored" or "implicit".
+    solver : "auto", "gram", "tsqr" or "randomized".
+    memory_limit : memory for one task, such as "1GB"; by default what the workers have.
+    progress : show the stages on stderr; by default in a terminal or a notebook.
+    **overrides : any key of `Recipe`, or of `Layer` for the top layer. `terms` may also be
+        the path of a file with a term on each line.
+    """
+    reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
+    job = BuildJob.of(corpus, store, recipe, name, reading, overrides, start, start_weight)
+    with showing(progress):
+        model = job.run(Running(solver, inputs, memory_limit), overwrite)
+        for line in about_start(model.info()) if job.start else []:
+            say(line)
+    return model
+
+
+@dataclass(frozen=True)
+class BuildJob:
+    source: Source
+    store: Store
+    recipe: Recipe
+    name: str
+    is_dim_explicit: bool
+    start: GivenStart | None = None
+
+    @classmethod
+    def of(
+        cls,
+        corpus: Any,
+        location: str | os.PathLike[str],
+        recipe: str | os.PathLike[str] | Recipe,
+        name: str | None,
+        reading: Reading,
+        overrides: dict[str, Any],
+        start: Any = None,
+        start_weight: float | None = None,
+    ) -> "BuildJob":
+        terms = overrides.get("terms")
+        if isinstance(terms, os.PathLike) or (isinstance(terms, str) and terms != "auto"):
+            overrides = overrides | {"terms": _read_terms(terms)}
+        chosen = Recipe.load(recipe).replace(**overrides)
+        name = check_model_name(chosen.name if name is None else name)
+        store = Store(location)
+        source = Source(corpus, reading, store.root.url)
+        chosen = with_token_rules(chosen, source, "tokenizer" in overrides)
+        source.check_script(chosen.tokenizer)
+        listed_terms(chosen)  # refuses a bad list before any work
+        given = GivenStart.of(start, start_weight, chosen, source)
+        return cls(source, store, chosen, name, "dim" in overrides, given)
+
+    def run(self, running: Running, overwrite: bool) -> Model:
+        with open_session(self.source, self.store, running) as session:
+            if not overwrite and self._is_built(session):
+                say(f"{self.name} is already built")
+            else:
+                stack = session.start_workers().repairing(lambda: self._build_stack(session))
+                record = model_record(self.recipe, _described(session), stack)
+                start_file = self.start.source.file if self.start else None
+                save_model(session, self.name, record, start=start_file)
+                warn_of_shortfalls(stack)
+        return Model(self.store.root.url, self.name)
+
+    def _build_stack(self, session: Session) -> Stack:
+        start = None
+        if self.start:  # first, so that a faulty file is refused before the text is read
+            stage = start_stage(session.workspace, self.start.source, self.recipe.keep_case)
+            start = Start.stored(stage, self.start.weight)
+        vocabulary, strict = session.vocabulary(self.recipe), self.is_dim_explicit
+        return fit_model(session.workspace, self.recipe, vocabulary, strict, start=start)
+
+    def _is_built(self, session: Session) -> bool:
+        """Whether this very model is there and whole. Another of its name is refused."""
+        try:
+            record = self.store.model_record(self.name)
+        except DamageError:
+            return False
+        if record is None:
+            return False
+        stored = record["corpus"]
+        changes = differences(from_mapping(record["recipe"]), self.recipe)
+        changes += self.source.reading.differences(stored)
+        changes += start_differences(record, self.start)
+        if not changes and not self._is_same_corpus(session, stored):
+            changes = ["it was built from other text"]
+        if changes and "update" in stored:
+            raise UsageError(
+                f"{self.store.root} already has a model {self.name!r}, to which text was added. "
+                "Choose another --name, or pass --overwrite to drop it with that text. To repair "
+                "it, run gramfold update on the store without text"
+            )
+        if changes:
+            raise UsageError(
+                f"{self.store.root} already has a model {self.name!r} with other settings "
+                f"({'; '.join(changes[:4])}); choose another --name, or pass --overwrite"
+            )
+        if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
+            return False
+        if any(Kind.is_outdated(self.store.stage(name)) for name in stage_names(record)):
+            say(f"{self.name} was built by a method that has since been corrected")
+            return False
+        if self.is_dim_explicit:
+            rank = self.store.stage(record["layers"][-1]["svd"]).summary["dim"]
+            check_rank(self.recipe.layers[-1], rank)
+        return True
+
+    def _is_same_corpus(self, session: Session, stored: dict[str, Any]) -> bool:
+        # On Windows, an edit that keeps a file's size and time leaves no trace in its signature.
+        is_telling = stored["signature"] and not local.IS_WINDOWS
+        if is_telling and stored["signature"] == session.signature:
+            return True
+        if sum(file.size for file in session.spooled_files()) > _HASHED_HERE:
+            session.start_workers()
+        return bool(session.corpus.fingerprint == stored["fingerprint"])
+
+
+def _read_terms(path: str | os.PathLike[str]) -> list[str]:
+    table = read_table(path, expected="term")
+    column = table.column("term") if len(table.names) > 1 else 0
+    if not (terms := [cells[column] for _, cells in table.rows if cells[column].strip()]):
+        raise UsageError(f"{table.name} lists no terms; give one term on each line")
+    return terms
+
+
+def _described(session: Session) -> dict[str, Any]:
+    return {
+        "fingerprint": session.corpus.fingerprint,
+        "signature": session.signature,
+        "files": len(session.corpus.files),
+        "bytes": sum(file.size for file in session.corpus.files),
+        **session.corpus.reading.key_fields(),
+    }

@@ -1,0 +1,274 @@
+"""The groups' counts → the word table: each group weighted by itself, and all side by side.
+
+Token ids → the counts of one context group, with a row for each word.
+
+Store a sparse matrix whose entries come in runs from many blocks: counts, or a transpose.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gramfold._base.errors import UsageError
+from gramfold._base.types import Array
+from gramfold._engine.arrays import balanced_bounds
+from gramfold._engine.blocks import task
+from gramfold._engine.memory import Need
+from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.stage import Draft, Scratch, Stage
+from gramfold._engine.workspace import (
+    Kind,
+    Workspace,
+    assemble_sparse,
+    run_blocks,
+    write_matrix,
+    write_sparse_part,
+)
+from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, split_run
+from gramfold._model import matrices
+from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
+from gramfold._model.stack import Stack
+from gramfold._text.ids import TokenIds, places_of, token_ids
+from gramfold._text.kernels import keep_chances, subsample
+from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
+
+RUN_ENTRY_BYTES = 6  # a column and a small count
+
+COUNTS = Kind("counts", revision=1)
+_WORD_BYTES = 100  # a task's look-up table, chances of subsampling and offsets, for each word
+_CASE_BYTES = 150  # a word's lower-case form in a dictionary, while its variants are found
+_COLUMN_BYTES = 16  # the sums of the row that is being counted
+
+TABLE = Kind("table", revision=1)
+_ENTRY_BYTES = 8  # a column and a weight
+
+
+@dataclass(frozen=True)
+class SparseSum:
+    """The matrix that some runs add up to."""
+
+    columns: int
+    value_type: str  # of the runs; their values must be positive
+    most_entries: Array  # for each row, a bound on its non-zeros
+
+
+def write_sum(
+    draft: Draft,
+    matrix: SparseSum,
+    produce: Callable[..., Iterable[Run]],
+    blocks: Sequence[Sequence[Any]],
+    common: Any = None,
+) -> int:
+    """Store the sum of what `produce` yields, as in `shuffle`, and return its non-zeros."""
+    costs = matrix.most_entries + 1
+    bounds = balanced_bounds(costs, draft.budget.share(int(costs.sum()), RUN_ENTRY_BYTES))
+    add = functools.partial(add_runs, columns=matrix.columns)
+    merging = Merging(empty_run(matrix.columns, matrix.value_type), split_run, add)
+    finish = functools.partial(_write_rows, draft.scratch, matrix.columns)
+    results = shuffle(draft, "count", merging, produce, blocks, bounds, finish, common)
+    sizes, largest = zip(*results, strict=True)
+    kind = "int32" if max(largest) < 2**31 else "int64"
+    assemble_sparse(draft, (len(costs), matrix.columns), bounds[:-1], sizes, kind)
+    return int(sum(sizes))
+
+
+def _write_rows(
+    scratch: Scratch, columns: int, runs: Sequence[Run], low: int, high: int
+) -> list[int]:
+    total = add_runs(runs, columns, np.int64)
+    lengths = np.zeros(high - low, np.int32)
+    lengths[total.rows - low] = total.lengths
+    largest = int(total.values.max(initial=0))
+    data = total.values.astype(np.min_scalar_type(-largest - 1))
+    write_sparse_part(scratch, low, lengths, total.columns, data)
+    return [len(data), largest]
+
+
+def counts_need(group: ContextGroup, tokens: int, words: int) -> Need:
+    word_bytes = _WORD_BYTES + _CASE_BYTES * _pools_case(group)
+    state = word_bytes * words + _COLUMN_BYTES * group.most_columns
+    disk = 14 * group.expected_entries(tokens, words)  # in scratch, and then in place
+    if isinstance(group, NeighbourGroup):
+        # Counting a block at a time merges most pairs of a narrow window, and half of a wide one's.
+        disk += (2 if group.around.reach > 1 else 0.5) * group.expected_pairs(tokens)
+    return Need(_label(group), state, disk=disk)
+
+
+def _label(group: ContextGroup) -> str:
+    return "counts" if group.name == "window" else f"counts, {group.name}"
+
+
+def _pools_case(group: ContextGroup) -> bool:
+    return isinstance(group, NeighbourGroup) and group.pools_case
+
+
+def counts_stage(workspace: Workspace, vocabulary: Stage, group: ContextGroup) -> Stage:
+    def write(draft: Draft) -> dict[str, Any]:
+        if isinstance(group, StringGroup):
+            return {"entries": _write_features(draft, vocabulary, group)}
+        assert isinstance(group, NeighbourGroup)
+        entries = _write_neighbours(draft, vocabulary, group)
+        if not entries and group.name == "window":
+            raise UsageError(
+                "no word has a neighbour: the corpus needs lines of two or more words"
+                + (", or more text to outlast subsampling" if group.subsample else "")
+            )
+        return {"entries": entries}
+
+    need = counts_need(group, vocabulary.summary["tokens"], vocabulary.summary["words"])
+    return workspace.stage(
+        COUNTS,
+        write,
+        parents=[vocabulary],
+        parameters=group.key_fields() | ({"pool_case": True} if _pools_case(group) else {}),
+        label=need.step,
+        disk=need.disk / 2,  # refuse only a clear miss
+    )
+
+
+def _write_features(draft: Draft, vocabulary: Stage, group: StringGroup) -> int:
+    words = vocabulary.array("words")[:].tolist()
+    features = group.choose_features(words, vocabulary.array("counts")[:])
+    draft.write("features", np.array(features, object), ("column",))
+    rows = group.rows(words, features)
+    target = draft.create_sparse(rows.shape, rows.nnz, "int32")
+    for name in ("indptr", "indices", "data"):
+        getattr(target, name).write(0, getattr(rows, name))
+    return int(rows.nnz)
+
+
+@dataclass(frozen=True)
+class KeptTokens:
+    """The corpus's ids as they are after subsampling."""
+
+    ids: TokenIds
+    chances: Array | None  # of keeping a use, for each word
+    seed: int
+    heads: Array | None  # where case is pooled, the variant that stands for each word
+
+    def with_margins(self, start: int, stop: int, index: int, reach: int) -> list[Array]:
+        """Before, inside and after a range whose first token has this index in the corpus.
+
+        A margin reaches a line end or holds `reach` tokens, however many are dropped.
+        """
+        margin, end = 64 * reach, np.array([LINE_END], np.int32)
+        while True:
+            first, last = max(start - margin, 0), min(stop + margin, len(self.ids))
+            parts = np.split(self.ids[first:last], [start - first, stop - first])
+            if self.chances is not None:
+                indices = (index - _count_tokens(parts[0]), index, index + _count_tokens(parts[1]))
+                parts = [
+                    subsample(ids, at, self.chances, self.seed)
+                    for ids, at in zip(parts, indices, strict=True)
+                ]
+            before = np.r_[end, parts[0]] if first == 0 else parts[0]
+            after = np.r_[parts[2], end] if last == len(self.ids) else parts[2]
+            if all(len(ids) >= reach or LINE_END in ids for ids in (before, after)):
+                return [before, parts[1], after]
+            margin *= 8
+
+
+def _count_tokens(ids: Array) -> int:
+    return int(np.count_nonzero(ids != LINE_END))
+
+
+def chances_of(vocabulary: Stage, group: NeighbourGroup) -> Array:
+    return keep_chances(
+        vocabulary.array("counts")[:], vocabulary.summary["tokens"], group.subsample
+    )
+
+
+def _heads(vocabulary: Stage) -> Array:
+    return CaseVariants(vocabulary.array("words")[:].tolist()).heads
+
+
+def kept_tokens(vocabulary: Stage, group: NeighbourGroup) -> KeptTokens:
+    chances = chances_of(vocabulary, group) if group.subsample else None
+    heads = _heads(vocabulary) if group.pools_case else None
+    return KeptTokens(token_ids(vocabulary), chances, group.seed, heads)
+
+
+def numbered_ranges(
+    draft: Draft, vocabulary: Stage, group: NeighbourGroup, bounds: list[int]
+) -> list[tuple[int, int, int]]:
+    """Each range of places with the index of its first token, by which subsampling decides."""
+    ranges = list(itertools.pairwise(bounds))
+    sizes = [0] * len(ranges)
+    if group.subsample:
+        sizes = run_blocks(
+            draft, "number", TokenIds.count_tokens, ranges, task(token_ids, vocabulary)
+        )
+    indices = [0, *itertools.accumulate(sizes[:-1])]
+    return [(start, stop, index) for (start, stop), index in zip(ranges, indices, strict=True)]
+
+
+def most_entries(vocabulary: Stage, group: NeighbourGroup) -> Array:
+    """For each word, about the most non-zeros that its row can have."""
+    kept_uses = vocabulary.array("counts")[:] * chances_of(vocabulary, group)
+    if group.pools_case:
+        heads = _heads(vocabulary)
+        kept_uses = np.bincount(heads, kept_uses)[heads]
+    places = np.count_nonzero(group.around.left + group.around.right)
+    return np.asarray(np.minimum(places * kept_uses, group.around.columns))
+
+
+def _write_neighbours(draft: Draft, vocabulary: Stage, group: NeighbourGroup) -> int:
+    around, budget = group.around, draft.budget
+    ranges = numbered_ranges(draft, vocabulary, group, budget.bounds(places_of(vocabulary), 4))
+    most = max(1, budget.block_bytes // RUN_ENTRY_BYTES)
+    matrix = SparseSum(around.columns, around.value_type, most_entries(vocabulary, group))
+    blocks = [(around, most, *each) for each in ranges]
+    return write_sum(draft, matrix, count_range, blocks, task(kept_tokens, vocabulary, group))
+
+
+def count_range(
+    kept: KeptTokens, around: Neighbourhood, most: int, start: int, stop: int, index: int
+) -> Iterator[Run]:
+    parts = kept.with_margins(start, stop, index, around.reach)
+    first, length = len(parts[0]), len(parts[1])
+    ids = np.concatenate(parts)
+    if kept.heads is None:
+        return count_runs(ids, first, first + length, around, most)
+    pooled = np.where(ids < 0, ids, kept.heads[np.maximum(ids, 0)])
+    return _for_each_variant(count_runs(pooled, first, first + length, around, most), kept.heads)
+
+
+def _for_each_variant(runs: Iterator[Run], heads: Array) -> Iterator[Run]:
+    """Copy the rows of heads to all their variants. No run grows."""
+    for run in runs:
+        starts = np.cumsum(run.lengths, dtype=np.int64) - run.lengths
+        for ranks, sources in variants_of(heads, run.rows):
+            lengths = run.lengths[sources]
+            shifts = starts[sources] - (np.cumsum(lengths, dtype=np.int64) - lengths)
+            entries = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+            yield Run(ranks.astype(np.int32), lengths, run.columns[entries], run.values[entries])
+
+
+def table_need(groups: list[ContextGroup], tokens: int, words: int) -> Need:
+    columns = sum(group.most_columns for group in groups)
+    # A few float64 statistics for each column; the entries lie in scratch, and then in place.
+    return Need("weighting", 32 * columns, disk=2 * table_bytes(groups, tokens, words))
+
+
+def table_bytes(groups: list[ContextGroup], tokens: int, words: int) -> float:
+    return _ENTRY_BYTES * sum(group.expected_entries(tokens, words) for group in groups)
+
+
+def table_stage(workspace: Workspace, stack: Stack) -> Stage:
+    def write(draft: Draft) -> dict[str, Any]:
+        write_matrix(draft, matrices.table_of(stack, draft.budget))
+        return {}
+
+    window, *others = (each.group.weighting.key_fields() for each in stack.groups)
+    return workspace.stage(
+        TABLE,
+        write,
+        parents=[each.counts for each in stack.groups],
+        parameters=window | {"groups": others} if others else window,
+        label="weighting",
+        disk=_ENTRY_BYTES * sum(each.counts.summary["entries"] for each in stack.groups),
+    )

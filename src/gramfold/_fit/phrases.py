@@ -1,0 +1,369 @@
+"""A phrase layer up to its rotation: sample n-grams → set them side by side → SVD → renormalise.
+
+Whether its inputs are stored is predicted from estimates, and decided from the real sample.
+
+Token ids → a phrase layer's n-grams, in order of their seeded hashes.
+
+A uniform sample is the distinct n-grams with the smallest hashes. The other choice is the most
+frequent n-grams, with ties by hash.
+
+Hash, count and sketch n-grams, so that their sample never depends on the blocks.
+"""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfold._base.errors import UsageError
+from gramfold._base.recipe import Layer
+from gramfold._base.types import Array
+from gramfold._engine.blocks import task, tree
+from gramfold._engine.execute import compute
+from gramfold._engine.memory import Need, check_disk
+from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks, write_matrix
+from gramfold._fit import svd_layers
+from gramfold._fit.steps import (
+    ModelWorkspace,
+    Sizes,
+    Step,
+    checking,
+    keeps_unrotated,
+    stores_inputs,
+    storing,
+)
+from gramfold._linalg.jit import bare
+from gramfold._linalg.projection import GRAM_COLUMNS
+from gramfold._model import matrices
+from gramfold._model.kernels import PAIR_GRAM_BYTES
+from gramfold._model.stack import Stack
+from gramfold._text.ids import TokenIds, places_of, token_ids
+from gramfold._text.kernels import HASH_RANGE, absorb
+
+SKETCH_SIZE = 4096
+
+SAMPLE = Kind("sample", revision=1)
+_LOOKUP_BYTES = 80  # for each word, to read the ids
+
+INPUTS = Kind("inputs", revision=1)
+
+
+def hash_ngrams(ngrams: Array, seed: int) -> Array:
+    hashes = np.empty(len(ngrams), np.uint64)
+    _fill_hashes(ngrams, np.uint64(seed % HASH_RANGE), hashes)
+    return hashes
+
+
+@bare
+def _fill_hashes(ngrams: Array, seed: np.uint64, hashes: Array) -> None:
+    for row in range(len(ngrams)):
+        state = absorb(np.uint64(0), seed)
+        for slot in range(ngrams.shape[1]):
+            state = absorb(state, np.uint64(ngrams[row, slot]))
+        hashes[row] = state
+
+
+def ngrams_up_to(ids: Array, span: int, seed: int, largest: np.uint64) -> Array:
+    """Every n-gram of known words within a line whose hash is at most `largest`."""
+    ngrams = np.empty((len(ids), span), np.int32)
+    return ngrams[: _fill_ngrams(ids, np.uint64(seed % HASH_RANGE), largest, ngrams)]
+
+
+@bare
+def _fill_ngrams(ids: Array, seed: np.uint64, largest: np.uint64, ngrams: Array) -> int:
+    span = ngrams.shape[1]
+    found = known = 0
+    for place in range(len(ids)):
+        known = known + 1 if ids[place] >= 0 else 0
+        if known >= span:
+            state = absorb(np.uint64(0), seed)
+            for slot in range(span):
+                ngrams[found, slot] = ids[place - span + 1 + slot]
+                state = absorb(state, np.uint64(ngrams[found, slot]))
+            found += state <= largest
+    return found
+
+
+class Ngrams(NamedTuple):
+    """N-grams on their way through the shuffle, in order of hash with ties by ids."""
+
+    ids: Array  # n × span
+    counts: Array  # n, or empty where nobody needs them
+
+
+def no_ngrams(span: int) -> Ngrams:
+    return Ngrams(np.empty((0, span), np.int32), np.empty(0, np.int64))
+
+
+def add_ngrams(parts: Sequence[Ngrams], seed: int) -> Ngrams:
+    """The distinct n-grams of parts in any order, with their counts added."""
+    ids, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
+    hashes = hash_ngrams(ids, seed)
+    order = np.argsort(hashes)
+    hashes, ordered = hashes[order], ids.take(order, axis=0)
+    first = _starts_of_runs(ordered)
+    if (first[1:] & (hashes[1:] == hashes[:-1])).any():  # two n-grams share a hash
+        order = order[np.lexsort((*ordered.T[::-1], hashes))]
+        ordered = ids.take(order, axis=0)
+        first = _starts_of_runs(ordered)
+    if len(counts):
+        counts = np.add.reduceat(counts[order], np.flatnonzero(first))
+    return Ngrams(ordered.compress(first, axis=0), counts)
+
+
+def split_ngrams(ngrams: Ngrams, cuts: Sequence[int], seed: int) -> Iterator[Ngrams]:
+    """The n-grams, cut just before each of these hashes."""
+    places = np.searchsorted(hash_ngrams(ngrams.ids, seed), np.array(cuts, np.uint64))
+    for first, last in itertools.pairwise([0, *places.tolist(), len(ngrams.ids)]):
+        yield Ngrams(ngrams.ids[first:last], ngrams.counts[first:last])
+
+
+def _starts_of_runs(rows: Array) -> Array:
+    first: Array = np.arange(len(rows)) == 0
+    for column in rows.T:
+        first[1:] |= column[1:] != column[:-1]
+    return first
+
+
+def smallest_hashes(hashes: Array) -> Array:
+    """A sketch: the smallest distinct hashes. The sketch of joined sketches is the whole's."""
+    hashes = np.sort(hashes)
+    return hashes[_starts_of_runs(hashes[:, None])][:SKETCH_SIZE]
+
+
+def sketch_ngrams(ids: Array, span: int, seed: int) -> Array:
+    for largest in (HASH_RANGE >> 6, HASH_RANGE - 1):  # the first try spares sorting them all
+        ngrams = ngrams_up_to(ids, span, seed, np.uint64(largest))
+        sketch = smallest_hashes(hash_ngrams(ngrams, seed))
+        if len(sketch) == SKETCH_SIZE:
+            break
+    return sketch
+
+
+def estimate_distinct(sketch: Array) -> int:
+    """Exact below the sketch's size; above it the standard error is 1.6%."""
+    if len(sketch) < SKETCH_SIZE:
+        return len(sketch)
+    return (SKETCH_SIZE - 1) * HASH_RANGE // int(sketch[-1])
+
+
+def sample_need(layer: Layer, rows: int, tokens: int, words: int) -> Need:
+    shuffled = tokens if layer.sampling == "frequent" else rows
+    disk = 4 * layer.span * (rows + 2 * shuffled)
+    return Need(f"sample, span {layer.span}", _LOOKUP_BYTES * words, disk=disk)
+
+
+def sample_stage(workspace: Workspace, vocabulary: Stage, layer: Layer, seed: int) -> Stage:
+    span, is_frequent = layer.span, layer.sampling == "frequent" and layer.samples != "all"
+
+    def write(draft: Draft) -> dict[str, Any]:
+        ngrams = _CorpusNgrams(draft, vocabulary, span, seed)
+        distinct = ngrams.estimate_distinct()
+        if not distinct:
+            raise UsageError(
+                f"no line has {span} known words in a row; give longer lines, lower --min-count, "
+                "or use a recipe for single words, such as words"
+            )
+        wanted = places_of(vocabulary) if layer.samples == "all" else layer.samples
+        needed = 0.9 * min(wanted, distinct) * (12 * span + 4 * layer.dim)
+        written = draft.scratch.folder.size() + draft.folder.size()
+        check_disk(f"span {span}", needed - written, draft.folder.free_space())
+        choose = _most_frequent if is_frequent else _smallest_hashes
+        parts, sizes = choose(ngrams, wanted, distinct)
+        rows = min(sum(sizes), wanted)
+        target = draft.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
+        assemble(draft, target, parts, sizes, "ngrams")
+        return {"rows": rows}
+
+    parameters: dict[str, Any] = {"span": span, "samples": layer.samples, "seed": seed}
+    parameters |= {"sampling": "frequent"} if is_frequent else {}
+    label = f"sample, span {span}"
+    return workspace.stage(SAMPLE, write, parents=[vocabulary], parameters=parameters, label=label)
+
+
+@dataclass(frozen=True)
+class _CorpusNgrams:
+    draft: Draft
+    vocabulary: Stage
+    span: int
+    seed: int
+
+    def _blocks(self) -> list[tuple[int, int, int, int]]:
+        bounds = self.draft.budget.bounds(places_of(self.vocabulary), 4 * self.span + 16)
+        # A block owns the n-grams that start in it, so it reads a little past its end.
+        return [
+            (start, stop + self.span - 1, self.span, self.seed)
+            for start, stop in itertools.pairwise(bounds)
+        ]
+
+    def estimate_distinct(self) -> int:
+        ids = task(token_ids, self.vocabulary)
+        sketches = [task(_sketch, *block, after=[ids]) for block in self._blocks()]
+        return estimate_distinct(compute([tree(sketches, _join_sketches)])[0])
+
+    def distinct(self, share: float, expected: int, counted: bool) -> list[tuple[Part, Any]]:
+        """The n-grams in the lowest `share` of the hashes, in parts of equal ranges of hash.
+
+        With each part comes a tally: pairs of a count, and how many of its n-grams have it.
+        """
+        count = -(-expected // self.draft.budget.share(expected, 4 * self.span + 24))
+        limit, scratch = int(share * HASH_RANGE), self.draft.scratch
+        bounds = [limit * index // count for index in range(count + 1)]
+        add = functools.partial(add_ngrams, seed=self.seed)
+        split = functools.partial(split_ngrams, seed=self.seed)
+        tallies = shuffle(
+            self.draft,
+            f"ngrams-{limit:x}",
+            Merging(no_ngrams(self.span), split, add),
+            _collect,
+            [(*block, limit, counted) for block in self._blocks()],
+            bounds,
+            functools.partial(_store_distinct, scratch, self.seed),
+            task(token_ids, self.vocabulary),
+        )
+        parts = [_distinct_part(scratch, *keys) for keys in itertools.pairwise(bounds)]
+        return list(zip(parts, tallies, strict=True))
+
+
+def _sketch(start: int, stop: int, span: int, seed: int, ids: TokenIds) -> Array:
+    return sketch_ngrams(ids[start:stop], span, seed)
+
+
+def _join_sketches(first: Array, second: Array) -> Array:
+    return smallest_hashes(np.concatenate([first, second]))
+
+
+def _collect(
+    ids: TokenIds, start: int, stop: int, span: int, seed: int, limit: int, counted: bool
+) -> Iterator[Ngrams]:
+    found = ngrams_up_to(ids[start:stop], span, seed, np.uint64(limit - 1))
+    yield add_ngrams([Ngrams(found, np.ones(len(found) * counted, np.int64))], seed)
+
+
+def _distinct_part(scratch: Scratch, low: int, high: int) -> Part:
+    return scratch.part(f"distinct-{low:x}-{high:x}")
+
+
+def _store_distinct(
+    scratch: Scratch, seed: int, parts: Sequence[Ngrams], low: int, high: int
+) -> list[list[int]]:
+    ngrams, counts = add_ngrams(parts, seed)
+    _distinct_part(scratch, low, high).write(ngrams=ngrams, counts=counts)
+    if not len(counts):
+        return [[1, len(ngrams)]]
+    return list(np.column_stack(np.unique(counts, return_counts=True)).tolist())
+
+
+def _smallest_hashes(
+    ngrams: _CorpusNgrams, wanted: int, distinct: int
+) -> tuple[list[Part], list[int]]:
+    # Only the hashes that can make the sample are shuffled; the margin is many standard errors.
+    share = min(1.0, (1.15 * wanted + 100) / distinct)
+    while True:
+        found = ngrams.distinct(share, int(share * distinct) + 1, counted=False)
+        sizes = [size for _, [[_, size]] in found]
+        if sum(sizes) >= wanted or share == 1:
+            return [part for part, _ in found], sizes
+        share = min(1.0, 2 * share)
+
+
+def _most_frequent(
+    ngrams: _CorpusNgrams, wanted: int, distinct: int
+) -> tuple[list[Part], list[int]]:
+    found = ngrams.distinct(1.0, distinct, counted=True)
+    tally: Counter[int] = Counter()
+    for _, part_tally in found:
+        tally.update(dict(part_tally))
+    # Find the least count that is taken, and how many n-grams of just that count have room.
+    ties = wanted
+    for least in sorted(tally, reverse=True):
+        if tally[least] >= ties:
+            break
+        ties -= tally[least]
+    else:
+        ties = tally[least]
+    blocks = []
+    for index, (part, part_tally) in enumerate(found):
+        taken = min(ties, dict(part_tally).get(least, 0))
+        blocks.append((part, least, taken, ngrams.draft.scratch.part(f"frequent-{index}")))
+        ties -= taken
+    return [block[-1] for block in blocks], run_blocks(ngrams.draft, "choose", _choose, blocks)
+
+
+def _choose(part: Part, least: int, ties: int, output: Part) -> int:
+    counts = part.read("counts")
+    chosen = counts > least
+    chosen[np.flatnonzero(counts == least)[:ties]] = True
+    output.write(ngrams=part.read("ngrams")[chosen])
+    return int(chosen.sum())
+
+
+def phrase_steps(
+    layer: Layer, below: Sizes, made: Sizes, solver: str, inputs: str, strict: bool, seed: int
+) -> Iterator[Step]:
+    columns = layer.span // below.span * below.width
+    is_stored = stores_inputs(inputs, made.rows, columns)
+    looked_up = below.word_vector_bytes + below.encoder_bytes
+
+    need = sample_need(layer, made.rows, below.tokens, below.words)
+    yield storing("sample", _sample_stage, seed, need=need)
+    yield checking(svd_layers.check_dim, strict)
+
+    need = Need(f"inputs, span {layer.span}", looked_up, disk=_inputs_disk(made.rows, columns))
+    yield Step(_store_inputs, need if is_stored else None)
+
+    state = 0 if is_stored else looked_up + PAIR_GRAM_BYTES
+    need = svd_layers.svd_need(layer, columns, made.width, solver, state)
+    yield storing("svd", _svd_stage, need=need)
+    yield checking(svd_layers.check_width, strict)
+
+    deriving = made.deriving_bytes or 3 * 4 * columns * made.width
+    need = svd_layers.renormalizing_need(layer, made, deriving)
+    yield Step(_renormalize, need if keeps_unrotated(layer, is_stored) else None)
+
+
+def _sample_stage(workspace: ModelWorkspace, stack: Stack, seed: int) -> Stage:
+    return sample_stage(workspace, stack.vocabulary, stack.top.settings, seed)
+
+
+def _inputs_disk(rows: int, columns: int) -> int:
+    """Zstd leaves an eighth of the four bytes of a value, and wider rows are sparse."""
+    return rows * min(columns, GRAM_COLUMNS) // 2
+
+
+def _store_inputs(workspace: ModelWorkspace, stack: Stack) -> Stack:
+    if not stores_inputs(workspace.inputs, stack.rows, stack.input_width):
+        return stack
+
+    def write(draft: Draft) -> dict[str, Any]:
+        write_matrix(draft, matrices.inputs_of(stack, draft.budget), "feature", compress=True)
+        return {}
+
+    stage = workspace.stage(
+        INPUTS,
+        write,
+        parents=[stack.up_to(-1).output, stack.top.stages["sample"]],
+        parameters={"weights": stack.top.weights},
+        label=f"inputs, span {stack.span}",
+        disk=_inputs_disk(stack.rows, stack.input_width),
+    )
+    return stack.with_stages(inputs=stage)
+
+
+def _svd_stage(workspace: ModelWorkspace, stack: Stack) -> Stage:
+    first, *higher = stack.phrase_layers
+    gram = None if higher or first.has_stored_inputs else matrices.pair_gram
+    return svd_layers.svd_stage(workspace, stack, gram)
+
+
+def _renormalize(workspace: ModelWorkspace, stack: Stack) -> Stack:
+    top = stack.phrase_layers[-1]
+    if not keeps_unrotated(top.settings, top.has_stored_inputs):
+        return stack
+    return stack.with_unrotated(svd_layers.renormalized_stage(workspace, stack))

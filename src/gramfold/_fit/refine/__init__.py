@@ -1,0 +1,1 @@
+"""Refine a word layer by weighted least squares. Start with `stage.py`."""

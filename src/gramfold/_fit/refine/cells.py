@@ -1,0 +1,324 @@
+"""Where refinement starts: at a rough SVD, or at the solution of an earlier model.
+
+One side's vectors after a solve, in scratch parts that follow the side's blocks.
+
+The cells of a refined layer in scratch parts, twice: by words, and by contexts.
+
+A part holds some whole rows as `indptr`, `indices` and `cells`, and each row's mass in `masses`.
+"""
+
+import bisect
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gramfold._base.types import Array, Sparse
+from gramfold._engine.arrays import StoredSparse, balanced_bounds, sparse_bounds
+from gramfold._engine.blocks import shared, task, tree
+from gramfold._engine.execute import compute
+from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.workspace import run_blocks
+from gramfold._fit.count_kernels import Run, join_runs, split_run
+from gramfold._fit.refine.kernels import (
+    MASS_POWER,
+    RESOLUTION,
+    GroupTotals,
+    VectorSums,
+    cells_of,
+    weights_of,
+)
+from gramfold._linalg.kernels import column_sums, gram_multiply, multiply
+from gramfold._model.stack import CountedGroup, Stack
+from gramfold._text.ids import new_ranks
+
+CELL_BYTES = 8  # a column, and the packed weight and target
+
+# The SVD takes only the rows of the most frequent words. That is quicker than taking all, and a
+# better start too, because the rows of rare words are mostly noise.
+_LEAST_LEADING, _LEADING_PER_DIMENSION = 3000, 10
+_ITERATIONS = 2
+
+
+@dataclass(frozen=True)
+class Side:
+    """The words or the contexts, in blocks."""
+
+    name: str
+    scratch: Scratch
+    bounds: list[int]
+    mass_scale: float = 1.0  # of the masses as they are stored
+
+    @property
+    def blocks(self) -> range:
+        return range(len(self.bounds) - 1)
+
+    def part(self, block: int) -> Part:
+        return self.scratch.part(f"{self.name}/{self.bounds[block]}")
+
+    def cells(self, block: int) -> tuple[Array, Array, Array]:
+        with self.part(block).reading() as read:
+            return read("indptr"), read("indices"), read("cells")
+
+    def masses(self, block: int) -> Array:
+        masses: Array = self.part(block).read("masses") * self.mass_scale
+        return masses
+
+
+@dataclass(frozen=True)
+class Cells:
+    words: Side  # their masses add up to 1
+    contexts: Side  # in each group, their masses add up to the weight of the group's cells
+    count: int
+    weight: float
+
+
+def write_cells(draft: Draft, stack: Stack, dim: int, by_contexts: bool) -> Cells:
+    """Unless `by_contexts`, the contexts' parts hold only masses, so they cannot be solved."""
+    counts = [each.counts.sparse() for each in stack.groups]
+    totals = [_totals(draft, each) for each in stack.groups]
+    entries = sum(np.diff(matrix.indptr[:]) for matrix in counts)
+    words = Side("words", draft.scratch, _bounds(draft, entries, dim))
+    blocks = [(counts, words, block) for block in words.blocks]
+    sums = np.sum(run_blocks(draft, "cells", _write_word_block, blocks, shared(totals)), axis=0)
+    word_mass, *group_weights = sums.tolist()
+    words = Side(words.name, draft.scratch, words.bounds, 1 / word_mass)
+
+    lengths = [task(Part.read, words.part(block), "column_lengths") for block in words.blocks]
+    [column_lengths] = compute([tree(lengths)])
+    contexts = Side("contexts", draft.scratch, _bounds(draft, column_lengths, dim))
+    masses = [each.column_masses() * f for each, f in zip(totals, group_weights, strict=True)]
+    if by_contexts:
+        _transpose(draft, words, contexts, np.concatenate(masses))
+    else:
+        for block, its_masses in enumerate(np.split(np.concatenate(masses), contexts.bounds[1:-1])):
+            contexts.part(block).write(masses=its_masses)
+    return Cells(words, contexts, int(column_lengths.sum()), sum(group_weights))
+
+
+def _totals(draft: Draft, each: CountedGroup) -> GroupTotals:
+    counts = each.counts.sparse()
+    bounds = sparse_bounds([counts], draft.budget.share(len(counts.data), CELL_BYTES))
+    sums = [task(_column_sums, counts, *rows) for rows in itertools.pairwise(bounds)]
+    return GroupTotals(compute([tree(sums)])[0], each.group.unit, each.group.weighting.factor)
+
+
+def _column_sums(counts: StoredSparse, start: int, stop: int) -> Array:
+    return column_sums(counts[start:stop])
+
+
+def _bounds(draft: Draft, lengths: Any, dim: int) -> list[int]:
+    sizes = CELL_BYTES * lengths + 4 * dim
+    return balanced_bounds(sizes, draft.budget.share(int(sizes.sum()), 1))
+
+
+def _write_word_block(
+    totals: list[GroupTotals], counts: list[StoredSparse], words: Side, block: int
+) -> list[float]:
+    """Return the block's mass, and then the weight of each group's cells."""
+    rows = slice(*words.bounds[block : block + 2])
+    found = cells_of([matrix[rows] for matrix in counts], totals)
+    masses = found.row_sums**MASS_POWER  # from the window's sums
+    words.part(block).write(
+        indptr=found.indptr,
+        indices=found.indices,
+        cells=found.cells,
+        masses=masses,
+        column_lengths=found.column_lengths,
+    )
+    return [float(masses.sum()), *found.group_weights]
+
+
+def _transpose(draft: Draft, words: Side, contexts: Side, masses: Array) -> None:
+    empty = Run(*(np.empty(0, each) for each in (np.int32, np.int32, np.int32, np.uint32)))
+    draft.scratch.part("context-masses").write(masses=masses)
+    shuffle(
+        draft,
+        "transpose",
+        Merging(empty, split_run, join_runs),
+        _transposed_block,
+        [(words, block, contexts.bounds[-1]) for block in words.blocks],
+        contexts.bounds,
+        functools.partial(_write_context_block, contexts),
+    )
+
+
+def _transposed_block(words: Side, block: int, columns: int) -> Iterator[Run]:
+    indptr, indices, cells = words.cells(block)
+    turned = scipy.sparse.csr_matrix((cells, indices, indptr), (len(indptr) - 1, columns)).tocsc()
+    lengths = np.diff(turned.indptr).astype(np.int32)
+    filled = np.flatnonzero(lengths).astype(np.int32)
+    word_ids = (turned.indices + words.bounds[block]).astype(np.int32, copy=False)
+    yield Run(filled, lengths[filled], word_ids, turned.data)
+
+
+def _write_context_block(contexts: Side, runs: Sequence[Run], low: int, high: int) -> None:
+    total = join_runs(runs)
+    lengths = np.zeros(high - low + 1, np.int64)
+    lengths[total.rows - low + 1] = total.lengths
+    contexts.part(contexts.bounds.index(low)).write(
+        indptr=np.cumsum(lengths),
+        indices=total.columns,
+        cells=total.values,
+        masses=contexts.scratch.part("context-masses").read("masses", low, high),
+    )
+
+
+@dataclass(frozen=True)
+class Solution:
+    side: Side
+    step: str
+
+    def _part(self, block: int) -> Part:
+        return self.side.scratch.part(f"{self.step}/{block}")
+
+    def write(self, block: int, vectors: Array) -> None:
+        sums = VectorSums.of(vectors, self.side.masses(block))
+        self._part(block).write(
+            vectors=vectors,
+            mass=np.array([sums.mass]),
+            weighted_sum=sums.weighted_sum,
+            gram=sums.gram,
+            weighted_gram=sums.weighted_gram,
+        )
+
+    def vectors(self, block: int) -> Array:
+        return self._part(block).read("vectors")
+
+    def rows(self, start: int, stop: int) -> Array:
+        """Some consecutive vectors, from whichever blocks hold them."""
+        bounds = self.side.bounds
+        blocks = range(bisect.bisect(bounds, start) - 1, bisect.bisect_left(bounds, stop))
+        parts = [
+            self._part(at).read("vectors", max(start - bounds[at], 0), stop - bounds[at])
+            for at in blocks
+        ]
+        return np.concatenate(parts)
+
+    def moments(self) -> VectorSums:
+        return functools.reduce(operator.add, map(self._block_moments, self.side.blocks))
+
+    def _block_moments(self, block: int) -> VectorSums:
+        rows = self.side.bounds[block + 1] - self.side.bounds[block]
+        with self._part(block).reading() as read:
+            sums = (read("weighted_sum"), read("gram"), read("weighted_gram"))
+            return VectorSums(rows, float(read("mass")[0]), *sums)
+
+    def remove(self) -> None:
+        (self.side.scratch.folder / self.step).remove()
+
+
+def start_from_svd(draft: Draft, cells: Cells, dim: int) -> Solution:
+    """Context vectors B^(−1/3)·V·S^½, from the SVD of the leading words' (f² / (a·b))^(1/3)."""
+    words, contexts = cells.words, cells.contexts
+    leading = min(words.bounds[-1], max(_LEAST_LEADING, _LEADING_PER_DIMENSION * dim))
+    blocks = [block for block in words.blocks if words.bounds[block] < leading]
+    word_scale = _inverse_cube_root(np.concatenate([words.masses(at) for at in blocks])[:leading])
+    corners = [(contexts, block) for block in contexts.blocks]
+    run_blocks(draft, "leading", _write_corner, corners, shared(word_scale))
+
+    solution = Solution(contexts, "start")
+    if len(draft.scratch.marked(solution.step)) < len(contexts.blocks):
+        panel = shared(_left_vectors(contexts, leading, dim))
+        blocks_to_project = [(solution, block) for block in contexts.blocks]
+        run_blocks(draft, solution.step, _project, blocks_to_project, panel)
+    return solution
+
+
+def _inverse_cube_root(masses: Array) -> Array:
+    scale: Array = np.where(masses > 0, masses, np.inf) ** (-1 / 3)
+    return scale.astype(np.float32)
+
+
+def _write_corner(word_scale: Array, contexts: Side, block: int) -> None:
+    """Keep the leading words' cells of a block of contexts, as entries of the matrix to factor."""
+    indptr, indices, cells = contexts.cells(block)
+    kept = np.flatnonzero(indices < len(word_scale))
+    indptr, indices = np.searchsorted(kept, indptr), indices[kept]
+    values = weights_of(cells[kept]) ** np.float32(2 / 3) * word_scale[indices]
+    values *= np.repeat(_inverse_cube_root(contexts.masses(block)), np.diff(indptr))
+    contexts.scratch.part(f"leading/{block}").write(indptr=indptr, indices=indices, values=values)
+
+
+def _corner(contexts: Side, block: int, leading: int) -> Sparse:
+    with contexts.scratch.part(f"leading/{block}").reading() as read:
+        arrays = read("values"), read("indices"), read("indptr")
+    return scipy.sparse.csr_matrix(arrays, (len(arrays[2]) - 1, leading))
+
+
+def _left_vectors(contexts: Side, leading: int, dim: int) -> Array:
+    """Leading × k: U·S^(−½), by subspace iteration from a seeded start."""
+    panel = np.random.default_rng(0).standard_normal((leading, dim)).astype(np.float32)
+    for _ in range(_ITERATIONS):
+        sent = shared(panel)
+        images = [task(_image, contexts, block, after=(sent,)) for block in contexts.blocks]
+        panel, squares = _left_svd(compute([tree(images)])[0])
+    scaled: Array = panel * squares**-0.25
+    return scaled.astype(np.float32)
+
+
+def _left_svd(image: Array) -> tuple[Array, Array]:
+    """U and S, from the Gram. That is quick, and loses nothing of single-precision entries."""
+    squares, axes = np.linalg.eigh(image.T @ image)
+    # Where the matrix has no more directions, the image holds rounding error.
+    values = np.sqrt(np.where(squares > RESOLUTION**3 * squares[-1], squares, np.inf))
+    return (image @ (axes / values)).astype(np.float32), values
+
+
+def _image(contexts: Side, block: int, panel: Array) -> Array:
+    return gram_multiply(_corner(contexts, block, len(panel)), panel).astype(np.float64)
+
+
+def _project(panel: Array, solution: Solution, block: int) -> None:
+    vectors = multiply(_corner(solution.side, block, len(panel)), panel)
+    solution.write(block, vectors * _inverse_cube_root(solution.side.masses(block))[:, None])
+
+
+def start_from_earlier(
+    draft: Draft, cells: Cells, stack: Stack, earlier: Stack
+) -> tuple[Solution, Solution]:
+    """The earlier model's word and context vectors, and zeros for what it did not have."""
+    solved = earlier.layers[0].stages["svd"]
+    word_places = new_ranks(stack.vocabulary, earlier.vocabulary)
+    column_places = _places(_column_names(earlier), _column_names(stack))
+    words, contexts = Solution(cells.words, "earlier-words"), Solution(cells.contexts, "start")
+    # A worker loads a side whole: new ranks scatter the rare words over all its chunks.
+    for solution, common in (
+        (words, task(_earlier_words, solved, word_places)),
+        (contexts, task(_earlier_contexts, solved, column_places)),
+    ):
+        blocks = [(solution, block) for block in solution.side.blocks]
+        run_blocks(draft, solution.step, _copy_rows, blocks, common)
+    return words, contexts
+
+
+def _column_names(stack: Stack) -> list[tuple[int, str]]:
+    words = stack.vocabulary.array("words")[:].tolist()
+    labels = (each.group.labels(words, each.counts) for each in stack.groups)
+    return [(group, label) for group, found in enumerate(labels) for label in found]
+
+
+def _places(old: Sequence[object], new: Sequence[object]) -> Array:
+    """Where each new item stood among the old ones, or −1."""
+    place_of = {item: place for place, item in enumerate(old)}
+    return np.array([place_of.get(item, -1) for item in new], np.int64)
+
+
+def _earlier_words(solved: Stage, places: Array) -> tuple[Array, Array]:
+    return solved.array("matrix")[:], places
+
+
+def _earlier_contexts(solved: Stage, places: Array) -> tuple[Array, Array]:
+    return solved.array("components")[:].T, places
+
+
+def _copy_rows(earlier: tuple[Array, Array], solution: Solution, block: int) -> None:
+    vectors, places = earlier
+    places = places[slice(*solution.side.bounds[block : block + 2])]
+    solution.write(block, vectors[np.maximum(places, 0)] * (places >= 0)[:, None])

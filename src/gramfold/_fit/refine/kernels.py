@@ -1,0 +1,488 @@
+"""Weighted least squares for a block of rows, while the vectors of the other side stay fixed.
+
+With weights f and targets t from `cells`, row masses a and column masses b, the loss is
+
+    Σ over cells  f · (x·y − t)²  +  Σ over all pairs  a·b · (x·y + 2)²  +  ridge · (‖X‖² + ‖Y‖²)
+
+The second sum pulls pairs that never met towards −2. It needs only Σ b·y·yᵀ and Σ b·y, so a row
+costs its cells times the dimension. Words and contexts play the same parts in turn.
+
+The product X·Yᵀ of word and context vectors, handled through k × k matrices alone.
+
+Counts → the cells that refinement fits, each with a weight and a target.
+
+A cell of count n, in a row of sum r and a column that has the share c of its group's counts, has
+the target ln(n / (r·c)), its pointwise mutual information, and the weight min(n, 100)^0.75.
+Both share 32 bits: the upper half of the weight as a float32, and the target in 1,024ths.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfold._base.types import Array, Sparse
+from gramfold._linalg.jit import bare, inner
+from gramfold._linalg.kernels import csr_arrays
+from gramfold._linalg.lanes import (
+    LANES,
+    add_product,
+    add_scaled,
+    divide,
+    load,
+    load_floats,
+    prefetch,
+    store,
+    sum_each,
+    zero_lanes,
+    zeros,
+)
+
+# As in GloVe: a count's weight grows less than the count, and not at all beyond this.
+_FULL_COUNT, _WEIGHT_POWER = 100.0, 0.75
+MASS_POWER = 0.6  # flattens frequencies into masses, by which whole rows and columns are weighed
+# A chance meeting of two frequent words says little, and about half of the cells are such. A cell
+# is dropped if its count is at most √(s / _SUM_FOR_ONE), where s is the smaller of its row's and
+# its column's sum. So a rare word keeps its cells, and no count above 1 is ever dropped.
+_SUM_FOR_ONE = 25_000
+_WEIGHT_BITS, _TARGET_STEP = np.uint32(0xFFFF0000), np.float32(1 / 1024)
+
+# Below this share of the largest singular value, a direction is the rounding of float32 sums.
+RESOLUTION = 1e-5
+
+_UNSEEN_TARGET = -2.0
+_STEPS = 2  # of conjugate gradients; more sweeps gain more than more steps do
+_LARGEST_CODE = 2**15 - 1
+_AHEAD = 16  # cells; enough to hide a fetch from memory
+_BATCH = 8  # cells whose vectors stay in the first-level cache, as floats, between their two uses
+
+
+@dataclass(frozen=True)
+class GroupTotals:
+    """What the cells of one context group depend on, beside their own rows."""
+
+    column_sums: Array  # of the stored counts
+    unit: int  # the stored count of one occurrence
+    weight: float
+
+    def column_masses(self) -> Array:
+        """Each column's share of the group's mass."""
+        masses: Array = self.column_sums**MASS_POWER
+        return masses / max(masses.sum(), 1)
+
+
+class CellRows(NamedTuple):
+    """Some whole rows of cells in CSR form, with the groups side by side."""
+
+    indptr: Array
+    indices: Array
+    cells: Array
+    column_lengths: Array
+    row_sums: Array  # of the first group's counts, in occurrences
+    group_weights: list[float]  # the sum of each group's weights
+
+
+class _Kept(NamedTuple):
+    """The counts of one group that become cells, in CSR form and in occurrences."""
+
+    indptr: Array
+    indices: Array
+    counts: Array
+    row_sums: Array  # with the dropped counts
+
+
+def cells_of(counts: Sequence[Sparse], groups: Sequence[GroupTotals]) -> CellRows:
+    """`counts` has the same rows of each group."""
+    thinned = [_thinned(*each) for each in zip(counts, groups, strict=True)]
+    indptr = np.sum([kept.indptr for kept in thinned], axis=0)
+    indices, cells = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.uint32)
+    column_lengths = np.zeros(sum(each.shape[1] for each in counts), np.int64)
+    joined = (indptr[:-1].copy(), indices, cells, column_lengths)
+    first_column, group_weights = 0, []
+    for kept, group in zip(thinned, groups, strict=True):
+        # NumPy takes logarithms several at a time, which a compiled loop does not.
+        logs = np.log(kept.counts, out=kept.counts)
+        weights = _rounded_weights(logs, group.weight)
+        shares = np.maximum(group.column_sums, 1) / max(group.column_sums.sum(), 1)
+        row_logs = np.log(np.where(kept.row_sums > 0, kept.row_sums, 1)).astype(np.float32)
+        targets = (logs, row_logs, np.log(shares).astype(np.float32))
+        _pack(kept.indptr, kept.indices, weights.view(np.uint32), *targets, first_column, *joined)
+        first_column += len(shares)
+        group_weights.append(float(weights.sum(dtype=np.float64)))
+    return CellRows(indptr, indices, cells, column_lengths, thinned[0].row_sums, group_weights)
+
+
+def _thinned(counts: Sparse, group: GroupTotals) -> _Kept:
+    floors = np.minimum(np.sqrt(group.column_sums / group.unit / _SUM_FOR_ONE), 1) * group.unit
+    indptr, row_sums = np.zeros(counts.shape[0] + 1, np.int64), np.empty(counts.shape[0])
+    indices, kept = np.empty(counts.nnz, np.uint32), np.empty(counts.nnz, np.float32)
+    _thin(*csr_arrays(counts), floors, group.unit, indptr, indices, kept, row_sums)
+    return _Kept(indptr, indices[: indptr[-1]], kept[: indptr[-1]], row_sums)
+
+
+def _rounded_weights(logs: Array, factor: float) -> Array:
+    """The weights of counts with these logarithms, as float32 whose lower halves are zero."""
+    weights: Array = np.minimum(logs, np.float32(np.log(_FULL_COUNT)))
+    weights *= np.float32(_WEIGHT_POWER)
+    np.exp(weights, out=weights)
+    weights *= np.float32(factor)
+    bits = weights.view(np.uint32)
+    bits += np.uint32(0x8000)
+    bits &= _WEIGHT_BITS
+    return weights
+
+
+@bare
+def _thin(
+    indptr: Array,
+    indices: Array,
+    counts: Array,
+    column_floors: Array,
+    unit: int,
+    kept_indptr: Array,
+    kept_indices: Array,
+    kept: Array,
+    row_sums: Array,
+) -> None:
+    """Fill the CSR arrays of the kept counts, and each row's whole sum; both in occurrences."""
+    size, scale = np.uint64(0), 1 / unit
+    for row in range(len(row_sums)):
+        total = 0
+        for at in range(indptr[row], indptr[row + 1]):
+            total += counts[at]
+        row_sums[row] = total / unit
+        floor = math.sqrt(row_sums[row] / _SUM_FOR_ONE) * unit
+        for at in range(indptr[row], indptr[row + 1]):
+            kept_indices[size], kept[size] = indices[at], counts[at] * scale
+            size += np.uint64((counts[at] > floor) | (counts[at] > column_floors[indices[at]]))
+        kept_indptr[row + 1] = size
+
+
+@bare
+def _pack(
+    indptr: Array,
+    indices: Array,
+    weight_bits: Array,
+    logs: Array,
+    row_logs: Array,
+    column_logs: Array,
+    first_column: int,
+    row_ends: Array,
+    joined_indices: Array,
+    joined_cells: Array,
+    column_lengths: Array,
+) -> None:
+    """Append one group's cells to each of the joined rows, and count them in their columns."""
+    for row in range(len(row_logs)):
+        end, row_log = np.uint64(row_ends[row]), row_logs[row]
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            target = np.rint((logs[at] - row_log - column_logs[indices[at]]) / _TARGET_STEP)
+            column = np.uint32(first_column + indices[at])
+            joined_indices[end] = column
+            joined_cells[end] = weight_bits[at] | np.int32(target) & 0xFFFF
+            column_lengths[column] += 1
+            end += np.uint64(1)
+        row_ends[row] = end
+
+
+@bare
+def unpack(cells: Array, weight_bits: Array, targets: Array) -> None:
+    """Fill the first len(cells) of the float32 `targets`, and of the weights as uint32."""
+    for at in range(len(cells)):
+        weight_bits[at] = cells[at] & _WEIGHT_BITS
+        targets[at] = np.float32(np.int16(cells[at])) * _TARGET_STEP
+
+
+def weights_of(cells: Array) -> Array:
+    weights: Array = (cells & _WEIGHT_BITS).view(np.float32)
+    return weights
+
+
+@dataclass(frozen=True)
+class VectorSums:
+    """Sums over the vectors y of one side, whose masses are b."""
+
+    rows: int
+    mass: float  # Σ b
+    weighted_sum: Array  # k: Σ b·y
+    gram: Array  # k × k: Σ y·yᵀ
+    weighted_gram: Array  # k × k: Σ b·y·yᵀ
+
+    @classmethod
+    def of(cls, vectors: Array, masses: Array) -> "VectorSums":
+        roots = np.sqrt(masses).astype(np.float32)
+        scaled = vectors * roots[:, None]
+        sums = (roots @ scaled, vectors.T @ vectors, scaled.T @ scaled)
+        return cls(len(vectors), float(masses.sum()), *(each.astype(np.float64) for each in sums))
+
+    def __add__(self, other: "VectorSums") -> "VectorSums":
+        return VectorSums(**{name: own + getattr(other, name) for name, own in vars(self).items()})
+
+
+def square_root(gram: Array) -> Array:
+    """A matrix R with R·Rᵀ = gram, which may be singular."""
+    squares, axes = np.linalg.eigh(gram)
+    root: Array = axes * np.sqrt(np.maximum(squares, 0))
+    return root
+
+
+def balancing_turns(first_gram: Array, second_gram: Array) -> tuple[Array, Array]:
+    """Matrices for the two sides that leave X·Yᵀ as it is, and make ‖X‖² + ‖Y‖² least."""
+    root = square_root(second_gram)
+    squares, axes = np.linalg.eigh(root.T @ first_gram @ root)  # of X·Yᵀ's singular values
+    squares = np.where(squares > RESOLUTION**2 * squares[-1], squares, np.inf)
+    return root @ axes * squares**-0.25, first_gram @ root @ axes * squares**-0.75
+
+
+@dataclass
+class FixedSide:
+    """The fixed vectors along the axes of Σ b·y·yᵀ, where the sum over all pairs is diagonal.
+
+    Fetching them is most of the work, so each coordinate is a 16-bit integer. The axes are scaled
+    to match, and a moving vector is scaled the other way, which leaves every x·y as it was.
+    """
+
+    codes: Array  # (columns · strips) × LANES: each vector, padded to whole strips
+    into: Array  # k × width, from a moving vector as it was stored to these axes
+    back: Array  # width × k, from these axes to vectors that go with the fixed ones as stored
+    spread: Array  # width: the diagonal of Σ b·y·yᵀ
+    pull: Array  # width: 2 Σ b·y
+    ridge: Array  # width
+    mass: float  # Σ b
+    penalty: float  # ridge · ‖Y‖²
+
+    def __sizeof__(self) -> int:  # Dask moves and spills values by their size
+        return int(self.codes.nbytes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # On the way to another worker, the codes lose their place on the cache lines.
+        vars(self).update(state, codes=zero_lanes(len(state["codes"]), np.int16))
+        self.codes[:] = state["codes"]
+
+
+@dataclass(frozen=True)
+class FixedAxes:
+    """The axes of a `FixedSide`, before they are scaled. All are padded to whole strips."""
+
+    moving: Array  # k × width, from a moving vector as it was stored
+    fixed: Array  # k × width, from a fixed vector as it was stored
+    spread: Array
+
+    @classmethod
+    def of(cls, moments: VectorSums, turns: tuple[Array, Array]) -> "FixedAxes":
+        """The k × k `turns` apply to moving and fixed vectors."""
+        moving_turn, turn = turns
+        spread, axes = np.linalg.eigh(turn.T @ moments.weighted_gram @ turn)
+        padding = (0, -len(axes) % LANES)
+        axes = np.pad(axes, ((0, 0), padding))
+        return cls(moving_turn @ axes, turn @ axes, np.pad(np.maximum(spread, 0), padding))
+
+    def largest(self, vectors: Array) -> Array:
+        """The largest size of these fixed vectors' coordinates, on each axis."""
+        turned = vectors @ self.fixed.astype(np.float32)
+        largest: Array = np.abs(turned, out=turned).max(axis=0)
+        return largest
+
+    def codes(self, vectors: Array, steps: Array) -> Array:
+        scaled = vectors @ (self.fixed / steps).astype(np.float32)
+        codes: Array = np.rint(scaled, out=scaled).astype(np.int16)
+        return codes
+
+
+def code_steps(*largest_in_blocks: Array) -> Array:
+    """What one unit of a code stands for, on each axis."""
+    largest = np.max(largest_in_blocks, axis=0)
+    # An axis that is all but unused gets coarser steps, lest the squares of its scale overflow.
+    steps: Array = np.maximum(largest, 1e-6 * max(largest.max(), 1e-3)) / _LARGEST_CODE
+    return steps
+
+
+def fixed_side(
+    ridge: float, moments: VectorSums, axes: FixedAxes, steps: Array, *coded_blocks: Array
+) -> FixedSide:
+    codes = zero_lanes(moments.rows * len(steps) // LANES, np.int16)
+    np.concatenate(coded_blocks, out=codes.reshape(moments.rows, -1))
+    return FixedSide(
+        codes,
+        into=(axes.moving * steps).astype(np.float32),
+        back=(axes.fixed / steps).T.astype(np.float32),
+        spread=(axes.spread / steps**2).astype(np.float32),
+        pull=(-_UNSEEN_TARGET * moments.weighted_sum @ axes.fixed / steps).astype(np.float32),
+        ridge=(ridge / steps**2).astype(np.float32),
+        mass=moments.mass,
+        penalty=ridge * float(np.vdot(moments.gram @ axes.fixed, axes.fixed)),
+    )
+
+
+def solve_rows(
+    cells: tuple[Array, Array, Array], masses: Array, start: Array, fixed: FixedSide, stride: float
+) -> tuple[Array, float]:
+    """Better rows than `start`, and their part of the loss, which leaves out `fixed.penalty`.
+
+    `cells` are the rows' CSR arrays. Each row moves `stride` times as far as conjugate gradients
+    would take it. Any stride between 0 and 2 lowers the loss.
+    """
+    rows = start @ fixed.into
+    indptr, indices, packed = cells
+    strips, room = rows.shape[1] // LANES, np.diff(indptr).max(initial=0) + _BATCH + _AHEAD
+    places, weights, targets = (np.zeros(room, each) for each in (np.int64, np.float32, np.float32))
+    row_cells = (places, weights, weights.view(np.uint32), targets)
+    vectors = zero_lanes(5 * strips, np.float32).reshape(5, -1)
+    batch = (zero_lanes(_BATCH * strips, np.float32), np.zeros(_BATCH, np.float32))
+    side = (fixed.codes, fixed.spread, fixed.pull, fixed.ridge, np.float32(fixed.mass))
+    moving = (masses.astype(np.float32), rows, np.float32(stride))
+    loss = _solve(indptr, indices, packed, *side, *moving, *row_cells, vectors, *batch)
+    return rows @ fixed.back, loss + _UNSEEN_TARGET**2 * float(masses.sum()) * fixed.mass
+
+
+@bare
+def _solve(
+    indptr: Array,
+    indices: Array,
+    cells: Array,
+    codes: Array,
+    spread: Array,
+    pull: Array,
+    ridge: Array,
+    fixed_mass: np.float32,
+    masses: Array,
+    rows: Array,
+    stride: np.float32,
+    places: Array,
+    weights: Array,
+    weight_bits: Array,
+    targets: Array,
+    vectors: Array,
+    floats: Array,
+    factors: Array,
+) -> float:
+    """Move each of the n × width `rows`, and return their loss but for its constant.
+
+    A row takes all its steps at once, while the vectors of its cells are still in the cache.
+    The arrays after `stride` are room to work in.
+    """
+    strips, loss = len(spread) // LANES, 0.0
+    diagonal, estimate, gradient = vectors[0], vectors[1], vectors[2]
+    direction, image = vectors[3], vectors[4]
+    for row in range(len(rows)):
+        x, mass, start = rows[row], masses[row], indptr[row]
+        size, cells_weight = indptr[row + 1] - start, np.float32(0)
+        unpack(cells[start : start + size], weight_bits, targets)
+        for at in range(size):
+            places[at] = indices[np.uint64(start + at)] * strips
+            cells_weight += weights[at]
+        for at in range(size, size + _BATCH):
+            weights[at] = 0
+        own = zeros()
+        for strip in range(strips):
+            curve = add_scaled(load(ridge, strip), mass, load(spread, strip))
+            store(diagonal, strip, curve)
+            # The preconditioner takes the cells' vectors to be spread as all fixed vectors are.
+            store(
+                estimate, strip, add_scaled(curve, cells_weight / fixed_mass, load(spread, strip))
+            )
+            pulled = add_scaled(zeros(), mass, load(pull, strip))
+            store(gradient, strip, add_product(pulled, curve, load(x, strip)))
+            own = add_product(own, load(x, strip), add_scaled(load(gradient, strip), 1, pulled))
+            store(direction, strip, zeros())
+        row_cells = (places, weights, targets, size, codes, floats, factors)
+        loss += _sum(own) + _misfit(*row_cells, x, gradient, np.bool_(True))
+        for at in range(size):
+            targets[at] = 0  # from here on the cells give curvature alone
+        last_slope = np.float32(1)
+        for step in range(_STEPS):
+            slopes = curvatures = zeros()
+            for strip in range(strips):
+                store(image, strip, divide(load(gradient, strip), load(estimate, strip)))
+                slopes = add_product(slopes, load(image, strip), load(gradient, strip))
+            slope = _sum(slopes)
+            if slope < 1e-20:  # the row is solved
+                break
+            for strip in range(strips):
+                uphill = add_scaled(load(image, strip), slope / last_slope, load(direction, strip))
+                store(direction, strip, uphill)
+                store(image, strip, add_product(zeros(), load(diagonal, strip), uphill))
+                curvatures = add_product(curvatures, uphill, load(image, strip))
+            # Turning back, the pass first meets the vectors that the last one left in the cache.
+            for at in range(size // 2):
+                places[at], places[size - 1 - at] = places[size - 1 - at], places[at]
+                weights[at], weights[size - 1 - at] = weights[size - 1 - at], weights[at]
+            curvature = _sum(curvatures) + _misfit(*row_cells, direction, image, step + 1 < _STEPS)
+            length, last_slope = slope / curvature, slope
+            for strip in range(strips):
+                store(
+                    x, strip, add_scaled(load(x, strip), -stride * length, load(direction, strip))
+                )
+                store(
+                    gradient, strip, add_scaled(load(gradient, strip), -length, load(image, strip))
+                )
+            loss -= stride * (2 - stride) * length * slope
+    return loss
+
+
+@inner
+def _sum(lanes: Any) -> Any:
+    return sum_each((lanes, lanes))[0]
+
+
+@inner
+def _misfit(
+    places: Array,
+    weights: Array,
+    targets: Array,
+    size: int,
+    codes: Array,
+    floats: Array,
+    factors: Array,
+    x: Array,
+    gradient: Array,
+    with_gradient: Any,
+) -> Any:
+    """Return Σ f·(x·y − t)² over a row's cells, and if asked, add Σ f·(x·y − t)·y to `gradient`.
+
+    The first `size` of `places`, `weights` and `targets` are the cells; a place is where y starts
+    in `codes`. Cells of weight zero must follow, to fill the last batch.
+    """
+    strips, misfit = len(x) // LANES, 0.0
+    for first in range(0, size, _BATCH):
+        for cell in range(0, _BATCH, 4):
+            ys, ahead = _four(places, first + cell), _four(places, first + cell + _AHEAD)
+            a = b = c = d = zeros()
+            for strip in range(strips):
+                for place in ahead:
+                    prefetch(codes, (place + strip) * LANES)
+                lanes = load(x, strip)
+                y_a, y_b = load_floats(codes, ys[0] + strip), load_floats(codes, ys[1] + strip)
+                y_c, y_d = load_floats(codes, ys[2] + strip), load_floats(codes, ys[3] + strip)
+                a, b = add_product(a, lanes, y_a), add_product(b, lanes, y_b)
+                c, d = add_product(c, lanes, y_c), add_product(d, lanes, y_d)
+                if with_gradient:
+                    kept = strip * _BATCH + cell
+                    store(floats, kept, y_a)
+                    store(floats, kept + 1, y_b)
+                    store(floats, kept + 2, y_c)
+                    store(floats, kept + 3, y_d)
+            at = np.uint64(cell)
+            for product in sum_each((a, b, c, d)):
+                factors[at] = product
+                at += np.uint64(1)
+        batch_misfit = np.float32(0)
+        for cell in range(_BATCH):
+            error = factors[cell] - targets[np.uint64(first + cell)]
+            factors[cell] = weights[np.uint64(first + cell)] * error
+            batch_misfit += factors[cell] * error
+        misfit += float(batch_misfit)
+        for strip in range(strips if with_gradient else 0):
+            total = load(gradient, strip)
+            for cell in range(_BATCH):
+                total = add_scaled(total, factors[cell], load(floats, strip * _BATCH + cell))
+            store(gradient, strip, total)
+    return np.float32(misfit)
+
+
+@inner
+def _four(values: Array, at: int) -> tuple[Any, Any, Any, Any]:
+    four = values[at:]
+    return four[0], four[1], four[2], four[3]

@@ -1,0 +1,309 @@
+"""A refined layer's rows: scale the dimensions, normalise, and take away what all words share.
+
+Refine a word layer: a rough start, sweeps of weighted least squares, and a turn to its axes.
+
+The stage takes the place of the layer's SVD. With A and B the masses of words and contexts, each
+scaled to a sum of 1, it factors A^½·X·Yᵀ·B^½ = U·S·Vᵀ and stores A^(−½)·U·S as `matrix` and
+Vᵀ·B^(−½) as `components`. Their product is X·Yᵀ, the fitted pointwise mutual information.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gramfold._base.errors import UsageError
+from gramfold._base.types import Array
+from gramfold._engine.arrays import StoredArray
+from gramfold._engine.blocks import shared, task, tree
+from gramfold._engine.execute import compute
+from gramfold._engine.memory import Need
+from gramfold._engine.stage import Draft, Stage
+from gramfold._engine.workspace import Kind, Workspace, row_ranges, run_blocks, write_rows
+from gramfold._fit.refine.cells import (
+    CELL_BYTES,
+    Cells,
+    Solution,
+    start_from_earlier,
+    start_from_svd,
+    write_cells,
+)
+from gramfold._fit.refine.kernels import (
+    MASS_POWER,
+    RESOLUTION,
+    FixedAxes,
+    FixedSide,
+    VectorSums,
+    balancing_turns,
+    code_steps,
+    fixed_side,
+    solve_rows,
+    square_root,
+)
+from gramfold._fit.steps import Sizes
+from gramfold._fit.svd_layers import SMALLER_VECTORS, scaling_fields
+from gramfold._linalg.lanes import LANES
+from gramfold._linalg.projection import normalize_rows
+from gramfold._model.stack import Stack
+from gramfold._text.ids import new_ranks
+
+REFINED = Kind("refined", revision=1)
+_RIDGE = 30.0
+# On a small corpus that ridge would outweigh the data, and shrink most dimensions to nothing.
+_MOST_RIDGE_PER_WEIGHT = 0.1  # of the mean weight of a word's cells
+_START_LENGTH = 2.0  # the root mean square of the lengths of the first context vectors
+_STRIDE = 1.4  # over-relaxation: the other side will follow, so each solve goes a little too far
+# An update keeps the context vectors until the text is this many times what they were fitted on.
+_MOST_GROWTH = 1.25
+# New words have no context vectors, so text that is full of them needs the contexts solved again.
+_MOST_NEW_WORD_SHARE = 0.1
+
+CENTERED = Kind("centered", revision=1)
+_LONGEST_MEAN = 0.99  # beyond this the words are all alike, and only rounding would be left
+
+
+def refine_need(below: Sizes, dim: int) -> Need:
+    rows, width = max(below.words, below.width), dim + -dim % LANES
+    # A worker holds the fixed side at two bytes a value, and twice while it arrives.
+    state = 2 * 2 * rows * width + 20 * 8 * width**2
+    cells = below.word_vector_bytes  # they are no more than the table's entries, at equal size
+    solutions = 3 * 4 * (below.words + below.width) * dim
+    return Need(
+        "refine",
+        state,
+        client=3 * 4 * below.width * dim,
+        disk=2.5 * cells + solutions,
+        remedy=SMALLER_VECTORS,
+    )
+
+
+def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = None) -> Stage:
+    """`earlier` is a refined model of the same recipe, whose solution is the start."""
+    layer = stack.top.settings
+    dim = min(layer.dim, stack.rows, stack.input_width)
+    if earlier and earlier.up_to(1).width < dim:  # sweeps never bring in a new dimension
+        earlier = None
+    sweeps, context_tokens = _sweeps(stack, earlier)
+
+    def write(draft: Draft) -> dict[str, Any]:
+        cells = write_cells(draft, stack, dim, by_contexts=sweeps > 0)
+        if earlier:
+            words, contexts = start_from_earlier(draft, cells, stack, earlier)
+            words, contexts, losses = _alternate(draft, cells, words, contexts, sweeps)
+        else:
+            contexts = start_from_svd(draft, cells, dim)
+            words, contexts, losses = _alternate(draft, cells, None, contexts, sweeps)
+        rank = _write_factors(draft, words, contexts)
+        return {
+            "dim": rank,
+            "solver": "refined",
+            "cells": cells.count,
+            "losses": losses,
+            "context_tokens": context_tokens,
+        }
+
+    entries = sum(each.counts.summary["entries"] for each in stack.groups)
+    return workspace.stage(
+        REFINED,
+        write,
+        parents=[
+            *(each.counts for each in stack.groups),
+            earlier.layers[0].stages["svd"] if earlier else None,
+        ],
+        parameters={
+            "dim": layer.dim,
+            "sweeps": sweeps,
+            "group_weights": [each.group.weighting.factor for each in stack.groups],
+        },
+        label="refine",
+        disk=CELL_BYTES * entries,  # about half of the counts become cells, which are kept twice
+    )
+
+
+def _sweeps(stack: Stack, earlier: Stack | None) -> tuple[int, int]:
+    """How many sweeps to make, and on how many tokens the context vectors are then fitted."""
+    sweeps, tokens = stack.top.settings.sweeps, stack.vocabulary.summary["tokens"]
+    if earlier is None:
+        return sweeps, tokens
+    context_tokens = earlier.layers[0].stages["svd"].summary["context_tokens"]
+    grew_little = tokens <= _MOST_GROWTH * context_tokens
+    if grew_little and _new_word_share(stack, earlier) <= _MOST_NEW_WORD_SHARE:
+        return 0, context_tokens
+    return math.ceil(sweeps / 2), tokens
+
+
+def _new_word_share(stack: Stack, earlier: Stack) -> float:
+    """The uses of the words that `earlier` lacks, for each token that was added to it."""
+    is_new = new_ranks(stack.vocabulary, earlier.vocabulary) < 0
+    uses = stack.vocabulary.array("counts")[:][is_new].sum()
+    added = stack.vocabulary.summary["tokens"] - earlier.vocabulary.summary["tokens"]
+    return float(uses / max(added, 1))
+
+
+def _alternate(
+    draft: Draft, cells: Cells, words: Solution | None, contexts: Solution, sweeps: int
+) -> tuple[Solution, Solution, list[float]]:
+    """Solve for the words, and then in each sweep for the contexts and for the words again.
+
+    The losses are those after each sweep, for each unit of the cells' weight. Without a sweep,
+    the one loss is that after the first solve.
+    """
+    ridge = min(_RIDGE, _MOST_RIDGE_PER_WEIGHT * cells.weight / cells.words.bounds[-1])
+
+    def solve(new: Solution, old: Solution | None, fixed: Solution, stride: float) -> float:
+        blocks = [(new, old, block, stride) for block in new.side.blocks]
+        loss = sum(run_blocks(draft, new.step, _solve, blocks, _fix(fixed, old, ridge)))
+        if old:
+            old.remove()
+        return float(loss / cells.weight)
+
+    first = Solution(cells.words, "words-0")
+    first_loss = solve(first, words, contexts, 1)
+    words, losses = first, []
+    for sweep in range(1, sweeps + 1):
+        old_words, words = words, Solution(cells.words, f"words-{sweep}")
+        old_contexts, contexts = contexts, Solution(cells.contexts, f"contexts-{sweep}")
+        solve(contexts, old_contexts, old_words, _STRIDE)
+        losses.append(solve(words, old_words, contexts, _STRIDE if sweep < sweeps else 1))
+    return words, contexts, losses or [first_loss]
+
+
+def _fix(fixed: Solution, moving: Solution | None, ridge: float) -> Any:
+    """A task for the `FixedSide`. All that grows with the vocabulary is done block by block."""
+    moments = task(Solution.moments, fixed)
+    axes = task(_axes, moving, after=[moments])
+    blocks = fixed.side.blocks
+    steps = task(code_steps, after=[task(_largest, fixed, at, after=[axes]) for at in blocks])
+    coded = [task(_coded, fixed, at, after=[axes, steps]) for at in blocks]
+    return task(fixed_side, ridge, after=[moments, axes, steps, *coded])
+
+
+def _axes(moving: Solution | None, moments: VectorSums) -> FixedAxes:
+    if moving:
+        return FixedAxes.of(moments, balancing_turns(moving.moments().gram, moments.gram))
+    scale = _START_LENGTH * math.sqrt(moments.rows / np.trace(moments.gram))
+    return FixedAxes.of(moments, (np.eye(len(moments.gram)), scale * np.eye(len(moments.gram))))
+
+
+def _largest(fixed: Solution, block: int, axes: FixedAxes) -> Array:
+    return axes.largest(fixed.vectors(block))
+
+
+def _coded(fixed: Solution, block: int, axes: FixedAxes, steps: Array) -> Array:
+    return axes.codes(fixed.vectors(block), steps)
+
+
+def _solve(
+    fixed: FixedSide, new: Solution, old: Solution | None, block: int, stride: float
+) -> float:
+    masses = new.side.masses(block)
+    start = old.vectors(block) if old else np.zeros((len(masses), len(fixed.into)), np.float32)
+    vectors, loss = solve_rows(new.side.cells(block), masses, start, fixed, stride)
+    new.write(block, vectors)
+    return loss + (fixed.penalty if block == 0 else 0)
+
+
+def _write_factors(draft: Draft, words: Solution, contexts: Solution) -> int:
+    """Store the SVD of the solution, and return its rank."""
+    moments = compute([task(Solution.moments, each) for each in (words, contexts)])
+    word_gram, context_gram = (each.weighted_gram / each.mass for each in moments)
+    root = square_root(context_gram)
+    squares, axes = np.linalg.eigh(root.T @ word_gram @ root)
+    values, right = np.sqrt(np.maximum(squares[::-1], 0)), axes.T[::-1]
+    rank = int((values > RESOLUTION * values[0]).sum())
+    if not rank:
+        raise UsageError("the counts hold nothing that tells words apart; give more text")
+    values, word_turn = values[:rank], root @ right[:rank].T
+    context_turn = (word_gram @ word_turn / values**2).astype(np.float32)
+    turned = [task(_turned, contexts, block, context_turn) for block in contexts.side.blocks]
+    components = np.hstack([block.T for block in compute(turned)])
+    # An SVD leaves each axis's sign open. The sign of the skew hangs on no single entry.
+    signs = np.array([1 if row**2 @ row >= 0 else -1 for row in components], np.float32)
+    components *= signs[:, None]
+    draft.write("components", components, ("dimension", "feature"))
+    draft.write("singular_values", values, ("dimension",))
+    turn = shared((word_turn * signs).astype(np.float32))
+    write_rows(draft, (words.side.bounds[-1], rank), functools.partial(_turned_rows, words), turn)
+    return rank
+
+
+def _turned(solution: Solution, block: int, turn: Array) -> Array:
+    turned: Array = solution.vectors(block) @ turn
+    return turned
+
+
+def _turned_rows(solution: Solution, turn: Array, start: int, stop: int) -> Array:
+    turned: Array = solution.rows(start, stop) @ turn
+    return turned
+
+
+def centered_stage(workspace: Workspace, stack: Stack) -> Stage:
+    def write(draft: Draft) -> dict[str, Any]:
+        shape, scaled = (stack.rows, stack.width), task(_ScaledRows.of, stack)
+        if stack.top.settings.normalize:
+            mean = _mean(stack, scaled, row_ranges(draft, shape))
+            write_rows(draft, shape, functools.partial(_centered_rows, mean), scaled)
+        else:
+            write_rows(draft, shape, _ScaledRows.rows, scaled)
+        return {}
+
+    return workspace.stage(
+        CENTERED,
+        write,
+        parents=[stack.top.stages["svd"]],
+        parameters=scaling_fields(stack.top.settings),
+        label="renormalise, span 1",
+        disk=4 * stack.rows * stack.width,
+    )
+
+
+@dataclass(frozen=True)
+class _ScaledRows:
+    """U·S^p, with V·S^p added if the layer asks for it."""
+
+    matrix: StoredArray  # U·S
+    added: Array  # V·S, for the first words or for none
+    scale: Array  # S^(p − 1)
+
+    @classmethod
+    def of(cls, stack: Stack) -> "_ScaledRows":
+        layer, refined = stack.top.settings, stack.top.stages["svd"]
+        values = refined.array("singular_values")[:].astype(np.float32)
+        added = np.empty((0, len(values)), np.float32)
+        if layer.add_context:
+            added = refined.array("components")[:, : stack.window.around.contexts].T * values
+        return cls(refined.array("matrix"), added, values ** (layer.exponent - 1))
+
+    def rows(self, start: int, stop: int) -> Array:
+        rows, added = self.matrix[start:stop], self.added[start:stop]
+        rows[: len(added)] += added
+        rows *= self.scale
+        return rows
+
+    def __sizeof__(self) -> int:  # Dask moves and spills values by their size
+        return int(self.added.nbytes)
+
+
+def _mean(stack: Stack, scaled: Any, ranges: list[tuple[int, int]]) -> Array:
+    """The mean leans to frequent words. Then rare words keep a little of what they have in common,
+    which puts the cosines of counted and of spelled vectors on one scale."""
+    masses = stack.vocabulary.array("counts")[:] ** MASS_POWER
+    shares = masses / masses.sum()
+    sums = [
+        task(_weighted_sum, shares[start:stop], start, after=[scaled]) for start, stop in ranges
+    ]
+    mean: Array = compute([tree(sums)])[0]
+    return mean if np.linalg.norm(mean) <= _LONGEST_MEAN else np.zeros_like(mean)
+
+
+def _weighted_sum(shares: Array, start: int, scaled: _ScaledRows) -> Array:
+    total: Array = shares @ normalize_rows(scaled.rows(start, start + len(shares)))
+    return total
+
+
+def _centered_rows(mean: Array, scaled: _ScaledRows, start: int, stop: int) -> Array:
+    """A word that has no cell keeps its zeros."""
+    rows = normalize_rows(scaled.rows(start, stop))
+    return normalize_rows((rows - mean.astype(np.float32)) * rows.any(axis=1, keepdims=True))

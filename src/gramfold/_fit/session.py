@@ -1,0 +1,185 @@
+"""The last step of a build or an update: the record that makes finished stages a model.
+
+One writer's time with a store and a corpus: claim, spool, survey, and run the stages.
+
+Create or open a store for one writer, and remove a new one that was refused at once.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import platform
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import gramfold
+from gramfold._base import progress
+from gramfold._base.errors import DISK_FULL, AccessError, UnwritableError, UsageError
+from gramfold._base.recipe import INPUTS, NEEDS_NEWER_READER, SOLVERS, Recipe, one_of
+from gramfold._engine.claim import Claim, DeniedClaim
+from gramfold._engine.execute import local_threads
+from gramfold._engine.folder import explaining_refusal
+from gramfold._engine.stage import Stage
+from gramfold._engine.workers import enlist
+from gramfold._fit import pipeline
+from gramfold._fit.rehearsal import compiling_ahead
+from gramfold._fit.steps import ModelWorkspace
+from gramfold._model.stack import Stack
+from gramfold._model.store import FORMAT_VERSION, Store, note_sources
+from gramfold._text.readers.files import File
+from gramfold._text.source import Source
+from gramfold._text.survey import Corpus, signature, spool, survey
+from gramfold._text.tokenizers import TextRules, breaker_version
+
+_LIBRARIES = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
+
+
+@contextlib.contextmanager
+def claim_store(source: Source, store: Store) -> Iterator[Claim]:
+    """Hold the store for one writer.
+
+    A store that cannot be written is refused only when the claim is confirmed, so that a build
+    that is already finished succeeds on a read-only mount or a full disk.
+    """
+    is_new = not store.exists()
+    source.check_readable()
+    was_there = store.root.exists()
+    with contextlib.ExitStack() as holding:
+        try:
+            with explaining_refusal(store.root):
+                store.create()
+                claim = holding.enter_context(Claim(store.root))
+        except (UnwritableError, AccessError, OSError) as error:
+            if is_new or (isinstance(error, OSError) and error.errno not in DISK_FULL):
+                raise
+            claim = DeniedClaim(store.root, error)
+        try:
+            yield claim
+        except UsageError:
+            if is_new and not store.holds_work():
+                holding.close()
+                store.remove(keep_folder=was_there)
+            raise
+
+
+@dataclass(frozen=True)
+class Running:
+    """How to run; none of it changes a result beyond rounding."""
+
+    solver: str = "auto"
+    inputs: str = "auto"
+    memory_limit: str | int | None = None
+    # Entered only once there is work, so that a finished build starts no cluster. It may be told
+    # the bytes of text.
+    cluster: Callable[..., AbstractContextManager[object]] = contextlib.nullcontext
+
+    def __post_init__(self) -> None:
+        one_of("solver", self.solver, SOLVERS)
+        one_of("inputs", self.inputs, INPUTS)
+
+
+class Session:
+    def __init__(
+        self, source: Source, store: Store, running: Running, claim: Claim, cleanup: ExitStack
+    ) -> None:
+        self.source, self.store, self._running = source, store, running
+        self.claim, self._cleanup = claim, cleanup
+        self.signature = signature(source.files)  # taken before anything is read
+        self._files: list[File] | None = None
+        self._workspace: ModelWorkspace | None = None
+
+    def spooled_files(self) -> list[File]:
+        """The corpus as files. What can be read only once is copied to the store, once."""
+        if self._files is None:
+            self._files = spool(self.source, self.store.root / "scratch" / "spool")
+        return self._files
+
+    def start_workers(self) -> ModelWorkspace:
+        """Start or join the cluster, unless that is done, and return the place to run stages."""
+        self._workspace = self._workspace or self._enlist()
+        return self._workspace
+
+    @property
+    def workspace(self) -> ModelWorkspace:
+        assert self._workspace, "the workers have not been started"
+        return self._workspace
+
+    def _enlist(self) -> ModelWorkspace:
+        running = self._running
+        # A pipe is read before the cluster's processes can inherit it.
+        files = self.spooled_files() if self.source.collection is None else []
+        self._cleanup.enter_context(running.cluster(sum(file.size for file in files)))
+        lasting = [file for file in self.source.files if file.version]
+        resources = enlist(lasting, self.claim, running.memory_limit)
+        return ModelWorkspace(
+            self.store.root, self.claim, resources, running.solver, running.inputs
+        )
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        with progress.step("fingerprint"):
+            return survey(self.spooled_files(), self.source.reading)
+
+    def vocabulary(self, recipe: Recipe) -> Stage:
+        if recipe.layers[0].sweeps and local_threads() > 1:
+            self._cleanup.enter_context(compiling_ahead())
+        workspace = self.start_workers()
+        return pipeline.corpus_vocabulary(workspace, self.corpus, self.rules(recipe), recipe)
+
+    def rules(self, recipe: Recipe) -> TextRules:
+        rules = TextRules(recipe.tokenizer, recipe.keep_case)
+        return rules.for_token_lists() if self.source.token_lists else rules
+
+    def check_corpus_unchanged(self) -> None:
+        self.source.check_unchanged()
+
+
+@contextlib.contextmanager
+def open_session(source: Source, store: Store, running: Running) -> Iterator[Session]:
+    with claim_store(source, store) as claim, ExitStack() as cleanup:
+        cleanup.callback((store.root / "scratch" / "spool").remove)
+        yield Session(source, store, running, claim, cleanup)
+
+
+def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:
+    """Queries of a model built from ready-made tokens should not split them either."""
+    if source.token_lists and not chosen:
+        return dataclasses.replace(recipe, tokenizer="whitespace")
+    return recipe
+
+
+def model_record(recipe: Recipe, corpus: dict[str, Any], stack: Stack) -> dict[str, Any]:
+    return {
+        "recipe": dataclasses.asdict(recipe)
+        | ({NEEDS_NEWER_READER: True} if stack.blended else {}),
+        "corpus": corpus,
+        "versions": {
+            "gramfold": gramfold.__version__,
+            "format": FORMAT_VERSION,
+            "python": platform.python_version(),
+            "unicode": unicodedata.unidata_version,
+            **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+            **breaker_version(recipe.tokenizer),
+        },
+        **stack.to_record(),
+    }
+
+
+def save_model(
+    session: Session,
+    name: str,
+    record: dict[str, Any],
+    extends: str | None = None,
+    start: File | None = None,
+) -> None:
+    """`extends` names the model whose text this one holds too. `start` is a file of vectors."""
+    session.check_corpus_unchanged()
+    session.claim.confirm()
+    session.store.raise_format()
+    sources = [(file.url, file.version) for file in [*session.source.files, start] if file]
+    note_sources(session.store, name, sources, extends)
+    session.store.save_model(name, record)

@@ -1,0 +1,325 @@
+"""The last stage of a word layer that has a start: its vectors, in the start's space.
+
+Copy a start into the store, and see how much of a vocabulary it covers.
+
+With that copy, an update or a repair needs no file.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gramfold._base import progress
+from gramfold._base.errors import UsageError, warn
+from gramfold._base.table import quoted
+from gramfold._base.types import Array
+from gramfold._engine.arrays import StoredArray
+from gramfold._engine.blocks import even_bounds, from_rows, map_rows, shared, task
+from gramfold._engine.execute import compute
+from gramfold._engine.memory import Need
+from gramfold._engine.stage import Draft, Part, Stage
+from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks, write_matrix
+from gramfold._fit.steps import ModelWorkspace, Sizes, Step, checking
+from gramfold._linalg import svd
+from gramfold._linalg.projection import normalize_rows
+from gramfold._model.stack import Stack
+from gramfold._model.start import Bridge, Words, blend, fit_bridge
+from gramfold._model.vector_files import DistinctKeys, VectorSource
+from gramfold._text.tokenizers import TextRules
+
+START = Kind("start", revision=1)
+LACKING = -1
+# Shares of the uses of words. Names and loanwords give a start in another language the first.
+_LEAST_COVERAGE, _GOOD_COVERAGE = 0.1, 0.7
+_LEAST_SHARED_WORDS = 10
+_NAMED = 5  # words in a message
+
+BLENDED = Kind("blended", revision=1)
+_LABEL = "blend with the start"
+_MOST_FITTED = 2**14  # words; a map of a few hundred dimensions needs no more
+# Function words are among the first both in a start and in a corpus. "First" is a hundredth of the
+# start's rows, up to this number.
+_MOST_FUNCTION_WORDS = 150
+_LEAST_NAMED_USES, _MOST_NAMED = 20, 10  # of the words that moved most
+_COPIED_CHUNKS = 4  # by one task
+_WORD_BYTES = 200  # in Python's lists and dicts
+
+
+@dataclass(frozen=True)
+class Start:
+    """The vectors that a model starts from, and how much they count."""
+
+    rows: int
+    dim: int
+    weight: float
+    stage: Stage | None = None  # a prediction has none
+
+    @property
+    def stored_stage(self) -> Stage:
+        assert self.stage, "a predicted step is never run"
+        return self.stage
+
+    @classmethod
+    def stored(cls, stage: Stage, weight: float) -> "Start":
+        rows, dim = stage.array("matrix").shape
+        return cls(rows, dim, weight, stage)
+
+    @classmethod
+    def of(cls, stack: Stack) -> "Start | None":
+        if stack.blended is None:
+            return None
+        return cls.stored(stack.word_level().top.stages["start"], stack.start_weight)
+
+    @classmethod
+    def surveyed(cls, source: VectorSource, weight: float) -> "Start":
+        shapes = [block.vectors.shape for block in source.blocks()]
+        return cls(sum(rows for rows, _ in shapes), shapes[0][1], weight)
+
+
+def start_stage_name(record: dict[str, Any]) -> str | None:
+    """That of the model with this record, if it has a start."""
+    return next((layer["start"] for layer in record["layers"] if "start" in layer), None)
+
+
+def start_fields(source: VectorSource, keep_case: bool) -> dict[str, Any]:
+    return {"vectors": source.fingerprint, "keep_case": keep_case}
+
+
+def start_stage(workspace: Workspace, source: VectorSource, keep_case: bool) -> Stage:
+    """`words` and their unit vectors. The source is read here, since a worker may not see it."""
+
+    def write(draft: Draft) -> dict[str, Any]:
+        distinct = DistinctKeys(TextRules(keep_case=keep_case))
+        parts: list[Part] = []
+        sizes: list[int] = []
+        for keys, vectors in source.blocks():
+            # No token holds a space, and a row of zeros says nothing.
+            is_usable = vectors.any(axis=1) & np.array([len(key.split()) == 1 for key in keys])
+            kept = vectors[is_usable][distinct.take(itertools.compress(keys, is_usable))]
+            parts.append(draft.scratch.part(f"rows-{len(parts)}"))
+            parts[-1].write(rows=normalize_rows(kept.astype(np.float64)).astype(np.float16))
+            sizes.append(len(kept))
+            progress.tick(f"{len(distinct.seen):,} vectors")
+        draft.write("words", distinct.words(source.name), ("word",))
+        distinct.seen.clear()
+        shape = sum(sizes), vectors.shape[1]
+        target = draft.create("matrix", shape, "float16", ("word", "dimension"))
+        assemble(draft, target, parts, sizes, "rows")
+        return {"name": source.name}
+
+    parameters = start_fields(source, keep_case)
+    return workspace.stage(START, write, parameters=parameters, label="read the start")
+
+
+class Match:
+    """The words of a vocabulary, as found in a start."""
+
+    def __init__(self, vocabulary: Stage, start: Stage) -> None:
+        self._name = start.summary["name"]
+        self.words: list[str] = vocabulary.array("words")[:].tolist()
+        self.counts: Array = vocabulary.array("counts")[:]
+        # Where case is kept, "The" may take the vector of "the", which is all that many files have.
+        folded = list(map(TextRules().normalize, self.words))
+        wanted, keys = {*self.words, *folded}, start.array("words")
+        found: dict[str, int] = {}
+        for first in range(0, len(keys), keys.chunk_rows):
+            chunk = enumerate(keys[first : first + keys.chunk_rows], first)
+            found |= {key: row for row, key in chunk if key in wanted}
+        pairs = zip(self.words, folded, strict=True)
+        self.rows = np.array([found.get(word, found.get(fold, LACKING)) for word, fold in pairs])
+        self.is_in_vocabulary = np.zeros(len(keys), bool)  # for each row of the start
+        self.is_in_vocabulary[[found[word] for word in self.words if word in found]] = True
+        self.has_letter = np.array([any(map(str.isalpha, word)) for word in self.words])
+
+    @property
+    def shared(self) -> int:
+        return int((self.rows != LACKING).sum())
+
+    @property
+    def coverage(self) -> float:
+        """The start's share of the uses. Every language has the same digits and punctuation."""
+        uses = self.counts * self.has_letter if self.has_letter.any() else self.counts
+        return float(uses[self.rows != LACKING].sum() / uses.sum())
+
+    def check(self) -> None:
+        is_hopeless = self.coverage < _LEAST_COVERAGE or self.shared < _LEAST_SHARED_WORDS
+        if not is_hopeless and self.coverage >= _GOOD_COVERAGE:
+            return
+        lacking = np.flatnonzero((self.rows == LACKING) & self.has_letter)[:_NAMED]
+        named = ", ".join(quoted(self.words[rank]) for rank in lacking)
+        message = (
+            f"{self._name} covers {self.coverage:.0%} of the text, with only {self.shared:,} of "
+            f"its {len(self.words):,} words{f' (it lacks {named})' if named else ''}; give a "
+            "start in the text's language whose keys are plain words, or leave out --start"
+        )
+        if is_hopeless:
+            raise UsageError(message)
+        warn(message)
+
+
+@dataclass(frozen=True)
+class Blending:
+    """The settings of the stage."""
+
+    start: Start
+    most_words: int | None  # in all, with those of the corpus
+    rotation: str
+    seed: int
+    earlier: Stage | None  # in an update, the stage whose rotation is kept
+
+
+def blending_step(blending: Blending, own: Sizes) -> Step:
+    """It takes the place of a layer's rotation. `own` describes its rows so far."""
+
+    def blend(workspace: ModelWorkspace, stack: Stack) -> Stack:
+        blended = _blended_stage(workspace, stack, blending)
+        return stack.with_stages(start=blending.start.stored_stage, vectors=blended)
+
+    start = blending.start
+    fitting = 4 * min(own.words, _MOST_FITTED) * (3 * own.width + 5 * start.dim)
+    disk = (4 * own.words + 2 * start.rows) * start.dim
+    return Step(blend, Need(_LABEL, fitting, _WORD_BYTES * own.words, disk))
+
+
+def coverage_step(start: Start) -> Step:
+    """A start that does not fit the text is met before anything is counted."""
+    return checking(lambda stack: Match(stack.vocabulary, start.stored_stage).check())
+
+
+def start_need(start: Start) -> Need:
+    disk = 2 * 2 * start.rows * start.dim  # in half precision, and once more as scratch
+    remedy = "give a start with fewer rows"
+    return Need("read the start", 0, _WORD_BYTES * start.rows, disk, remedy, blocks=3)
+
+
+def _blended_stage(workspace: ModelWorkspace, stack: Stack, blending: Blending) -> Stage:
+    """From the top layer's SVD1 rows. docs/portable-format.md describes the arrays."""
+    own, start, weight = stack.top.unrotated, blending.start.stored_stage, blending.start.weight
+    matrices = own.array("matrix"), start.array("matrix")
+
+    def write(draft: Draft) -> dict[str, Any]:
+        match = Match(stack.vocabulary, start)
+        facts = _facts(match)
+        fitted = np.flatnonzero(facts["is_fitted"])
+        [(bridge, cosines)] = compute([task(_fit, *matrices, facts[fitted], weight)])
+        draft.write("map", bridge.map, ("own_dimension", "dimension"))
+        draft.write("offset", bridge.offset, ("dimension",))
+
+        # Blending holds several arrays of a block's size, some in double precision.
+        step = draft.budget.rows(len(facts), 4 * max(each.shape[1] for each in matrices))
+        blocks = from_rows(facts[:, None], even_bounds(len(facts), step))
+        common = shared((*matrices, bridge, weight))
+        rows = map_rows(_blend, blocks, common, width=blending.start.dim, dtype=np.float32)
+        if (rotation := _rotation(rows, blending, workspace.solver)) is not None:
+            draft.write("rotation", rotation, ("start_dimension", "dimension"))
+            rows = map_rows(_turned, rows, shared(rotation))
+        write_matrix(draft, rows)
+
+        others = np.flatnonzero(~match.is_in_vocabulary)
+        if blending.most_words:
+            others = others[: blending.most_words - len(facts)]
+        _copy_others(draft, start, others, rotation)
+        return {
+            "dim": blending.start.dim,
+            "start": start.summary["name"],
+            "coverage": match.coverage,
+            "shared_words": match.shared,
+            "other_words": len(others),
+            "most_moved": _most_moved(match, facts[fitted], cosines),
+        }
+
+    parameters: dict[str, Any] = {"weight": weight, "most_words": blending.most_words}
+    if blending.rotation != "none":
+        parameters |= {"rotation": blending.rotation, "seed": blending.seed}
+    return workspace.stage(
+        BLENDED,
+        write,
+        parents=[own, start, blending.earlier],
+        parameters=parameters,
+        label=_LABEL,
+        disk=4 * stack.rows * blending.start.dim,
+    )
+
+
+def _facts(match: Match) -> Array:
+    """A record for each word of the corpus."""
+    ranks, has_start = np.arange(len(match.rows)), match.rows != LACKING
+    # The commonest words are all fitted, and the rarer ones in even steps.
+    common, rare = np.split(ranks[has_start], [_MOST_FITTED // 2])
+    fitted = np.r_[common, rare[:: len(rare) // (_MOST_FITTED // 2) + 1]]
+    function_words = min(len(match.is_in_vocabulary) // 100, _MOST_FUNCTION_WORDS)
+    columns = {
+        "rank": ranks,
+        "row": match.rows,
+        "count": match.counts,
+        "is_fitted": np.isin(ranks, fitted),
+        "is_function_word": (np.maximum(match.rows, ranks) < function_words) | ~match.has_letter,
+    }
+    fields = [(name, column.dtype) for name, column in columns.items()]
+    return np.asarray(np.rec.fromarrays(list(columns.values()), dtype=fields))
+
+
+def _words(own: StoredArray, start: StoredArray, facts: Array) -> Words:
+    has_start = facts["row"] != LACKING
+    vectors = np.zeros((len(facts), start.shape[1]), np.float32)
+    vectors[has_start] = start.take(facts["row"][has_start])
+    marks = facts["is_fitted"], facts["is_function_word"]
+    return Words(own.take(facts["rank"]), vectors, facts["count"], *marks)
+
+
+def _fit(own: StoredArray, start: StoredArray, facts: Array, weight: float) -> tuple[Bridge, Array]:
+    """The bridge, and the cosine of each fitted word's new vector with its start."""
+    words = _words(own, start, facts)
+    bridge = fit_bridge(words)
+    return bridge, np.einsum("ij,ij->i", blend(words, bridge, weight), words.start)
+
+
+def _blend(facts: Array, common: tuple[StoredArray, StoredArray, Bridge, float]) -> Array:
+    own, start, bridge, weight = common
+    return blend(_words(own, start, facts[:, 0]), bridge, weight)
+
+
+def _most_moved(match: Match, facts: Array, cosines: Array) -> list[list[Any]]:
+    """Pairs of a frequent word and its cosine with its start."""
+    is_named = (facts["count"] >= _LEAST_NAMED_USES) & ~facts["is_function_word"]
+    places = np.flatnonzero(is_named & (cosines < 0.995))  # more would be printed as 1.00
+    places = places[np.argsort(cosines[places], kind="stable")[:_MOST_NAMED]]
+    return [[match.words[facts["rank"][at]], float(cosines[at])] for at in places]
+
+
+def _rotation(rows: Any, blending: Blending, solver: str) -> Array | None:
+    if blending.earlier:
+        return blending.earlier.array("rotation")[:]
+    if blending.rotation == "none":
+        return None
+    return svd.fit_rotation(rows, blending.rotation, solver, blending.seed).matrix.astype("f4")
+
+
+def _turned(rows: Array, rotation: Array) -> Array:
+    return normalize_rows(rows.astype(np.float32) @ rotation)
+
+
+def _copy_others(draft: Draft, start: Stage, others: Array, rotation: Array | None) -> None:
+    """Store these rows of the start, for the words that the corpus lacks."""
+    part, dim = draft.scratch.part("others"), start.array("matrix").shape[1]
+    part.write(rows=others)
+    words = draft.create("other_words", others.shape, "str", ("word",), compress=True)
+    matrix = draft.create("other_matrix", (len(others), dim), "float16", ("word", "dimension"))
+    for name, target, turn in (("words", words, None), ("matrix", matrix, rotation)):
+        bounds = even_bounds(len(others), _COPIED_CHUNKS * target.chunk_rows) if len(others) else []
+        blocks = [(start.array(name), part, *at, target) for at in itertools.pairwise(bounds)]
+        run_blocks(draft, f"other-{name}", _copy_rows, blocks, shared([turn]))
+
+
+def _copy_rows(
+    common: list[Array | None],
+    source: StoredArray,
+    part: Part,
+    first: int,
+    last: int,
+    target: StoredArray,
+) -> None:
+    [rotation], values = common, source.take(part.read("rows", first, last))
+    target.write(first, values if rotation is None else _turned(values, rotation))

@@ -1,0 +1,469 @@
+"""Multi-word terms: choose them, gather a sample of the uses of each, and give them vectors.
+
+The words' own vectors are only read, so adding terms leaves them as they are.
+
+Find multi-word terms by association, and the uses of given terms, in a block of ranks.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfold._base.errors import UsageError, warn
+from gramfold._base.recipe import Recipe
+from gramfold._base.table import quoted
+from gramfold._base.types import Array, dense
+from gramfold._engine.blocks import task, tree
+from gramfold._engine.execute import compute
+from gramfold._engine.memory import Need
+from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks
+from gramfold._fit.steps import Sizes
+from gramfold._linalg.projection import GRAM_COLUMNS
+from gramfold._model.stack import Stack
+from gramfold._model.uses import (
+    LONGEST_TERM,
+    USE_REACH,
+    context_sums,
+    corpus_sample,
+    neighbourhoods,
+    use_map_of,
+    use_weights,
+    vectors_from_sums,
+)
+from gramfold._text.ids import TokenIds, places_of, token_ids
+from gramfold._text.tokenizers import TextRules
+
+# A candidate is two or three ranks packed into 63 bits. Its key is that number times an odd
+# constant, which spreads the keys evenly and can be undone.
+_RANK_BITS = 21
+_NO_WORD = 2**_RANK_BITS - 1  # in the middle of a candidate of two words
+_SPREAD = 0x9E3779B97F4A7C15
+_UNSPREAD = pow(_SPREAD, -1, 2**64)
+KEY_RANGE = 2**64
+
+_LEAST_ASSOCIATION = 0.4  # normalised PMI: 0 for independent words, 1 for inseparable ones
+# A function word is frequent, and evenly spread over the text. So a term must take a share of the
+# uses of its first and last word that grows with their frequency, and falls with their burstiness.
+# "New York" and "file descriptor" pass this test, and "the same" and "it is" do not.
+_SHARE_PER_FREQUENCY, _LARGEST_SHARE = 50, 0.5
+_LEAST_BURSTINESS = 0.8  # shuffled sentences leave every word evenly spread
+_PASSAGE = 500  # places
+_FRAGMENT_SHARE = 0.9  # of a pair's uses: if so many lie in one longer term, the pair is no term
+
+MOST_USES = 200  # from which a term's vector is made
+_ORDER_BITS = 40  # a use's key is its term's number, followed by this many bits of a hash
+
+TERMS = Kind("terms", revision=1)
+MOST_FOUND = 50_000  # the most frequent terms, where they are found automatically
+_MOST_LISTED = 1_000_000  # the list is part of the recipe, which every task may be sent
+_PLACE_BYTES = 16  # what a block's arrays take for each place of the corpus
+_USE_BYTES = 8 + 8 * USE_REACH
+_LOOKUP_BYTES = 200  # for each word and each term, in Python's lists and dicts
+_NAMED = 5  # terms in a warning
+
+Term = tuple[int, ...]  # the ranks of its words
+
+
+class Candidates(NamedTuple):
+    keys: Array  # n, ascending uint64
+    counts: Array  # n, int64
+
+
+NO_CANDIDATES = Candidates(np.empty(0, np.uint64), np.empty(0, np.int64))
+
+
+def burstiness(ids: Array, words: int) -> Array:
+    """How much each word's rate varies between passages beyond chance: (variance − mean) / mean².
+
+    It is near 0 for "the", and large for a word that belongs to some topics only.
+    """
+    places, passages = np.flatnonzero(ids >= 0), -(-len(ids) // _PASSAGE)
+    cells, counts = np.unique(places // _PASSAGE * words + ids[places], return_counts=True)
+    totals = np.bincount(cells % words, counts, words)
+    pairs = np.bincount(cells % words, counts * (counts - 1), words)
+    excess: Array = passages * pairs / np.maximum(totals, 1) ** 2 - 1
+    return excess
+
+
+@dataclass(frozen=True)
+class Association:
+    """The test that a run of two or three words must pass to be a term."""
+
+    counts: Array  # of each word
+    tokens: int
+    burstiness: Array  # of each word; see `burstiness`
+
+    @property
+    def least_count(self) -> int:
+        """It grows with the corpus, but slowly, so that more text brings rarer terms."""
+        return max(5, round(self.tokens**0.5 / 300))
+
+    def _least_counts(self) -> Array:
+        """For each word, the count that a term must reach to begin or end with it."""
+        bursts = np.maximum(self.burstiness, _LEAST_BURSTINESS) ** 2
+        shares = np.minimum(
+            _SHARE_PER_FREQUENCY * self.counts / self.tokens / bursts, _LARGEST_SHARE
+        )
+        least: Array = np.maximum(shares * self.counts, self.least_count)
+        return least
+
+    def candidates(self, ids: Array, owned: int, is_allowed: Array) -> Candidates:
+        """Count the runs that start in the first `owned` places and could pass the test.
+
+        `is_allowed` says for each word whether it may stand in a term.
+        """
+        usable = is_allowed & (self.counts >= self.least_count)
+        usable[_NO_WORD:] = False
+        marks = np.zeros(2)  # reached by the negative ids
+        # A run occurs no more often than any of its words, and an unusable word has a count of 0.
+        most = np.r_[self.counts * usable, marks].astype(np.float32)[ids]
+        least = np.r_[self._least_counts(), marks + 1].astype(np.float32)[ids]
+        keys = []
+        for gap in (1, 2):
+            starts = max(min(owned, len(ids) - gap), 0)
+            first, inner, last = (slice(at, at + starts) for at in (0, 1, gap))
+            possible = np.minimum(np.minimum(most[first], most[inner]), most[last])
+            found = np.flatnonzero(possible >= np.maximum(least[first], least[last]))
+            packed = ids[found].astype(np.int64) << _RANK_BITS
+            packed |= ids[found + 1] if gap == 2 else _NO_WORD
+            packed <<= _RANK_BITS
+            packed |= ids[found + gap]
+            keys.append(packed.view(np.uint64) * np.uint64(_SPREAD))
+        return Candidates(*np.unique(np.concatenate(keys), return_counts=True))
+
+    def passing(self, candidates: Candidates) -> Candidates:
+        """Those that are terms. The association is that of the first word with the last."""
+        keys, counts = (each[candidates.counts >= self.least_count] for each in candidates)
+        first, _, last = _unpacked(keys).T
+        shares, joint = self.counts / self.tokens, counts / self.tokens
+        information = np.log(joint / (shares[first] * shares[last]))
+        least = self._least_counts()
+        is_term = (information >= -_LEAST_ASSOCIATION * np.log(joint)) & (first != last)
+        is_term &= counts >= np.maximum(least[first], least[last])
+        return Candidates(keys[is_term], counts[is_term])
+
+
+def _unpacked(keys: Array) -> Array:
+    """n × 3: the first, middle and last rank of each candidate."""
+    packed = (keys * np.uint64(_UNSPREAD)).view(np.int64)
+    ranks: Array = packed[:, None] >> np.array([2 * _RANK_BITS, _RANK_BITS, 0]) & _NO_WORD
+    return ranks
+
+
+def add_candidates(parts: Sequence[Candidates]) -> Candidates:
+    keys, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.argsort(keys, kind="stable")  # which merges the sorted parts
+    keys = keys[order]
+    firsts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]][: len(keys)])
+    return Candidates(keys[firsts], np.add.reduceat(counts[order], firsts))
+
+
+def most_frequent(parts: Sequence[Candidates], count: int) -> Candidates:
+    """The most frequent candidates of parts that share none, by count and then by key."""
+    keys, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.lexsort((keys, -counts))[:count]
+    return Candidates(keys[order], counts[order])
+
+
+def whole_terms(found: Candidates) -> list[tuple[int, ...]]:
+    """The terms' ranks, without a pair such as "york city" that is only part of a longer term."""
+    runs = [tuple(r for r in ranks if r != _NO_WORD) for ranks in _unpacked(found.keys).tolist()]
+    counts = dict(zip(runs, found.counts.tolist(), strict=True))
+    fragments = {
+        pair
+        for run in runs
+        if len(run) == 3
+        for pair in (run[:2], run[1:])
+        if counts[run] >= _FRAGMENT_SHARE * counts.get(pair, 0)
+    }
+    return [run for run in runs if run not in fragments]
+
+
+class Uses(NamedTuple):
+    keys: Array  # n, ascending uint64: see `first_key`
+    around: Array  # n × 2·USE_REACH, from `neighbourhoods`
+
+    @property
+    def terms(self) -> Array:
+        return (self.keys >> np.uint64(_ORDER_BITS)).astype(np.int64)
+
+
+NO_USES = Uses(np.empty(0, np.uint64), np.empty((0, 2 * USE_REACH), np.int32))
+
+
+def first_key(term: int) -> int:
+    """The uses of a term have the keys from here up to the next term's first."""
+    return term << _ORDER_BITS
+
+
+class TermFinder:
+    """A tree of the terms' words, which all places of a block descend together, level by level."""
+
+    def __init__(self, terms: Sequence[tuple[int, ...]], words: int) -> None:
+        self._words = words
+        # For each level: which words occur there, its edges in order, and the term that each ends.
+        # An edge is the number of the edge before it, times `words`, plus its own word.
+        self._levels: list[tuple[Array, Array, Array]] = []
+        lengths = np.array([len(term) for term in terms], np.int64)
+        alive, nodes = np.arange(len(terms)), np.zeros(len(terms), np.int64)
+        while len(alive):
+            depth = len(self._levels)
+            ranks = np.array([terms[number][depth] for number in alive.tolist()], np.int64)
+            occurs = np.zeros(words + 2, bool)  # the last two are reached by the negative ids
+            occurs[ranks] = True
+            edges, nodes = np.unique(nodes * words + ranks, return_inverse=True)
+            ended, is_end = np.full(len(edges), -1), lengths[alive] == depth + 1
+            ended[nodes[is_end]] = alive[is_end]
+            self._levels.append((occurs, edges, ended))
+            alive, nodes = alive[~is_end], nodes[~is_end]
+
+    @property
+    def longest(self) -> int:
+        return len(self._levels)
+
+    def uses(self, ids: Array, start: int, stop: int, offset: int) -> Uses:
+        """A sample of the uses that begin from `start` up to `stop`, in ids that begin at place
+        `offset` of the corpus."""
+        found = [NO_USES]
+        for length, starts, terms in self._matches(ids, start, stop):
+            order = (starts + offset).astype(np.uint64) * np.uint64(_SPREAD)
+            keys = terms.astype(np.uint64) << np.uint64(_ORDER_BITS)
+            keys |= order >> np.uint64(64 - _ORDER_BITS)
+            kept = _sampled(keys)
+            found.append(Uses(keys[kept], neighbourhoods(ids, starts[kept], length)))
+        return sample_uses(found)
+
+    def _matches(self, ids: Array, start: int, stop: int) -> Iterator[tuple[int, Array, Array]]:
+        """For each length, the places at which a term of that length starts, and its number."""
+        stop = min(stop, len(ids) - 1)
+        # Every term has two words at least, and few places pass this first test.
+        could_start = (
+            self._levels[0][0][ids[start:stop]] & self._levels[1][0][ids[start + 1 : stop + 1]]
+        )
+        starts = start + np.flatnonzero(could_start)
+        nodes = np.zeros(len(starts), np.int64)
+        for depth, (occurs, edges, ended) in enumerate(self._levels):
+            ranks = ids.take(starts + depth, mode="clip")
+            goes_on = occurs[ranks] & (starts + depth < len(ids))
+            starts, wanted = starts[goes_on], nodes[goes_on] * self._words + ranks[goes_on]
+            # The first level's edges are its words, so a count of them saves the search.
+            nodes = np.searchsorted(edges, wanted) if depth else np.cumsum(occurs)[wanted] - 1
+            is_edge = edges.take(nodes, mode="clip") == wanted
+            starts, nodes = starts[is_edge], nodes[is_edge]
+            is_end = ended[nodes] >= 0
+            yield depth + 1, starts[is_end], ended[nodes[is_end]]
+
+
+def sample_uses(parts: Sequence[Uses]) -> Uses:
+    keys, around = (np.concatenate(column) for column in zip(*parts, strict=True))
+    kept = _sampled(keys)
+    return Uses(keys[kept], around[kept])
+
+
+def _sampled(keys: Array) -> Array:
+    """The places of each term's MOST_USES smallest keys, in order of key."""
+    order = np.argsort(keys, kind="stable")
+    terms = keys[order] >> np.uint64(_ORDER_BITS)
+    is_kept = np.ones(len(keys), bool)
+    is_kept[MOST_USES:] = terms[MOST_USES:] != terms[:-MOST_USES]
+    return order[is_kept]
+
+
+def listed_terms(recipe: Recipe) -> list[str]:
+    """The recipe's own terms as keys: their tokens, joined by one space."""
+    if len(recipe.terms) > _MOST_LISTED:
+        raise UsageError(f"there are {len(recipe.terms):,} terms; give {_MOST_LISTED:,} at most")
+    rules, keys = TextRules(recipe.tokenizer, recipe.keep_case), []
+    for term in () if recipe.terms == "auto" else recipe.terms:
+        # Other tools write a term as new_york.
+        tokens = rules.tokenize(term if len(term.split()) > 1 else term.replace("_", " "))
+        if len(tokens) > LONGEST_TERM:
+            raise UsageError(
+                f"the term {quoted(term)} has {len(tokens):,} tokens, and {LONGEST_TERM} is the "
+                "most; give one term on each line"
+            )
+        keys.append(" ".join(tokens))
+    return [key for key in dict.fromkeys(keys) if key]
+
+
+def terms_need(recipe: Recipe, words: Sizes) -> Need:
+    """`words` describes the word vectors, whose space the terms share."""
+    if words.width > GRAM_COLUMNS:
+        raise UsageError(
+            f"terms need word vectors of at most {GRAM_COLUMNS:,} dimensions, and this recipe's "
+            f"have {words.width:,}; begin it with a layer of span 1, as refined does"
+        )
+    count = MOST_FOUND if recipe.terms == "auto" else len(listed_terms(recipe))
+    lists = _LOOKUP_BYTES * (words.words + count)
+    # About every other place starts a candidate, which takes 16 bytes.
+    disk = 8 * words.tokens * (recipe.terms == "auto") + 4 * count * words.width
+    return Need("terms", lists + 4 * words.words * words.width, client=lists, disk=disk)
+
+
+def terms_stage(workspace: Workspace, stack: Stack, recipe: Recipe) -> Stage:
+    stack, listed = stack.word_level(), listed_terms(recipe)
+
+    def write(draft: Draft) -> dict[str, Any]:
+        words = stack.vocabulary.array("words")[:].tolist()
+        terms = (
+            _find_terms(draft, stack.vocabulary)
+            if recipe.terms == "auto"
+            else _ranked(listed, words)
+        )
+        parts, kept = _term_vectors(draft, stack, terms) if terms else ([], [])
+        keys = [" ".join(words[rank] for rank in terms[at]) for each in kept for at in each]
+        draft.write("keys", np.array(keys, object), ("term",))
+        target = draft.create("matrix", (len(keys), stack.width), "float32", ("term", "dimension"))
+        assemble(draft, target, parts, [len(each) for each in kept], "vectors")
+        return {"terms": len(keys)}
+
+    parameters = {"terms": "auto" if recipe.terms == "auto" else listed}
+    stage = workspace.stage(TERMS, write, parents=[stack.output], parameters=parameters)
+    _warn_of_missing(stage, listed)
+    return stage
+
+
+def _ranked(keys: list[str], words: list[str]) -> list[Term]:
+    """The keys of several words, all of which are in the vocabulary."""
+    ranks = dict(zip(words, itertools.count()))
+    runs = (key.split(" ") for key in keys if " " in key)
+    return [tuple(ranks[word] for word in run) for run in runs if all(w in ranks for w in run)]
+
+
+def _warn_of_missing(stage: Stage, listed: list[str]) -> None:
+    found = set(stage.array("keys")[:].tolist())
+    if missing := [key for key in listed if key not in found and " " in key]:
+        more = " and more" if len(missing) > _NAMED else ""
+        warn(
+            f"{len(missing):,} of the {len(listed):,} terms have no vector, because they or their "
+            "words do not occur in the corpus, or too rarely for --min-count: "
+            f"{', '.join(map(quoted, missing[:_NAMED]))}{more}"
+        )
+    elif not found:
+        cause = "every entry of the list is one word" if listed else "the corpus is too small"
+        warn(f"the model has no terms of several words, because {cause}")
+
+
+def _blocks(draft: Draft, vocabulary: Stage) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(draft.budget.bounds(places_of(vocabulary), _PLACE_BYTES)))
+
+
+def _split(records: Any, keys: Sequence[int]) -> list[Any]:
+    """Cut candidates or uses just before these keys."""
+    cuts = [0, *np.searchsorted(records.keys, np.array(keys, np.uint64)), None]
+    pieces = (slice(start, stop) for start, stop in itertools.pairwise(cuts))
+    return [type(records)(*(column[piece] for column in records)) for piece in pieces]
+
+
+def _find_terms(draft: Draft, vocabulary: Stage) -> list[Term]:
+    """Count the candidates of each block, add them up by key, and keep those that pass."""
+    blocks = _blocks(draft, vocabulary)
+    bounds = [KEY_RANGE * index // len(blocks) for index in range(len(blocks) + 1)]
+    statistics = draft.scratch.part("word-statistics")
+    run_blocks(draft, "statistics", _write_statistics, [(vocabulary, statistics)])
+    shuffle(
+        draft,
+        "candidates",
+        Merging(NO_CANDIDATES, _split, add_candidates),
+        _count_candidates,
+        blocks,
+        bounds,
+        functools.partial(_keep_passing, draft.scratch, statistics),
+        task(_load_for_counting, vocabulary, statistics),
+    )
+    passed = [task(_read_passing, draft.scratch.part(f"passing-{low:x}")) for low in bounds[:-1]]
+    (found,) = compute([tree(passed, _join_passing)])
+    return whole_terms(found)
+
+
+def _write_statistics(vocabulary: Stage, statistics: Part) -> None:
+    counts = vocabulary.array("counts")[:]
+    bursts = burstiness(corpus_sample(vocabulary), len(counts))
+    statistics.write(counts=counts, burstiness=bursts, tokens=np.r_[vocabulary.summary["tokens"]])
+
+
+def _association(statistics: Part) -> Association:
+    read = statistics.read_all()
+    return Association(read["counts"], int(read["tokens"][0]), read["burstiness"])
+
+
+def _load_for_counting(vocabulary: Stage, statistics: Part) -> tuple[TokenIds, Association, Array]:
+    has_letter = [any(map(str.isalpha, word)) for word in vocabulary.array("words")[:]]
+    return token_ids(vocabulary), _association(statistics), np.array(has_letter)
+
+
+def _count_candidates(
+    loaded: tuple[TokenIds, Association, Array], start: int, stop: int
+) -> Iterator[Candidates]:
+    ids, association, has_letter = loaded
+    # A block owns the runs that start in it, so it reads a little past its end.
+    yield association.candidates(ids[start : stop + 2], stop - start, has_letter)
+
+
+def _keep_passing(
+    scratch: Scratch, statistics: Part, parts: Sequence[Candidates], low: int, high: int
+) -> None:
+    passing = _association(statistics).passing(add_candidates(parts))
+    scratch.part(f"passing-{low:x}").write(**most_frequent([passing], MOST_FOUND)._asdict())
+
+
+def _read_passing(part: Part) -> Candidates:
+    return Candidates(**part.read_all())
+
+
+def _join_passing(first: Candidates, second: Candidates) -> Candidates:
+    return most_frequent([first, second], MOST_FOUND)
+
+
+def _term_vectors(draft: Draft, stack: Stack, terms: list[Term]) -> tuple[list[Part], list[Any]]:
+    """Parts that hold vectors, and for each part the numbers of the terms that have one."""
+    (use_map,) = compute([task(use_map_of, stack, functools.partial(_word_rows, stack))])
+    # Most terms have far fewer uses than the sample could hold.
+    uses = min(len(terms) * MOST_USES, places_of(stack.vocabulary))
+    bounds = draft.budget.bounds(len(terms), uses * _USE_BYTES / len(terms) + 8 * stack.width)
+    keys = [first_key(term) for term in sorted(set(bounds))]
+    kept = shuffle(
+        draft,
+        "uses",
+        Merging(NO_USES, _split, sample_uses),
+        _collect_uses,
+        _blocks(draft, stack.vocabulary),
+        keys,
+        functools.partial(_store_vectors, draft.scratch, stack, use_map),
+        task(_load_for_matching, stack.vocabulary, terms),
+    )
+    return [draft.scratch.part(f"vectors-{low:x}") for low in keys[:-1]], kept
+
+
+def _word_rows(stack: Stack, ranks: Array) -> Array:
+    return dense(stack.word_vectors().take(ranks))
+
+
+def _load_for_matching(vocabulary: Stage, terms: list[Term]) -> tuple[TokenIds, TermFinder]:
+    return token_ids(vocabulary), TermFinder(terms, vocabulary.summary["words"])
+
+
+def _collect_uses(loaded: tuple[TokenIds, TermFinder], start: int, stop: int) -> Iterator[Uses]:
+    ids, finder = loaded
+    first = max(start - USE_REACH, 0)
+    yield finder.uses(
+        ids[first : stop + finder.longest + USE_REACH], start - first, stop - first, first
+    )
+
+
+def _store_vectors(
+    scratch: Scratch, stack: Stack, use_map: Array, parts: Sequence[Uses], low: int, high: int
+) -> list[int]:
+    uses = sample_uses(parts)
+    terms, owners = np.unique(uses.terms, return_inverse=True)
+    rows_of = functools.partial(_word_rows, stack)
+    sums = context_sums(uses.around, owners, len(terms), use_weights(stack), rows_of)
+    has_context = sums.any(axis=1)
+    scratch.part(f"vectors-{low:x}").write(vectors=vectors_from_sums(sums[has_context], use_map))
+    return list(terms[has_context].tolist())

@@ -1,0 +1,356 @@
+"""`update`: add text to a stored model, and keep its axes.
+
+Repair a model from the text that its store holds, by repeating its build and its updates.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gramfold._base import progress
+from gramfold._base.errors import DamageError, GramfoldError, UsageError, warn
+from gramfold._base.progress import showing
+from gramfold._base.recipe import from_mapping
+from gramfold._base.table import quoted
+from gramfold._engine.arrays import digest, stage_names
+from gramfold._engine.stage import Stage
+from gramfold._fit.build import warn_of_shortfalls
+from gramfold._fit.pipeline import fit_model, vocabulary_of
+from gramfold._fit.session import Running, Session, model_record, open_session, save_model
+from gramfold._fit.start import Start, start_stage_name
+from gramfold._fit.steps import ModelWorkspace
+from gramfold._fit.update.alignment import cosine_with_origin, movement, origin_stage
+from gramfold._fit.update.new_text import (
+    NewText,
+    check_overlap,
+    store_new_text,
+    warn_of_skipped,
+    without_held_files,
+)
+from gramfold._model.model import Model
+from gramfold._model.stack import Stack
+from gramfold._model.store import Store, check_model_name
+from gramfold._text.ids import is_format_1, new_ranks, segments_of
+from gramfold._text.readers.options import Reading
+from gramfold._text.source import Source
+from gramfold._text.survey import Corpus
+from gramfold._text.tokenizers import check_breaker_version
+
+_FAR_MOVED = 0.95  # a median cosine below which what was saved from a model fits it badly
+_NAMED_TERMS = 5
+
+
+def text_stages(record: dict[str, Any]) -> list[str]:
+    """The stages that nothing else in the store can make again."""
+    return record.get("segments") or [record["stages"]["tokens"]]  # as in format 1
+
+
+def whole_record(
+    workspace: ModelWorkspace,
+    store: Store,
+    name: str,
+    thorough: bool,
+    store_text: Callable[[Sequence[Stage]], object],
+) -> dict[str, Any]:
+    """The model's record, once all its stages are whole.
+
+    If stored text is damaged, `store_text(whole segments)` may store it again from a user's files.
+    """
+    record = store.model_record(name) or {}
+    damaged = {
+        stage: found for stage in stage_names(record) if (found := store.damage(stage, thorough))
+    }
+    if not damaged:
+        return record
+    for stage in damaged:
+        store.note_damage(stage)
+    names = text_stages(record)
+    if not damaged.keys().isdisjoint(names):
+        store_text([store.stage(each) for each in names if each not in damaged])
+        for number, each in enumerate(names):
+            if each in damaged and (found := store.damage(each)):
+                raise _lost_text(name, number, found[0])
+    start = None
+    if (start_name := start_stage_name(record)) in damaged:
+        raise GramfoldError(
+            f"the stored start of {name!r} is damaged: {damaged[start_name][0].problem}. To store "
+            "it again, build any text into this store with the same --start and another --name"
+        )
+    if start_name:
+        start = Start.stored(store.stage(start_name), record["start_weight"])
+    progress.say(f"repairing {name} from its stored text")
+    segments = [store.stage(each) for each in names]
+    record |= workspace.repairing(
+        lambda: _fit_again(workspace, record, segments, start), kept=[*names, start_name or ""]
+    )
+    workspace.claim.confirm()
+    store.save_model(name, record)
+    return record
+
+
+def _lost_text(name: str, number: int, damage: DamageError) -> GramfoldError:
+    batch = f"update number {number}" if number else "build"
+    return GramfoldError(
+        f"the stored text of {name!r} is damaged: {damage.problem}. To store it again, give "
+        f"gramfold update --overwrite the files of the model's {batch}; or build a new model"
+    )
+
+
+def _fit_again(
+    workspace: ModelWorkspace, record: dict[str, Any], segments: list[Stage], start: Start | None
+) -> dict[str, Any]:
+    """Stages that are whole are found by their keys. Pruned ones of earlier models come back."""
+    recipe = from_mapping(record["recipe"])
+    stacks: list[Stack] = []
+    for count in range(1, len(segments) + 1):
+        if count == 1 and is_format_1(segments[0]):
+            vocabulary = segments[0]
+        else:
+            vocabulary = vocabulary_of(workspace, segments[:count], recipe)
+        wanted = recipe if count == len(segments) else replace(recipe, terms=())
+        earlier = stacks[-1] if stacks else None
+        stacks.append(fit_model(workspace, wanted, vocabulary, earlier=earlier, start=start))
+    fitted = stacks[-1].to_record()
+    if "origin" in record["stages"]:
+        updates = record["corpus"]["update"]["since_first"]["updates"]
+        fitted["stages"]["origin"] = origin_stage(workspace, stacks[-1 - updates]).name
+    return fitted
+
+
+def update(
+    store: str | os.PathLike[str],
+    corpus: Any,
+    model: str | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    *,
+    encoding: str | None = None,
+    errors: str = "strict",
+    text_field: str | None = None,
+    exclude: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    paragraphs: bool = False,
+    memory_limit: str | int | None = None,
+    progress: bool | None = None,
+) -> Model:
+    """Add text to a model, without its old files. Vectors from before and after stay comparable.
+
+    `info()["corpus"]["update"]` of the result says how far the old words moved.
+
+    Parameters
+    ----------
+    store : a path or fsspec URL.
+    corpus : the new text, in any form that `build` takes. What the model holds is skipped.
+        With None, the model is only checked, and repaired from the text in its store.
+    model : the model to start from, where the store holds several.
+    name : the new model's name. The old model then stays as it is.
+    overwrite : replace the old model. If `name` is taken, the text is added to that model,
+        unless `model` names another to start from.
+    encoding, errors, text_field, exclude, drop, paragraphs : how to read files. If none is given,
+        they are read as the model's own text was.
+    memory_limit, progress : as for `build`.
+    """
+    reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
+    job = Update.of(store, corpus, model, name, overwrite, reading)
+    with showing(progress):
+        return job.run(Running(memory_limit=memory_limit))
+
+
+@dataclass(frozen=True)
+class Update:
+    source: Source
+    store: Store
+    model: str | None  # as the user named it
+    old_name: str
+    name: str
+    overwrite: bool
+    is_inherited: bool  # the reading options are the model's own
+    has_text: bool
+
+    @classmethod
+    def of(
+        cls,
+        location: str | os.PathLike[str],
+        corpus: Any,
+        model: str | None,
+        name: str | None,
+        overwrite: bool,
+        reading: Reading,
+    ) -> "Update":
+        store, has_text = Store.open(location), corpus is not None
+        old_name = _model_to_update(store, model, name, overwrite)
+        name = old_name if name is None else check_model_name(name)
+        is_inherited = reading == Reading()
+        if not has_text and (name != old_name or overwrite or not is_inherited):
+            raise UsageError(
+                "give the text to add; without it, update only repairs a model, and takes no "
+                "--name, --overwrite or reading flag"
+            )
+        if has_text and name == old_name and not overwrite:
+            raise UsageError(
+                f"give the updated model a new --name, or pass --overwrite to replace {old_name!r}"
+            )
+        record = store.model_record(old_name) or {}
+        if is_inherited:
+            reading = Reading.from_record(record["corpus"])
+        given = corpus if has_text else iter(())
+        source = Source(given, reading, store.root.url, check_options=not is_inherited)
+        source.check_script(record["recipe"]["tokenizer"])
+        check_breaker_version(record["versions"])
+        return cls(source, store, model, old_name, name, overwrite, is_inherited, has_text)
+
+    def run(self, running: Running) -> Model:
+        with open_session(self.source, self.store, running) as session:
+            if _model_to_update(self.store, self.model, self.name, self.overwrite) != self.old_name:
+                raise UsageError(f"{self.store.root} has just gained a model; repeat the command")
+            try:
+                self._run(session)
+            except DamageError as error:
+                if error.stage:  # so that a repeat reads this stage whole, and repairs it
+                    self.store.note_damage(error.stage)
+                raise
+        return Model(self.store.root.url, self.name)
+
+    def _run(self, session: Session) -> None:
+        workspace = session.start_workers()
+        recipe = from_mapping((self.store.model_record(self.old_name) or {})["recipe"])
+
+        def store_text(segments: Sequence[Stage]) -> None:
+            if self.has_text and (corpus := self._new_files(session, segments)).files:
+                store_new_text(workspace, corpus, session.rules(recipe), segments)
+
+        record = whole_record(workspace, self.store, self.old_name, not self.has_text, store_text)
+        if not self.has_text:
+            return
+        earlier = Stack.from_record(self.store, record, recipe)
+        segments, new = segments_of(earlier.vocabulary), None
+        # Format 1 knows only the fingerprint of its whole corpus.
+        if (
+            is_format_1(segments[0])
+            and session.corpus.fingerprint == record["corpus"]["fingerprint"]
+        ):
+            warn_of_skipped(session.corpus.files, is_all=True)
+        elif (corpus := self._new_files(session, segments)).files:
+            rules, kept = session.rules(recipe), stage_names(record)
+            new = workspace.repairing(
+                lambda: store_new_text(workspace, corpus, rules, segments), kept
+            )
+        if new is None:
+            if self.name != self.old_name and not self._is_done(record["corpus"]):
+                save_model(session, self.name, record, self.old_name)
+        elif not self._is_done(_joined(record["corpus"], new.corpus)):
+            self._add(session, record, earlier, new)
+
+    def _new_files(self, session: Session, segments: Sequence[Stage]) -> Corpus:
+        return without_held_files(session.corpus, segments, self.is_inherited)
+
+    def _is_done(self, corpus: dict[str, Any]) -> bool:
+        """Whether the new name has this very model already. Another model there is refused."""
+        record = self.store.model_record(self.name)
+        if self.overwrite or record is None:
+            return False
+        old = self.store.model_record(self.old_name) or {}
+        is_same_text = record["corpus"]["fingerprint"] == corpus["fingerprint"]
+        if not is_same_text or from_mapping(record["recipe"]) != from_mapping(old["recipe"]):
+            raise UsageError(
+                f"{self.store.root} already has another model {self.name!r}; pass --overwrite to "
+                f"add the text to that model, or choose another --name to add it to "
+                f"{self.old_name!r}"
+                if self.model is None
+                else f"{self.store.root} already has another model {self.name!r}; choose another "
+                "--name, or pass --overwrite to drop that model with its text"
+            )
+        if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
+            return False
+        progress.say(f"{self.name} is already built")
+        return True
+
+    def _add(self, session: Session, record: dict[str, Any], earlier: Stack, new: NewText) -> None:
+        workspace, recipe = session.workspace, from_mapping(record["recipe"])
+        _warn_of_lost_words(earlier.vocabulary)
+        check_overlap(workspace, new, earlier.vocabulary)
+
+        def work() -> tuple[Stack, Stage]:
+            segments = [*segments_of(earlier.vocabulary), new.segment]
+            vocabulary = vocabulary_of(workspace, segments, recipe)
+            stack = fit_model(workspace, recipe, vocabulary, earlier=earlier)
+            origin = record["stages"].get("origin")
+            return stack, self.store.stage(origin) if origin else origin_stage(workspace, earlier)
+
+        stack, origin = workspace.repairing(work, kept=[*stage_names(record), new.segment.name])
+        changes = {"of": self.old_name, **_changes(stack, earlier, origin, record)}
+        described = _joined(record["corpus"], new.corpus) | {"update": changes}
+        updated = model_record(recipe, described, stack)
+        updated["stages"]["origin"] = origin.name
+        save_model(session, self.name, updated, self.old_name)
+        warn_of_shortfalls(stack)
+        _warn_of_lost_terms(stack, earlier)
+        _warn_of_drift(**changes["since_first"])
+
+
+def _model_to_update(store: Store, model: str | None, name: str | None, overwrite: bool) -> str:
+    """Unless the user names both, a model is only ever replaced by an update of itself."""
+    names = store.model_names()
+    if model is None and overwrite and name in names:
+        return str(name)
+    # A finished update leaves two models. Repeating its command must not ask which is meant.
+    others = [each for each in names if each != name]
+    return others[0] if model is None and len(others) == 1 else store.choose_model(model)
+
+
+def _changes(stack: Stack, earlier: Stack, origin: Stage, record: dict[str, Any]) -> dict[str, Any]:
+    before, after = earlier.vocabulary.summary, stack.vocabulary.summary
+    stayed = int((new_ranks(earlier.vocabulary, stack.vocabulary) >= 0).sum())
+    updates = record["corpus"].get("update", {}).get("since_first", {}).get("updates", 0)
+    return {
+        "added_tokens": after["tokens"] - before["tokens"],
+        "new_words": after["words"] - stayed,
+        "moved": movement(stack, earlier),
+        "since_first": {"updates": updates + 1, "median_cosine": cosine_with_origin(stack, origin)},
+    }
+
+
+def _joined(stored: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
+    """The record of the old and the new text together. It keeps the old reading options."""
+    added = [corpus.fingerprint, corpus.reading.key_fields()]
+    return stored | {
+        "fingerprint": digest([stored["fingerprint"], added]),
+        "signature": None,
+        "files": stored["files"] + len(corpus.files),
+        "bytes": stored["bytes"] + sum(file.size for file in corpus.files),
+    }
+
+
+def _warn_of_lost_terms(stack: Stack, earlier: Stack) -> None:
+    if not (stack.terms and earlier.terms):
+        return
+    before, after = (each.array("keys")[:].tolist() for each in (earlier.terms, stack.terms))
+    if lost := sorted(set(before) - set(after)):
+        names = ", ".join(map(quoted, lost[:_NAMED_TERMS]))
+        if len(lost) > _NAMED_TERMS:
+            names += " and more"
+        warn(
+            f"{len(lost):,} of the {len(before):,} terms are no longer terms with the new text: "
+            f"{names}. To keep a fixed set, build with --terms FILE"
+        )
+
+
+def _warn_of_drift(updates: int, median_cosine: float | None) -> None:
+    if updates > 1 and median_cosine is not None and median_cosine < _FAR_MOVED:
+        warn(
+            f"after {updates} updates, the vectors have a median cosine of {median_cosine:.2f} "
+            "with the first model's; embed again what you saved from that model"
+        )
+
+
+def _warn_of_lost_words(vocabulary: Stage) -> None:
+    first = segments_of(vocabulary)[0]
+    if is_format_1(first) and (lost := first.summary["types"] - first.summary["words"]):
+        uses = first.summary["tokens"] - int(first.array("counts")[:].sum())
+        warn(
+            f"this model's first text was stored in format 1, without its {lost:,} rarest words "
+            f"({uses / first.summary['tokens']:.1%} of its tokens). Their uses there cannot count, "
+            "so fewer of them enter the vocabulary than in a full build. To avoid that, build the "
+            "model again from its text into a new store"
+        )

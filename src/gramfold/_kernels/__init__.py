@@ -1,1 +1,0 @@
-"""Pure functions on one block. No Dask, no I/O."""

@@ -1,0 +1,136 @@
+"""XᵀX of a block of n-gram rows that are never built.
+
+A layer's input rows: the vectors of an n-gram's pieces, side by side.
+"""
+
+import itertools
+
+import numpy as np
+import scipy.sparse
+
+from gramfold._base.types import Array, Block
+from gramfold._linalg.jit import bare, compiled
+from gramfold._linalg.kernels import csr_arrays, group_places
+from gramfold._model.encoder import Encoder
+
+_SLAB_VALUES = 2**21
+PAIR_GRAM_BYTES = 20 * _SLAB_VALUES  # a slab of rows, its float64 copy, and its partners' sums
+
+
+def side_by_side(
+    ngrams: Array, below: Block | Encoder, weights: tuple[float, ...], sparse: bool
+) -> Block:
+    """`below` is a table of word vectors, or the encoder of a phrase layer."""
+    factors = np.array(weights, np.float32)
+    if sparse and not isinstance(below, Encoder):
+        slots = [below[words] * factor for words, factor in zip(ngrams.T, factors, strict=True)]
+        return scipy.sparse.hstack(slots, format="csr")
+    if isinstance(below, Encoder | np.ndarray):
+        pieces = below(ngrams) if isinstance(below, Encoder) else below[ngrams]
+        rows = pieces.reshape(len(ngrams), len(factors), -1) * factors[:, None]
+    else:
+        rows = np.zeros((*ngrams.shape, below.shape[1]), np.float32)
+        _fill(rows, ngrams, factors, *csr_arrays(below))
+    return rows.reshape(len(ngrams), -1)
+
+
+@bare
+def _fill(
+    rows: Array, ngrams: Array, factors: Array, indptr: Array, indices: Array, data: Array
+) -> None:
+    for row in range(len(ngrams)):
+        for slot in range(ngrams.shape[1]):
+            word = ngrams[row, slot]
+            for at in range(indptr[word], indptr[word + 1]):
+                rows[row, slot, indices[at]] = factors[slot] * data[at]
+
+
+def ngram_gram(ngrams: Array, table: Block) -> Array:
+    """The Gram of the rows [table[w] for w in ngram], without building them.
+
+    Its block (a, b) is Wᵀ·N·W, where N counts the word pairs at places a and b.
+    """
+    width = table.shape[1]
+    span = ngrams.shape[1]
+    total = np.zeros((span, width, span, width))
+    for a, b in itertools.combinations_with_replacement(range(span), 2):
+        first, second = ngrams[:, a], ngrams[:, b]
+        # Each pair is filed under its more frequent word: there are fewer of those, and the
+        # partner's row, which is added once per pair, is the sparser one.
+        forward = first <= second
+        total[a, :, b] = _pair_product(first[forward], second[forward], table)
+        if not forward.all():
+            total[a, :, b] += _pair_product(second[~forward], first[~forward], table).T
+        total[b, :, a] = total[a, :, b].T
+    return total.reshape(span * width, span * width)
+
+
+def _pair_product(leads: Array, partners: Array, table: Block) -> Array:
+    """Σ table[lead]ᵀ·table[partner], in float64."""
+    offsets, places = group_places(leads, table.shape[0])
+    pairs = _count_partners(offsets, partners[places])
+    out = np.zeros((table.shape[1], table.shape[1]))
+    if not isinstance(table, np.ndarray):
+        _sparse_pair_product(*pairs, *csr_arrays(table), out)
+        return out
+    indptr, partners, counts = pairs
+    used = np.flatnonzero(np.diff(indptr))
+    step = max(1, _SLAB_VALUES // table.shape[1])
+    for start in range(0, len(used), step):
+        leads = used[start : start + step]
+        out += table[leads].T @ _partner_sums(leads, indptr, partners, counts, table)
+    return out
+
+
+@compiled
+def _count_partners(offsets: Array, partners: Array) -> tuple[Array, Array, Array]:
+    indptr = np.zeros(len(offsets), np.int64)
+    indices, counts = np.empty(len(partners), np.uint32), np.zeros(len(partners))
+    place_of = np.full(len(offsets), -1, np.int64)
+    size = 0
+    for lead in range(len(offsets) - 1):
+        for at in range(offsets[lead], offsets[lead + 1]):
+            partner = partners[at]
+            if place_of[partner] < indptr[lead]:
+                place_of[partner], indices[size] = size, partner
+                size += 1
+            counts[place_of[partner]] += 1
+        indptr[lead + 1] = size
+    return indptr, indices[:size], counts[:size]
+
+
+@compiled
+def _sparse_pair_product(
+    pair_indptr: Array,
+    partners: Array,
+    counts: Array,
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    out: Array,
+) -> None:
+    sums = np.zeros(len(out))
+    for lead in range(len(pair_indptr) - 1):
+        if pair_indptr[lead] < pair_indptr[lead + 1]:
+            sums[:] = 0
+            for pair in range(pair_indptr[lead], pair_indptr[lead + 1]):
+                partner, count = partners[pair], counts[pair]
+                for at in range(indptr[partner], indptr[partner + 1]):
+                    sums[indices[at]] += count * data[at]
+            for at in range(indptr[lead], indptr[lead + 1]):
+                row, value = indices[at], data[at]
+                for column in range(len(sums)):
+                    out[row, column] += value * sums[column]
+
+
+@compiled
+def _partner_sums(
+    leads: Array, indptr: Array, partners: Array, counts: Array, table: Array
+) -> Array:
+    sums = np.zeros((len(leads), table.shape[1]))
+    for row, lead in enumerate(leads):
+        for pair in range(indptr[lead], indptr[lead + 1]):
+            partner, count = partners[pair], counts[pair]
+            for column in range(table.shape[1]):
+                sums[row, column] += count * table[partner, column]
+    return sums

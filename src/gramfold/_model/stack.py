@@ -1,0 +1,245 @@
+"""The stages of one model, finished or so far, and the functions that they define.
+
+Queries come through here, so it imports neither Dask nor numba, and reads no array unasked.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from gramfold._base.errors import UsageError
+from gramfold._base.recipe import Layer, Recipe
+from gramfold._base.types import Array
+from gramfold._engine.arrays import StoredArray, StoredSparse
+from gramfold._engine.stage import Stage
+from gramfold._linalg.projection import Projection
+from gramfold._model.contexts import ContextGroup, Window, context_groups
+from gramfold._model.encoder import Encoder, PhraseMap
+from gramfold._model.store import Store
+
+
+@dataclass(frozen=True)
+class CountedGroup:
+    group: ContextGroup
+    counts: Stage
+
+    @property
+    def columns(self) -> int:
+        return int(self.counts.record["sparse_shape"][1])
+
+
+@dataclass(frozen=True)
+class StoredLayer:
+    """A layer's settings with its stages by role, such as svd, svd1, rotation and vectors."""
+
+    settings: Layer
+    pieces: int  # how many rows of the level below stand side by side in an input row
+    stages: dict[str, Stage] = field(default_factory=dict)
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        return self.settings.weights or (1.0,) * self.pieces
+
+    @property
+    def unrotated(self) -> Stage:
+        """The rows as they enter the rotation: renormalised, and spelled if the layer asks."""
+        return self.stages["svd1"]
+
+    def rotation(self) -> Array | None:
+        """The last turn of the vectors. With a start it follows the blend, whose stage holds it."""
+        if "start" in self.stages:
+            blended = self.stages["vectors"]
+            return blended.array("rotation")[:] if "rotation" in blended.record["arrays"] else None
+        return self.stages["rotation"].array("matrix")[:] if "rotation" in self.stages else None
+
+    def projection(self, rotated: bool = True) -> Projection:
+        svd, rotation = self.stages["svd"], self.stages.get("rotation")
+        return Projection(
+            svd.array("components")[:],
+            svd.array("singular_values")[:],
+            self.settings.exponent,
+            self.settings.normalize,
+            rotation.array("matrix")[:] if rotation and rotated else None,
+        )
+
+
+class PhraseLayer(StoredLayer):
+    """A layer that is fitted on a sample of n-grams, and gives any n-gram a vector."""
+
+    @property
+    def ngrams(self) -> StoredArray:
+        """Rows × span: the words of each row."""
+        return self.stages["sample"].array("matrix")
+
+    @property
+    def has_stored_inputs(self) -> bool:
+        return "inputs" in self.stages
+
+
+@dataclass(frozen=True)
+class Stack:
+    vocabulary: Stage
+    groups: tuple[CountedGroup, ...] = ()  # the window comes first
+    weighted: Stage | None = None  # the word table, unless no layer reads it
+    layers: tuple[StoredLayer, ...] = ()  # word layers, and then phrase layers
+    terms: Stage | None = None
+
+    @classmethod
+    def from_record(cls, store: Store, record: dict[str, Any], recipe: Recipe) -> "Stack":
+        stages = {role: store.stage(name) for role, name in record["stages"].items()}
+        words = stages["tokens"].summary["words"]
+        groups = context_groups(recipe, words) if "counts" in stages else []
+        counted = (CountedGroup(group, stages[_role(at)]) for at, group in enumerate(groups))
+        stack = cls(stages["tokens"], tuple(counted), stages.get("table"), (), stages.get("terms"))
+        for layer, names in zip(recipe.layers, record["layers"], strict=True):
+            stages = {role: store.stage(name) for role, name in names.items()}
+            stack = stack.with_layer(layer).with_stages(**stages)
+        return stack
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "segments": self.vocabulary.summary.get("segments", []),
+            "stages": {role: stage.name for role, stage in self._stages_by_role().items()},
+            "layers": [{role: s.name for role, s in each.stages.items()} for each in self.layers],
+            **({"start_weight": self.start_weight} if self.blended else {}),
+        }
+
+    def _stages_by_role(self) -> dict[str, Stage]:
+        counts = {_role(index): each.counts for index, each in enumerate(self.groups)}
+        stages = {"tokens": self.vocabulary, **counts, "table": self.weighted, "terms": self.terms}
+        return {role: stage for role, stage in stages.items() if stage}
+
+    def stages(self) -> list[Stage]:
+        """Every stage but the segments."""
+        of_layers = [stage for stored in self.layers for stage in stored.stages.values()]
+        return [*self._stages_by_role().values(), *of_layers]
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether these are other people's vectors, which come without counts or an SVD."""
+        return bool(self.layers) and not self.groups
+
+    @property
+    def ends_in_start(self) -> bool:
+        """Whether the top layer's vectors were blended with a start, and lie in its space."""
+        return bool(self.layers) and "start" in self.top.stages
+
+    @property
+    def blended(self) -> Stage | None:
+        """The word vectors, if the model has a start. It belongs to the highest word layer."""
+        words = self.word_level()
+        return words.output if words.ends_in_start else None
+
+    @property
+    def start_weight(self) -> float:
+        return float(self.word_level().output.record["parameters"]["weight"])
+
+    def without_start(self) -> "Stack":
+        """A stack that ends in a start, with the vectors that it has from the corpus alone."""
+        own = {role: stage for role, stage in self.top.stages.items() if role != "start"}
+        top = replace(self.top, stages=own | {"vectors": self.top.unrotated})
+        return replace(self, layers=(*self.layers[:-1], top))
+
+    def built(self) -> "Stack":
+        """This stack, for a use that needs more than the vectors."""
+        if self.is_imported:
+            raise UsageError(
+                "this needs a model that was built from text, and a file of vectors has only words "
+                "and their vectors; build one with gramfold build --start"
+            )
+        return self
+
+    @property
+    def window(self) -> Window:
+        return cast(Window, self.groups[0].group)
+
+    @property
+    def counts(self) -> Stage:
+        """The window's counts."""
+        return self.groups[0].counts
+
+    @property
+    def table(self) -> Stage:
+        assert self.weighted, "lazy.table_of derives the table of a refined model"
+        return self.weighted
+
+    def column_labels(self) -> list[str]:
+        words = self.vocabulary.array("words")[:].tolist()
+        return [label for each in self.groups for label in each.group.labels(words, each.counts)]
+
+    @property
+    def top(self) -> StoredLayer:
+        return self.layers[-1]
+
+    @property
+    def phrase_layers(self) -> list[PhraseLayer]:
+        return [stored for stored in self.layers if isinstance(stored, PhraseLayer)]
+
+    @property
+    def has_word_rows(self) -> bool:
+        return not self.phrase_layers
+
+    @property
+    def ngrams(self) -> StoredArray | None:
+        """The words of each row, or None where the rows are the vocabulary's words."""
+        return self.phrase_layers[-1].ngrams if self.phrase_layers else None
+
+    @property
+    def span(self) -> int:
+        return self.top.settings.span if self.layers else 1
+
+    @property
+    def output(self) -> Stage:
+        """The top layer's vectors, or the word table where there is no layer."""
+        return self.top.stages["vectors"] if self.layers else self.table
+
+    @property
+    def width(self) -> int:
+        if self.is_imported or self.ends_in_start:
+            return int(self.output.summary["dim"])
+        if self.layers:
+            return int(self.top.stages["svd"].summary["dim"])
+        return sum(each.columns for each in self.groups)
+
+    @property
+    def input_width(self) -> int:
+        return self.top.pieces * self.up_to(-1).width
+
+    @property
+    def rows(self) -> int:
+        return len(self.vocabulary.array("words") if self.ngrams is None else self.ngrams)
+
+    def up_to(self, depth: int) -> "Stack":
+        return replace(self, layers=self.layers[:depth])
+
+    def with_layer(self, layer: Layer) -> "Stack":
+        layer_type = StoredLayer if layer.span == 1 else PhraseLayer
+        top = layer_type(layer, layer.span // self.span)
+        return replace(self, layers=(*self.layers, top))
+
+    def with_stages(self, **stages: Stage) -> "Stack":
+        top = replace(self.top, stages=self.top.stages | stages)
+        return replace(self, layers=(*self.layers[:-1], top))
+
+    def with_unrotated(self, rows: Stage) -> "Stack":
+        return self.with_stages(svd1=rows)  # the role's stored name
+
+    def word_level(self) -> "Stack":
+        """The part of the stack whose rows are single words."""
+        return self.up_to(len(self.layers) - len(self.phrase_layers))
+
+    def word_vectors(self) -> StoredArray | StoredSparse:
+        return self.word_level().output.matrix()
+
+    def phrase_maps(self, rotated: bool = True) -> list[PhraseMap]:
+        """The phrase layers. `rotated` applies to the top one."""
+        return [
+            PhraseMap(stored.weights, stored.projection(rotated or stored is not self.top))
+            for stored in self.phrase_layers
+        ]
+
+    def encoder(self, rotated: bool = True) -> Encoder:
+        return Encoder(self.word_vectors()[:], self.phrase_maps(rotated))
+
+
+def _role(group: int) -> str:
+    return f"counts-{group}" if group else "counts"

@@ -1,0 +1,242 @@
+"""Which files a model was built from, so that no output replaces one of them.
+
+The store holds only digests of their places and versions, which reveal no path or credential.
+
+The store as a whole: its format version, its models, and what they need.
+"""
+
+import contextlib
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gramfold._base.errors import (
+    HOW_TO_REPAIR,
+    DamageError,
+    TransportError,
+    UsageError,
+    suggestion,
+    without_credentials,
+)
+from gramfold._engine import local
+from gramfold._engine.arrays import digest, read_record, stage_names, write_group, write_record
+from gramfold._engine.folder import Folder
+from gramfold._engine.stage import (
+    Stage,
+    discard_stage,
+    finished_stage,
+    stage_damage,
+    stage_folder,
+    suspicion,
+)
+from gramfold._engine.urls import canonical, is_local
+
+__all__ = ["FORMAT_VERSION", "Store", "check_model_name", "format_of", "stage_names"]
+
+FORMAT_VERSION = 2
+_STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
+
+
+def check_model_name(name: str) -> str:
+    if (
+        not isinstance(name, str)
+        or not re.fullmatch(r"[^\W_][\w .+=-]{0,99}", name)
+        or (name == "zarr.json")
+    ):
+        raise UsageError(
+            f"{name!r} cannot name a model; choose a --name of letters, digits, '.', '-' and '_'"
+        )
+    return name
+
+
+def format_of(folder: Folder) -> int | None:
+    """The format of the store whose root this is, or None if it is no store's root."""
+    try:
+        version = folder.read_json("zarr.json")["attributes"]["gramfold_format"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return version if isinstance(version, int) else None
+
+
+class Store:
+    how_to_repair = HOW_TO_REPAIR
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.root = Folder.at(location)
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> "Store":
+        store = cls(location)
+        if not store.exists():
+            raise UsageError(f"there is no store at {store.root}; gramfold build makes one")
+        return store
+
+    def exists(self) -> bool:
+        """Whether a store is here. Anything else but an empty place is refused."""
+        if (version := format_of(self.root)) is None:
+            leftovers = all(name.endswith(".partial") for name in self.root.names())
+            if leftovers and not self.root.is_file():
+                return False
+            version = format_of(self.root)  # another build may have made it just now
+        if version is None:
+            raise self._not_a_store()
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{self.root} has store format {version}, and this gramfold reads formats up to "
+                f"{FORMAT_VERSION}; upgrade gramfold to open it"
+            )
+        return True
+
+    def _not_a_store(self) -> UsageError:
+        if self.root.name.lower().endswith(".gramfold") and self.root.is_file():
+            return UsageError(
+                f"{self.root} is a portable file, which has no corpus or counts and cannot be "
+                "changed; give the model's store"
+            )
+        return UsageError(
+            f"{self.root} holds something that is not a gramfold store; choose another path"
+        )
+
+    def create(self) -> None:
+        if not self.exists():
+            write_group(self.root, {"gramfold_format": FORMAT_VERSION})
+        for group in (self.root / "models", self.root / "stages"):
+            if group.read("zarr.json") is None:
+                write_group(group, {})
+
+    def raise_format(self) -> None:
+        """Mark an older store as today's format. Call it before writing a stage or a model."""
+        attributes = self.root.read_json("zarr.json")["attributes"]
+        if attributes["gramfold_format"] < FORMAT_VERSION:
+            write_group(self.root, {**attributes, "gramfold_format": FORMAT_VERSION})
+
+    def remove(self, keep_folder: bool) -> None:
+        """Undo `create`."""
+        for name in ("scratch", "stages", "models", "zarr.json"):
+            (self.root / name).remove()
+        if not keep_folder:
+            self.root.remove_if_empty()
+
+    def model_names(self) -> list[str]:
+        models = self.root / "models"
+        names = [name for name in models.names() if (models / name).read("zarr.json") is not None]
+        # Some Mac disks list "é" as a letter and an accent, and open it by either form.
+        composed = {name: unicodedata.normalize("NFC", name) for name in names}
+        return [
+            new if new == old or (models / new).exists() else old for old, new in composed.items()
+        ]
+
+    def choose_model(self, name: str | None) -> str:
+        names = self.model_names()
+        if not names:
+            raise UsageError(
+                f"{self.root} holds no finished model; repeat the build, and it will go on "
+                "from where it stopped"
+            )
+        if name is None and len(names) > 1:
+            raise UsageError(
+                f"{self.root} holds several models; choose one of {', '.join(names)} "
+                "with --model (name= in Python)"
+            )
+        if name is not None and name not in names:
+            raise UsageError(
+                f"{self.root} has no finished model {name!r}{suggestion(str(name), names)}; "
+                f"it has {', '.join(names)}. If its build was cut short, repeat it"
+            )
+        return name or names[0]
+
+    def model_record(self, name: str) -> dict[str, Any] | None:
+        return read_record(self.model_folder(name), "")
+
+    def model_folder(self, name: str) -> Folder:
+        folder = self.root / "models" / name
+        is_there = is_local(folder.url) and folder.read("zarr.json") is not None
+        if is_there and name not in self.model_names():
+            raise UsageError(
+                f"this disk ignores case, and takes {name!r} for another model of {self.root}; "
+                "choose another --name"
+            )
+        return folder
+
+    def save_model(self, name: str, record: dict[str, Any]) -> None:
+        """One atomic write, so that an older model of this name stays whole until then."""
+        write_record(self.model_folder(name), record)
+
+    def stage(self, name: str) -> Stage:
+        return finished_stage(self.root, name)
+
+    def finished_stages(self) -> list[str]:
+        names = filter(_STAGE_NAME.fullmatch, (self.root / "stages").names())
+        return [name for name in names if Stage.find(self.root, name)]
+
+    def holds_work(self) -> bool:
+        """Whether any stage, or any block of one, is finished."""
+        marks = (name for name in (self.root / "scratch").files() if "-done/" in name)
+        return bool(self.finished_stages()) or any(marks)
+
+    def damage(self, name: str, thorough: bool = True) -> list[DamageError]:
+        return stage_damage(self.root, name, thorough)
+
+    def note_damage(self, name: str) -> None:
+        """Tell the next build where to look, if the store can be written."""
+        try:
+            (self.root / "scratch" / name).write_json("damaged", {})
+        except (OSError, TransportError):
+            return
+
+    def prune(self) -> Iterator[tuple[str, int]]:
+        """Remove the stages and scratch files that no model needs, yielding each and its size."""
+        records = [self.model_record(name) for name in self.model_names()]
+        needed = {name for record in records if record for name in stage_names(record)}
+        for name in filter(_STAGE_NAME.fullmatch, (self.root / "stages").names()):
+            if name not in needed:
+                size = stage_folder(self.root, name).size() + (self.root / "scratch" / name).size()
+                discard_stage(self.root, name)
+                yield f"stages/{name}", size
+        for name in (self.root / "scratch").names():
+            is_ours = name == "spool" or _STAGE_NAME.fullmatch(name)
+            if is_ours and not suspicion(self.root, name).is_file():
+                size = (self.root / "scratch" / name).size()
+                (self.root / "scratch" / name).remove()
+                yield f"scratch/{name}", size
+
+
+def _marks(store: Store, url: str, version: str) -> set[str]:
+    """What a file is known by after it was edited, moved, or copied along with its store."""
+    place = canonical(url)
+    known_by = [without_credentials(place)]
+    if is_local(place):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(place, local.folded(place)):  # a Mac's disk ignores case
+                known_by.append(local.folded(place))
+    if is_local(place) and is_local(store.root.url):
+        with contextlib.suppress(ValueError):  # no path leads from one drive to another
+            relative = os.path.relpath(place, canonical(store.root.url))
+            known_by.append(relative.replace(os.sep, "/"))
+    size, _, stamp = version.partition(":")
+    if size != "0" and stamp:
+        known_by.append(version)
+    return {digest(each) for each in known_by}
+
+
+def _folder(store: Store, model: str) -> Folder:
+    return store.model_folder(model) / "sources"
+
+
+def _noted(store: Store, model: str) -> set[str]:
+    return set((read_record(_folder(store, model), "") or {}).get("marks", []))
+
+
+def note_sources(
+    store: Store, model: str, files: Iterable[tuple[str, str]], extends: str | None = None
+) -> None:
+    """Record a model's files, given as (url, version), with those of the model that it extends."""
+    marks = _noted(store, extends) if extends else set()
+    marks.update(mark for url, version in files if version for mark in _marks(store, url, version))
+    write_record(_folder(store, model), {"marks": sorted(marks)})
+
+
+def is_source(store: Store, model: str, url: str, version: str) -> bool:
+    return not _noted(store, model).isdisjoint(_marks(store, url, version))

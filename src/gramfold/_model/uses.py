@@ -1,0 +1,131 @@
+"""The map from a word's uses to its vector, fitted on a sample of a model's corpus.
+
+Queries come through here, so loading it imports neither Dask nor numba.
+
+Text as a weighted sum of word vectors. Queries use this, so it needs no numba.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gramfold._base.types import Array
+from gramfold._engine.stage import Stage
+from gramfold._linalg.projection import normalize_rows
+from gramfold._model.stack import Stack
+from gramfold._text.tokenizers import LINE_END, UNKNOWN
+
+# The frequency at which a word counts half, in a whole text and in the neighbourhood of one word.
+DOCUMENT_SCALE = 1e-3
+CONTEXT_SCALE = 1e-4
+USE_SCALE = 1e-2  # when a word's vector is to be found from its neighbours
+LONGEST_TERM = 20  # in tokens
+USE_REACH = 5  # places on each side of a use
+# The map from uses to vectors is fitted on words with about as many uses as it will be given.
+_LEAST_USES, _MOST_USES = 5, 30
+
+# A million tokens from all over the corpus. Four times as many fit the map no better.
+_STRETCHES, _STRETCH_TOKENS = 32, 2**15
+
+
+def frequency_weights(counts: Array, tokens: int, scale: float) -> Array:
+    """a / (a + p) for words of corpus frequency p (Arora, Liang and Ma 2017), with a = `scale`."""
+    weights: Array = (scale / (scale + counts / tokens)).astype(np.float32)
+    return weights
+
+
+def neighbourhoods(ids: Array, starts: Array, length: int = 1) -> Array:
+    """The words around n uses, each of `length` tokens from one of `starts`.
+
+    `ids` holds ranks and the negative marks. The result is n × 2·USE_REACH: the left side and then
+    the right, each from the nearest place. It is negative wherever a place holds no known word of
+    the use's own line.
+    """
+    steps = np.arange(1, USE_REACH + 1)
+    sides = []
+    for places in (starts[:, None] - steps, starts[:, None] + length - 1 + steps):
+        side = ids.take(places, mode="clip")
+        is_end = (places < 0) | (places >= len(ids)) | ((side < 0) & (side != UNKNOWN))
+        sides.append(np.where(np.logical_or.accumulate(is_end, axis=1), LINE_END, side))
+    return np.hstack(sides)
+
+
+def context_sums(
+    around: Array, owners: Array, count: int, weights: Array, rows_of: Callable[[Array], Array]
+) -> Array:
+    """count × k: for each owner, the sum of the words around its uses, each times its weight and
+    divided by its distance.
+
+    `around` comes from `neighbourhoods`, and `owners` has a number below `count` for each of its
+    rows. `weights` has an entry for every rank, and `rows_of` gives the vectors of some ranks.
+    """
+    import scipy.sparse
+
+    uses, places = np.nonzero(around >= 0)
+    ranks = around[uses, places]
+    is_used = np.bincount(ranks, minlength=len(weights)) > 0
+    columns = (np.cumsum(is_used) - 1)[ranks]
+    shape = count, np.count_nonzero(is_used)
+    factors = weights[ranks] / (places % USE_REACH + 1).astype(np.float32)
+    matrix = scipy.sparse.csr_matrix((factors, (owners[uses], columns)), shape)
+    return np.asarray(matrix @ rows_of(np.flatnonzero(is_used)))
+
+
+def fit_use_map(ids: Array, weights: Array, rows_of: Callable[[Array], Array]) -> Array:
+    """The k × k matrix from a word's unit context sum to its vector (Khodak et al. 2018).
+
+    It is fitted by ridge regression on the words of `ids`, a sample of the corpus.
+    """
+    places = np.flatnonzero(ids >= 0)
+    places = places[np.argsort(ids[places], kind="stable")]
+    counts = np.bincount(ids[places], minlength=1)
+    uses = counts[ids[places]]
+    nth_use = np.arange(len(places)) - (np.cumsum(counts) - counts)[ids[places]]
+    # Of a frequent word, evenly spaced uses are taken.
+    is_taken = nth_use % -(-uses // _MOST_USES) == 0
+    places = places[is_taken & (uses >= min(_LEAST_USES, counts.max()))]
+    words, owners = np.unique(ids[places], return_inverse=True)
+    around = neighbourhoods(ids, places)
+    around[around == ids[places, None]] = UNKNOWN  # a new word has no vector to help itself with
+    sums = normalize_rows(context_sums(around, owners, len(words), weights, rows_of))
+    # The penalty pulls towards the identity, so a tiny corpus falls back on the plain sum.
+    identity = np.eye(sums.shape[1])
+    targets = normalize_rows(rows_of(words))
+    matrix: Array = np.linalg.solve(sums.T @ sums + identity, sums.T @ targets + identity)
+    return matrix.astype(np.float32)
+
+
+def vectors_from_sums(sums: Array, use_map: Array) -> Array:
+    """Unit vectors in the words' space, from n × k context sums. A zero row stays zero."""
+    return normalize_rows(normalize_rows(sums).astype(np.float32) @ use_map)
+
+
+def starts_of(ids: Array, run: Sequence[int]) -> Array:
+    """The places at which these ids stand one after another."""
+    starts = np.flatnonzero(ids[: max(len(ids) - len(run) + 1, 0)] == run[0])
+    for step, each in enumerate(run[1:], 1):
+        starts = starts[ids[starts + step] == each]
+    return starts
+
+
+def use_weights(stack: Stack) -> Array:
+    """The weight of each word of the vocabulary when it stands near a use."""
+    return frequency_weights(
+        stack.vocabulary.array("counts")[:], stack.vocabulary.summary["tokens"], USE_SCALE
+    )
+
+
+def corpus_sample(vocabulary: Stage) -> Array:
+    """Evenly spaced stretches of the corpus's ids, or all of them if they are few."""
+    from gramfold._text.ids import token_ids  # it needs numba
+
+    ids = token_ids(vocabulary)
+    if len(ids) <= _STRETCHES * _STRETCH_TOKENS:
+        return ids[:]
+    starts = [len(ids) * index // _STRETCHES for index in range(_STRETCHES)]
+    return np.concatenate([np.r_[ids[at : at + _STRETCH_TOKENS], LINE_END] for at in starts])
+
+
+def use_map_of(stack: Stack, rows_of: Callable[[Array], Array]) -> Array:
+    """`rows_of` gives the word vectors of some ranks."""
+    return fit_use_map(corpus_sample(stack.vocabulary), use_weights(stack), rows_of)

@@ -1,1 +1,0 @@
-"""Layers whose rows are n-grams."""

@@ -1,1 +1,0 @@
-"""Other people's vectors: reading them, and starting a model from them."""

@@ -1,1 +1,0 @@
-"""Refine a word layer by weighted least squares."""

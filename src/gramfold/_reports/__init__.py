@@ -1,1 +1,0 @@
-"""Studies of focality, and their reports."""

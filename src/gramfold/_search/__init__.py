@@ -1,1 +1,0 @@
-"""A saved index of texts, and search in it by words and by meaning."""

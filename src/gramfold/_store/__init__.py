@@ -1,1 +1,0 @@
-"""The Zarr store. Nothing outside this package imports Zarr."""

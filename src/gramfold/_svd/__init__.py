@@ -1,1 +1,0 @@
-"""The solvers and rotations, for any matrix."""

@@ -1,1 +1,0 @@
-"""Vectors for terms of several words."""

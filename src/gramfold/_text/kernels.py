@@ -1,0 +1,400 @@
+"""Seeded choices that depend on content alone, never on chunking: passages and subsampling.
+
+Look lists of words up in a vocabulary. Both are bytes, with LF after each word.
+
+Lists of words with their counts: adding, ranking, and dealing them out by hash.
+
+Turn a block of UTF-8 into token ids, without a Python object for each token.
+
+A list of words travels as one bytes object, each word followed by LF.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfold._base.types import Array
+from gramfold._linalg.jit import bare
+from gramfold._linalg.kernels import gather
+from gramfold._linalg.lanes import prefetch
+from gramfold._text.tokenizers import (
+    INNER_BREAK,
+    LINE_END,
+    READY_MADE,
+    UNKNOWN,
+    TextRules,
+    with_clauses_apart,
+)
+
+_SLICE_BYTES = 2**18
+_IS_NOT_PLAIN = bytes(not (bytes([byte]).isalnum() or byte == 10) for byte in range(256))
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+BUCKETS = 2**16
+
+_AHEAD = 4  # words; enough to hide a fetch from memory
+_SLOTS_PER_WORD = 4  # so that a word that is absent mostly meets an empty slot at once
+
+HASH_RANGE = 2**64
+_UNIT_STEP = 2.0**-53  # turns the top 53 bits of a hash into a share of 1
+
+
+def take_words(words: bytes, chosen: Array) -> bytes:
+    letters = np.frombuffer(words, np.uint8)
+    return gather(letters, np.r_[0, np.flatnonzero(letters == 10) + 1], chosen).tobytes()
+
+
+@bare
+def _intern(
+    text: Array, bits: int, table: Array, ids: Array, words: Array, offsets: Array, hashes: Array
+) -> tuple[Any, Any]:
+    """Fill the last four arrays, and return how many ids and words there are, or (−1, −1).
+
+    `table` has 2**bits empty slots of a key and an id. It is full once `hashes` is.
+    """
+    # A key is the word as a number in base 257. Up to seven bytes that is the word itself, so
+    # most look-ups touch one slot and nothing else. Unsigned indices skip a check for negatives.
+    one, size, last_slot = np.uint64(1), np.uint64(len(text)), np.uint64(len(table) - 1)
+    place = tokens = distinct = np.uint64(0)
+    while place < size:
+        start, key, byte = place, np.uint64(0), np.uint8(0)
+        while place < size:
+            byte = text[place]
+            if byte <= 32 and (byte == 32 or 9 <= byte <= 13):
+                break
+            key = key * np.uint64(257) + np.uint64(byte) + one
+            place += one
+        length = place - start
+        if length > 0:
+            key |= np.uint64(length > 7) << np.uint64(63)
+            slot = (key * _MIXER) >> np.uint64(64 - bits)
+            while table[slot, 0]:
+                if table[slot, 0] == key:
+                    if length <= 7:
+                        break
+                    first, same = offsets[table[slot, 1]], np.uint64(0)
+                    while same < length and words[first + same] == text[start + same]:
+                        same += one
+                    if same == length and words[first + same] == 10:
+                        break
+                slot = (slot + one) & last_slot
+            if not table[slot, 0]:
+                if distinct == len(hashes):
+                    return -1, -1
+                table[slot, 0], table[slot, 1], hashes[distinct] = key, distinct, key * _MIXER
+                for step in range(length):
+                    words[offsets[distinct] + step] = text[start + step]
+                words[offsets[distinct] + length] = 10
+                offsets[distinct + one] = offsets[distinct] + length + one
+                distinct += one
+            ids[tokens] = table[slot, 1]
+            tokens += one
+        if byte == 10 or byte == 13:
+            ids[tokens] = LINE_END if byte == 10 else INNER_BREAK
+            tokens += one
+        place += one
+    return np.int64(tokens), np.int64(distinct)
+
+
+def intern(text: bytes, expected: int = 0) -> tuple[Array, bytes, Array]:
+    """Split on ASCII white space: ids by first appearance, the distinct words, their hashes."""
+    bits = max(4, min(18, len(text).bit_length()), (2 * expected).bit_length())
+    letters = np.frombuffer(text, np.uint8)
+    ids, words = np.empty(len(text), np.int32), np.empty(len(text) + 1, np.uint8)
+    while True:
+        table, hashes = np.zeros((1 << bits, 2), np.uint64), np.empty(1 << bits - 1, np.uint64)
+        offsets = np.zeros(len(hashes) + 1, np.uint64)
+        tokens, distinct = _intern(letters, bits, table, ids, words, offsets, hashes)
+        if tokens >= 0:
+            return ids[:tokens], words[: offsets[distinct]].tobytes(), hashes[:distinct]
+        bits += 1 + (bits < 22)
+
+
+def _slices(words: bytes) -> Iterator[str]:
+    start = 0
+    while start < len(words):
+        stop = words.find(b"\n", start + _SLICE_BYTES) + 1 or len(words)
+        yield words[start:stop].decode()
+        start = stop
+
+
+def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
+    """The block's ids, and the words that they index.
+
+    No text rule looks across white space, so each distinct run between spaces goes through
+    the rules once, however often it occurs.
+    """
+    if rules.tokenizer == "icu" and READY_MADE.encode() not in text:
+        text = with_clauses_apart(text)
+    run_ids, runs, _ = intern(text)
+    is_plain = _are_plain(runs) & (rules.tokenizer != "chars")
+    order = np.argsort(~is_plain, kind="stable")
+    plain, others = (take_words(runs, each) for each in np.split(order, [is_plain.sum()]))
+    spaced = [rules.spaced(text).encode() for text in _slices(others)]
+    token_ids, words, _ = intern(b"".join([plain if rules.keep_case else plain.lower(), *spaced]))
+    ends = np.flatnonzero(token_ids == LINE_END)
+    offsets, places = np.r_[0, ends - np.arange(len(ends))], np.argsort(order, kind="stable")
+    run_tokens = gather(token_ids[token_ids >= 0], offsets, places)
+    return gather(run_tokens, np.r_[0, np.cumsum(np.diff(offsets)[places])], run_ids), words
+
+
+def _are_plain(runs: bytes) -> Array:
+    """Which runs are ASCII letters and digits alone. Most are, and each is a word as it stands."""
+    ends = np.flatnonzero(np.frombuffer(runs, np.uint8) == 10)
+    starts = np.r_[0, ends + 1][:-1]
+    is_other = np.frombuffer(runs.translate(_IS_NOT_PLAIN), bool)
+    return ~np.logical_or.reduceat(is_other, starts)
+
+
+def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:
+    """Cut ids below `distinct` into pages of at most `most` words, and renumber each page.
+
+    Returns the new ids, as uint16 with the negative marks wrapped around; the old id and the count
+    of each page's words, page after page; and for each page, where its ids and its words end.
+    """
+    new_ids = np.empty(len(ids), np.uint16)
+    old_ids, counts = np.empty(len(ids), np.int32), np.empty(len(ids), np.int32)
+    entries = np.full(distinct, -1, np.int32)  # where each word was last listed
+    ends = np.empty((len(ids) // most + 1, 2), np.int64)
+    pages, size = _fill_pages(ids, most, entries, new_ids, old_ids, counts, ends)
+    ends[pages] = len(ids), size
+    return new_ids, old_ids[:size], counts[:size], ends[: pages + 1]
+
+
+@bare
+def _fill_pages(
+    ids: Array,
+    most: int,
+    entries: Array,
+    new_ids: Array,
+    old_ids: Array,
+    counts: Array,
+    ends: Array,
+) -> tuple[int, int]:
+    """Return how many pages are full, and how many words all pages list."""
+    pages = page_start = size = 0
+    for place in range(len(ids)):
+        word = ids[place]
+        if word < 0:
+            new_ids[place] = word
+            continue
+        if entries[word] < page_start:
+            if size - page_start == most:
+                ends[pages, 0], ends[pages, 1] = place, size
+                pages, page_start = pages + 1, size
+            entries[word], old_ids[size], counts[size] = size, word, 0
+            size += 1
+        counts[entries[word]] += 1
+        new_ids[place] = entries[word] - page_start
+    return pages, size
+
+
+@dataclass(frozen=True)
+class WordCounts:
+    words: bytes
+    counts: Array
+
+    def take(self, chosen: Array) -> "WordCounts":
+        return WordCounts(take_words(self.words, chosen), self.counts[chosen])
+
+    def ranked(self, limit: int | None) -> "WordCounts":
+        """By count, descending, with ties by code point (which is UTF-8's byte order)."""
+        candidates = self
+        if limit is not None and limit < len(self.counts):
+            least = np.partition(self.counts, -limit)[-limit]
+            candidates = self.take(np.flatnonzero(self.counts >= least))
+        words = candidates.words.split(b"\n")[:-1]
+        order = np.array(sorted(range(len(words)), key=words.__getitem__), dtype=np.int64)
+        order = order[np.argsort(-candidates.counts[order], kind="stable")]
+        # Not `take`: this runs on the client, which would pay for numba's slow first call.
+        ranked = b"".join(words[index] + b"\n" for index in order[:limit].tolist())
+        return WordCounts(ranked, candidates.counts[order[:limit]])
+
+
+def count_words(text: bytes, rules: TextRules) -> WordCounts:
+    ids, words = split_block(text, rules)
+    return WordCounts(words, np.bincount(ids[ids >= 0]))
+
+
+def join_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
+    words = b"".join(part.words for part in parts)
+    return WordCounts(words, np.concatenate([part.counts for part in parts], dtype=np.int64))
+
+
+def add_word_counts(parts: Sequence[WordCounts]) -> WordCounts:
+    return _sums_and_hashes(parts)[0]
+
+
+def _sums_and_hashes(parts: Sequence[WordCounts]) -> tuple[WordCounts, Array]:
+    joined = join_word_counts(parts)
+    ids, words, hashes = intern(joined.words, len(joined.counts))
+    counts = np.zeros(len(hashes), np.int64)
+    np.add.at(counts, ids[::2], joined.counts)  # every other id marks the LF after a word
+    return WordCounts(words, counts), hashes
+
+
+class Bucketed(NamedTuple):
+    """Distinct words in order of their hash buckets, as they travel through the shuffle."""
+
+    buckets: Array
+    counts: Array
+    letters: Array
+
+    def word_counts(self) -> WordCounts:
+        return WordCounts(self.letters.tobytes(), self.counts)
+
+
+NO_WORDS = Bucketed(np.empty(0, np.uint16), np.empty(0, np.uint8), np.empty(0, np.uint8))
+
+
+def bucketed(parts: Sequence[WordCounts]) -> Bucketed:
+    total, hashes = _sums_and_hashes(parts)
+    # The hash's top bits place a word in `intern`'s table; one bucket must not crowd them.
+    buckets = (hashes >> np.uint64(24)).astype(np.uint16)
+    order = np.argsort(buckets, kind="stable")
+    total = total.take(order)
+    counts = total.counts.astype(np.min_scalar_type(total.counts.max(initial=0)))
+    return Bucketed(buckets[order], counts, np.frombuffer(total.words, np.uint8))
+
+
+def add_bucketed(parts: Sequence[Bucketed]) -> Bucketed:
+    return bucketed([part.word_counts() for part in parts])
+
+
+def split_bucketed(words: Bucketed, cuts: Sequence[int]) -> Iterator[Bucketed]:
+    bounds = [0, *np.searchsorted(words.buckets, cuts).tolist(), len(words.buckets)]
+    offsets = np.r_[0, np.flatnonzero(words.letters == 10) + 1]
+    for first, last in itertools.pairwise(bounds):
+        letters = words.letters[offsets[first] : offsets[last]]
+        yield Bucketed(words.buckets[first:last], words.counts[first:last], letters)
+
+
+class RankTable:
+    """A hash table of a vocabulary. It does not grow with the words that are looked up."""
+
+    def __init__(self, vocabulary: bytes) -> None:
+        self.words = vocabulary
+        self._starts = np.r_[0, np.flatnonzero(np.frombuffer(vocabulary, np.uint8) == 10) + 1]
+        self._bits = (_SLOTS_PER_WORD * len(self._starts)).bit_length()
+        self._slots = np.full(1 << self._bits, UNKNOWN, np.int32)
+        self._visit(vocabulary, insert=True)
+
+    def ranks(self, words: bytes) -> Array:
+        """Each word's rank in the vocabulary, or UNKNOWN."""
+        return self._visit(words, insert=False)
+
+    def _visit(self, words: bytes, insert: bool) -> Array:
+        letters = np.frombuffer(self.words, np.uint8)
+        listed = np.frombuffer(words, np.uint8, words.rfind(b"\n") + 1)
+        ranks = np.empty(words.count(b"\n"), np.int32)
+        _probe(self._slots, self._bits, letters, self._starts, listed, insert, ranks)
+        return ranks
+
+
+@bare
+def _probe(
+    slots: Array, bits: int, letters: Array, starts: Array, words: Array, insert: bool, ranks: Array
+) -> None:
+    """Fill `ranks` with the content of each word's slot, or with `insert` put its number there.
+
+    `slots` has 2**bits ranks. The word of rank r is `letters[starts[r] : starts[r + 1]]`, with LF.
+    """
+    # First each word's home slot, without a branch on its length, which could not be predicted.
+    number, key = np.uint64(0), np.uint64(0)
+    for letter in words:
+        ranks[number] = (key * _MIXER) >> np.uint64(64 - bits)
+        key = (key * np.uint64(257) + np.uint64(letter)) * np.uint64(letter != 10)
+        number += np.uint64(letter == 10)
+    start = np.uint64(0)
+    for at in range(len(ranks)):
+        if at + 3 * _AHEAD < len(ranks):  # each of these three fetches needs the one before
+            prefetch(slots, ranks[at + 3 * _AHEAD])
+            prefetch(starts, slots[ranks[at + 2 * _AHEAD]])
+            rank = slots[ranks[at + _AHEAD]]
+            prefetch(letters, starts[0 if rank == UNKNOWN else rank])
+        slot, same = np.int64(ranks[at]), np.uint64(0)
+        while slots[slot] != UNKNOWN:
+            first, same = np.uint64(starts[slots[slot]]), np.uint64(0)
+            while letters[first + same] == words[start + same] != 10:
+                same += np.uint64(1)
+            if letters[first + same] == words[start + same]:
+                break
+            slot = (slot + 1) & (len(slots) - 1)
+        if insert:
+            slots[slot] = at
+        ranks[at] = slots[slot]
+        start += same
+        while words[start] != 10:
+            start += np.uint64(1)
+        start += np.uint64(1)
+
+
+def ranks_in(vocabulary: bytes, words: bytes) -> Array:
+    return RankTable(vocabulary).ranks(words)
+
+
+def to_ranks(ids: Array, words: bytes, vocabulary: bytes) -> Array:
+    """Turn ids into `words` into ranks in the vocabulary, with every break a LINE_END."""
+    marks = [LINE_END, UNKNOWN, LINE_END]  # reached by the negative ids
+    return np.asarray(np.r_[ranks_in(vocabulary, words), marks].astype(np.int32)[ids])
+
+
+@bare
+def absorb(state: Any, value: Any) -> Any:
+    """One step of SplitMix64 on state XOR value."""
+    state = (np.uint64(state) ^ np.uint64(value)) + np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+_ROLLING_BASE = np.uint64(0x9E3779B97F4A7C15)
+
+
+def sampled_passages(ids: Array, length: int, largest: np.uint64) -> Array:
+    """The hashes, up to `largest`, of all runs of `length` places. Line ends count as words."""
+    hashes = np.empty(len(ids), np.uint64)
+    return hashes[: _fill_passages(ids, length, largest, hashes)]
+
+
+@bare
+def _fill_passages(ids: Array, length: int, largest: np.uint64, hashes: Array) -> int:
+    found = 0
+    rolling, leaving = np.uint64(0), np.uint64(1)  # a polynomial, and its highest power
+    for place in range(len(ids)):
+        rolling = rolling * _ROLLING_BASE + np.uint64(ids[place])
+        if place < length:
+            leaving *= _ROLLING_BASE
+        else:
+            rolling -= leaving * np.uint64(ids[place - length])
+        hashes[found] = absorb(np.uint64(0), rolling)
+        found += place >= length - 1 and hashes[found] <= largest
+    return found
+
+
+def keep_chances(counts: Array, tokens: int, threshold: float) -> Array:
+    if not threshold:
+        return np.ones(len(counts))
+    chances: Array = np.minimum(1.0, np.sqrt(threshold * tokens / counts))
+    return chances
+
+
+def subsample(ids: Array, first_index: int, chances: Array, seed: int) -> Array:
+    """Drop occurrences by a hash of their index among all the corpus's tokens."""
+    kept = np.empty(len(ids), np.int32)
+    return kept[: _fill_kept(ids, first_index, chances, np.uint64(seed % HASH_RANGE), kept)]
+
+
+@bare
+def _fill_kept(ids: Array, first_index: int, chances: Array, seed: np.uint64, kept: Array) -> int:
+    start = absorb(np.uint64(0), seed)
+    size, index = 0, first_index
+    for word in ids:
+        kept[size] = word
+        draw = (absorb(start, np.uint64(index)) >> np.uint64(11)) * _UNIT_STEP
+        size += word < 0 or draw < chances[word]
+        index += word != LINE_END
+    return size

@@ -1,0 +1,1 @@
+"""Any file in, clean records out. `records.py` has the one way in."""

@@ -1,0 +1,216 @@
+"""The value of a table's cell as text, and what counts as missing.
+
+The options of a read, what it has to tell the user afterwards, and its limits.
+"""
+
+import codecs
+import dataclasses
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gramfold._base.errors import UsageError, missing_extra, warn
+from gramfold._base.recipe import one_of
+from gramfold._engine.local import for_shell
+
+MAX_RUN_BYTES = 1_000_000  # without white space
+MAX_RECORD_CHARACTERS = 20_000_000
+HEAD_BYTES = 2**16
+CHUNK_BYTES = 2**20
+NO_COLUMN = "none"  # as the text field, it asks for plain text whatever a file looks like
+AS_PLAIN_TEXT = f"--text-field {NO_COLUMN} reads it as plain text"
+
+# As R, pandas, Excel and databases write a missing value.
+MISSING_WORDS = frozenset(["NA", "#N/A", "N/A", "n/a", "NaN", "nan", "<NA>", "NaT", "NULL"])
+
+
+def most_held_bytes(file_size: int) -> int:
+    """How much of a file may be unpacked in memory at once. No real text packs so well."""
+    return max(2**28, 100 * file_size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    encoding: str | None = None
+    errors: str = "strict"
+    text_field: str | None = None
+    exclude: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    paragraphs: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("errors", self.errors, ("strict", "replace"))
+        if not isinstance(self.paragraphs, bool):
+            raise UsageError(f"paragraphs must be True or False, not {self.paragraphs!r}")
+        vars(self).update(  # the way to settle the fields of a frozen class
+            encoding=None if self.encoding is None else _codec(self.encoding),
+            text_field=None if self.text_field is None else str(self.text_field),
+            exclude=_patterns("exclude", self.exclude),
+            drop=_patterns("drop", self.drop),
+        )
+
+    @classmethod
+    def from_record(cls, stored: Mapping[str, Any]) -> "Reading":
+        return cls(**{key: stored[key] for key in cls.__annotations__ if key in stored})
+
+    def key_fields(self) -> dict[str, Any]:
+        """For stage keys and records. Unset later options are left out, so older keys hold."""
+        first = {"encoding": self.encoding, "errors": self.errors, "text_field": self.text_field}
+        later = {"exclude": [*self.exclude], "drop": [*self.drop], "paragraphs": self.paragraphs}
+        return first | {key: value for key, value in later.items() if value}
+
+    def differences(self, stored: Mapping[str, Any]) -> list[str]:
+        old, new = dataclasses.asdict(self.from_record(stored)), dataclasses.asdict(self)
+        return [f"{key} is {old[key]!r}, not {new[key]!r}" for key in new if old[key] != new[key]]
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "a".encode(encoding)  # also refuses codecs that are not for text
+    except (LookupError, TypeError, UnicodeError):
+        raise UsageError(f"unknown encoding {encoding!r}; try utf-8, utf-16 or cp1251") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+def _patterns(option: str, given: Any) -> tuple[str, ...]:
+    patterns = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if given is not None and not all(isinstance(each, str) and each for each in patterns):
+        raise UsageError(f"{option} must be a pattern or a list of patterns, not {given!r}")
+    return () if given is None else patterns
+
+
+class NotTextError(UsageError):
+    """Refused when the user named the file; skipped when it only lies in a folder or archive."""
+
+
+def import_reader(module: str, purpose: str) -> Any:
+    """A library of the extra for documents."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise NotTextError(missing_extra(purpose, "documents")) from None
+
+
+_WORDING = {
+    "cp1252": "not UTF-8, so read as Windows-1252 (if that is wrong, pass --encoding): {names}",
+    "overruled": "read as --encoding says, although the bytes are valid UTF-8: {names}",
+    "replaced": "replaced {count:,} undecodable byte(s) with U+FFFD in {names}",
+    "skipped": "skipped {count:,} file(s) that are not text: {names}{reasons}",
+    "no words": "there is no text in {names}; a scan needs text recognition (OCR) first",
+    "scanned pages": "most pages of {names} have no text; a scan needs text recognition (OCR)",
+    "markup left": (
+        "--drop leaves markup such as headers, scripts or entities in {names}; without a pattern "
+        "for tags, HTML and XML are parsed, and all of that is removed"
+    ),
+    "not data": "skipped {count:,} file(s) that accompany a data set but are not its data: {names}",
+    "no text": "read {count:,} record(s) without the text column as empty in {names}",
+    "NA": "read {count:,} bare NA as missing text, as R writes it (quote it to keep it): {names}",
+    "header": (
+        "it is not certain whether the table has a header, and its text is read from {names}; "
+        "settle it with --text-field: the column's name, or without a header its number"
+    ),
+    "second header": "{names} looks like a second header, but is read as text; delete it if it is",
+    "totals": "{names} looks like a row of totals, but is read as text; delete it if it is",
+    "documentation": "{names} is read as part of the corpus; --exclude NAME leaves it out",
+    "not prose": "much of {names} is not prose, and its {detail}",
+    "unspaced": (
+        "much of the text is in a script without spaces, such as Chinese or Thai, so whole clauses "
+        "become words; build the model with --tokenizer icu, or segment the text first "
+        "(--tokenizer chars gives single characters, not words)"
+    ),
+}
+
+
+class Notes:
+    """What was met while reading. Notes add up across tasks, into one warning of each kind."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, tuple[int, list[str]]] = {}  # a kind may end in ": detail"
+
+    def add(self, kind: str, name: str = "", count: int = 1) -> None:
+        self.merge({kind: (count, [name])})
+
+    def merge(self, kinds: dict[str, tuple[int, list[str]]]) -> None:
+        for kind, (count, names) in kinds.items():
+            total, known = self.kinds.get(kind, (0, []))
+            self.kinds[kind] = total + count, list(dict.fromkeys([*known, *names]))[:6]
+
+    def warn_of_empty_rows(self) -> None:
+        """Only for an output that has a row for each record: elsewhere they make no difference."""
+        count, names = self.kinds.get("empty rows", (0, []))
+        if count:
+            warn(f"{count:,} row(s) of {', '.join(names)} are empty throughout, and give zeros")
+
+    def warn(self) -> None:
+        reasons = "".join(f". {why}" for why in self.kinds.get("why skipped", (0, []))[1][:2])
+        for full_kind, (count, names) in self.kinds.items():
+            kind, _, detail = full_kind.partition(": ")
+            listed = ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
+            if kind in _WORDING:
+                fields = {"count": count, "names": listed, "detail": detail, "reasons": reasons}
+                warn(_WORDING[kind].format(**fields))
+            elif kind == "dropped" and not count:
+                warn(f"--drop {for_shell(detail)} matches nothing in {listed}")
+            elif kind == "table in a folder" and "text in a folder" in self.kinds:
+                warn(f"plain text is mixed with tables ({listed}); --exclude GLOB leaves files out")
+        columns = [
+            f"{kind.removeprefix('column: ')!r} of {names[0]}"
+            for kind, (_, names) in self.kinds.items()
+            if kind.startswith("column: ")
+        ]
+        if len(columns) > 1:
+            remedy = "--text-field names one, and --exclude GLOB leaves files out"
+            warn(f"the text comes from different columns ({', '.join(columns[:5])}); {remedy}")
+
+
+@dataclasses.dataclass
+class Origin:
+    """A file, an archive's member or Python's lines: its name, its options, and its notes."""
+
+    name: str
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    notes: Notes = dataclasses.field(default_factory=Notes)
+    named: bool = True  # given by the user, rather than found in a folder or archive
+    is_table: bool = False
+    numbering: str = "line"  # what a record is cited by: "line", "row", "page" or "paragraph"
+    path: str = ""  # the name with all its folders
+
+    def note(self, kind: str, count: int = 1) -> None:
+        self.notes.add(kind, self.name, count)
+
+    def skip(self, error: NotTextError, explain: bool) -> None:
+        """Pass over what cannot be read, unless the user asked for this very file."""
+        if self.named:
+            raise error
+        self.note("skipped")
+        if explain:
+            self.notes.add("why skipped", str(error))
+
+    def fault(self, line: int, problem: str) -> UsageError:
+        return UsageError(f"{self.name}, {self.numbering} {line}: {problem}")
+
+    def too_long(self, line: int) -> UsageError:
+        limit = f"{MAX_RECORD_CHARACTERS:,} characters"
+        return self.fault(line, f"a record is longer than {limit}; split it")
+
+
+class Unquoted(str):
+    """One of the `MISSING_WORDS`, written without the quotes that would make it a text."""
+
+
+def is_null(value: Any) -> bool:
+    """None, or the missing value of NumPy or pandas."""
+    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value if isinstance(value, Unquoted) else value.strip()
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))  # a column of whole numbers turns into floats once one is missing
+    return "" if is_null(value) else str(value).strip()
+
+
+def label_text(value: Any) -> str:
+    """As `cell_text`, but empty for a word that stands for a missing value."""
+    return "" if isinstance(value, Unquoted) else cell_text(value)

@@ -1,0 +1,319 @@
+"""Segments → the vocabulary: their words, added up and ranked.
+
+Text → a segment: one batch of text, with every word that it holds and ids of its own.
+
+The text is stored in pages. A page lists its distinct words, and its ids index that list. So
+tokenising needs no agreement between tasks, and any later vocabulary can be laid over the segment.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gramfold._base.errors import UsageError
+from gramfold._base.recipe import Recipe
+from gramfold._engine.blocks import even_bounds
+from gramfold._engine.memory import Need
+from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.workspace import Kind, Workspace, assemble, batches, run_blocks
+from gramfold._text import kernels
+from gramfold._text.ids import PAGE_WORDS, is_format_1, word_list
+from gramfold._text.kernels import (
+    BUCKETS,
+    Bucketed,
+    WordCounts,
+    join_word_counts,
+    paginate,
+    split_block,
+    take_words,
+)
+from gramfold._text.readers.files import File
+from gramfold._text.readers.options import Notes, Reading
+from gramfold._text.readers.records import read_file, read_range
+from gramfold._text.survey import Corpus
+from gramfold._text.tokenizers import TextRules, breaker_version, unspaced_characters
+
+SEGMENT = Kind("segment", revision=1)  # a new revision needs one of the vocabulary too
+_TEXT_COPIES = 4  # a block of text swells to about this many times its size
+_SCRIPT_SAMPLE = 2**14  # the bytes of each block in which a script without spaces is looked for
+
+# Format 1 called this stage "tokens". With the name, its stores' later stages keep their keys.
+VOCABULARY = Kind("tokens", revision=1)
+_WORD_BYTES = 32  # what a word costs while counts are added, beside its letters
+_STRING_BYTES = 200  # and on the client, where words are sorted as Python objects
+_MERGING = Merging(kernels.NO_WORDS, kernels.split_bucketed, kernels.add_bucketed)
+
+
+def segment_need(tokens: int) -> Need:
+    # Two bytes of ids and one of word lists for each token, first in scratch and then in place.
+    return Need("tokenise", 0, disk=6 * tokens)
+
+
+def segment_fields(corpus: Corpus, rules: TextRules) -> dict[str, Any]:
+    return {
+        "corpus": corpus.fingerprint,
+        **corpus.reading.key_fields(),
+        "tokenizer": rules.tokenizer,
+        "keep_case": rules.keep_case,
+        **breaker_version(rules.tokenizer),
+    }
+
+
+def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Stage:
+    def write(draft: Draft) -> dict[str, Any]:
+        notes = Notes()
+        notes.merge(corpus.notes)
+        blocks, records = _tokenize_corpus(draft, corpus, rules, notes)
+        tokens = sum(block["tokens"] for block in blocks)
+        if not tokens:
+            notes.warn()
+            raise UsageError("there is no text in the corpus; give one with some words in it")
+        unspaced, sampled = (sum(block[key] for block in blocks) for key in ("unspaced", "sampled"))
+        if rules.tokenizer not in ("chars", "icu") and unspaced > sampled / 4:
+            notes.add("unspaced")
+        _store_pages(draft, blocks)
+        draft.write("file_records", np.array(records, np.int64), ("file",))
+        draft.write("file_fingerprints", np.array(corpus.file_fingerprints, object), ("file",))
+        return {"tokens": tokens, "notes": notes.kinds}
+
+    fields = segment_fields(corpus, rules)
+    return workspace.stage(SEGMENT, write, parameters=fields, label="tokenise")
+
+
+def _store_pages(draft: Draft, blocks: list[dict[str, Any]]) -> None:
+    parts = [draft.scratch.part(block["part"]) for block in blocks]
+    page_sizes = [page for block in blocks for page in block["pages"]]
+    draft.write("pages", np.cumsum([[0, 0, 0], *page_sizes], axis=0), ("page_bound", "array"))
+    arrays = [("ids", "uint16", "place"), ("counts", "int32", "word"), ("letters", "uint8", "byte")]
+    for column, (name, kind, dimension) in enumerate(arrays):
+        sizes = [sum(page[column] for page in block["pages"]) for block in blocks]
+        target = draft.create(name, (sum(sizes),), kind, (dimension,), compress=name == "counts")
+        assemble(draft, target, parts, sizes, name)
+
+
+@dataclass(frozen=True)
+class _Span:
+    """What a task reads in one go: a range of a plain file, an unpacked part, or a whole file."""
+
+    file: File
+    size: int
+    start: int | None = None
+    unpacked: Part | None = None
+
+    def pieces(self, reading: Reading, notes: Notes) -> Iterable[bytes]:
+        if self.unpacked:
+            return [self.unpacked.read("text").tobytes()]
+        if self.start is not None:
+            return [read_range(self.file, self.start, self.start + self.size)]
+        return read_file(self.file, reading, notes)
+
+
+def _tokenize_corpus(
+    draft: Draft, corpus: Corpus, rules: TextRules, notes: Notes
+) -> tuple[list[dict[str, Any]], list[int]]:
+    """The tokenised blocks, and how many records each file has."""
+    total = sum(file.size for file in corpus.files)
+    size = draft.budget.share(total, _TEXT_COPIES)
+    unpacked = _unpack_large_files(draft, corpus, size, notes)
+    spans_by_file = []
+    for index, (file, splittable) in enumerate(zip(corpus.files, corpus.splittable, strict=True)):
+        if splittable:
+            ranges = itertools.pairwise(even_bounds(file.size, size))
+            spans_by_file.append([_Span(file, stop - start, start) for start, stop in ranges])
+        else:
+            spans_by_file.append(unpacked.get(index, [_Span(file, file.size)]))
+    spans = [span for each in spans_by_file for span in each]
+    text_bytes = max(1, draft.budget.block_bytes // _TEXT_COPIES)
+    tasks = [
+        (batch, corpus.reading, rules, draft.scratch, index, text_bytes)
+        for index, batch in enumerate(batches(spans, [span.size for span in spans], size))
+    ]
+    results = run_blocks(draft, "tokenise", _tokenize, tasks)
+    for result in results:
+        notes.merge(result["notes"])
+    span_records = itertools.chain.from_iterable(result["records"] for result in results)
+    records = [sum(itertools.islice(span_records, len(each))) for each in spans_by_file]
+    return [block for result in results for block in result["blocks"]], records
+
+
+def _unpack_large_files(
+    draft: Draft, corpus: Corpus, size: int, notes: Notes
+) -> dict[int, list[_Span]]:
+    """Only one task can read a compressed file. If it is large, all should share its text."""
+    total, threads = sum(file.size for file in corpus.files), draft.budget.threads
+    large = [
+        index
+        for index, file in enumerate(corpus.files)
+        if not corpus.splittable[index] and threads > 1 and file.size >= max(size, total / threads)
+    ]
+    tasks = [(corpus.files[index], corpus.reading, draft.scratch, index, size) for index in large]
+    spans = {}
+    for index, result in zip(large, run_blocks(draft, "unpack", _unpack, tasks), strict=True):
+        notes.merge(result["notes"])
+        spans[index] = [
+            _Span(corpus.files[index], length, unpacked=draft.scratch.part(name))
+            for name, length in result["parts"]
+        ]
+    return spans
+
+
+def _unpack(file: File, reading: Reading, scratch: Scratch, index: int, size: int) -> Any:
+    notes, parts = Notes(), []
+    for number, text in enumerate(_joined(read_file(file, reading, notes), size)):
+        part = scratch.part(f"unpacked-{index}-{number}")
+        part.write(text=np.frombuffer(text, np.uint8))
+        parts.append((part.name, len(text)))
+    return {"parts": parts, "notes": notes.kinds}
+
+
+def _joined(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """The pieces, joined until they reach this size."""
+    pending: list[bytes] = []
+    length = 0
+    for piece in pieces:
+        pending.append(piece)
+        length += len(piece)
+        if length >= size:
+            yield b"".join(pending)
+            pending, length = [], 0
+    if length:
+        yield b"".join(pending)
+
+
+def _tokenize(
+    spans: list[_Span], reading: Reading, rules: TextRules, scratch: Scratch, index: int, size: int
+) -> dict[str, Any]:
+    notes, records = Notes(), [0] * len(spans)
+
+    def pieces() -> Iterator[bytes]:
+        for number, span in enumerate(spans):
+            for piece in span.pieces(reading, notes):
+                records[number] += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == 10))
+                yield piece
+
+    blocks = [
+        _write_block(text, rules, scratch.part(f"text-{index}-{number}"))
+        for number, text in enumerate(_joined(pieces(), size))
+    ]
+    return {"blocks": blocks, "records": records, "notes": notes.kinds}
+
+
+def _write_block(text: bytes, rules: TextRules, part: Part) -> dict[str, Any]:
+    block_ids, words = split_block(text, rules)
+    ids, page_words, counts, ends = paginate(block_ids, words.count(b"\n"), PAGE_WORDS)
+    letters = np.frombuffer(take_words(words, page_words), np.uint8)
+    part.write(ids=ids, counts=counts, letters=letters)
+    letter_ends = np.r_[0, np.flatnonzero(letters == 10) + 1][ends[:, 1]]
+    sample = text[:_SCRIPT_SAMPLE].decode(errors="ignore")
+    return {
+        "part": part.name,
+        "pages": np.diff(np.column_stack([ends, letter_ends]), axis=0, prepend=0).tolist(),
+        "tokens": int(counts.sum()),
+        "unspaced": unspaced_characters(sample),
+        "sampled": len(sample),
+    }
+
+
+def vocabulary_need(words: int) -> Need:
+    return Need("vocabulary", 0, client=_STRING_BYTES * words)
+
+
+def vocabulary_fields(text_fields: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
+    return {**text_fields, "min_count": recipe.min_count, "max_vocab": recipe.max_vocab}
+
+
+def vocabulary_stage(
+    workspace: Workspace,
+    segments: Sequence[Stage],
+    recipe: Recipe,
+    check_fit: Callable[[int, int], None],
+) -> Stage:
+    """`check_fit(tokens, words)` may refuse the vocabulary before it comes to the client."""
+    tokens = sum(segment.summary["tokens"] for segment in segments)
+
+    def write(draft: Draft) -> dict[str, Any]:
+        ranked, types = _rank_words(draft, segments, recipe, functools.partial(check_fit, tokens))
+        words = np.array(ranked.words.decode().split("\n")[:-1], dtype=object)
+        draft.write("words", words, ("word",))
+        draft.write("counts", ranked.counts, ("word",))
+        return {
+            "tokens": tokens,
+            "types": types,
+            "words": len(words),
+            "notes": segments[-1].summary["notes"],
+            "segments": [segment.name for segment in segments],
+        }
+
+    # One segment is stated by its fields, as format 1 did it; several are named as parents.
+    is_single = len(segments) == 1 and not is_format_1(segments[0])
+    fields = vocabulary_fields(segments[0].record["parameters"] if is_single else {}, recipe)
+    parents = [] if is_single else segments
+    return workspace.stage(
+        VOCABULARY, write, parents=parents, parameters=fields, label="vocabulary"
+    )
+
+
+def _rank_words(
+    draft: Draft, segments: Sequence[Stage], recipe: Recipe, check_fit: Callable[[int], None]
+) -> tuple[WordCounts, int]:
+    """Each task adds up the words of some hash buckets, so none holds every distinct token."""
+    limit = None if recipe.max_vocab == "all" else recipe.max_vocab
+    blocks = [block for segment in segments for block in _word_blocks(draft, segment)]
+    count = min(len(blocks), BUCKETS)
+    bounds = [BUCKETS * index // count for index in range(count + 1)]
+    keep = functools.partial(_keep_frequent, draft.scratch, recipe.min_count, limit)
+    results = shuffle(draft, "words", _MERGING, _read_words, blocks, bounds, keep)
+    types, kept, highest = zip(*results, strict=True)
+    if not sum(kept):
+        raise UsageError(
+            f"no word occurs {recipe.min_count} times (the most frequent, {max(highest)}); "
+            "lower --min-count, or give more text"
+        )
+    check_fit(min(sum(kept), limit or sum(kept)))
+    found: list[WordCounts] = []
+    for low in bounds[:-1]:
+        arrays = draft.scratch.part(f"kept-{low}").read_all()
+        found.append(WordCounts(arrays["words"].tobytes(), arrays["counts"]))
+        if limit and sum(len(each.counts) for each in found) > 2 * limit:
+            found = [join_word_counts(found).ranked(limit)]
+    return join_word_counts(found).ranked(limit), sum(types)
+
+
+def _word_blocks(draft: Draft, segment: Stage) -> list[tuple[Stage, slice, slice]]:
+    """The segment's word lists in runs of whole pages, as slices of its counts and letters."""
+    if is_format_1(segment):
+        return [(segment, slice(None), slice(None))]
+    _, words, letters = segment.array("pages")[:].T.tolist()
+    sizes = (_WORD_BYTES * np.diff(words) + np.diff(letters)).tolist()
+    runs = batches(range(len(sizes)), sizes, draft.budget.share(sum(sizes), 1))
+    bounds = [0, *(run[-1] + 1 for run in runs)]
+    return [
+        (segment, slice(words[first], words[last]), slice(letters[first], letters[last]))
+        for first, last in itertools.pairwise(bounds)
+    ]
+
+
+def _read_words(segment: Stage, words: slice, letters: slice) -> Iterator[Bucketed]:
+    listed = word_list(segment) if is_format_1(segment) else segment.array("letters")[letters]
+    yield kernels.bucketed([WordCounts(bytes(listed), segment.array("counts")[words])])
+
+
+def _keep_frequent(
+    scratch: Scratch,
+    min_count: int,
+    limit: int | None,
+    parts: Sequence[Bucketed],
+    low: int,
+    high: int,
+) -> list[int]:
+    total = kernels.add_word_counts([part.word_counts() for part in parts])
+    kept = total.take(np.flatnonzero(total.counts >= min_count))
+    if limit and len(kept.counts) > limit:
+        kept = kept.ranked(limit)
+    scratch.part(f"kept-{low}").write(words=np.frombuffer(kept.words, np.uint8), counts=kept.counts)
+    return [len(total.counts), len(kept.counts), int(total.counts.max(initial=0))]

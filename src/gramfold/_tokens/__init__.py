@@ -1,1 +1,0 @@
-"""Tokenisers, and kernels over words and their ids. No Dask, no files."""

@@ -1,0 +1,291 @@
+"""How well a model's dimensions, singly and together, give the user's own labels.
+
+Labelled text for probes: tagged tokens, or labelled sentences.
+
+What each dimension means: the frequent words or phrases at its ends.
+
+How readable dimensions are: the distance ratio of word intrusion.
+"""
+
+import os
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from gramfold import diagnostics
+from gramfold._base.errors import UsageError, warn
+from gramfold._base.types import Array
+from gramfold._engine.arrays import StoredArray
+from gramfold._linalg.projection import normalize_rows
+from gramfold._model import queries
+from gramfold._model.embedding import embed
+from gramfold._model.model import Model, parts_of
+from gramfold._model.stack import Stack
+from gramfold._text.ids import token_ids
+from gramfold._text.readers.containers import Document, open_documents
+from gramfold._text.readers.delimited import tagged_sentences, token_rows
+from gramfold._text.readers.headers import find_column, is_prose, text_column
+from gramfold._text.readers.options import Notes, Origin, Reading, cell_text
+from gramfold._text.readers.records import table_records
+from gramfold._text.readers.tables import RecordTable, format_of_lines, lines_or_table, text_table
+from gramfold._text.source import Source, check_options
+from gramfold._text.tokenizers import LINE_END
+
+TOP_WORDS = 10
+LEAST_WORDS = 2 * TOP_WORDS  # so that a dimension's top words are not among its intruders
+_INTRUDERS = 200  # for each dimension; more move the ratio only in its fourth digit
+
+_SHOWN_KEYS = 8  # at each end
+# Rare words and phrases crowd the ends of a dimension and explain little, so only frequent ones
+# compete. A small corpus has few of those, and makes up their number with any that are repeated.
+_MOST_CANDIDATES = 10_000
+_FREQUENT = 5
+_ENOUGH_CANDIDATES = 500
+# Phrases are counted in evenly spread stretches of a long corpus, which bounds time and memory.
+_STRETCHES = 16
+_STRETCH_PLACES = 2**18
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # odd, and with well-mixed bits
+
+
+def distance_ratio(vectors: Array, coordinates: Array, seed: int) -> float | None:
+    """How much further a dimension's top words are from an intruder than from each other.
+
+    `coordinates` (n × k) ranks the words on each dimension, from the end with the longer tail.
+    An intruder is a word of the lower half. Distances are those between the unit rows of
+    `vectors` (n × d). The result is the mean over dimensions, or None if there is none to take.
+    """
+    has_direction = vectors.any(axis=1)
+    units, coordinates = normalize_rows(vectors[has_direction]), coordinates[has_direction]
+    if len(units) < LEAST_WORDS:
+        return None
+    lower_half = np.arange(len(units) // 2, len(units))
+    intruders = np.random.default_rng(seed).permutation(lower_half)[:_INTRUDERS]
+    ratios = []
+    for column in coordinates.T.astype(np.float64):
+        skew = np.sum((column - column.mean()) ** 3)
+        ranking = np.argsort(-column if skew >= 0 else column, kind="stable")
+        top = units[ranking[:TOP_WORDS]]
+        # Words with one and the same vector, as rare words can have, say nothing of readability.
+        if not np.allclose(top, top[0], atol=1e-5):
+            ratios.append(cdist(top, units[ranking[intruders]]).mean() / pdist(top).mean())
+    return float(np.mean(ratios)) if ratios else None
+
+
+@dataclass(frozen=True)
+class ShownRows:
+    """The keys that compete for the ends of the dimensions."""
+
+    keys: list[str]
+    vectors: Array
+    description: str
+
+
+def candidates(model: Model, has_corpus: bool) -> ShownRows:
+    stack, words = parts_of(model).stack, parts_of(model).vocabulary.words
+    if stack.ngrams is None:
+        count = _how_many(model.word_counts)
+        description = _described(model.word_counts[:count], "words")
+        return ShownRows(words[:count].tolist(), stack.output.matrix()[:count], description)
+    none: Array = np.empty(0, np.int64)
+    ngrams, counts = _frequent_ngrams(stack) if has_corpus else (none, none)
+    if len(ngrams):
+        description = _described(counts, "phrases")
+    else:
+        ngrams = _ngrams_of_frequent_words(stack.ngrams)
+        description = f"the {len(ngrams):,} stored phrases whose words are the most frequent"
+    phrases = words[ngrams].tolist()
+    vectors = queries.encode(parts_of(model), stack, phrases, strict=False)
+    return ShownRows([" ".join(phrase) for phrase in phrases], vectors, description)
+
+
+def ends(found: ShownRows) -> list[dict[str, list[str]]]:
+    """The keys at both ends of each dimension."""
+
+    def leading(values: Array) -> list[str]:
+        return [found.keys[row] for row in np.argsort(-values, kind="stable")[:_SHOWN_KEYS]]
+
+    return [{"highest": leading(column), "lowest": leading(-column)} for column in found.vectors.T]
+
+
+def _how_many(counts: Array) -> int:
+    """How many keys compete, given their counts in falling order."""
+    frequent, repeated = int((counts >= _FREQUENT).sum()), int((counts > 1).sum())
+    count = max(frequent, min(repeated, _ENOUGH_CANDIDATES))
+    return min(count if count >= LEAST_WORDS else len(counts), _MOST_CANDIDATES)
+
+
+def _described(counts: Array, kind: str) -> str:
+    least = int(counts[-1])
+    uses = f", each used at least {least:,} times" if least > 1 else ""
+    return f"the {len(counts):,} most frequent {kind}{uses}"
+
+
+def _frequent_ngrams(stack: Stack) -> tuple[Array, Array]:
+    """The competing n-grams of the corpus as word ids (n × span), and their counts."""
+    corpus = token_ids(stack.vocabulary)
+    if len(corpus) <= _STRETCHES * _STRETCH_PLACES:
+        ids = corpus[:]
+    else:
+        starts = np.arange(_STRETCHES) * len(corpus) // _STRETCHES
+        ids = np.concatenate([np.r_[corpus[at : at + _STRETCH_PLACES], LINE_END] for at in starts])
+    windows = np.lib.stride_tricks.sliding_window_view(ids, stack.span)
+    whole = np.flatnonzero(windows.min(axis=1) >= 0)  # no line end and no unknown word
+    hashes = np.zeros(len(whole), np.uint64)
+    for place in range(stack.span):
+        hashes = hashes * _HASH_FACTOR + windows[whole, place].astype(np.uint64)
+    _, first, counts = np.unique(hashes, return_index=True, return_counts=True)
+    order = np.lexsort((first, -counts))
+    order = order[: _how_many(counts[order])]
+    return windows[whole[first[order]]], counts[order]
+
+
+def _ngrams_of_frequent_words(sample: StoredArray) -> Array:
+    """The best guess without a corpus: the tenth of the sample whose rarest word is commonest."""
+    ngrams = sample[: min(len(sample), 10 * _MOST_CANDIDATES)]
+    count = max(len(ngrams) // 10, _ENOUGH_CANDIDATES)
+    return ngrams[np.argsort(ngrams.max(axis=1), kind="stable")[:count]]
+
+
+@dataclass
+class Labelled:
+    """Token lists with a label for each token, or strings with a label for each."""
+
+    sentences: list[Any] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+
+    @property
+    def by_token(self) -> bool:
+        return isinstance(self.sentences[0], list)
+
+
+def read_labelled(path: str | os.PathLike[str], reading: Reading) -> Labelled:
+    labelled, notes = Labelled(), Notes()
+    source = Source(path, reading)
+    for file in source.files:
+        for document in open_documents(file, reading, notes):
+            for sentence, labels in _examples(document):
+                labelled.sentences.append(sentence)
+                labelled.labels += [unicodedata.normalize("NFC", label) for label in labels]
+    notes.warn()
+    check_options([source], notes)
+    if not labelled.labels:
+        raise UsageError(f"there are no labelled examples in {os.fspath(path)}; check the file")
+    if len({type(sentence) for sentence in labelled.sentences}) > 1:
+        raise UsageError(f"{os.fspath(path)} mixes labels of tokens and of sentences; use one kind")
+    _warn_of_lookalikes(labelled.labels, os.fspath(path))
+    return labelled
+
+
+def _warn_of_lookalikes(labels: list[str], name: str) -> None:
+    seen: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label
+        if (other := seen.setdefault(plain, label)) != label:
+            warn(f"{name}: {other!r} and {label!r} count as two labels; if one, spell them alike")
+            return
+
+
+def _examples(document: Document) -> Iterator[tuple[Any, list[str]]]:
+    name, wanted, table = document.name, document.reading.text_field, lines_or_table(document)
+    document.note("table")
+    if not isinstance(table, RecordTable):
+        kind = format_of_lines(name, table, wanted)
+        if kind not in ("json", "conllu") and not wanted and (rows := token_rows(table)):
+            return _unedited(tagged_sentences(rows, name), document)
+        table = text_table(iter(table), kind or "\t", document)
+    if list(table.samples) == ["text", "upos"]:
+        tagged = ((row["text"], row["upos"]) for _, row in table.rows(["text", "upos"]))
+        return _unedited(tagged, document)
+    return _labelled_sentences(table, document)
+
+
+def _unedited(examples: Iterator[Any], origin: Origin) -> Iterator[Any]:
+    if origin.reading.drop:
+        raise UsageError(f"{origin.name} labels each token, so --drop cannot apply; leave it out")
+    return examples
+
+
+def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[Any, list[str]]]:
+    if not any(table.samples.values()):
+        return
+    text = text_column(table.samples, origin.reading.text_field, origin.name)
+    others = [column for column, sample in table.samples.items() if column != text and sample]
+    label = find_column("label", others)
+    if label is None and len(others) == 1 and not is_prose(table.samples[others[0]]):
+        label = others[0]
+    if label is None:
+        raise UsageError(
+            f"{origin.name}: it is not evident which column holds the label; name one of "
+            f"{', '.join(map(repr, others)) or 'its columns'} 'label'"
+        )
+    for record in table_records(table, origin, [label], cell_text):
+        if record.values[0]:
+            yield record.text, [*record.values]
+        elif record.text.strip():
+            raise origin.fault(record.line, "the label is empty; fill it or drop the row")
+
+
+def check_probe(train: Labelled, test: Labelled) -> None:
+    if train.by_token != test.by_token:
+        raise UsageError("one probe file labels tokens and the other sentences; use one kind")
+    for part, labelled in (("training", train), ("test", test)):
+        if len(set(labelled.labels)) < 2:
+            raise UsageError(
+                f"the probe's {part} file has only one class, {labelled.labels[0]!r}; "
+                "give examples of at least two"
+            )
+
+
+def linear_accuracy(train: Array, train_labels: Any, test: Array, test_labels: Any) -> float:
+    """Logistic regression on all dimensions."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300, tol=1e-3))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the score is held out either way
+        return float(classifier.fit(train, train_labels).score(test, test_labels))
+
+
+def baselines(train: Labelled, test: Labelled) -> dict[str, float]:
+    majority = Counter(train.labels).most_common(1)[0][0]
+    scores = {"majority baseline": test.labels.count(majority) / len(test.labels)}
+    if train.by_token:
+        seen: dict[str, Counter[str]] = defaultdict(Counter)
+        for token, label in zip(_tokens(train), train.labels, strict=True):
+            seen[token][label] += 1
+        guesses = [seen[t].most_common(1)[0][0] if t in seen else majority for t in _tokens(test)]
+        scores["each word's most frequent label"] = float(np.mean(np.array(guesses) == test.labels))
+    return scores
+
+
+def _tokens(labelled: Labelled) -> list[str]:
+    return [token.lower() for sentence in labelled.sentences for token in sentence]
+
+
+def probe_model(model: Model, train: Labelled, test: Labelled, turn: Array) -> dict[str, Any]:
+    """`turn` is the random rotation that the model is shown beside."""
+    pool = "none" if train.by_token else "max"
+    plain = parts_of(model).text_model()
+    # Pooling picks maxima dimension by dimension, so the rotation must come before it.
+    turned = plain.turned(turn)
+    results: dict[str, Any] = {}
+    for name, embedder in (("model", plain), ("random", turned)):
+        sources = (Source(iter(part.sentences), Reading()) for part in (train, test))
+        first, second = (embed(embedder, source, pool) for source in sources)
+        results["unknown_rate"] = second.unknown_rate
+        labels = diagnostics.probe(first, train.labels, second, test.labels)
+        results[name] = {
+            "one_dimension": float(np.mean([row[-1] for row in labels])),
+            "all_dimensions": linear_accuracy(first, train.labels, second, test.labels),
+            "labels": labels.to_records(),
+        }
+    return results

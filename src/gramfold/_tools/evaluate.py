@@ -1,0 +1,410 @@
+"""Spearman's ρ for word similarity; 3CosAdd and 3CosMul for analogies.
+
+Word vectors to be scored: those of a model, or of anything that `load` opens.
+
+Read similarity and analogy files as they are published.
+"""
+
+import dataclasses
+import itertools
+import math
+import os
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfold._base.errors import UsageError, warn
+from gramfold._base.table import Table
+from gramfold._base.types import Array
+from gramfold._linalg.projection import normalize_rows
+from gramfold._model.model import Model, parts_of
+from gramfold._text.readers.containers import Document, decode, lines_of, open_documents
+from gramfold._text.readers.delimited import split_lines
+from gramfold._text.readers.files import DOCUMENTATION, find_files
+from gramfold._text.readers.headers import Row
+from gramfold._text.readers.options import Notes, Reading
+
+_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_WORD_HEADING = re.compile(r"(?i)(word|term|token|w|item|concept|wort|mot|palabra)[ _.]?[1-4a-d]")
+_LETTER_HEADING = re.compile(r"(?i)[a-d]([ _]?(prime|star|['′*]))?")
+_ANSWER_HEADING = re.compile(r"(?i)target|answer|expected|solution")
+_SECTION_HEADING = re.compile(r"(?i)type|category|section|relation")
+_SCORE_HEADINGS = (  # the surer first
+    re.compile(r"(?i)mean|average|\bavg|gold"),
+    re.compile(r"(?i)score|sim|human|rating|relatedness"),
+    re.compile(r"(?i)^(value|label|y)$"),
+)
+_NO_SCORE_HEADING = re.compile(
+    r"(?i)(?<![a-z])(std|(sd|se|rt|n|num)(?![a-z]))|deviation|variance|assoc|conc|freq|count|time"
+)
+_ID_OR_TAG = re.compile(r"(?i).*\d.*|[a-z]|nouns?|verbs?|adj(ectives?)?|adv(erbs?)?")
+_COMMENT_BEFORE_HEADER = re.compile(r"(?i)^#\s*(?=word.?1[\t,;])")
+_MAX_RELATED_PAIRS = 1000  # each is asked about with every other
+
+ANALOGY_WORDS = 30_000
+_COLUMNS = ("vectors", "test", "section", "measure", "score", "low", "high", "covered", "total")
+_Z = 1.959964  # 95% intervals
+_BATCH = 128
+_LEMMA_ENDING = re.compile(r"-[nvj]$")  # in the lemma form of MEN
+_NO_SCORE = (None, None, None)
+
+
+class Analogy(NamedTuple):
+    given: list[str]  # a, b and c of "a is to b as c is to what?"
+    answers: list[str]
+
+
+@dataclass
+class Questions:
+    name: str
+    pairs: list[tuple[str, str, float]] = field(default_factory=list)
+    analogies: dict[str, list[Analogy]] = field(default_factory=dict)  # by section
+
+
+def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Questions]:
+    """The tests in a file, or in a folder or archive, where other files are skipped."""
+    notes, found, faults = Notes(), [], []
+    for file in find_files([path], notes=notes):
+        for document in open_documents(file, Reading(encoding), notes):
+            if not document.named and DOCUMENTATION.search(document.name):
+                document.note("not data")
+                continue
+            try:
+                found.append(_parse(document))
+            except UsageError as fault:
+                faults.append(fault)
+    notes.warn()
+    if not found:
+        raise faults[0] if faults else UsageError(f"there is no test file in {os.fspath(path)}")
+    for each in faults:
+        warn(f"skipped a file that is no test: {each}")
+    return found
+
+
+def _parse(document: Document) -> Questions:
+    name = document.name
+    if document.kind:
+        raise UsageError(f"{name} is {document.kind}; save the test as plain text")
+    lines = [_COMMENT_BEFORE_HEADER.sub("", line) for line in lines_of(decode(document), document)]
+    kept = ["" if line.lstrip(' "').startswith(("#", "sep=")) else line for line in lines]
+    rows = [row for row in split_lines(kept, 3) if not _is_empty(row[1])]
+    if all(len(cells) <= 2 for _, cells in rows):
+        rows = [row for row in split_lines(kept, 2) if not _is_empty(row[1])]
+    header, rows = _split_header(rows)
+    if not header and _starts_with_title(rows):
+        warn(f"{name}, line {rows.pop(0)[0]}: skipped as a title")
+    data = [cells for _, cells in rows if not cells[0].startswith(":")]
+    if not data:
+        raise UsageError(f"{name} holds no questions; check the file")
+    if all(len(cells) == 2 and not _NUMBER.fullmatch(cells[1]) for _, cells in rows):
+        return Questions(name, analogies={"": _from_related_pairs(data, name)})
+    scored = sum(any(map(_NUMBER.fullmatch, cells)) for cells in data)
+    if len(data) == len(rows) and 2 * scored >= len(data) and len(_word_columns(header)) != 4:
+        return Questions(name, pairs=_pairs(rows, header, name))
+    return Questions(name, analogies=_analogies(rows, header, name))
+
+
+def _is_empty(cells: list[str]) -> bool:
+    """A spreadsheet's empty row may still have its number."""
+    return not cells or (len(cells) == 1 and cells[0].isdigit())
+
+
+def _word_columns(header: list[str]) -> list[int]:
+    """The columns that a header names as words, with the answer of an analogy last."""
+    letters = [at for at, cell in enumerate(header) if _LETTER_HEADING.fullmatch(cell)]
+    if len({header[at] for at in letters}) == 4:
+        return letters
+    words = [at for at, cell in enumerate(header) if _WORD_HEADING.fullmatch(cell)]
+    answers = [at for at, cell in enumerate(header) if _ANSWER_HEADING.fullmatch(cell)]
+    return words + answers if len(words) == 3 else words
+
+
+def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """A header that says it is one, and the rows below it. A title above it is dropped."""
+    for index, (_, cells) in enumerate(rows[:5]):
+        below = rows[index + 1 :]
+        is_numbers_below = bool(below) and any(map(_NUMBER.fullmatch, below[0][1]))
+        has_numbers = any(map(_NUMBER.fullmatch, cells))
+        names_score = any(each.search(cell) for each in _SCORE_HEADINGS for cell in cells)
+        is_header = names_score and len(cells) >= 3 and is_numbers_below and not has_numbers
+        if is_header or (len(_word_columns(cells)) >= 2 and (not has_numbers or len(cells) > 3)):
+            # R writes no heading above its row numbers.
+            is_shifted = bool(below) and len(below[0][1]) == len(cells) + 1
+            return [""] * (is_shifted and below[0][1][0].isdigit()) + cells, below
+        if has_numbers and len(cells) == 3 and not any(" " in cell for cell in cells):
+            break
+    return [], rows
+
+
+def _starts_with_title(rows: list[Row]) -> bool:
+    """Whether a line without a score stands apart, above lines that follow each other."""
+    if len(rows) < 3 or any(map(_NUMBER.fullmatch, rows[0][1][1:])) or rows[0][1][0][:1] == ":":
+        return False
+    (first, title), (second, cells), (third, _) = rows[:3]
+    return second > first + 1 and third == second + 1 and len(title) != len(cells)
+
+
+def _malformed(name: str, row: Row, expected: str) -> UsageError:
+    return UsageError(
+        f"{name}, line {row[0]}: expected {expected}, but found {' '.join(row[1])!r:.80}; "
+        "correct the line, or start it with #"
+    )
+
+
+def _pairs(rows: list[Row], header: list[str], name: str) -> list[tuple[str, str, float]]:
+    width = len(header) or max(3, statistics.mode(len(cells) for _, cells in rows))
+    numeric = _columns_of(_NUMBER, rows, width)
+    textual = [at for at in range(width) if at not in numeric]
+    first_score, tags = next(filter(None, numeric), width), _columns_of(_ID_OR_TAG, rows, width)
+    untagged = [at for at in textual if at < first_score and at not in tags]
+    choices = (_word_columns(header), untagged, textual, [0, 1])
+    words = next(each[:2] for each in choices if len(each) >= 2)
+    score, *rivals = _score_columns([at for at in numeric if at not in words], words, header)
+    pairs = []
+    for number, cells in rows:
+        first, second, value = ("".join(cells[at : at + 1]) for at in (*words, score))
+        # After a final score, a further cell is more likely its decimals than a rating.
+        is_too_wide = len(cells) > width == score + 1
+        if is_too_wide or not (first and second and _NUMBER.fullmatch(value)):
+            raise _malformed(name, (number, cells), "two words and a score")
+        pairs.append((first, second, float(value.replace(",", ".").replace("−", "-"))))
+    if rivals:
+        title = f" ({header[score]!r})" if header else ""
+        warn(
+            f"{name}: several columns could hold the score, and column {score + 1}{title} is "
+            "used; to choose another, give it the heading 'mean'"
+        )
+    return pairs
+
+
+def _columns_of(kind: re.Pattern[str], rows: list[Row], width: int) -> list[int]:
+    """The columns in which at least half of the cells are of that kind."""
+    cells = ((at, cell) for _, row in rows for at, cell in enumerate(row))
+    counts = Counter(at for at, cell in cells if kind.fullmatch(cell))
+    return [at for at in range(width) if 2 * counts[at] >= len(rows)]
+
+
+def _score_columns(numeric: list[int], words: list[int], header: list[str]) -> list[int]:
+    """The columns that have the best claim to hold the score."""
+    titles = {
+        at: header[at] for at in numeric if header and not _NO_SCORE_HEADING.search(header[at])
+    }
+    named = ([at for at in titles if each.search(titles[at])] for each in _SCORE_HEADINGS)
+    # Numbers that stand before the words count the rows, unless there are no others.
+    choices = next(filter(None, named), [at for at in numeric if at > words[0]] or numeric[-1:])
+    return choices or [max(words) + 1]
+
+
+def _analogies(rows: list[Row], header: list[str], name: str) -> dict[str, list[Analogy]]:
+    columns = _word_columns(header)
+    width, columns = (len(header), columns) if len(columns) == 4 else (4, [0, 1, 2, 3])
+    headings = [at for at, cell in enumerate(header[:width]) if _SECTION_HEADING.fullmatch(cell)]
+    sections: dict[str, list[Analogy]] = {}
+    section = ""
+    for number, cells in rows:
+        if cells[0].startswith(":"):
+            section = " ".join(cells).lstrip(": ")
+            continue
+        padded = cells + [""] * width
+        words = [padded[at] for at in columns]
+        if len(cells) > width or not all(words):
+            expected = "the four words of an analogy, or two words and a score"
+            raise _malformed(name, (number, cells), expected)
+        section = padded[headings[0]] if headings else section
+        sections.setdefault(section, []).append(Analogy(words[:3], words[3:]))
+    return sections
+
+
+def _from_related_pairs(rows: list[list[str]], name: str) -> list[Analogy]:
+    """As in BATS: every pair is the example for every other, and 'x/y' accepts either word."""
+    if not 2 <= len(rows) <= _MAX_RELATED_PAIRS:
+        raise UsageError(
+            f"{name} has {len(rows):,} pair(s) of words without scores; add the scores, or give "
+            f"2 to {_MAX_RELATED_PAIRS:,} pairs of one relation to be asked as analogies"
+        )
+    pairs = [(word, related.split("/")) for word, related in rows]
+    return [Analogy([a, b[0], c], d) for (a, b), (c, d) in itertools.permutations(pairs, 2)]
+
+
+@dataclass(frozen=True)
+class WordVectors:
+    name: str
+    words: list[str]  # the keys, most frequent first
+    key: Callable[[str], str]  # the form in which a word is looked up
+    has_key: Callable[[str], bool]
+    look_up: Callable[[Sequence[str]], Array]  # by keys: known ones, or any if it can spell
+    can_spell: bool = False
+
+    def knows(self, word: str) -> bool:
+        return self.has_key(self.key(word))
+
+    def vectors_of(self, words: Sequence[str]) -> Array:
+        return self.look_up([self.key(word) for word in words])
+
+
+def open_vectors(source: Any, name: str | None = None, layer: int | None = None) -> WordVectors:
+    if isinstance(source, WordVectors):
+        return source
+    if not isinstance(source, Model):
+        source = Model(source, name)
+    words = parts_of(source).word_lookup(layer, "evaluate")
+    return WordVectors(
+        source.name,
+        words.keys(),
+        words.key_of,
+        words.__contains__,
+        lambda keys: words.look_up(keys).vectors,
+        words.can_spell,
+    )
+
+
+def evaluate(
+    vectors: Any,
+    tests: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *,
+    compare: Sequence[Any] = (),
+    encoding: str | None = None,
+) -> Table:
+    """Score word vectors on test files, with coverage and 95% intervals.
+
+    `vectors`, and each of `compare`, is a `Model`, a store, a .gramfold file, or a file in
+    word2vec, GloVe or .npz format. All are scored on the words that they share. A model with
+    spelling is also scored on "all pairs" of a similarity test. Analogies are answered among the
+    30,000 most frequent shared words.
+    """
+    if isinstance(compare, str | os.PathLike) or not isinstance(compare, Sequence):
+        raise UsageError("compare must be a list of models or paths")
+    paths = [tests] if isinstance(tests, str | os.PathLike) else tests
+    files = [found for path in paths for found in read_questions(path, encoding)]
+    contestants = [open_vectors(each) for each in (vectors, *compare)]
+    table = Table(_COLUMNS)
+    for questions in files:
+        questions = _without_lemma_endings(questions, contestants[0])
+        rows = list((_similarity if questions.pairs else _analogy)(questions, contestants))
+        name = os.path.basename(questions.name)
+        table.extend((each.name, name, *rest) for each, *rest in rows)
+        if any(row[3] is None for row in rows if row[1] == "all"):
+            warn(
+                f"{questions.name} has no score: the vocabulary covers only {rows[0][-2]:,} of its "
+                f"{rows[0][-1]:,} questions, or their values are all equal"
+            )
+    return table
+
+
+def _without_lemma_endings(questions: Questions, vectors: WordVectors) -> Questions:
+    words = {word for pair in questions.pairs for word in pair[:2]}
+    if not words or not all(map(_LEMMA_ENDING.search, words)):
+        return questions
+    if sum(map(vectors.knows, words)) >= sum(vectors.knows(word[:-2]) for word in words):
+        return questions
+    warn(f"{questions.name}: the endings -n, -v and -j are taken for tags, and left off the words")
+    pairs = [(first[:-2], second[:-2], gold) for first, second, gold in questions.pairs]
+    return dataclasses.replace(questions, pairs=pairs)
+
+
+def _unit_vectors(
+    words: Sequence[str], contestants: list[WordVectors]
+) -> tuple[list[str], list[Array]]:
+    """The words for which every contestant has a direction, and each one's vectors of them."""
+    shared = [word for word in words if all(each.knows(word) for each in contestants)]
+    found = [each.vectors_of(shared) for each in contestants]
+    usable = np.all([matrix.any(axis=1) for matrix in found], axis=0)
+    kept = [word for word, is_usable in zip(shared, usable, strict=True) if is_usable]
+    return kept, [normalize_rows(matrix[usable]) for matrix in found]
+
+
+def _similarity(questions: Questions, contestants: list[WordVectors]) -> Iterator[tuple[Any, ...]]:
+    asked = sorted({word for pair in questions.pairs for word in pair[:2]})
+    words, matrices = _unit_vectors(asked, contestants)
+    place = {word: index for index, word in enumerate(words)}
+    covered = [
+        (place[a], place[b], gold) for a, b, gold in questions.pairs if {a, b} <= place.keys()
+    ]
+    for each, matrix in zip(contestants, matrices, strict=True):
+        cosines = [float(matrix[a] @ matrix[b]) for a, b, _ in covered]
+        score = _spearman(cosines, [gold for _, _, gold in covered])
+        yield each, "all", "spearman", *score, len(covered), len(questions.pairs)
+    for each in (each for each in contestants if each.can_spell):
+        # A word that even its spelling says nothing about has zeros, and so a cosine of 0.
+        unit = dict(zip(asked, normalize_rows(each.vectors_of(asked)), strict=True))
+        cosines = [float(unit[a] @ unit[b]) for a, b, _ in questions.pairs]
+        score = _spearman(cosines, [gold for _, _, gold in questions.pairs])
+        count = sum(bool(unit[a].any() and unit[b].any()) for a, b, _ in questions.pairs)
+        yield each, "all pairs", "spearman", *score, count, len(questions.pairs)
+
+
+def _spearman(first: list[float], second: list[float]) -> tuple[float | None, ...]:
+    """ρ with the interval of Bonett and Wright (2000)."""
+    from scipy.stats import spearmanr
+
+    if len(first) < 3 or min(len(set(first)), len(set(second))) < 2:
+        return _NO_SCORE
+    rho = float(spearmanr(first, second).statistic)
+    centre = math.atanh(max(min(rho, 1 - 1e-12), -1 + 1e-12))
+    reach = _Z * math.sqrt((1 + rho**2 / 2) / (len(first) - 3)) if len(first) > 3 else math.inf
+    return rho, math.tanh(centre - reach), math.tanh(centre + reach)
+
+
+def _accuracy(correct: Array) -> tuple[float | None, ...]:
+    """The share that is correct, with Wilson's interval."""
+    if not (n := len(correct)):
+        return _NO_SCORE
+    share = float(correct.mean())
+    reach = _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n * n))
+    return share, *((share + _Z**2 / (2 * n) + s * reach) / (1 + _Z**2 / n) for s in (-1, 1))
+
+
+def _analogy(questions: Questions, contestants: list[WordVectors]) -> Iterator[tuple[Any, ...]]:
+    first, frequent = contestants[0], {}
+    for word in first.words:
+        if all(each.knows(word) for each in contestants):
+            frequent[word] = True
+            if len(frequent) == ANALOGY_WORDS:
+                break
+    words, matrices = _unit_vectors(list(frequent), contestants)
+    place = {word: index for index, word in enumerate(words)}
+    sections = np.array([name for name, group in questions.analogies.items() for _ in group])
+    asked = [question for group in questions.analogies.values() for question in group]
+    spellings = {word for question in asked for word in question.given + question.answers}
+    ids = {word: place.get(first.key(word), -1) for word in spellings}
+    given = np.array([[ids[word] for word in question.given] for question in asked])
+    accepted = [{ids[word] for word in question.answers} - {-1} for question in asked]
+    covered = (given >= 0).all(axis=1) & np.array(list(map(bool, accepted)))
+    for each, matrix in zip(contestants, matrices, strict=True):
+        for measure, answers in _answer(matrix, given[covered]).items():
+            correct = np.zeros(len(asked), bool)
+            for at, answer in zip(np.flatnonzero(covered), answers.tolist(), strict=True):
+                correct[at] = answer in accepted[at]
+            for part, names in _parts(list(questions.analogies)):
+                inside = np.isin(sections, names)
+                scored = correct[inside & covered]
+                yield each, part, measure, *_accuracy(scored), len(scored), int(inside.sum())
+
+
+def _parts(sections: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """The groups of sections that get a score. Google's syntactic ones are gram1 to gram9."""
+    yield "all", sections
+    syntactic = [name for name in sections if re.match(r"gram\d", name)]
+    if 0 < len(syntactic) < len(sections):
+        yield "semantic", [name for name in sections if name not in syntactic]
+        yield "syntactic", syntactic
+    yield from ((name, [name]) for name in sections if name)
+
+
+def _answer(matrix: Array, questions: Array) -> dict[str, Array]:
+    """The row with which each measure answers each question (a, b, c)."""
+    answers = {name: np.zeros(len(questions), np.int64) for name in ("3CosAdd", "3CosMul")}
+    for start in range(0, len(questions), _BATCH):
+        batch = questions[start : start + _BATCH]
+        words, places = np.unique(batch, return_inverse=True)
+        # Shifted to [0, 1] for 3CosMul (Levy and Goldberg 2014); 3CosAdd's order is unchanged.
+        a, b, c = ((matrix[words] @ matrix.T + 1) / 2)[places.reshape(-1, 3).T]
+        for name, scores in (("3CosAdd", b - a + c), ("3CosMul", b * c / (a + 1e-3))):
+            np.put_along_axis(scores, batch, -np.inf, axis=1)
+            answers[name][start : start + _BATCH] = scores.argmax(axis=1)
+    return answers

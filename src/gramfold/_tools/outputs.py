@@ -1,0 +1,149 @@
+"""Keep a user's outputs off their text and their stores. `_files.output` does the writing.
+
+A command names what it reads: `model` is the place of its store or portable file, and `inputs`
+are its text files and tables. A store also protects the corpora of all its models.
+"""
+
+import contextlib
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from gramfold._base.errors import AccessError, DamageError, UsageError
+from gramfold._base.types import Array
+from gramfold._engine import local
+from gramfold._engine.claim import Output, claimed_file, claimed_folder
+from gramfold._engine.folder import Folder, explaining_refusal
+from gramfold._engine.urls import absolute, canonical, is_local
+from gramfold._model.parts import open_store
+from gramfold._model.store import Store, format_of, is_source
+from gramfold._text.readers.files import file_at
+from gramfold._text.readers.options import Reading
+
+Location = str | os.PathLike[str]
+# These are symlinks to whatever file the shell has redirected to, which may be appended to.
+_DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/\w+)/fd/\d+")
+_WINDOWS_DEVICE = "\\\\.\\"  # how the absolute form of NUL, CON or a pipe begins
+
+
+def check_output(
+    location: Location, model: Location | None = None, inputs: Iterable[Location] = ()
+) -> None:
+    """Refuse a place that is an input, a file of a model's corpus, or part of any store."""
+    place = Folder.at(location)
+    real = Folder(canonical(place.url))
+    for spelling in dict.fromkeys([place, real]):
+        if (store := _store_around(spelling)) is not None:
+            raise UsageError(f"{place} lies in the store {store}; choose another -o")
+    if not real.is_file():
+        return
+    for each in [*inputs, *([model] if model else [])]:
+        if _is_same_file(canonical(absolute(each)), real.url):
+            raise UsageError(f"{place} is an input, and would be lost; choose another -o")
+    if model and (name := _model_built_from(real, open_store(model))):
+        raise UsageError(
+            f"{place} is part of the corpus of the model {name!r}, and would be lost; "
+            "choose another -o"
+        )
+    if is_local(real.url):
+        local.check_replaceable(real.url)
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    if is_local(first) and is_local(second) and Folder(first).exists():
+        # This sees through hard links, bind mounts and letter case.
+        return os.path.samefile(local.system_path(first), local.system_path(second))
+    return first == second
+
+
+def _holds_store(folder: Folder) -> bool:
+    try:
+        return format_of(folder) is not None
+    except (OSError, AccessError):  # a user may write below a folder that is closed to them
+        return False
+
+
+def _store_around(place: Folder) -> Folder | None:
+    while place.name:
+        if _holds_store(place):
+            return place
+        place = place.parent
+    return None
+
+
+def _model_built_from(file: Folder, store: Store) -> str | None:
+    found = file_at(file.url, file.name)
+    for name in store.model_names():
+        with contextlib.suppress(DamageError):  # one broken model must not block the others
+            if is_source(store, name, found.url, found.version):
+                return name
+            # A portable file or a store of format 1 lists no files, but can recognise a single one.
+            corpus = (store.model_record(name) or {}).get("corpus", {})
+            if (corpus.get("files"), corpus.get("bytes")) == (1, found.size):
+                from gramfold._text.survey import survey
+
+                if survey([found], Reading()).fingerprint == corpus["fingerprint"]:
+                    return name
+    return None
+
+
+@contextlib.contextmanager
+def output_file(
+    location: Location, model: Location | None = None, inputs: Iterable[Location] = ()
+) -> Iterator[IO[bytes]]:
+    """A checked output that replaces the old file, or a symlink's target, once it is complete."""
+    place = Folder.at(location)
+    is_device = _DESCRIPTOR.fullmatch(place.url) or place.url.startswith(_WINDOWS_DEVICE)
+    if is_device or (place.exists() and not place.is_file()):
+        raise UsageError(f"{place} is a folder or a device; name a file with -o")
+    check_output(location, model, inputs)
+    with claimed_file(place) as stream:
+        yield stream
+
+
+@contextlib.contextmanager
+def output_folder(
+    location: Location,
+    model: Location | None = None,
+    inputs: Iterable[Location] = (),
+    names: Sequence[str] = (),
+) -> Iterator[Output]:
+    """A checked folder. Its entries `names` are checked now, so that a refusal precedes the work.
+
+    The last of them is the one that readers open, so it is the last to appear.
+    """
+    folder, inputs = Folder.at(location), list(inputs)
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file; name a folder with -o")
+    with explaining_refusal(folder):
+        _refuse_zarr(folder)
+        check_output(folder.url)
+        for name in names:
+            check_output((folder / name).url, model, inputs)
+    with claimed_folder(folder, names[-1:]) as output:
+        _refuse_zarr(folder)  # another command may have finished one just now
+        yield output
+
+
+def _refuse_zarr(folder: Folder) -> None:
+    if folder.read("zarr.json") is not None:
+        raise UsageError(f"{folder} is a Zarr store; name another folder with -o")
+
+
+def add_to_npz(
+    archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], dtype: Any, blocks: Iterable[Array]
+) -> None:
+    """Stream one array into a .npz file."""
+    dtype, member = np.dtype(dtype), zipfile.ZipInfo(f"{name}.npy")
+    # Strings are padded to one width, so they shrink a great deal; floats do not.
+    member.compress_type = zipfile.ZIP_DEFLATED if dtype.kind == "U" else zipfile.ZIP_STORED
+    member.external_attr = 0o644 << 16
+    with archive.open(member, "w", force_zip64=True) as stream:
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+        for block in blocks:
+            stream.write(np.ascontiguousarray(block, dtype).tobytes())

@@ -1,0 +1,220 @@
+"""The study of Schütze and Scheible (2013), repeated over seeds and judged by measurement."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gramfold import diagnostics
+from gramfold._base.errors import UsageError
+from gramfold._base.progress import showing, step
+from gramfold._base.recipe import Recipe, whole_number
+from gramfold._base.table import Table
+from gramfold._engine.execute import threads_only
+from gramfold._fit.build import warn_of_shortfalls
+from gramfold._fit.pipeline import pipeline_for, run_steps
+from gramfold._fit.session import Running, Session, open_session
+from gramfold._linalg import svd
+from gramfold._model import matrices
+from gramfold._model.stack import Stack
+from gramfold._model.store import Store
+from gramfold._text.readers.options import Reading
+from gramfold._text.source import Source
+from gramfold._tools.outputs import Location, output_folder
+from gramfold._tools.report import (
+    LEAST_ROWS,
+    REPORT_FILES,
+    Report,
+    centre_counts,
+    comparison,
+    correlation_summary,
+)
+from gramfold.diagnostics import gather
+
+_ARCHITECTURES = ("1LAYER", "2LAYER")
+_COMPARED = (
+    ("1LAYER SVD2", "1LAYER SVD1"),
+    ("2LAYER SVD2", "1LAYER SVD2"),
+    ("2LAYER SVD2", "2LAYER SVD1"),
+)
+_SIGNIFICANCE = 0.01  # the paper's
+_NOTES = [
+    "Wins, ties and losses count the word pairs on which one dimension and one threshold tell the "
+    "two centre words apart better, as well, or worse. A claim about them holds if the wins of all "
+    "seeds outnumber the losses, with p < 0.01 in a sign test.",
+    "SVD2 is an orthogonal rotation of SVD1: cosines and neighbours are the same in both.",
+    "SVD2's columns are orthogonal by construction, so their correlation is exactly "
+    "−μᵢμⱼ/(σᵢσⱼ). The drop in correlation is no evidence of focality.",
+    "The paper's task scores the rows it was fitted on, and is near its ceiling. "
+    "gramfold focality scores held-out rows, and the focal recipe uses a rotation that helps.",
+]
+
+
+def reproduce(
+    corpus: Any,
+    directory: str | os.PathLike[str] | None = None,
+    *,
+    seeds: int = 10,
+    encoding: str | None = None,
+    errors: str = "strict",
+    text_field: str | None = None,
+    exclude: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    paragraphs: bool = False,
+    progress: bool | None = None,
+    **overrides: Any,
+) -> Report:
+    """Compare SVD1 with SVD2, and 1LAYER with 2LAYER, as the paper does.
+
+    The report is also written to `directory`, which a cluster's workers must be able to reach.
+    Without one the study runs on this machine. The tokeniser is "whitespace" unless overridden;
+    the other arguments are those of `build`.
+    """
+    source = Source(corpus, Reading(encoding, errors, text_field, exclude, drop, paragraphs))
+    with contextlib.ExitStack() as context:
+        context.enter_context(showing(progress))
+        if directory is None:
+            directory = context.enter_context(tempfile.TemporaryDirectory())
+            context.enter_context(threads_only())
+        return run_study(source, directory, seeds, Running(inputs="implicit"), overrides)
+
+
+def run_study(
+    source: Source, directory: Location, seeds: int, running: Running, overrides: dict[str, Any]
+) -> Report:
+    whole_number("--seeds", seeds)
+    if fixed := {"rotation", "span", "layers"} & set(overrides):
+        raise UsageError(f"the study sets {fixed.pop()} itself; leave it out")
+    settings = {"tokenizer": "whitespace", **overrides}
+    recipes = {name: Recipe.load(name.lower()).replace(**settings) for name in _ARCHITECTURES}
+    inputs = tuple(file.url for file in source.files)
+    first, runs = recipes["1LAYER"].seed, []
+    with output_folder(directory, inputs=inputs, names=REPORT_FILES) as output:
+        with open_session(source, Store((output.work / "study.zarr").url), running) as session:
+            workspace = session.start_workers()
+            table = workspace.repairing(lambda: _word_table(session, recipes["1LAYER"]))
+            counts = table.vocabulary.array("counts")[:]
+            diagnostics.word_pairs(counts, n=1)  # refuses a tiny corpus
+            for seed in range(first, first + seeds):
+                with step(f"seed {seed}"), showing(False):
+                    study = _Seed(session, table, recipes, seed, strict="dim" in overrides)
+                    runs.append(workspace.repairing(study.measure))
+            session.check_corpus_unchanged()
+            warn_of_shortfalls(study.stack)
+        summary = {key: table.vocabulary.summary[key] for key in ("tokens", "types", "words")}
+        report = _report(runs, summary, dataclasses.asdict(recipes["1LAYER"]))
+        report._write(output.staged)
+    return dataclasses.replace(report, _inputs=inputs)
+
+
+def _word_table(session: Session, recipe: Recipe) -> Stack:
+    vocabulary = session.vocabulary(recipe)
+    steps = pipeline_for(session.workspace, recipe, vocabulary).table_steps()
+    return run_steps(session.workspace, Stack(vocabulary), steps)
+
+
+@dataclasses.dataclass
+class _Seed:
+    session: Session
+    stack: Stack
+    recipes: dict[str, Recipe]
+    seed: int
+    strict: bool
+
+    def _fit(self, recipe: Recipe) -> Stack:
+        workspace, stack = self.session.workspace, self.stack.up_to(0)
+        recipe = dataclasses.replace(recipe, seed=self.seed, terms=())
+        *steps, _ = pipeline_for(workspace, recipe, stack.vocabulary, self.strict).layer_steps()
+        return run_steps(workspace, stack, steps)  # all but the last, which stores the vectors
+
+    def measure(self) -> dict[str, Any]:
+        stacks = {name: self._fit(recipe) for name, recipe in self.recipes.items()}
+        self.stack, budget = stacks["2LAYER"], self.session.workspace.resources.budget
+        word_ids = matrices.read_matrix(self.stack.top.stages["sample"].matrix(), budget)
+        counts = self.stack.vocabulary.array("counts")[:]
+        usable = centre_counts(word_ids, len(counts)) >= LEAST_ROWS
+        pairs = diagnostics.word_pairs(counts * usable, seed=self.seed)
+        scores, correlations = {}, {}
+        for name, stack in stacks.items():
+            svd1, projection = matrices.svd1_of(stack, budget), stack.top.projection()
+            rows, centres = gather(svd1, word_ids[:, 1], pairs.ravel())
+            correlations[name] = {
+                "SVD1": correlation_summary(svd1),
+                "SVD2": correlation_summary(svd.rotate(svd1, projection)),
+            }
+            if correlations[name]["SVD1"] is None:
+                raise UsageError("correlations need at least two dimensions; raise --dim")
+            for which, vectors in (("SVD1", rows), ("SVD2", projection.rotate(rows))):
+                scores[f"{name} {which}"] = diagnostics.discrimination(vectors, centres, pairs)
+        words = self.stack.vocabulary.array("words")[:][pairs].tolist()
+        return {
+            "seed": self.seed,
+            "accuracy": {name: float(each.mean()) for name, each in scores.items()},
+            "correlations": correlations,
+            "comparisons": [comparison(*names, scores, words) for names in _COMPARED],
+        }
+
+
+def _range(values: list[float], form: str) -> str:
+    low, high = format(min(values), form), format(max(values), form)
+    return low if low == high else f"{low} to {high}"
+
+
+def _verdict(holds: bool) -> str:
+    return "holds" if holds else "does not hold"
+
+
+def _drop(run: dict[str, Any]) -> float:
+    means = run["correlations"]["1LAYER"]
+    return float(means["SVD1"]["mean"] - means["SVD2"]["mean"])
+
+
+def _pooled(runs: list[dict[str, Any]], index: int) -> dict[str, Any]:
+    each = [run["comparisons"][index] for run in runs]
+    first, second = _COMPARED[index]
+    scores = {
+        name: np.concatenate([one[key] for one in each])
+        for name, key in ((first, "first_scores"), (second, "second_scores"))
+    }
+    return comparison(first, second, scores, [pair for one in each for pair in one["pairs"]])
+
+
+def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str, Any]) -> Report:
+    drops = [_drop(run) for run in runs]
+    claims = Table(("claim", "paper", "measured", "p", "verdict"))
+    measured = f"by {_range(drops, '.2f')}"
+    claims.append(
+        ("SVD2 lowers mean log10|c|", "by about 0.5", measured, None, _verdict(min(drops) > 0))
+    )
+    pooled = [_pooled(runs, index) for index in range(len(_COMPARED))]
+    papers = {"SVD2 beats SVD1": "55/15/30, +0.7 points", "2LAYER beats 1LAYER": "64/18/18"}
+    for index, (claim, paper) in enumerate(papers.items()):
+        total, gains = pooled[index], [run["comparisons"][index]["gain"] for run in runs]
+        tally = "/".join(f"{total[key] / len(runs):.0f}" for key in ("wins", "ties", "losses"))
+        holds = total["wins"] > total["losses"] and total["p"] < _SIGNIFICANCE
+        measured = f"{tally}, {_range(gains, '+.2f')} points"
+        claims.append((claim, paper, measured, total["p"], _verdict(holds)))
+    models = list(runs[0]["accuracy"])
+    by_seed = Table(("seed", "drop in log10|c|", *models, *papers))
+    for run, drop in zip(runs, drops, strict=True):
+        tallies = [
+            "{wins}/{ties}/{losses}, p = {p:.2g}".format(**c) for c in run["comparisons"][:2]
+        ]
+        by_seed.append((run["seed"], drop, *run["accuracy"].values(), *tallies))
+    data = {
+        "corpus": corpus,
+        "recipe": recipe,
+        "claims": claims.to_records(),
+        "seeds": runs,
+        "correlations": runs[0]["correlations"],
+        "comparisons": pooled,
+        "notes": _NOTES,
+    }
+    title = f"The paper's claims on {corpus['tokens']:,} tokens, over {len(runs)} seed(s)"
+    notes = [*_NOTES, "The histograms show the first seed; the pair plots show all seeds."]
+    tables = {title: claims, "Mean accuracy and wins/ties/losses, by seed": by_seed}
+    return Report("Do two SVDs produce more focal representations?", data, tables, notes)

@@ -1,0 +1,118 @@
+"""Rank an index's texts for a query: BM25 and the cosine together, and then again with feedback.
+
+Feedback takes the best hits for relevant, and moves the query towards their stems and their
+vectors (Rocchio 1971; Lavrenko and Croft 2001). That finds texts which say it in other words.
+"""
+
+import functools
+import itertools
+import math
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfold._base.types import Array
+from gramfold._model.lookup import VectorOrigin, WordLookup
+from gramfold._tools.search.edition import Edition
+from gramfold._tools.search.words import Phrase, Stemmer
+
+CANDIDATES = 100  # from the words, and as many from the vectors
+COSINE_SHARE = 0.2
+PAIR_WEIGHT = 0.15  # of two stems that follow each other as in the query; one stem has 1
+FEEDBACK_TEXTS, FEEDBACK_STEMS = 10, 30
+FEEDBACK_FALL = 0.1  # a hit that is this far below the best counts 1/e as much
+FEEDBACK_STEM_SHARE, FEEDBACK_VECTOR_WEIGHT = 0.4, 2.0
+_FEEDBACK_CHARACTERS = 20_000  # of each text, so that a book costs no more than an article
+_REMEMBERED_RARITIES = 2**17
+
+
+class Ranking(NamedTuple):
+    best: list[tuple[int, float]]  # rows, and their scores of at most 1
+    has_matching_word: bool
+
+
+class Ranker:
+    def __init__(self, edition: Edition, lookup: WordLookup) -> None:
+        self.edition, self._lookup = edition, lookup
+        self.stemmer = Stemmer(edition.manifest.language, lookup.vocabulary.rules)
+        rarity = functools.partial(_rarity, edition)
+        self._rarity = functools.lru_cache(_REMEMBERED_RARITIES)(rarity)
+
+    def rank(self, query: str, count: int) -> Ranking:
+        stems, direction = self.stemmer.stems(query), self._direction(query)
+        depth = min(max(count, CANDIDATES), self.edition.manifest.rows)
+        phrases = _phrases_of(stems)
+        by_words = self.edition.words.best(phrases, depth)
+        near = self._nearest(direction, depth)
+        rows, scores = self._fused(by_words, near, direction)
+        has_matching_word = len(by_words[0]) > 0
+        if has_matching_word:  # or else the best hits are too unsure to learn from
+            best, weights = rows[:FEEDBACK_TEXTS], np.exp(scores[:FEEDBACK_TEXTS] / FEEDBACK_FALL)
+            weights /= weights.sum()
+            for stem, share in self._telling_stems(best, weights).items():
+                added = share * len(stems) * FEEDBACK_STEM_SHARE / (1 - FEEDBACK_STEM_SHARE)
+                phrases[(stem,)] = phrases.get((stem,), 0) + added
+            direction = direction + FEEDBACK_VECTOR_WEIGHT * weights @ self.edition.vectors[best]
+            # A second product with all the vectors would double the time, and finds no more.
+            rows, scores = self._fused(self.edition.words.best(phrases, depth), near, direction)
+        pairs = zip(rows[:count].tolist(), scores[:count].tolist(), strict=True)
+        return Ranking(list(pairs), has_matching_word)
+
+    def _direction(self, query: str) -> Array:
+        """The query's weighted vector, or zeros. Pooling's own code is slow to import."""
+        tokens = self._lookup.vocabulary.tokens(query)
+        weights, centre = self._lookup.document_weighting
+        ranks, found = self._lookup.ranks_of(tokens), self._lookup.look_up(tokens)
+        factors = np.where(ranks >= 0, weights[ranks], found.origins == VectorOrigin.SPELLING)
+        total = factors @ (found.vectors - centre)
+        direction: Array = total / (np.linalg.norm(total) or 1)
+        return direction
+
+    def _nearest(self, direction: Array, count: int) -> Array:
+        cosines = self.edition.vectors @ direction.astype(np.float32)
+        rows = np.argpartition(cosines, -count)[-count:]
+        return rows[cosines[rows] > 0]  # a replaced row is zeros
+
+    def _fused(
+        self, by_words: tuple[Array, Array], near: Array, direction: Array
+    ) -> tuple[Array, Array]:
+        """The candidates and their scores, best first. Each part is divided by its best."""
+        matching, word_scores = by_words
+        rows = np.union1d(matching, near)
+        # Not BLAS, whose rounding depends on a row's place: equal texts must tie.
+        cosines = np.einsum("ij,j->i", self.edition.vectors[rows], direction, dtype=float)
+        scores = COSINE_SHARE * _of_the_best(cosines.clip(0))
+        scores[np.searchsorted(rows, matching)] += (1 - COSINE_SHARE) * _of_the_best(word_scores)
+        order = np.argsort(-scores, kind="stable")
+        return rows[order], scores[order]
+
+    def _telling_stems(self, rows: Array, weights: Array) -> dict[str, float]:
+        """The stems that are frequent in these texts and rare in others, and their shares."""
+        stems: list[str] = []
+        shares: list[float] = []
+        for row, weight in zip(rows.tolist(), weights.tolist(), strict=True):
+            found = self.stemmer.stems(self.edition.entry(row).text[:_FEEDBACK_CHARACTERS])
+            stems += found
+            shares += [weight / max(len(found), 1)] * len(found)
+        numbers = {stem: number for number, stem in enumerate(sorted(set(stems)))}
+        totals = np.bincount(np.fromiter(map(numbers.get, stems), int), shares)
+        totals = totals * np.fromiter(map(self._rarity, numbers), float)
+        heaviest, names = np.argsort(totals, kind="stable")[-FEEDBACK_STEMS:], list(numbers)
+        return {names[each]: totals[each] / totals[heaviest].sum() for each in heaviest}
+
+
+def _rarity(edition: Edition, stem: str) -> float:
+    """BM25's inverse document frequency."""
+    return math.log((edition.manifest.rows + 1) / (edition.words.texts_with(stem) + 0.5))
+
+
+def _phrases_of(stems: list[str]) -> dict[Phrase, float]:
+    singles, pairs = Counter(stems), Counter(itertools.pairwise(stems))
+    weights: dict[Phrase, float] = {(stem,): count for stem, count in singles.items()}
+    return weights | {pair: PAIR_WEIGHT * count for pair, count in pairs.items()}
+
+
+def _of_the_best(scores: Array) -> Array:
+    shares: Array = scores / (scores.max(initial=0) or 1)
+    return shares

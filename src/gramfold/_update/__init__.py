@@ -1,1 +1,0 @@
-"""The stages that only an update needs."""

@@ -1,1 +1,0 @@
-"""Vectors from the words around a use."""
