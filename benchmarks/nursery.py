@@ -15,8 +15,8 @@ from setting import DATA, WORK
 STORE = WORK / "nursery.zarr"
 PROGRAM = """
 import sys
-from gramfold._cli import main, nursery
-nursery.IS_USED = {is_used}
+from gramfold._cli import cluster, main
+cluster.IS_USED = {is_used}
 sys.exit(main.run())
 """
 

@@ -71,8 +71,8 @@ def _show_memory(run: Run) -> None:
 
     info, resources = json.loads(run.stdout), Resources(10**9, 2, 0)
     recipe = from_mapping(info["recipe"])
-    steps = Pipeline(recipe, info["tokens"], info["words"], "auto", "auto").needs()
-    predicted = {need.step: resources.peak(need) for need in steps}
+    steps = Pipeline(recipe, info["tokens"], info["words"], "auto", "auto").footprints()
+    predicted = {footprint.step: resources.peak(footprint) for footprint in steps}
     found = []
     for record, end in _stage_records():
         sizes = [size for at, size in run.worker_sizes if end - record["seconds"] <= at <= end]

@@ -34,7 +34,7 @@ def test_held_out_scores_do_not_reward_noise():
 
 
 @pytest.mark.parametrize("needed", [1, 2, 3])
-def test_m_theta_counts_the_dimensions_that_a_label_needs(needed):
+def test_m_theta_counts_the_dimensions_that_a_label_footprints(needed):
     rows = np.random.default_rng(0).normal(size=(1500, 12))
     curve = diagnostics.dimension_curve(rows, rows[:, 4 : 4 + needed].sum(axis=1) > 0)
     assert diagnostics.m_theta(curve, 0.96) == [needed]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 KERNEL = """
-from gramfold._kernels.jit import compiled
+from gramfold._linalg.jit import compiled
 from toy.middle import STEP
 
 @compiled

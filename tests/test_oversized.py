@@ -19,8 +19,8 @@ from gramfold._text.readers.containers import zstd
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 READ = """
 import re, sys
-from gramfold._corpus.reading import Notes, Reading
-from gramfold._corpus.source import Source
+from gramfold._text.readers.options import Notes, Reading
+from gramfold._text.source import Source
 try:
     for piece in Source(sys.argv[1], Reading()).pieces(Notes()):
         pass

@@ -190,7 +190,7 @@ def test_the_stages_stay_within_their_predicted_memory(monkeypatch):
     monkeypatch.setattr(Workspace, "stage", measured)
     with dask.config.set(num_workers=1), blocks_of(block):
         model = gramfold.build(lines, "s.zarr", recipe)
-    steps = Pipeline(recipe, ranks.size, len(model.words), "auto", "auto").needs()
+    steps = Pipeline(recipe, ranks.size, len(model.words), "auto", "auto").footprints()
     predicted = {need.step: need.blocks * block + need.state + need.client for need in steps}
     for step in ("refine", "renormalise, span 1", "spelling"):
         assert peaks[step] <= predicted[step], step

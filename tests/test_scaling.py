@@ -13,7 +13,7 @@ from helpers import blocks_of
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._engine.folder import Folder
-from gramfold._engine.memory import Need, Resources, check_memory
+from gramfold._engine.memory import Footprint, Resources, check_memory
 from gramfold._engine.workspace import Workspace
 from gramfold._fit.pipeline import Pipeline
 
@@ -112,21 +112,21 @@ def test_each_stage_stays_within_its_predicted_memory(zipfian, recipe, settings,
     with dask.config.set(num_workers=1), blocks_of(block):
         model = gramfold.build(zipfian, "s.zarr", recipe, **settings)
     info, inputs = model.info(), settings.get("inputs", "auto")
-    steps = Pipeline(model.recipe, info["tokens"], info["words"], "auto", inputs).needs()
+    steps = Pipeline(model.recipe, info["tokens"], info["words"], "auto", inputs).footprints()
     predicted = {need.step: need.blocks * block + need.state + need.client for need in steps}
     assert set(peaks) == set(predicted)
     assert [step for step in peaks if peaks[step] > predicted[step]] == []
 
 
 def test_the_client_and_its_local_workers_must_fit_the_machine_together():
-    steps = [Need("SVD1", state=6e9, client=15e9)]
+    steps = [Footprint("SVD1", state=6e9, client=15e9)]
     check_memory(steps, Resources(12 * 10**9, 2, 24 * 10**9))
     with pytest.raises(GramfoldError, match=r"on this machine.*lower --workers"):
         check_memory(steps, Resources(12 * 10**9, 2, 24 * 10**9, local_threads=2))
 
 
 def test_a_task_must_stay_below_the_point_where_its_worker_pauses():
-    steps = [Need("SVD1", state=7.5e9)]
+    steps = [Footprint("SVD1", state=7.5e9)]
     check_memory(steps, Resources(10**10, 1, 10**10))
     with pytest.raises(GramfoldError, match="80% is usable"):
         check_memory(steps, Resources(10**10, 1, 10**10, usable=0.8))

@@ -337,8 +337,8 @@ def test_a_stage_that_a_release_left_unfinished_is_begun_again(monkeypatch, vers
     arguments = (Folder(os.path.abspath("s.zarr")), "counts-0", {}, Budget(2**20, 1))
     with monkeypatch.context() as patch:
         patch.setattr(stages, "SCRATCH_VERSION", version)
-        stages.Draft(*arguments).scratch.mark("count", 0, "done")
-    assert stages.Draft(*arguments).scratch.marked("count") == kept
+        stages.StageWriter(*arguments).scratch.mark("count", 0, "done")
+    assert stages.StageWriter(*arguments).scratch.marked("count") == kept
 
 
 def test_a_newer_format_is_refused():

@@ -49,7 +49,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that a query or --help does not pay for Dask and scikit-learn.
-_HOMES = {
+_MODULES = {
     "DocumentVectorizer": "_tools.vectorizer",
     "FocalSVD": "_linalg.estimator",
     "GramfoldError": "_base.errors",
@@ -73,8 +73,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in _HOMES:
-            return getattr(importlib.import_module(f"gramfold.{_HOMES[name]}"), name)
+        if name in _MODULES:
+            return getattr(importlib.import_module(f"gramfold.{_MODULES[name]}"), name)
         if name in __all__:
             return importlib.import_module(f"gramfold.{name}")
         raise AttributeError(f"module 'gramfold' has no attribute {name!r}")

@@ -23,7 +23,7 @@ import dask.system
 
 from gramfold._base.errors import ClusterError, GramfoldError, UsageError, without_credentials
 from gramfold._base.recipe import whole_number
-from gramfold._engine.memory import Need, Resources, check_memory, glibc
+from gramfold._engine.memory import Footprint, Resources, check_memory, glibc
 from gramfold._engine.workers import cluster_resources, local_resources, machine_memory, parse_size
 
 # Dask gives each of these a handler of its own that prints.
@@ -187,7 +187,7 @@ class Cluster:
         if self.workers is not None:
             whole_number("--workers", self.workers)
         if self.memory_limit is not None:
-            check_memory([Need("a worker", 0)], self.resources())
+            check_memory([Footprint("a worker", 0)], self.resources())
 
     def resources(self) -> Resources:
         each = parse_size(self.memory_limit) if self.memory_limit else 15 * 10**8

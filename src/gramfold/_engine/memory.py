@@ -44,7 +44,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Need:
+class Footprint:
     """What one step takes, in bytes."""
 
     step: str
@@ -70,16 +70,16 @@ class Resources:
         size = self.block_bytes or min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK)
         return Budget(size, self.threads)
 
-    def peak(self, need: Need) -> int:
+    def peak(self, footprint: Footprint) -> int:
         """The predicted size of a worker that runs one task of this step."""
-        return int(WORKER_BASELINE + need.blocks * self.budget.block_bytes + need.state)
+        return int(WORKER_BASELINE + footprint.blocks * self.budget.block_bytes + footprint.state)
 
-    def machine_peak(self, need: Need) -> int:
+    def machine_peak(self, footprint: Footprint) -> int:
         """The predicted size of the client and of the workers on its machine, together."""
-        return int(CLIENT_BASELINE + need.client + self.local_threads * self.peak(need))
+        return int(CLIENT_BASELINE + footprint.client + self.local_threads * self.peak(footprint))
 
 
-def check_memory(steps: list[Need], resources: Resources) -> None:
+def check_memory(steps: list[Footprint], resources: Resources) -> None:
     """Refuse a job whose state cannot fit, before it kills a worker."""
     worst = max(steps, key=resources.peak)
     if (peak := resources.peak(worst)) > resources.usable * resources.task_memory:

@@ -29,7 +29,7 @@ import numpy as np
 
 from gramfold._base.errors import DamageError
 from gramfold._base.types import Array
-from gramfold._engine.stage import Draft, Scratch
+from gramfold._engine.stage import Scratch, StageWriter
 from gramfold._engine.workspace import batches, run_blocks
 
 _PREFIX = struct.Struct("<I")
@@ -96,7 +96,7 @@ class Merging(Generic[Records]):
 
 
 def shuffle(
-    draft: Draft,
+    writer: StageWriter,
     step: str,
     merging: Merging[Records],
     produce: Callable[..., Iterable[Records]],
@@ -111,7 +111,7 @@ def shuffle(
     `run_blocks`. Partition i has the keys from `bounds[i]` up to `bounds[i + 1]`.
     `finish(records, low, high)` gets them partly combined, stores them, and returns small JSON.
     """
-    scratch, block_bytes = draft.scratch, draft.budget.block_bytes
+    scratch, block_bytes = writer.scratch, writer.budget.block_bytes
     fan = min(max(block_bytes // _WORTHWHILE_PIECE, _LEAST_FAN), _MOST_FAN)
     pieces: dict[Partitions, list[Piece]] = defaultdict(list)
 
@@ -131,7 +131,7 @@ def shuffle(
                 targets.append(ranges)
         sender = _send if common is None else _send_with
         for ranges, sent in zip(
-            targets, run_blocks(draft, name, sender, tasks, common), strict=True
+            targets, run_blocks(writer, name, sender, tasks, common), strict=True
         ):
             for index, piece in sent:
                 pieces[ranges[index]].append(Piece(*piece))
@@ -150,7 +150,7 @@ def shuffle(
         (scratch, merging, pieces[index, index + 1], block_bytes, finish, *keys)
         for index, keys in enumerate(itertools.pairwise(bounds))
     ]
-    results = run_blocks(draft, f"{step}-merge", _merge, merges)
+    results = run_blocks(writer, f"{step}-merge", _merge, merges)
     for name in rounds:
         (scratch.folder / name).remove()
     return results

@@ -235,7 +235,7 @@ class Scratch:
         return {block: record["result"] for block, record in records.items() if record}
 
 
-class Draft:
+class StageWriter:
     """A stage that is being written, new or resumed."""
 
     def __init__(self, root: Folder, name: str, identity: dict[str, Any], budget: Budget) -> None:

@@ -22,10 +22,10 @@ from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Resources, check_disk
 from gramfold._engine.stage import (
-    Draft,
     Part,
     Scratch,
     Stage,
+    StageWriter,
     discard_stage,
     stage_damage,
     stage_folder,
@@ -107,7 +107,7 @@ class Workspace:
     def stage(
         self,
         kind: Kind,
-        write: Callable[[Draft], dict[str, Any]],
+        write: Callable[[StageWriter], dict[str, Any]],
         *,
         parents: Sequence[Stage | None] = (),
         parameters: dict[str, Any],
@@ -116,7 +116,7 @@ class Workspace:
     ) -> Stage:
         """Find or write a stage. `parameters` states every setting that changes it, and no other.
 
-        `write` fills the draft, and returns the stage's summary.
+        `write` fills the stage, and returns the stage's summary.
         """
         root, name, label = self.root, kind.key(parents, parameters), label or kind.name
         if stage := self.finished(name):
@@ -130,10 +130,10 @@ class Workspace:
             self.claim.confirm()
             self.before_writing()
             record = {**kind.identity(parents, parameters), "step": label}
-            draft = Draft(root, name, record, self.resources.budget)
-            summary = write(draft)
+            writer = StageWriter(root, name, record, self.resources.budget)
+            summary = write(writer)
             self.claim.confirm()
-            return draft.commit(summary)
+            return writer.commit(summary)
 
 
 def batches(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[list[Item]]:
@@ -151,7 +151,7 @@ def batches(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[
 
 
 def run_blocks(
-    draft: Draft,
+    writer: StageWriter,
     step: str,
     function: Callable[..., Any],
     blocks: Sequence[Sequence[Any]],
@@ -165,15 +165,15 @@ def run_blocks(
     marking = functools.wraps(function)(functools.partial(_run_and_mark, function))
     after = () if common is None else (common,)
     tasks = [
-        task(marking, draft.scratch, step, index, block, after=after)
+        task(marking, writer.scratch, step, index, block, after=after)
         for index, block in enumerate(blocks)
     ]
-    return run_marked(draft, step, tasks)
+    return run_marked(writer, step, tasks)
 
 
-def run_marked(draft: Draft, step: str, tasks: Sequence[Any]) -> list[Any]:
+def run_marked(writer: StageWriter, step: str, tasks: Sequence[Any]) -> list[Any]:
     """Compute the tasks, which mark themselves, except those that an earlier run marked."""
-    results = draft.scratch.marked(step)
+    results = writer.scratch.marked(step)
     if results:
         progress.say(f"resuming {step}: {len(results)} of {len(tasks)} blocks are already done")
     missing = [index for index in range(len(tasks)) if index not in results]
@@ -195,7 +195,7 @@ def _run_and_mark(
 
 
 def assemble(
-    draft: Draft,
+    writer: StageWriter,
     target: StoredArray,
     parts: Sequence[Part],
     sizes: Sequence[int],
@@ -204,7 +204,9 @@ def assemble(
     """Join parts of any sizes into regular chunks. `read` is an array's name, or a function."""
     starts = [0, *itertools.accumulate(sizes)]
     chunk_bytes = target.chunk_rows * target.dtype.itemsize * int(np.prod(target.shape[1:]))
-    step = target.chunk_rows * draft.budget.share(-(-len(target) // target.chunk_rows), chunk_bytes)
+    step = target.chunk_rows * writer.budget.share(
+        -(-len(target) // target.chunk_rows), chunk_bytes
+    )
     blocks = []
     for start, stop in itertools.pairwise(even_bounds(len(target), step) if len(target) else []):
         overlapping = range(bisect.bisect(starts, start) - 1, bisect.bisect_left(starts, stop))
@@ -213,7 +215,7 @@ def assemble(
             for at in overlapping
         ]
         blocks.append((target, start, slices, read))
-    run_blocks(draft, f"assemble-{target.folder.name}", _assemble, blocks)
+    run_blocks(writer, f"assemble-{target.folder.name}", _assemble, blocks)
 
 
 def _assemble(target: StoredArray, start: int, slices: Slices, read: Any) -> None:
@@ -233,35 +235,39 @@ def write_sparse_part(
 
 
 def assemble_sparse(
-    draft: Draft, shape: tuple[int, int], keys: Sequence[int], sizes: Sequence[int], kind: str
+    writer: StageWriter,
+    shape: tuple[int, int],
+    keys: Sequence[int],
+    sizes: Sequence[int],
+    kind: str,
 ) -> None:
     """Join the parts that `write_sparse_part` wrote under these keys."""
-    scratch, target = draft.scratch, draft.create_sparse(shape, sum(sizes), kind)
-    assemble(draft, target.data, [scratch.part(f"values/{key}") for key in keys], sizes, "data")
+    scratch, target = writer.scratch, writer.create_sparse(shape, sum(sizes), kind)
+    assemble(writer, target.data, [scratch.part(f"values/{key}") for key in keys], sizes, "data")
     # The indices then take the room that this frees, on disk and in the system's file cache.
     (scratch.folder / "values").remove()
     places = [scratch.part(f"places/{key}") for key in keys]
-    assemble(draft, target.indices, places, sizes, "indices")
+    assemble(writer, target.indices, places, sizes, "indices")
     lengths = np.concatenate([part.read("lengths") for part in places])
     target.indptr.write(0, np.r_[0, np.cumsum(lengths, dtype=np.int64)])
 
 
-def row_ranges(draft: Draft, shape: tuple[int, int]) -> list[tuple[int, int]]:
+def row_ranges(writer: StageWriter, shape: tuple[int, int]) -> list[tuple[int, int]]:
     """The blocks in which `write_rows` makes a matrix of this shape."""
-    return list(itertools.pairwise(even_bounds(shape[0], draft.budget.rows(*shape))))
+    return list(itertools.pairwise(even_bounds(shape[0], writer.budget.rows(*shape))))
 
 
 def write_rows(
-    draft: Draft, shape: tuple[int, int], make: Callable[[Any, int, int], Array], common: Any
+    writer: StageWriter, shape: tuple[int, int], make: Callable[[Any, int, int], Array], common: Any
 ) -> None:
     """Store `make(common, start, stop)` as these rows of the stage's main result.
 
     `common` is a task, as in `run_blocks`.
     """
-    step = draft.budget.rows(*shape)
-    target = draft.create("matrix", shape, "float32", ("row", "dimension"), step)
-    blocks = [(make, target, *each) for each in row_ranges(draft, shape)]
-    run_blocks(draft, "rows", _make_rows, blocks, common)
+    step = writer.budget.rows(*shape)
+    target = writer.create("matrix", shape, "float32", ("row", "dimension"), step)
+    blocks = [(make, target, *each) for each in row_ranges(writer, shape)]
+    run_blocks(writer, "rows", _make_rows, blocks, common)
 
 
 def _make_rows(
@@ -271,23 +277,25 @@ def _make_rows(
 
 
 def write_matrix(
-    draft: Draft, matrix: Lazy, column: str = "dimension", compress: bool = False
+    writer: StageWriter, matrix: Lazy, column: str = "dimension", compress: bool = False
 ) -> None:
     """Store a lazy matrix, dense or sparse, as the stage's main result."""
     bounds = bounds_of(matrix)
     blocks = range(len(bounds) - 1)
     if is_sparse(matrix):
-        sizes = run_marked(draft, "rows", per_block(_write_part, matrix, shared(draft.scratch)))
-        assemble_sparse(draft, matrix.shape, blocks, sizes, matrix.dtype.name)
+        sizes = run_marked(writer, "rows", per_block(_write_part, matrix, shared(writer.scratch)))
+        assemble_sparse(writer, matrix.shape, blocks, sizes, matrix.dtype.name)
         return
-    step = draft.budget.rows(*matrix.shape)
-    target = draft.create("matrix", matrix.shape, "float32", ("row", column), step, compress)
+    step = writer.budget.rows(*matrix.shape)
+    target = writer.create("matrix", matrix.shape, "float32", ("row", column), step, compress)
     if any(bound % target.chunk_rows for bound in bounds[:-1]):
-        sizes = run_marked(draft, "rows", per_block(_write_part, matrix, shared(draft.scratch)))
-        assemble(draft, target, [draft.scratch.part(f"rows-{at}") for at in blocks], sizes, "rows")
+        sizes = run_marked(writer, "rows", per_block(_write_part, matrix, shared(writer.scratch)))
+        assemble(
+            writer, target, [writer.scratch.part(f"rows-{at}") for at in blocks], sizes, "rows"
+        )
     else:
-        place = shared((draft.scratch, target, np.array(bounds)))
-        run_marked(draft, "rows", per_block(_write_in_place, matrix, place))
+        place = shared((writer.scratch, target, np.array(bounds)))
+        run_marked(writer, "rows", per_block(_write_in_place, matrix, place))
 
 
 def _write_in_place(

@@ -17,9 +17,9 @@ from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
 from gramfold._engine.arrays import balanced_bounds
 from gramfold._engine.blocks import task
-from gramfold._engine.memory import Need
+from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Draft, Scratch, Stage
+from gramfold._engine.stage import Scratch, Stage, StageWriter
 from gramfold._engine.workspace import (
     Kind,
     Workspace,
@@ -57,7 +57,7 @@ class SparseSum:
 
 
 def write_sum(
-    draft: Draft,
+    writer: StageWriter,
     matrix: SparseSum,
     produce: Callable[..., Iterable[Run]],
     blocks: Sequence[Sequence[Any]],
@@ -65,14 +65,14 @@ def write_sum(
 ) -> int:
     """Store the sum of what `produce` yields, as in `shuffle`, and return its non-zeros."""
     costs = matrix.most_entries + 1
-    bounds = balanced_bounds(costs, draft.budget.share(int(costs.sum()), RUN_ENTRY_BYTES))
+    bounds = balanced_bounds(costs, writer.budget.share(int(costs.sum()), RUN_ENTRY_BYTES))
     add = functools.partial(add_runs, columns=matrix.columns)
     merging = Merging(empty_run(matrix.columns, matrix.value_type), split_run, add)
-    finish = functools.partial(_write_rows, draft.scratch, matrix.columns)
-    results = shuffle(draft, "count", merging, produce, blocks, bounds, finish, common)
+    finish = functools.partial(_write_rows, writer.scratch, matrix.columns)
+    results = shuffle(writer, "count", merging, produce, blocks, bounds, finish, common)
     sizes, largest = zip(*results, strict=True)
     kind = "int32" if max(largest) < 2**31 else "int64"
-    assemble_sparse(draft, (len(costs), matrix.columns), bounds[:-1], sizes, kind)
+    assemble_sparse(writer, (len(costs), matrix.columns), bounds[:-1], sizes, kind)
     return int(sum(sizes))
 
 
@@ -88,14 +88,14 @@ def _write_rows(
     return [len(data), largest]
 
 
-def counts_need(group: ContextGroup, tokens: int, words: int) -> Need:
+def counts_footprint(group: ContextGroup, tokens: int, words: int) -> Footprint:
     word_bytes = _WORD_BYTES + _CASE_BYTES * _pools_case(group)
     state = word_bytes * words + _COLUMN_BYTES * group.most_columns
     disk = 14 * group.expected_entries(tokens, words)  # in scratch, and then in place
     if isinstance(group, NeighbourGroup):
         # Counting a block at a time merges most pairs of a narrow window, and half of a wide one's.
         disk += (2 if group.around.reach > 1 else 0.5) * group.expected_pairs(tokens)
-    return Need(_label(group), state, disk=disk)
+    return Footprint(_label(group), state, disk=disk)
 
 
 def _label(group: ContextGroup) -> str:
@@ -107,11 +107,11 @@ def _pools_case(group: ContextGroup) -> bool:
 
 
 def counts_stage(workspace: Workspace, vocabulary: Stage, group: ContextGroup) -> Stage:
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         if isinstance(group, StringGroup):
-            return {"entries": _write_features(draft, vocabulary, group)}
+            return {"entries": _write_features(writer, vocabulary, group)}
         assert isinstance(group, NeighbourGroup)
-        entries = _write_neighbours(draft, vocabulary, group)
+        entries = _write_neighbours(writer, vocabulary, group)
         if not entries and group.name == "window":
             raise UsageError(
                 "no word has a neighbour: the corpus needs lines of two or more words"
@@ -119,23 +119,23 @@ def counts_stage(workspace: Workspace, vocabulary: Stage, group: ContextGroup) -
             )
         return {"entries": entries}
 
-    need = counts_need(group, vocabulary.summary["tokens"], vocabulary.summary["words"])
+    footprint = counts_footprint(group, vocabulary.summary["tokens"], vocabulary.summary["words"])
     return workspace.stage(
         COUNTS,
         write,
         parents=[vocabulary],
         parameters=group.key_fields() | ({"pool_case": True} if _pools_case(group) else {}),
-        label=need.step,
-        disk=need.disk / 2,  # refuse only a clear miss
+        label=footprint.step,
+        disk=footprint.disk / 2,  # refuse only a clear miss
     )
 
 
-def _write_features(draft: Draft, vocabulary: Stage, group: StringGroup) -> int:
+def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) -> int:
     words = vocabulary.array("words")[:].tolist()
     features = group.choose_features(words, vocabulary.array("counts")[:])
-    draft.write("features", np.array(features, object), ("column",))
+    writer.write("features", np.array(features, object), ("column",))
     rows = group.rows(words, features)
-    target = draft.create_sparse(rows.shape, rows.nnz, "int32")
+    target = writer.create_sparse(rows.shape, rows.nnz, "int32")
     for name in ("indptr", "indices", "data"):
         getattr(target, name).write(0, getattr(rows, name))
     return int(rows.nnz)
@@ -193,14 +193,14 @@ def kept_tokens(vocabulary: Stage, group: NeighbourGroup) -> KeptTokens:
 
 
 def numbered_ranges(
-    draft: Draft, vocabulary: Stage, group: NeighbourGroup, bounds: list[int]
+    writer: StageWriter, vocabulary: Stage, group: NeighbourGroup, bounds: list[int]
 ) -> list[tuple[int, int, int]]:
     """Each range of places with the index of its first token, by which subsampling decides."""
     ranges = list(itertools.pairwise(bounds))
     sizes = [0] * len(ranges)
     if group.subsample:
         sizes = run_blocks(
-            draft, "number", TokenIds.count_tokens, ranges, task(token_ids, vocabulary)
+            writer, "number", TokenIds.count_tokens, ranges, task(token_ids, vocabulary)
         )
     indices = [0, *itertools.accumulate(sizes[:-1])]
     return [(start, stop, index) for (start, stop), index in zip(ranges, indices, strict=True)]
@@ -216,13 +216,13 @@ def most_entries(vocabulary: Stage, group: NeighbourGroup) -> Array:
     return np.asarray(np.minimum(places * kept_uses, group.around.columns))
 
 
-def _write_neighbours(draft: Draft, vocabulary: Stage, group: NeighbourGroup) -> int:
-    around, budget = group.around, draft.budget
-    ranges = numbered_ranges(draft, vocabulary, group, budget.bounds(places_of(vocabulary), 4))
+def _write_neighbours(writer: StageWriter, vocabulary: Stage, group: NeighbourGroup) -> int:
+    around, budget = group.around, writer.budget
+    ranges = numbered_ranges(writer, vocabulary, group, budget.bounds(places_of(vocabulary), 4))
     most = max(1, budget.block_bytes // RUN_ENTRY_BYTES)
     matrix = SparseSum(around.columns, around.value_type, most_entries(vocabulary, group))
     blocks = [(around, most, *each) for each in ranges]
-    return write_sum(draft, matrix, count_range, blocks, task(kept_tokens, vocabulary, group))
+    return write_sum(writer, matrix, count_range, blocks, task(kept_tokens, vocabulary, group))
 
 
 def count_range(
@@ -248,10 +248,10 @@ def _for_each_variant(runs: Iterator[Run], heads: Array) -> Iterator[Run]:
             yield Run(ranks.astype(np.int32), lengths, run.columns[entries], run.values[entries])
 
 
-def table_need(groups: list[ContextGroup], tokens: int, words: int) -> Need:
+def table_footprint(groups: list[ContextGroup], tokens: int, words: int) -> Footprint:
     columns = sum(group.most_columns for group in groups)
     # A few float64 statistics for each column; the entries lie in scratch, and then in place.
-    return Need("weighting", 32 * columns, disk=2 * table_bytes(groups, tokens, words))
+    return Footprint("weighting", 32 * columns, disk=2 * table_bytes(groups, tokens, words))
 
 
 def table_bytes(groups: list[ContextGroup], tokens: int, words: int) -> float:
@@ -259,8 +259,8 @@ def table_bytes(groups: list[ContextGroup], tokens: int, words: int) -> float:
 
 
 def table_stage(workspace: Workspace, stack: Stack) -> Stage:
-    def write(draft: Draft) -> dict[str, Any]:
-        write_matrix(draft, matrices.table_of(stack, draft.budget))
+    def write(writer: StageWriter) -> dict[str, Any]:
+        write_matrix(writer, matrices.table_of(stack, writer.budget))
         return {}
 
     window, *others = (each.group.weighting.key_fields() for each in stack.groups)

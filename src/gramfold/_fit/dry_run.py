@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gramfold._base.errors import UsageError, human_size, warn
 from gramfold._base.recipe import Recipe
 from gramfold._base.table import Table
-from gramfold._engine.memory import CLIENT_BASELINE, Need, Resources, check_disk, check_memory
+from gramfold._engine.memory import CLIENT_BASELINE, Footprint, Resources, check_disk, check_memory
 from gramfold._fit.pipeline import Pipeline
 from gramfold._fit.start import Start
 from gramfold._text.kernels import WordCounts, add_word_counts, count_words
@@ -24,8 +24,8 @@ class Plan:
     tokens: int
     words: int
     is_exact: bool
-    steps: list[Need]
-    least: list[Need]  # for the words that were really seen
+    steps: list[Footprint]
+    least: list[Footprint]  # for the words that were really seen
     resources: Resources
     free_disk: int | None
 
@@ -113,7 +113,7 @@ def make_plan(
     tokens, seen = int(counts.sum() * scale), (counts >= recipe.min_count).sum()
     likely, certain = (int(min(each, most)) for each in (words, seen))
     steps, least = (
-        Pipeline(recipe, tokens, max(n, 1), solver, inputs, start=start).needs()
+        Pipeline(recipe, tokens, max(n, 1), solver, inputs, start=start).footprints()
         for n in (likely, certain)
     )
     return Plan(tokens, likely, is_exact, steps, least, resources, free)

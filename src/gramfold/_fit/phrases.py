@@ -24,9 +24,9 @@ from gramfold._base.recipe import Layer
 from gramfold._base.types import Array
 from gramfold._engine.blocks import task, tree
 from gramfold._engine.execute import compute
-from gramfold._engine.memory import Need, check_disk
+from gramfold._engine.memory import Footprint, check_disk
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks, write_matrix
 from gramfold._fit import svd_layers
 from gramfold._fit.steps import (
@@ -153,17 +153,17 @@ def estimate_distinct(sketch: Array) -> int:
     return (SKETCH_SIZE - 1) * HASH_RANGE // int(sketch[-1])
 
 
-def sample_need(layer: Layer, rows: int, tokens: int, words: int) -> Need:
+def sample_footprint(layer: Layer, rows: int, tokens: int, words: int) -> Footprint:
     shuffled = tokens if layer.sampling == "frequent" else rows
     disk = 4 * layer.span * (rows + 2 * shuffled)
-    return Need(f"sample, span {layer.span}", _LOOKUP_BYTES * words, disk=disk)
+    return Footprint(f"sample, span {layer.span}", _LOOKUP_BYTES * words, disk=disk)
 
 
 def sample_stage(workspace: Workspace, vocabulary: Stage, layer: Layer, seed: int) -> Stage:
     span, is_frequent = layer.span, layer.sampling == "frequent" and layer.samples != "all"
 
-    def write(draft: Draft) -> dict[str, Any]:
-        ngrams = _CorpusNgrams(draft, vocabulary, span, seed)
+    def write(writer: StageWriter) -> dict[str, Any]:
+        ngrams = _CorpusNgrams(writer, vocabulary, span, seed)
         distinct = ngrams.estimate_distinct()
         if not distinct:
             raise UsageError(
@@ -172,13 +172,13 @@ def sample_stage(workspace: Workspace, vocabulary: Stage, layer: Layer, seed: in
             )
         wanted = places_of(vocabulary) if layer.samples == "all" else layer.samples
         needed = 0.9 * min(wanted, distinct) * (12 * span + 4 * layer.dim)
-        written = draft.scratch.folder.size() + draft.folder.size()
-        check_disk(f"span {span}", needed - written, draft.folder.free_space())
+        written = writer.scratch.folder.size() + writer.folder.size()
+        check_disk(f"span {span}", needed - written, writer.folder.free_space())
         choose = _most_frequent if is_frequent else _smallest_hashes
         parts, sizes = choose(ngrams, wanted, distinct)
         rows = min(sum(sizes), wanted)
-        target = draft.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
-        assemble(draft, target, parts, sizes, "ngrams")
+        target = writer.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
+        assemble(writer, target, parts, sizes, "ngrams")
         return {"rows": rows}
 
     parameters: dict[str, Any] = {"span": span, "samples": layer.samples, "seed": seed}
@@ -189,13 +189,13 @@ def sample_stage(workspace: Workspace, vocabulary: Stage, layer: Layer, seed: in
 
 @dataclass(frozen=True)
 class _CorpusNgrams:
-    draft: Draft
+    writer: StageWriter
     vocabulary: Stage
     span: int
     seed: int
 
     def _blocks(self) -> list[tuple[int, int, int, int]]:
-        bounds = self.draft.budget.bounds(places_of(self.vocabulary), 4 * self.span + 16)
+        bounds = self.writer.budget.bounds(places_of(self.vocabulary), 4 * self.span + 16)
         # A block owns the n-grams that start in it, so it reads a little past its end.
         return [
             (start, stop + self.span - 1, self.span, self.seed)
@@ -212,13 +212,13 @@ class _CorpusNgrams:
 
         With each part comes a tally: pairs of a count, and how many of its n-grams have it.
         """
-        count = -(-expected // self.draft.budget.share(expected, 4 * self.span + 24))
-        limit, scratch = int(share * HASH_RANGE), self.draft.scratch
+        count = -(-expected // self.writer.budget.share(expected, 4 * self.span + 24))
+        limit, scratch = int(share * HASH_RANGE), self.writer.scratch
         bounds = [limit * index // count for index in range(count + 1)]
         add = functools.partial(add_ngrams, seed=self.seed)
         split = functools.partial(split_ngrams, seed=self.seed)
         tallies = shuffle(
-            self.draft,
+            self.writer,
             f"ngrams-{limit:x}",
             Merging(no_ngrams(self.span), split, add),
             _collect,
@@ -291,9 +291,9 @@ def _most_frequent(
     blocks = []
     for index, (part, part_tally) in enumerate(found):
         taken = min(ties, dict(part_tally).get(least, 0))
-        blocks.append((part, least, taken, ngrams.draft.scratch.part(f"frequent-{index}")))
+        blocks.append((part, least, taken, ngrams.writer.scratch.part(f"frequent-{index}")))
         ties -= taken
-    return [block[-1] for block in blocks], run_blocks(ngrams.draft, "choose", _choose, blocks)
+    return [block[-1] for block in blocks], run_blocks(ngrams.writer, "choose", _choose, blocks)
 
 
 def _choose(part: Part, least: int, ties: int, output: Part) -> int:
@@ -311,21 +311,23 @@ def phrase_steps(
     is_stored = stores_inputs(inputs, made.rows, columns)
     looked_up = below.word_vector_bytes + below.encoder_bytes
 
-    need = sample_need(layer, made.rows, below.tokens, below.words)
-    yield storing("sample", _sample_stage, seed, need=need)
+    footprint = sample_footprint(layer, made.rows, below.tokens, below.words)
+    yield storing("sample", _sample_stage, seed, footprint=footprint)
     yield checking(svd_layers.check_dim, strict)
 
-    need = Need(f"inputs, span {layer.span}", looked_up, disk=_inputs_disk(made.rows, columns))
-    yield Step(_store_inputs, need if is_stored else None)
+    footprint = Footprint(
+        f"inputs, span {layer.span}", looked_up, disk=_inputs_disk(made.rows, columns)
+    )
+    yield Step(_store_inputs, footprint if is_stored else None)
 
     state = 0 if is_stored else looked_up + PAIR_GRAM_BYTES
-    need = svd_layers.svd_need(layer, columns, made.width, solver, state)
-    yield storing("svd", _svd_stage, need=need)
+    footprint = svd_layers.svd_footprint(layer, columns, made.width, solver, state)
+    yield storing("svd", _svd_stage, footprint=footprint)
     yield checking(svd_layers.check_width, strict)
 
     deriving = made.deriving_bytes or 3 * 4 * columns * made.width
-    need = svd_layers.renormalizing_need(layer, made, deriving)
-    yield Step(_renormalize, need if keeps_unrotated(layer, is_stored) else None)
+    footprint = svd_layers.renormalizing_footprint(layer, made, deriving)
+    yield Step(_renormalize, footprint if keeps_unrotated(layer, is_stored) else None)
 
 
 def _sample_stage(workspace: ModelWorkspace, stack: Stack, seed: int) -> Stage:
@@ -341,8 +343,8 @@ def _store_inputs(workspace: ModelWorkspace, stack: Stack) -> Stack:
     if not stores_inputs(workspace.inputs, stack.rows, stack.input_width):
         return stack
 
-    def write(draft: Draft) -> dict[str, Any]:
-        write_matrix(draft, matrices.inputs_of(stack, draft.budget), "feature", compress=True)
+    def write(writer: StageWriter) -> dict[str, Any]:
+        write_matrix(writer, matrices.inputs_of(stack, writer.budget), "feature", compress=True)
         return {}
 
     stage = workspace.stage(

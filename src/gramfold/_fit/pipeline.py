@@ -10,16 +10,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gramfold._base.recipe import Layer, Recipe
-from gramfold._engine.memory import Need, check_memory
+from gramfold._engine.memory import Footprint, check_memory
 from gramfold._engine.stage import Stage
 from gramfold._fit import svd_layers
-from gramfold._fit.counts import counts_need, counts_stage, table_bytes, table_need, table_stage
+from gramfold._fit.counts import (
+    counts_footprint,
+    counts_stage,
+    table_bytes,
+    table_footprint,
+    table_stage,
+)
 from gramfold._fit.phrases import phrase_steps
-from gramfold._fit.refine.stage import centered_stage, refine_need, refined_stage
-from gramfold._fit.spelling import spelling_need, spelling_stage
-from gramfold._fit.start import Blending, Start, blending_step, coverage_step, start_need
+from gramfold._fit.refine.stage import centered_stage, refine_footprint, refined_stage
+from gramfold._fit.spelling import spelling_footprint, spelling_stage
+from gramfold._fit.start import Blending, Start, blending_step, coverage_step, start_footprint
 from gramfold._fit.steps import ModelWorkspace, Sizes, Step, checking, storing
-from gramfold._fit.terms import terms_need, terms_stage
+from gramfold._fit.terms import terms_footprint, terms_stage
 from gramfold._fit.update.alignment import alignment_stage, check_axes
 from gramfold._fit.update.counts import added_counts_stage
 from gramfold._model.contexts import ContextGroup, context_groups
@@ -28,10 +34,10 @@ from gramfold._text.ids import is_format_1
 from gramfold._text.segments import (
     VOCABULARY,
     segment_fields,
-    segment_need,
+    segment_footprint,
     segment_stage,
     vocabulary_fields,
-    vocabulary_need,
+    vocabulary_footprint,
     vocabulary_stage,
 )
 from gramfold._text.survey import Corpus
@@ -45,18 +51,18 @@ def word_steps(
     dim = made.width
     yield checking(svd_layers.check_dim, strict)
     if layer.sweeps:
-        yield storing("svd", refined_stage, earlier, need=refine_need(below, dim))
+        yield storing("svd", refined_stage, earlier, footprint=refine_footprint(below, dim))
         renormalized_stage, projection = centered_stage, 0
     else:
-        need = svd_layers.svd_need(layer, below.width, dim, solver)
-        yield storing("svd", svd_layers.svd_stage, need=need)
+        footprint = svd_layers.svd_footprint(layer, below.width, dim, solver)
+        yield storing("svd", svd_layers.svd_stage, footprint=footprint)
         renormalized_stage = svd_layers.renormalized_stage
         projection = 3 * 4 * below.width * dim  # as stored, scaled, and in the kernel's layout
     yield checking(svd_layers.check_width, strict)
-    need = svd_layers.renormalizing_need(layer, made, projection)
-    yield storing("svd1", renormalized_stage, need=need)
+    footprint = svd_layers.renormalizing_footprint(layer, made, projection)
+    yield storing("svd1", renormalized_stage, footprint=footprint)
     if layer.spelling:
-        yield Step(_spell, spelling_need(below.words, dim))
+        yield Step(_spell, spelling_footprint(below.words, dim))
 
 
 def _spell(workspace: ModelWorkspace, stack: Stack) -> Stack:
@@ -85,10 +91,10 @@ class Pipeline:
     def table_steps(self) -> Iterator[Step]:
         groups = context_groups(self.recipe, self.words)
         for group in groups:
-            need = counts_need(group, self.tokens, self.words)
-            yield Step(functools.partial(self._count, group), need)
+            footprint = counts_footprint(group, self.tokens, self.words)
+            yield Step(functools.partial(self._count, group), footprint)
         if not self.recipe.layers[0].sweeps:  # a refined layer reads the counts themselves
-            yield Step(_weigh, table_need(groups, self.tokens, self.words))
+            yield Step(_weigh, table_footprint(groups, self.tokens, self.words))
 
     def layer_steps(self) -> Iterator[Step]:
         groups = context_groups(self.recipe, self.words)
@@ -119,14 +125,14 @@ class Pipeline:
                 yield from self._rotation_steps(layer, made, earlier)
             below, word_sizes = made, made if layer.span == 1 else word_sizes
         if self.recipe.terms:
-            yield Step(self._add_terms, terms_need(self.recipe, word_sizes))
+            yield Step(self._add_terms, terms_footprint(self.recipe, word_sizes))
 
-    def needs(self) -> list[Need]:
+    def footprints(self) -> list[Footprint]:
         """What each step takes, from the text on."""
-        first = [segment_need(self.tokens), vocabulary_need(self.words)]
+        first = [segment_footprint(self.tokens), vocabulary_footprint(self.words)]
         if self.start:
-            first.insert(0, start_need(self.start))
-        return [*first, *(step.need for step in self.steps() if step.need)]
+            first.insert(0, start_footprint(self.start))
+        return [*first, *(step.footprint for step in self.steps() if step.footprint)]
 
     def _blending(self, layer: Layer) -> Blending | None:
         if self.start is None:
@@ -139,15 +145,17 @@ class Pipeline:
     def _rotation_steps(self, layer: Layer, made: Sizes, earlier: Stack | None) -> Iterator[Step]:
         if earlier:
             yield checking(check_axes, earlier)
-            yield storing("rotation", alignment_stage, earlier, need=None)
+            yield storing("rotation", alignment_stage, earlier, footprint=None)
         elif layer.rotation != "none":
-            need = svd_layers.rotation_need(layer, made)
-            yield storing("rotation", svd_layers.rotation_stage, self.recipe.seed, need=need)
+            footprint = svd_layers.rotation_footprint(layer, made)
+            yield storing(
+                "rotation", svd_layers.rotation_stage, self.recipe.seed, footprint=footprint
+            )
         else:
-            yield storing("vectors", lambda _, stack: stack.top.unrotated, need=None)
+            yield storing("vectors", lambda _, stack: stack.top.unrotated, footprint=None)
             return
-        need = svd_layers.vectors_need(layer, made)
-        yield storing("vectors", svd_layers.vectors_stage, need=need)
+        footprint = svd_layers.vectors_footprint(layer, made)
+        yield storing("vectors", svd_layers.vectors_stage, footprint=footprint)
 
     def _count(self, group: ContextGroup, workspace: ModelWorkspace, stack: Stack) -> Stack:
         if earlier := self.earlier:
@@ -199,7 +207,7 @@ def fit_model(
     """An update has the start of the `earlier` model."""
     pipeline = pipeline_for(workspace, recipe, vocabulary, strict, earlier)
     pipeline = replace(pipeline, start=Start.of(earlier) if earlier else start)
-    check_memory(pipeline.needs(), workspace.resources)
+    check_memory(pipeline.footprints(), workspace.resources)
     return run_steps(workspace, Stack(vocabulary), pipeline.steps())
 
 
@@ -216,6 +224,6 @@ def corpus_vocabulary(
 def vocabulary_of(workspace: ModelWorkspace, segments: Sequence[Stage], recipe: Recipe) -> Stage:
     def check_fit(tokens: int, words: int) -> None:
         pipeline = Pipeline(recipe, tokens, words, workspace.solver, workspace.inputs)
-        check_memory(pipeline.needs(), workspace.resources)
+        check_memory(pipeline.footprints(), workspace.resources)
 
     return vocabulary_stage(workspace, segments, recipe, check_fit)

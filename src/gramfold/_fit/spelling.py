@@ -17,8 +17,8 @@ import scipy.sparse
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import even_bounds, task
-from gramfold._engine.memory import Need
-from gramfold._engine.stage import Draft, Part, Stage
+from gramfold._engine.memory import Footprint
+from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, row_ranges, run_blocks, write_rows
 from gramfold._fit.svd_layers import SMALLER_VECTORS
 from gramfold._linalg.jit import bare
@@ -136,12 +136,12 @@ def _descend(
     store(slope, 0, slopes)
 
 
-def spelling_need(words: int, dim: int) -> Need:
+def spelling_footprint(words: int, dim: int) -> Footprint:
     fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
     # G in two copies, and the strips of conjugate gradients; or A in two precisions.
     fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 4 * ngrams)
     disk = words * (8 * _NGRAMS_IN_A_WORD + 4 * dim) + 2 * 2 * ngrams * dim
-    return Need(
+    return Footprint(
         "spelling", max(fitting, 6 * ngrams * dim), disk=disk, blocks=5, remedy=SMALLER_VECTORS
     )
 
@@ -151,25 +151,25 @@ def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
     unspelled, weight = stack.top.unrotated, stack.top.settings.spelling
     words, counts = stack.vocabulary.array("words"), stack.vocabulary.array("counts")
 
-    def write(draft: Draft) -> dict[str, Any]:
-        keys = draft.scratch.part("keys")
-        [ngrams] = run_blocks(draft, "keys", _choose_keys, [(words, keys)])
-        draft.write("keys", keys.read("keys"), ("ngram",))
+    def write(writer: StageWriter) -> dict[str, Any]:
+        keys = writer.scratch.part("keys")
+        [ngrams] = run_blocks(writer, "keys", _choose_keys, [(words, keys)])
+        writer.write("keys", keys.read("keys"), ("ngram",))
 
         rows, shape = unspelled.array("matrix"), (stack.rows, stack.width)
-        ranges = row_ranges(draft, shape)
-        features = {start: draft.scratch.part(f"features-{start}") for start, _ in ranges}
+        ranges = row_ranges(writer, shape)
+        features = {start: writer.scratch.part(f"features-{start}") for start, _ in ranges}
         blocks = [(words, start, stop, keys, features[start]) for start, stop in ranges]
-        run_blocks(draft, "features", _write_features, blocks)
+        run_blocks(writer, "features", _write_features, blocks)
 
-        vectors = draft.create(
+        vectors = writer.create(
             "ngram_vectors", (ngrams, stack.width), "float16", ("ngram", "dimension"), _CHUNK_ROWS
         )
         fitted = [part for start, part in features.items() if start < _MOST_FITTED]
-        _fit(draft, fitted, rows, counts, vectors)
+        _fit(writer, fitted, rows, counts, vectors)
 
         blend = functools.partial(_blend, rows, counts, features, weight)
-        write_rows(draft, shape, blend, task(_in_single_precision, vectors))
+        write_rows(writer, shape, blend, task(_in_single_precision, vectors))
         return {"ngrams": ngrams}
 
     return workspace.stage(
@@ -202,18 +202,22 @@ def _read_features(part: Part, ngrams: int) -> Sparse:
 
 
 def _fit(
-    draft: Draft, features: list[Part], rows: StoredArray, counts: StoredArray, vectors: StoredArray
+    writer: StageWriter,
+    features: list[Part],
+    rows: StoredArray,
+    counts: StoredArray,
+    vectors: StoredArray,
 ) -> None:
     """Each dimension is a regression of its own, so a task takes all words and a few dimensions."""
     ngrams, dim = vectors.shape
     strips = [slice(*each) for each in itertools.pairwise(even_bounds(dim, LANES))]
-    parts = [draft.scratch.part(f"strip-{strip.start}") for strip in strips]
+    parts = [writer.scratch.part(f"strip-{strip.start}") for strip in strips]
     if ngrams:
         blocks = [(rows, *each) for each in zip(strips, parts, strict=True)]
         run_blocks(
-            draft, "fit", _fit_strip, blocks, task(_weighted, features, ngrams, rows, counts)
+            writer, "fit", _fit_strip, blocks, task(_weighted, features, ngrams, rows, counts)
         )
-        run_blocks(draft, "join", _join_strips, [(parts, vectors)])
+        run_blocks(writer, "join", _join_strips, [(parts, vectors)])
 
 
 def _weighted(

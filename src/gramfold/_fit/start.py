@@ -18,8 +18,8 @@ from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import even_bounds, from_rows, map_rows, shared, task
 from gramfold._engine.execute import compute
-from gramfold._engine.memory import Need
-from gramfold._engine.stage import Draft, Part, Stage
+from gramfold._engine.memory import Footprint
+from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks, write_matrix
 from gramfold._fit.steps import ModelWorkspace, Sizes, Step, checking
 from gramfold._linalg import svd
@@ -90,7 +90,7 @@ def start_fields(source: VectorSource, keep_case: bool) -> dict[str, Any]:
 def start_stage(workspace: Workspace, source: VectorSource, keep_case: bool) -> Stage:
     """`words` and their unit vectors. The source is read here, since a worker may not see it."""
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         distinct = DistinctKeys(TextRules(keep_case=keep_case))
         parts: list[Part] = []
         sizes: list[int] = []
@@ -98,15 +98,15 @@ def start_stage(workspace: Workspace, source: VectorSource, keep_case: bool) -> 
             # No token holds a space, and a row of zeros says nothing.
             is_usable = vectors.any(axis=1) & np.array([len(key.split()) == 1 for key in keys])
             kept = vectors[is_usable][distinct.take(itertools.compress(keys, is_usable))]
-            parts.append(draft.scratch.part(f"rows-{len(parts)}"))
+            parts.append(writer.scratch.part(f"rows-{len(parts)}"))
             parts[-1].write(rows=normalize_rows(kept.astype(np.float64)).astype(np.float16))
             sizes.append(len(kept))
             progress.tick(f"{len(distinct.seen):,} vectors")
-        draft.write("words", distinct.words(source.name), ("word",))
+        writer.write("words", distinct.words(source.name), ("word",))
         distinct.seen.clear()
         shape = sum(sizes), vectors.shape[1]
-        target = draft.create("matrix", shape, "float16", ("word", "dimension"))
-        assemble(draft, target, parts, sizes, "rows")
+        target = writer.create("matrix", shape, "float16", ("word", "dimension"))
+        assemble(writer, target, parts, sizes, "rows")
         return {"name": source.name}
 
     parameters = start_fields(source, keep_case)
@@ -180,7 +180,7 @@ def blending_step(blending: Blending, own: Sizes) -> Step:
     start = blending.start
     fitting = 4 * min(own.words, _MOST_FITTED) * (3 * own.width + 5 * start.dim)
     disk = (4 * own.words + 2 * start.rows) * start.dim
-    return Step(blend, Need(_LABEL, fitting, _WORD_BYTES * own.words, disk))
+    return Step(blend, Footprint(_LABEL, fitting, _WORD_BYTES * own.words, disk))
 
 
 def coverage_step(start: Start) -> Step:
@@ -188,10 +188,10 @@ def coverage_step(start: Start) -> Step:
     return checking(lambda stack: Match(stack.vocabulary, start.stored_stage).check())
 
 
-def start_need(start: Start) -> Need:
+def start_footprint(start: Start) -> Footprint:
     disk = 2 * 2 * start.rows * start.dim  # in half precision, and once more as scratch
     remedy = "give a start with fewer rows"
-    return Need("read the start", 0, _WORD_BYTES * start.rows, disk, remedy, blocks=3)
+    return Footprint("read the start", 0, _WORD_BYTES * start.rows, disk, remedy, blocks=3)
 
 
 def _blended_stage(workspace: ModelWorkspace, stack: Stack, blending: Blending) -> Stage:
@@ -199,28 +199,28 @@ def _blended_stage(workspace: ModelWorkspace, stack: Stack, blending: Blending) 
     own, start, weight = stack.top.unrotated, blending.start.stored_stage, blending.start.weight
     matrices = own.array("matrix"), start.array("matrix")
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         match = Match(stack.vocabulary, start)
         facts = _facts(match)
         fitted = np.flatnonzero(facts["is_fitted"])
         [(bridge, cosines)] = compute([task(_fit, *matrices, facts[fitted], weight)])
-        draft.write("map", bridge.map, ("own_dimension", "dimension"))
-        draft.write("offset", bridge.offset, ("dimension",))
+        writer.write("map", bridge.map, ("own_dimension", "dimension"))
+        writer.write("offset", bridge.offset, ("dimension",))
 
         # Blending holds several arrays of a block's size, some in double precision.
-        step = draft.budget.rows(len(facts), 4 * max(each.shape[1] for each in matrices))
+        step = writer.budget.rows(len(facts), 4 * max(each.shape[1] for each in matrices))
         blocks = from_rows(facts[:, None], even_bounds(len(facts), step))
         common = shared((*matrices, bridge, weight))
         rows = map_rows(_blend, blocks, common, width=blending.start.dim, dtype=np.float32)
         if (rotation := _rotation(rows, blending, workspace.solver)) is not None:
-            draft.write("rotation", rotation, ("start_dimension", "dimension"))
+            writer.write("rotation", rotation, ("start_dimension", "dimension"))
             rows = map_rows(_turned, rows, shared(rotation))
-        write_matrix(draft, rows)
+        write_matrix(writer, rows)
 
         others = np.flatnonzero(~match.is_in_vocabulary)
         if blending.most_words:
             others = others[: blending.most_words - len(facts)]
-        _copy_others(draft, start, others, rotation)
+        _copy_others(writer, start, others, rotation)
         return {
             "dim": blending.start.dim,
             "start": start.summary["name"],
@@ -301,16 +301,16 @@ def _turned(rows: Array, rotation: Array) -> Array:
     return normalize_rows(rows.astype(np.float32) @ rotation)
 
 
-def _copy_others(draft: Draft, start: Stage, others: Array, rotation: Array | None) -> None:
+def _copy_others(writer: StageWriter, start: Stage, others: Array, rotation: Array | None) -> None:
     """Store these rows of the start, for the words that the corpus lacks."""
-    part, dim = draft.scratch.part("others"), start.array("matrix").shape[1]
+    part, dim = writer.scratch.part("others"), start.array("matrix").shape[1]
     part.write(rows=others)
-    words = draft.create("other_words", others.shape, "str", ("word",), compress=True)
-    matrix = draft.create("other_matrix", (len(others), dim), "float16", ("word", "dimension"))
+    words = writer.create("other_words", others.shape, "str", ("word",), compress=True)
+    matrix = writer.create("other_matrix", (len(others), dim), "float16", ("word", "dimension"))
     for name, target, turn in (("words", words, None), ("matrix", matrix, rotation)):
         bounds = even_bounds(len(others), _COPIED_CHUNKS * target.chunk_rows) if len(others) else []
         blocks = [(start.array(name), part, *at, target) for at in itertools.pairwise(bounds)]
-        run_blocks(draft, f"other-{name}", _copy_rows, blocks, shared([turn]))
+        run_blocks(writer, f"other-{name}", _copy_rows, blocks, shared([turn]))
 
 
 def _copy_rows(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gramfold._base.recipe import Layer
-from gramfold._engine.memory import Need
+from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage
 from gramfold._engine.workspace import Workspace
 from gramfold._linalg.projection import GRAM_COLUMNS
@@ -81,16 +81,18 @@ class ModelWorkspace(Workspace):
 @dataclass(frozen=True)
 class Step:
     run: Callable[[ModelWorkspace, Stack], Stack]
-    need: Need | None = None  # None for a step that takes next to nothing
+    footprint: Footprint | None = None  # None for a step that takes next to nothing
 
 
-def storing(role: str, stage_of: Callable[..., Stage], *arguments: Any, need: Need | None) -> Step:
+def storing(
+    role: str, stage_of: Callable[..., Stage], *arguments: Any, footprint: Footprint | None
+) -> Step:
     """A step that gives the top layer `stage_of(workspace, stack, *arguments)` in this role."""
 
     def run(workspace: ModelWorkspace, stack: Stack) -> Stack:
         return stack.with_stages(**{role: stage_of(workspace, stack, *arguments)})
 
-    return Step(run, need)
+    return Step(run, footprint)
 
 
 def checking(check: Callable[..., None], *arguments: Any) -> Step:

@@ -6,8 +6,8 @@ from typing import Any
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer
 from gramfold._base.types import Array
-from gramfold._engine.memory import Budget, Need
-from gramfold._engine.stage import Draft, Stage
+from gramfold._engine.memory import Budget, Footprint
+from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, write_matrix
 from gramfold._fit.steps import ModelWorkspace, Sizes
 from gramfold._linalg import svd
@@ -22,7 +22,9 @@ VECTORS = Kind("vectors", revision=1)
 SMALLER_VECTORS = "lower --dim, or keep fewer words with --min-count or --max-vocab"
 
 
-def svd_need(layer: Layer, columns: int, dim: int, solver: str, looked_up: float = 0) -> Need:
+def svd_footprint(
+    layer: Layer, columns: int, dim: int, solver: str, looked_up: float = 0
+) -> Footprint:
     """`looked_up` is the size of the vectors from which a task makes its input rows."""
     step, solver = _label("SVD1", layer), choose_solver(solver, columns)
     fewer = "lower span or --dim, or keep fewer words with --min-count or --max-vocab"
@@ -32,29 +34,31 @@ def svd_need(layer: Layer, columns: int, dim: int, solver: str, looked_up: float
         # A task holds the panel, its image, and the images that it adds up. The client holds the
         # basis, and at the end the singular vectors with their images.
         client = (basis + 2 * dim + 4 * panel) * vector + 4 * 8 * basis**2
-        return Need(step, looked_up + 6 * panel * vector, client, remedy=fewer)
+        return Footprint(step, looked_up + 6 * panel * vector, client, remedy=fewer)
     square = 8 * columns**2
     state = looked_up + square * (4 if solver == "gram" else 10)  # Grams or factors being joined
     remedy = fewer if looked_up > square else "use --solver randomized"
-    return Need(step, state, client=8 * square, remedy=remedy)
+    return Footprint(step, state, client=8 * square, remedy=remedy)
 
 
-def renormalizing_need(layer: Layer, made: Sizes, deriving: float) -> Need:
+def renormalizing_footprint(layer: Layer, made: Sizes, deriving: float) -> Footprint:
     """`deriving` is what a task holds to work out the rows."""
     stored = 4 * made.rows * made.width
-    return Need(_label("renormalise", layer), deriving, deriving, stored, SMALLER_VECTORS)
+    return Footprint(_label("renormalise", layer), deriving, deriving, stored, SMALLER_VECTORS)
 
 
-def rotation_need(layer: Layer, made: Sizes) -> Need:
+def rotation_footprint(layer: Layer, made: Sizes) -> Footprint:
     # The client fits on a sample, which it holds in a few float32 and float64 copies.
     sampled = 0 if layer.rotation == "svd" else min(made.rows, svd.ROTATION_SAMPLE)
     client = 32 * sampled * made.width + 200 * made.width**2
-    return Need(_rotation_label(layer), made.deriving_bytes, client, remedy=SMALLER_VECTORS)
+    return Footprint(_rotation_label(layer), made.deriving_bytes, client, remedy=SMALLER_VECTORS)
 
 
-def vectors_need(layer: Layer, made: Sizes) -> Need:
+def vectors_footprint(layer: Layer, made: Sizes) -> Footprint:
     stored = 4 * made.rows * made.width
-    return Need(_label("vectors", layer), made.deriving_bytes, disk=stored, remedy=SMALLER_VECTORS)
+    return Footprint(
+        _label("vectors", layer), made.deriving_bytes, disk=stored, remedy=SMALLER_VECTORS
+    )
 
 
 def _label(step: str, layer: Layer) -> str:
@@ -94,21 +98,21 @@ def svd_stage(
     """The top layer's singular values and right vectors. `gram` is a quicker way to XᵀX."""
     top, solver = stack.top, choose_solver(workspace.solver, stack.input_width)
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         found = svd.decompose(
-            matrices.inputs_of(stack, draft.budget),
+            matrices.inputs_of(stack, writer.budget),
             top.settings.dim,
             solver,
             top.settings.tolerance,
-            gram and (lambda: gram(stack, draft.budget)),
-            draft.scratch,
+            gram and (lambda: gram(stack, writer.budget)),
+            writer.scratch,
         )
         if not len(found.singular_values):
             raise UsageError(
                 "every weighted count is zero, so there is nothing to decompose; give more text"
             )
-        draft.write("components", found.components, ("dimension", "feature"))
-        draft.write("singular_values", found.singular_values, ("dimension",))
+        writer.write("components", found.components, ("dimension", "feature"))
+        writer.write("singular_values", found.singular_values, ("dimension",))
         return {
             "dim": len(found.singular_values),
             "solver": found.solver,
@@ -133,8 +137,8 @@ def scaling_fields(layer: Layer) -> dict[str, Any]:
 
 
 def renormalized_stage(workspace: Workspace, stack: Stack) -> Stage:
-    def write(draft: Draft) -> dict[str, Any]:
-        write_matrix(draft, matrices.svd1_of(stack, draft.budget))
+    def write(writer: StageWriter) -> dict[str, Any]:
+        write_matrix(writer, matrices.svd1_of(stack, writer.budget))
         return {}
 
     return workspace.stage(
@@ -150,11 +154,11 @@ def renormalized_stage(workspace: Workspace, stack: Stack) -> Stage:
 def rotation_stage(workspace: ModelWorkspace, stack: Stack, seed: int) -> Stage:
     kind = stack.top.settings.rotation
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         found = svd.fit_rotation(
-            matrices.svd1_of(stack, draft.budget), kind, workspace.solver, seed
+            matrices.svd1_of(stack, writer.budget), kind, workspace.solver, seed
         )
-        draft.write("matrix", found.matrix, ("svd1_dimension", "dimension"))
+        writer.write("matrix", found.matrix, ("svd1_dimension", "dimension"))
         return {"iterations": found.iterations, "converged": found.converged}
 
     drawn = seed if kind in svd.SEEDED_ROTATIONS else 0
@@ -170,9 +174,9 @@ def rotation_stage(workspace: ModelWorkspace, stack: Stack, seed: int) -> Stage:
 def vectors_stage(workspace: Workspace, stack: Stack) -> Stage:
     """The rotated rows."""
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         write_matrix(
-            draft, svd.rotate(matrices.svd1_of(stack, draft.budget), stack.top.projection())
+            writer, svd.rotate(matrices.svd1_of(stack, writer.budget), stack.top.projection())
         )
         return {}
 

@@ -19,9 +19,9 @@ from gramfold._base.table import quoted
 from gramfold._base.types import Array, dense
 from gramfold._engine.blocks import task, tree
 from gramfold._engine.execute import compute
-from gramfold._engine.memory import Need
+from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks
 from gramfold._fit.steps import Sizes
 from gramfold._linalg.projection import GRAM_COLUMNS
@@ -292,7 +292,7 @@ def listed_terms(recipe: Recipe) -> list[str]:
     return [key for key in dict.fromkeys(keys) if key]
 
 
-def terms_need(recipe: Recipe, words: Sizes) -> Need:
+def terms_footprint(recipe: Recipe, words: Sizes) -> Footprint:
     """`words` describes the word vectors, whose space the terms share."""
     if words.width > GRAM_COLUMNS:
         raise UsageError(
@@ -303,24 +303,24 @@ def terms_need(recipe: Recipe, words: Sizes) -> Need:
     lists = _LOOKUP_BYTES * (words.words + count)
     # About every other place starts a candidate, which takes 16 bytes.
     disk = 8 * words.tokens * (recipe.terms == "auto") + 4 * count * words.width
-    return Need("terms", lists + 4 * words.words * words.width, client=lists, disk=disk)
+    return Footprint("terms", lists + 4 * words.words * words.width, client=lists, disk=disk)
 
 
 def terms_stage(workspace: Workspace, stack: Stack, recipe: Recipe) -> Stage:
     stack, listed = stack.word_level(), listed_terms(recipe)
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         words = stack.vocabulary.array("words")[:].tolist()
         terms = (
-            _find_terms(draft, stack.vocabulary)
+            _find_terms(writer, stack.vocabulary)
             if recipe.terms == "auto"
             else _ranked(listed, words)
         )
-        parts, kept = _term_vectors(draft, stack, terms) if terms else ([], [])
+        parts, kept = _term_vectors(writer, stack, terms) if terms else ([], [])
         keys = [" ".join(words[rank] for rank in terms[at]) for each in kept for at in each]
-        draft.write("keys", np.array(keys, object), ("term",))
-        target = draft.create("matrix", (len(keys), stack.width), "float32", ("term", "dimension"))
-        assemble(draft, target, parts, [len(each) for each in kept], "vectors")
+        writer.write("keys", np.array(keys, object), ("term",))
+        target = writer.create("matrix", (len(keys), stack.width), "float32", ("term", "dimension"))
+        assemble(writer, target, parts, [len(each) for each in kept], "vectors")
         return {"terms": len(keys)}
 
     parameters = {"terms": "auto" if recipe.terms == "auto" else listed}
@@ -350,8 +350,8 @@ def _warn_of_missing(stage: Stage, listed: list[str]) -> None:
         warn(f"the model has no terms of several words, because {cause}")
 
 
-def _blocks(draft: Draft, vocabulary: Stage) -> list[tuple[int, int]]:
-    return list(itertools.pairwise(draft.budget.bounds(places_of(vocabulary), _PLACE_BYTES)))
+def _blocks(writer: StageWriter, vocabulary: Stage) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(writer.budget.bounds(places_of(vocabulary), _PLACE_BYTES)))
 
 
 def _split(records: Any, keys: Sequence[int]) -> list[Any]:
@@ -361,23 +361,23 @@ def _split(records: Any, keys: Sequence[int]) -> list[Any]:
     return [type(records)(*(column[piece] for column in records)) for piece in pieces]
 
 
-def _find_terms(draft: Draft, vocabulary: Stage) -> list[Term]:
+def _find_terms(writer: StageWriter, vocabulary: Stage) -> list[Term]:
     """Count the candidates of each block, add them up by key, and keep those that pass."""
-    blocks = _blocks(draft, vocabulary)
+    blocks = _blocks(writer, vocabulary)
     bounds = [KEY_RANGE * index // len(blocks) for index in range(len(blocks) + 1)]
-    statistics = draft.scratch.part("word-statistics")
-    run_blocks(draft, "statistics", _write_statistics, [(vocabulary, statistics)])
+    statistics = writer.scratch.part("word-statistics")
+    run_blocks(writer, "statistics", _write_statistics, [(vocabulary, statistics)])
     shuffle(
-        draft,
+        writer,
         "candidates",
         Merging(NO_CANDIDATES, _split, add_candidates),
         _count_candidates,
         blocks,
         bounds,
-        functools.partial(_keep_passing, draft.scratch, statistics),
+        functools.partial(_keep_passing, writer.scratch, statistics),
         task(_load_for_counting, vocabulary, statistics),
     )
-    passed = [task(_read_passing, draft.scratch.part(f"passing-{low:x}")) for low in bounds[:-1]]
+    passed = [task(_read_passing, writer.scratch.part(f"passing-{low:x}")) for low in bounds[:-1]]
     (found,) = compute([tree(passed, _join_passing)])
     return whole_terms(found)
 
@@ -421,24 +421,26 @@ def _join_passing(first: Candidates, second: Candidates) -> Candidates:
     return most_frequent([first, second], MOST_FOUND)
 
 
-def _term_vectors(draft: Draft, stack: Stack, terms: list[Term]) -> tuple[list[Part], list[Any]]:
+def _term_vectors(
+    writer: StageWriter, stack: Stack, terms: list[Term]
+) -> tuple[list[Part], list[Any]]:
     """Parts that hold vectors, and for each part the numbers of the terms that have one."""
     (use_map,) = compute([task(use_map_of, stack, functools.partial(_word_rows, stack))])
     # Most terms have far fewer uses than the sample could hold.
     uses = min(len(terms) * MOST_USES, places_of(stack.vocabulary))
-    bounds = draft.budget.bounds(len(terms), uses * _USE_BYTES / len(terms) + 8 * stack.width)
+    bounds = writer.budget.bounds(len(terms), uses * _USE_BYTES / len(terms) + 8 * stack.width)
     keys = [first_key(term) for term in sorted(set(bounds))]
     kept = shuffle(
-        draft,
+        writer,
         "uses",
         Merging(NO_USES, _split, sample_uses),
         _collect_uses,
-        _blocks(draft, stack.vocabulary),
+        _blocks(writer, stack.vocabulary),
         keys,
-        functools.partial(_store_vectors, draft.scratch, stack, use_map),
+        functools.partial(_store_vectors, writer.scratch, stack, use_map),
         task(_load_for_matching, stack.vocabulary, terms),
     )
-    return [draft.scratch.part(f"vectors-{low:x}") for low in keys[:-1]], kept
+    return [writer.scratch.part(f"vectors-{low:x}") for low in keys[:-1]], kept
 
 
 def _word_rows(stack: Stack, ranks: Array) -> Array:

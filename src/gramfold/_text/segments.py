@@ -17,9 +17,9 @@ import numpy as np
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
 from gramfold._engine.blocks import even_bounds
-from gramfold._engine.memory import Need
+from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, assemble, batches, run_blocks
 from gramfold._text import kernels
 from gramfold._text.ids import PAGE_WORDS, is_format_1, word_list
@@ -49,9 +49,9 @@ _STRING_BYTES = 200  # and on the client, where words are sorted as Python objec
 _MERGING = Merging(kernels.NO_WORDS, kernels.split_bucketed, kernels.add_bucketed)
 
 
-def segment_need(tokens: int) -> Need:
+def segment_footprint(tokens: int) -> Footprint:
     # Two bytes of ids and one of word lists for each token, first in scratch and then in place.
-    return Need("tokenise", 0, disk=6 * tokens)
+    return Footprint("tokenise", 0, disk=6 * tokens)
 
 
 def segment_fields(corpus: Corpus, rules: TextRules) -> dict[str, Any]:
@@ -65,10 +65,10 @@ def segment_fields(corpus: Corpus, rules: TextRules) -> dict[str, Any]:
 
 
 def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Stage:
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         notes = Notes()
         notes.merge(corpus.notes)
-        blocks, records = _tokenize_corpus(draft, corpus, rules, notes)
+        blocks, records = _tokenize_corpus(writer, corpus, rules, notes)
         tokens = sum(block["tokens"] for block in blocks)
         if not tokens:
             notes.warn()
@@ -76,24 +76,24 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Sta
         unspaced, sampled = (sum(block[key] for block in blocks) for key in ("unspaced", "sampled"))
         if rules.tokenizer not in ("chars", "icu") and unspaced > sampled / 4:
             notes.add("unspaced")
-        _store_pages(draft, blocks)
-        draft.write("file_records", np.array(records, np.int64), ("file",))
-        draft.write("file_fingerprints", np.array(corpus.file_fingerprints, object), ("file",))
+        _store_pages(writer, blocks)
+        writer.write("file_records", np.array(records, np.int64), ("file",))
+        writer.write("file_fingerprints", np.array(corpus.file_fingerprints, object), ("file",))
         return {"tokens": tokens, "notes": notes.kinds}
 
     fields = segment_fields(corpus, rules)
     return workspace.stage(SEGMENT, write, parameters=fields, label="tokenise")
 
 
-def _store_pages(draft: Draft, blocks: list[dict[str, Any]]) -> None:
-    parts = [draft.scratch.part(block["part"]) for block in blocks]
+def _store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
+    parts = [writer.scratch.part(block["part"]) for block in blocks]
     page_sizes = [page for block in blocks for page in block["pages"]]
-    draft.write("pages", np.cumsum([[0, 0, 0], *page_sizes], axis=0), ("page_bound", "array"))
+    writer.write("pages", np.cumsum([[0, 0, 0], *page_sizes], axis=0), ("page_bound", "array"))
     arrays = [("ids", "uint16", "place"), ("counts", "int32", "word"), ("letters", "uint8", "byte")]
     for column, (name, kind, dimension) in enumerate(arrays):
         sizes = [sum(page[column] for page in block["pages"]) for block in blocks]
-        target = draft.create(name, (sum(sizes),), kind, (dimension,), compress=name == "counts")
-        assemble(draft, target, parts, sizes, name)
+        target = writer.create(name, (sum(sizes),), kind, (dimension,), compress=name == "counts")
+        assemble(writer, target, parts, sizes, name)
 
 
 @dataclass(frozen=True)
@@ -114,12 +114,12 @@ class _Span:
 
 
 def _tokenize_corpus(
-    draft: Draft, corpus: Corpus, rules: TextRules, notes: Notes
+    writer: StageWriter, corpus: Corpus, rules: TextRules, notes: Notes
 ) -> tuple[list[dict[str, Any]], list[int]]:
     """The tokenised blocks, and how many records each file has."""
     total = sum(file.size for file in corpus.files)
-    size = draft.budget.share(total, _TEXT_COPIES)
-    unpacked = _unpack_large_files(draft, corpus, size, notes)
+    size = writer.budget.share(total, _TEXT_COPIES)
+    unpacked = _unpack_large_files(writer, corpus, size, notes)
     spans_by_file = []
     for index, (file, splittable) in enumerate(zip(corpus.files, corpus.splittable, strict=True)):
         if splittable:
@@ -128,12 +128,12 @@ def _tokenize_corpus(
         else:
             spans_by_file.append(unpacked.get(index, [_Span(file, file.size)]))
     spans = [span for each in spans_by_file for span in each]
-    text_bytes = max(1, draft.budget.block_bytes // _TEXT_COPIES)
+    text_bytes = max(1, writer.budget.block_bytes // _TEXT_COPIES)
     tasks = [
-        (batch, corpus.reading, rules, draft.scratch, index, text_bytes)
+        (batch, corpus.reading, rules, writer.scratch, index, text_bytes)
         for index, batch in enumerate(batches(spans, [span.size for span in spans], size))
     ]
-    results = run_blocks(draft, "tokenise", _tokenize, tasks)
+    results = run_blocks(writer, "tokenise", _tokenize, tasks)
     for result in results:
         notes.merge(result["notes"])
     span_records = itertools.chain.from_iterable(result["records"] for result in results)
@@ -142,21 +142,21 @@ def _tokenize_corpus(
 
 
 def _unpack_large_files(
-    draft: Draft, corpus: Corpus, size: int, notes: Notes
+    writer: StageWriter, corpus: Corpus, size: int, notes: Notes
 ) -> dict[int, list[_Span]]:
     """Only one task can read a compressed file. If it is large, all should share its text."""
-    total, threads = sum(file.size for file in corpus.files), draft.budget.threads
+    total, threads = sum(file.size for file in corpus.files), writer.budget.threads
     large = [
         index
         for index, file in enumerate(corpus.files)
         if not corpus.splittable[index] and threads > 1 and file.size >= max(size, total / threads)
     ]
-    tasks = [(corpus.files[index], corpus.reading, draft.scratch, index, size) for index in large]
+    tasks = [(corpus.files[index], corpus.reading, writer.scratch, index, size) for index in large]
     spans = {}
-    for index, result in zip(large, run_blocks(draft, "unpack", _unpack, tasks), strict=True):
+    for index, result in zip(large, run_blocks(writer, "unpack", _unpack, tasks), strict=True):
         notes.merge(result["notes"])
         spans[index] = [
-            _Span(corpus.files[index], length, unpacked=draft.scratch.part(name))
+            _Span(corpus.files[index], length, unpacked=writer.scratch.part(name))
             for name, length in result["parts"]
         ]
     return spans
@@ -219,8 +219,8 @@ def _write_block(text: bytes, rules: TextRules, part: Part) -> dict[str, Any]:
     }
 
 
-def vocabulary_need(words: int) -> Need:
-    return Need("vocabulary", 0, client=_STRING_BYTES * words)
+def vocabulary_footprint(words: int) -> Footprint:
+    return Footprint("vocabulary", 0, client=_STRING_BYTES * words)
 
 
 def vocabulary_fields(text_fields: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
@@ -236,11 +236,11 @@ def vocabulary_stage(
     """`check_fit(tokens, words)` may refuse the vocabulary before it comes to the client."""
     tokens = sum(segment.summary["tokens"] for segment in segments)
 
-    def write(draft: Draft) -> dict[str, Any]:
-        ranked, types = _rank_words(draft, segments, recipe, functools.partial(check_fit, tokens))
+    def write(writer: StageWriter) -> dict[str, Any]:
+        ranked, types = _rank_words(writer, segments, recipe, functools.partial(check_fit, tokens))
         words = np.array(ranked.words.decode().split("\n")[:-1], dtype=object)
-        draft.write("words", words, ("word",))
-        draft.write("counts", ranked.counts, ("word",))
+        writer.write("words", words, ("word",))
+        writer.write("counts", ranked.counts, ("word",))
         return {
             "tokens": tokens,
             "types": types,
@@ -259,15 +259,15 @@ def vocabulary_stage(
 
 
 def _rank_words(
-    draft: Draft, segments: Sequence[Stage], recipe: Recipe, check_fit: Callable[[int], None]
+    writer: StageWriter, segments: Sequence[Stage], recipe: Recipe, check_fit: Callable[[int], None]
 ) -> tuple[WordCounts, int]:
     """Each task adds up the words of some hash buckets, so none holds every distinct token."""
     limit = None if recipe.max_vocab == "all" else recipe.max_vocab
-    blocks = [block for segment in segments for block in _word_blocks(draft, segment)]
+    blocks = [block for segment in segments for block in _word_blocks(writer, segment)]
     count = min(len(blocks), BUCKETS)
     bounds = [BUCKETS * index // count for index in range(count + 1)]
-    keep = functools.partial(_keep_frequent, draft.scratch, recipe.min_count, limit)
-    results = shuffle(draft, "words", _MERGING, _read_words, blocks, bounds, keep)
+    keep = functools.partial(_keep_frequent, writer.scratch, recipe.min_count, limit)
+    results = shuffle(writer, "words", _MERGING, _read_words, blocks, bounds, keep)
     types, kept, highest = zip(*results, strict=True)
     if not sum(kept):
         raise UsageError(
@@ -277,20 +277,20 @@ def _rank_words(
     check_fit(min(sum(kept), limit or sum(kept)))
     found: list[WordCounts] = []
     for low in bounds[:-1]:
-        arrays = draft.scratch.part(f"kept-{low}").read_all()
+        arrays = writer.scratch.part(f"kept-{low}").read_all()
         found.append(WordCounts(arrays["words"].tobytes(), arrays["counts"]))
         if limit and sum(len(each.counts) for each in found) > 2 * limit:
             found = [join_word_counts(found).ranked(limit)]
     return join_word_counts(found).ranked(limit), sum(types)
 
 
-def _word_blocks(draft: Draft, segment: Stage) -> list[tuple[Stage, slice, slice]]:
+def _word_blocks(writer: StageWriter, segment: Stage) -> list[tuple[Stage, slice, slice]]:
     """The segment's word lists in runs of whole pages, as slices of its counts and letters."""
     if is_format_1(segment):
         return [(segment, slice(None), slice(None))]
     _, words, letters = segment.array("pages")[:].T.tolist()
     sizes = (_WORD_BYTES * np.diff(words) + np.diff(letters)).tolist()
-    runs = batches(range(len(sizes)), sizes, draft.budget.share(sum(sizes), 1))
+    runs = batches(range(len(sizes)), sizes, writer.budget.share(sum(sizes), 1))
     bounds = [0, *(run[-1] + 1 for run in runs)]
     return [
         (segment, slice(words[first], words[last]), slice(letters[first], letters[last]))

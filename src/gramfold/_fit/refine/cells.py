@@ -23,7 +23,7 @@ from gramfold._engine.arrays import StoredSparse, balanced_bounds, sparse_bounds
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Draft, Part, Scratch, Stage
+from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import run_blocks
 from gramfold._fit.count_kernels import Run, join_runs, split_run
 from gramfold._fit.refine.kernels import (
@@ -79,32 +79,32 @@ class Cells:
     weight: float
 
 
-def write_cells(draft: Draft, stack: Stack, dim: int, by_contexts: bool) -> Cells:
+def write_cells(writer: StageWriter, stack: Stack, dim: int, by_contexts: bool) -> Cells:
     """Unless `by_contexts`, the contexts' parts hold only masses, so they cannot be solved."""
     counts = [each.counts.sparse() for each in stack.groups]
-    totals = [_totals(draft, each) for each in stack.groups]
+    totals = [_totals(writer, each) for each in stack.groups]
     entries = sum(np.diff(matrix.indptr[:]) for matrix in counts)
-    words = Side("words", draft.scratch, _bounds(draft, entries, dim))
+    words = Side("words", writer.scratch, _bounds(writer, entries, dim))
     blocks = [(counts, words, block) for block in words.blocks]
-    sums = np.sum(run_blocks(draft, "cells", _write_word_block, blocks, shared(totals)), axis=0)
+    sums = np.sum(run_blocks(writer, "cells", _write_word_block, blocks, shared(totals)), axis=0)
     word_mass, *group_weights = sums.tolist()
-    words = Side(words.name, draft.scratch, words.bounds, 1 / word_mass)
+    words = Side(words.name, writer.scratch, words.bounds, 1 / word_mass)
 
     lengths = [task(Part.read, words.part(block), "column_lengths") for block in words.blocks]
     [column_lengths] = compute([tree(lengths)])
-    contexts = Side("contexts", draft.scratch, _bounds(draft, column_lengths, dim))
+    contexts = Side("contexts", writer.scratch, _bounds(writer, column_lengths, dim))
     masses = [each.column_masses() * f for each, f in zip(totals, group_weights, strict=True)]
     if by_contexts:
-        _transpose(draft, words, contexts, np.concatenate(masses))
+        _transpose(writer, words, contexts, np.concatenate(masses))
     else:
         for block, its_masses in enumerate(np.split(np.concatenate(masses), contexts.bounds[1:-1])):
             contexts.part(block).write(masses=its_masses)
     return Cells(words, contexts, int(column_lengths.sum()), sum(group_weights))
 
 
-def _totals(draft: Draft, each: CountedGroup) -> GroupTotals:
+def _totals(writer: StageWriter, each: CountedGroup) -> GroupTotals:
     counts = each.counts.sparse()
-    bounds = sparse_bounds([counts], draft.budget.share(len(counts.data), CELL_BYTES))
+    bounds = sparse_bounds([counts], writer.budget.share(len(counts.data), CELL_BYTES))
     sums = [task(_column_sums, counts, *rows) for rows in itertools.pairwise(bounds)]
     return GroupTotals(compute([tree(sums)])[0], each.group.unit, each.group.weighting.factor)
 
@@ -113,9 +113,9 @@ def _column_sums(counts: StoredSparse, start: int, stop: int) -> Array:
     return column_sums(counts[start:stop])
 
 
-def _bounds(draft: Draft, lengths: Any, dim: int) -> list[int]:
+def _bounds(writer: StageWriter, lengths: Any, dim: int) -> list[int]:
     sizes = CELL_BYTES * lengths + 4 * dim
-    return balanced_bounds(sizes, draft.budget.share(int(sizes.sum()), 1))
+    return balanced_bounds(sizes, writer.budget.share(int(sizes.sum()), 1))
 
 
 def _write_word_block(
@@ -135,11 +135,11 @@ def _write_word_block(
     return [float(masses.sum()), *found.group_weights]
 
 
-def _transpose(draft: Draft, words: Side, contexts: Side, masses: Array) -> None:
+def _transpose(writer: StageWriter, words: Side, contexts: Side, masses: Array) -> None:
     empty = Run(*(np.empty(0, each) for each in (np.int32, np.int32, np.int32, np.uint32)))
-    draft.scratch.part("context-masses").write(masses=masses)
+    writer.scratch.part("context-masses").write(masses=masses)
     shuffle(
-        draft,
+        writer,
         "transpose",
         Merging(empty, split_run, join_runs),
         _transposed_block,
@@ -214,20 +214,20 @@ class Solution:
         (self.side.scratch.folder / self.step).remove()
 
 
-def start_from_svd(draft: Draft, cells: Cells, dim: int) -> Solution:
+def start_from_svd(writer: StageWriter, cells: Cells, dim: int) -> Solution:
     """Context vectors B^(−1/3)·V·S^½, from the SVD of the leading words' (f² / (a·b))^(1/3)."""
     words, contexts = cells.words, cells.contexts
     leading = min(words.bounds[-1], max(_LEAST_LEADING, _LEADING_PER_DIMENSION * dim))
     blocks = [block for block in words.blocks if words.bounds[block] < leading]
     word_scale = _inverse_cube_root(np.concatenate([words.masses(at) for at in blocks])[:leading])
     corners = [(contexts, block) for block in contexts.blocks]
-    run_blocks(draft, "leading", _write_corner, corners, shared(word_scale))
+    run_blocks(writer, "leading", _write_corner, corners, shared(word_scale))
 
     solution = Solution(contexts, "start")
-    if len(draft.scratch.marked(solution.step)) < len(contexts.blocks):
+    if len(writer.scratch.marked(solution.step)) < len(contexts.blocks):
         panel = shared(_left_vectors(contexts, leading, dim))
         blocks_to_project = [(solution, block) for block in contexts.blocks]
-        run_blocks(draft, solution.step, _project, blocks_to_project, panel)
+        run_blocks(writer, solution.step, _project, blocks_to_project, panel)
     return solution
 
 
@@ -281,7 +281,7 @@ def _project(panel: Array, solution: Solution, block: int) -> None:
 
 
 def start_from_earlier(
-    draft: Draft, cells: Cells, stack: Stack, earlier: Stack
+    writer: StageWriter, cells: Cells, stack: Stack, earlier: Stack
 ) -> tuple[Solution, Solution]:
     """The earlier model's word and context vectors, and zeros for what it did not have."""
     solved = earlier.layers[0].stages["svd"]
@@ -294,7 +294,7 @@ def start_from_earlier(
         (contexts, task(_earlier_contexts, solved, column_places)),
     ):
         blocks = [(solution, block) for block in solution.side.blocks]
-        run_blocks(draft, solution.step, _copy_rows, blocks, common)
+        run_blocks(writer, solution.step, _copy_rows, blocks, common)
     return words, contexts
 
 

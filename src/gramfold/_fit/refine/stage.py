@@ -19,8 +19,8 @@ from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
-from gramfold._engine.memory import Need
-from gramfold._engine.stage import Draft, Stage
+from gramfold._engine.memory import Footprint
+from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, row_ranges, run_blocks, write_rows
 from gramfold._fit.refine.cells import (
     CELL_BYTES,
@@ -64,13 +64,13 @@ CENTERED = Kind("centered", revision=1)
 _LONGEST_MEAN = 0.99  # beyond this the words are all alike, and only rounding would be left
 
 
-def refine_need(below: Sizes, dim: int) -> Need:
+def refine_footprint(below: Sizes, dim: int) -> Footprint:
     rows, width = max(below.words, below.width), dim + -dim % LANES
     # A worker holds the fixed side at two bytes a value, and twice while it arrives.
     state = 2 * 2 * rows * width + 20 * 8 * width**2
     cells = below.word_vector_bytes  # they are no more than the table's entries, at equal size
     solutions = 3 * 4 * (below.words + below.width) * dim
-    return Need(
+    return Footprint(
         "refine",
         state,
         client=3 * 4 * below.width * dim,
@@ -87,15 +87,15 @@ def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = No
         earlier = None
     sweeps, context_tokens = _sweeps(stack, earlier)
 
-    def write(draft: Draft) -> dict[str, Any]:
-        cells = write_cells(draft, stack, dim, by_contexts=sweeps > 0)
+    def write(writer: StageWriter) -> dict[str, Any]:
+        cells = write_cells(writer, stack, dim, by_contexts=sweeps > 0)
         if earlier:
-            words, contexts = start_from_earlier(draft, cells, stack, earlier)
-            words, contexts, losses = _alternate(draft, cells, words, contexts, sweeps)
+            words, contexts = start_from_earlier(writer, cells, stack, earlier)
+            words, contexts, losses = _alternate(writer, cells, words, contexts, sweeps)
         else:
-            contexts = start_from_svd(draft, cells, dim)
-            words, contexts, losses = _alternate(draft, cells, None, contexts, sweeps)
-        rank = _write_factors(draft, words, contexts)
+            contexts = start_from_svd(writer, cells, dim)
+            words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
+        rank = _write_factors(writer, words, contexts)
         return {
             "dim": rank,
             "solver": "refined",
@@ -143,7 +143,7 @@ def _new_word_share(stack: Stack, earlier: Stack) -> float:
 
 
 def _alternate(
-    draft: Draft, cells: Cells, words: Solution | None, contexts: Solution, sweeps: int
+    writer: StageWriter, cells: Cells, words: Solution | None, contexts: Solution, sweeps: int
 ) -> tuple[Solution, Solution, list[float]]:
     """Solve for the words, and then in each sweep for the contexts and for the words again.
 
@@ -154,7 +154,7 @@ def _alternate(
 
     def solve(new: Solution, old: Solution | None, fixed: Solution, stride: float) -> float:
         blocks = [(new, old, block, stride) for block in new.side.blocks]
-        loss = sum(run_blocks(draft, new.step, _solve, blocks, _fix(fixed, old, ridge)))
+        loss = sum(run_blocks(writer, new.step, _solve, blocks, _fix(fixed, old, ridge)))
         if old:
             old.remove()
         return float(loss / cells.weight)
@@ -205,7 +205,7 @@ def _solve(
     return loss + (fixed.penalty if block == 0 else 0)
 
 
-def _write_factors(draft: Draft, words: Solution, contexts: Solution) -> int:
+def _write_factors(writer: StageWriter, words: Solution, contexts: Solution) -> int:
     """Store the SVD of the solution, and return its rank."""
     moments = compute([task(Solution.moments, each) for each in (words, contexts)])
     word_gram, context_gram = (each.weighted_gram / each.mass for each in moments)
@@ -222,10 +222,10 @@ def _write_factors(draft: Draft, words: Solution, contexts: Solution) -> int:
     # An SVD leaves each axis's sign open. The sign of the skew hangs on no single entry.
     signs = np.array([1 if row**2 @ row >= 0 else -1 for row in components], np.float32)
     components *= signs[:, None]
-    draft.write("components", components, ("dimension", "feature"))
-    draft.write("singular_values", values, ("dimension",))
+    writer.write("components", components, ("dimension", "feature"))
+    writer.write("singular_values", values, ("dimension",))
     turn = shared((word_turn * signs).astype(np.float32))
-    write_rows(draft, (words.side.bounds[-1], rank), functools.partial(_turned_rows, words), turn)
+    write_rows(writer, (words.side.bounds[-1], rank), functools.partial(_turned_rows, words), turn)
     return rank
 
 
@@ -240,13 +240,13 @@ def _turned_rows(solution: Solution, turn: Array, start: int, stop: int) -> Arra
 
 
 def centered_stage(workspace: Workspace, stack: Stack) -> Stage:
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         shape, scaled = (stack.rows, stack.width), task(_ScaledRows.of, stack)
         if stack.top.settings.normalize:
-            mean = _mean(stack, scaled, row_ranges(draft, shape))
-            write_rows(draft, shape, functools.partial(_centered_rows, mean), scaled)
+            mean = _mean(stack, scaled, row_ranges(writer, shape))
+            write_rows(writer, shape, functools.partial(_centered_rows, mean), scaled)
         else:
-            write_rows(draft, shape, _ScaledRows.rows, scaled)
+            write_rows(writer, shape, _ScaledRows.rows, scaled)
         return {}
 
     return workspace.stage(

@@ -16,7 +16,7 @@ from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
 from gramfold._engine.blocks import task
 from gramfold._engine.execute import compute
-from gramfold._engine.stage import Draft, Stage
+from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import PhraseLayer, Stack
@@ -41,9 +41,9 @@ def check_axes(stack: Stack, earlier: Stack) -> None:
 
 
 def alignment_stage(workspace: Workspace, stack: Stack, earlier: Stack) -> Stage:
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         [turn] = compute([task(_turn, stack, earlier)])
-        draft.write("matrix", turn, ("svd1_dimension", "dimension"))
+        writer.write("matrix", turn, ("svd1_dimension", "dimension"))
         return {"iterations": 0, "converged": True}
 
     parents = [stack.top.unrotated, earlier.output]
@@ -116,11 +116,11 @@ def _compared_level(stack: Stack) -> Stack:
 def origin_stage(workspace: Workspace, first: Stack) -> Stage:
     first = _compared_level(first)
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         rows = np.arange(0, first.rows, -(-first.rows // _SAMPLED_ROWS))
         ranks = rows[:, None] if first.ngrams is None else first.ngrams.take(rows)
-        draft.write("words", first.vocabulary.array("words").take(ranks.ravel()), ("word",))
-        draft.write("matrix", first.output.array("matrix").take(rows), ("row", "dimension"))
+        writer.write("words", first.vocabulary.array("words").take(ranks.ravel()), ("word",))
+        writer.write("matrix", first.output.array("matrix").take(rows), ("row", "dimension"))
         return {}
 
     label = "note the first vectors"

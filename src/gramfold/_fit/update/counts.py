@@ -17,7 +17,7 @@ import scipy.sparse
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredSparse, sparse_bounds
 from gramfold._engine.blocks import task
-from gramfold._engine.stage import Draft, Stage
+from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Workspace
 from gramfold._fit import counts
 from gramfold._fit.count_kernels import Run, empty_run
@@ -150,12 +150,12 @@ def added_counts_stage(
     earlier = stored.group
     assert isinstance(earlier, NeighbourGroup)
 
-    def write(draft: Draft) -> dict[str, Any]:
-        budget, matrix = draft.budget, stored.counts.sparse()
+    def write(writer: StageWriter) -> dict[str, Any]:
+        budget, matrix = writer.budget, stored.counts.sparse()
         old_places, places = places_of(before), places_of(vocabulary)
         old_bounds = budget.bounds(old_places, 4)
         new_bounds = [old_places + bound for bound in budget.bounds(places - old_places, 4)]
-        ranges = counts.numbered_ranges(draft, vocabulary, group, old_bounds + new_bounds[1:])
+        ranges = counts.numbered_ranges(writer, vocabulary, group, old_bounds + new_bounds[1:])
         rows = sparse_bounds([matrix], budget.share(len(matrix.data), _ENTRY_BYTES))
         blocks = [
             *((_Counting.new_text, *each) for each in ranges if each[0] >= old_places),
@@ -167,15 +167,17 @@ def added_counts_stage(
         )
         most = max(1, budget.block_bytes // _ENTRY_BYTES)
         common = task(_counting, before, earlier.around, vocabulary, group, total.value_type, most)
-        return {"entries": write_sum(draft, total, _produce, blocks, common)}
+        return {"entries": write_sum(writer, total, _produce, blocks, common)}
 
-    need = counts.counts_need(group, vocabulary.summary["tokens"], vocabulary.summary["words"])
+    footprint = counts.counts_footprint(
+        group, vocabulary.summary["tokens"], vocabulary.summary["words"]
+    )
     return workspace.stage(
         counts.COUNTS,
         write,
         parents=[vocabulary, stored.counts],
         parameters=group.key_fields(),
-        label=need.step,
+        label=footprint.step,
         disk=2 * _ENTRY_BYTES * stored.counts.summary["entries"],
     )
 

@@ -18,9 +18,9 @@ from gramfold._base.types import Array
 from gramfold._engine.blocks import shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
-from gramfold._engine.memory import Need
+from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Draft, Part, Stage
+from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, batches, run_blocks
 from gramfold._fit.phrases import hash_ngrams
 from gramfold._model.lookup import WordLookup
@@ -146,14 +146,14 @@ class Concordance:
     context_ranks: Array
 
     def map(
-        self, draft: Draft, step: str, function: Callable[[Word], Any], words: Iterable[int]
+        self, writer: StageWriter, step: str, function: Callable[[Word], Any], words: Iterable[int]
     ) -> dict[int, Any]:
         """What a function returns for each of these words, which must be small JSON."""
-        return self.map_with(draft, step, function, dict.fromkeys(words, ()))
+        return self.map_with(writer, step, function, dict.fromkeys(words, ()))
 
     def map_with(
         self,
-        draft: Draft,
+        writer: StageWriter,
         step: str,
         function: Callable[..., Any],
         arguments: Mapping[int, Sequence[Any]],
@@ -167,7 +167,7 @@ class Concordance:
             if a < b
         ]
         common = task(Part.read_all, self._part("common"))
-        results = itertools.chain(*run_blocks(draft, step, _visit_words, work, common))
+        results = itertools.chain(*run_blocks(writer, step, _visit_words, work, common))
         return dict(zip(words, results, strict=True))
 
     def _part(self, name: str) -> Part:
@@ -186,14 +186,14 @@ def sampling_rates(uses: Array, units: Array) -> tuple[Array, Array]:
     return np.where(uses >= LEAST_USES, of_units, 0), of_uses
 
 
-def comparison_need(lookup: WordLookup, groups: int) -> Need:
+def comparison_footprint(lookup: WordLookup, groups: int) -> Footprint:
     """A task holds the vectors of the contexts, and the sample of one frequent word."""
     row_bytes = padded(np.zeros((1, lookup.dim))).nbytes
     table = min(len(lookup.vocabulary), MOST_CONTEXTS) * row_bytes
     units = max(_SAMPLE, groups * _LEAST_SAMPLE)
     word = units * (_UNIT_COPIES * row_bytes + _USES_IN_LARGE_UNITS * _USE_COPIES * USE.itemsize)
     remedy = "make fewer groups, or use a model with fewer dimensions"
-    return Need("comparing", table + word, client=3 * table, remedy=remedy)
+    return Footprint("comparing", table + word, client=3 * table, remedy=remedy)
 
 
 class _Sampling(NamedTuple):
@@ -219,9 +219,9 @@ def make_concordance(
     contexts: Contexts,
     seed: int,
 ) -> Concordance:
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         names = map(targets.name, choice.targets.tolist())
-        Part(draft.folder, "common", draft.name).write(
+        Part(writer.folder, "common", writer.name).write(
             table=contexts.table,
             seeds=np.array([hashed(f"{seed} {name}") for name in names]),
             cell_groups=design.cells.group,
@@ -241,14 +241,14 @@ def make_concordance(
             seed,
         )
         sizes = np.ceil((choice.uses * of_units * of_uses).sum(axis=1)).astype(int).tolist()
-        fitting = draft.budget.block_bytes // (USE.itemsize * _USE_COPIES)
-        even = sum(sizes) // (_TASKS_FOR_A_THREAD * draft.budget.threads)
+        fitting = writer.budget.block_bytes // (USE.itemsize * _USE_COPIES)
+        even = sum(sizes) // (_TASKS_FOR_A_THREAD * writer.budget.threads)
         parts = batches(range(len(sizes)), sizes, min(fitting, max(even, _SAMPLE)))
         bounds = [*(words[0] for words in parts), len(sizes)]
         merging = Merging(Keyed(np.empty(0, np.int32), np.empty(0, _BYTES)), split_keyed, joined)
         blocks = list(enumerate(census.blocks))
-        finish = functools.partial(_store_uses, draft.folder, draft.name)
-        shuffle(draft, "sort", merging, _sampled_uses, blocks, bounds, finish, shared(sampling))
+        finish = functools.partial(_store_uses, writer.folder, writer.name)
+        shuffle(writer, "sort", merging, _sampled_uses, blocks, bounds, finish, shared(sampling))
         return {"bounds": bounds}
 
     parameters = {

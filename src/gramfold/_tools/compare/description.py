@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfold._base.types import Array
-from gramfold._engine.stage import Draft
+from gramfold._engine.stage import StageWriter
 from gramfold._engine.workspace import Kind, Workspace, run_blocks
 from gramfold._linalg.projection import normalize_rows
 from gramfold._text.kernels import intern, split_block
@@ -147,13 +147,15 @@ class Request(NamedTuple):
     spellings: dict[Run, tuple[str, ...]]  # the tokens of each word or phrase that may stand there
 
 
-def find_passages(draft: Draft, blocks: Sequence[Block], requests: Sequence[Request]) -> list[Any]:
+def find_passages(
+    writer: StageWriter, blocks: Sequence[Block], requests: Sequence[Request]
+) -> list[Any]:
     """For each request, the cells of the table of passages from "before" on."""
     by_block: dict[int, list[Request]] = {}
     for request in requests:
         by_block.setdefault(request.block, []).append(request)
     work = [(blocks[at], wanted) for at, wanted in by_block.items()]
-    found = dict(zip(by_block, map(iter, run_blocks(draft, "cite", _passages, work)), strict=True))
+    found = dict(zip(by_block, map(iter, run_blocks(writer, "cite", _passages, work)), strict=True))
     return [next(found[request.block]) for request in requests]
 
 
@@ -270,10 +272,10 @@ def describe(
     """The records of the neighbours, the passages, the trajectory and the gaps."""
     concordance, starts = subject.concordance, {w.number: _start(w, subject) for w in words}
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         describing = functools.partial(find_differences, subject.weights[concordance.context_ranks])
         arguments = {number: [start] for number, start in starts.items()}
-        found = concordance.map_with(draft, "describe", describing, arguments)
+        found = concordance.map_with(writer, "describe", describing, arguments)
         ordered = [found[word.number] for word in words]
         requests = [
             Request(block, place, _spellings(subject, word.number))
@@ -281,8 +283,12 @@ def describe(
             for spots in own["typical"]
             for block, place in spots
         ]
-        passages = find_passages(draft, subject.census.blocks, requests)
-        return {"found": ordered, "passages": passages, "usual": _baselines(draft, subject, starts)}
+        passages = find_passages(writer, subject.census.blocks, requests)
+        return {
+            "found": ordered,
+            "passages": passages,
+            "usual": _baselines(writer, subject, starts),
+        }
 
     stage = workspace.stage(
         DESCRIPTION,
@@ -318,7 +324,7 @@ def _spellings(subject: Subject, number: int) -> dict[tuple[int, ...], tuple[str
     return {run: subject.targets.tokens(run) for run in runs}
 
 
-def _baselines(draft: Draft, subject: Subject, starts: dict[int, int | None]) -> list[Any]:
+def _baselines(writer: StageWriter, subject: Subject, starts: dict[int, int | None]) -> list[Any]:
     """For each word and group, the median change of the word's peers from the same start."""
     peers = {
         number: [peer for peer in subject.choice.peers[number].tolist() if peer != number]
@@ -332,7 +338,7 @@ def _baselines(draft: Draft, subject: Subject, starts: dict[int, int | None]) ->
     arguments = {peer: [sorted(each)] for peer, each in wanted.items()}
     groups, curves = len(subject.design.groups), {}
     for peer, found in subject.concordance.map_with(
-        draft, "peers", changes_from, arguments
+        writer, "peers", changes_from, arguments
     ).items():
         for start, changes in zip(arguments[peer][0], found, strict=True):
             curve = curves[peer, start] = np.full(groups, np.nan)

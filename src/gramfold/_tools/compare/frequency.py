@@ -11,7 +11,7 @@ from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Draft, Part, Stage
+from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, batches, run_blocks
 from gramfold._tools.compare.concordance import Keyed, split_keyed, summed
 from gramfold._tools.compare.contents import MOST_ROWS, plain, records
@@ -130,17 +130,17 @@ def _count(
     targets: Targets,
     counted: Array,
 ) -> Keyed:
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         word_of = np.full(len(targets), -1, np.int64)
         word_of[counted] = np.arange(len(counted))
         shape = len(counted), len(design.cells.group)
         counting = _Counting(
-            design.placement, targets.compounds, word_of, *shape, draft.folder, draft.name
+            design.placement, targets.compounds, word_of, *shape, writer.folder, writer.name
         )
         if not design.placement.units:
             blocks = list(enumerate(census.blocks))
-            return {"parts": run_blocks(draft, "count", _sum_lines, blocks, shared(counting))}
-        return {"parts": _count_named_units(draft, counting, census.blocks, design)}
+            return {"parts": run_blocks(writer, "count", _sum_lines, blocks, shared(counting))}
+        return {"parts": _count_named_units(writer, counting, census.blocks, design)}
 
     parameters = {"named": targets.named}
     stage = workspace.stage(FREQUENCY, write, parents=[text], parameters=parameters, label="count")
@@ -158,19 +158,19 @@ def _sum_lines(counting: _Counting, number: int, block: Block) -> str:
 
 
 def _count_named_units(
-    draft: Draft, counting: _Counting, blocks: Sequence[Block], design: Design
+    writer: StageWriter, counting: _Counting, blocks: Sequence[Block], design: Design
 ) -> list[str]:
     sizes = np.minimum(design.unit_tokens, counting.words).tolist()
-    parts = batches(range(len(sizes)), sizes, draft.budget.share(sum(sizes), _COUNT_BYTES))
+    parts = batches(range(len(sizes)), sizes, writer.budget.share(sum(sizes), _COUNT_BYTES))
     bounds = [units[0] * counting.words for units in parts] + [len(sizes) * counting.words]
-    units = draft.scratch.part("units")
+    units = writer.scratch.part("units")
     units.write(cells=design.unit_cells, lengths=design.unit_tokens)
     # The last step needs none of the tables that the first does.
     bare = counting._replace(placement=Placement({}, {}), word_of=counting.word_of[:0])
     finish = functools.partial(_sum_named_units, bare, units)
     merging = Merging(Keyed(*np.empty((2, 0), np.int64)), split_keyed, summed)
     work = [(block,) for block in blocks]
-    return shuffle(draft, "count", merging, _unit_counts, work, bounds, finish, shared(counting))
+    return shuffle(writer, "count", merging, _unit_counts, work, bounds, finish, shared(counting))
 
 
 def _unit_counts(counting: _Counting, block: Block) -> Iterator[Keyed]:

@@ -38,7 +38,7 @@ from gramfold._text.source import check_options
 from gramfold._tools.compare.by import By
 from gramfold._tools.compare.concordance import (
     Contexts,
-    comparison_need,
+    comparison_footprint,
     make_concordance,
     uses_frame,
 )
@@ -244,7 +244,7 @@ class CompareJob:
         with cluster():
             lasting, claim = [file for file in self._corpora.files if file.version], output.claim
             resources = check_workers(lasting, claim.folder, claim.name, problem=_UNSHARED)
-            check_memory([comparison_need(self._lookup, len(self._corpora.names))], resources)
+            check_memory([comparison_footprint(self._lookup, len(self._corpora.names))], resources)
             workspace = Workspace(output.work, claim, resources)
 
             def from_the_start() -> Result:
@@ -279,7 +279,7 @@ class CompareJob:
         design, vocabulary = self._design(census, inputs), self._model.vocabulary
         groups, asked = design.groups, self._question.reference
         reference = None if asked is None else design.number_of(asked)
-        check_memory([comparison_need(self._lookup, len(groups))], workspace.resources)
+        check_memory([comparison_footprint(self._lookup, len(groups))], workspace.resources)
 
         choice = choose_words(census, groups, targets, len(vocabulary))
         contexts = Contexts.of(census, targets, self._lookup)

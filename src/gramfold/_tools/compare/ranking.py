@@ -24,7 +24,7 @@ import numpy as np
 from gramfold._base.errors import UsageError, suggestion
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
-from gramfold._engine.stage import Draft
+from gramfold._engine.stage import StageWriter
 from gramfold._engine.workspace import Kind, Workspace
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.lookup import WordLookup
@@ -86,11 +86,11 @@ def score_words(
 ) -> list[Score]:
     """A score for each word of the choice. Those that are only peers get no p."""
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(writer: StageWriter) -> dict[str, Any]:
         counts = {at: [permutations * (at < choice.tested)] for at in range(len(choice.targets))}
-        found = concordance.map_with(draft, "permute", _score, counts)
+        found = concordance.map_with(writer, "permute", _score, counts)
         scores = [Score(*values) for values in found.values()]
-        _go_on(draft, concordance, scores, permutations)
+        _go_on(writer, concordance, scores, permutations)
         scored = [score for score in scores if score.p is not None]
         for score, q in zip(scored, q_values(np.array([s.p for s in scored])), strict=True):
             score.q = float(q)
@@ -110,7 +110,7 @@ def _values(score: Score) -> list[Any]:
     return list(vars(score).values())
 
 
-def _go_on(draft: Draft, concordance: Concordance, scores: list[Score], drawn: int) -> None:
+def _go_on(writer: StageWriter, concordance: Concordance, scores: list[Score], drawn: int) -> None:
     scored = sum(score.p is not None for score in scores)
     while unsettled := [at for at, score in enumerate(scores) if not score.is_settled]:
         needed = math.ceil(scored / (_CLEAR_Q * len(unsettled))) - 1
@@ -118,7 +118,7 @@ def _go_on(draft: Draft, concordance: Concordance, scores: list[Score], drawn: i
             return
         needed = max(needed, 2 * drawn)  # so that the rounds are few
         going_on = functools.partial(_further_p, drawn, needed)
-        for at, found in concordance.map(draft, f"permute-{needed}", going_on, unsettled).items():
+        for at, found in concordance.map(writer, f"permute-{needed}", going_on, unsettled).items():
             score, (p, permutations, is_settled) = scores[at], found
             score.p = max(p, score.least_p)
             score.permutations, score.is_settled = permutations, is_settled
@@ -272,12 +272,12 @@ def why_left_out(uses: int, design: Design, unit: str) -> str:
 
 
 def _needs(design: Design, unit: str) -> str:
-    needs = (
+    footprints = (
         f"a group needs {LEAST_USES} uses beside known words, in {LEAST_UNITS} units or more, "
         f"where a unit is one {unit_name(unit)}"
     )
     has_strata = len(design.strata) > 1
-    return needs + ", and only strata count where another group uses the word too" * has_strata
+    return footprints + ", and only strata count where another group uses the word too" * has_strata
 
 
 class Axis(NamedTuple):
@@ -337,8 +337,8 @@ def axes_table(
     weights = vocabulary.weights(USE_SCALE) / vocabulary.weights(HALF_WEIGHT)
     place = functools.partial(_place, directions, use_map, weights[concordance.context_ranks])
 
-    def write(draft: Draft) -> dict[str, Any]:
-        found = concordance.map(draft, "place", place, numbers)
+    def write(writer: StageWriter) -> dict[str, Any]:
+        found = concordance.map(writer, "place", place, numbers)
         return {"rows": [found[number] for number in numbers]}
 
     checksum = hashlib.sha256(directions.tobytes() + use_map.tobytes()).hexdigest()

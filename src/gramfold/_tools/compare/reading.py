@@ -24,7 +24,7 @@ from gramfold._engine.arrays import digest
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
-from gramfold._engine.stage import Draft, Part, Stage
+from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workers import code_version
 from gramfold._engine.workspace import Kind, Workspace, batches, run_blocks
 from gramfold._text.kernels import split_block, to_ranks
@@ -237,17 +237,17 @@ class Census:
 def take_census(
     workspace: Workspace, inputs: Sequence[Input], labelling: Labelling, targets: Targets
 ) -> tuple[Stage, Census]:
-    def write(draft: Draft) -> dict[str, Any]:
-        vocabulary = draft.scratch.part("vocabulary")
+    def write(writer: StageWriter) -> dict[str, Any]:
+        vocabulary = writer.scratch.part("vocabulary")
         words = "".join(f"{word}\n" for word in targets.words).encode()
         vocabulary.write(words=np.frombuffer(words, np.uint8))
-        size = max(1, draft.budget.block_bytes // _TEXT_COPIES)
-        reader = _Reader(vocabulary, len(targets.words), targets.compounds, draft.folder, size)
+        size = max(1, writer.budget.block_bytes // _TEXT_COPIES)
+        reader = _Reader(vocabulary, len(targets.words), targets.compounds, writer.folder, size)
         sizes = [each.file.size for each in inputs]
-        in_batches = batches(inputs, sizes, draft.budget.share(sum(sizes), 1))
+        in_batches = batches(inputs, sizes, writer.budget.share(sum(sizes), 1))
         work = [(reader, batch, number) for number, batch in enumerate(in_batches)]
         common = shared(labelling)  # it holds the metadata
-        return {"parts": run_blocks(draft, "read", _read, work, common)}
+        return {"parts": run_blocks(writer, "read", _read, work, common)}
 
     rows = labelling.metadata.rows if labelling.metadata else None
     parameters = {

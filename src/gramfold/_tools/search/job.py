@@ -43,7 +43,7 @@ from gramfold._tools.search.texts import (
     Changes,
     Intake,
     NewTexts,
-    indexing_need,
+    indexing_footprint,
     labels_of,
     new_rows,
     text_vectors,
@@ -72,7 +72,7 @@ def add_texts(place: Folder, parts: ModelParts, addition: Addition) -> tuple[Man
     model = parts.text_model_for("weighted", None)
     threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
     resources = local_resources(None, threads)
-    check_memory([indexing_need(model)], resources)
+    check_memory([indexing_footprint(model)], resources)
     # tantivy writes to a disk of this machine, so a cluster has no part in the job.
     with output_folder(place.url) as output, threads_only(), dask.config.set(num_workers=threads):
         manifest, changes = _IndexJob(output, resources, parts, model).run(addition)

@@ -19,8 +19,8 @@ from gramfold._base import progress
 from gramfold._base.errors import DamageError, UsageError
 from gramfold._base.table import quoted
 from gramfold._engine.folder import Folder
-from gramfold._engine.memory import Need
-from gramfold._engine.stage import Draft, Part, Stage
+from gramfold._engine.memory import Footprint
+from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import Kind, Workspace, run_blocks
 from gramfold._model.pooling import Tally, TextModel, pooled_rows
 from gramfold._text.readers.records import Record
@@ -177,10 +177,10 @@ class Intake:
         return [(row, self._held.entry(row)) for row in self._held.words.rows_with(key)]
 
 
-def indexing_need(model: TextModel) -> Need:
+def indexing_footprint(model: TextModel) -> Footprint:
     words = len(model.words.vocabulary)
     model_bytes = 3 * 4 * words * model.dim  # the n-grams of spelling take about twice the words'
-    return Need(
+    return Footprint(
         "indexing",
         state=_COPIES_OF_A_BLOCK * LARGEST_TEXT_BLOCK,
         client=model_bytes + 2 * WRITER_BYTES,
@@ -250,10 +250,10 @@ def text_vectors(
         rows = pooled_rows(model, pieces, token_lists, "weighted", Tally())
         result.write(vectors=np.vstack(list(rows)))
 
-    def write(draft: Draft) -> dict[str, int]:
+    def write(writer: StageWriter) -> dict[str, int]:
         _shared_by_the_threads = model.words.hold().document_weighting
-        blocks = [(block, Part(draft.folder, block.name, draft.name)) for block in texts.blocks]
-        run_blocks(draft, "vectors", embed_block, blocks)
+        blocks = [(block, Part(writer.folder, block.name, writer.name)) for block in texts.blocks]
+        run_blocks(writer, "vectors", embed_block, blocks)
         return {"texts": texts.count}
 
     parameters = {"texts": texts.digest, "model": model_digest, "token_lists": token_lists}
@@ -276,8 +276,8 @@ def word_index(
 ) -> Folder:
     """The folder of a word index that has the held rows, less the removed, and then the new."""
 
-    def write(draft: Draft) -> dict[str, dict[str, int]]:
-        folder, commits = draft.folder / WORDS, draft.scratch.marked("words")
+    def write(writer: StageWriter) -> dict[str, dict[str, int]]:
+        folder, commits = writer.folder / WORDS, writer.scratch.marked("words")
         done = max(commits, default=0)
         if done and not first_altered(folder, commits[done]["checksums"]):
             row = commits[done]["row"]
@@ -287,17 +287,17 @@ def word_index(
             folder.remove()
             if held:
                 copy_words(held.folder / WORDS, folder)
-                with writing_words(folder) as writer:
-                    writer.remove(removed)
+                with writing_words(folder) as word_writer:
+                    word_writer.remove(removed)
         while done < len(texts.blocks):
-            with writing_words(folder) as writer:
+            with writing_words(folder) as word_writer:
                 for block in texts.blocks[done : done + _BLOCKS_IN_A_COMMIT]:
                     for line, keys in zip(_lines_of(block), _keys_of(block), strict=True):
-                        writer.add(row, keys, stemmer.spaced(json.loads(line)["text"]))
+                        word_writer.add(row, keys, stemmer.spaced(json.loads(line)["text"]))
                         row += 1
                     done += 1
                     progress.tick(f"{done}/{len(texts.blocks)} blocks")
-            draft.scratch.mark("words", done, {"row": row, "checksums": checksums_below(folder)})
+            writer.scratch.mark("words", done, {"row": row, "checksums": checksums_below(folder)})
         return {"checksums": checksums_below(folder)}
 
     parameters = {
