@@ -105,7 +105,7 @@ def test_a_dry_run_only_warns_of_what_it_has_estimated(monkeypatch):
 
 def test_a_job_that_cannot_fit_is_refused_with_numbers(corpus, monkeypatch):
     Path("many.txt").write_text(" ".join(map(str, range(400_000))))
-    with pytest.raises(GramfoldError, match=r"needs about \d+ MB.* has 500 MB.*--max-vocab"):
+    with pytest.raises(GramfoldError, match=r"needs about \d+ MB.* has 500 MB.*`max_vocab`"):
         gramfold.build("many.txt", "s.zarr", memory_limit="500MB")
     assert call("build", "many.txt", "-o", "s", "--memory-limit=500MB", "--dry-run").returncode == 2
     monkeypatch.setattr(Folder, "free_space", lambda _: 1000)

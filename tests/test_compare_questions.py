@@ -208,7 +208,7 @@ def test_useless_strata_and_straddling_units_are_named(model, talks):
 def test_wrapped_lines_are_noticed(model, talks):
     lines = list(talks.text[:300])
     wrapped = [" ".join(half) for line in lines for half in np.array_split(line.split(), 2)]
-    with pytest.warns(GramfoldWarning, match="lines of wrapped are shorter.*--paragraphs"):
+    with pytest.warns(GramfoldWarning, match="lines of wrapped are shorter.*`paragraphs`"):
         gramfold.compare(model, {"whole": lines, "wrapped": wrapped}, "w1")
 
 

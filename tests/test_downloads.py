@@ -116,7 +116,7 @@ def test_what_spark_left_unfinished_is_not_read_twice():
 
 
 def test_such_names_among_plain_text_are_text():
-    with pytest.warns(UserWarning, match="set/README is read as part of the corpus; --exclude"):
+    with pytest.warns(UserWarning, match="set/README is read as part of the corpus; `exclude`"):
         assert read(folder({"README": LINES[0], "_more.txt": "\n".join(LINES[1:])})) == CLEAN
 
 
@@ -205,7 +205,7 @@ def test_a_bare_na_is_missing_as_text_and_as_a_label():
     ],
 )
 def test_the_suggested_encoding_gives_the_right_letters(text, encoding):
-    with pytest.raises(GramfoldError, match="--encoding") as refusal:
+    with pytest.raises(GramfoldError, match="`encoding`") as refusal:
         read(write("a", text.encode(encoding or "cp1253")))
     suggested = re.search(r"--encoding (\S+)", str(refusal.value))[1]
     assert suggested == (encoding or suggested)
@@ -257,7 +257,7 @@ def test_a_column_by_its_number():
 def test_records_without_text():
     records = [{"text": line} for line in LINES]
     write("a.jsonl", as_jsonl([{"limit": 1}, *records, {"delete": {"id": 3}}]))
-    with pytest.raises(GramfoldError, match=r"line 1: .*--errors replace"):
+    with pytest.raises(GramfoldError, match=r"line 1: .*`errors='replace'`"):
         read("a.jsonl")
     with pytest.warns(UserWarning, match="2 record"):
         assert read("a.jsonl", errors="replace") == CLEAN
@@ -267,7 +267,7 @@ def test_records_without_text():
 def test_exclude(pattern):
     index = "file,year,title\na.txt,1901,A day by the old pier\nb.txt,1902,A night in the reeds\n"
     folder({"a.txt": TEXT, "about/index.csv": index})
-    with pytest.warns(UserWarning, match=r"mixed with tables \(set/about/index.csv\); --exclude"):
+    with pytest.warns(UserWarning, match=r"mixed with tables \(set/about/index.csv\); `exclude`"):
         read("set")
     assert read("set", exclude=pattern) == CLEAN
 
@@ -288,7 +288,7 @@ def test_paragraphs():
 def test_drop_goes_line_by_line_and_joins_no_words():
     write("a.jsonl", as_jsonl([{"text": "> quoted\nup|down\n> again"}]))
     assert read("a.jsonl", drop=["^>.*", r"\|?"]) == [["up", "down"]]
-    with pytest.warns(UserWarning, match="--drop zz matches nothing in a"):
+    with pytest.warns(UserWarning, match="`drop` zz matches nothing in a"):
         read(write("a", TEXT), drop=["otter", "zz"])
 
 

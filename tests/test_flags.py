@@ -3,6 +3,7 @@
 import pytest
 from helpers import call
 
+import gramfold
 from gramfold._cli.main import make_parser
 
 
@@ -18,3 +19,11 @@ def test_a_second_value_replaces_the_first_with_a_warning(store, monkeypatch):
 def test_lists_add_up_and_an_equal_value_may_be_repeated(flags):
     options = make_parser().parse_args(["compare", "m", "x", "y", "-o", "out", *flags.split()])
     assert (options.words, options.output) == (["a", "b"], "out")
+
+
+def test_an_option_is_named_as_its_user_would_type_it(corpus, store):
+    with pytest.raises(gramfold.GramfoldError, match="lower `min_count`"):
+        gramfold.build(corpus, "s", "ppmi", min_count=10**6)
+    refusal = call("build", corpus, "-o", "s", "--recipe", "ppmi", "--min-count", 10**6)
+    assert "lower --min-count" in refusal.stderr
+    assert "a `dim` b" in call("info", store, "--model", "a `dim` b").stderr

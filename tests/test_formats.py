@@ -136,7 +136,7 @@ def test_xml_reads_no_other_file():
 def test_drop_applies_to_the_text_unless_it_removes_tags():
     write("a.xml", DOCUMENTS["tei"])
     assert texts("a.xml", drop=" today")[0] == "The boat left the harbour ."
-    with pytest.warns(GramfoldWarning, match="--drop leaves markup"):
+    with pytest.warns(GramfoldWarning, match="`drop` leaves markup"):
         assert texts("a.xml", drop="<[^<>]+>")[0].split() == ["Notes", "12"]
 
 

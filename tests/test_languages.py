@@ -80,10 +80,10 @@ def test_a_model_takes_raw_text_everywhere(monkeypatch):
 def test_raw_text_gets_advice_before_any_work(store):
     planned = call("build", write("a.txt", "\n".join(RAW)), "-o", "m.zarr", "--dry-run")
     assert "--tokenizer icu" in planned.stderr
-    with pytest.warns(GramfoldWarning, match="--tokenizer icu"), pytest.raises(UsageError):
+    with pytest.warns(GramfoldWarning, match="`tokenizer='icu'`"), pytest.raises(UsageError):
         gramfold.build(iter(RAW), "m.zarr", "refined", min_count=99)
     model = gramfold.load(store, "ppmi")
-    with pytest.warns(GramfoldWarning, match="--tokenizer icu"):
+    with pytest.warns(GramfoldWarning, match="`tokenizer='icu'`"):
         assert len(model.embed(iter(RAW), "weighted")) == len(RAW)
     with pytest.raises(UsageError, match="its script has no spaces"):
         model.search("银行贷款", ["a0"])

@@ -312,7 +312,7 @@ def test_a_tiny_corpus_gets_fewer_dimensions_and_one_warning(recipe):
     assert model.vectors.shape[1] < 10
     assert np.isfinite(model.vectors.compute()).all()
     for name in (recipe, "other"):
-        with pytest.raises(GramfoldError, match="--dim 100 is above the rank"):
+        with pytest.raises(GramfoldError, match="`dim` 100 is above the rank"):
             gramfold.build(lines, "s.zarr", recipe, dim=100, name=name)
 
 
@@ -352,7 +352,7 @@ def test_absurd_settings_are_refused_by_name(corpus):
         with pytest.raises(GramfoldError, match=message):
             gramfold.build(corpus, "s.zarr", recipe)
     lines = [f"w{number} w{number + 1}" for number in range(12_000)]
-    with pytest.raises(GramfoldError, match=r"--dim 1000000 is above the rank .* at most 12001"):
+    with pytest.raises(GramfoldError, match=r"`dim` 1000000 is above the rank .* at most 12001"):
         gramfold.build(lines, "s.zarr", "ppmi", dim=10**6, memory_limit="6GB")
 
 

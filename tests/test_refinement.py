@@ -124,7 +124,7 @@ def test_degenerate_corpora_give_finite_vectors(lines):
 
 
 def test_a_dimension_above_the_rank_is_refused():
-    with pytest.raises(GramfoldError, match="--dim 50 is above the rank"):
+    with pytest.raises(GramfoldError, match="`dim` 50 is above the rank"):
         gramfold.build(["a b c"] * 9, "s.zarr", "refined", dim=50, subsample=0)
 
 

@@ -157,7 +157,7 @@ def test_a_model_is_repaired_from_its_stored_start():
     shutil.rmtree(*Path("s.zarr/stages").glob("blended-*"))
     assert gramfold.update("s.zarr", None).to_pandas().equals(before)
     next(Path("s.zarr/stages").glob("start-*/matrix/c/0/0")).unlink()
-    with pytest.raises(GramfoldError, match=r"stored start .* the same --start"):
+    with pytest.raises(GramfoldError, match=r"stored start .* the same `start`"):
         gramfold.update("s.zarr", None)
     gramfold.build(LINES[:300], "s.zarr", RECIPE, name="other", start="v.npz")
     assert gramfold.load("s.zarr", "m").to_pandas().equals(before)

@@ -57,7 +57,7 @@ def test_an_evident_header_needs_no_warning(rows):
 )
 def test_a_guess_is_announced(rows, line, field):
     write("a.csv", as_csv(rows))
-    with pytest.warns(UserWarning, match=rf"has a header.*a\.csv, line {line}; .*--text-field"):
+    with pytest.warns(UserWarning, match=rf"has a header.*a\.csv, line {line}; .*`text_field`"):
         assert read("a.csv") == CLEAN
     assert read("a.csv", text_field=field) == CLEAN
 
@@ -82,7 +82,7 @@ def test_a_number_may_still_be_a_heading():
 def test_a_table_with_the_name_of_a_text(delimiter, encoding):
     rows = [[QUESTION, "id"], *(row[::-1] for row in NUMBERED)]
     write("a.txt", as_csv(rows, delimiter=delimiter).encode(encoding))
-    with pytest.warns(UserWarning, match=r"a\.txt is not prose.*columns.*--text-field"):
+    with pytest.warns(UserWarning, match=r"a\.txt is not prose.*columns.*`text_field`"):
         read("a.txt")
     assert read("a.txt", text_field=QUESTION) == CLEAN
     assert len(read("a.txt", text_field="none")) == len(rows)

@@ -217,7 +217,7 @@ def test_a_model_is_replaced_by_another_only_if_both_are_named(texts):
     Path("third.txt").write_text(made_up_text(100, seed=3))
     gramfold.build(texts[0], "s.zarr", SMALL["ppmi"])
     gramfold.update("s.zarr", texts[1], name="larger")
-    with pytest.raises(GramfoldError, match="--overwrite to add the text to that model"):
+    with pytest.raises(GramfoldError, match="`overwrite=True` to add the text to that model"):
         gramfold.update("s.zarr", "third.txt", name="larger")
     assert "novel" in gramfold.update("s.zarr", "third.txt", name="larger", overwrite=True)
     assert "novel" not in gramfold.update("s.zarr", "third.txt", "ppmi", "larger", overwrite=True)
@@ -253,7 +253,7 @@ def test_another_column_of_a_held_file_is_added(texts):
     with pytest.warns(UserWarning, match="nothing to add"):
         assert "novel" not in gramfold.update("s.zarr", "t.csv", overwrite=True, text_field="text")
     Path("u.csv").write_text("id,reply\n1,a0 b0\n")
-    with pytest.warns(UserWarning, match="holds t.csv as read with another --text-field"):
+    with pytest.warns(UserWarning, match="holds t.csv as read with another `text_field`"):
         gramfold.update("s.zarr", ["t.csv", "u.csv"], overwrite=True, text_field="reply")
     assert "novel" in gramfold.update("s.zarr", "t.csv", overwrite=True, text_field="reply")
 

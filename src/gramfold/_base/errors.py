@@ -1,4 +1,8 @@
-"""What can go wrong, and how it is worded."""
+"""What can go wrong, and how it is worded.
+
+A message names an option as Python does, in backticks: `min_count`, `errors='replace'` or
+`overwrite=True`. The command spells these as its flags.
+"""
 
 import difflib
 import errno

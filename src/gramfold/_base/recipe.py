@@ -310,7 +310,7 @@ class Recipe:
             if layers[-1].span == 1 and top.get("samples", "all") != "all":
                 raise UsageError(
                     f"samples does not apply to {self.name!r}, whose rows are all its words; "
-                    "limit them with --min-count or --max-vocab"
+                    "limit them with `min_count` or `max_vocab`"
                 )
         return dataclasses.replace(self, layers=layers, **changes)
 

@@ -9,6 +9,7 @@ import errno
 import gc
 import io
 import os
+import re
 import signal
 import sys
 import warnings
@@ -31,6 +32,8 @@ from gramfold._base.errors import (
 from gramfold._cli import building, comparing, querying, reporting, searching
 from gramfold._engine.local import plain_path
 
+_QUOTED_TEXT = r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+_OPTION = r"`(?P<name>[a-z_]+)(?:=True|='(?P<value>[^'`]*)')?`"  # as the library names one
 _RESUME = "Finished work is kept: repeat the command to go on"
 _RESUMING_VERBS = ("demo", "build", "update", "reproduce", "compare", "index")
 
@@ -74,7 +77,15 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _as_flag(found: re.Match[str]) -> str:
+    if not found["name"]:  # a user's text stays as it is
+        return found[0]
+    flag = "--" + found["name"].replace("_", "-")
+    return f"{flag} {found['value']}" if found["value"] else flag
+
+
 def _tell(kind: str, message: object) -> None:
+    message = re.sub(f"{_QUOTED_TEXT}|{_OPTION}", _as_flag, str(message))
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal
         progress.clear_line()
         print(printable(without_credentials(f"{kind}: {message}")), file=sys.stderr)

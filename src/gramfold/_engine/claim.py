@@ -85,7 +85,7 @@ class Claim:
     def _in_use(self, detail: str) -> UsageError:
         return UsageError(
             f"{self._named} is in use by another command ({detail}); "
-            "wait for it, or choose another -o"
+            "wait for it, or choose another output"
         )
 
     def _await_death(self, number: int) -> None:
@@ -259,7 +259,7 @@ def _publish(output: Output, last: Sequence[str]) -> None:
     moves = [(output.staged / name, _resolved(output.place / name)) for name in names]
     for staged, target in moves:
         if staged.is_file() and target.names():
-            raise UsageError(f"{target} is a folder, and would be lost; choose another -o")
+            raise UsageError(f"{target} is a folder, and would be lost; choose another output")
     for _, target in reversed(moves):
         target.remove()
     for staged, target in moves:

@@ -182,7 +182,7 @@ class Folder:
 
 
 @contextlib.contextmanager
-def explaining_refusal(place: Folder, advice: str = "choose another -o") -> Iterator[None]:
+def explaining_refusal(place: Folder, advice: str = "choose another output") -> Iterator[None]:
     """Turn the errors that say "nothing can be written here" into a message."""
     try:
         yield

@@ -51,7 +51,7 @@ class Footprint:
     state: float  # what a task holds beside its blocks
     client: float = 0
     disk: float = 0
-    remedy: str = "keep fewer words with --min-count or --max-vocab"
+    remedy: str = "keep fewer words with `min_count` or `max_vocab`"
     blocks: float = BLOCK_COPIES
 
 
@@ -89,7 +89,7 @@ def check_memory(steps: list[Footprint], resources: Resources) -> None:
         raise UsageError(
             f"{worst.step} needs about {human_size(peak)} for one task, and a worker thread has "
             f"{human_size(resources.task_memory)}, of which {resources.usable:.0%} is usable; "
-            f"raise --memory-limit to {int(enough / resources.usable / 1e8) / 10 + 0.1:.1f}GB"
+            f"raise `memory_limit` to {int(enough / resources.usable / 1e8) / 10 + 0.1:.1f}GB"
             + (f", or {worst.remedy}" if worst.state else "")
         )
     worst = max(steps, key=resources.machine_peak)
@@ -111,7 +111,7 @@ def check_disk(step: str, needed: float, free: int | None) -> None:
     if free is not None and needed > free:
         raise UsageError(
             f"{step} needs about {human_size(needed)} of disk, and {human_size(free)} is free; "
-            "free some (gramfold prune), choose another -o, or lower --samples or --dim"
+            "free some (gramfold prune), choose another output, or lower `samples` or `dim`"
         )
 
 

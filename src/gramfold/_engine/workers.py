@@ -45,7 +45,7 @@ class Input(Protocol):
     def details(self) -> dict[str, Any] | None: ...
 
 
-def parse_size(size: str | int, name: str = "--memory-limit") -> int:
+def parse_size(size: str | int, name: str = "`memory_limit`") -> int:
     try:
         parsed = int(dask.utils.parse_bytes(size))
     except (ValueError, AttributeError, OverflowError):

@@ -57,19 +57,19 @@ class GivenStart:
     def of(cls, start: Any, weight: Any, recipe: Recipe, corpus: Source) -> "GivenStart | None":
         if start is None:
             if weight is not None:
-                raise UsageError("--start-weight needs --start; name a file of vectors with it")
+                raise UsageError("`start_weight` needs `start`; name a file of vectors with it")
             return None
-        weight = real_number("--start-weight", DEFAULT_WEIGHT if weight is None else weight, 0, 1)
+        weight = real_number("`start_weight`", DEFAULT_WEIGHT if weight is None else weight, 0, 1)
         if recipe.layers[0].span > 1:
             raise UsageError(
-                f"--start needs a layer of single words, and the recipe {recipe.name!r} has none; "
+                f"`start` needs a layer of single words, and the recipe {recipe.name!r} has none; "
                 "use one such as refined or 2layer"
             )
         source = _source_of(start)
         if (file := source.file) and canonical(file.url) in _places_of(corpus):
             raise UsageError(
                 f"the start {file.name} would also be read as text; move it out of the corpus, or "
-                f"add --exclude {source.name}"
+                f"add `exclude` {source.name}"
             )
         return cls(source, weight)
 
@@ -142,7 +142,7 @@ def _warn_of_unfinished_iterations(stored: StoredLayer) -> None:
         warn(
             f"the randomized solver has not converged: its residual is {found['residual']:.1e} "
             f"after {found['passes']} passes, above {layer.tolerance:g}; the last dimensions "
-            "are inexact, so consider a lower --dim"
+            "are inexact, so consider a lower `dim`"
         )
     rotation = stored.stages.get("rotation")
     if rotation and not rotation.summary["converged"]:
@@ -276,13 +276,13 @@ class BuildJob:
         if changes and "update" in stored:
             raise UsageError(
                 f"{self.store.root} already has a model {self.name!r}, to which text was added. "
-                "Choose another --name, or pass --overwrite to drop it with that text. To repair "
-                "it, run gramfold update on the store without text"
+                "Choose another `name`, or pass `overwrite=True` to drop it with that text. To "
+                "repair it, run gramfold update on the store without text"
             )
         if changes:
             raise UsageError(
                 f"{self.store.root} already has a model {self.name!r} with other settings "
-                f"({'; '.join(changes[:4])}); choose another --name, or pass --overwrite"
+                f"({'; '.join(changes[:4])}); choose another `name`, or pass `overwrite=True`"
             )
         if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
             return False

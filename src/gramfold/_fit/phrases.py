@@ -167,7 +167,7 @@ def sample_stage(workspace: Workspace, vocabulary: Stage, layer: Layer, seed: in
         distinct = ngrams.estimate_distinct()
         if not distinct:
             raise UsageError(
-                f"no line has {span} known words in a row; give longer lines, lower --min-count, "
+                f"no line has {span} known words in a row; give longer lines, lower `min_count`, "
                 "or use a recipe for single words, such as words"
             )
         wanted = places_of(vocabulary) if layer.samples == "all" else layer.samples

@@ -152,7 +152,7 @@ class Match:
         message = (
             f"{self._name} covers {self.coverage:.0%} of the text, with only {self.shared:,} of "
             f"its {len(self.words):,} words{f' (it lacks {named})' if named else ''}; give a "
-            "start in the text's language whose keys are plain words, or leave out --start"
+            "start in the text's language whose keys are plain words, or leave out `start`"
         )
         if is_hopeless:
             raise UsageError(message)

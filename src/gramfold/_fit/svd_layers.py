@@ -19,7 +19,7 @@ SVD = Kind("svd", revision=1)
 RENORMALIZED = Kind("svd1", revision=1)  # the paper calls these rows SVD1
 ROTATION = Kind("rotation", revision=1)
 VECTORS = Kind("vectors", revision=1)
-SMALLER_VECTORS = "lower --dim, or keep fewer words with --min-count or --max-vocab"
+SMALLER_VECTORS = "lower `dim`, or keep fewer words with `min_count` or `max_vocab`"
 
 
 def svd_footprint(
@@ -27,7 +27,7 @@ def svd_footprint(
 ) -> Footprint:
     """`looked_up` is the size of the vectors from which a task makes its input rows."""
     step, solver = _label("SVD1", layer), choose_solver(solver, columns)
-    fewer = "lower span or --dim, or keep fewer words with --min-count or --max-vocab"
+    fewer = "lower span or `dim`, or keep fewer words with `min_count` or `max_vocab`"
     if solver == "randomized":
         panel, basis = krylov_shape(columns, dim)
         vector = 4 * columns * (2 if layer.tolerance < 1e-5 else 1)
@@ -37,7 +37,7 @@ def svd_footprint(
         return Footprint(step, looked_up + 6 * panel * vector, client, remedy=fewer)
     square = 8 * columns**2
     state = looked_up + square * (4 if solver == "gram" else 10)  # Grams or factors being joined
-    remedy = fewer if looked_up > square else "use --solver randomized"
+    remedy = fewer if looked_up > square else "use `solver='randomized'`"
     return Footprint(step, state, client=8 * square, remedy=remedy)
 
 
@@ -74,7 +74,7 @@ def check_dim(stack: Stack, strict: bool) -> None:
     layer, most = stack.top.settings, min(stack.rows, stack.input_width)
     if layer.dim > most > GRAM_COLUMNS:
         raise UsageError(
-            f"{'--dim' if strict else 'dim'} {layer.dim} is above the rank of the "
+            f"{'`dim`' if strict else 'dim'} {layer.dim} is above the rank of the "
             f"span-{layer.span} matrix, which is at most {most}; lower it to a few hundred"
         )
 
@@ -87,8 +87,8 @@ def check_width(stack: Stack, strict: bool) -> None:
 def check_rank(layer: Layer, rank: int) -> None:
     if rank < layer.dim:
         raise UsageError(
-            f"--dim {layer.dim} is above the rank of the span-{layer.span} matrix, which is "
-            f"{rank}; lower --dim, or give more text"
+            f"`dim` {layer.dim} is above the rank of the span-{layer.span} matrix, which is "
+            f"{rank}; lower `dim`, or give more text"
         )
 
 

@@ -342,7 +342,7 @@ def _warn_of_missing(stage: Stage, listed: list[str]) -> None:
         more = " and more" if len(missing) > _NAMED else ""
         warn(
             f"{len(missing):,} of the {len(listed):,} terms have no vector, because they or their "
-            "words do not occur in the corpus, or too rarely for --min-count: "
+            "words do not occur in the corpus, or too rarely for `min_count`: "
             f"{', '.join(map(quoted, missing[:_NAMED]))}{more}"
         )
     elif not found:

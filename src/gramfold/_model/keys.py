@@ -73,14 +73,14 @@ class Vocabulary:
             return None
         if self._estimate:
             raise UsageError(
-                "--min-count needs counts, and these vectors come without; leave it out, or build "
-                "a model from your text with --start"
+                "`min_count` needs counts, and these vectors come without; leave it out, or build "
+                "a model from your text with `start`"
             )
         is_rare: Array = self.counts < whole_number("min_count", min_count, 0)
         if is_rare.all():
             raise UsageError(
                 f"no word has {min_count:,} uses, as the commonest has {self.counts[0]:,}; "
-                "lower --min-count"
+                "lower `min_count`"
             )
         return is_rare
 

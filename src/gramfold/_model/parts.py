@@ -97,7 +97,7 @@ class ModelParts:
         stack = self.stack_for(layer, 1)
         if not stack.has_word_rows:
             raise UsageError(
-                f"{purpose} needs a layer of span 1, not {stack.span}; choose one with --layer, "
+                f"{purpose} needs a layer of span 1, not {stack.span}; choose one with `layer`, "
                 "or build a recipe for words, such as refined"
             )
         return self._lookup_of(stack)

@@ -86,7 +86,7 @@ def _about_terms(tokens: Tokens, terms: Collection[str]) -> str:
         return ""
     if terms:
         return f", and it is not one of the model's {len(terms):,} terms"
-    return " (a build with --terms gives vectors to terms of several words)"
+    return " (a build with `terms` gives vectors to terms of several words)"
 
 
 def encode(parts: ModelParts, stack: Stack, phrases: Sequence[Tokens], strict: bool) -> Array:
@@ -227,7 +227,7 @@ def _first_word_layer(parts: ModelParts, purpose: str) -> StoredLayer:
 def context_vectors(parts: ModelParts) -> Array:
     if parts.stack.up_to(1).ends_in_start:
         raise UsageError(
-            "the context vectors do not lie in the space of the start; build without --start"
+            "the context vectors do not lie in the space of the start; build without `start`"
         )
     projection = _first_word_layer(parts, "context vectors").projection()
     contexts = projection.components.T

@@ -46,7 +46,7 @@ def check_model_name(name: str) -> str:
         or (name == "zarr.json")
     ):
         raise UsageError(
-            f"{name!r} cannot name a model; choose a --name of letters, digits, '.', '-' and '_'"
+            f"{name!r} cannot name a model; choose a `name` of letters, digits, '.', '-' and '_'"
         )
     return name
 
@@ -156,7 +156,7 @@ class Store:
         if is_there and name not in self.model_names():
             raise UsageError(
                 f"this disk ignores case, and takes {name!r} for another model of {self.root}; "
-                "choose another --name"
+                "choose another `name`"
             )
         return folder
 

@@ -272,7 +272,7 @@ def _rank_words(
     if not sum(kept):
         raise UsageError(
             f"no word occurs {recipe.min_count} times (the most frequent, {max(highest)}); "
-            "lower --min-count, or give more text"
+            "lower `min_count`, or give more text"
         )
     check_fit(min(sum(kept), limit or sum(kept)))
     found: list[WordCounts] = []

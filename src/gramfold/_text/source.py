@@ -341,12 +341,12 @@ def _idle_option(sources: Sequence[Source], notes: Notes) -> str | None:
     reading, name = sources[0].reading, ", ".join(source.name for source in sources[:3])
     if reading.text_field not in (None, "", NO_COLUMN) and "table" not in met:
         return (
-            f"--text-field: there is no column {reading.text_field!r} in the plain text of {name}"
+            f"`text_field`: there is no column {reading.text_field!r} in the plain text of {name}"
         )
     if reading.paragraphs and not met & {"text", "wrapped"}:
-        return f"--paragraphs: there are no lines to join in the records of {name}"
+        return f"`paragraphs`: there are no lines to join in the records of {name}"
     idle = [each for each in reading.exclude if f"excluded: {each}" not in met]
-    return f"--exclude {idle[0]!r} matches no file in {name}" if idle else None
+    return f"`exclude` {idle[0]!r} matches no file in {name}" if idle else None
 
 
 def check_options(sources: Sequence[Source], notes: Notes) -> None:

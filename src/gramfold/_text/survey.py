@@ -108,7 +108,7 @@ def _spool_table(source: Source, columns: Sequence[str], folder: Folder) -> File
     notes, names = Notes(), [source.reading.text_field or "text", *columns]
     label = find_column("id", names) or "id"
     schema = pyarrow.schema(dict.fromkeys([*names, label], pyarrow.string()))
-    source = copy.copy(source)  # --drop and --paragraphs apply when the file is read
+    source = copy.copy(source)  # `drop` and `paragraphs` apply when the file is read
     source.reading = replace(source.reading, drop=(), paragraphs=False)
     rows, size = [], 0
     with (

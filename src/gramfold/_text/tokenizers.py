@@ -209,7 +209,7 @@ class TextRules:
             return ""
         return (
             "; its script has no spaces, so segment it into words, or build the model with "
-            "--tokenizer icu"
+            "`tokenizer='icu'`"
         )
 
     def tokenize(self, line: str) -> list[str]:

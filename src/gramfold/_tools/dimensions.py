@@ -207,7 +207,7 @@ def _examples(document: Document) -> Iterator[tuple[Any, list[str]]]:
 
 def _unedited(examples: Iterator[Any], origin: Origin) -> Iterator[Any]:
     if origin.reading.drop:
-        raise UsageError(f"{origin.name} labels each token, so --drop cannot apply; leave it out")
+        raise UsageError(f"{origin.name} labels each token, so `drop` cannot apply; leave it out")
     return examples
 
 

@@ -74,7 +74,7 @@ def export(
     if suffix == SUFFIX and format is None:
         if layer is not None or context:
             raise UsageError(
-                f"a {SUFFIX} file holds the whole model; leave out --layer and --context"
+                f"a {SUFFIX} file holds the whole model; leave out `layer` and `context`"
             )
         with output_file(path, store) as stream:
             write_model(parts, stream)
@@ -82,18 +82,18 @@ def export(
     if format is None and suffix and suffix not in _BY_SUFFIX:
         warn(
             f"{suffix} names no format of vectors, so the file is a NumPy .npz; for another, end "
-            f"the name with one of {', '.join(_BY_SUFFIX)}, or give --format"
+            f"the name with one of {', '.join(_BY_SUFFIX)}, or give `format`"
         )
     format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
     if format == "model2vec":
         if context:
-            raise UsageError("model2vec pools word vectors; leave out --context")
+            raise UsageError("model2vec pools word vectors; leave out `context`")
         words = parts.word_lookup(layer, "model2vec")
         with output_folder(path, store, names=model2vec.FILES) as output:
             model2vec.write_model2vec(words, output.staged)
         return len(words.vocabulary)
     if context and layer not in (None, 0):
-        raise UsageError("context vectors belong to layer 0; leave out --layer")
+        raise UsageError("context vectors belong to layer 0; leave out `layer`")
     rows = keyed_context_vectors(parts) if context else parts.keyed_rows(layer)
     rows = rows._replace(blocks=_noting_zeros(rows))
     if format == "projector":
@@ -131,7 +131,7 @@ def _noting_zeros(rows: KeyedRows) -> Iterator[Array]:
     if zeros:
         warn(
             f"{zeros:,} of the {len(rows.keys):,} vectors are zero, for want of contexts, and "
-            "other tools give NaN for their cosines; a higher --min-count leaves fewer"
+            "other tools give NaN for their cosines; a higher `min_count` leaves fewer"
         )
 
 
@@ -145,7 +145,7 @@ def _string_type(strings: Iterable[str], rows: int) -> np.dtype[Any]:
     if len(longest) > 1000 and (size := 4 * len(longest) * rows) > _PADDED_BYTES:
         raise UsageError(
             f".npz pads every key to the longest, {longest[:30]!r}..., and would take "
-            f"{human_size(size)} to load; use another format, or drop such tokens with --min-count"
+            f"{human_size(size)} to load; use another format, or drop such tokens with `min_count`"
         )
     return np.dtype(f"<U{max(len(longest), 1)}")
 
@@ -236,7 +236,7 @@ def export_embedding(
     if not is_zarr and os.path.splitext(place.name)[1] not in (".npz", ""):
         raise UsageError(f"cannot tell the format of {place}; end its name with .npz or .zarr")
     if is_zarr and _is_taken(place):
-        raise UsageError(f"{place} already exists; remove it, or choose another -o")
+        raise UsageError(f"{place} already exists; remove it, or choose another output")
     if per == "file" and pool == "none":
         raise UsageError("--per file needs a way to pool a file's vectors; add --pool weighted")
     source.check_script(parts.recipe.tokenizer)

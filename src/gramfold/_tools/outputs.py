@@ -38,16 +38,16 @@ def check_output(
     real = Folder(canonical(place.url))
     for spelling in dict.fromkeys([place, real]):
         if (store := _store_around(spelling)) is not None:
-            raise UsageError(f"{place} lies in the store {store}; choose another -o")
+            raise UsageError(f"{place} lies in the store {store}; choose another output")
     if not real.is_file():
         return
     for each in [*inputs, *([model] if model else [])]:
         if _is_same_file(canonical(absolute(each)), real.url):
-            raise UsageError(f"{place} is an input, and would be lost; choose another -o")
+            raise UsageError(f"{place} is an input, and would be lost; choose another output")
     if model and (name := _model_built_from(real, open_store(model))):
         raise UsageError(
             f"{place} is part of the corpus of the model {name!r}, and would be lost; "
-            "choose another -o"
+            "choose another output"
         )
     if is_local(real.url):
         local.check_replaceable(real.url)
@@ -99,7 +99,7 @@ def output_file(
     place = Folder.at(location)
     is_device = _DESCRIPTOR.fullmatch(place.url) or place.url.startswith(_WINDOWS_DEVICE)
     if is_device or (place.exists() and not place.is_file()):
-        raise UsageError(f"{place} is a folder or a device; name a file with -o")
+        raise UsageError(f"{place} is a folder or a device; name a file as the output")
     check_output(location, model, inputs)
     with claimed_file(place) as stream:
         yield stream
@@ -118,7 +118,7 @@ def output_folder(
     """
     folder, inputs = Folder.at(location), list(inputs)
     if folder.is_file():
-        raise UsageError(f"{folder} is a file; name a folder with -o")
+        raise UsageError(f"{folder} is a file; name a folder as the output")
     with explaining_refusal(folder):
         _refuse_zarr(folder)
         check_output(folder.url)
@@ -131,7 +131,7 @@ def output_folder(
 
 def _refuse_zarr(folder: Folder) -> None:
     if folder.read("zarr.json") is not None:
-        raise UsageError(f"{folder} is a Zarr store; name another folder with -o")
+        raise UsageError(f"{folder} is a Zarr store; choose another output")
 
 
 def add_to_npz(

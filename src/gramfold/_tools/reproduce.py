@@ -86,7 +86,7 @@ def reproduce(
 def run_study(
     source: Source, directory: Location, seeds: int, running: Running, overrides: dict[str, Any]
 ) -> Report:
-    whole_number("--seeds", seeds)
+    whole_number("`seeds`", seeds)
     if fixed := {"rotation", "span", "layers"} & set(overrides):
         raise UsageError(f"the study sets {fixed.pop()} itself; leave it out")
     settings = {"tokenizer": "whitespace", **overrides}
@@ -147,7 +147,7 @@ class _Seed:
                 "SVD2": correlation_summary(svd.rotate(svd1, projection)),
             }
             if correlations[name]["SVD1"] is None:
-                raise UsageError("correlations need at least two dimensions; raise --dim")
+                raise UsageError("correlations need at least two dimensions; raise `dim`")
             for which, vectors in (("SVD1", rows), ("SVD2", projection.rotate(rows))):
                 scores[f"{name} {which}"] = diagnostics.discrimination(vectors, centres, pairs)
         words = self.stack.vocabulary.array("words")[:][pairs].tolist()

@@ -75,7 +75,7 @@ def whole_record(
     if (start_name := start_stage_name(record)) in damaged:
         raise GramfoldError(
             f"the stored start of {name!r} is damaged: {damaged[start_name][0].problem}. To store "
-            "it again, build any text into this store with the same --start and another --name"
+            "it again, build any text into this store with the same `start` and another `name`"
         )
     if start_name:
         start = Start.stored(store.stage(start_name), record["start_weight"])
@@ -185,11 +185,12 @@ class Update:
         if not has_text and (name != old_name or overwrite or not is_inherited):
             raise UsageError(
                 "give the text to add; without it, update only repairs a model, and takes no "
-                "--name, --overwrite or reading flag"
+                "`name`, `overwrite=True` or reading flag"
             )
         if has_text and name == old_name and not overwrite:
             raise UsageError(
-                f"give the updated model a new --name, or pass --overwrite to replace {old_name!r}"
+                f"give the updated model a new `name`, or pass `overwrite=True` to replace "
+                f"{old_name!r}"
             )
         record = store.model_record(old_name) or {}
         if is_inherited:
@@ -254,12 +255,12 @@ class Update:
         is_same_text = record["corpus"]["fingerprint"] == corpus["fingerprint"]
         if not is_same_text or from_mapping(record["recipe"]) != from_mapping(old["recipe"]):
             raise UsageError(
-                f"{self.store.root} already has another model {self.name!r}; pass --overwrite to "
-                f"add the text to that model, or choose another --name to add it to "
+                f"{self.store.root} already has another model {self.name!r}; pass `overwrite=True` "
+                f"to add the text to that model, or choose another `name` to add it to "
                 f"{self.old_name!r}"
                 if self.model is None
                 else f"{self.store.root} already has another model {self.name!r}; choose another "
-                "--name, or pass --overwrite to drop that model with its text"
+                "`name`, or pass `overwrite=True` to drop that model with its text"
             )
         if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
             return False
@@ -332,7 +333,7 @@ def _warn_of_lost_terms(stack: Stack, earlier: Stack) -> None:
             names += " and more"
         warn(
             f"{len(lost):,} of the {len(before):,} terms are no longer terms with the new text: "
-            f"{names}. To keep a fixed set, build with --terms FILE"
+            f"{names}. To keep a fixed set, build with `terms`"
         )
 
 

@@ -198,7 +198,7 @@ def without_held_files(corpus: Corpus, segments: Sequence[Stage], is_inherited: 
     warn_of_skipped([file for file, fields in files if fields], is_all=not new)
     if other_column:
         warn(
-            f"the model holds {_names(other_column)} as read with another --text-field; to add "
+            f"the model holds {_names(other_column)} as read with another `text_field`; to add "
             f"the column {field!r} too, give only such files"
         )
     return survey(new, corpus.reading)

@@ -322,7 +322,7 @@ def _utf8_or_legacy(chunks: Iterator[bytes], origin: Origin) -> Iterator[str]:
         if encoding not in ("utf-8", "cp1252"):
             raise UnicodeError(
                 f"the file is not UTF-8 but seems to be {encoding}; save it as UTF-8, or pass "
-                f"--encoding {encoding} (cp1252 if its language is Western European)"
+                f"`encoding='{encoding}'` (cp1252 if its language is Western European)"
             )
         if encoding == "cp1252" and not good:  # with some UTF-8 among it, the bytes are faults
             origin.note("cp1252")
@@ -344,7 +344,7 @@ def _legacy_encoding(sample: bytes) -> str:
 
 def decode(document: Document) -> Iterator[str]:
     name, head, encoding = document.name, document.head, document.reading.encoding
-    # A byte-order mark outranks --encoding, so that one folder can hold both kinds.
+    # A byte-order mark outranks `encoding`, so that one folder can hold both kinds.
     if head.startswith(_MARKS) or (0 in head and encoding in (None, "utf-16", "utf-32")):
         import chardet
 
@@ -352,7 +352,7 @@ def decode(document: Document) -> Iterator[str]:
         if head.startswith(_MARKS) or found.startswith(("utf-16", "utf-32")):
             encoding = found
     if not (encoding or "").startswith(("utf-16", "utf-32")) and looks_binary(head):
-        raise NotTextError(f"{name} is a binary file; convert it to text, or pass its --encoding")
+        raise NotTextError(f"{name} is a binary file; convert it to text, or pass its `encoding`")
     if encoding and not encoding.startswith("utf") and not head.isascii() and is_utf8(head):
         document.note("overruled")
     chunks = iter(lambda: document.stream.read(CHUNK_BYTES), b"")
@@ -366,8 +366,8 @@ def decode(document: Document) -> Iterator[str]:
             if _BAD in text and document.reading.errors == "strict":
                 line += text.count("\n", 0, text.find(_BAD))
                 raise UnicodeError(
-                    f"a byte is not valid {(encoding or 'utf-8').upper()}; pass --errors replace "
-                    "to go on, or name the file's encoding with --encoding"
+                    f"a byte is not valid {(encoding or 'utf-8').upper()}; pass `errors='replace'` "
+                    "to go on, or name the file's encoding with `encoding`"
                 )
             if "\0" in text and looks_binary(text.encode(errors="replace")):
                 line += text.count("\n", 0, text.find("\0"))

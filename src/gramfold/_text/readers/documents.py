@@ -66,7 +66,7 @@ def declared_encoding(document: Document) -> str | None:
 
 
 def is_read_as_source(head: str, origin: Origin) -> bool:
-    """Whether the user wants markup's own lines: as plain text, or to remove the tags by --drop."""
+    """Whether the user wants markup's own lines: as plain text, or to remove the tags by `drop`."""
     if origin.reading.text_field == NO_COLUMN:
         return True
     tags = _TAG.findall(head[:HEAD_BYTES])[:20]

@@ -64,8 +64,8 @@ def text_column(samples: Mapping[str, Sequence[Any]], field: str | None, name: s
     if len(prose) != 1:
         raise UsageError(
             f"{name}: it is not evident which column holds the text; leave the file out with "
-            f"--exclude if it is no part of the corpus, or else choose one of "
-            f"{', '.join(repr(each[:40]) for each in samples)} with --text-field "
+            f"`exclude` if it is no part of the corpus, or else choose one of "
+            f"{', '.join(repr(each[:40]) for each in samples)} with `text_field` "
             f"(if it is no table, {AS_PLAIN_TEXT})"
         )
     return prose[0]

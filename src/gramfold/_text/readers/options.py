@@ -18,7 +18,7 @@ MAX_RECORD_CHARACTERS = 20_000_000
 HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**20
 NO_COLUMN = "none"  # as the text field, it asks for plain text whatever a file looks like
-AS_PLAIN_TEXT = f"--text-field {NO_COLUMN} reads it as plain text"
+AS_PLAIN_TEXT = f"`text_field='{NO_COLUMN}'` reads it as plain text"
 
 # As R, pandas, Excel and databases write a missing value.
 MISSING_WORDS = frozenset(["NA", "#N/A", "N/A", "n/a", "NaN", "nan", "<NA>", "NaT", "NULL"])
@@ -92,14 +92,14 @@ def import_reader(module: str, purpose: str) -> Any:
 
 
 _WORDING = {
-    "cp1252": "not UTF-8, so read as Windows-1252 (if that is wrong, pass --encoding): {names}",
-    "overruled": "read as --encoding says, although the bytes are valid UTF-8: {names}",
+    "cp1252": "not UTF-8, so read as Windows-1252 (if that is wrong, pass `encoding`): {names}",
+    "overruled": "read as `encoding` says, although the bytes are valid UTF-8: {names}",
     "replaced": "replaced {count:,} undecodable byte(s) with U+FFFD in {names}",
     "skipped": "skipped {count:,} file(s) that are not text: {names}{reasons}",
     "no words": "there is no text in {names}; a scan needs text recognition (OCR) first",
     "scanned pages": "most pages of {names} have no text; a scan needs text recognition (OCR)",
     "markup left": (
-        "--drop leaves markup such as headers, scripts or entities in {names}; without a pattern "
+        "`drop` leaves markup such as headers, scripts or entities in {names}; without a pattern "
         "for tags, HTML and XML are parsed, and all of that is removed"
     ),
     "not data": "skipped {count:,} file(s) that accompany a data set but are not its data: {names}",
@@ -107,16 +107,16 @@ _WORDING = {
     "NA": "read {count:,} bare NA as missing text, as R writes it (quote it to keep it): {names}",
     "header": (
         "it is not certain whether the table has a header, and its text is read from {names}; "
-        "settle it with --text-field: the column's name, or without a header its number"
+        "settle it with `text_field`: the column's name, or without a header its number"
     ),
     "second header": "{names} looks like a second header, but is read as text; delete it if it is",
     "totals": "{names} looks like a row of totals, but is read as text; delete it if it is",
-    "documentation": "{names} is read as part of the corpus; --exclude NAME leaves it out",
+    "documentation": "{names} is read as part of the corpus; `exclude` leaves it out",
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
         "much of the text is in a script without spaces, such as Chinese or Thai, so whole clauses "
-        "become words; build the model with --tokenizer icu, or segment the text first "
-        "(--tokenizer chars gives single characters, not words)"
+        "become words; build the model with `tokenizer='icu'`, or segment the text first "
+        "(`tokenizer='chars'` gives single characters, not words)"
     ),
 }
 
@@ -150,16 +150,16 @@ class Notes:
                 fields = {"count": count, "names": listed, "detail": detail, "reasons": reasons}
                 warn(_WORDING[kind].format(**fields))
             elif kind == "dropped" and not count:
-                warn(f"--drop {for_shell(detail)} matches nothing in {listed}")
+                warn(f"`drop` {for_shell(detail)} matches nothing in {listed}")
             elif kind == "table in a folder" and "text in a folder" in self.kinds:
-                warn(f"plain text is mixed with tables ({listed}); --exclude GLOB leaves files out")
+                warn(f"plain text is mixed with tables ({listed}); `exclude` leaves files out")
         columns = [
             f"{kind.removeprefix('column: ')!r} of {names[0]}"
             for kind, (_, names) in self.kinds.items()
             if kind.startswith("column: ")
         ]
         if len(columns) > 1:
-            remedy = "--text-field names one, and --exclude GLOB leaves files out"
+            remedy = "`text_field` names one, and `exclude` leaves files out"
             warn(f"the text comes from different columns ({', '.join(columns[:5])}); {remedy}")
 
 

@@ -3,7 +3,7 @@
 In clean text LF ends a record (a line of plain text, or a row of a table), and CR stands for a
 line end inside a record.
 
-Records from the lines of a text or the rows of a table, with --drop and --paragraphs applied.
+Records from the lines of a text or the rows of a table, with `drop` and `paragraphs` applied.
 
 Checks that clean text is what a corpus is made of: prose, in a believable amount.
 """
@@ -84,12 +84,12 @@ def note_oddities(start: bytes, origin: Origin) -> None:
     lines = [line for line in sample.split("\n") if line.strip()]
     for kind, (sign, share, remedy) in _KINDS.items():
         if sum(map(bool, map(sign.search, lines))) > max(1, share * len(lines)):
-            choice = ", or choose a column with --text-field" if remedy == _IDS else ""
-            advice = f"remove them with --drop '{remedy}'{choice}"
+            choice = ", or choose a column with `text_field`" if remedy == _IDS else ""
+            advice = f"remove them with `drop` '{remedy}'{choice}"
             origin.note(f"not prose: {kind} become words; {advice}")
             return
     if not origin.is_table and has_columns(lines):
-        origin.note("not prose: columns become words; choose one with --text-field")
+        origin.note("not prose: columns become words; choose one with `text_field`")
 
 
 @dataclass
@@ -156,18 +156,18 @@ def checked_text(value: Any, line: int, origin: Origin) -> str:
         return text
     if origin.reading.errors == "strict":
         problem = "the text holds an undecodable byte, or half of a surrogate pair"
-        raise origin.fault(line, f"{problem}; pass --errors replace to go on")
+        raise origin.fault(line, f"{problem}; pass `errors='replace'` to go on")
     origin.note("replaced", len(_SURROGATE.findall(text)))
     return _SURROGATE.sub("\ufffd", text)
 
 
 def dropper(origin: Origin) -> Callable[[str], str]:
-    """The function that puts a space for each match of --drop, line by line."""
+    """The function that puts a space for each match of `drop`, line by line."""
     name, patterns = origin.name, origin.reading.drop
     try:
         unmatched = dict(compiled := {each: regex.compile(each) for each in patterns})
     except regex.error as error:
-        raise UsageError(f"--drop {error.pattern!r} is no regular expression: {error}") from None
+        raise UsageError(f"`drop` {error.pattern!r} is no regular expression: {error}") from None
     origin.notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
 
     def drop(text: str) -> str:
@@ -179,7 +179,7 @@ def dropper(origin: Origin) -> Callable[[str], str]:
                     lambda match: " " if match[0] else "", text, timeout=_DROP_SECONDS
                 )
             except TimeoutError:
-                raise UsageError(f"--drop {pattern!r} is too slow on {name}; simplify it") from None
+                raise UsageError(f"`drop` {pattern!r} is too slow on {name}; simplify it") from None
             if count and unmatched.pop(pattern, None):
                 origin.note(f"dropped: {pattern}")
         return text
@@ -239,7 +239,7 @@ def table_records(
     wanted = [column, *others, *filter(None, [label])]
     for line, row in table.rows([each for each in wanted if each not in folders]):
         if column not in row and reading.errors == "strict":
-            remedy = "--errors replace reads such records as empty"
+            remedy = "`errors='replace'` reads such records as empty"
             raise origin.fault(line, f"the record has no {column!r}; {remedy}")
         if column not in row or (isinstance(row[column], Unquoted) and row[column] == "NA"):
             origin.note("NA" if column in row else "no text")

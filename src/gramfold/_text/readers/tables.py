@@ -323,7 +323,7 @@ def _json_rows(lines: Iterator[str], origin: Origin) -> Rows:
             yield number, record
         elif line.strip():
             rule = "JSON Lines has one on each line (jq -c '.[]' makes that from an array)"
-            ways = f"--exclude leaves the file out, and {AS_PLAIN_TEXT}"
+            ways = f"`exclude` leaves the file out, and {AS_PLAIN_TEXT}"
             raise origin.fault(number, f"not a JSON object; {rule}, {ways}")
 
 

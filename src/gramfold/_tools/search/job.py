@@ -131,14 +131,14 @@ class _IndexJob:
             )
         if language not in ("", held.language):
             raise UsageError(
-                f"the language of {place} is {held.language}; leave out --language, or index all "
+                f"the language of {place} is {held.language}; leave out `language`, or index all "
                 "the texts in a new folder"
             )
         if held.id_field:  # then every corpus is a table, and most likely has the same columns
             id_field, text_field = id_field or held.id_field, text_field or held.text_field
         elif id_field:
             raise UsageError(
-                f"{place} was made without --id-field, so its ids cannot be matched with these; "
+                f"{place} was made without `id_field`, so its ids cannot be matched with these; "
                 "leave it out, or index all the texts in a new folder"
             )
         return dataclasses.replace(held, id_field=id_field, text_field=text_field)
@@ -215,7 +215,7 @@ def _held_edition(output: Output) -> Edition | None:
     if is_index(place):
         return Edition.current(place)
     if any(not name.startswith(".") for name in names):
-        raise UsageError(f"{place} holds other files, and is not an index; choose another -o")
+        raise UsageError(f"{place} holds other files, and is not an index; choose another output")
     output.work.write_json(_FIRST_RUN, {})
     return None
 

@@ -124,7 +124,7 @@ class Intake:
 
     def _is_first_with_id(self, seen: sqlite3.Connection, record: Record, given: TextId) -> bool:
         """False for a record that repeats an earlier one, in both its id and its text."""
-        remedy = "leave out --id-field" if record.values else "use reset_index(drop=True)"
+        remedy = "leave out `id_field`" if record.values else "use reset_index(drop=True)"
         if given == "":
             raise UsageError(f"{record.place}: the text has no id; give it one, or {remedy}")
         key, text = _key("id", given), hash(record.text)
