@@ -3,7 +3,6 @@
 import datetime
 import html
 import io
-import sys
 
 import dask.dataframe
 import numpy as np
@@ -21,7 +20,7 @@ from gramfold._engine.folder import Folder
 from gramfold._text.readers import markup
 from gramfold._text.readers.options import Notes, Origin, Reading
 from gramfold._text.source import Source, only_column
-from gramfold._text.survey import spool, survey
+from gramfold._text.survey import spool
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ONE, TWO = "The boat left the harbour today.", "A café stands by the river."
@@ -149,21 +148,6 @@ def test_a_scan_is_named_and_a_corpus_of_nothing_is_an_error():
         assert texts("scans") == [ONE]
     with pytest.warns(GramfoldWarning, match="most pages"):
         assert texts(write("c.pdf", as_pdf([], [], [ONE]))) == [ONE]
-
-
-@pytest.mark.parametrize(
-    ("name", "module"), [("paper.pdf", "pypdfium2"), ("book.xlsx", "openpyxl")]
-)
-def test_a_missing_extra_is_named_and_changes_the_fingerprint(name, module, monkeypatch):
-    write("all/a.txt", ONE)
-    files = Source(["all", write(f"all/{name}", DOCUMENTS[name])], Reading()).files
-    with_document = survey(files, Reading()).fingerprint
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match="'documents' extra"):
-        texts(f"all/{name}")
-    with pytest.warns(GramfoldWarning, match="skipped 1 .*'documents' extra"):
-        assert texts("all") == [ONE]
-    assert survey(files, Reading()).fingerprint != with_document
 
 
 def test_a_cell_far_outside_the_table_is_no_part_of_it():

@@ -30,7 +30,7 @@ MACHINES = [
 ]
 
 
-FOR_USERS = [f"--extra={name}" for name in ("dashboard", "documents", "icu", "s3", "search")]
+FOR_USERS = ["--extra=dashboard", "--extra=s3"]
 WHEELS_ALONE = "--only-binary=:all:"
 
 

@@ -30,7 +30,7 @@ from gramfold._text.readers.records import (
     read_texts,
 )
 from gramfold._text.readers.tables import RecordTable, sampled
-from gramfold._text.tokenizers import breaker_version, is_unspaced
+from gramfold._text.tokenizers import is_unspaced
 
 TABLE = "the given table"
 _ARROW_ROWS = 1024
@@ -283,7 +283,6 @@ class Source:
 
     def check_script(self, tokenizer: str) -> None:
         """Warn now if the tokeniser would make words of whole clauses. No text is used up."""
-        breaker_version(tokenizer)  # refuses at once if the extra is missing
         if tokenizer in ("icu", "chars") or self.token_lists:
             return
         if is_unspaced(self._start_of_items() or self._starts_of_files()):

@@ -27,7 +27,6 @@ from gramfold._text.readers.options import (
     NotTextError,
     Origin,
     Reading,
-    import_reader,
 )
 
 _MARKUP_NAME = re.compile(r"(?i)\.(x?html?|xml|tei)(\.(gz|bz2|xz|zstd?))?$")
@@ -107,7 +106,7 @@ def word_document(document: Document) -> Paragraphs:
 
 
 def pdf_document(document: Document) -> Paragraphs:
-    pdfium = import_reader("pypdfium2", f"reading {document.name}, a PDF,")
+    import pypdfium2 as pdfium
 
     def pages() -> Numbered:
         try:

@@ -5,11 +5,10 @@ The options of a read, what it has to tell the user afterwards, and its limits.
 
 import codecs
 import dataclasses
-import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gramfold._base.errors import UsageError, missing_extra, warn
+from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import one_of
 from gramfold._engine.local import for_shell
 
@@ -81,14 +80,6 @@ def _patterns(option: str, given: Any) -> tuple[str, ...]:
 
 class NotTextError(UsageError):
     """Refused when the user named the file; skipped when it only lies in a folder or archive."""
-
-
-def import_reader(module: str, purpose: str) -> Any:
-    """A library of the extra for documents."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise NotTextError(missing_extra(purpose, "documents")) from None
 
 
 _WORDING = {

@@ -11,7 +11,6 @@ from gramfold._text.readers.options import (
     NotTextError,
     Unquoted,
     cell_text,
-    import_reader,
 )
 
 # openpyxl names no faults of its own: damage shows as whatever its parsers then raise.
@@ -21,7 +20,8 @@ _LAST_ROW = 2**20
 
 def open_sheets(stream: IO[bytes], name: str) -> dict[str, Iterator[Row]]:
     """The rows that are not empty, of each visible sheet that has some."""
-    openpyxl = import_reader("openpyxl", f"reading {name}, an Excel workbook,")
+    import openpyxl
+
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it leaves out
