@@ -34,7 +34,6 @@ def query(location, name=None):
     model = gramfold.load(location, name)
     return {
         "neighbors": [list(row) for word in ("a1", "c0 d0") for row in model.neighbors(word)],
-        "search": model.search("a1 c2", "second.txt", n=5).to_records(),
         **{pool: model.embed(TEXTS, pool=pool).tolist() for pool in ("max", "mean", "weighted")},
         "tokens": model.embed(TEXTS).tolist(),
     }
@@ -44,7 +43,6 @@ def commands():
     model = ["store.zarr", "--model", "updated", "--json"]
     lines = {
         "neighbors": ["neighbors", *model, "a1"],
-        "search": ["search", "terms.gramfold", "second.txt", "--query", "a1 c2", "--json"],
         "embed": ["embed", "terms.gramfold", "second.txt", "--pool", "max", "-o", "o", "--json"],
     }
     return {verb: json.loads(call(*line).stdout) for verb, line in lines.items()}

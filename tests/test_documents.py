@@ -1,6 +1,5 @@
-"""Weighted vectors of texts, search, and a word's vector from its uses."""
+"""Weighted vectors of texts, and a word's vector from its uses."""
 
-import json
 import pickle
 import warnings
 from pathlib import Path
@@ -14,7 +13,6 @@ from helpers import call, made_up_text
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._model import embedding as retrieval
 from gramfold._model import pooling
 from gramfold._model import queries as inference
 from gramfold._tools import vectorizer as _vectorizer
@@ -40,7 +38,6 @@ def _any_pieces(request, monkeypatch):
     if request.param:
         monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 23)
         monkeypatch.setattr(pooling, "_BLOCK_VALUES", 25)
-        monkeypatch.setattr(retrieval, "BATCH_BYTES", 1000)
         monkeypatch.setattr(pooling, "BATCH_BYTES", 90)
         monkeypatch.setattr(inference, "_STRETCH_TOKENS", 3)
 
@@ -87,41 +84,6 @@ def test_a_row_for_each_file(store, model, pool, output):
     assert [Path(name).name for name in saved["files"][:]] == list(texts)
     expected = model.embed(list(texts.values()), pool)
     np.testing.assert_allclose(saved["vectors"][:], expected, atol=1e-6)
-
-
-@pytest.mark.usefixtures("_any_pieces")
-@pytest.mark.parametrize("n", [3, 1000])
-def test_search_equals_a_full_sort_and_skips_empty_texts(model, n):
-    texts = TEXTS * 2
-    rows = np.asarray(model.embed(TEXTS, "weighted"))
-    cosines = np.tile(rows @ model.embed(["a3 b7"], "weighted")[0], 2)
-    ranked = [row for row in np.argsort(-cosines, kind="stable") if rows[row % len(TEXTS)].any()]
-    found = model.search("A3 b7", iter(texts), n)
-    assert [row[0] for row in found] == ranked[:n]
-    np.testing.assert_allclose([row[1] for row in found], cosines[ranked[:n]], atol=1e-5)
-    assert found[0][2] == texts[ranked[0]].replace("\n", " ")
-
-
-def test_the_search_command(store):
-    long = "\x1b[2J " + "a3 " * 500
-    Path("t.txt").write_text(f"b0 c0\n\n{long}\n")
-    command = ["search", store, "t.txt", "--model", "two", "--query", "a3", "-n", "1"]
-    (found,) = json.loads(call(*command, "--json").stdout)
-    assert (Path(found["file"]).name, found["line"], found["text"]) == ("t.txt", 3, long)
-    shown = call(*command).stdout
-    assert "\x1b" not in shown
-    assert shown.endswith("...\n")
-
-
-def test_a_search_that_cannot_be_answered(model):
-    with pytest.raises(GramfoldError, match="'zzz' is not in the vocabulary"):
-        model.search("zzz", TEXTS)
-    with pytest.raises(GramfoldError, match="no words"):
-        model.search(" ", TEXTS)
-    with pytest.warns(UserWarning, match="'zzz' is not in the vocabulary"):
-        assert model.search("zzz a0", TEXTS) == model.search("a0", TEXTS)
-    with pytest.warns(UserWarning, match="none is found"):
-        assert model.search("a0", ["zzz", ""]) == []
 
 
 @pytest.mark.usefixtures("_any_pieces")

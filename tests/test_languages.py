@@ -86,7 +86,7 @@ def test_raw_text_gets_advice_before_any_work(store):
     with pytest.warns(GramfoldWarning, match="`tokenizer='icu'`"):
         assert len(model.embed(iter(RAW), "weighted")) == len(RAW)
     with pytest.raises(UsageError, match="its script has no spaces"):
-        model.search("银行贷款", ["a0"])
+        model.neighbors("银行贷款")
 
 
 def test_sharp_s_and_double_s_find_each_other():

@@ -5,10 +5,12 @@ import pickle
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import reference_search
 from helpers import blocks_of, call
@@ -201,13 +203,22 @@ def test_a_file_of_queries_equals_repeated_flags(notes):
     assert found == [("van", "code"), ("new york", "york")]
 
 
-def test_a_model_answers_every_query(store, corpus):
-    def hits(*queries):
-        flags = [each for query in queries for each in ("--query", query)]
-        return json.loads(call("search", store, "--model", "ppmi", *flags, corpus, "--json").stdout)
+def test_a_model_answers_as_an_index_does_and_leaves_nothing(store, model, text, monkeypatch):
+    Path("texts.txt").write_text("\n".join(text.splitlines()[:50]))
+    Path("temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("temporary").resolve()))
+    assert model.search("a1 b2", "texts.txt") == index(model, "texts.txt", "index").search("a1 b2")
+    queries = ["--query", "a1", "--query", "b2", "--json"]
+    once = call("search", store, "texts.txt", "--model", "ppmi", *queries)
+    assert json.loads(once.stdout) == json.loads(call("search", "index", *queries).stdout) != []
+    assert not list(Path("temporary").iterdir())
 
-    assert list(hits("a1")[0]) == ["file", "line", "cosine", "text"]
-    assert hits("a1", "b2") == [{"query": q, **hit} for q in ("a1", "b2") for hit in hits(q)]
+
+def test_a_model_names_texts_by_position_or_label(model):
+    texts = ["a1", "", "zyxwarth b2", "zyxwarth b2"]
+    assert [hit[0] for hit in model.search(["zyxwarth", "b2"], iter(texts), 2)] == [2, 3]
+    labelled = pd.Series(texts, [1.5, 1.5, 1.5, 2.5])
+    assert [hit[0] for hit in model.search("zyxwarth", labelled, 2)] == [1.5, 2.5]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such names")
@@ -223,7 +234,7 @@ def test_a_file_name_cannot_forge_a_row(store):
     ("arguments", "message"),
     [
         (["--query", "new", "york"], "in quotes"),
-        (["--query", "van", "--layer", 0], "leave out --model and --layer"),
+        (["--query", "van", "--model", "two"], "leave out --model"),
         (["--query", "van", "--text-field", "body"], "no file is read"),
         (["--query", "van", "--queries", "file"], "not allowed with"),
     ],

@@ -2,14 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Any
 
 from gramfold._base.errors import UsageError
-from gramfold._base.table import Table, quoted, shortened_line
+from gramfold._base.table import Table, quoted
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
-    add_model,
     add_output,
     add_reading,
     add_verb,
@@ -33,10 +31,7 @@ examples:
   gramfold search posts.index --queries questions.txt -n 3 --json
   gramfold search words.zarr posts.csv --query "late delivery"
 
-An index is searched by words and by meaning. The last form needs none, but it
-reads all the texts each time, and goes by meaning alone: on three standard
-collections its nDCG@10 is .37, where BM25 has .48 and an index .52."""
-Result = tuple[Table, list[dict[str, Any]]]  # one query's hits, for people and for programs
+The last form indexes the texts anew each time."""
 
 
 def add_verbs(verbs: Verbs) -> None:
@@ -53,7 +48,8 @@ def add_verbs(verbs: Verbs) -> None:
 
     sub = add_verb(verbs, search, "find the texts that best match a query")
     sub.usage, sub.epilog = _SEARCH_USAGE, _SEARCH_EXAMPLES
-    add_model(sub)
+    sub.add_argument("store", metavar="INDEX|MODEL")
+    sub.add_argument("--model", metavar="NAME", help="where the store holds several")
     # With nargs="*", texts that follow a flag would be refused.
     texts = sub.add_argument("text", nargs="+", metavar="TEXT", help="with a model, what to search")
     texts.required = False
@@ -85,18 +81,20 @@ def index(options: Namespace) -> None:
 def search(options: Namespace) -> None:
     from gramfold._engine.folder import Folder
     from gramfold._tools.search.edition import index_folder, is_index
+    from gramfold._tools.search.index import records_of
 
     if is_index(Folder.at(options.store)):
         queries = options.query or _queries_in(options.queries, reading_of(options))
-        results = _search_index(options, queries)
+        found = _search_index(options, queries)
     elif options.text:
         queries = options.query or _queries_in(options.queries, Reading())
-        results = _search_files(options, queries)
+        found = _search_files(options, queries)
     else:
         raise UsageError(
             f"{index_folder(options.store)} is not an index; make one with gramfold index, or if "
             "it is a model, name the texts to search after it"
         )
+    results = [(hits, records_of(hits)) for hits in found]
     if options.query and len(queries) == 1:
         show(options, *results[0])
         return
@@ -117,35 +115,26 @@ def _queries_in(paths: Sequence[str], reading: Reading) -> list[str]:
     return queries
 
 
-def _search_index(options: Namespace, queries: list[str]) -> list[Result]:
-    from gramfold._tools.search.index import Index, hits_for, matches_of
+def _search_index(options: Namespace, queries: list[str]) -> Sequence[Table]:
+    from gramfold._tools.search.index import Index
 
     if options.text:
         raise UsageError(
             f"{options.store} is an index, and holds its texts; leave out "
             f"{quoted(options.text[0])}, or put a query of several words in quotes"
         )
-    if options.model is not None or options.layer is not None:
-        raise UsageError("an index holds one model; leave out --model and --layer")
+    if options.model is not None:
+        raise UsageError("an index holds one model; leave out --model")
     if options.query and reading_of(options) != Reading():
         raise UsageError("no file is read here; give the options for reading to gramfold index")
-    results: list[Result] = []
-    for hits in hits_for(Index(options.store), queries, options.n):
-        pairs = zip(hits.to_records(), matches_of(hits), strict=True)
-        results.append((hits, [{**record, "matches": spans} for record, spans in pairs]))
-    return results
+    return Index(options.store).search(queries, options.n)
 
 
-def _search_files(options: Namespace, queries: list[str]) -> list[Result]:
-    from gramfold._model import embedding
+def _search_files(options: Namespace, queries: list[str]) -> Sequence[Table]:
     from gramfold._model.parts import ModelParts
     from gramfold._text.source import Paths, Source
+    from gramfold._tools.search.index import search_once
 
     parts = ModelParts(options.store, options.model)
-    source = Source(Paths(options.text), reading_of(options), parts.store.root.url)
-    model = parts.text_model_for("weighted", options.layer)
-    results = []
-    for found in embedding.search_for_each(model, queries, source, options.n):
-        shortened = [(*row[:-1], shortened_line(row[-1], _SHOWN_CHARACTERS)) for row in found]
-        results.append((Table(found.columns, shortened), found.to_records()))
-    return results
+    source = Source(Paths(options.text), reading_of(options))
+    return search_once(parts, queries, source, options.n)

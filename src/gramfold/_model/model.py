@@ -297,19 +297,23 @@ class Model:
         drop: str | Sequence[str] = (),
         paragraphs: bool = False,
     ) -> Table:
-        """The `n` texts nearest to a query, by the cosine of their weighted vectors.
+        """Find the `n` texts that best match a query, by their words and their meaning.
 
-        `texts` is given as to `embed`, and is streamed. The rows are (index, cosine, text), with a
-        text's position or its label in a Series; for files they are (file, line, cosine, text).
+        `texts` is given as to `embed`. They are indexed anew at each call, so for more than a few
+        queries make an index with `gramfold.index`.
 
-        This goes by meaning alone, and embeds all the texts each time. On three standard
-        collections its nDCG@10 is .37, where BM25 has .48 and `gramfold.index` .52.
+        Returns
+        -------
+        Table
+            Rows of (id, score, text), best first. An id is a text's position, its label in a
+            Series, or FILE:LINE.
         """
-        from gramfold._model.embedding import search
+        from gramfold._tools.search.index import search_once
 
         reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
-        model = self._parts.text_model_for("weighted", None)
-        return search(model, query, _source_of(texts, reading), n, _labels_of(texts))
+        words = query if isinstance(query, str) else " ".join(self._parts.vocabulary.tokens(query))
+        source = _source_of(texts, reading)
+        return search_once(self._parts, [words], source, n, _labels_of(texts))[0]
 
     def infer(self, word: Phrase, texts: Any) -> Array:
         """A unit vector for a word or term, from the words around its uses in these texts.

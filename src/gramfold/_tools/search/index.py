@@ -6,6 +6,7 @@ The texts that a query found, and how they are shown.
 import bisect
 import itertools
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
@@ -17,6 +18,7 @@ from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import ModelParts
 from gramfold._text.readers.files import escaped
 from gramfold._text.readers.options import Reading
+from gramfold._text.source import Source
 from gramfold._tools.search.edition import MODEL_FILE, Edition, index_folder
 from gramfold._tools.search.ranking import Ranker
 from gramfold._tools.search.words import Stemmer
@@ -47,6 +49,12 @@ def matches_of(hits: Hits) -> Iterator[list[Span]]:
     """For each hit, where the query's words stand in its text."""
     wanted = set(hits._stemmer.stems(hits._query))
     return (list(hits._stemmer.matches(text, wanted)) for _, _, text in hits)
+
+
+def records_of(hits: Any) -> list[dict[str, Any]]:
+    """The hits for programs, each with the places of its matches."""
+    pairs = zip(hits.to_records(), matches_of(hits), strict=True)
+    return [{**record, "matches": spans} for record, spans in pairs]
 
 
 def passages_of(hits: Hits) -> Table:
@@ -141,7 +149,7 @@ class Index:
         A query is plain text: no sign in it is an operator. Scores compare the hits of one query.
         """
         is_list = isinstance(query, Iterable) and not isinstance(query, str | bytes)
-        tables: list[Table] = list(hits_for(self, list(query) if is_list else [query], n))
+        tables: list[Table] = list(hits_for(self._ranker, list(query) if is_list else [query], n))
         return tables if is_list else tables[0]
 
     def add(
@@ -178,10 +186,27 @@ class Index:
         return f"<gramfold.Index {self._place}: {len(self):,} texts, language {language}>"
 
 
-def hits_for(index: Index, queries: list[Any], n: int) -> list[Hits]:
+def search_once(
+    parts: ModelParts, queries: list[str], source: Source, n: int, labels: Any = None
+) -> list[Hits]:
+    """Search through a temporary index. `labels` stand for the positions of the texts."""
+    from gramfold._tools.search.job import Addition, add_texts
+
+    whole_number("n", n)
+    with tempfile.TemporaryDirectory(prefix="gramfold-", ignore_cleanup_errors=True) as folder:
+        place = index_folder(folder)
+        add_texts(place, parts, Addition(source, source.reading, is_temporary=True))
+        tables = hits_for(Ranker(Edition.current(place), parts.word_lookup()), queries, n)
+    if labels is not None:
+        for hits in tables:
+            hits[:] = [(labels[position], *rest) for position, *rest in hits]
+    return tables
+
+
+def hits_for(ranker: Ranker, queries: list[Any], n: int) -> list[Hits]:
     """The hits of each query, and one warning for all those that match no word."""
     whole_number("n", n)
-    ranker, tables, unmatched = index._ranker, [], []
+    tables, unmatched = [], []
     for query in queries:
         if not isinstance(query, str):
             raise UsageError(f"a query must be a string, not {query!r:.60}")

@@ -65,6 +65,7 @@ class Addition:
     reading: Reading
     id_field: str | None = None
     language: str | None = None
+    is_temporary: bool = False  # then the index gets no copy of the model
 
 
 def add_texts(place: Folder, parts: ModelParts, addition: Addition) -> tuple[Manifest, Changes]:
@@ -89,7 +90,7 @@ class _IndexJob:
         self._held = _held_edition(output)
 
     def run(self, addition: Addition) -> tuple[Manifest, Changes]:
-        before = self._settings(addition)
+        before, self._is_temporary = self._settings(addition), addition.is_temporary
         reading = dataclasses.replace(addition.reading, text_field=before.text_field)
         source = self._source(addition.corpus, reading)
         intake = Intake(source, labels_of(addition.corpus), self._held)
@@ -149,7 +150,8 @@ class _IndexJob:
         return language_of(" ".join([texts.sample, *frequent]))
 
     def _source(self, corpus: Any, reading: Reading) -> Source:
-        source = Source(corpus, reading, self._output.place.url)
+        is_source = isinstance(corpus, Source)
+        source = corpus if is_source else Source(corpus, reading, self._output.place.url)
         if store := self._parts.store.root.url:  # a folder of texts may hold the model too
             inside = os.path.join(store, "")
             source.files = [file for file in source.files if not file.url.startswith(inside)]
@@ -184,7 +186,7 @@ class _IndexJob:
             old: Iterator[EditionRows] = iter(())
             if held:
                 old = held.rows_without(np.sort(np.array(changes.removed_rows, np.int64)))
-            else:
+            elif not self._is_temporary:
                 with staged.writing(MODEL_FILE) as stream:
                     write_model(self._parts, stream)
             rows = itertools.chain(old, new_rows(texts, vectors))
