@@ -18,6 +18,7 @@ from setting import DATA, WORK
 
 HERE = Path(__file__).parent
 WORDS = ("--recipe", "words", "--dim", "100")
+PAPER = ("--recipe", "2layer", "--min-count", "5")
 TRIGRAMS = ("--recipe", "1layer", "--min-count", "5", "--samples")
 
 
@@ -56,7 +57,7 @@ def scale() -> None:
     ratio("dask-ml's time for 100,000 / ours for 10M", stock.seconds / large.seconds, "1 or more")
     ratio("time, 10M / 1M", large.seconds / small.seconds, "11 or less")
     ratio("memory, 10M / 1M", large.peak / small.peak, "1.25 or less")
-    build("2layer, all trigrams", wikipedia(), "--min-count", "5", "--samples", "all")
+    build("2layer, all trigrams", wikipedia(), *PAPER, "--samples", "all")
     show("  a word's neighbours", gramfold("neighbors", STORE, "paris"))
     show("  a phrase's neighbours", gramfold("neighbors", STORE, "the city of"))
 
@@ -69,7 +70,7 @@ def growth() -> None:
 
 
 def inputs() -> None:
-    flags = ("--min-count", "5")
+    flags = PAPER
     plain = build("2layer, whitespace tokeniser", wikipedia(), *flags)
     default = build("2layer, words tokeniser", wikipedia(), *flags, tokenizer="words")
     ratio("time, words / whitespace", default.seconds / plain.seconds, "1.3 or less")
@@ -95,7 +96,11 @@ if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
     parts = {part.__name__: part for part in (paper, scale, growth, inputs, dense)}
     chosen = [parts[name] for name in sys.argv[1:] or parts]
-    for flags in ((*WORDS, "--min-count", "2"), ("--inputs", "implicit"), (*TRIGRAMS, "1000000")):
+    for flags in (
+        (*WORDS, "--min-count", "2"),
+        (*PAPER, "--inputs", "implicit"),
+        (*TRIGRAMS, "1000000"),
+    ):
         build("", [DATA / "polarity"], *flags)  # so that every kernel is compiled and cached
     for part in chosen:
         part()

@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("GRAMFOLD_DATA", ROOT.parent / "shared" / "data")).resolve()
 COMMAND = [sys.executable, "-m", "gramfold"]
 WORKERS = ["--workers", "2", "--memory-limit", "1GB"]
+PAPER = ["--recipe", "2layer"]
 IS_WINDOWS = sys.platform == "win32"
 
 TRIGRAMS = Layer(span=3, dim=12, samples=3000)

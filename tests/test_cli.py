@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import SMALL, WORKERS, assert_same_model, call, run
+from helpers import PAPER, SMALL, WORKERS, assert_same_model, call, run
 
 import gramfold
 from gramfold import GramfoldError, Recipe
@@ -34,6 +34,16 @@ def test_a_build_on_local_workers_and_its_repetition(corpus, store):
     assert_same_model(gramfold.load("s.zarr"), gramfold.load(store, "ppmi"))
     again = run(*arguments)
     assert (again.returncode, again.stderr) == (0, "ppmi is already built\n")
+
+
+def test_without_a_recipe_a_build_is_refined_or_repeats_the_stored_model(corpus):
+    assert gramfold.build(corpus, "new.zarr", dim=4).name == "refined"
+    gramfold.build(corpus, "s.zarr", "ppmi", name="mine", dim=4)
+    assert call("build", corpus, "-o", "s.zarr").stderr == "mine is already built\n"
+    with pytest.raises(GramfoldError, match="dim of layer 0 is 4, not 5"):
+        gramfold.build(corpus, "s.zarr", dim=5)
+    replaced = gramfold.build(corpus, "s.zarr", overwrite=True)
+    assert (replaced.name, replaced.recipe) == ("mine", Recipe.load("ppmi"))
 
 
 def test_a_mistake_found_by_a_worker_has_no_traceback(text):
@@ -89,7 +99,7 @@ def test_bad_recipes(toml, message):
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(corpus, text):
-    result = call("build", corpus, "-o", "s.zarr", "--dry-run", "--json", *WORKERS)
+    result = call("build", corpus, "-o", "s.zarr", *PAPER, "--dry-run", "--json", *WORKERS)
     plan = json.loads(result.stdout)
     assert (plan["tokens"], plan["words"]) == (len(text.split()), len(set(text.split())))
     assert all(0 < step["worker"] < 10**9 for step in plan["steps"])
@@ -99,15 +109,18 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(corpus, text):
 def test_a_dry_run_only_warns_of_what_it_has_estimated(monkeypatch):
     monkeypatch.setattr("gramfold._fit.dry_run._SAMPLE_BYTES", 3 * 2**20)
     Path("many.txt").write_text(" ".join(f"{n:020}" for n in range(600_000)))
-    result = call("build", "many.txt", "-o", "s", "--memory-limit=600MB", "--dry-run")
+    result = call("build", "many.txt", "-o", "s", *PAPER, "--memory-limit=600MB", "--dry-run")
     assert (result.returncode, "as many words as estimated" in result.stderr) == (0, True)
 
 
 def test_a_job_that_cannot_fit_is_refused_with_numbers(corpus, monkeypatch):
     Path("many.txt").write_text(" ".join(map(str, range(400_000))))
     with pytest.raises(GramfoldError, match=r"needs about \d+ MB.* has 500 MB.*`max_vocab`"):
-        gramfold.build("many.txt", "s.zarr", memory_limit="500MB")
-    assert call("build", "many.txt", "-o", "s", "--memory-limit=500MB", "--dry-run").returncode == 2
+        gramfold.build("many.txt", "s.zarr", "2layer", memory_limit="500MB")
+    assert (
+        call("build", "many.txt", "-o", "s", *PAPER, "--memory-limit=500MB", "--dry-run").returncode
+        == 2
+    )
     monkeypatch.setattr(Folder, "free_space", lambda _: 1000)
     with pytest.raises(GramfoldError, match=r"of disk, and 1\.0 kB is free"):
         gramfold.build(corpus, "s.zarr", SMALL["one"])

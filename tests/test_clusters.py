@@ -30,13 +30,13 @@ from gramfold._engine.blocks import task
 from gramfold._engine.execute import compute
 from gramfold._engine.workers import cluster_resources
 
-BUILD = ["--dim", "8", "--samples", "2000"]
+BUILD = ["--recipe", "2layer", "--dim", "8", "--samples", "2000"]
 DASK = [sys.executable, "-m", "dask"]
 
 
 @pytest.fixture(scope="module")
 def local(corpus, tmp_path_factory):
-    return gramfold.build(corpus, tmp_path_factory.mktemp("local"), dim=8, samples=2000)
+    return gramfold.build(corpus, tmp_path_factory.mktemp("local"), "2layer", dim=8, samples=2000)
 
 
 @pytest.fixture(scope="module")
@@ -83,11 +83,13 @@ def test_the_library_uses_the_active_client_and_never_serves_stale_blocks(schedu
             return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
         before = executed()
-        held = gramfold.build(text.split("\n")[:99], "s.zarr", dim=8).vectors.persist()
+        held = gramfold.build(text.split("\n")[:99], "s.zarr", "2layer", dim=8).vectors.persist()
         assert executed() > before + 10
         assert held.sum().compute() != 0
         shutil.rmtree("s.zarr")
-        assert_same_model(gramfold.build(text.split("\n"), "s.zarr", dim=8, samples=2000), local)
+        assert_same_model(
+            gramfold.build(text.split("\n"), "s.zarr", "2layer", dim=8, samples=2000), local
+        )
 
 
 def test_corpus_and_store_on_s3(scheduler, s3, text, local):
@@ -150,7 +152,7 @@ def test_a_password_in_a_url_stays_out_of_messages_and_the_store(corpus):
     with fsspec.open(url, "wb") as file:
         file.write(corpus.read_bytes() + "café\n".encode("cp1252"))
     with pytest.warns(UserWarning, match=r"memory://\*\*\*@host/text.txt"):
-        gramfold.build(url, "s.zarr", dim=3)
+        gramfold.build(url, "s.zarr", "2layer", dim=3)
     assert not [p for p in Path("s.zarr").rglob("*.json") if SECRET in p.read_text()]
 
 
@@ -182,7 +184,7 @@ def test_a_build_whose_cluster_goes_away_exits_and_can_resume(corpus, local, los
         result = build.result(60)
     assert (result.returncode, words in result.stderr) == (1, True), result.stderr
     assert "repeat the command" in result.stderr
-    assert_same_model(gramfold.build(corpus, "s.zarr", dim=8, samples=2000), local)
+    assert_same_model(gramfold.build(corpus, "s.zarr", "2layer", dim=8, samples=2000), local)
 
 
 def test_what_the_workers_offer(scheduler):

@@ -131,7 +131,7 @@ def test_outside_vectors_are_compared_on_shared_words(words, pairs):
 @pytest.mark.parametrize("layer", [0, 1])
 def test_awkward_keys_survive_every_format(layer):
     lines = ["a_b c d", "a b_c d", "a\\ _b d", 'null nan <unk> #x " d', "nan null a c"]
-    model = gramfold.build(lines, "s.zarr", tokenizer="whitespace")
+    model = gramfold.build(lines, "s.zarr", "2layer", tokenizer="whitespace")
     keys, vectors = list(model.layers[layer].keys), model.layers[layer].vectors.compute()
     for name, kind in (("v.npz", None), ("v.txt", None), ("v.bin", None), ("tb", "projector")):
         assert gramfold.export(model, name, kind, layer=layer) == len(keys)

@@ -27,7 +27,7 @@ import gramfold
 from gramfold._engine.arrays import StoredArray
 
 BLOCK = "300kB"
-OPTIONS = {"dim": 20, "samples": 20_000}
+OPTIONS = {"recipe": "2layer", "dim": 20, "samples": 20_000}
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,7 @@ BLOCK = "200kB"
 BUILD = "build ../a.txt -o s.zarr --name new"
 # Each command, and the kind of stage in which its first point falls. Later points fall anywhere.
 COMMANDS = {
-    "2layer": (f"{BUILD} --dim 20 --samples 20000", "inputs"),
+    "2layer": (f"{BUILD} --recipe 2layer --dim 20 --samples 20000", "inputs"),
     "refined": (f"{BUILD} --recipe refined --dim 10 --min-count 2", "refined"),
     "terms": (f"{BUILD} --recipe ppmi --dim 10 --min-count 2 --terms auto", "terms"),
     "update": ("update s.zarr ../b.txt --model old --name new", "counts"),

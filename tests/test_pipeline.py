@@ -328,7 +328,7 @@ def test_a_tiny_corpus_gets_fewer_dimensions_and_one_warning(recipe):
 )
 def test_a_corpus_with_nothing_to_learn_from(lines, options, message):
     with pytest.raises(GramfoldError, match=message):
-        gramfold.build(lines, "s.zarr", **options)
+        gramfold.build(lines, "s.zarr", "2layer", **options)
 
 
 def test_the_randomized_solver_says_when_it_has_not_converged(corpus, monkeypatch):

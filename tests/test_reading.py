@@ -343,7 +343,9 @@ def test_python_sources_that_are_refused(corpus, message):
 
 def test_standard_input():
     with open(write("a", gzip.compress(RAW)), "rb") as stream:
-        result = run("build", "-", "-o", "s.zarr", "--workers", 1, "--dim", 2, stdin=stream)
+        result = run(
+            "build", "-", "-o", "s.zarr", "--recipe=2layer", "--workers=1", "--dim=2", stdin=stream
+        )
     assert result.returncode == 0, result.stderr
     model = gramfold.load("s.zarr")
     assert model.counts.compute().toarray().tolist() == expected()[1]

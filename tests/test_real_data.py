@@ -57,5 +57,5 @@ def test_every_column_agrees_with_the_reference(data, polarity, recipe):
 )
 def test_frequent_words_are_real_words(data, language, tokenizer, frequent):
     corpus = data / f"languages/{language}_pud.txt"
-    model = gramfold.build(corpus, "s.zarr", tokenizer=tokenizer, dim=10)
+    model = gramfold.build(corpus, "s.zarr", "2layer", tokenizer=tokenizer, dim=10)
     assert set(frequent.split()) <= set(model.words[:25])

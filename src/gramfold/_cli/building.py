@@ -28,19 +28,15 @@ if TYPE_CHECKING:
     from gramfold._model.store import Store
 
 PURPOSES = {
-    "refined": "the best word vectors, also for unknown words",
+    "refined": "the best word vectors, also for unknown words (the default)",
     "topics": "the same, with dimensions that read as topics",
     "syntax": "vectors of words in context, for tagging",
     "words": "word vectors from a plain SVD",
     "ppmi": "the textbook's word vectors",
     "focal": "trigram vectors whose single dimensions carry decisions",
     "1layer": "the paper's trigram model with one layer",
-    "2layer": "the paper's trigram model with two layers, and the default",
+    "2layer": "the paper's trigram model with two layers",
 }
-
-
-class _Default(str):
-    """A value that the user did not type."""
 
 
 def add_verbs(verbs: Verbs) -> None:
@@ -53,7 +49,7 @@ def add_verbs(verbs: Verbs) -> None:
     add_corpus(sub)
     add_output(sub, "STORE", "a Zarr store: a path or URL")
     recipes = f"{'; '.join(f'{name}: {use}' for name, use in PURPOSES.items())}; or a TOML file"
-    sub.add_argument("--recipe", default=_Default("2layer"), metavar="NAME|FILE", help=recipes)
+    sub.add_argument("--recipe", metavar="NAME|FILE", help=recipes)
     sub.add_argument("--name", metavar="MODEL", help="the model's name (default: the recipe's)")
     sub.add_argument("--overwrite", action="store_true", help="replace a model of that name")
     sub.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
@@ -66,8 +62,8 @@ def add_verbs(verbs: Verbs) -> None:
     add_running(sub)
     sub.epilog = (
         "examples:\n"
-        "  gramfold build texts -o model.zarr --recipe refined\n"
-        "  gramfold build texts -o model.zarr --recipe refined --start cc.en.300.vec.gz"
+        "  gramfold build texts -o model.zarr\n"
+        "  gramfold build texts -o model.zarr --start cc.en.300.vec.gz"
     )
 
     sub = add_verb(verbs, update, "add text to a model, and keep its axes")
@@ -90,14 +86,15 @@ def demo(options: Namespace) -> None:
 
 
 def build(options: Namespace) -> None:
-    from gramfold._fit.build import BuildJob
+    from gramfold._fit.build import BuildJob, default_recipe
     from gramfold._text.source import Paths
 
     corpus, reading, overrides = Paths(options.corpus), reading_of(options), overrides_of(options)
-    recipe, start = str(options.recipe), (options.start, options.start_weight)
-    job = BuildJob.of(corpus, options.output, recipe, options.name, reading, overrides, *start)
-    if isinstance(options.recipe, _Default):
-        progress.say("building the paper's trigram model; for word vectors, add --recipe refined")
+    recipe, name = options.recipe, options.name
+    if recipe is None:
+        recipe, name = default_recipe(options.output, name, options.overwrite)
+    start = (options.start, options.start_weight)
+    job = BuildJob.of(corpus, options.output, recipe, name, reading, overrides, *start)
     if options.dry_run:
         from gramfold._fit.dry_run import make_plan
         from gramfold._fit.start import Start

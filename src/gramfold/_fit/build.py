@@ -5,6 +5,7 @@ Warn of what a finished model could not do as its recipe asked.
 What a user gives as the start of a build, checked before any work.
 """
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import numpy as np
 
 from gramfold._base.errors import DamageError, UsageError, warn
 from gramfold._base.progress import say, showing
-from gramfold._base.recipe import Recipe, differences, from_mapping, real_number
+from gramfold._base.recipe import PRESETS, Recipe, differences, from_mapping, real_number
 from gramfold._base.types import Array
 from gramfold._engine import local
 from gramfold._engine.folder import Folder
@@ -43,6 +44,7 @@ from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.tables import read_table
 from gramfold._text.source import Source
 
+DEFAULT_RECIPE = "refined"
 _TIE = 1e-6  # singular values that differ by less are equal, as far as float32 entries can tell
 
 _HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
@@ -155,7 +157,7 @@ def _warn_of_unfinished_iterations(stored: StoredLayer) -> None:
 def build(
     corpus: Any,
     store: str | os.PathLike[str],
-    recipe: str | os.PathLike[str] | Recipe = "2layer",
+    recipe: str | os.PathLike[str] | Recipe | None = None,
     *,
     name: str | None = None,
     overwrite: bool = False,
@@ -182,7 +184,8 @@ def build(
     corpus : a path, glob or URL, or a list of them; or lines or token lists in an iterable,
         a pandas Series or a Dask bag.
     store : a path or fsspec URL.
-    recipe : a preset's name, a TOML file or a `Recipe`.
+    recipe : a preset's name, a TOML file or a `Recipe`. By default it is that of the model
+        which the store already holds, or else "refined".
     name : the model's name in the store; by default the recipe's.
     overwrite : replace a model of that name that has other settings.
     start : pretrained word vectors, as anything that `load` opens, or a `Model`. The word vectors
@@ -197,12 +200,32 @@ def build(
         the path of a file with a term on each line.
     """
     reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
+    if recipe is None:
+        recipe, name = default_recipe(store, name, overwrite)
     job = BuildJob.of(corpus, store, recipe, name, reading, overrides, start, start_weight)
     with showing(progress):
         model = job.run(Running(solver, inputs, memory_limit), overwrite)
         for line in about_start(model.info()) if job.start else []:
             say(line)
     return model
+
+
+def default_recipe(
+    location: str | os.PathLike[str], name: str | None, overwrite: bool
+) -> tuple[str | Recipe, str | None]:
+    """The recipe and the model's name where no recipe is given: those of a repeated build."""
+    store = Store(location)
+    names = store.model_names() if store.exists() else []
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name is None or name not in names:
+        return DEFAULT_RECIPE, name
+    with contextlib.suppress(DamageError):
+        if record := store.model_record(name):
+            stored = from_mapping(record["recipe"])
+            # A replacement starts from the preset, so that a flag which is left out has no effect.
+            return (stored.name if overwrite and stored.name in PRESETS else stored), name
+    return (name if name in PRESETS else DEFAULT_RECIPE), name
 
 
 @dataclass(frozen=True)
