@@ -92,7 +92,7 @@ def test_a_word_models_report_leads_with_its_dimensions(corpus, recwarn):
     model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], rotation="fast-varimax", min_count=5)
     report = gramfold.focality("s.zarr", "out")
     assert not [each for each in recwarn if each.category is UserWarning]
-    assert repr(report).startswith("The first 10 of the 15 dimensions of ppmi")
+    assert repr(report).split("\n\n")[1].startswith("The first 10 of the 15 dimensions of ppmi")
     page = Path("out/report.html").read_text("utf-8")
     assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["What each dimension means", "Focality"]
     assert "<td>–</td>" not in page

@@ -27,8 +27,7 @@ from gramfold._tools.dimensions import TOP_WORDS, distance_ratio, read_labelled
 from gramfold._tools.outputs import Location, output_folder
 from gramfold._tools.report import (
     LEAST_ROWS,
-    REPORT_FILES,
-    Report,
+    Study,
     centre_counts,
     comparison,
     correlation_summary,
@@ -68,7 +67,7 @@ _PROBE_NOTE = (
 _CURVE_DIMENSIONS = 10
 
 
-def focality_report(data: dict[str, Any]) -> Report:
+def focality_report(data: dict[str, Any]) -> Study:
     """Add the plots' data and the notes to `data`, and make the report."""
     scored = {name: found for name, found in data["models"].items() if "majority" in found}
     data |= _plot_data(data, scored)
@@ -82,12 +81,12 @@ def focality_report(data: dict[str, Any]) -> Report:
         tables["Sign tests on held-out accuracy"] = Table(("model", "against", *keys[2:]), tests)
     if data["probe_baselines"]:
         tables["Your labels"], details["Your labels, one by one"] = _probe_tables(data)
-    return Report(
-        "How focal are these vectors?" if scored else "How readable are these dimensions?",
+    return Study(
         data,
-        {title: table for title, table in tables.items() if table},
-        data["notes"],
-        details,
+        title="How focal are these vectors?" if scored else "How readable are these dimensions?",
+        tables={title: table for title, table in tables.items() if table},
+        notes=data["notes"],
+        details=details,
         _main=summary,
         _previews={} if scored else _previews(data),
     )
@@ -236,7 +235,7 @@ def focality(
     drop: str | Sequence[str] = (),
     paragraphs: bool = False,
     progress: bool | None = None,
-) -> Report:
+) -> Study:
     """Measure the focality of a store's models, by default all, and find what dimensions mean.
 
     `probe` is a training and a test file with labels of your own. With `directory`, the report
@@ -255,7 +254,7 @@ def compare_models(
     seed: int,
     reading: Reading,
     cluster: Callable[[], contextlib.AbstractContextManager[object]] | None = None,
-) -> Report:
+) -> Study:
     whole_number("seed", seed, 0)
     opened = open_store(store)
     names = [names] if isinstance(names, str) else names
@@ -263,7 +262,7 @@ def compare_models(
     models = [Model(store, name) for name in names]
     if directory is None:
         return _measure(store, models, probe, seed, reading, cluster)
-    with output_folder(directory, store, probe or (), REPORT_FILES) as output:
+    with output_folder(directory, store, probe or (), Study.FILES) as output:
         report = _measure(store, models, probe, seed, reading, cluster)
         report._write(output.staged)
     return report
@@ -276,7 +275,7 @@ def _measure(
     seed: int,
     reading: Reading,
     cluster: Callable[[], contextlib.AbstractContextManager[object]] | None,
-) -> Report:
+) -> Study:
     labelled = [read_labelled(path, reading) for path in probe or ()]
     if labelled:
         dimensions.check_probe(*labelled)

@@ -27,8 +27,7 @@ from gramfold._text.source import Source
 from gramfold._tools.outputs import Location, output_folder
 from gramfold._tools.report import (
     LEAST_ROWS,
-    REPORT_FILES,
-    Report,
+    Study,
     centre_counts,
     comparison,
     correlation_summary,
@@ -67,7 +66,7 @@ def reproduce(
     paragraphs: bool = False,
     progress: bool | None = None,
     **overrides: Any,
-) -> Report:
+) -> Study:
     """Compare SVD1 with SVD2, and 1LAYER with 2LAYER, as the paper does.
 
     The report is also written to `directory`, which a cluster's workers must be able to reach.
@@ -85,7 +84,7 @@ def reproduce(
 
 def run_study(
     source: Source, directory: Location, seeds: int, running: Running, overrides: dict[str, Any]
-) -> Report:
+) -> Study:
     whole_number("`seeds`", seeds)
     if fixed := {"rotation", "span", "layers"} & set(overrides):
         raise UsageError(f"the study sets {fixed.pop()} itself; leave it out")
@@ -93,7 +92,7 @@ def run_study(
     recipes = {name: Recipe.load(name.lower()).replace(**settings) for name in _ARCHITECTURES}
     inputs = tuple(file.url for file in source.files)
     first, runs = recipes["1LAYER"].seed, []
-    with output_folder(directory, inputs=inputs, names=REPORT_FILES) as output:
+    with output_folder(directory, inputs=inputs, names=Study.FILES) as output:
         with open_session(source, Store((output.work / "study.zarr").url), running) as session:
             workspace = session.start_workers()
             table = workspace.repairing(lambda: _word_table(session, recipes["1LAYER"]))
@@ -183,7 +182,7 @@ def _pooled(runs: list[dict[str, Any]], index: int) -> dict[str, Any]:
     return comparison(first, second, scores, [pair for one in each for pair in one["pairs"]])
 
 
-def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str, Any]) -> Report:
+def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str, Any]) -> Study:
     drops = [_drop(run) for run in runs]
     claims = Table(("claim", "paper", "measured", "p", "verdict"))
     measured = f"by {_range(drops, '.2f')}"
@@ -217,4 +216,5 @@ def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str
     title = f"The paper's claims on {corpus['tokens']:,} tokens, over {len(runs)} seed(s)"
     notes = [*_NOTES, "The histograms show the first seed; the pair plots show all seeds."]
     tables = {title: claims, "Mean accuracy and wins/ties/losses, by seed": by_seed}
-    return Report("Do two SVDs produce more focal representations?", data, tables, notes)
+    question = "Do two SVDs produce more focal representations?"
+    return Study(data, title=question, tables=tables, notes=notes)
