@@ -189,3 +189,9 @@ def test_a_store_of_format_1_infers_and_exports():
     inferred = gramfold.load("m.gramfold").infer("new", texts)
     np.testing.assert_array_equal(inferred, model.infer("new", texts))
     assert np.linalg.norm(inferred) == pytest.approx(1)
+
+
+def test_a_file_states_a_format_that_earlier_releases_refuse():
+    gramfold.export(gramfold.load(ROOT / "tests/frozen/portable-1.gramfold"), "again.gramfold")
+    with zipfile.ZipFile("again.gramfold") as archive:
+        assert json.loads(archive.read("zarr.json"))["attributes"] == {"gramfold_portable": 3}

@@ -1,9 +1,7 @@
 """Building from pretrained vectors."""
 
-import json
 import pickle
 import shutil
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -173,18 +171,6 @@ def test_another_start_is_another_model(build, model):
     ):
         with pytest.raises(GramfoldError, match=message):
             build("m", **options)
-
-
-def test_only_a_model_with_a_start_is_closed_to_earlier_releases(build, model, folder):
-    for each, version in ((build("own", start=None), 1), (model, 2)):
-        gramfold.export(each, "m.gramfold")
-        with zipfile.ZipFile("m.gramfold") as archive:
-            assert (
-                json.loads(archive.read("zarr.json"))["attributes"]["gramfold_portable"] == version
-            )
-        record = json.loads((folder / "s.zarr/models" / each.name / "zarr.json").read_text())
-        unknown = set(record["attributes"]["recipe"]) - set(vars(RECIPE))
-        assert unknown == ({"this model needs gramfold 0.3 or later"} if version == 2 else set())
 
 
 def test_a_start_that_does_not_fit_is_met_before_counting():

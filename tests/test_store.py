@@ -356,7 +356,7 @@ def test_only_a_writer_raises_the_format():
     raised = os.stat("s.zarr/zarr.json")
     store.raise_format()
     assert os.stat("s.zarr/zarr.json").st_ino == raised.st_ino
-    assert dict(zarr.open_group("s.zarr").attrs) == {"gramfold_format": 2, "note": "mine"}
+    assert dict(zarr.open_group("s.zarr").attrs) == {"gramfold_format": 3, "note": "mine"}
 
 
 @pytest.mark.parametrize("place", ["here", "memory://ranges"])

@@ -35,10 +35,6 @@ PRESET_FOLDER = Path(__file__).parents[1] / "presets"
 PRESETS = tuple(sorted(path.stem for path in PRESET_FOLDER.glob("*.toml")))
 TOKENIZERS = ("words", "whitespace", "chars", "prose", "icu")
 WEIGHTINGS = ("counts", "sqrt", "tfidf", "ppmi", "cca")
-# This key is in the stored recipe of a model that earlier releases would misread. They refuse a
-# key that they do not know, and name it.
-NEEDS_NEWER_READER = "this model needs gramfold 0.3 or later"
-
 SOLVERS = ("auto", "gram", "tsqr", "randomized")
 INPUTS = ("auto", "stored", "implicit")
 EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector", "csv", "parquet", "model2vec")
@@ -325,7 +321,6 @@ def _checked_terms(terms: Any) -> str | tuple[str, ...]:
 
 def from_mapping(values: Mapping[str, Any]) -> Recipe:
     """The recipe that a TOML file or a stored model describes."""
-    values = {key: value for key, value in values.items() if key != NEEDS_NEWER_READER}
     refuse_unknown(values, field_names(Recipe), "recipe key")
     layers = values.get("layers")
     if not isinstance(layers, list | tuple) or not all(isinstance(each, dict) for each in layers):

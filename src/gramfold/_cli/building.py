@@ -188,7 +188,7 @@ def info(options: Namespace) -> int:
 
 
 def _find_damage(store: "Store", names: list[str]) -> list[str]:
-    from gramfold._model.store import stage_names
+    from gramfold._engine.arrays import stage_names
 
     found: list[DamageError] = []
     stages: dict[str, None] = {}

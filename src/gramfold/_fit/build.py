@@ -18,6 +18,7 @@ from gramfold._base.progress import say, showing
 from gramfold._base.recipe import PRESETS, Recipe, differences, from_mapping, real_number
 from gramfold._base.types import Array
 from gramfold._engine import local
+from gramfold._engine.arrays import stage_names
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import canonical
 from gramfold._engine.workspace import Kind
@@ -38,7 +39,7 @@ from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import is_imported, open_store
 from gramfold._model.stack import Stack, StoredLayer
 from gramfold._model.start import DEFAULT_WEIGHT
-from gramfold._model.store import Store, check_model_name, stage_names
+from gramfold._model.store import Store, check_model_name
 from gramfold._model.vector_files import VectorSource, keyed_blocks, vector_source
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.tables import read_table

@@ -19,7 +19,7 @@ from typing import Any
 import gramfold
 from gramfold._base import progress
 from gramfold._base.errors import DISK_FULL, AccessError, UnwritableError, UsageError
-from gramfold._base.recipe import INPUTS, NEEDS_NEWER_READER, SOLVERS, Recipe, one_of
+from gramfold._base.recipe import INPUTS, SOLVERS, Recipe, one_of
 from gramfold._engine.claim import Claim, DeniedClaim
 from gramfold._engine.execute import local_threads
 from gramfold._engine.folder import explaining_refusal
@@ -28,8 +28,9 @@ from gramfold._engine.workers import enlist
 from gramfold._fit import pipeline
 from gramfold._fit.rehearsal import compiling_ahead
 from gramfold._fit.steps import ModelWorkspace
+from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.stack import Stack
-from gramfold._model.store import FORMAT_VERSION, Store, note_sources
+from gramfold._model.store import Store, note_sources
 from gramfold._text.readers.files import File
 from gramfold._text.source import Source
 from gramfold._text.survey import Corpus, signature, spool, survey
@@ -154,8 +155,8 @@ def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:
 
 def model_record(recipe: Recipe, corpus: dict[str, Any], stack: Stack) -> dict[str, Any]:
     return {
-        "recipe": dataclasses.asdict(recipe)
-        | ({NEEDS_NEWER_READER: True} if stack.blended else {}),
+        "format": FORMAT_VERSION,
+        "recipe": dataclasses.asdict(recipe),
         "corpus": corpus,
         "versions": {
             "gramfold": gramfold.__version__,

@@ -3,7 +3,6 @@
 from typing import Any
 
 from gramfold._base.errors import human_size
-from gramfold._base.recipe import NEEDS_NEWER_READER
 from gramfold._base.table import Table, format_cell
 from gramfold._model.parts import ModelParts
 from gramfold._model.stack import PhraseLayer, Stack
@@ -26,7 +25,7 @@ def describe(parts: ModelParts) -> dict[str, Any]:
             "counts_from": stack.vocabulary.summary["counts_from"],
             "fingerprint": record["corpus"]["fingerprint"],
         }
-    stages = [*map(parts.store.stage, record.get("segments", [])), *stack.stages()]
+    stages = [*map(parts.store.stage, record["segments"]), *stack.stages()]
     layers = []
     for index, stored in enumerate(stack.layers):
         svd, rotation = stored.stages["svd"], stored.stages.get("rotation")
@@ -47,9 +46,7 @@ def describe(parts: ModelParts) -> dict[str, Any]:
         )
     return {
         "name": parts.name,
-        "recipe": {
-            key: value for key, value in record["recipe"].items() if key != NEEDS_NEWER_READER
-        },
+        "recipe": record["recipe"],
         "seed": record["recipe"]["seed"],
         "corpus": record["corpus"],
         **{key: stack.vocabulary.summary[key] for key in ("tokens", "types", "words")},

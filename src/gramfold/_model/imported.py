@@ -12,12 +12,13 @@ import numpy as np
 import gramfold
 from gramfold._base import progress
 from gramfold._base.errors import DamageError, UsageError
-from gramfold._base.recipe import NEEDS_NEWER_READER, Layer, Recipe
+from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Stage
 from gramfold._model.embedding import Column
+from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.store import Store
 from gramfold._model.vector_files import DistinctKeys, VectorSource
 from gramfold._text.tokenizers import TextRules
@@ -82,7 +83,8 @@ class ImportedStore(Store):
         layer = Layer(dim=vectors.summary["dim"], normalize=False, rotation="none")
         recipe = Recipe(name="imported", tokenizer=_RULES.tokenizer, layers=(layer,))
         return {
-            "recipe": dataclasses.asdict(recipe) | {NEEDS_NEWER_READER: True},
+            "format": FORMAT_VERSION,
+            "recipe": dataclasses.asdict(recipe),
             "corpus": {"fingerprint": self._source.fingerprint},
             "versions": {"gramfold": gramfold.__version__},
             "stages": {"tokens": vocabulary.name},

@@ -16,6 +16,7 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Stage, stage_folder
 from gramfold._model.contexts import StringGroup
 from gramfold._model.lookup import has_features
+from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.parts import ModelParts
 from gramfold._model.stack import PhraseLayer, Stack
 
@@ -91,7 +92,7 @@ def _write_array(folder: Folder, values: StoredArray | Array) -> dict[str, Any]:
 
 def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
     """Every stage keeps its record. An array is left out unless it is named here."""
-    record = {key: value for key, value in parts.record.items() if key != "segments"}
+    record: dict[str, Any] = parts.record | {"segments": [parts.stack.vocabulary.name]}
     groups = [record["stages"], *record["layers"]]
     names = dict.fromkeys(name for group in groups for name in group.values())
     stages = {name: Packed(parts.store.stage(name).record, {}) for name in names}
@@ -104,9 +105,7 @@ def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
     if name := record["stages"].get("uses"):
         finished: dict[str, Any] = {"kind": "uses", "complete": True, "summary": {}}
         stages[name] = Packed(finished, {"matrix": parts.use_map})
-    # A model that earlier releases can read keeps their version.
-    version = 2 if parts.stack.is_imported or parts.stack.blended else 1
-    write_portable(stream, version, parts.name, record, stages)
+    write_portable(stream, FORMAT_VERSION, parts.name, record, stages)
 
 
 def _needed(stack: Stack) -> list[tuple[Stage, tuple[str, ...]]]:

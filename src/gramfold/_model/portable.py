@@ -32,6 +32,7 @@ from gramfold._engine.arrays import StoredArray, StoredSparse, stage_names
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Stage
 from gramfold._engine.urls import is_local
+from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.store import Store
 
 if sys.version_info >= (3, 14):
@@ -49,7 +50,6 @@ _NUMBER = (int, float)
 _UPDATE = {"of": str, "added_tokens": int, "new_words": int, "moved": dict}
 
 SUFFIX = ".gramfold"
-VERSION = 2  # the highest that can be read
 # A local file up to this size is checked whole when it is opened, which takes a fifth of a second
 # at most. Every file's members are also checked as they are read.
 _CHECKED_AT_ONCE = 2**28
@@ -397,10 +397,10 @@ class PortableStore(Store):
         file = Folder.at(location)
         _refuse_other_kinds(file)
         self.root = _Archived(file.url, file, _list_members(file))
-        if (version := _version_of(self.root)) > VERSION:
+        if (version := _version_of(self.root)) > FORMAT_VERSION:
             raise UsageError(
                 f"{file} has portable format {version}, and this gramfold reads formats up to "
-                f"{VERSION}; upgrade gramfold to open it"
+                f"{FORMAT_VERSION}; upgrade gramfold to open it"
             )
         if is_local(file.url) and self.root.size() <= _CHECKED_AT_ONCE:
             for path in self.root.members:
@@ -422,7 +422,7 @@ class PortableStore(Store):
         record = self.model_record(names[0]) or {}
         parts = len(record["layers"]) + len(record["stages"])
         require(parts <= MOST_PARTS, f"it has more than {MOST_PARTS:,} layers and groups")
-        require("segments" not in record, "it names a corpus")
+        require(record["segments"] == [record["stages"]["tokens"]], "it names a corpus")
         stages = {name: self._find_stage(name) for name in stage_names(record)}
         memory = _MEMORY_FOR_ANY_FILE + _MEMORY_PER_BYTE * self.root.size()
         fits = sum(map(unpacked_bytes, stages.values())) <= memory

@@ -97,7 +97,7 @@ class Stack:
 
     def to_record(self) -> dict[str, Any]:
         return {
-            "segments": self.vocabulary.summary.get("segments", []),
+            "segments": self.vocabulary.summary.get("segments", [self.vocabulary.name]),
             "stages": {role: stage.name for role, stage in self._stages_by_role().items()},
             "layers": [{role: s.name for role, s in each.stages.items()} for each in self.layers],
             **({"start_weight": self.start_weight} if self.blended else {}),

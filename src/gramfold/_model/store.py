@@ -32,10 +32,8 @@ from gramfold._engine.stage import (
     suspicion,
 )
 from gramfold._engine.urls import canonical, is_local
+from gramfold._model.migrate import FORMAT_VERSION, current_record
 
-__all__ = ["FORMAT_VERSION", "Store", "check_model_name", "format_of", "stage_names"]
-
-FORMAT_VERSION = 2
 _STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
 
 
@@ -148,7 +146,8 @@ class Store:
         return name or names[0]
 
     def model_record(self, name: str) -> dict[str, Any] | None:
-        return read_record(self.model_folder(name), "")
+        record = read_record(self.model_folder(name), "")
+        return current_record(record) if record else None
 
     def model_folder(self, name: str) -> Folder:
         folder = self.root / "models" / name

@@ -41,11 +41,6 @@ _FAR_MOVED = 0.95  # a median cosine below which what was saved from a model fit
 _NAMED_TERMS = 5
 
 
-def text_stages(record: dict[str, Any]) -> list[str]:
-    """The stages that nothing else in the store can make again."""
-    return record.get("segments") or [record["stages"]["tokens"]]  # as in format 1
-
-
 def whole_record(
     workspace: ModelWorkspace,
     store: Store,
@@ -65,7 +60,7 @@ def whole_record(
         return record
     for stage in damaged:
         store.note_damage(stage)
-    names = text_stages(record)
+    names = record["segments"]
     if not damaged.keys().isdisjoint(names):
         store_text([store.stage(each) for each in names if each not in damaged])
         for number, each in enumerate(names):
