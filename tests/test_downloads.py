@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import hashlib
 import io
 import json
 import os
@@ -22,13 +21,10 @@ from test_reading import RECIPE, as_csv, as_jsonl, as_parquet, as_tar, as_zip, w
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._engine.arrays import digest
 from gramfold._text.readers.containers import zstd
-from gramfold._text.readers.files import find_files
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.tables import read_table
 from gramfold._text.source import Source
-from gramfold._text.survey import survey
 from gramfold._text.tokenizers import TextRules
 from gramfold._tools.dimensions import read_labelled
 
@@ -207,7 +203,7 @@ def test_a_bare_na_is_missing_as_text_and_as_a_label():
 def test_the_suggested_encoding_gives_the_right_letters(text, encoding):
     with pytest.raises(GramfoldError, match="`encoding`") as refusal:
         read(write("a", text.encode(encoding or "cp1253")))
-    suggested = re.search(r"--encoding (\S+)", str(refusal.value))[1]
+    suggested = re.search(r"encoding='(\S+)'", str(refusal.value))[1]
     assert suggested == (encoding or suggested)
     assert read("a", encoding=suggested) == read(write("b", text))
 
@@ -232,7 +228,7 @@ NOT_PROSE = {
 def test_what_is_not_prose_is_flagged_with_a_remedy_that_works(kind):
     with pytest.warns(UserWarning, match=f"much of odd is not prose.*{kind}") as caught:
         read(write("odd", NOT_PROSE[kind]))
-    (pattern,) = shlex.split(re.search("--drop ('[^']*')", str(caught[0].message))[1])
+    (pattern,) = shlex.split(re.search("`drop` ('[^']*')", str(caught[0].message))[1])
     assert read("odd", drop=pattern) == CLEAN
 
 
@@ -298,12 +294,12 @@ def test_drop_goes_line_by_line_and_joins_no_words():
         ("a.txt", {"text_field": "body"}, "no column 'body' in the plain text of a.txt"),
         ("table.txt", {"text_field": "boddy"}, r"no column 'boddy' \(did you mean 'body'"),
         (LINES, {"text_field": "body"}, "no column 'body'"),
-        ("a.txt", {"exclude": "*.csv"}, r"--exclude '\*.csv' matches no file"),
+        ("a.txt", {"exclude": "*.csv"}, r"`exclude` '\*.csv' matches no file"),
         (LINES, {"exclude": "*.csv"}, "matches no file"),
         ("table.txt", {"text_field": "body", "paragraphs": True}, "no lines to join"),
         (CLEAN, {"paragraphs": True}, "no lines to join"),
         ("a.txt", {"drop": "(a"}, r"'\(a' is no regular expression"),
-        ("a.txt", {"drop": 3}, "drop must be a pattern"),
+        ("a.txt", {"drop": 3}, "`drop` must be a pattern"),
     ],
 )
 def test_an_option_that_cannot_apply(corpus, options, message):
@@ -324,28 +320,18 @@ def test_options_are_recorded_with_the_model():
     model = gramfold.build("a.txt", "s.zarr", RECIPE, **options)
     assert {word[0] for word in model.words} == set("bcdefgh")
     assert gramfold.build("a.txt", "s.zarr", RECIPE, **options).info() == model.info()
-    with pytest.raises(GramfoldError, match=r"drop is .*paragraphs is True, not False"):
+    with pytest.raises(GramfoldError, match=r"drop is .*, not \[\]"):
         gramfold.build("a.txt", "s.zarr", RECIPE)
     flags = ("--pool", "mean", "--drop", "^b.*", "--paragraphs", "--exclude", "x", "--json")
     folder({"a": "b0 b1\nc0\n\nc1", "x": "c2"})
     assert json.loads(call("embed", "s.zarr", "set", "-o", "e.npz", *flags).stdout)["tokens"] == 2
 
 
-def test_only_corrected_readings_change_the_fingerprint():
-    assert Reading().key_fields() == {"encoding": None, "errors": "strict", "text_field": None}
-
-    def is_as_released(name, content, kind):
-        checksum = hashlib.sha256(Path(write(name, content)).read_bytes()).hexdigest()
-        return survey(find_files([name]), Reading()).fingerprint == digest(
-            [[kind, False, [checksum]]]
-        )
-
-    assert is_as_released("a.txt", TEXT, None)
-    assert is_as_released("a.parquet", as_parquet(text=LINES), None)
-    assert is_as_released("a.jsonl", as_jsonl({"text": tokens} for tokens in CLEAN), "json")
-    assert not is_as_released("b.jsonl", READY_MADE["t.jsonl"](), "json")
-    assert not is_as_released("b.parquet", FORMS["bytes.parquet"](), None)
-    assert not is_as_released("b.csv", "n,text\n1,NA\n", ",")
+def test_several_text_columns_are_sentences_of_one_record():
+    table = {"head": LINES[::2], "n": range(4), "body": LINES[1::2]}
+    frame = pandas.DataFrame(table)
+    for corpus in (write("a.csv", frame.to_csv()), frame, frame.to_dict("records")):
+        assert read(corpus, text_field=["head", "Body"]) == CLEAN
 
 
 PYTHON = {

@@ -331,7 +331,7 @@ def test_ready_made_tokens_are_kept_whole():
         ([["a", "new york"]], "line 1: the token 'new york' holds white space"),
         (["a b", ["c"]], "line 2: lines and token lists are mixed"),
         (["a b", b"c"], "line 2: expected text"),
-        (pandas.DataFrame({"text": LINES}), "one of its columns"),
+        (pandas.DataFrame({"q": LINES, "a": LINES}), "one of .q., .a. with `text_field`"),
         (5, "not int"),
         ([], "no text"),
     ],

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gramfold._base.errors import printable
 from gramfold._base.recipe import INPUTS, ROTATIONS, SOLVERS, TOKENIZERS
-from gramfold._text.readers.options import NO_COLUMN, Reading
+from gramfold._text.readers.options import NO_COLUMN, OPTIONS, Reading
 
 if TYPE_CHECKING:
     from gramfold._cli.cluster import Cluster
@@ -122,15 +122,21 @@ def add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading").add_argument
     faults = "stop at, or go on past, undecodable bytes and records without text"
     add("--encoding", metavar="NAME", help="of the files, where it is not recognised")
-    add("--errors", choices=("strict", "replace"), default="strict", help=faults)
-    column = f"the text column of a table; '{NO_COLUMN}' reads any file as plain text"
-    add("--text-field", metavar="NAME", help=column)
+    add("--errors", choices=("strict", "replace"), help=faults)
+    column = f"a table's text column (repeatable); '{NO_COLUMN}' reads any file as plain text"
+    add("--text-field", action="append", metavar="NAME", help=column)
     excluded = "leave out the files, folders and archive members that match (repeatable)"
-    add("--exclude", action="append", default=[], metavar="GLOB", help=excluded)
+    add("--exclude", action="append", metavar="GLOB", help=excluded)
     dropped = "remove whatever matches from each line of the text (repeatable)"
-    add("--drop", action="append", default=[], metavar="REGEX", help=dropped)
-    add("--paragraphs", action="store_true", help="join wrapped lines, up to each blank line")
+    add("--drop", action="append", metavar="REGEX", help=dropped)
+    joined = "join lines up to each blank line, or never (default: in files of wrapped prose)"
+    add("--paragraphs", action=argparse.BooleanOptionalAction, help=joined)
+
+
+def reading_options(options: Namespace) -> dict[str, Any]:
+    """The reading flags that were given, as keywords."""
+    return {key: value for key in OPTIONS if (value := getattr(options, key)) is not None}
 
 
 def reading_of(options: Namespace) -> Reading:
-    return Reading.from_record(vars(options))
+    return Reading.of(reading_options(options))

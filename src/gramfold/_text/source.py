@@ -17,8 +17,8 @@ from typing import Any
 from gramfold._base.errors import UsageError, without_credentials
 from gramfold._engine.urls import is_local
 from gramfold._text.readers.files import File, escaped, find_files
-from gramfold._text.readers.headers import find_column, label_column, named_column
-from gramfold._text.readers.options import NO_COLUMN, Notes, Origin, Reading
+from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
+from gramfold._text.readers.options import NO_COLUMN, OPTIONS, Notes, Origin, Reading
 from gramfold._text.readers.records import (
     Record,
     Text,
@@ -28,6 +28,7 @@ from gramfold._text.readers.records import (
     joined,
     read_file,
     read_texts,
+    record_text,
 )
 from gramfold._text.readers.tables import RecordTable, sampled
 from gramfold._text.tokenizers import is_unspaced
@@ -160,7 +161,9 @@ def _value(item: Any, reading: Reading, place: str) -> Any:
     if not isinstance(item, Mapping):
         return item
     names = {str(key): key for key in item}
-    return item[names[named_column(reading.text_field or "text", list(names), place)]]
+    columns = text_columns({name: [item[key]] for name, key in names.items()}, reading, place)
+    values = [item[names[column]] for column in columns]
+    return values[0] if len(values) == 1 else "\r".join(record_text(v, place) for v in values)
 
 
 def _as_row(item: Any) -> dict[str, Any]:
@@ -215,11 +218,9 @@ class Source:
 
     def _take_items(self, corpus: Any) -> None:
         if frame := Frame.of(corpus):
-            has_default = isinstance(corpus, Mapping) and find_column("text", frame.names)
-            if self.reading.text_field is None and not has_default:
-                listed = f"name it as text_field: {', '.join(map(repr, frame.names))}"
-                raise UsageError(f"the corpus is a table; pass one of its columns, or {listed}")
-            self._frame, corpus = frame, frame.column(self.reading.text_field or "text")
+            columns = text_columns(dict.fromkeys(frame.names, ()), self.reading, TABLE)
+            self._frame, self._columns = frame, columns
+            corpus = frame.column(columns[0]) if len(columns) == 1 else frame.rows(columns)
             self.notes.add("table")
         if hasattr(type(corpus), "to_delayed"):
             self.collection = corpus
@@ -264,9 +265,8 @@ class Source:
         return (piece for text in self.texts(notes) for piece in text.pieces())
 
     def records(self, notes: Notes, columns: Sequence[str] = ()) -> Iterator[Record]:
-        if columns and "table" in self.notes.kinds:
-            reading = replace(self.reading, text_field=self.reading.text_field or "text")
-            origin = Origin(TABLE, reading, notes, is_table=True, numbering="row")
+        if "table" in self.notes.kinds:
+            origin = Origin(TABLE, self.reading, notes, is_table=True, numbering="row")
             return Text(origin, self._table(columns), Watch(TABLE)).records(columns)
         return (record for text in self.texts(notes) for record in text.records(columns))
 
@@ -275,7 +275,8 @@ class Source:
         if self._frame is None:
             return sampled(enumerate(map(_as_row, self.items or ()), 1))
         label, index = label_column(self._frame.names), self._frame.index_labels()
-        wanted = [self.reading.text_field or "text", *columns, *filter(None, [label])]
+        title = find_column("title", self._frame.names)
+        wanted = [*self._columns, *columns, *filter(None, [label, title])]
         rows = self._frame.rows(names := list(dict.fromkeys(wanted)))
         if label is None and index is not None and "id" not in names:
             rows = (row | {"id": each} for row, each in zip(rows, index, strict=True))
@@ -338,6 +339,7 @@ def _idle_option(sources: Sequence[Source], notes: Notes) -> str | None:
     """What is wrong with the first option that has applied to nothing so far."""
     met = set(notes.kinds).union(*(source.notes.kinds for source in sources))
     reading, name = sources[0].reading, ", ".join(source.name for source in sources[:3])
+    reading = Reading.of({key: getattr(reading, key) for key in {*OPTIONS} - reading.inherited})
     if reading.text_field not in (None, "", NO_COLUMN) and "table" not in met:
         return (
             f"`text_field`: there is no column {reading.text_field!r} in the plain text of {name}"

@@ -105,7 +105,7 @@ def _spool_table(source: Source, columns: Sequence[str], folder: Folder) -> File
     import pyarrow
     from pyarrow import parquet
 
-    notes, names = Notes(), [source.reading.text_field or "text", *columns]
+    notes, names = Notes(), [source.reading.heading, *columns]
     label = find_column("id", names) or "id"
     schema = pyarrow.schema(dict.fromkeys([*names, label], pyarrow.string()))
     source = copy.copy(source)  # `drop` and `paragraphs` apply when the file is read

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gramfold._base.errors import UsageError, suggestion
-from gramfold._text.readers.options import AS_PLAIN_TEXT
+from gramfold._text.readers.options import AS_PLAIN_TEXT, Reading
 from gramfold._text.tokenizers import unspaced_characters
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
@@ -56,10 +56,13 @@ def named_column(wanted: str, names: Sequence[str], name: str) -> str:
     return found
 
 
-def text_column(samples: Mapping[str, Sequence[Any]], field: str | None, name: str) -> str:
-    """The column that was asked for, or the evident one."""
-    if field is not None or find_column("text", list(samples)):
-        return named_column(field or "text", list(samples), name)
+def text_columns(samples: Mapping[str, Sequence[Any]], reading: Reading, name: str) -> list[str]:
+    """The columns that were asked for, or the evident one."""
+    names, wanted = list(samples), reading.text_columns
+    if "text_field" in reading.inherited:
+        wanted = [each for each in wanted if find_column(each, names)]
+    if wanted or find_column("text", names):
+        return [named_column(each, names, name) for each in wanted or ["text"]]
     prose = [each for each in samples if is_prose(samples[each])]
     if len(prose) != 1:
         raise UsageError(
@@ -68,7 +71,11 @@ def text_column(samples: Mapping[str, Sequence[Any]], field: str | None, name: s
             f"{', '.join(repr(each[:40]) for each in samples)} with `text_field` "
             f"(if it is no table, {AS_PLAIN_TEXT})"
         )
-    return prose[0]
+    return prose
+
+
+def text_column(samples: Mapping[str, Sequence[Any]], field: Any, name: str) -> str:
+    return text_columns(samples, Reading(text_field=field), name)[0]
 
 
 class Header(NamedTuple):

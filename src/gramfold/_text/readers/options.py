@@ -6,7 +6,7 @@ The options of a read, what it has to tell the user afterwards, and its limits.
 import codecs
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import one_of
@@ -28,39 +28,86 @@ def most_held_bytes(file_size: int) -> int:
     return max(2**28, 100 * file_size)
 
 
+class ReadingOptions(TypedDict, total=False):
+    """The keywords of every function that reads text. None means that one is not given."""
+
+    encoding: str | None
+    errors: str | None
+    text_field: str | Sequence[str] | None
+    exclude: str | Sequence[str] | None
+    drop: str | Sequence[str] | None
+    paragraphs: bool | None
+
+
+OPTIONS = tuple(ReadingOptions.__annotations__)
+
+
 @dataclasses.dataclass(frozen=True)
 class Reading:
+    """How text is read: the options, checked and in one spelling."""
+
     encoding: str | None = None
     errors: str = "strict"
-    text_field: str | None = None
+    text_field: Any = None  # None, a name, or a list if there are several
     exclude: Sequence[str] = ()
     drop: Sequence[str] = ()
-    paragraphs: bool = False
+    paragraphs: bool | None = None  # None joins the files that are recognised as wrapped prose
+    keeps_licences: bool = False  # Project Gutenberg's; no option, but a stored model may say so
+    # The options that come from a model or an index, and so need not apply to this text.
+    inherited: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         one_of("errors", self.errors, ("strict", "replace"))
-        if not isinstance(self.paragraphs, bool):
-            raise UsageError(f"paragraphs must be True or False, not {self.paragraphs!r}")
+        if not isinstance(self.paragraphs, bool | None):
+            raise UsageError(f"`paragraphs` must be True, False or None, not {self.paragraphs!r}")
+        fields = self.text_field if isinstance(self.text_field, list | tuple) else [self.text_field]
+        columns = [*dict.fromkeys(str(each) for each in fields if each not in (None, ""))]
         vars(self).update(  # the way to settle the fields of a frozen class
-            encoding=None if self.encoding is None else _codec(self.encoding),
-            text_field=None if self.text_field is None else str(self.text_field),
+            encoding=_codec(self.encoding) if self.encoding else None,
+            text_field=columns if len(columns) > 1 else next(iter(columns), None),
             exclude=_patterns("exclude", self.exclude),
             drop=_patterns("drop", self.drop),
         )
 
     @classmethod
+    def of(
+        cls, options: Mapping[str, Any], stored: "Mapping[str, Any] | Reading | None" = None
+    ) -> "Reading":
+        """The given options, and the others from `stored`: a `record`, perhaps among other keys."""
+        if unknown := [key for key in options if key not in OPTIONS]:
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+        given = {key: value for key, value in options.items() if value is not None}
+        record = stored.record() if isinstance(stored, Reading) else stored or {}
+        rest = {key: record[key] for key in cls().record() if key in record and key not in given}
+        return cls(**given, **rest, inherited=frozenset(rest))
+
+    @classmethod
     def from_record(cls, stored: Mapping[str, Any]) -> "Reading":
-        return cls(**{key: stored[key] for key in cls.__annotations__ if key in stored})
+        return cls.of({}, stored)
 
     def key_fields(self) -> dict[str, Any]:
-        """For stage keys and records. Unset later options are left out, so older keys hold."""
-        first = {"encoding": self.encoding, "errors": self.errors, "text_field": self.text_field}
-        later = {"exclude": [*self.exclude], "drop": [*self.drop], "paragraphs": self.paragraphs}
-        return first | {key: value for key, value in later.items() if value}
+        return self.record()
+
+    def record(self) -> dict[str, Any]:
+        """As a model or an index stores it, and as it enters a stage's key."""
+        return {key: value for key, value in vars(self).items() if key != "inherited"}
 
     def differences(self, stored: Mapping[str, Any]) -> list[str]:
-        old, new = dataclasses.asdict(self.from_record(stored)), dataclasses.asdict(self)
-        return [f"{key} is {old[key]!r}, not {new[key]!r}" for key in new if old[key] != new[key]]
+        old, new = self.of({}, stored).record(), self.record()
+        asked = [key for key in OPTIONS if key != "paragraphs" or self.paragraphs is not None]
+        return [f"{key} is {old[key]!r}, not {new[key]!r}" for key in asked if old[key] != new[key]]
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that `text_field` names."""
+        return (
+            [self.text_field] if isinstance(self.text_field, str) else list(self.text_field or ())
+        )
+
+    @property
+    def heading(self) -> str:
+        """A name that a table's header is likely to hold."""
+        return next(iter(self.text_columns), "text")
 
 
 def _codec(encoding: str) -> str:
@@ -71,11 +118,12 @@ def _codec(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def _patterns(option: str, given: Any) -> tuple[str, ...]:
-    patterns = tuple(given) if isinstance(given, list | tuple) else (given,)
-    if given is not None and not all(isinstance(each, str) and each for each in patterns):
-        raise UsageError(f"{option} must be a pattern or a list of patterns, not {given!r}")
-    return () if given is None else patterns
+def _patterns(option: str, given: Any) -> list[str]:
+    """An empty pattern is none, so that a flag can set aside those of a model."""
+    patterns = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(each, str | None) for each in patterns):
+        raise UsageError(f"`{option}` must be a pattern or a list of patterns, not {given!r}")
+    return [each for each in patterns if each]
 
 
 class NotTextError(UsageError):

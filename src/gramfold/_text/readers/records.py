@@ -31,7 +31,7 @@ from gramfold._text.readers.containers import (
 from gramfold._text.readers.delimited import has_columns
 from gramfold._text.readers.documents import Paragraphs, is_markup
 from gramfold._text.readers.files import DOCUMENTATION, File, folder_name
-from gramfold._text.readers.headers import find_column, label_column, named_column, text_column
+from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
 from gramfold._text.readers.options import (
     CHUNK_BYTES,
     MAX_RECORD_CHARACTERS,
@@ -123,6 +123,7 @@ class Record(NamedTuple):
     values: tuple[str, ...] = ()  # of the other columns that were asked for
     numbering: str = "line"  # what `line` counts; see `Origin`
     label: str = ""  # a row's id or title, if its table has one
+    title: str = ""  # as clean text, if its table has such a column beside the text
 
     @property
     def place(self) -> str:
@@ -228,35 +229,40 @@ def table_records(
     if not (table.samples if origin.reading.text_field else any(table.samples.values())):
         return  # Spark writes a file even for a partition without rows
     name, reading, drop = origin.name, origin.reading, dropper(origin)
-    column = text_column(table.samples, reading.text_field, name)
+    texts = text_columns(table.samples, reading, name)
     if not origin.named:
-        origin.note(f"column: {column.lower()}")
+        origin.note(f"column: {texts[0].lower()}")
     names = list(table.samples)
     lacking = (each for each in columns if find_column(each, names) is None)
     folders = {c: folder for c in lacking if (folder := folder_name(origin.path, c)) is not None}
     others = [each if each in folders else named_column(each, names, name) for each in columns]
-    label = label_column([each for each in names if each != column]) if with_labels else None
-    wanted = [column, *others, *filter(None, [label])]
-    for line, row in table.rows([each for each in wanted if each not in folders]):
+    beside = [each for each in names if each not in texts and with_labels]
+    label, title = label_column(beside), find_column("title", beside)
+
+    def text_in(column: str, line: int, row: dict[str, Any]) -> str:
         if column not in row and reading.errors == "strict":
             remedy = "`errors='replace'` reads such records as empty"
             raise origin.fault(line, f"the record has no {column!r}; {remedy}")
         if column not in row or (isinstance(row[column], Unquoted) and row[column] == "NA"):
             origin.note("NA" if column in row else "no text")
-            row[column] = None
+            return ""
         text = checked_text(row[column], line, origin)
         if len(text) > MAX_RECORD_CHARACTERS:
             raise origin.too_long(line)
         if reading.paragraphs and "\r" in text:
             origin.note("wrapped")
-            text = "\r".join(each.text for each in text_records(text.split("\r"), origin))
-        elif isinstance(row[column], list):
-            text = " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
-        else:
-            text = drop(text)
+            return "\r".join(each.text for each in text_records(text.split("\r"), origin))
+        if isinstance(row[column], list):
+            return " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
+        return drop(text)
+
+    wanted = [*texts, *others, *filter(None, [label, title])]
+    for line, row in table.rows([each for each in wanted if each not in folders]):
+        text = "\r".join(filter(None, [text_in(each, line, row) for each in texts]))
         values = tuple([as_text(row.get(each, folders.get(each))) for each in others])
         row_label = cell_text(row.get(label))[:_LABEL_CHARACTERS] if label else ""
-        yield Record(name, line, text, values, origin.numbering, row_label)
+        row_title = drop(checked_text(label_text(row.get(title)), line, origin)) if title else ""
+        yield Record(name, line, text, values, origin.numbering, row_label, row_title)
 
 
 class Text(NamedTuple):

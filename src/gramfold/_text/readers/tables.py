@@ -37,7 +37,7 @@ from gramfold._text.readers.headers import (
     find_column,
     find_header,
     named_column,
-    text_column,
+    text_columns,
 )
 from gramfold._text.readers.options import (
     AS_PLAIN_TEXT,
@@ -190,8 +190,9 @@ def format_by_name(name: str) -> str | None:
     return _SUFFIXES.get(bare.rpartition(".")[2]) if "." in bare else None
 
 
-def table_format(name: str, head: str, field: str | None) -> str | None:
+def table_format(name: str, head: str, field: str | Sequence[str] | None) -> str | None:
     """The kind of table that a text holds, by content first and then by name; None for prose."""
+    field = field if isinstance(field, str | None) else field[0]
     lines = head.replace("\ufeff", "").split("\n", _SAMPLE_LINES)
     lines = lines[:-1] or lines
     filled = [line for line in lines if line.strip()]
@@ -217,14 +218,14 @@ def table_format(name: str, head: str, field: str | None) -> str | None:
     return delimiter if header.is_named or field in header.names or (field and is_evident) else None
 
 
-def format_of_lines(name: str, lines: list[str], field: str | None) -> str | None:
+def format_of_lines(name: str, lines: list[str], field: Any) -> str | None:
     return table_format(name, "\n".join([*lines[:_SAMPLE_LINES], ""]), field)
 
 
 def text_table(lines: Iterator[str], kind: str, origin: Origin) -> RecordTable:
     if kind in ("json", "conllu"):
         return sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
-    head, wanted = _first(lines), origin.reading.text_field or "text"
+    head, wanted = _first(lines), origin.reading.heading
     if delimited.has_backslashed_quotes(head):
         origin.note("backslashes")
         head, lines = [*map(delimited.doubling_quotes, head)], map(delimited.doubling_quotes, lines)
@@ -237,7 +238,7 @@ def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> Record
     if header.doubt:
         origin.notes.add(header.doubt, f"{origin.name}, {origin.numbering} {header.first_line}")
     twice = [each for each, count in Counter(header.names).items() if count > 1]
-    if (origin.reading.text_field or "text").lower() in map(str.lower, twice):
+    if origin.reading.heading.lower() in map(str.lower, twice):
         raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
     names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(header.names, 1)]
     rows = _noting_odd_rows(rows, origin) if len(names) > 1 else rows
@@ -276,7 +277,7 @@ def _sheet_table(sheet: Document) -> RecordTable:
                 expected = number + 1
 
     within = [row for row in map(evened, head) if any(row[1])]
-    header = find_header(within, sheet.reading.text_field or "text", ",")
+    header = find_header(within, sheet.reading.heading, ",")
     return _headed_table(header, rows(), sheet)
 
 
@@ -285,7 +286,7 @@ def _sheet_with_text(sheet: Document) -> RecordTable:
     notes = Notes()
     table = _sheet_table(replace(sheet, notes=notes))
     try:
-        text_column(table.samples, sheet.reading.text_field, sheet.name)
+        text_columns(table.samples, sheet.reading, sheet.name)
     except UsageError as error:
         raise NotTextError(str(error)) from None
     sheet.notes.merge(notes.kinds)
@@ -402,7 +403,7 @@ def read_table(
 
 
 def _small_table(document: Document) -> SmallTable:
-    expected = document.reading.text_field
+    expected = "".join(document.reading.text_columns)
     document = replace(document, notes=Notes()) if document.kind == SHEET else document
     if document.reading.encoding and document.kind is None:
         document.stream = io.BytesIO(content := document.stream.read())
