@@ -15,9 +15,7 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._engine.workspace import Kind
 from gramfold._fit import phrases as kernels
-from gramfold._fit import svd_layers as decomposition
 from gramfold._linalg import svd as krylov
 from gramfold._model.model import parts_of
 from gramfold._text import segments as segment
@@ -218,14 +216,6 @@ def test_settings_share_what_they_can(corpus):
     assert new_stages(exponent=0.5) == {"svd1"}
     assert new_stages(rotation="varimax") == {"rotation", "vectors"}
     assert len(list(Path("s.zarr/stages").glob("segment-*"))) == 1
-
-
-def test_a_model_of_an_outdated_revision_is_built_again(corpus, monkeypatch):
-    old = set(gramfold.build(corpus, "s.zarr", SMALL["ppmi"]).info()["stages"])
-    monkeypatch.setattr(Kind, "_revisions", dict(Kind._revisions))
-    monkeypatch.setattr(decomposition, "SVD", Kind("svd", revision=2))
-    new = set(gramfold.build(corpus, "s.zarr", SMALL["ppmi"]).info()["stages"])
-    assert {name.split("-")[0] for name in new - old} == {"svd", "svd1"}
 
 
 @pytest.mark.parametrize("block", ["20kB", "32MB"])

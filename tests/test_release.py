@@ -19,7 +19,6 @@ from helpers import ROOT, assert_same_model, call, column_cosines, files_below
 from release_questions import QUESTIONS
 
 import gramfold
-from gramfold._model.store import Store
 
 PRESETS = ["1layer", "2layer", "focal", "ppmi", "words"]
 
@@ -34,10 +33,9 @@ def released():
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_released_preset_keeps_its_vectors_and_stage_keys(released, preset):
+def test_a_released_preset_keeps_its_vectors(released, preset):
     model = gramfold.build("presets.txt", "s.zarr", preset)
-    expected, record = released["presets"][preset], Store("s.zarr").model_record(preset)
-    assert {key: record[key] for key in ("stages", "layers")} == expected["stages"]
+    expected = released["presets"][preset]
     assert (len(model.keys), model.keys[:40]) == (expected["rows"], expected["keys"])
     np.testing.assert_allclose(model.singular_values, expected["singular_values"], rtol=1e-5)
     np.testing.assert_allclose(model.vectors[:40], np.load(f"{preset}.npy"), atol=2e-3)
@@ -56,22 +54,13 @@ def test_a_released_store_gives_the_same_answers(released, name):
     assert files_below("store.zarr") == before
 
 
-@pytest.mark.parametrize(
-    ("changes", "reused"),
-    [
-        ({"dim": 3}, {"tokens", "counts", "table"}),
-        ({"window": 4}, {"tokens"}),
-        ({"max_vocab": 30}, set()),
-    ],
-)
+@pytest.mark.parametrize("changes", [{"dim": 3}, {"window": 4}, {"max_vocab": 30}])
 @pytest.mark.parametrize("name", ["phrases", "words"])
-def test_a_released_store_takes_further_builds(released, name, changes, reused):
+def test_a_released_store_takes_further_builds(released, name, changes):
     old = gramfold.load("store.zarr", name)
-    vectors, stages = old.vectors.compute(), set(old.info()["stages"])
+    vectors = old.vectors.compute()
     new = gramfold.build("corpus.txt", "store.zarr", old.recipe, name="new", **changes)
     assert_same_model(new, gramfold.build("corpus.txt", "fresh.zarr", old.recipe, **changes), 1e-3)
-    shared = {stage.split("-")[0] for stage in stages & set(new.info()["stages"])}
-    assert shared & {"tokens", "counts", "table"} == reused
     assert call("prune", "store.zarr").returncode == 0
     assert call("info", "store.zarr", "--verify").returncode == 0
     np.testing.assert_array_equal(gramfold.load("store.zarr", name).vectors, vectors)

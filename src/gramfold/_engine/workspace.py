@@ -8,7 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -37,33 +37,17 @@ _MOST_IN_A_BATCH = 1000  # so that a task over many tiny files still ends soon
 Slices = list[tuple[Part, int, int]]
 
 
-@dataclass(frozen=True)
-class Kind:
-    """A kind of stage. Raise its revision whenever the same key would give another result."""
+def stage_name(
+    kind: str, parameters: dict[str, Any], parents: Sequence[Stage | None] = (), revision: int = 1
+) -> str:
+    return f"{kind}-{digest(_identity(kind, parameters, parents, revision))}"
 
-    name: str
-    revision: int
-    _revisions: ClassVar[dict[str, int]] = {}
 
-    def __post_init__(self) -> None:
-        self._revisions[self.name] = self.revision
-
-    @classmethod
-    def is_outdated(cls, stage: Stage) -> bool:
-        return bool(stage.record["revision"] < cls._revisions.get(stage.record["kind"], 0))
-
-    def identity(
-        self, parents: Sequence[Stage | None], parameters: dict[str, Any]
-    ) -> dict[str, Any]:
-        return {
-            "kind": self.name,
-            "revision": self.revision,
-            "parents": [parent.name for parent in parents if parent],
-            "parameters": parameters,
-        }
-
-    def key(self, parents: Sequence[Stage | None], parameters: dict[str, Any]) -> str:
-        return f"{self.name}-{digest(self.identity(parents, parameters))}"
+def _identity(
+    kind: str, parameters: dict[str, Any], parents: Sequence[Stage | None], revision: int
+) -> dict[str, Any]:
+    names = [parent.name for parent in parents if parent]
+    return {"kind": kind, "revision": revision, "parents": names, "parameters": parameters}
 
 
 @dataclass
@@ -106,19 +90,22 @@ class Workspace:
 
     def stage(
         self,
-        kind: Kind,
+        kind: str,
         write: Callable[[StageWriter], dict[str, Any]],
         *,
         parents: Sequence[Stage | None] = (),
         parameters: dict[str, Any],
         label: str | None = None,
         disk: float = 0,
+        revision: int = 1,
     ) -> Stage:
         """Find or write a stage. `parameters` states every setting that changes it, and no other.
 
-        `write` fills the stage, and returns the stage's summary.
+        `write` fills the stage, and returns the stage's summary. Raise `revision` whenever the
+        same parents and parameters would give another result.
         """
-        root, name, label = self.root, kind.key(parents, parameters), label or kind.name
+        root, label = self.root, label or kind
+        name = stage_name(kind, parameters, parents, revision)
         if stage := self.finished(name):
             (root / "scratch" / name).remove()
             progress.already_done(label)
@@ -129,7 +116,7 @@ class Workspace:
         with progress.step(label):
             self.claim.confirm()
             self.before_writing()
-            record = {**kind.identity(parents, parameters), "step": label}
+            record = {**_identity(kind, parameters, parents, revision), "step": label}
             writer = StageWriter(root, name, record, self.resources.budget)
             summary = write(writer)
             self.claim.confirm()

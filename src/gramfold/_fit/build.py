@@ -21,7 +21,7 @@ from gramfold._engine import local
 from gramfold._engine.arrays import stage_names
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import canonical
-from gramfold._engine.workspace import Kind
+from gramfold._engine.workspace import stage_name
 from gramfold._fit.pipeline import fit_model
 from gramfold._fit.session import (
     Running,
@@ -31,7 +31,7 @@ from gramfold._fit.session import (
     save_model,
     with_token_rules,
 )
-from gramfold._fit.start import START, Start, start_fields, start_stage, start_stage_name
+from gramfold._fit.start import Start, start_fields, start_stage, start_stage_name
 from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
 from gramfold._model.describe import about_start
@@ -108,7 +108,9 @@ def start_differences(record: dict[str, Any], given: GivenStart | None) -> list[
         return ["it has a start"]
     if record["start_weight"] != given.weight:
         return [f"start_weight is {record['start_weight']}, not {given.weight}"]
-    is_same = stored == START.key([], start_fields(given.source, record["recipe"]["keep_case"]))
+    is_same = stored == stage_name(
+        "start", start_fields(given.source, record["recipe"]["keep_case"])
+    )
     return [] if is_same else ["it has another start"]
 
 
@@ -309,9 +311,6 @@ class BuildJob:
                 f"({'; '.join(changes[:4])}); choose another `name`, or pass `overwrite=True`"
             )
         if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
-            return False
-        if any(Kind.is_outdated(self.store.stage(name)) for name in stage_names(record)):
-            say(f"{self.name} was built by a method that has since been corrected")
             return False
         if self.is_dim_explicit:
             rank = self.store.stage(record["layers"][-1]["svd"]).summary["dim"]

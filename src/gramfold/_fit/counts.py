@@ -21,7 +21,6 @@ from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Scratch, Stage, StageWriter
 from gramfold._engine.workspace import (
-    Kind,
     Workspace,
     assemble_sparse,
     run_blocks,
@@ -38,12 +37,10 @@ from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
 
 RUN_ENTRY_BYTES = 6  # a column and a small count
 
-COUNTS = Kind("counts", revision=1)
 _WORD_BYTES = 100  # a task's look-up table, chances of subsampling and offsets, for each word
 _CASE_BYTES = 150  # a word's lower-case form in a dictionary, while its variants are found
 _COLUMN_BYTES = 16  # the sums of the row that is being counted
 
-TABLE = Kind("table", revision=1)
 _ENTRY_BYTES = 8  # a column and a weight
 
 
@@ -121,7 +118,7 @@ def counts_stage(workspace: Workspace, vocabulary: Stage, group: ContextGroup) -
 
     footprint = counts_footprint(group, vocabulary.summary["tokens"], vocabulary.summary["words"])
     return workspace.stage(
-        COUNTS,
+        "counts",
         write,
         parents=[vocabulary],
         parameters=group.key_fields() | ({"pool_case": True} if _pools_case(group) else {}),
@@ -265,7 +262,7 @@ def table_stage(workspace: Workspace, stack: Stack) -> Stage:
 
     window, *others = (each.group.weighting.key_fields() for each in stack.groups)
     return workspace.stage(
-        TABLE,
+        "table",
         write,
         parents=[each.counts for each in stack.groups],
         parameters=window | {"groups": others} if others else window,

@@ -27,7 +27,7 @@ from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint, check_disk
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks, write_matrix
+from gramfold._engine.workspace import Workspace, assemble, run_blocks, write_matrix
 from gramfold._fit import svd_layers
 from gramfold._fit.steps import (
     ModelWorkspace,
@@ -48,10 +48,7 @@ from gramfold._text.kernels import HASH_RANGE, absorb
 
 SKETCH_SIZE = 4096
 
-SAMPLE = Kind("sample", revision=1)
 _LOOKUP_BYTES = 80  # for each word, to read the ids
-
-INPUTS = Kind("inputs", revision=1)
 
 
 def hash_ngrams(ngrams: Array, seed: int) -> Array:
@@ -184,7 +181,9 @@ def sample_stage(workspace: Workspace, vocabulary: Stage, layer: Layer, seed: in
     parameters: dict[str, Any] = {"span": span, "samples": layer.samples, "seed": seed}
     parameters |= {"sampling": "frequent"} if is_frequent else {}
     label = f"sample, span {span}"
-    return workspace.stage(SAMPLE, write, parents=[vocabulary], parameters=parameters, label=label)
+    return workspace.stage(
+        "sample", write, parents=[vocabulary], parameters=parameters, label=label
+    )
 
 
 @dataclass(frozen=True)
@@ -348,7 +347,7 @@ def _store_inputs(workspace: ModelWorkspace, stack: Stack) -> Stack:
         return {}
 
     stage = workspace.stage(
-        INPUTS,
+        "inputs",
         write,
         parents=[stack.up_to(-1).output, stack.top.stages["sample"]],
         parameters={"weights": stack.top.weights},

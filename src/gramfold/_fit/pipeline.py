@@ -30,13 +30,9 @@ from gramfold._fit.update.alignment import alignment_stage, check_axes
 from gramfold._fit.update.counts import added_counts_stage
 from gramfold._model.contexts import ContextGroup, context_groups
 from gramfold._model.stack import CountedGroup, Stack
-from gramfold._text.ids import is_format_1
 from gramfold._text.segments import (
-    VOCABULARY,
-    segment_fields,
     segment_footprint,
     segment_stage,
-    vocabulary_fields,
     vocabulary_footprint,
     vocabulary_stage,
 )
@@ -214,10 +210,6 @@ def fit_model(
 def corpus_vocabulary(
     workspace: ModelWorkspace, corpus: Corpus, rules: TextRules, recipe: Recipe
 ) -> Stage:
-    fields = vocabulary_fields(segment_fields(corpus, rules), recipe)
-    found = workspace.finished(VOCABULARY.key([], fields))
-    if found and is_format_1(found):  # it holds the text itself, and needs no segment
-        return found
     return vocabulary_of(workspace, [segment_stage(workspace, corpus, rules)], recipe)
 
 

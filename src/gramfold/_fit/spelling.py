@@ -19,7 +19,7 @@ from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import even_bounds, task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, row_ranges, run_blocks, write_rows
+from gramfold._engine.workspace import Workspace, row_ranges, run_blocks, write_rows
 from gramfold._fit.svd_layers import SMALLER_VECTORS
 from gramfold._linalg.jit import bare
 from gramfold._linalg.kernels import csr_arrays
@@ -39,7 +39,6 @@ from gramfold._model.stack import Stack
 
 _AHEAD = np.uint64(12)  # entries; enough to hide a fetch from memory
 
-SPELLING = Kind("spelling", revision=1)
 _MOST_FITTED = 2**18  # the most frequent words; rarer ones would add more noise than n-grams
 _MOST_NGRAMS = 2**17  # those in the most words: 79 MB at 300 dimensions
 _LEAST_WORDS = 2  # an n-gram of one word alone would only repeat that word's vector
@@ -173,7 +172,7 @@ def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
         return {"ngrams": ngrams}
 
     return workspace.stage(
-        SPELLING,
+        "spelling",
         write,
         parents=[unspelled],
         parameters={"weight": weight},

@@ -20,7 +20,7 @@ from gramfold._engine.blocks import even_bounds, from_rows, map_rows, shared, ta
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks, write_matrix
+from gramfold._engine.workspace import Workspace, assemble, run_blocks, write_matrix
 from gramfold._fit.steps import ModelWorkspace, Sizes, Step, checking
 from gramfold._linalg import svd
 from gramfold._linalg.projection import normalize_rows
@@ -29,14 +29,12 @@ from gramfold._model.start import Bridge, Words, blend, fit_bridge
 from gramfold._model.vector_files import DistinctKeys, VectorSource
 from gramfold._text.tokenizers import TextRules
 
-START = Kind("start", revision=1)
 LACKING = -1
 # Shares of the uses of words. Names and loanwords give a start in another language the first.
 _LEAST_COVERAGE, _GOOD_COVERAGE = 0.1, 0.7
 _LEAST_SHARED_WORDS = 10
 _NAMED = 5  # words in a message
 
-BLENDED = Kind("blended", revision=1)
 _LABEL = "blend with the start"
 _MOST_FITTED = 2**14  # words; a map of a few hundred dimensions needs no more
 # Function words are among the first both in a start and in a corpus. "First" is a hundredth of the
@@ -110,7 +108,7 @@ def start_stage(workspace: Workspace, source: VectorSource, keep_case: bool) -> 
         return {"name": source.name}
 
     parameters = start_fields(source, keep_case)
-    return workspace.stage(START, write, parameters=parameters, label="read the start")
+    return workspace.stage("start", write, parameters=parameters, label="read the start")
 
 
 class Match:
@@ -234,7 +232,7 @@ def _blended_stage(workspace: ModelWorkspace, stack: Stack, blending: Blending) 
     if blending.rotation != "none":
         parameters |= {"rotation": blending.rotation, "seed": blending.seed}
     return workspace.stage(
-        BLENDED,
+        "blended",
         write,
         parents=[own, start, blending.earlier],
         parameters=parameters,

@@ -8,17 +8,13 @@ from gramfold._base.recipe import Layer
 from gramfold._base.types import Array
 from gramfold._engine.memory import Budget, Footprint
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, write_matrix
+from gramfold._engine.workspace import Workspace, write_matrix
 from gramfold._fit.steps import ModelWorkspace, Sizes
 from gramfold._linalg import svd
 from gramfold._linalg.projection import GRAM_COLUMNS, choose_solver, krylov_shape
 from gramfold._model import matrices
 from gramfold._model.stack import Stack
 
-SVD = Kind("svd", revision=1)
-RENORMALIZED = Kind("svd1", revision=1)  # the paper calls these rows SVD1
-ROTATION = Kind("rotation", revision=1)
-VECTORS = Kind("vectors", revision=1)
 SMALLER_VECTORS = "lower `dim`, or keep fewer words with `min_count` or `max_vocab`"
 
 
@@ -125,7 +121,7 @@ def svd_stage(
         parameters["tolerance"] = top.settings.tolerance
     parents = [stack.up_to(-1).output, top.stages.get("sample"), top.stages.get("inputs")]
     label = _label("SVD1", top.settings)
-    return workspace.stage(SVD, write, parents=parents, parameters=parameters, label=label)
+    return workspace.stage("svd", write, parents=parents, parameters=parameters, label=label)
 
 
 def scaling_fields(layer: Layer) -> dict[str, Any]:
@@ -142,7 +138,7 @@ def renormalized_stage(workspace: Workspace, stack: Stack) -> Stage:
         return {}
 
     return workspace.stage(
-        RENORMALIZED,
+        "svd1",
         write,
         parents=[stack.top.stages["svd"]],
         parameters=scaling_fields(stack.top.settings),
@@ -163,7 +159,7 @@ def rotation_stage(workspace: ModelWorkspace, stack: Stack, seed: int) -> Stage:
 
     drawn = seed if kind in svd.SEEDED_ROTATIONS else 0
     return workspace.stage(
-        ROTATION,
+        "rotation",
         write,
         parents=[stack.top.stages["svd"], stack.top.stages.get("spelling")],
         parameters={**scaling_fields(stack.top.settings), "rotation": kind, "seed": drawn},
@@ -181,7 +177,7 @@ def vectors_stage(workspace: Workspace, stack: Stack) -> Stage:
         return {}
 
     return workspace.stage(
-        VECTORS,
+        "vectors",
         write,
         parents=[stack.top.stages["rotation"]],
         parameters={},

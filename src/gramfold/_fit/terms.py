@@ -22,7 +22,7 @@ from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, assemble, run_blocks
+from gramfold._engine.workspace import Workspace, assemble, run_blocks
 from gramfold._fit.steps import Sizes
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model.stack import Stack
@@ -59,7 +59,6 @@ _FRAGMENT_SHARE = 0.9  # of a pair's uses: if so many lie in one longer term, th
 MOST_USES = 200  # from which a term's vector is made
 _ORDER_BITS = 40  # a use's key is its term's number, followed by this many bits of a hash
 
-TERMS = Kind("terms", revision=1)
 MOST_FOUND = 50_000  # the most frequent terms, where they are found automatically
 _MOST_LISTED = 1_000_000  # the list is part of the recipe, which every task may be sent
 _PLACE_BYTES = 16  # what a block's arrays take for each place of the corpus
@@ -324,7 +323,7 @@ def terms_stage(workspace: Workspace, stack: Stack, recipe: Recipe) -> Stage:
         return {"terms": len(keys)}
 
     parameters = {"terms": "auto" if recipe.terms == "auto" else listed}
-    stage = workspace.stage(TERMS, write, parents=[stack.output], parameters=parameters)
+    stage = workspace.stage("terms", write, parents=[stack.output], parameters=parameters)
     _warn_of_missing(stage, listed)
     return stage
 

@@ -20,7 +20,7 @@ from gramfold._engine.blocks import even_bounds
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, assemble, batches, run_blocks
+from gramfold._engine.workspace import Workspace, assemble, batches, run_blocks
 from gramfold._text import kernels
 from gramfold._text.ids import PAGE_WORDS, is_format_1, word_list
 from gramfold._text.kernels import (
@@ -38,12 +38,9 @@ from gramfold._text.readers.records import read_file, read_range
 from gramfold._text.survey import Corpus
 from gramfold._text.tokenizers import TextRules, breaker_version, unspaced_characters
 
-SEGMENT = Kind("segment", revision=1)  # a new revision needs one of the vocabulary too
 _TEXT_COPIES = 4  # a block of text swells to about this many times its size
 _SCRIPT_SAMPLE = 2**14  # the bytes of each block in which a script without spaces is looked for
 
-# Format 1 called this stage "tokens". With the name, its stores' later stages keep their keys.
-VOCABULARY = Kind("tokens", revision=1)
 _WORD_BYTES = 32  # what a word costs while counts are added, beside its letters
 _STRING_BYTES = 200  # and on the client, where words are sorted as Python objects
 _MERGING = Merging(kernels.NO_WORDS, kernels.split_bucketed, kernels.add_bucketed)
@@ -82,7 +79,7 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Sta
         return {"tokens": tokens, "notes": notes.kinds}
 
     fields = segment_fields(corpus, rules)
-    return workspace.stage(SEGMENT, write, parameters=fields, label="tokenise")
+    return workspace.stage("segment", write, parameters=fields, label="tokenise")
 
 
 def _store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
@@ -253,9 +250,7 @@ def vocabulary_stage(
     is_single = len(segments) == 1 and not is_format_1(segments[0])
     fields = vocabulary_fields(segments[0].record["parameters"] if is_single else {}, recipe)
     parents = [] if is_single else segments
-    return workspace.stage(
-        VOCABULARY, write, parents=parents, parameters=fields, label="vocabulary"
-    )
+    return workspace.stage("tokens", write, parents=parents, parameters=fields, label="vocabulary")
 
 
 def _rank_words(

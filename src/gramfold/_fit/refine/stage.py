@@ -21,7 +21,7 @@ from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, row_ranges, run_blocks, write_rows
+from gramfold._engine.workspace import Workspace, row_ranges, run_blocks, write_rows
 from gramfold._fit.refine.cells import (
     CELL_BYTES,
     Cells,
@@ -49,7 +49,6 @@ from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import Stack
 from gramfold._text.ids import new_ranks
 
-REFINED = Kind("refined", revision=1)
 _RIDGE = 30.0
 # On a small corpus that ridge would outweigh the data, and shrink most dimensions to nothing.
 _MOST_RIDGE_PER_WEIGHT = 0.1  # of the mean weight of a word's cells
@@ -60,7 +59,6 @@ _MOST_GROWTH = 1.25
 # New words have no context vectors, so text that is full of them needs the contexts solved again.
 _MOST_NEW_WORD_SHARE = 0.1
 
-CENTERED = Kind("centered", revision=1)
 _LONGEST_MEAN = 0.99  # beyond this the words are all alike, and only rounding would be left
 
 
@@ -106,7 +104,7 @@ def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = No
 
     entries = sum(each.counts.summary["entries"] for each in stack.groups)
     return workspace.stage(
-        REFINED,
+        "refined",
         write,
         parents=[
             *(each.counts for each in stack.groups),
@@ -250,7 +248,7 @@ def centered_stage(workspace: Workspace, stack: Stack) -> Stage:
         return {}
 
     return workspace.stage(
-        CENTERED,
+        "centered",
         write,
         parents=[stack.top.stages["svd"]],
         parameters=scaling_fields(stack.top.settings),

@@ -17,18 +17,16 @@ from gramfold._base.types import Array
 from gramfold._engine.blocks import task
 from gramfold._engine.execute import compute
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace
+from gramfold._engine.workspace import Workspace
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import PhraseLayer, Stack
 from gramfold._text.ids import new_ranks
 
-ALIGNMENT = Kind("alignment", revision=1)
 # The first rows: the most frequent words, or a random sample of the phrases. It takes far fewer
 # to fix a map of a few hundred dimensions.
 _ANCHORS = 2**14
 _MOST_MOVED = 10
 
-ORIGIN = Kind("origin", revision=1)
 _SAMPLED_ROWS = 2048
 
 
@@ -48,7 +46,7 @@ def alignment_stage(workspace: Workspace, stack: Stack, earlier: Stack) -> Stage
 
     parents = [stack.top.unrotated, earlier.output]
     label = f"keep the axes, span {stack.span}"
-    return workspace.stage(ALIGNMENT, write, parents=parents, parameters={}, label=label)
+    return workspace.stage("alignment", write, parents=parents, parameters={}, label=label)
 
 
 def _turn(stack: Stack, earlier: Stack) -> Array:
@@ -124,7 +122,7 @@ def origin_stage(workspace: Workspace, first: Stack) -> Stage:
         return {}
 
     label = "note the first vectors"
-    return workspace.stage(ORIGIN, write, parents=[first.output], parameters={}, label=label)
+    return workspace.stage("origin", write, parents=[first.output], parameters={}, label=label)
 
 
 def cosine_with_origin(stack: Stack, origin: Stage) -> float | None:

@@ -173,7 +173,7 @@ def added_counts_stage(
         group, vocabulary.summary["tokens"], vocabulary.summary["words"]
     )
     return workspace.stage(
-        counts.COUNTS,
+        "counts",
         write,
         parents=[vocabulary, stored.counts],
         parameters=group.key_fields(),

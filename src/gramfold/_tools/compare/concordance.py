@@ -21,7 +21,7 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, batches, run_blocks
+from gramfold._engine.workspace import Workspace, batches, run_blocks
 from gramfold._fit.phrases import hash_ngrams
 from gramfold._model.lookup import WordLookup
 from gramfold._text.kernels import HASH_RANGE
@@ -45,7 +45,6 @@ from gramfold._tools.compare.kernels import (
 from gramfold._tools.compare.reading import Block, Census, Citation, hashed
 from gramfold._tools.compare.targets import Compound, Targets, Uses, find_uses
 
-CONCORDANCE = Kind("concordance", 1)
 HALF_WEIGHT = 1e-3  # the frequency at which a context counts half; 1e-4 finds fewer planted words
 # A frequent word is measured on a sample, which bounds its time and memory. The sample holds
 # about this many uses or units, shared among the groups, whichever is more.
@@ -257,7 +256,9 @@ def make_concordance(
         "seed": seed,
     }
     label = "sort the uses"
-    stage = workspace.stage(CONCORDANCE, write, parents=[text], parameters=parameters, label=label)
+    stage = workspace.stage(
+        "concordance", write, parents=[text], parameters=parameters, label=label
+    )
     return Concordance(stage, contexts.ranks)
 
 

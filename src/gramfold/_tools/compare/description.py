@@ -19,7 +19,7 @@ import numpy as np
 
 from gramfold._base.types import Array
 from gramfold._engine.stage import StageWriter
-from gramfold._engine.workspace import Kind, Workspace, run_blocks
+from gramfold._engine.workspace import Workspace, run_blocks
 from gramfold._linalg.projection import normalize_rows
 from gramfold._text.kernels import intern, split_block
 from gramfold._text.tokenizers import LINE_END, READY_MADE, TextRules
@@ -41,7 +41,6 @@ _SIDE = 90  # characters before and after the word
 _RUN = re.compile(rb"\S*")
 _IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 
-DESCRIPTION = Kind("description", 1)
 # In words times groups. More would fit the page, but describing is half of a small comparison.
 _LARGEST_CHANGES, _HEAD, _DESCRIBED = 2000, 400, 8000
 _LEAST_WORDS, _MOST_WORDS = 20, 2000
@@ -291,7 +290,7 @@ def describe(
         }
 
     stage = workspace.stage(
-        DESCRIPTION,
+        "description",
         write,
         parents=[concordance.stage],
         parameters={"starts": [*starts.items()]},

@@ -12,7 +12,7 @@ from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, batches, run_blocks
+from gramfold._engine.workspace import Workspace, batches, run_blocks
 from gramfold._tools.compare.concordance import Keyed, split_keyed, summed
 from gramfold._tools.compare.contents import MOST_ROWS, plain, records
 from gramfold._tools.compare.groups import (
@@ -28,7 +28,6 @@ from gramfold._tools.compare.rates import Cells, CountSums, Ratios, growing_shar
 from gramfold._tools.compare.reading import Block, Census, Tokens
 from gramfold._tools.compare.targets import Compound, Targets, find_uses
 
-FREQUENCY = Kind("frequency", 1)
 _TYPICAL_WORDS = 1000  # that show how bursts grow with the length of a unit
 _COUNT_BYTES = 64  # of one unit's count of one word, with its copies while it is summed
 _VALUES_AT_ONCE = 2**18  # words times cells
@@ -143,7 +142,9 @@ def _count(
         return {"parts": _count_named_units(writer, counting, census.blocks, design)}
 
     parameters = {"named": targets.named}
-    stage = workspace.stage(FREQUENCY, write, parents=[text], parameters=parameters, label="count")
+    stage = workspace.stage(
+        "frequency", write, parents=[text], parameters=parameters, label="count"
+    )
     parts = [Part(stage.folder, name, stage.name) for name in stage.summary["parts"]]
     sums: Keyed = compute([tree([task(_read_sums, part) for part in parts], _both)])[0]
     return sums

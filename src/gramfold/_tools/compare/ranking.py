@@ -25,7 +25,7 @@ from gramfold._base.errors import UsageError, suggestion
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
 from gramfold._engine.stage import StageWriter
-from gramfold._engine.workspace import Kind, Workspace
+from gramfold._engine.workspace import Workspace
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.lookup import WordLookup
 from gramfold._model.parts import ModelParts
@@ -49,7 +49,6 @@ from gramfold._tools.compare.permutations import PermutationTest, smallest_p
 from gramfold._tools.compare.reading import hashed
 from gramfold._tools.compare.targets import Targets, matches
 
-SCORES = Kind("scores", 1)
 _CLEAR_Q = 0.025  # further permutations aim at this, so that a word is not left on the edge of 0.05
 # Where so few permutations reach a word, their luck would decide whether it is significant.
 _FEW_REACHED = 10
@@ -62,7 +61,6 @@ _LETTER = re.compile(r"[^\W\d_]")
 _FUNCTION_WORD = 1e-3
 _CAUTION = 4  # standard errors: a change of this many counts half in the ranking
 
-AXES = Kind("axes", 1)
 Poles = tuple[Sequence[str], Sequence[str]]
 _NEAR_SLOTS = np.r_[:USE_REACH, SIDE_PLACES : SIDE_PLACES + USE_REACH]  # those that `infer` reads
 
@@ -97,7 +95,7 @@ def score_words(
         return {"scores": list(map(_values, scores))}
 
     stage = workspace.stage(
-        SCORES,
+        "scores",
         write,
         parents=[concordance.stage],
         parameters={"permutations": permutations},
@@ -343,7 +341,7 @@ def axes_table(
 
     checksum = hashlib.sha256(directions.tobytes() + use_map.tobytes()).hexdigest()
     parameters = {"vectors": checksum, "words": numbers}
-    stage = workspace.stage(AXES, write, parents=[concordance.stage], parameters=parameters)
+    stage = workspace.stage("axes", write, parents=[concordance.stage], parameters=parameters)
     table = records(
         "axes",
         (

@@ -26,7 +26,7 @@ from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workers import code_version
-from gramfold._engine.workspace import Kind, Workspace, batches, run_blocks
+from gramfold._engine.workspace import Workspace, batches, run_blocks
 from gramfold._text.kernels import split_block, to_ranks
 from gramfold._text.readers.options import Reading
 from gramfold._text.source import Source
@@ -39,7 +39,6 @@ from gramfold._tools.compare.targets import Compound, Targets, find_uses
 Name = TypeVar("Name", bound=Hashable)
 _LONGEST_LABEL = 200  # characters
 
-CENSUS = Kind("census", 1)
 MOST_GROUPS = 500  # enough for years; more are nearly always a column of ids or dates
 _MOST_STRATA = 5000  # enough for the speakers of a parliament
 _TEXT_COPIES = 24  # a block's uses, with their contexts, are this many times its text
@@ -258,7 +257,7 @@ def take_census(
         "labelling": digest(repr((dataclasses.replace(labelling, metadata=None), rows))),
         "targets": digest([targets.words, targets.compounds]),
     }
-    stage = workspace.stage(CENSUS, write, parameters=parameters, label="read")
+    stage = workspace.stage("census", write, parameters=parameters, label="read")
     parts = [Part(stage.folder, name, stage.name) for name in stage.summary["parts"]]
     loading = [task(Census.load, part) for part in parts] or [task(Census)]
     return stage, compute([tree(loading, _merged)])[0]

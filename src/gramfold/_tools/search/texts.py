@@ -21,7 +21,7 @@ from gramfold._base.table import quoted
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Kind, Workspace, run_blocks
+from gramfold._engine.workspace import Workspace, run_blocks
 from gramfold._model.pooling import Tally, TextModel, pooled_rows
 from gramfold._text.readers.records import Record
 from gramfold._text.source import Source
@@ -38,7 +38,6 @@ from gramfold._tools.search.words import WRITER_BYTES, Stemmer, copy_words, writ
 
 _MOST_DIGITS = 15  # of an id that later numbers must avoid; counting never reaches a longer one
 
-TEXT_VECTORS, WORD_INDEX = Kind("text-vectors", 1), Kind("word-index", 1)
 LARGEST_TEXT_BLOCK = 2**23
 _COPIES_OF_A_BLOCK = 16  # as text, token ids, weights and sparse rows
 _BLOCKS_IN_A_COMMIT = 8  # a kill loses at most these, and each commit slows the queries a little
@@ -258,7 +257,7 @@ def text_vectors(
 
     parameters = {"texts": texts.digest, "model": model_digest, "token_lists": token_lists}
     disk = 4 * model.dim * texts.count
-    return workspace.stage(TEXT_VECTORS, write, parameters=parameters, label="vectors", disk=disk)
+    return workspace.stage("text-vectors", write, parameters=parameters, label="vectors", disk=disk)
 
 
 def new_rows(texts: NewTexts, vectors: Stage) -> Iterator[EditionRows]:
@@ -306,7 +305,7 @@ def word_index(
         "held": held.manifest.checksums if held else None,
         "removed": hashlib.sha256(np.array(removed, np.int64).tobytes()).hexdigest(),
     }
-    stage = workspace.stage(WORD_INDEX, write, parameters=parameters, label="words")
+    stage = workspace.stage("word-index", write, parameters=parameters, label="words")
     if name := first_altered(stage.folder / WORDS, stage.summary["checksums"]):
         raise DamageError(f"{stage.folder / WORDS / name} is missing or altered", stage.name)
     return stage.folder / WORDS
