@@ -142,9 +142,9 @@ def assert_same_store(store, clean):
     assert_same_model(ours, theirs, 1e-3)
     assert stage_names(parts_of(ours).record) == stage_names(parts_of(theirs).record)
     for stage in parts_of(ours).stack.stages():
-        if stage.record["kind"] in ("terms", "spelling"):  # no part of `vectors`
+        if stage.record.kind in ("terms", "spelling"):  # no part of `vectors`
             expected = parts_of(theirs).store.stage(stage.name)
-            for name in stage.record["arrays"]:
+            for name in stage.record.arrays:
                 values = stage.array(name)[:]
                 assert values.size
                 if values.dtype.kind == "f":

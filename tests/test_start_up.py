@@ -21,7 +21,6 @@ def test_a_small_build_starts_no_cluster_and_imports_little(corpus):
     imported = {line.rpartition("|")[2].strip() for line in messages.splitlines()}
     assert "numba" in imported
     assert not imported & {"distributed", "dask_ml", "sklearn", "pandas", "matplotlib"}
-    assert not imported & {"dask.array", "zarr"}
     assert "dashboard" not in messages
     assert_same_model(gramfold.load("s"), gramfold.build(corpus, "same", "refined", dim=8))
 

@@ -48,7 +48,7 @@ def test_other_libraries_read_it(chunked):
     root, info = zarr.open_group(path, mode="r"), model.info()
     assert len(root.members(max_depth=None)) > 30
     for stage in stages_of(model):
-        for name in stage.record["arrays"]:
+        for name in stage.record.arrays:
             theirs = root[f"stages/{stage.name}/{name}"]
             assert theirs.metadata.to_dict()["codecs"][-1]["name"] == "crc32c"
             assert theirs[:].tolist() == stage.array(name)[:].tolist()
@@ -85,7 +85,7 @@ def test_damage_to_every_kind_of_array_is_caught(chunked, harm):
     shutil.copytree(chunked[0], "s.zarr")
     stages, harmed = stages_of(gramfold.load("s.zarr")), set()
     for stage in stages:
-        for name in stage.record["arrays"]:
+        for name in stage.record.arrays:
             folder = Path(stage.folder.url, name)
             chunk = max(path for path in (folder / "c").rglob("*") if path.is_file())
             original = chunk.read_bytes()
@@ -104,7 +104,7 @@ def test_every_read_path_refuses_damage_and_build_repairs_it(chunked, corpus):
     shutil.copytree(chunked[0], "s.zarr")
     model = gramfold.load("s.zarr")
     for stage in stages_of(model):
-        if stage.record["kind"] in ("counts", "inputs", "svd1", "vectors"):
+        if stage.record.kind in ("counts", "inputs", "svd1", "vectors"):
             delete(min(Path(stage.folder.url).rglob("c/**/0"), key=Path.is_dir))
     reads = [
         lambda: model.vectors.compute(),
@@ -334,7 +334,12 @@ def test_of_simultaneous_claims_one_wins():
 
 @pytest.mark.parametrize(("version", "kept"), [(2, {}), (stages.SCRATCH_VERSION, {0: "done"})])
 def test_a_stage_that_a_release_left_unfinished_is_begun_again(monkeypatch, version, kept):
-    arguments = (Folder(os.path.abspath("s.zarr")), "counts-0", {}, Budget(2**20, 1))
+    arguments = (
+        Folder(os.path.abspath("s.zarr")),
+        "counts-0",
+        {"kind": "counts"},
+        Budget(2**20, 1),
+    )
     with monkeypatch.context() as patch:
         patch.setattr(stages, "SCRATCH_VERSION", version)
         stages.StageWriter(*arguments).scratch.mark("count", 0, "done")

@@ -1,52 +1,113 @@
-"""Stored matrices, dense and CSR. A chunk that is missing or altered is an error, never zeros.
+"""Zarr on our folders: groups that hold checksummed records, and dense and CSR matrices.
 
-They are Zarr arrays, whose chunks are rows followed by a CRC-32C. The Zarr library is not used: it
-takes a missing chunk for zeros, copies each one three times on its way, and is slow to import.
-
-Zarr groups whose attributes hold one checksummed record.
+A chunk that is missing or altered is an error, never zeros.
 """
 
+import asyncio
+import dataclasses
+import functools
 import hashlib
 import itertools
 import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any, NoReturn, Protocol, Self
 
-import google_crc32c
 import numpy as np
+import zarr
+import zarr.abc.store
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import StorePath
 
-from gramfold._base.errors import DamageError, ReplacedError, UnseenStoreError
+from gramfold._base.errors import DamageError, GramfoldError, ReplacedError, UnseenStoreError
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.folder import Folder
 
+METADATA = "zarr.json"
+# What Zarr raises for metadata that it cannot parse.
+_MALFORMED = (AssertionError, AttributeError, KeyError, RecursionError, TypeError, ValueError)
 _ZSTD_LEVEL = -5  # a third quicker than level 1, and still a tenth of the trigram matrix
 _ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
+
+
+class Files(Protocol):
+    """Where Zarr's files lie: a `Folder`, or a folder in an archive."""
+
+    @property
+    def url(self) -> str: ...
+    def __truediv__(self, name: str) -> Self: ...
+    def read(self, name: str) -> bytes | None: ...
+    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
+
+
+class _FolderStore(zarr.abc.store.Store):
+    """A store whose files appear whole, and whose `read` may refuse a missing or altered one.
+
+    Zarr's own stores answer None for a missing chunk, which it then takes for zeros.
+    """
+
+    supports_writes = True
+    supports_deletes = supports_listing = False
+
+    def __init__(self, folder: Files, read: Callable[[str], bytes | None]) -> None:
+        super().__init__()
+        self._folder, self._read = folder, read
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: object = None
+    ) -> Buffer | None:
+        assert byte_range is None, "only shards are read in parts"
+        content = await asyncio.to_thread(self._read, key)
+        return None if content is None else prototype.buffer.from_bytes(content)
+
+    async def set(self, key: str, value: Buffer) -> None:
+        def write() -> None:
+            with self._folder.writing(key) as stream:
+                stream.write(value.as_numpy_array().data)
+
+        await asyncio.to_thread(write)
+
+    def _unsupported(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("a record names every file, so nothing is searched for")
+
+    exists = get_partial_values = delete = list = list_prefix = list_dir = _unsupported
+
+
+def write_group(folder: Files, attributes: dict[str, Any]) -> None:
+    """Make a group, or replace its attributes in one step. Its members stay."""
+    place = StorePath(_FolderStore(folder, folder.read))
+    zarr.Group(zarr.AsyncGroup.from_dict(place, {})).update_attributes(attributes)
+
+
+def read_group(folder: Files) -> dict[str, Any] | None:
+    """A group's attributes, or None if it is absent. Those of a malformed group are empty."""
+    if (metadata := folder.read(METADATA)) is None:
+        return None
+    try:
+        return zarr.Group.open(_FolderStore(folder, {METADATA: metadata}.get)).attrs.asdict()
+    except _MALFORMED:
+        return {}
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def write_group(folder: Folder, attributes: dict[str, Any]) -> None:
-    metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    folder.write_json("zarr.json", metadata)
-
-
-def write_record(folder: Folder, record: dict[str, Any]) -> None:
+def write_record(folder: Files, record: dict[str, Any]) -> None:
     write_group(folder, {**record, "checksum": digest(record)})
 
 
-def read_record(folder: Folder, stage: str) -> dict[str, Any] | None:
-    try:
-        metadata = folder.read_json("zarr.json")
-        if metadata is None:
-            return None
-        record = dict(metadata["attributes"])
-        if record.pop("checksum") == digest(record):
-            return record
-    except (ValueError, KeyError, TypeError, RecursionError):
-        pass
-    raise DamageError(f"{folder / 'zarr.json'} is altered", stage)
+def read_record(folder: Files, stage: str) -> dict[str, Any] | None:
+    """The record, or None if it is absent. `stage` is the one to blame if it is altered."""
+    record = read_group(folder)
+    if record is not None and record.pop("checksum", None) != digest(record):
+        raise DamageError(f"{folder / METADATA} is altered", stage)
+    return record
 
 
 def stage_names(record: dict[str, Any]) -> list[str]:
@@ -61,46 +122,44 @@ def missing(place: Folder, stage: str, state: str = "is missing") -> DamageError
     problem, folder = f"{place} {state}", place
     while folder.name not in (stage, ""):
         folder = folder.parent
-    if folder.name and folder.read("zarr.json") is None:
+    if folder.name and folder.read(METADATA) is None:
         root = folder.parent.parent
         if not root.exists():
             return UnseenStoreError(f"this process cannot see {root}", stage)
         models = root / "models"
-        records = [read_record(models / name, "") for name in models.names()]
-        if not any(stage in stage_names(record) for record in records if record):
+        if stage not in json.dumps([read_record(models / name, "") for name in models.names()]):
             return ReplacedError(problem, stage)
     return DamageError(problem, stage)
 
 
-def _checksum(content: Array | bytes) -> bytes:
-    return int(google_crc32c.value(content)).to_bytes(4, "little")
+def kind_of(values: Any) -> str:
+    """The name by which a record knows an array's type."""
+    return "str" if values.dtype == object else str(values.dtype.name)
 
 
-def _compress(chunk: Array) -> bytes:
-    import numcodecs
-
-    content = numcodecs.VLenUTF8().encode(chunk) if chunk.dtype == object else chunk
-    return bytes(numcodecs.Zstd(_ZSTD_LEVEL).encode(content))
-
-
-def _decompress(content: Array, out: Array) -> None:
-    import numcodecs
-
-    if out.dtype == object:
-        out[:] = numcodecs.VLenUTF8().decode(numcodecs.Zstd().decode(content))
-    else:
-        numcodecs.Zstd().decode(content, out)
-
-
-def _named(name: str, **configuration: Any) -> dict[str, Any]:
-    return {"name": name, "configuration": configuration}
+@functools.lru_cache(maxsize=256)
+def _prototype(shape: tuple[int, ...], chunk_rows: int, kind: str, compressed: bool) -> Any:
+    """An empty Zarr array in memory, with the metadata that all such arrays have."""
+    compressors = [ZstdCodec(level=_ZSTD_LEVEL)] if compressed else []
+    return zarr.create_array(
+        {},
+        shape=tuple(map(int, shape)),
+        chunks=tuple(map(int, (chunk_rows, *shape[1:]))),
+        dtype=kind,
+        compressors=[*compressors, Crc32cCodec()],
+        zarr_format=3,
+    )
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    """A Zarr array that is chunked by rows. Reads are checked; one writer owns each chunk."""
+    """A Zarr array that is chunked by rows. Reads are checked; one writer owns each chunk.
 
-    folder: Folder
+    Zarr gets the layout from here, and not from the array's own metadata, which has no checksum.
+    It is asked for one chunk at a time, so that its copies stay small beside a block.
+    """
+
+    folder: Files
     stage: str
     shape: tuple[int, ...]
     chunk_rows: int
@@ -115,51 +174,54 @@ class StoredArray:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def chunks(self) -> range:
+        return range(-(-len(self) // self.chunk_rows))
+
     def __len__(self) -> int:
         return self.shape[0]
 
-    def create(self, dimensions: tuple[str, ...]) -> None:
-        """Write the metadata unless it is there: a resumed stage keeps its finished chunks."""
-        if self.folder.read("zarr.json") is None:
-            self.folder.write_json("zarr.json", self._metadata(dimensions))
+    def _zarr(self, **changes: Any) -> "zarr.Array[Any]":
+        metadata = _prototype(self.shape, self.chunk_rows, self.kind, self.compressed).metadata
+        metadata = dataclasses.replace(metadata, **changes) if changes else metadata
+        place = StorePath(_FolderStore(self.folder, self.read_file))
+        return zarr.Array(zarr.AsyncArray(metadata, place, {"write_empty_chunks": True}))
 
-    def _metadata(self, dimensions: tuple[str, ...]) -> dict[str, Any]:
-        is_text = self.kind == "str"
-        as_bytes = _named("vlen-utf8") if is_text else _named("bytes", endian="little")
-        compressors = [_named("zstd", level=_ZSTD_LEVEL, checksum=False)] if self.compressed else []
-        chunk_shape = [int(length) for length in (self.chunk_rows, *self.shape[1:])]
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": [int(length) for length in self.shape],
-            "data_type": "string" if is_text else self.kind,
-            "chunk_grid": _named("regular", chunk_shape=chunk_shape),
-            "chunk_key_encoding": _named("default", separator="/"),
-            "fill_value": "" if is_text else self.dtype.type(0).item(),
-            "codecs": [as_bytes, *compressors, {"name": "crc32c"}],
-            "attributes": {},
-            "dimension_names": list(dimensions),
-        }
+    def create(self, dimensions: tuple[str, ...]) -> None:
+        """Write the metadata alone, so that a resumed stage keeps its finished chunks."""
+        self._zarr(dimension_names=dimensions, attributes={}).update_attributes({})
 
     def write(self, start: int, values: Array) -> None:
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
             raise AssertionError("two writers of one chunk would lose each other's rows")
+        array = self._zarr()
         for first in range(0, len(values), self.chunk_rows):
-            chunk = np.ascontiguousarray(values[first : first + self.chunk_rows], self.dtype)
-            if missing := self.chunk_rows - len(chunk):
-                filler = "" if self.kind == "str" else 0
-                chunk = np.r_[chunk, np.full((missing, *self.shape[1:]), filler, self.dtype)]
-            content: Any = _compress(chunk) if self.compressed else chunk.reshape(-1).view(np.uint8)
-            with self.folder.writing(self._file((start + first) // self.chunk_rows)) as stream:
-                stream.write(memoryview(content))
-                stream.write(_checksum(content))
+            chunk = np.asarray(values[first : first + self.chunk_rows], self.dtype)
+            array[start + first : start + first + len(chunk)] = chunk
 
-    def _file(self, chunk: int) -> str:
-        return "/".join(["c", str(chunk)] + ["0"] * (self.ndim - 1))
+    def chunk_key(self, chunk: int) -> str:
+        """The name of a chunk's file."""
+        return self._zarr().metadata.encode_chunk_key((chunk, 0)[: self.ndim])
 
-    def _damage(self, file: str, problem: str) -> DamageError:
-        return DamageError(f"{self.folder / file} {problem}", self.stage)
+    def damaged(self, key: str, problem: str) -> DamageError:
+        return DamageError(f"{self.folder / key} {problem}", self.stage)
+
+    def read_file(self, key: str) -> bytes:
+        """A chunk as it is stored."""
+        if (content := self.folder.read(key)) is None:
+            raise missing(Folder((self.folder / key).url), self.stage)
+        return content
+
+    def read_chunk(self, chunk: int) -> Array:
+        try:
+            rows = self._zarr()[chunk * self.chunk_rows : (chunk + 1) * self.chunk_rows]
+        except GramfoldError:
+            raise
+        except ValueError:  # from a codec
+            problem = "is truncated or altered (its checksum fails)"
+            raise self.damaged(self.chunk_key(chunk), problem) from None
+        return np.asarray(rows, self.dtype)
 
     def __getitem__(self, selection: Any) -> Array:
         rows, *others = selection if type(selection) is tuple else (selection,)
@@ -168,49 +230,28 @@ class StoredArray:
             return np.asarray(self[wanted : wanted + 1][(0, *others)])
         if wanted.step != 1:
             return self.take(np.array(wanted, np.int64))[(slice(None), *others)]
-        first, last = wanted.start // self.chunk_rows, -(-wanted.stop // self.chunk_rows)
-        chunks = range(first, last if wanted else first)
-        out = np.empty((len(chunks), self.chunk_rows, *self.shape[1:]), self.dtype)
-        for chunk, place in zip(chunks, out, strict=True):
-            self._read_chunk(chunk, place)
-        start = wanted.start - first * self.chunk_rows
-        return out.reshape(-1, *self.shape[1:])[(slice(start, start + len(wanted)), *others)]
-
-    def _read_chunk(self, chunk: int, out: Array) -> None:
-        file = self._file(chunk)
-        try:
-            stream = self.folder.open_whole(file)
-        except FileNotFoundError:
-            raise missing(self.folder / file, self.stage) from None
-        with stream:
-            if self.compressed:
-                stored = np.frombuffer(stream.read(), np.uint8)
-                content, checksum = stored[:-4], stored[-4:].tobytes()
-            else:
-                content = out.reshape(-1).view(np.uint8)
-                stream.readinto(content)  # type: ignore[attr-defined]
-                checksum = stream.read(5)
-        if not len(content) or checksum != _checksum(content):
-            raise self._damage(file, "is truncated or altered (its checksum fails)")
-        if self.compressed:
-            _decompress(content, out)
+        out, filled = np.empty((len(wanted), *self.shape[1:]), self.dtype), 0
+        while filled < len(out):
+            chunk, skipped = divmod(wanted.start + filled, self.chunk_rows)
+            found = self.read_chunk(chunk)[skipped:][: len(out) - filled]
+            out[filled : filled + len(found)] = found
+            filled += len(found)
+        return out[(slice(None), *others)]
 
     def take(self, rows: Array) -> Array:
-        """The given rows, reading only their chunks, one at a time."""
+        """The given rows, reading only their chunks."""
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        chunks = rows // self.chunk_rows
+        chunks, places = np.divmod(rows, self.chunk_rows)
         for chunk in np.unique(chunks).tolist():
-            start = chunk * self.chunk_rows
-            block = self[start : start + self.chunk_rows]
-            out[chunks == chunk] = block[rows[chunks == chunk] - start]
+            out[chunks == chunk] = self.read_chunk(chunk)[places[chunks == chunk]]
         return out
 
     def damage(self) -> list[DamageError]:
         """Read every chunk, and say what is wrong with each."""
-        found, place = [], np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)
-        for chunk in range(-(-len(self) // self.chunk_rows)):
+        found = []
+        for chunk in self.chunks:
             try:
-                self._read_chunk(chunk, place)
+                self.read_chunk(chunk)
             except DamageError as error:
                 found.append(error)
         return found

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import io
 import json
 import os
 import re
@@ -77,10 +76,6 @@ class Folder:
         if is_local(url):
             return local.reading(url)
         return cast(IO[bytes], RangeReader(url, info_of(url)["size"]))
-
-    def open_whole(self, name: str) -> IO[bytes]:
-        """A stream over a file that will be read to its end. A remote file costs one request."""
-        return self.open(name) if is_local(self.url) else io.BytesIO(read_range((self / name).url))
 
     def read(self, name: str) -> bytes | None:
         """The file's content, or None if it is absent."""

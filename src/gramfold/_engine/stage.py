@@ -12,8 +12,8 @@ import math
 import struct
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import IO, Any
 
 import google_crc32c
@@ -25,6 +25,7 @@ from gramfold._engine.arrays import (
     StoredArray,
     StoredSparse,
     digest,
+    kind_of,
     missing,
     read_record,
     write_group,
@@ -39,7 +40,6 @@ _PREFIX = struct.Struct("<II")
 
 SCRATCH_VERSION = 3  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
-_LAYOUT = ("chunk_rows", "kind", "compressed")
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
 
@@ -126,6 +126,7 @@ def discard_stage(root: Folder, name: str) -> None:
 
 
 def _stamp(folder: Folder) -> str:
+    """It changes with any file's size or time."""
     files = folder.files()
     return digest({name: version_of(files[name]) for name in files if name != "zarr.json"})
 
@@ -135,55 +136,90 @@ def _metadata_checksum(folder: Folder, name: str) -> int:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How an array is stored. These are the last fields of a `StoredArray`."""
+
+    shape: tuple[int, ...]
+    chunk_rows: int
+    kind: str
+    compressed: bool
+
+
+@dataclass(frozen=True)
+class StageRecord:
+    """What a stage's group says of it (docs/store-format.md)."""
+
+    kind: str
+    revision: int = 0
+    parents: Sequence[str] = ()
+    parameters: dict[str, Any] = field(default_factory=dict)
+    step: str = ""
+    plan: dict[str, int] = field(default_factory=dict)
+    complete: bool = False
+    arrays: dict[str, Layout] = field(default_factory=dict)
+    sparse_shape: Sequence[int] = ()
+    summary: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, int] = field(default_factory=dict)  # the CRC-32 of each inner zarr.json
+    seconds: float = 0
+    stamp: str = ""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "StageRecord":
+        arrays = {
+            name: Layout(**layout | {"shape": tuple(layout["shape"])})
+            for name, layout in fields["arrays"].items()
+        }
+        return replace(cls(**fields), arrays=arrays)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def _read_stage_record(root: Folder, name: str) -> StageRecord | None:
+    fields = read_record(stage_folder(root, name), name)
+    return None if fields is None else StageRecord.from_json(fields)
+
+
+@dataclass(frozen=True)
 class Stage:
     """A finished stage."""
 
     folder: Folder
     name: str
-    record: dict[str, Any] = field(repr=False, compare=False)
+    record: StageRecord = field(repr=False, compare=False)
 
     @classmethod
     def find(cls, root: Folder, name: str) -> "Stage | None":
-        record = read_record(stage_folder(root, name), name)
-        return (
-            cls(stage_folder(root, name), name, record) if record and record["complete"] else None
-        )
+        record = _read_stage_record(root, name)
+        return cls(stage_folder(root, name), name, record) if record and record.complete else None
 
     @property
     def summary(self) -> dict[str, Any]:
-        return dict(self.record["summary"])
+        return self.record.summary
 
     def sibling(self, name: str) -> "Stage":
         """Another finished stage of the same store."""
         return finished_stage(self.folder.parent.parent, name)
 
     def array(self, name: str) -> StoredArray:
-        entry = self.record["arrays"][name]
-        shape, layout = tuple(entry["shape"]), [entry[key] for key in _LAYOUT]
-        return StoredArray(self.folder / name, self.name, shape, *layout)
+        return StoredArray(self.folder / name, self.name, **vars(self.record.arrays[name]))
 
     def matrix(self) -> StoredArray | StoredSparse:
         """The stage's main result."""
-        if "matrix" in self.record["arrays"]:
-            return self.array("matrix")
-        return self.sparse()
+        return self.array("matrix") if "matrix" in self.record.arrays else self.sparse()
 
     def sparse(self) -> StoredSparse:
         """The main result of a stage that is known to be sparse."""
         parts = (self.array(f"matrix/{name}") for name in ("indptr", "indices", "data"))
-        rows, columns = self.record["sparse_shape"]
+        rows, columns = self.record.sparse_shape
         return StoredSparse((rows, columns), *parts)
 
     def damage(self) -> list[DamageError]:
-        found = [error for name in self.record["arrays"] for error in self.array(name).damage()]
-        for name, checksum in self.record["metadata"].items():
+        found = [error for name in self.record.arrays for error in self.array(name).damage()]
+        for name, checksum in self.record.metadata.items():
             if _metadata_checksum(self.folder, name) != checksum:
                 found.append(DamageError(f"{self.folder / name} is missing or altered", self.name))
         return found
-
-    def looks_untouched(self) -> bool:
-        """Whether every file has the size and time that it had when the stage was finished."""
-        return bool(_stamp(self.folder) == self.record["stamp"])
 
 
 def finished_stage(root: Folder, name: str) -> Stage:
@@ -203,7 +239,7 @@ def stage_damage(root: Folder, name: str, thorough: bool) -> list[DamageError]:
         stage = finished_stage(root, name)
     except DamageError as error:
         return [error]
-    suspected = suspicion(root, name).is_file() or not stage.looks_untouched()
+    suspected = suspicion(root, name).is_file() or _stamp(stage.folder) != stage.record.stamp
     return stage.damage() if thorough or suspected or stage.folder.size() < 2**24 else []
 
 
@@ -243,7 +279,7 @@ class StageWriter:
         self.name = name
         self.scratch = Scratch(root / "scratch" / name, name)
         self._started = time.perf_counter()
-        plan = (read_record(self.folder, name) or {}).get("plan", {})
+        plan = earlier.plan if (earlier := _read_stage_record(root, name)) else {}
         # An earlier plan stands, whatever the workers now are, unless its blocks are far too big.
         if plan.get("scratch") != SCRATCH_VERSION or plan["block_bytes"] > 2 * budget.block_bytes:
             discard_stage(root, name)
@@ -253,8 +289,8 @@ class StageWriter:
                 "threads": budget.threads,
             }
         self.budget = Budget(plan["block_bytes"], plan["threads"])
-        self._record = {**identity, "plan": plan, "complete": False, "arrays": {}}
-        write_record(self.folder, self._record)
+        self._record = StageRecord(**identity, plan=plan)
+        write_record(self.folder, self._record.to_json())
 
     def create(
         self,
@@ -269,22 +305,19 @@ class StageWriter:
         row_bytes = (64 if kind == "str" else np.dtype(kind).itemsize) * int(np.prod(shape[1:]))
         fitting = min(min(_CHUNK_BYTES, self.budget.block_bytes) // row_bytes, most_rows)
         rows = min(1 << max(fitting, 1).bit_length() - 1, max(shape[0], 1))
-        array = StoredArray(self.folder / name, self.name, shape, rows, kind, compress)
+        self._record.arrays[name] = Layout(shape, rows, kind, compress)
+        array = Stage(self.folder, self.name, self._record).array(name)
         array.create(dimensions)
-        self._record["arrays"][name] = {
-            "shape": list(shape),
-            **{k: getattr(array, k) for k in _LAYOUT},
-        }
         return array
 
     def write(self, name: str, values: Array, dimensions: tuple[str, ...]) -> None:
         """Store an array that is in memory."""
-        kind = "str" if values.dtype == object else values.dtype.name
+        kind = kind_of(values)
         self.create(name, values.shape, kind, dimensions, compress=kind == "str").write(0, values)
 
     def create_sparse(self, shape: tuple[int, int], entries: int, kind: str) -> StoredSparse:
         write_group(self.folder / "matrix", {**_CSR, "shape": list(shape)})
-        self._record["sparse_shape"] = list(shape)
+        self._record = replace(self._record, sparse_shape=shape)
         return StoredSparse(
             shape,
             self.create("matrix/indptr", (shape[0] + 1,), "int64", ("row_bound",)),
@@ -299,13 +332,14 @@ class StageWriter:
                 (self.folder / name).remove()
             elif name.endswith("/zarr.json"):
                 metadata[name] = _metadata_checksum(self.folder, name)
-        self._record |= {
-            "complete": True,
-            "summary": summary,
-            "metadata": metadata,
-            "seconds": round(time.perf_counter() - self._started, 3),
-            "stamp": _stamp(self.folder),
-        }
-        write_record(self.folder, self._record)
+        record = replace(
+            self._record,
+            complete=True,
+            summary=summary,
+            metadata=metadata,
+            seconds=round(time.perf_counter() - self._started, 3),
+            stamp=_stamp(self.folder),
+        )
+        write_record(self.folder, record.to_json())
         self.scratch.folder.remove()
-        return Stage(self.folder, self.name, self._record)
+        return Stage(self.folder, self.name, record)

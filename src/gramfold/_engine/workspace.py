@@ -202,7 +202,7 @@ def assemble(
             for at in overlapping
         ]
         blocks.append((target, start, slices, read))
-    run_blocks(writer, f"assemble-{target.folder.name}", _assemble, blocks)
+    run_blocks(writer, f"assemble-{Folder(target.folder.url).name}", _assemble, blocks)
 
 
 def _assemble(target: StoredArray, start: int, slices: Slices, read: Any) -> None:

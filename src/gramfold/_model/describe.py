@@ -56,7 +56,7 @@ def describe(parts: ModelParts) -> dict[str, Any]:
         "versions": record["versions"],
         "layers": layers,
         "stages": {
-            stage.name: {"bytes": stage.folder.size(), "seconds": stage.record["seconds"]}
+            stage.name: {"bytes": stage.folder.size(), "seconds": stage.record.seconds}
             for stage in stages
         },
     }

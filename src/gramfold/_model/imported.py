@@ -14,9 +14,9 @@ from gramfold._base import progress
 from gramfold._base.errors import DamageError, UsageError
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray
+from gramfold._engine.arrays import StoredArray, kind_of
 from gramfold._engine.folder import Folder
-from gramfold._engine.stage import Stage
+from gramfold._engine.stage import Layout, Stage, StageRecord
 from gramfold._model.embedding import Column
 from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.store import Store
@@ -125,13 +125,11 @@ class ImportedStore(Store):
         return distinct.words(self._source.name), matrix, np.array(counts, np.int64)
 
     def _held(self, kind: str, summary: dict[str, Any], **arrays: Array) -> Stage:
-        record = {
-            "kind": kind,
-            "complete": True,
-            "seconds": 0,
-            "summary": summary,
-            "arrays": {name: {"shape": list(array.shape)} for name, array in arrays.items()},
+        layouts = {
+            name: Layout(array.shape, len(array), kind_of(array), False)
+            for name, array in arrays.items()
         }
+        record = StageRecord(kind, complete=True, summary=summary, arrays=layouts)
         held = {name: _HeldArray(array) for name, array in arrays.items()}
         return _HeldStage(self.root, f"{kind}-{self._source.fingerprint}", record, held)
 

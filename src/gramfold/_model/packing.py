@@ -13,7 +13,7 @@ from typing import IO, Any
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray, digest, write_group, write_record
 from gramfold._engine.folder import Folder
-from gramfold._engine.stage import Stage, stage_folder
+from gramfold._engine.stage import Stage, StageRecord, stage_folder
 from gramfold._model.contexts import StringGroup
 from gramfold._model.lookup import has_features
 from gramfold._model.migrate import FORMAT_VERSION
@@ -28,7 +28,7 @@ _STRING_BYTES = 16  # a guess at a word's size, for the length of its chunks
 class Packed:
     """A stage as the file holds it: its record, and the arrays that are kept."""
 
-    record: dict[str, Any]
+    record: StageRecord
     arrays: Mapping[str, StoredArray | Array]
 
 
@@ -68,7 +68,7 @@ def write_portable(
 def _write_stage(folder: Folder, stage: Packed) -> None:
     # The other fields describe the files of the store.
     dropped = ("plan", "stamp", "metadata")
-    record = {key: value for key, value in stage.record.items() if key not in dropped}
+    record = {key: value for key, value in stage.record.to_json().items() if key not in dropped}
     arrays = {name: _write_array(folder / name, values) for name, values in stage.arrays.items()}
     if "matrix/data" in arrays:
         encoding = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
@@ -97,14 +97,13 @@ def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
     names = dict.fromkeys(name for group in groups for name in group.values())
     stages = {name: Packed(parts.store.stage(name).record, {}) for name in names}
     for stage, arrays in _needed(parts.stack):
-        kept = {name: stage.array(name) for name in arrays or stage.record["arrays"]}
+        kept = {name: stage.array(name) for name in arrays or stage.record.arrays}
         stages[stage.name] = Packed(stage.record, kept)
     if 1 in parts.spans and "uses" not in record["stages"]:
         identity = {"kind": "uses", "parents": [parts.stack.word_level().output.name]}
         record["stages"] = {**record["stages"], "uses": f"uses-{digest(identity)}"}
     if name := record["stages"].get("uses"):
-        finished: dict[str, Any] = {"kind": "uses", "complete": True, "summary": {}}
-        stages[name] = Packed(finished, {"matrix": parts.use_map})
+        stages[name] = Packed(StageRecord("uses", complete=True), {"matrix": parts.use_map})
     write_portable(stream, FORMAT_VERSION, parts.name, record, stages)
 
 

@@ -18,10 +18,8 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from io import BytesIO
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
-import google_crc32c
 import numpy as np
 
 from gramfold._base.errors import DamageError, UnseenStoreError, UsageError
@@ -85,16 +83,36 @@ class PortableArray(StoredArray):
     letters_per_string: int = 0  # the most that a chunk's strings may have on average
     below: int | None = None  # for indices into another array, the length of that one
 
-    def _damage(self, file: str, problem: str) -> DamageError:
-        return DamagedFileError(f"{self.folder / file} {problem}", "")
+    def damaged(self, key: str, problem: str) -> DamageError:
+        return DamagedFileError(f"{self.folder / key} {problem}", "")
 
-    def _read_chunk(self, chunk: int, out: Array) -> None:
-        if self.compressed:
-            self._unpack(self._file(chunk), out)
-        else:
-            super()._read_chunk(chunk, out)
-        if not self._has_possible_values(out):
-            raise self._damage(self._file(chunk), "is truncated or altered (a value is impossible)")
+    def read_file(self, key: str) -> bytes:
+        stored = super().read_file(key)
+        if self.compressed and not self._unpacks_to_its_size(stored[:-4]):
+            problem = "is truncated or altered (it does not unpack to its stated size)"
+            raise self.damaged(key, problem)
+        return stored
+
+    def _unpacks_to_its_size(self, packed: bytes) -> bool:
+        """Zarr's codecs would allocate whatever the chunk asks for."""
+        value_bytes = self.letters_per_string if self.kind == "str" else self.dtype.itemsize
+        most = self.chunk_rows * math.prod(self.shape[1:]) * value_bytes
+        unpacker = zstd.ZstdDecompressor()
+        try:
+            content = unpacker.decompress(packed, max_length=most + 1)
+        except zstd.ZstdError:
+            return False
+        if not unpacker.eof or unpacker.unused_data:
+            return False
+        # Strings begin with their number.
+        return self.kind != "str" or int.from_bytes(content[:4], "little") == self.chunk_rows
+
+    def read_chunk(self, chunk: int) -> Array:
+        rows = super().read_chunk(chunk)
+        if not self._has_possible_values(rows):
+            problem = "is truncated or altered (a value is impossible)"
+            raise self.damaged(self.chunk_key(chunk), problem)
+        return rows
 
     def _has_possible_values(self, chunk: Array) -> bool:
         if self.kind == "str":
@@ -102,28 +120,6 @@ class PortableArray(StoredArray):
         if self.dtype.kind == "f":
             return bool(np.isfinite(chunk).all())
         return bool(chunk.min() >= 0 and (self.below is None or chunk.max() < self.below))
-
-    def _unpack(self, file: str, out: Array) -> None:
-        import numcodecs
-
-        with self.folder.open_whole(file) as stream:
-            stored = stream.read()
-        packed, checksum = stored[:-4], int.from_bytes(stored[-4:], "little")
-        most = len(out) * self.letters_per_string if self.kind == "str" else out.nbytes
-        try:
-            unpacker = zstd.ZstdDecompressor()
-            content = unpacker.decompress(packed, max_length=most + 1)
-            if not unpacker.eof or google_crc32c.value(packed) != checksum:
-                raise ValueError
-            if self.kind != "str":
-                out[:] = np.frombuffer(content, self.dtype).reshape(out.shape)
-            elif int.from_bytes(content[:4], "little") == len(out):  # the number of strings
-                out[:] = numcodecs.VLenUTF8().decode(content)
-            else:
-                raise ValueError
-        except (ValueError, zstd.ZstdError):
-            problem = "is truncated or altered (it does not unpack to its stated size)"
-            raise self._damage(file, problem) from None
 
 
 class InconsistencyError(ValueError):
@@ -143,11 +139,11 @@ def _require_fields(record: Any, **types: Any) -> None:
 def unpacked_bytes(stage: Stage) -> int:
     """What the stage's arrays take in memory. Each must have a layout that can be read."""
     total = 0
-    for name, entry in stage.record["arrays"].items():
-        shape, rows, kind = entry["shape"], entry["chunk_rows"], entry["kind"]
+    for name, entry in stage.record.arrays.items():
+        shape, rows, kind = entry.shape, entry.chunk_rows, entry.kind
         is_counted = all(type(each) is int and each >= 0 for each in [*shape, rows])
         is_valid = is_counted and len(shape) in (1, 2) and 1 <= rows <= max(shape[0], 1)
-        is_valid = is_valid and entry["compressed"] is not kind.startswith("float")
+        is_valid = is_valid and entry.compressed is not kind.startswith("float")
         require(is_valid and all(shape[1:]), f"{stage.name}/{name} has an impossible layout")
         total += math.prod(shape) * (_STRING_BYTES if kind == "str" else _VALUE_BYTES[kind])
     return total
@@ -155,7 +151,7 @@ def unpacked_bytes(stage: Stage) -> int:
 
 def _shape(stage: Stage, name: str, kind: str, *expected: int | None) -> tuple[int, ...]:
     """The shape of an array that must be there. None stands for any length."""
-    require(name in stage.record["arrays"], f"{stage.name}/{name} is missing")
+    require(name in stage.record.arrays, f"{stage.name}/{name} is missing")
     array = stage.array(name)
     pairs = zip(array.shape, expected, strict=False)
     fits = array.ndim == len(expected) and all(want in (None, has) for has, want in pairs)
@@ -170,9 +166,7 @@ def check_model(record: dict[str, Any], recipe: Recipe, stages: dict[str, Stage]
     if "update" in record["corpus"]:
         _require_fields(record["corpus"]["update"], **_UPDATE)
     for stage in stages.values():
-        _require_fields(stage.record, kind=str, summary=dict)
-        if stage.record["kind"] != "uses":
-            _require_fields(stage.record, seconds=_NUMBER)
+        _require_fields(vars(stage.record), kind=str, summary=dict, seconds=_NUMBER)
     by_role = {role: stages[name] for role, name in record["stages"].items()}
     words = _check_vocabulary(by_role["tokens"])
     if "counts" not in by_role:
@@ -232,7 +226,7 @@ def _check_columns(
     width = 0
     for index, group in enumerate([None, *recipe.groups]):
         counts = by_role[f"counts-{index}" if index else "counts"]
-        rows, columns = counts.record["sparse_shape"]
+        rows, columns = counts.record.sparse_shape
         is_valid = rows == words and type(columns) is int and 0 <= columns < 2**31
         require(is_valid, f"{counts.name} has a wrong shape")
         if has_features and group and group.kind != "position":
@@ -240,7 +234,7 @@ def _check_columns(
         width += columns
     if recipe.layers[0].span > 1:  # the table's rows are then the word vectors
         table = by_role["table"]
-        require(table.record["sparse_shape"] == [words, width], f"{table.name} has a wrong shape")
+        require([*table.record.sparse_shape] == [words, width], f"{table.name} has a wrong shape")
         _shape(table, "matrix/indptr", "int", words + 1)
         _shape(table, "matrix/data", "float", *_shape(table, "matrix/indices", "int", None))
     return width
@@ -275,7 +269,7 @@ def _check_blended(own: dict[str, Stage], words: int, own_dim: int, has_features
     _require_fields(
         summary, dim=int, start=str, coverage=_NUMBER, shared_words=int, other_words=int
     )
-    _require_fields(blended.record["parameters"], weight=_NUMBER)
+    _require_fields(blended.record.parameters, weight=_NUMBER)
     for word, cosine in summary["most_moved"]:
         require(isinstance(word, str) and isinstance(cosine, _NUMBER), "a moved word is wrong")
     _, dim = _shape(blended, "matrix", "float", words, summary["dim"])
@@ -283,7 +277,7 @@ def _check_blended(own: dict[str, Stage], words: int, own_dim: int, has_features
     _shape(blended, "other_matrix", "float", summary["other_words"], dim)
     _shape(blended, "map", "float", own_dim, dim)
     _shape(blended, "offset", "float", dim)
-    if "rotation" in blended.record["arrays"]:
+    if "rotation" in blended.record.arrays:
         _shape(blended, "rotation", "float", dim, dim)
     require("svd1" in own, "a stage is missing")
     if has_features:
@@ -314,9 +308,6 @@ class _Archived(Folder):
 
     def read(self, name: str) -> bytes | None:
         return bytes(self.content(name)) if self.prefix + name in self.members else None
-
-    def open_whole(self, name: str) -> IO[bytes]:
-        return BytesIO(self.content(name))
 
     def content(self, name: str) -> memoryview:
         path = self.prefix + name
@@ -353,8 +344,8 @@ class _PortableStage(Stage):
     words: int = 0  # of the model
 
     def array(self, name: str) -> StoredArray:
-        if name not in self.record["arrays"]:
-            raise lacking(self.file, _LACKED.get(self.record["kind"], "copy of the corpus"))
+        if name not in self.record.arrays:
+            raise lacking(self.file, _LACKED.get(self.record.kind, "copy of the corpus"))
         array = vars(super().array(name))
         return PortableArray(
             **array, letters_per_string=self.letters_per_string, below=self._bound(name)
@@ -363,10 +354,10 @@ class _PortableStage(Stage):
     def _bound(self, name: str) -> int | None:
         """For an array of indices, the length of what they point into."""
         if name == "matrix/indices":
-            return int(self.record["sparse_shape"][1])
+            return int(self.record.sparse_shape[1])
         if name == "matrix/indptr":
-            return int(self.record["arrays"]["matrix/data"]["shape"][0]) + 1
-        is_sample = name == "matrix" and self.record["arrays"][name]["kind"].startswith("int")
+            return int(self.record.arrays["matrix/data"].shape[0]) + 1
+        is_sample = name == "matrix" and self.record.arrays[name].kind.startswith("int")
         return self.words if is_sample else None
 
     def sibling(self, name: str) -> Stage:
@@ -427,7 +418,7 @@ class PortableStore(Store):
         memory = _MEMORY_FOR_ANY_FILE + _MEMORY_PER_BYTE * self.root.size()
         fits = sum(map(unpacked_bytes, stages.values())) <= memory
         require(fits, "its arrays are far larger than a file of its size can hold")
-        arrays = [stage.array(name) for stage in stages.values() for name in stage.record["arrays"]]
+        arrays = [stage.array(name) for stage in stages.values() for name in stage.record.arrays]
         for array in arrays:
             require(array.ndim == 1 or array.kind != "str", "it has a table of strings")
             self._require_chunks(array)
@@ -460,11 +451,11 @@ class PortableStore(Store):
         try:
             for path in folder.files():
                 folder.content(path)
-            if "matrix/data" in stage.record["arrays"]:
+            if "matrix/data" in stage.record.arrays:
                 stage.sparse()
         except DamagedFileError as error:
             return [error]
-        return [error for each in stage.record["arrays"] for error in stage.array(each).damage()]
+        return [error for each in stage.record.arrays for error in stage.array(each).damage()]
 
     def note_damage(self, name: str) -> None:
         """No build repairs a portable file, so there is nobody to tell."""

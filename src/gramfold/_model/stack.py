@@ -24,7 +24,7 @@ class CountedGroup:
 
     @property
     def columns(self) -> int:
-        return int(self.counts.record["sparse_shape"][1])
+        return int(self.counts.record.sparse_shape[1])
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class StoredLayer:
         """The last turn of the vectors. With a start it follows the blend, whose stage holds it."""
         if "start" in self.stages:
             blended = self.stages["vectors"]
-            return blended.array("rotation")[:] if "rotation" in blended.record["arrays"] else None
+            return blended.array("rotation")[:] if "rotation" in blended.record.arrays else None
         return self.stages["rotation"].array("matrix")[:] if "rotation" in self.stages else None
 
     def projection(self, rotated: bool = True) -> Projection:
@@ -131,7 +131,7 @@ class Stack:
 
     @property
     def start_weight(self) -> float:
-        return float(self.word_level().output.record["parameters"]["weight"])
+        return float(self.word_level().output.record.parameters["weight"])
 
     def without_start(self) -> "Stack":
         """A stack that ends in a start, with the vectors that it has from the corpus alone."""

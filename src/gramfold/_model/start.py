@@ -172,7 +172,7 @@ class StartSpeller:
     def __init__(self, speller: Speller, blended: Stage) -> None:
         self._speller = speller
         self._map, self._offset = blended.array("map")[:], blended.array("offset")[:]
-        is_turned = "rotation" in blended.record["arrays"]
+        is_turned = "rotation" in blended.record.arrays
         self._rotation = blended.array("rotation")[:] if is_turned else None
 
     def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:

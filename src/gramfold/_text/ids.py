@@ -21,7 +21,7 @@ def word_list(vocabulary: Stage) -> bytes:
 
 def is_format_1(stage: Stage) -> bool:
     """Whether this is a vocabulary of format 1, which has the ids itself and no segments."""
-    return {"words", "ids"} <= set(stage.record["arrays"])
+    return {"words", "ids"} <= set(stage.record.arrays)
 
 
 def segments_of(vocabulary: Stage) -> list[Stage]:

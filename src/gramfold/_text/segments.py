@@ -248,7 +248,7 @@ def vocabulary_stage(
 
     # One segment is stated by its fields, as format 1 did it; several are named as parents.
     is_single = len(segments) == 1 and not is_format_1(segments[0])
-    fields = vocabulary_fields(segments[0].record["parameters"] if is_single else {}, recipe)
+    fields = vocabulary_fields(segments[0].record.parameters if is_single else {}, recipe)
     parents = [] if is_single else segments
     return workspace.stage("tokens", write, parents=parents, parameters=fields, label="vocabulary")
 

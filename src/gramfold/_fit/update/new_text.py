@@ -187,7 +187,7 @@ def without_held_files(corpus: Corpus, segments: Sequence[Stage], is_inherited: 
     field_of: dict[str, set[str | None]] = {}
     for segment in (each for each in segments if not is_format_1(each)):
         for fingerprint in segment.array("file_fingerprints")[:]:
-            field_of.setdefault(fingerprint, set()).add(segment.record["parameters"]["text_field"])
+            field_of.setdefault(fingerprint, set()).add(segment.record.parameters["text_field"])
     read_as = [field_of.get(each) for each in corpus.file_fingerprints]
     files = list(zip(corpus.files, read_as, strict=True))
     new = [file for file, fields in files if not fields]
