@@ -27,7 +27,7 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Budget
 from gramfold._engine.stage import Part
 from gramfold._model.model import parts_of
-from gramfold._model.store import Store, stage_names
+from gramfold._model.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def chunked(corpus, tmp_path_factory):
 
 def stages_of(model):
     parts = parts_of(model)
-    return [parts.store.stage(name) for name in stage_names(parts.record)]
+    return [parts.store.stage(name) for name in parts.record.stage_names]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -17,7 +17,6 @@ from helpers import ROOT, assert_same_model, call, made_up_text
 
 import gramfold
 from gramfold._model.model import parts_of
-from gramfold._model.store import stage_names
 
 WINPYTHON = os.environ.get("GRAMFOLD_WINDOWS_PYTHON")
 pytestmark = pytest.mark.skipif(not WINPYTHON, reason="needs Wine; see .ci/windows-python")
@@ -98,7 +97,7 @@ def windows(tmp_path_factory):
 def test_the_same_corpus_stages_and_vectors(windows, linux, name):
     theirs, ours = gramfold.load(windows.store, name), gramfold.load(linux.store, name)
     assert theirs.info()["corpus"]["fingerprint"] == ours.info()["corpus"]["fingerprint"]
-    assert stage_names(parts_of(theirs).record) == stage_names(parts_of(ours).record)
+    assert parts_of(theirs).record.stage_names == parts_of(ours).record.stage_names
     assert_same_model(theirs, ours, 1e-3)
     assert call("info", windows.store, "--verify").returncode == 0
 

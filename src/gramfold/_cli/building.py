@@ -119,10 +119,10 @@ def update(options: Namespace) -> None:
     names = (options.model, options.name, options.overwrite)
     corpus = Paths(options.corpus) if options.corpus else None
     job = Update.of(options.store, corpus, *names, reading_of(options))
-    before = job.store.model_record(job.old_name) or {}
+    before = job.store.model_record(job.old_name)
     info = job.run(Running(cluster=cluster_of(options).connect)).info()
     lines = [_summary(info, options.store)]
-    if info["corpus"]["fingerprint"] != before["corpus"]["fingerprint"]:
+    if info["corpus"]["fingerprint"] != before.corpus.fingerprint:
         lines += _changes(info["corpus"]["update"])
     show(options, "\n".join(lines), info)
 
@@ -188,13 +188,11 @@ def info(options: Namespace) -> int:
 
 
 def _find_damage(store: "Store", names: list[str]) -> list[str]:
-    from gramfold._engine.arrays import stage_names
-
     found: list[DamageError] = []
     stages: dict[str, None] = {}
     for name in names:
         try:
-            stages |= dict.fromkeys(stage_names(store.model_record(name) or {}))
+            stages |= dict.fromkeys(store.model_record(name).stage_names)
         except DamageError as error:
             found.append(error)
     for stage in stages:

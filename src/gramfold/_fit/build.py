@@ -15,10 +15,9 @@ import numpy as np
 
 from gramfold._base.errors import DamageError, UsageError, warn
 from gramfold._base.progress import say, showing
-from gramfold._base.recipe import PRESETS, Recipe, differences, from_mapping, real_number
+from gramfold._base.recipe import PRESETS, Recipe, differences, real_number
 from gramfold._base.types import Array
 from gramfold._engine import local
-from gramfold._engine.arrays import stage_names
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import canonical
 from gramfold._engine.workspace import stage_name
@@ -31,12 +30,13 @@ from gramfold._fit.session import (
     save_model,
     with_token_rules,
 )
-from gramfold._fit.start import Start, start_fields, start_stage, start_stage_name
+from gramfold._fit.start import Start, start_fields, start_stage
 from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
 from gramfold._model.describe import about_start
 from gramfold._model.model import Model, parts_of
 from gramfold._model.parts import is_imported, open_store
+from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack, StoredLayer
 from gramfold._model.start import DEFAULT_WEIGHT
 from gramfold._model.store import Store, check_model_name
@@ -99,18 +99,16 @@ def _source_of(start: Any) -> VectorSource:
     return VectorSource(name, lambda: keyed_blocks(words.keys(), words.blocks(), name))
 
 
-def start_differences(record: dict[str, Any], given: GivenStart | None) -> list[str]:
+def start_differences(record: ModelRecord, given: GivenStart | None) -> list[str]:
     """How a stored model's start differs from the given one, in words."""
-    stored = start_stage_name(record)
+    stored = record.start
     if stored is None:
         return ["it has no start"] if given else []
     if given is None:
         return ["it has a start"]
-    if record["start_weight"] != given.weight:
-        return [f"start_weight is {record['start_weight']}, not {given.weight}"]
-    is_same = stored == stage_name(
-        "start", start_fields(given.source, record["recipe"]["keep_case"])
-    )
+    if record.start_weight != given.weight:
+        return [f"start_weight is {record.start_weight}, not {given.weight}"]
+    is_same = stored == stage_name("start", start_fields(given.source, record.recipe.keep_case))
     return [] if is_same else ["it has another start"]
 
 
@@ -224,8 +222,8 @@ def default_recipe(
     if name is None or name not in names:
         return DEFAULT_RECIPE, name
     with contextlib.suppress(DamageError):
-        if record := store.model_record(name):
-            stored = from_mapping(record["recipe"])
+        if record := store.find_model(name):
+            stored = record.recipe
             # A replacement starts from the preset, so that a flag which is left out has no effect.
             return (stored.name if overwrite and stored.name in PRESETS else stored), name
     return (name if name in PRESETS else DEFAULT_RECIPE), name
@@ -288,18 +286,18 @@ class BuildJob:
     def _is_built(self, session: Session) -> bool:
         """Whether this very model is there and whole. Another of its name is refused."""
         try:
-            record = self.store.model_record(self.name)
+            record = self.store.find_model(self.name)
         except DamageError:
             return False
         if record is None:
             return False
-        stored = record["corpus"]
-        changes = differences(from_mapping(record["recipe"]), self.recipe)
-        changes += self.source.reading.differences(stored)
+        stored = record.corpus
+        changes = differences(record.recipe, self.recipe)
+        changes += self.source.reading.differences(stored.reading.record())
         changes += start_differences(record, self.start)
         if not changes and not self._is_same_corpus(session, stored):
             changes = ["it was built from other text"]
-        if changes and "update" in stored:
+        if changes and stored.update:
             raise UsageError(
                 f"{self.store.root} already has a model {self.name!r}, to which text was added. "
                 "Choose another `name`, or pass `overwrite=True` to drop it with that text. To "
@@ -310,21 +308,21 @@ class BuildJob:
                 f"{self.store.root} already has a model {self.name!r} with other settings "
                 f"({'; '.join(changes[:4])}); choose another `name`, or pass `overwrite=True`"
             )
-        if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
+        if any(self.store.damage(name, thorough=False) for name in record.stage_names):
             return False
         if self.is_dim_explicit:
-            rank = self.store.stage(record["layers"][-1]["svd"]).summary["dim"]
+            rank = self.store.stage(record.layers[-1]["svd"]).summary["dim"]
             check_rank(self.recipe.layers[-1], rank)
         return True
 
-    def _is_same_corpus(self, session: Session, stored: dict[str, Any]) -> bool:
+    def _is_same_corpus(self, session: Session, stored: CorpusRecord) -> bool:
         # On Windows, an edit that keeps a file's size and time leaves no trace in its signature.
-        is_telling = stored["signature"] and not local.IS_WINDOWS
-        if is_telling and stored["signature"] == session.signature:
+        is_telling = stored.signature and not local.IS_WINDOWS
+        if is_telling and stored.signature == session.signature:
             return True
         if sum(file.size for file in session.spooled_files()) > _HASHED_HERE:
             session.start_workers()
-        return bool(session.corpus.fingerprint == stored["fingerprint"])
+        return session.corpus.fingerprint == stored.fingerprint
 
 
 def _read_terms(path: str | os.PathLike[str]) -> list[str]:
@@ -335,11 +333,11 @@ def _read_terms(path: str | os.PathLike[str]) -> list[str]:
     return terms
 
 
-def _described(session: Session) -> dict[str, Any]:
-    return {
-        "fingerprint": session.corpus.fingerprint,
-        "signature": session.signature,
-        "files": len(session.corpus.files),
-        "bytes": sum(file.size for file in session.corpus.files),
-        **session.corpus.reading.key_fields(),
-    }
+def _described(session: Session) -> CorpusRecord:
+    return CorpusRecord(
+        fingerprint=session.corpus.fingerprint,
+        signature=session.signature,
+        files=len(session.corpus.files),
+        bytes=sum(file.size for file in session.corpus.files),
+        reading=session.corpus.reading,
+    )

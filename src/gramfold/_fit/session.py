@@ -14,7 +14,6 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import gramfold
 from gramfold._base import progress
@@ -29,6 +28,7 @@ from gramfold._fit import pipeline
 from gramfold._fit.rehearsal import compiling_ahead
 from gramfold._fit.steps import ModelWorkspace
 from gramfold._model.migrate import FORMAT_VERSION
+from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store, note_sources
 from gramfold._text.readers.files import File
@@ -153,27 +153,22 @@ def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:
     return recipe
 
 
-def model_record(recipe: Recipe, corpus: dict[str, Any], stack: Stack) -> dict[str, Any]:
-    return {
+def model_record(recipe: Recipe, corpus: CorpusRecord, stack: Stack) -> ModelRecord:
+    versions = {
+        "gramfold": gramfold.__version__,
         "format": FORMAT_VERSION,
-        "recipe": dataclasses.asdict(recipe),
-        "corpus": corpus,
-        "versions": {
-            "gramfold": gramfold.__version__,
-            "format": FORMAT_VERSION,
-            "python": platform.python_version(),
-            "unicode": unicodedata.unidata_version,
-            **{name: importlib.metadata.version(name) for name in _LIBRARIES},
-            **breaker_version(recipe.tokenizer),
-        },
-        **stack.to_record(),
+        "python": platform.python_version(),
+        "unicode": unicodedata.unidata_version,
+        **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+        **breaker_version(recipe.tokenizer),
     }
+    return ModelRecord(recipe=recipe, corpus=corpus, versions=versions, **stack.to_record())
 
 
 def save_model(
     session: Session,
     name: str,
-    record: dict[str, Any],
+    record: ModelRecord,
     extends: str | None = None,
     start: File | None = None,
 ) -> None:

@@ -76,11 +76,6 @@ class Start:
         return cls(sum(rows for rows, _ in shapes), shapes[0][1], weight)
 
 
-def start_stage_name(record: dict[str, Any]) -> str | None:
-    """That of the model with this record, if it has a start."""
-    return next((layer["start"] for layer in record["layers"] if "start" in layer), None)
-
-
 def start_fields(source: VectorSource, keep_case: bool) -> dict[str, Any]:
     return {"vectors": source.fingerprint, "keep_case": keep_case}
 

@@ -1,5 +1,6 @@
 """What `info` says of a model."""
 
+import json
 from typing import Any
 
 from gramfold._base.errors import human_size
@@ -23,9 +24,9 @@ def describe(parts: ModelParts) -> dict[str, Any]:
             "words": len(parts.vocabulary),
             "dim": stack.width,
             "counts_from": stack.vocabulary.summary["counts_from"],
-            "fingerprint": record["corpus"]["fingerprint"],
+            "fingerprint": record.corpus.fingerprint,
         }
-    stages = [*map(parts.store.stage, record["segments"]), *stack.stages()]
+    stages = [*map(parts.store.stage, record.segments), *stack.stages()]
     layers = []
     for index, stored in enumerate(stack.layers):
         svd, rotation = stored.stages["svd"], stored.stages.get("rotation")
@@ -46,14 +47,14 @@ def describe(parts: ModelParts) -> dict[str, Any]:
         )
     return {
         "name": parts.name,
-        "recipe": record["recipe"],
-        "seed": record["recipe"]["seed"],
-        "corpus": record["corpus"],
+        "recipe": json.loads(json.dumps(record.to_json()["recipe"])),
+        "seed": record.recipe.seed,
+        "corpus": record.corpus.to_json(),
         **{key: stack.vocabulary.summary[key] for key in ("tokens", "types", "words")},
         "terms": stack.terms.summary["terms"] if stack.terms else 0,
         **({"start": _start(stack)} if stack.blended else {}),
         "counts": f"stages/{stack.counts.name}/matrix",
-        "versions": record["versions"],
+        "versions": record.versions,
         "layers": layers,
         "stages": {
             stage.name: {"bytes": stage.folder.size(), "seconds": stage.record.seconds}

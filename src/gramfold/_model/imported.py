@@ -1,7 +1,6 @@
 """Other people's vectors, read as a store of one model that has only words and their vectors."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 from dataclasses import dataclass, field
@@ -18,9 +17,10 @@ from gramfold._engine.arrays import StoredArray, kind_of
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Layout, Stage, StageRecord
 from gramfold._model.embedding import Column
-from gramfold._model.migrate import FORMAT_VERSION
+from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.store import Store
 from gramfold._model.vector_files import DistinctKeys, VectorSource
+from gramfold._text.readers.options import Reading
 from gramfold._text.tokenizers import TextRules
 
 _RULES = TextRules("prose")
@@ -78,18 +78,18 @@ class ImportedStore(Store):
             raise UsageError("--model applies to a store, not to a file of vectors")
         return self._source.name
 
-    def model_record(self, name: str) -> dict[str, Any]:
+    def find_model(self, name: str) -> ModelRecord:
         vocabulary, vectors = self._stages.values()
         layer = Layer(dim=vectors.summary["dim"], normalize=False, rotation="none")
         recipe = Recipe(name="imported", tokenizer=_RULES.tokenizer, layers=(layer,))
-        return {
-            "format": FORMAT_VERSION,
-            "recipe": dataclasses.asdict(recipe),
-            "corpus": {"fingerprint": self._source.fingerprint},
-            "versions": {"gramfold": gramfold.__version__},
-            "stages": {"tokens": vocabulary.name},
-            "layers": [{"vectors": vectors.name}],
-        }
+        return ModelRecord(
+            recipe=recipe,
+            corpus=CorpusRecord(fingerprint=self._source.fingerprint, reading=Reading()),
+            versions={"gramfold": gramfold.__version__},
+            segments=[],
+            stages={"tokens": vocabulary.name},
+            layers=[{"vectors": vectors.name}],
+        )
 
     def stage(self, name: str) -> Stage:
         return self._stages[name]

@@ -92,7 +92,7 @@ def _write_array(folder: Folder, values: StoredArray | Array) -> dict[str, Any]:
 
 def write_model(parts: ModelParts, stream: IO[bytes]) -> None:
     """Every stage keeps its record. An array is left out unless it is named here."""
-    record: dict[str, Any] = parts.record | {"segments": [parts.stack.vocabulary.name]}
+    record: dict[str, Any] = parts.record.to_json() | {"segments": [parts.stack.vocabulary.name]}
     groups = [record["stages"], *record["layers"]]
     names = dict.fromkeys(name for group in groups for name in group.values())
     stages = {name: Packed(parts.store.stage(name).record, {}) for name in names}

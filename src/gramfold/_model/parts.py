@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfold._base.errors import UsageError
-from gramfold._base.recipe import from_mapping
 from gramfold._base.types import Array
 from gramfold._engine.folder import Folder
 from gramfold._linalg.projection import GRAM_COLUMNS, normalize_rows
@@ -56,10 +55,10 @@ class ModelParts:
     def __init__(self, location: str | os.PathLike[str] | Any, name: str | None) -> None:
         self.store = open_store(location)
         self.name = self.store.choose_model(name)
-        self.record = self.store.model_record(self.name) or {}
-        self.recipe = from_mapping(self.record["recipe"])
-        self.stack = Stack.from_record(self.store, self.record, self.recipe)
-        check_breaker_version(self.record.get("versions"))
+        self.record = self.store.model_record(self.name)
+        self.recipe = self.record.recipe
+        self.stack = Stack.from_record(self.store, self.record)
+        check_breaker_version(self.record.versions)
         rules = TextRules(self.recipe.tokenizer, self.recipe.keep_case)
         self.vocabulary = Vocabulary(self.stack.vocabulary, rules, self.stack.blended)
         # Indexed by depth: the word table alone, then each layer with all that lies below it.
@@ -122,7 +121,7 @@ class ModelParts:
     @functools.cached_property
     def use_map(self) -> Array:
         """The k × k matrix of `infer`. A portable file holds it, since it lacks the corpus."""
-        if name := self.record["stages"].get("uses"):
+        if name := self.record.stages.get("uses"):
             return self.store.stage(name).array("matrix")[:]
         if self.stack.is_imported:  # there is no corpus to fit on: drop what all contexts share
             common = normalize_rows(self.word_lookup().document_weighting[1][None])

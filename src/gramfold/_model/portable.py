@@ -23,10 +23,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gramfold._base.errors import DamageError, UnseenStoreError, UsageError
-from gramfold._base.recipe import Layer, Recipe, from_mapping
+from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.table import shortened_line
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray, StoredSparse, stage_names
+from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Stage
 from gramfold._engine.urls import is_local
@@ -410,11 +410,12 @@ class PortableStore(Store):
     def _checked_stages(self) -> dict[str, Stage]:
         names = self.model_names()
         require(len(names) == 1, "it does not hold exactly one model")
-        record = self.model_record(names[0]) or {}
+        parsed = self.model_record(names[0])
+        record = json.loads(json.dumps(parsed.to_json()))
         parts = len(record["layers"]) + len(record["stages"])
         require(parts <= MOST_PARTS, f"it has more than {MOST_PARTS:,} layers and groups")
         require(record["segments"] == [record["stages"]["tokens"]], "it names a corpus")
-        stages = {name: self._find_stage(name) for name in stage_names(record)}
+        stages = {name: self._find_stage(name) for name in parsed.stage_names}
         memory = _MEMORY_FOR_ANY_FILE + _MEMORY_PER_BYTE * self.root.size()
         fits = sum(map(unpacked_bytes, stages.values())) <= memory
         require(fits, "its arrays are far larger than a file of its size can hold")
@@ -422,7 +423,7 @@ class PortableStore(Store):
         for array in arrays:
             require(array.ndim == 1 or array.kind != "str", "it has a table of strings")
             self._require_chunks(array)
-        check_model(record, from_mapping(record["recipe"]), stages)
+        check_model(record, parsed.recipe, stages)
         letters = memory // sum(len(array) for array in arrays if array.kind == "str")
         words = stages[record["stages"]["tokens"]].summary["words"]
         return {

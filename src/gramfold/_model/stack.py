@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from gramfold._base.errors import UsageError
-from gramfold._base.recipe import Layer, Recipe
+from gramfold._base.recipe import Layer
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import Projection
 from gramfold._model.contexts import ContextGroup, Window, context_groups
 from gramfold._model.encoder import Encoder, PhraseMap
+from gramfold._model.record import ModelRecord
 from gramfold._model.store import Store
 
 
@@ -84,13 +85,14 @@ class Stack:
     terms: Stage | None = None
 
     @classmethod
-    def from_record(cls, store: Store, record: dict[str, Any], recipe: Recipe) -> "Stack":
-        stages = {role: store.stage(name) for role, name in record["stages"].items()}
+    def from_record(cls, store: Store, record: ModelRecord) -> "Stack":
+        recipe = record.recipe
+        stages = {role: store.stage(name) for role, name in record.stages.items()}
         words = stages["tokens"].summary["words"]
         groups = context_groups(recipe, words) if "counts" in stages else []
         counted = (CountedGroup(group, stages[_role(at)]) for at, group in enumerate(groups))
         stack = cls(stages["tokens"], tuple(counted), stages.get("table"), (), stages.get("terms"))
-        for layer, names in zip(recipe.layers, record["layers"], strict=True):
+        for layer, names in zip(recipe.layers, record.layers, strict=True):
             stages = {role: store.stage(name) for role, name in names.items()}
             stack = stack.with_layer(layer).with_stages(**stages)
         return stack

@@ -10,7 +10,6 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from gramfold._base.errors import (
     HOW_TO_REPAIR,
@@ -21,7 +20,7 @@ from gramfold._base.errors import (
     without_credentials,
 )
 from gramfold._engine import local
-from gramfold._engine.arrays import digest, read_record, stage_names, write_group, write_record
+from gramfold._engine.arrays import digest, read_record, write_group, write_record
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import (
     Stage,
@@ -32,7 +31,8 @@ from gramfold._engine.stage import (
     suspicion,
 )
 from gramfold._engine.urls import canonical, is_local
-from gramfold._model.migrate import FORMAT_VERSION, current_record
+from gramfold._model.migrate import FORMAT_VERSION
+from gramfold._model.record import ModelRecord
 
 _STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
 
@@ -145,9 +145,14 @@ class Store:
             )
         return name or names[0]
 
-    def model_record(self, name: str) -> dict[str, Any] | None:
-        record = read_record(self.model_folder(name), "")
-        return current_record(record) if record else None
+    def find_model(self, name: str) -> ModelRecord | None:
+        fields = read_record(self.model_folder(name), "")
+        return None if fields is None else ModelRecord.from_json(fields)
+
+    def model_record(self, name: str) -> ModelRecord:
+        if (record := self.find_model(name)) is None:
+            raise UsageError(f"{self.root} has no finished model {name!r}")
+        return record
 
     def model_folder(self, name: str) -> Folder:
         folder = self.root / "models" / name
@@ -159,9 +164,9 @@ class Store:
             )
         return folder
 
-    def save_model(self, name: str, record: dict[str, Any]) -> None:
+    def save_model(self, name: str, record: ModelRecord) -> None:
         """One atomic write, so that an older model of this name stays whole until then."""
-        write_record(self.model_folder(name), record)
+        write_record(self.model_folder(name), record.to_json())
 
     def stage(self, name: str) -> Stage:
         return finished_stage(self.root, name)
@@ -188,7 +193,7 @@ class Store:
     def prune(self) -> Iterator[tuple[str, int]]:
         """Remove the stages and scratch files that no model needs, yielding each and its size."""
         records = [self.model_record(name) for name in self.model_names()]
-        needed = {name for record in records if record for name in stage_names(record)}
+        needed = {name for record in records for name in record.stage_names}
         for name in filter(_STAGE_NAME.fullmatch, (self.root / "stages").names()):
             if name not in needed:
                 size = stage_folder(self.root, name).size() + (self.root / "scratch" / name).size()

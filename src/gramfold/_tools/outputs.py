@@ -82,11 +82,11 @@ def _model_built_from(file: Folder, store: Store) -> str | None:
             if is_source(store, name, found.url, found.version):
                 return name
             # A portable file or a store of format 1 lists no files, but can recognise a single one.
-            corpus = (store.model_record(name) or {}).get("corpus", {})
-            if (corpus.get("files"), corpus.get("bytes")) == (1, found.size):
+            corpus = store.model_record(name).corpus
+            if (corpus.files, corpus.bytes) == (1, found.size):
                 from gramfold._text.survey import survey
 
-                if survey([found], Reading()).fingerprint == corpus["fingerprint"]:
+                if survey([found], Reading()).fingerprint == corpus.fingerprint:
                     return name
     return None
 

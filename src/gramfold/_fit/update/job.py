@@ -11,14 +11,13 @@ from typing import Any
 from gramfold._base import progress
 from gramfold._base.errors import DamageError, GramfoldError, UsageError, warn
 from gramfold._base.progress import showing
-from gramfold._base.recipe import from_mapping
 from gramfold._base.table import quoted
-from gramfold._engine.arrays import digest, stage_names
+from gramfold._engine.arrays import digest
 from gramfold._engine.stage import Stage
 from gramfold._fit.build import warn_of_shortfalls
 from gramfold._fit.pipeline import fit_model, vocabulary_of
 from gramfold._fit.session import Running, Session, model_record, open_session, save_model
-from gramfold._fit.start import Start, start_stage_name
+from gramfold._fit.start import Start
 from gramfold._fit.steps import ModelWorkspace
 from gramfold._fit.update.alignment import cosine_with_origin, movement, origin_stage
 from gramfold._fit.update.new_text import (
@@ -29,6 +28,7 @@ from gramfold._fit.update.new_text import (
     without_held_files,
 )
 from gramfold._model.model import Model
+from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store, check_model_name
 from gramfold._text.ids import is_format_1, new_ranks, segments_of
@@ -47,36 +47,36 @@ def whole_record(
     name: str,
     thorough: bool,
     store_text: Callable[[Sequence[Stage]], object],
-) -> dict[str, Any]:
+) -> ModelRecord:
     """The model's record, once all its stages are whole.
 
     If stored text is damaged, `store_text(whole segments)` may store it again from a user's files.
     """
-    record = store.model_record(name) or {}
+    record = store.model_record(name)
     damaged = {
-        stage: found for stage in stage_names(record) if (found := store.damage(stage, thorough))
+        stage: found for stage in record.stage_names if (found := store.damage(stage, thorough))
     }
     if not damaged:
         return record
     for stage in damaged:
         store.note_damage(stage)
-    names = record["segments"]
+    names = record.segments
     if not damaged.keys().isdisjoint(names):
         store_text([store.stage(each) for each in names if each not in damaged])
         for number, each in enumerate(names):
             if each in damaged and (found := store.damage(each)):
                 raise _lost_text(name, number, found[0])
     start = None
-    if (start_name := start_stage_name(record)) in damaged:
+    if (start_name := record.start) in damaged:
         raise GramfoldError(
             f"the stored start of {name!r} is damaged: {damaged[start_name][0].problem}. To store "
             "it again, build any text into this store with the same `start` and another `name`"
         )
-    if start_name:
-        start = Start.stored(store.stage(start_name), record["start_weight"])
+    if start_name and record.start_weight is not None:
+        start = Start.stored(store.stage(start_name), record.start_weight)
     progress.say(f"repairing {name} from its stored text")
     segments = [store.stage(each) for each in names]
-    record |= workspace.repairing(
+    record = workspace.repairing(
         lambda: _fit_again(workspace, record, segments, start), kept=[*names, start_name or ""]
     )
     workspace.claim.confirm()
@@ -93,10 +93,10 @@ def _lost_text(name: str, number: int, damage: DamageError) -> GramfoldError:
 
 
 def _fit_again(
-    workspace: ModelWorkspace, record: dict[str, Any], segments: list[Stage], start: Start | None
-) -> dict[str, Any]:
+    workspace: ModelWorkspace, record: ModelRecord, segments: list[Stage], start: Start | None
+) -> ModelRecord:
     """Stages that are whole are found by their keys. Pruned ones of earlier models come back."""
-    recipe = from_mapping(record["recipe"])
+    recipe = record.recipe
     stacks: list[Stack] = []
     for count in range(1, len(segments) + 1):
         if count == 1 and is_format_1(segments[0]):
@@ -107,10 +107,10 @@ def _fit_again(
         earlier = stacks[-1] if stacks else None
         stacks.append(fit_model(workspace, wanted, vocabulary, earlier=earlier, start=start))
     fitted = stacks[-1].to_record()
-    if "origin" in record["stages"]:
-        updates = record["corpus"]["update"]["since_first"]["updates"]
+    if record.corpus.update and "origin" in record.stages:
+        updates = record.corpus.update["since_first"]["updates"]
         fitted["stages"]["origin"] = origin_stage(workspace, stacks[-1 - updates]).name
-    return fitted
+    return replace(record, **fitted)
 
 
 def update(
@@ -187,13 +187,13 @@ class Update:
                 f"give the updated model a new `name`, or pass `overwrite=True` to replace "
                 f"{old_name!r}"
             )
-        record = store.model_record(old_name) or {}
+        record = store.model_record(old_name)
         if is_inherited:
-            reading = Reading.from_record(record["corpus"])
+            reading = record.corpus.reading
         given = corpus if has_text else iter(())
         source = Source(given, reading, store.root.url, check_options=not is_inherited)
-        source.check_script(record["recipe"]["tokenizer"])
-        check_breaker_version(record["versions"])
+        source.check_script(record.recipe.tokenizer)
+        check_breaker_version(record.versions)
         return cls(source, store, model, old_name, name, overwrite, is_inherited, has_text)
 
     def run(self, running: Running) -> Model:
@@ -210,7 +210,7 @@ class Update:
 
     def _run(self, session: Session) -> None:
         workspace = session.start_workers()
-        recipe = from_mapping((self.store.model_record(self.old_name) or {})["recipe"])
+        recipe = self.store.model_record(self.old_name).recipe
 
         def store_text(segments: Sequence[Stage]) -> None:
             if self.has_text and (corpus := self._new_files(session, segments)).files:
@@ -219,36 +219,33 @@ class Update:
         record = whole_record(workspace, self.store, self.old_name, not self.has_text, store_text)
         if not self.has_text:
             return
-        earlier = Stack.from_record(self.store, record, recipe)
+        earlier = Stack.from_record(self.store, record)
         segments, new = segments_of(earlier.vocabulary), None
         # Format 1 knows only the fingerprint of its whole corpus.
-        if (
-            is_format_1(segments[0])
-            and session.corpus.fingerprint == record["corpus"]["fingerprint"]
-        ):
+        if is_format_1(segments[0]) and session.corpus.fingerprint == record.corpus.fingerprint:
             warn_of_skipped(session.corpus.files, is_all=True)
         elif (corpus := self._new_files(session, segments)).files:
-            rules, kept = session.rules(recipe), stage_names(record)
+            rules, kept = session.rules(recipe), record.stage_names
             new = workspace.repairing(
                 lambda: store_new_text(workspace, corpus, rules, segments), kept
             )
         if new is None:
-            if self.name != self.old_name and not self._is_done(record["corpus"]):
+            if self.name != self.old_name and not self._is_done(record.corpus):
                 save_model(session, self.name, record, self.old_name)
-        elif not self._is_done(_joined(record["corpus"], new.corpus)):
+        elif not self._is_done(_joined(record.corpus, new.corpus)):
             self._add(session, record, earlier, new)
 
     def _new_files(self, session: Session, segments: Sequence[Stage]) -> Corpus:
         return without_held_files(session.corpus, segments, self.is_inherited)
 
-    def _is_done(self, corpus: dict[str, Any]) -> bool:
+    def _is_done(self, corpus: CorpusRecord) -> bool:
         """Whether the new name has this very model already. Another model there is refused."""
-        record = self.store.model_record(self.name)
+        record = self.store.find_model(self.name)
         if self.overwrite or record is None:
             return False
-        old = self.store.model_record(self.old_name) or {}
-        is_same_text = record["corpus"]["fingerprint"] == corpus["fingerprint"]
-        if not is_same_text or from_mapping(record["recipe"]) != from_mapping(old["recipe"]):
+        old = self.store.model_record(self.old_name)
+        is_same_text = record.corpus.fingerprint == corpus.fingerprint
+        if not is_same_text or record.recipe != old.recipe:
             raise UsageError(
                 f"{self.store.root} already has another model {self.name!r}; pass `overwrite=True` "
                 f"to add the text to that model, or choose another `name` to add it to "
@@ -257,13 +254,13 @@ class Update:
                 else f"{self.store.root} already has another model {self.name!r}; choose another "
                 "`name`, or pass `overwrite=True` to drop that model with its text"
             )
-        if any(self.store.damage(name, thorough=False) for name in stage_names(record)):
+        if any(self.store.damage(name, thorough=False) for name in record.stage_names):
             return False
         progress.say(f"{self.name} is already built")
         return True
 
-    def _add(self, session: Session, record: dict[str, Any], earlier: Stack, new: NewText) -> None:
-        workspace, recipe = session.workspace, from_mapping(record["recipe"])
+    def _add(self, session: Session, record: ModelRecord, earlier: Stack, new: NewText) -> None:
+        workspace, recipe = session.workspace, record.recipe
         _warn_of_lost_words(earlier.vocabulary)
         check_overlap(workspace, new, earlier.vocabulary)
 
@@ -271,14 +268,14 @@ class Update:
             segments = [*segments_of(earlier.vocabulary), new.segment]
             vocabulary = vocabulary_of(workspace, segments, recipe)
             stack = fit_model(workspace, recipe, vocabulary, earlier=earlier)
-            origin = record["stages"].get("origin")
+            origin = record.stages.get("origin")
             return stack, self.store.stage(origin) if origin else origin_stage(workspace, earlier)
 
-        stack, origin = workspace.repairing(work, kept=[*stage_names(record), new.segment.name])
+        stack, origin = workspace.repairing(work, kept=[*record.stage_names, new.segment.name])
         changes = {"of": self.old_name, **_changes(stack, earlier, origin, record)}
-        described = _joined(record["corpus"], new.corpus) | {"update": changes}
+        described = replace(_joined(record.corpus, new.corpus), update=changes)
         updated = model_record(recipe, described, stack)
-        updated["stages"]["origin"] = origin.name
+        updated.stages["origin"] = origin.name
         save_model(session, self.name, updated, self.old_name)
         warn_of_shortfalls(stack)
         _warn_of_lost_terms(stack, earlier)
@@ -295,10 +292,10 @@ def _model_to_update(store: Store, model: str | None, name: str | None, overwrit
     return others[0] if model is None and len(others) == 1 else store.choose_model(model)
 
 
-def _changes(stack: Stack, earlier: Stack, origin: Stage, record: dict[str, Any]) -> dict[str, Any]:
+def _changes(stack: Stack, earlier: Stack, origin: Stage, record: ModelRecord) -> dict[str, Any]:
     before, after = earlier.vocabulary.summary, stack.vocabulary.summary
     stayed = int((new_ranks(earlier.vocabulary, stack.vocabulary) >= 0).sum())
-    updates = record["corpus"].get("update", {}).get("since_first", {}).get("updates", 0)
+    updates = (record.corpus.update or {}).get("since_first", {}).get("updates", 0)
     return {
         "added_tokens": after["tokens"] - before["tokens"],
         "new_words": after["words"] - stayed,
@@ -307,15 +304,16 @@ def _changes(stack: Stack, earlier: Stack, origin: Stage, record: dict[str, Any]
     }
 
 
-def _joined(stored: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
+def _joined(stored: CorpusRecord, corpus: Corpus) -> CorpusRecord:
     """The record of the old and the new text together. It keeps the old reading options."""
     added = [corpus.fingerprint, corpus.reading.key_fields()]
-    return stored | {
-        "fingerprint": digest([stored["fingerprint"], added]),
-        "signature": None,
-        "files": stored["files"] + len(corpus.files),
-        "bytes": stored["bytes"] + sum(file.size for file in corpus.files),
-    }
+    return replace(
+        stored,
+        fingerprint=digest([stored.fingerprint, added]),
+        signature=None,
+        files=stored.files + len(corpus.files),
+        bytes=stored.bytes + sum(file.size for file in corpus.files),
+    )
 
 
 def _warn_of_lost_terms(stack: Stack, earlier: Stack) -> None:
