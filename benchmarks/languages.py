@@ -2,7 +2,7 @@
 
 python benchmarks/languages.py [german] [chinese] [splitting]
 
-The peers read the tokens that `--tokenizer icu` gives. Each language takes about ten minutes on
+The peers read the tokens that the default tokeniser gives. Each language takes about ten minutes on
 two cores, and `splitting` about two.
 """
 
@@ -29,7 +29,7 @@ def raw_and_split(language: str) -> tuple[Path, Path]:
         f"{language}.txt", [lzma.decompress((DATA / language / TEXTS[language]).read_bytes())]
     )
     with raw.open(encoding="utf-8") as lines:
-        spaced = (" ".join(TextRules("icu").tokenize(line)) for line in lines)
+        spaced = (" ".join(TextRules("standard").tokenize(line)) for line in lines)
         return raw, made(f"{language}-split.txt", (f"{line}\n".encode() for line in spaced))
 
 
@@ -41,7 +41,7 @@ def show_scores(label: str, vectors: Path, tests: list[Path]) -> None:
 def scores(language: str) -> None:
     raw, split = raw_and_split(language)
     tests = [DATA / language / name for name in TESTS[language]]
-    build("", [raw], *REFINED, tokenizer="icu")
+    build("", [raw], *REFINED, tokenizer="standard")
     show_scores(f"{language}: refined", STORE, tests)
     spelled = WORK / f"{language}-spelled.bin"
     for peer, more in {"skip_gram": [], "fasttext": [tests[0], spelled]}.items():
@@ -62,11 +62,11 @@ def scores(language: str) -> None:
 def splitting() -> None:
     raw, split = raw_and_split("chinese")
     seconds = {}
-    for tokenizer, corpus in [("whitespace", split)] * 2 + [("icu", raw)]:  # the first compiles
+    for tokenizer, corpus in [("whitespace", split)] * 2 + [("standard", raw)]:  # one compiles
         shutil.rmtree(STORE, ignore_errors=True)
         run = command("build", corpus, "-o", STORE, "--recipe", "refined", "--tokenizer", tokenizer)
         seconds[tokenizer] = show(f"refined, Chinese, {tokenizer}", run).seconds
-    ratio("raw against split text", seconds["icu"] / seconds["whitespace"], "at most 2")
+    ratio("raw against split text", seconds["standard"] / seconds["whitespace"], "at most 2")
 
 
 if __name__ == "__main__":

@@ -263,8 +263,8 @@ def test_words_that_look_like_markup_are_words():
 
 def test_text_without_spaces_gets_advice():
     text = "雖然美國的許多數字化轉型都是史無前例的，但權力的和平轉移卻存在先例。\n" * 2
-    with pytest.warns(UserWarning, match="`tokenizer='icu'`"):
-        counted(write("a", text))
+    with pytest.warns(UserWarning, match="`tokenizer='standard'`"):
+        counted(write("a", text), tokenizer="words")
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         assert counted("a", tokenizer="chars") == expected(text, "chars")

@@ -142,3 +142,10 @@ def test_an_index_of_c3553e5_takes_more_texts(stored_by_c3553e5, folder):
     index.add("more.csv", id_field="id" if folder == "ids.index" else None)
     assert len(index) == texts + 1
     assert index.search("zebra", 1).to_records()[0]["text"] == "a1 zebra c3"
+
+
+def test_a_repeated_build_leaves_a_model_its_tokeniser(released):
+    old = gramfold.load("store.zarr", "words")
+    before, recipe = files_below("store.zarr"), old.recipe.replace(tokenizer="standard")
+    assert gramfold.build("corpus.txt", "store.zarr", recipe).recipe.tokenizer == "words"
+    assert files_below("store.zarr") == before

@@ -33,7 +33,7 @@ _MOST_SWEEPS = 1000
 
 PRESET_FOLDER = Path(__file__).parents[1] / "presets"
 PRESETS = tuple(sorted(path.stem for path in PRESET_FOLDER.glob("*.toml")))
-TOKENIZERS = ("words", "whitespace", "chars", "prose", "icu")
+TOKENIZERS = ("standard", "turkish", "whitespace", "chars", "words", "prose", "icu")
 WEIGHTINGS = ("counts", "sqrt", "tfidf", "ppmi", "cca")
 SOLVERS = ("auto", "gram", "tsqr", "randomized")
 INPUTS = ("auto", "stored", "implicit")
@@ -199,7 +199,7 @@ class Recipe:
     layers: tuple[Layer, ...]
     name: str = field(default="custom", compare=False)
     seed: int = 0
-    tokenizer: str = "words"
+    tokenizer: str = "standard"
     keep_case: bool = False
     pool_case: bool = False
     min_count: int = 1

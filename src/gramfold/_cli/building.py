@@ -100,6 +100,7 @@ def build(options: Namespace) -> None:
         from gramfold._fit.start import Start
 
         job.store.exists()
+        job.source.check_script(job.recipe.tokenizer)
         resources, free = cluster_of(options).offered(), job.store.root.free_space()
         sized = Start.surveyed(job.start.source, job.start.weight) if job.start else None
         methods = options.solver, options.inputs

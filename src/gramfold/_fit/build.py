@@ -8,7 +8,7 @@ What a user gives as the start of a build, checked before any work.
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ from gramfold._model.vector_files import VectorSource, keyed_blocks, vector_sour
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.tables import read_table
 from gramfold._text.source import Source
+from gramfold._text.tokenizers import fitting_tokenizer
 
 DEFAULT_RECIPE = "refined"
 _TIE = 1e-6  # singular values that differ by less are equal, as far as float32 entries can tell
@@ -236,6 +237,7 @@ class BuildJob:
     recipe: Recipe
     name: str
     is_dim_explicit: bool
+    is_tokenizer_open: bool  # nobody chose one, so the text decides
     start: GivenStart | None = None
 
     @classmethod
@@ -258,13 +260,14 @@ class BuildJob:
         store = Store(location)
         source = Source(corpus, reading, store.root.url)
         chosen = with_token_rules(chosen, source, "tokenizer" in overrides)
-        source.check_script(chosen.tokenizer)
+        is_open = chosen.tokenizer == "standard" and "tokenizer" not in overrides
         listed_terms(chosen)  # refuses a bad list before any work
         given = GivenStart.of(start, start_weight, chosen, source)
-        return cls(source, store, chosen, name, "dim" in overrides, given)
+        return cls(source, store, chosen, name, "dim" in overrides, is_open, given)
 
     def run(self, running: Running, overwrite: bool) -> Model:
         with open_session(self.source, self.store, running) as session:
+            self = self._with_tokenizer(session, overwrite)
             if not overwrite and self._is_built(session):
                 say(f"{self.name} is already built")
             else:
@@ -274,6 +277,18 @@ class BuildJob:
                 save_model(session, self.name, record, start=start_file)
                 warn_of_shortfalls(stack)
         return Model(self.store.root.url, self.name)
+
+    def _with_tokenizer(self, session: Session, overwrite: bool) -> "BuildJob":
+        if not self.is_tokenizer_open:
+            return self
+        tokenizer = None
+        with contextlib.suppress(DamageError):
+            if not overwrite and (record := self.store.find_model(self.name)):
+                tokenizer = record.recipe.tokenizer
+        if tokenizer not in ("standard", "turkish", "prose", "words"):
+            session.start_workers()
+            tokenizer = fitting_tokenizer(self.source.sample(session.spooled_files()))
+        return replace(self, recipe=self.recipe.replace(tokenizer=tokenizer))
 
     def _build_stack(self, session: Session) -> Stack:
         start = None

@@ -34,8 +34,9 @@ from gramfold._model.store import Store, note_sources
 from gramfold._text.readers.files import File
 from gramfold._text.source import Source
 from gramfold._text.survey import Corpus, signature, spool, survey
-from gramfold._text.tokenizers import TextRules, breaker_version
+from gramfold._text.tokenizers import TextRules, breaker_version, has_unspaced_script
 
+_TELLING_WORDS = 5000  # ICU's version matters only if it has split one of the most frequent words
 _LIBRARIES = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
 
 
@@ -129,6 +130,7 @@ class Session:
         if recipe.layers[0].sweeps and local_threads() > 1:
             self._cleanup.enter_context(compiling_ahead())
         workspace = self.start_workers()
+        self.source.check_script(recipe.tokenizer, self.spooled_files())
         return pipeline.corpus_vocabulary(workspace, self.corpus, self.rules(recipe), recipe)
 
     def rules(self, recipe: Recipe) -> TextRules:
@@ -154,13 +156,14 @@ def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:
 
 
 def model_record(recipe: Recipe, corpus: CorpusRecord, stack: Stack) -> ModelRecord:
+    frequent = " ".join(stack.vocabulary.array("words")[:_TELLING_WORDS])
     versions = {
         "gramfold": gramfold.__version__,
         "format": FORMAT_VERSION,
         "python": platform.python_version(),
         "unicode": unicodedata.unidata_version,
         **{name: importlib.metadata.version(name) for name in _LIBRARIES},
-        **breaker_version(recipe.tokenizer),
+        **(breaker_version(recipe.tokenizer) if has_unspaced_script(frequent) else {}),
     }
     return ModelRecord(recipe=recipe, corpus=corpus, versions=versions, **stack.to_record())
 

@@ -25,12 +25,18 @@ from gramfold._text.tokenizers import (
     LINE_END,
     READY_MADE,
     UNKNOWN,
+    WITH_DICTIONARIES,
     TextRules,
-    with_clauses_apart,
 )
 
 _SLICE_BYTES = 2**18
-_IS_NOT_PLAIN = bytes(not (bytes([byte]).isalnum() or byte == 10) for byte in range(256))
+_CLAUSE_ENDS = [mark.encode() for mark in "，。、；：“”"]
+# The kinds of bytes, by the work that the text rules have with a run that holds one.
+_PLAIN, _SIGN, _BEYOND_ASCII = range(3)
+_KIND_OF_BYTE = bytes(
+    _BEYOND_ASCII if byte > 127 else _PLAIN if chr(byte).isalnum() or byte == 10 else _SIGN
+    for byte in range(256)
+)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 BUCKETS = 2**16
@@ -127,26 +133,36 @@ def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
     No text rule looks across white space, so each distinct run between spaces goes through
     the rules once, however often it occurs.
     """
-    if rules.tokenizer == "icu" and READY_MADE.encode() not in text:
-        text = with_clauses_apart(text)
+    if rules.splitter in WITH_DICTIONARIES:
+        text = _with_clauses_apart(text)
     run_ids, runs, _ = intern(text)
-    is_plain = _are_plain(runs) & (rules.tokenizer != "chars")
-    order = np.argsort(~is_plain, kind="stable")
-    plain, others = (take_words(runs, each) for each in np.split(order, [is_plain.sum()]))
-    spaced = [rules.spaced(text).encode() for text in _slices(others)]
-    token_ids, words, _ = intern(b"".join([plain if rules.keep_case else plain.lower(), *spaced]))
+    kinds = _kinds_of(runs).clip(min=_SIGN if rules.splitter == "chars" else _PLAIN)
+    order = np.argsort(kinds, kind="stable")
+    by_kind = np.split(order, np.searchsorted(kinds[order], [_SIGN, _BEYOND_ASCII]))
+    plain, *others = (take_words(runs, each) for each in by_kind)
+    tokens = [rules.normalize(piece).encode() for piece in _slices(plain)]
+    tokens += [rules.spaced(piece).encode() for each in others for piece in _slices(each)]
+    token_ids, words, _ = intern(b"".join(tokens))
     ends = np.flatnonzero(token_ids == LINE_END)
     offsets, places = np.r_[0, ends - np.arange(len(ends))], np.argsort(order, kind="stable")
     run_tokens = gather(token_ids[token_ids >= 0], offsets, places)
     return gather(run_tokens, np.r_[0, np.cumsum(np.diff(offsets)[places])], run_ids), words
 
 
-def _are_plain(runs: bytes) -> Array:
-    """Which runs are ASCII letters and digits alone. Most are, and each is a word as it stands."""
+def _with_clauses_apart(text: bytes) -> bytes:
+    """The same tokens. Between spaces, a Chinese clause that recurs is split only once."""
+    # The first byte of the first mark is rare in other scripts, and one byte is found at once.
+    if _CLAUSE_ENDS[0][:1] in text and READY_MADE.encode() not in text:
+        for mark in _CLAUSE_ENDS:
+            text = text.replace(mark, b" " + mark + b" ")
+    return text
+
+
+def _kinds_of(runs: bytes) -> Array:
+    """Each run's hardest byte. Most runs are plain, and such a run is a word as it stands."""
     ends = np.flatnonzero(np.frombuffer(runs, np.uint8) == 10)
     starts = np.r_[0, ends + 1][:-1]
-    is_other = np.frombuffer(runs.translate(_IS_NOT_PLAIN), bool)
-    return ~np.logical_or.reduceat(is_other, starts)
+    return np.maximum.reduceat(np.frombuffer(runs.translate(_KIND_OF_BYTE), np.uint8), starts)
 
 
 def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:

@@ -9,7 +9,7 @@ tokenising needs no agreement between tasks, and any later vocabulary can be lai
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -36,10 +36,9 @@ from gramfold._text.readers.files import File
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.records import read_file, read_range
 from gramfold._text.survey import Corpus
-from gramfold._text.tokenizers import TextRules, breaker_version, unspaced_characters
+from gramfold._text.tokenizers import TextRules, breaker_version
 
 _TEXT_COPIES = 4  # a block of text swells to about this many times its size
-_SCRIPT_SAMPLE = 2**14  # the bytes of each block in which a script without spaces is looked for
 
 _WORD_BYTES = 32  # what a word costs while counts are added, beside its letters
 _STRING_BYTES = 200  # and on the client, where words are sorted as Python objects
@@ -54,9 +53,8 @@ def segment_footprint(tokens: int) -> Footprint:
 def segment_fields(corpus: Corpus, rules: TextRules) -> dict[str, Any]:
     return {
         "corpus": corpus.fingerprint,
-        **corpus.reading.key_fields(),
-        "tokenizer": rules.tokenizer,
-        "keep_case": rules.keep_case,
+        **corpus.reading.record(),
+        **asdict(rules),
         **breaker_version(rules.tokenizer),
     }
 
@@ -70,16 +68,13 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Sta
         if not tokens:
             notes.warn()
             raise UsageError("there is no text in the corpus; give one with some words in it")
-        unspaced, sampled = (sum(block[key] for block in blocks) for key in ("unspaced", "sampled"))
-        if rules.tokenizer not in ("chars", "icu") and unspaced > sampled / 4:
-            notes.add("unspaced")
         _store_pages(writer, blocks)
         writer.write("file_records", np.array(records, np.int64), ("file",))
         writer.write("file_fingerprints", np.array(corpus.file_fingerprints, object), ("file",))
         return {"tokens": tokens, "notes": notes.kinds}
 
     fields = segment_fields(corpus, rules)
-    return workspace.stage("segment", write, parameters=fields, label="tokenise")
+    return workspace.stage("segment", write, parameters=fields, label="tokenise", revision=2)
 
 
 def _store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
@@ -206,13 +201,10 @@ def _write_block(text: bytes, rules: TextRules, part: Part) -> dict[str, Any]:
     letters = np.frombuffer(take_words(words, page_words), np.uint8)
     part.write(ids=ids, counts=counts, letters=letters)
     letter_ends = np.r_[0, np.flatnonzero(letters == 10) + 1][ends[:, 1]]
-    sample = text[:_SCRIPT_SAMPLE].decode(errors="ignore")
     return {
         "part": part.name,
         "pages": np.diff(np.column_stack([ends, letter_ends]), axis=0, prepend=0).tolist(),
         "tokens": int(counts.sum()),
-        "unspaced": unspaced_characters(sample),
-        "sampled": len(sample),
     }
 
 

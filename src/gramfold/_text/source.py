@@ -31,7 +31,7 @@ from gramfold._text.readers.records import (
     record_text,
 )
 from gramfold._text.readers.tables import RecordTable, sampled
-from gramfold._text.tokenizers import is_unspaced
+from gramfold._text.tokenizers import is_unspaced, needs_spaces
 
 TABLE = "the given table"
 _ARROW_ROWS = 1024
@@ -282,14 +282,18 @@ class Source:
             rows = (row | {"id": each} for row, each in zip(rows, index, strict=True))
         return sampled(enumerate(rows, 1), names)
 
-    def check_script(self, tokenizer: str) -> None:
+    def check_script(self, tokenizer: str, spooled: Sequence[File] = ()) -> None:
         """Warn now if the tokeniser would make words of whole clauses. No text is used up."""
-        if tokenizer in ("icu", "chars") or self.token_lists:
-            return
-        if is_unspaced(self._start_of_items() or self._starts_of_files()):
+        if needs_spaces(tokenizer) and not self.token_lists and is_unspaced(self.sample(spooled)):
             notes = Notes()
             notes.add("unspaced")
             notes.warn()
+
+    def sample(self, spooled: Sequence[File] = ()) -> str:
+        """The starts of some files or items. A pipe gives nothing until it has been spooled."""
+        if spooled:
+            return self._starts_of(spooled)
+        return self._start_of_items() or self._starts_of([f for f in self.files if f.version])
 
     def _start_of_items(self) -> str:
         if self.items is None:
@@ -301,9 +305,9 @@ class Source:
         )
         return "\n".join(each[:_SCRIPT_SAMPLE_SIZE] for each in values if isinstance(each, str))
 
-    def _starts_of_files(self) -> str:
-        lasting, starts = [file for file in self.files if file.version], []
-        for file in lasting[:: 1 + len(lasting) // _SCRIPT_SAMPLES]:
+    def _starts_of(self, files: Sequence[File]) -> str:
+        starts = []
+        for file in files[:: 1 + len(files) // _SCRIPT_SAMPLES]:
             with contextlib.suppress(UsageError):  # reported when the file is read
                 pieces = filter(None, read_file(file, self.reading, Notes()))
                 starts.append(next(pieces, b"")[:_SCRIPT_SAMPLE_SIZE].decode(errors="ignore"))

@@ -16,7 +16,13 @@ import numpy as np
 
 from gramfold._engine.folder import Folder
 from gramfold._model.lookup import WordLookup, row_blocks
-from gramfold._text.tokenizers import _PATTERNS, _PROSE_SPELLINGS, WHITE_SPACE, TextRules
+from gramfold._text.tokenizers import (
+    _PATTERNS,
+    _PROSE_SPELLINGS,
+    WHITE_SPACE,
+    WITH_DICTIONARIES,
+    TextRules,
+)
 
 NO_WORD = "[no word]"  # it holds a space, so no token can be it
 _LATIN_LIGATURES = "Ĳĳﬀﬁﬂﬃﬄﬅﬆ"
@@ -49,7 +55,7 @@ def _replacing(old: str, new: str, kind: str = "String") -> dict[str, Any]:
 
 def _normalizers(rules: TextRules) -> list[dict[str, Any]]:
     steps = []
-    if rules.tokenizer in ("prose", "icu"):
+    if rules.tokenizer in ("prose", *WITH_DICTIONARIES):
         ligatures = {each: unicodedata.normalize("NFKC", each) for each in _LATIN_LIGATURES}
         steps += [_replacing(*pair) for pair in (_PROSE_SPELLINGS | ligatures).items()]
     steps += [_replacing("\ufeff", ""), {"type": "NFC"}]

@@ -154,7 +154,7 @@ _WORDING = {
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
         "much of the text is in a script without spaces, such as Chinese or Thai, so whole clauses "
-        "become words; build the model with `tokenizer='icu'`, or segment the text first "
+        "become words; build the model with `tokenizer='standard'`, or segment the text first "
         "(`tokenizer='chars'` gives single characters, not words)"
     ),
 }
