@@ -91,14 +91,14 @@ def test_a_failed_export_leaves_the_old_object(s3, small, failure, monkeypatch):
     if failure == "damage":
         chunk.unlink()
     else:
-        opening = Folder.open
+        reading = StoredArray.read_chunk
 
-        def interrupt(folder, name):
-            if Path(folder.url, name) == chunk.absolute():
+        def interrupt(array, number):
+            if Path(array.folder.url, array.chunk_key(number)) == chunk.absolute():
                 raise failure
-            return opening(folder, name)
+            return reading(array, number)
 
-        monkeypatch.setattr(Folder, "open", interrupt)
+        monkeypatch.setattr(StoredArray, "read_chunk", interrupt)
     assert call("export", "s.zarr", "-o", "s3://bucket/v.txt").returncode in (1, 130)
     assert s3.fs.cat_file("bucket/v.txt") == old
 
@@ -217,17 +217,36 @@ class HttpError(Exception):
         self.code, self.message = code, message
 
 
+class HttpResponseError(Exception):
+    """As Azure's library raises it."""
+
+    __module__ = "azure.core.exceptions"
+
+    def __init__(self, status_code):
+        self.status_code, self.message = status_code, "Azure says no"
+
+
+def blob_not_found():
+    error = FileNotFoundError("b/o")
+    error.__cause__ = HttpResponseError(404)
+    return error
+
+
 @pytest.mark.parametrize(
     ("answer", "outcome", "requests"),
     [
         (HttpError(401, "Anonymous caller does not have access"), AccessError, 1),
         (ValueError("Bad Request: b/o\nRequest had invalid credentials"), AccessError, 1),
         (OSError("Forbidden: b/o\nno storage.objects.get access"), AccessError, 1),
-        (HttpError(416, "The requested range cannot be satisfied"), None, 1),
+        (HttpError(416, "The requested range cannot be satisfied"), b"", 1),
         (HttpError("503", "Backend Error"), TransportError, 7),
+        (blob_not_found(), None, 1),
+        (HttpResponseError(416), b"", 1),
+        (HttpResponseError(403), AccessError, 1),
+        (HttpResponseError(503), TransportError, 7),
     ],
 )
-def test_googles_answers_are_not_network_trouble(monkeypatch, answer, outcome, requests):
+def test_googles_and_azures_answers_are_not_network_trouble(monkeypatch, answer, outcome, requests):
     asked = []
 
     class MockStorage(fsspec.AbstractFileSystem):
@@ -241,7 +260,7 @@ def test_googles_answers_are_not_network_trouble(monkeypatch, answer, outcome, r
         with pytest.raises(outcome):
             Folder.at("mockgs://b").read_range("o", 50, 60)
     else:
-        assert Folder.at("mockgs://b").read_range("o", 50, 60) == b""
+        assert Folder.at("mockgs://b").read_range("o", 50, 60) == outcome
     assert len(asked) == requests
 
 

@@ -8,6 +8,7 @@ import shutil
 import threading
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import anndata
@@ -215,13 +216,8 @@ def test_another_machines_claim_lasts_as_long_as_its_heartbeat(monkeypatch):
 @pytest.mark.parametrize("host", ["elsewhere", claim._host()], ids=["elsewhere", "here"])
 def test_a_live_claim_holds_whatever_its_clock_says(monkeypatch, host):
     monkeypatch.setattr(claim, "LEASE_SECONDS", 1.5)
-    theirs, write_json = claim.Claim(Folder.at("s.zarr")), Folder.write_json
-    theirs._holder |= {"host": host, "started": theirs._holder["started"] - 360}
-
-    def write_six_minutes_behind(folder, name, value, exclusive):
-        write_json(folder, name, {**value, "time": time.time() - 360}, exclusive)
-
-    monkeypatch.setattr(Folder, "write_json", write_six_minutes_behind)
+    theirs = claim.Claim(Folder.at("s.zarr"))
+    theirs._holder = replace(theirs._holder, host=host, started=theirs._holder.started - 360)
     with theirs, pytest.raises(GramfoldError, match="in use"), claim.Claim(Folder.at("s.zarr")):
         pass
 

@@ -1,6 +1,8 @@
 """What Windows and macOS do differently: tried on the real system, or simulated where it can be."""
 
+import errno
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -11,13 +13,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import COMMAND, IS_WINDOWS, SMALL, assert_same_model, call, made_up_text
+from helpers import COMMAND, IS_WINDOWS, SMALL, assert_same_model, call, files_below, made_up_text
 
 import gramfold
 from gramfold import GramfoldError
 from gramfold._engine import claim, local
-from gramfold._engine import local as drafts
-from gramfold._engine import local as shell
 from gramfold._engine.folder import Folder
 
 on_windows = pytest.mark.skipif(not IS_WINDOWS, reason="needs Windows; test_wine.py runs it")
@@ -63,6 +63,52 @@ def test_a_long_path_with_spaces_and_other_alphabets(model):
 def test_file_urls_of_windows(monkeypatch, url, path):
     monkeypatch.setattr(local, "IS_WINDOWS", True)
     assert local.path_of_file_url(url) == path
+
+
+def test_a_file_url_is_decoded(model):
+    shutil.copy("a.txt", "my 100% тексты.txt")
+    corpus, store, vectors = (
+        Path(each).absolute() for each in ("my 100% тексты.txt", "a b", "v é")
+    )
+    assert_same_model(gramfold.build(corpus.as_uri(), store.as_uri(), SMALL["ppmi"]), model)
+    for form in ("file:", "file://localhost"):
+        gramfold.export(model, vectors.as_uri().replace("file://", form), "word2vec")
+        vectors.unlink()
+    assert sorted(os.listdir()) == ["a b", "a.txt", corpus.name, "s.zarr"]
+
+
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.ENOENT, errno.EIO])
+@pytest.mark.parametrize(
+    "failing", ["models", "models/ppmi", "models/ppmi/zarr.json", "models/ppmi.*", "models.*"]
+)
+def test_a_failing_network_drive_makes_prune_remove_no_model(model, monkeypatch, code, failing):
+    """Windows has EINVAL for a lost connection, and ENOENT for a server that it cannot find."""
+
+    def flaky(function):
+        def failing_there(path, *rest, **options):
+            if re.search(f"s.zarr/{failing}$", str(path).replace(os.sep, "/")):
+                raise OSError(code, os.strerror(code), path)
+            return function(path, *rest, **options)
+
+        return failing_there
+
+    before = files_below("s.zarr")
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "IS_WINDOWS", True)
+        patch.setattr(local, "system_path", str)
+        patch.setattr(local, "open", flaky(open), raising=False)
+        for name in ("listdir", "stat"):
+            patch.setattr(os, name, flaky(getattr(os, name)))
+        result = call("prune", "s.zarr")
+    assert files_below("s.zarr") == before
+    assert (result.returncode, "nothing was removed" in result.stderr) == (1, True)
+
+
+def test_a_name_that_windows_cannot_have_is_absent(monkeypatch):
+    monkeypatch.setattr(local, "IS_WINDOWS", True)
+    monkeypatch.setattr(local, "system_path", str)
+    monkeypatch.setattr(local, "open", None, raising=False)  # so the disk is not asked
+    assert "no store" in call("info", "*.zarr").stderr
 
 
 @pytest.mark.parametrize(
@@ -160,14 +206,14 @@ def test_a_hint_can_be_pasted():
     words = ["My Texts\\", 'say "no"', "it's $5 & more", "文本 x", "", r"\d+|<b>"]
     script = "import sys; print(ascii(sys.argv[1:]))"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shell, "_WINDOWS_SHELLS", {})  # `shell=True` means cmd there
-        hint = shell.for_shell(sys.executable, "-c", script, *words)
+        patch.setattr(local, "_WINDOWS_SHELLS", {})  # `shell=True` means cmd there
+        hint = local.for_shell(sys.executable, "-c", script, *words)
     assert subprocess.check_output(hint, shell=True, text=True).strip() == ascii(words)
 
 
 def test_a_hint_for_powershell(monkeypatch):
-    monkeypatch.setattr(shell, "_users_shell", lambda: "powershell")
-    hint = shell.for_shell(r"C:\My Tools\gramfold.exe", "search", r"a\b.zarr", "it's $5")
+    monkeypatch.setattr(local, "_users_shell", lambda: "powershell")
+    hint = local.for_shell(r"C:\My Tools\gramfold.exe", "search", r"a\b.zarr", "it's $5")
     assert hint == r"& 'C:\My Tools\gramfold.exe' search a\b.zarr 'it''s $5'"
 
 
@@ -177,7 +223,7 @@ def test_a_hint_is_given_though_windows_will_not_name_the_shell(monkeypatch):
 
     monkeypatch.setattr(local, "IS_WINDOWS", True)
     monkeypatch.setattr(psutil.Process, "parents", refuse)
-    assert shell.for_shell("gramfold", "info", "a b") == 'gramfold info "a b"'
+    assert local.for_shell("gramfold", "info", "a b") == 'gramfold info "a b"'
 
 
 def test_what_finder_and_explorer_leave_in_a_folder_is_passed_over(model):
@@ -248,7 +294,7 @@ def test_such_a_disk_loses_no_model_to_a_similar_name(model, monkeypatch):
 def test_a_claim_holds_and_lapses_while_the_hosts_name_changes(monkeypatch):
     """A Mac takes its name from the network that it has joined."""
     monkeypatch.setattr(claim, "LEASE_SECONDS", 1.0)
-    monkeypatch.setattr(claim, "process_space", drafts.process_space.__wrapped__)
+    monkeypatch.setattr(claim, "_host", claim._host.__wrapped__)
     root = Folder.at("s.zarr")
     with claim.Claim(root) as first:
         monkeypatch.setattr(socket, "gethostname", lambda: "guest-17.campus")

@@ -1,23 +1,22 @@
-"""The one way to write an output: it is claimed, and appears whole or not at all.
+"""One writer at a time, and outputs that appear whole or not at all.
 
-Until it is complete, an output lies in a hidden work folder: beside a file, or inside a folder,
-whose parent may be closed to the user or unknown to a cluster. A repeated command finds what a
-killed one left there.
-
-One writer at a time. Claims are numbered files; the highest number holds the folder.
+Claims are numbered files; the highest number holds the folder. Until it is complete, an output lies
+in a claimed, hidden work folder: beside a file, or inside a folder, whose parent may be closed to
+the user or unknown to a cluster. A repeated command finds what a killed one left there.
 """
 
 import contextlib
+import functools
 import hashlib
-import itertools
 import json
 import os
+import socket
 import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import IO, Any
+from dataclasses import asdict, dataclass, fields, replace
+from typing import IO
 
 import psutil
 
@@ -25,7 +24,6 @@ from gramfold._base import progress
 from gramfold._base.errors import AccessError, GramfoldError, TransportError, UsageError
 from gramfold._engine import local
 from gramfold._engine.folder import Folder, explaining_refusal
-from gramfold._engine.local import process_space
 from gramfold._engine.urls import canonical, is_local
 
 LEASE_SECONDS = 30.0
@@ -35,39 +33,47 @@ _abandoned: set[str] = set()
 WORK_FOLDER = ".gramfold-unfinished"  # hidden, so that it is never read as part of a corpus
 
 
+@functools.cache
 def _host() -> str:
-    return hashlib.sha256(json.dumps(process_space()).encode()).hexdigest()[:20]
+    """Equal for processes that can see each other's ids; containers may share only a name."""
+    namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
+    return hashlib.sha256(json.dumps([socket.gethostname(), namespace]).encode()).hexdigest()[:20]
 
 
-def _is_running(holder: dict[str, Any]) -> bool | None:
-    """Whether a holder on this host lives, or None if its process id cannot tell."""
-    if holder["id"] in _abandoned:
-        return False
-    try:
-        process = psutil.Process(holder["pid"])
-        if process.status() == psutil.STATUS_ZOMBIE:
+@dataclass(frozen=True)
+class _Holder:
+    """What a claim's file says."""
+
+    host: str
+    pid: int
+    started: float
+    id: str
+    beat: int = 0  # it rises as a sign of life
+
+    def is_running(self) -> bool | None:
+        """Whether a holder on this host lives, or None if its process id cannot tell."""
+        if self.id in _abandoned:
             return False
-        # Another start time means that the id was reused, or else that the clock was set.
-        return True if abs(process.create_time() - holder["started"]) < 5 else None
-    except psutil.NoSuchProcess:
-        return False
-    except psutil.AccessDenied:  # Windows and macOS hide other users' processes
-        return None
+        try:
+            process = psutil.Process(self.pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            # Another start time means that the id was reused, or else that the clock was set.
+            return True if abs(process.create_time() - self.started) < 5 else None
+        except psutil.NoSuchProcess:
+            return False
+        except psutil.AccessDenied:  # Windows and macOS hide other users' processes
+            return None
 
 
 class Claim:
     def __init__(self, root: Folder, output: Folder | None = None) -> None:
         """`output` is what the user named, if that is not the claimed folder itself."""
-        self._root, self._named = root, output or root
+        self._named = output or root
         self.folder = root / "scratch" / "claims"
         self.name = ""
-        self._holder = {
-            "host": _host(),
-            "pid": os.getpid(),
-            "started": psutil.Process().create_time(),
-            "id": uuid.uuid4().hex,
-        }
-        self._beats = itertools.count()
+        started = psutil.Process().create_time()
+        self._holder = _Holder(_host(), os.getpid(), started, uuid.uuid4().hex)
         self._renewing = threading.Lock()  # on HDFS a file is absent while it is replaced
         self._released = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
@@ -75,12 +81,13 @@ class Claim:
     def _latest(self) -> int:
         return max((int(name) for name in self.folder.names() if name.isdigit()), default=0)
 
-    def _read(self, number: int) -> dict[str, Any] | None:
-        try:
-            holder: dict[str, Any] | None = self.folder.read_json(str(number))
-        except ValueError:  # being written, or its writer died in the act
-            return {}
-        return holder
+    def _read(self, number: int) -> _Holder | None:
+        for pause in (0, 1):  # it may be half written, or its writer may have died in the act
+            time.sleep(pause)
+            with contextlib.suppress(ValueError):
+                said = self.folder.read_json(str(number))
+                return _Holder(*(said[each.name] for each in fields(_Holder))) if said else None
+        return None
 
     def _in_use(self, detail: str) -> UsageError:
         return UsageError(
@@ -89,19 +96,15 @@ class Claim:
         )
 
     def _await_death(self, number: int) -> None:
-        holder = self._read(number)
-        if holder == {}:
-            time.sleep(1)
-            holder = self._read(number)
-        if not holder:
+        if not (holder := self._read(number)):
             return
-        is_here = holder["host"] == self._holder["host"]
-        where = f"process {holder['pid']} on this machine" if is_here else "on another machine"
-        is_running = _is_running(holder) if is_here else None
+        is_here = holder.host == self._holder.host
+        where = f"process {holder.pid} on this machine" if is_here else "on another machine"
+        is_running = holder.is_running() if is_here else None
         if is_running or (is_running is None and self._has_heartbeat(number, holder)):
             raise self._in_use(where)
 
-    def _has_heartbeat(self, number: int, holder: dict[str, Any]) -> bool:
+    def _has_heartbeat(self, number: int, holder: _Holder) -> bool:
         """Whether the claim's file changes within a lease. No two clocks need to agree."""
         progress.say(f"{self._named} is claimed; watching the claim for {LEASE_SECONDS:.0f} s")
         deadline = time.monotonic() + LEASE_SECONDS
@@ -112,13 +115,13 @@ class Claim:
         return False
 
     def _write(self, exclusive: bool = False) -> None:
-        # `beat` is the sign of life. Only release 0.1.0 reads `time`.
-        content = {**self._holder, "beat": next(self._beats), "time": time.time()}
-        self.folder.write_json(self.name, content, exclusive)
+        self._holder = replace(self._holder, beat=self._holder.beat + 1)
+        self.folder.write_json(self.name, asdict(self._holder), exclusive)
 
     def _is_ours(self, number: int) -> bool:
         with self._renewing:
-            return bool((self._read(number) or {}).get("id") == self._holder["id"])
+            holder = self._read(number)
+        return holder is not None and holder.id == self._holder.id
 
     def _beat(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):
@@ -170,7 +173,7 @@ class Claim:
                     (self.folder / name).remove()
             self._remove_own_file()
             self.folder.remove_if_empty()
-            (self._root / "scratch").remove_if_empty()
+            self.folder.parent.remove_if_empty()
         except (OSError, TransportError):
             self._abandon()
 
@@ -188,7 +191,7 @@ class Claim:
                     self._remove_own_file()
                     return
 
-        _abandoned.add(self._holder["id"])
+        _abandoned.add(self._holder.id)
         threading.Thread(target=remove_when_possible, daemon=True).start()
 
 
@@ -223,8 +226,6 @@ def claimed_file(place: Folder) -> Iterator[IO[bytes]]:
     target = _resolved(place)
     name = local.folded(target.name).encode(errors="replace")
     work = target.parent / f"{WORK_FOLDER}-{hashlib.sha256(name).hexdigest()[:12]}"
-    with explaining_refusal(place):
-        target.info()  # fails now on a name that is too long, or on a loop of symlinks
     with _claimed(place, work) as output:
         # An upload appears whole by itself, and staging it would cost a second copy.
         draft = output.staged / "file" if is_local(target.url) else target

@@ -1,4 +1,7 @@
-"""A folder on a local disk or behind any fsspec URL."""
+"""A folder on a local disk or behind any fsspec URL.
+
+Only the answer "not found" means that something is absent. Any other failure is an error.
+"""
 
 import contextlib
 import errno
@@ -9,11 +12,11 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from gramfold._base.errors import TransportError, UnwritableError, without_credentials
 from gramfold._engine import local, urls
-from gramfold._engine.urls import RangeReader, absolute, info_of, is_local, read_range
+from gramfold._engine.urls import absolute, is_local
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _UNWRITABLE = (
@@ -25,7 +28,6 @@ _UNWRITABLE = (
 _PATH_AND_REST = re.compile(
     r"(?P<path>(?P<web>https?(?=://))?.*?://.*?)(?P<rest>(?:::|\?(?(web)|[^/]*=)).*)?", re.DOTALL
 )
-_LONGEST_INDENTED = 2**15  # nobody reads longer JSON, and indenting takes five times as long
 # Finder and Explorer leave these in any folder that they show.
 _CLUTTER = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
 
@@ -66,16 +68,18 @@ class Folder:
         return Folder((above if above.endswith("://") else above[:-1] or "/") + rest)
 
     @property
+    def _system(self) -> Any:
+        return local if is_local(self.url) else urls
+
+    @property
     def system_path(self) -> str:
         """What to hand to the system or to a library for a local place, however long its path."""
         return local.system_path(self.url)
 
     def open(self, name: str) -> IO[bytes]:
         """A seekable stream. A remote file costs a request now, and one for each read."""
-        url = (self / name).url
-        if is_local(url):
-            return local.reading(url)
-        return cast(IO[bytes], RangeReader(url, info_of(url)["size"]))
+        stream: IO[bytes] = self._system.reading((self / name).url)
+        return stream
 
     def read(self, name: str) -> bytes | None:
         """The file's content, or None if it is absent."""
@@ -83,97 +87,74 @@ class Folder:
 
     def read_range(self, name: str, start: int, stop: int | None) -> bytes | None:
         """Bytes `start` to `stop` in one request: fewer if the file ends, None if it is absent."""
-        if start == stop:
-            return b"" if (self / name).is_file() else None
         try:
-            return read_range((self / name).url, start, stop)
+            return bytes(self._system.read_range((self / name).url, start, stop))
         except (*_ABSENT, IsADirectoryError):
             return None
 
-    def writing(
-        self, name: str, exclusive: bool = False
-    ) -> contextlib.AbstractContextManager[IO[bytes]]:
+    @contextlib.contextmanager
+    def writing(self, name: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
         """A file that appears whole or not at all. If `exclusive`, it must not exist yet."""
-        url = (self / name).url
-        return local.writing(url, exclusive) if is_local(url) else urls.writing(url, exclusive)
+        with self._system.writing((self / name).url, exclusive) as stream:
+            yield stream
 
     def write_json(self, name: str, value: Any, exclusive: bool = False) -> None:
-        text = json.dumps(value)
-        if len(text) <= _LONGEST_INDENTED:
-            text = json.dumps(value, indent=1)
         with self.writing(name, exclusive) as stream:
-            stream.write(text.encode())
+            stream.write(json.dumps(value, indent=1).encode())
 
     def read_json(self, name: str) -> Any:
         """The parsed file, or None if it is absent. Raises ValueError if it is not JSON."""
         content = self.read(name)
         return None if content is None else json.loads(content)
 
+    def listing(self) -> list[str]:
+        """The names in a folder that must exist."""
+        return sorted(name for name in self._system.names(self.url) if not _CLUTTER.search(name))
+
     def names(self) -> list[str]:
         try:
-            found = local.names(self.url) if is_local(self.url) else urls.names(self.url)
+            return self.listing()
         except _ABSENT:
             return []
-        return sorted(name for name in found if not _CLUTTER.search(name))
 
     def info(self) -> dict[str, Any] | None:
         """fsspec's details of this folder or file, or None if it is absent."""
         try:
-            return info_of(self.url)
+            return dict(self._system.info_of(self.url))
         except _ABSENT:
             return None
 
     def exists(self) -> bool:
-        if is_local(self.url):
-            return os.path.exists(self.system_path)
         return self.info() is not None
 
     def is_file(self) -> bool:
-        if is_local(self.url):
-            return os.path.isfile(self.system_path)
         return (self.info() or {}).get("type") == "file"
 
     def files(self) -> dict[str, dict[str, Any]]:
         """fsspec's details of every file below, by relative path."""
-        found = local.files(self.url) if is_local(self.url) else urls.files(self.url)
+        found = self._system.files(self.url)
         return {name: found[name] for name in sorted(found) if not _CLUTTER.search(name)}
 
     def size(self) -> int:
         return sum(info["size"] for info in self.files().values())
 
     def free_space(self) -> int | None:
-        return shutil.disk_usage(self.nearest_existing()).free if is_local(self.url) else None
-
-    def nearest_existing(self) -> Path:
-        """This local folder, or else the lowest one above it that exists."""
+        if not is_local(self.url):
+            return None
         path = Path(self.system_path)
-        return next((each for each in (path, *path.parents) if each.exists()), path)
+        return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
 
     def remove(self) -> None:
         """Delete this folder or file. It is an error if anything stays."""
-        if is_local(self.url):
-            local.remove(self.url)
-        else:
-            urls.remove(self.url)
+        self._system.remove(self.url)
 
     def move_to(self, target: "Folder") -> None:
         """Rename this file over another, or this folder to a free name."""
-        if is_local(self.url):
-            local.move(self.url, target.url)
-            return
-        if self.is_file():
-            urls.publish(self.url, target.url)
-        else:
-            for name in self.files():
-                urls.publish((self / name).url, (target / name).url)
-        self.remove()
+        self._system.move(self.url, target.url)
 
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError, TransportError):
-            if is_local(self.url):
-                os.rmdir(self.system_path)
-            else:
-                urls.remove_if_empty(self.url)
+            self._system.remove_if_empty(self.url)
 
 
 @contextlib.contextmanager

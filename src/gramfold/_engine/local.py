@@ -1,28 +1,26 @@
-"""Hints that the user can paste into their own shell.
+"""Files on this machine's disks, with what Windows needs to treat them as other systems do.
 
-Files on this machine's disks, with what Windows needs to treat them as other systems do.
-
-Hidden files that are renamed when complete.
+`Folder` calls these functions for a path, and those of the same names in `urls` for a URL.
 """
 
 import contextlib
 import errno
-import functools
+import ntpath
 import os
+import random
 import re
 import shlex
 import shutil
-import socket
 import stat
 import sys
 import time
 import unicodedata
 import urllib.parse
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, TypeVar
 
-from gramfold._base.errors import GramfoldError
+from gramfold._base.errors import AccessError, GramfoldError
 
 Result = TypeVar("Result")
 
@@ -30,7 +28,7 @@ IS_WINDOWS = sys.platform == "win32"
 # Seconds before each further attempt: enough for a virus scanner to read a new file.
 LOCK_PAUSES = (0.01, 0.03, 0.1, 0.2, 0.5, 1.0, 1.0, 2.0, 3.0)
 _LONG, _LONG_SHARE = "\\\\?\\", "\\\\?\\UNC\\"
-
+_IMPOSSIBLE_ON_WINDOWS = re.compile(r'[<>:"|?*\0-\x1f]')
 _WINDOWS_SHELLS = {
     "cmd.exe": "cmd",
     "powershell.exe": "powershell",
@@ -39,26 +37,36 @@ _WINDOWS_SHELLS = {
 }
 
 
-@functools.cache
-def process_space() -> tuple[str, int]:
-    """Equal for processes that can see each other's ids; containers may share only a name."""
-    namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
-    return socket.gethostname(), namespace
-
-
-def draft_name() -> str:
-    return f".{uuid.uuid4().hex}.partial"
-
-
 class LockedError(GramfoldError, PermissionError):
     """Windows lets nobody replace or remove a file that is open."""
 
 
+def retrying(
+    action: Callable[[], Result],
+    pauses: Sequence[float],
+    explain: Callable[[Exception], GramfoldError | None],
+) -> Result:
+    """`action()`, repeated after each pause while it fails in a way that may pass.
+
+    `explain` puts such a failure in words, and gives None for any other error.
+    """
+    remaining = iter(pauses)
+    while True:
+        try:
+            return action()
+        except Exception as error:
+            if (failure := explain(error)) is None:
+                raise
+            if isinstance(failure, AccessError) or (pause := next(remaining, None)) is None:
+                raise failure from None
+        time.sleep(pause * random.uniform(0.5, 1))  # so that workers do not return in step
+
+
 def path_of_file_url(url: str) -> str:
-    path = url.removeprefix("file://")
+    path = re.sub("^file:(//(localhost(?=/))?)?", "", url)
+    path = urllib.parse.unquote(path, errors="surrogateescape")
     if not IS_WINDOWS:
         return path
-    path = urllib.parse.unquote(path).removeprefix("localhost")
     if re.match("/?[A-Za-z]:", path):
         return path.removeprefix("/")
     return path if path.startswith("/") else f"//{path}"  # it begins with a server's name
@@ -93,33 +101,44 @@ def folded(name: str) -> str:
 
 def _patiently(action: Callable[[], Result], path: str) -> Result:
     """`action()`, repeated on Windows while another program has the file at `path` open."""
-    pauses = iter(LOCK_PAUSES)
-    while True:
-        try:
-            return action()
-        except OSError as error:
-            # A removed file stays in its folder until the last program has closed it.
-            if not (IS_WINDOWS and error.errno in (errno.EACCES, errno.ENOTEMPTY)):
-                raise
-        if (pause := next(pauses, None)) is None:
-            raise LockedError(
-                f"{path} is open in another program, or protected; close it there, or check "
-                "its permissions"
-            )
-        time.sleep(pause)
+
+    def locked(error: Exception) -> LockedError | None:
+        # A removed file stays in its folder until the last program has closed it.
+        if not IS_WINDOWS or getattr(error, "errno", 0) not in (errno.EACCES, errno.ENOTEMPTY):
+            return None
+        advice = "close it there, or check its permissions"
+        return LockedError(f"{path} is open in another program, or protected; {advice}")
+
+    return retrying(action, LOCK_PAUSES, locked)
+
+
+def _findable(path: str) -> str:
+    """The `system_path` of something to look for.
+
+    Windows answers an impossible name with EINVAL, as it does a failing network drive. So only
+    the name itself can tell that the file is absent.
+    """
+    if IS_WINDOWS and _IMPOSSIBLE_ON_WINDOWS.search(ntpath.splitdrive(plain_path(path))[1]):
+        raise FileNotFoundError(errno.ENOENT, "no file can have this name", path)
+    return system_path(path)
 
 
 def reading(path: str) -> IO[bytes]:
-    def opened() -> IO[bytes]:
-        try:
-            return open(system_path(path), "rb")
-        except OSError as error:
-            is_impossible_name = error.errno == errno.EINVAL
-            if IS_WINDOWS and (is_impossible_name or os.path.isdir(system_path(path))):
-                raise FileNotFoundError(errno.ENOENT, "there is no such file", path) from None
-            raise
+    if IS_WINDOWS and os.path.isdir(system_path(path)):  # it would seem to be locked
+        raise IsADirectoryError(errno.EISDIR, "this is a folder", path)
+    return _patiently(lambda: open(_findable(path), "rb"), path)
 
-    return _patiently(opened, path)
+
+def read_range(path: str, start: int, stop: int | None) -> bytes:
+    with reading(path) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(min(start, size))
+        return file.read(size if stop is None else min(stop - start, size))
+
+
+def draft_name() -> str:
+    """For a hidden file that is renamed when it is complete."""
+    return f".{uuid.uuid4().hex}.partial"
 
 
 @contextlib.contextmanager
@@ -171,15 +190,17 @@ def remove(path: str) -> None:
     _patiently(attempt, path)
 
 
+def remove_if_empty(path: str) -> None:
+    os.rmdir(system_path(path))
+
+
 def names(path: str) -> list[str]:
-    if IS_WINDOWS and not os.path.isdir(system_path(path)):  # perhaps an impossible name
-        return []
-    return os.listdir(system_path(path))
+    return os.listdir(_findable(path))
 
 
-def details(path: str) -> dict[str, Any]:
+def info_of(path: str) -> dict[str, Any]:
     """What fsspec would say of a file or folder."""
-    status = os.stat(system_path(path))
+    status = os.stat(_findable(path))
     kinds = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
     kind = kinds.get(stat.S_IFMT(status.st_mode), "other")
     return {"type": kind, "size": status.st_size, "mtime": status.st_mtime}
@@ -187,13 +208,18 @@ def details(path: str) -> dict[str, Any]:
 
 def files(path: str) -> dict[str, dict[str, Any]]:
     """The details of every file below a folder, by its relative path with forward slashes."""
+
+    def fail_unless_absent(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error
+
     top, found = system_path(path), {}
     if os.path.isfile(top):
-        return {"": details(top)}
-    for folder, _, file_names in os.walk(top):
+        return {"": info_of(top)}
+    for folder, _, file_names in os.walk(top, onerror=fail_unless_absent):
         for file in (os.path.join(folder, name) for name in file_names):
             with contextlib.suppress(FileNotFoundError):  # a draft was renamed meanwhile
-                found[file[len(top) :].replace(os.sep, "/").lstrip("/")] = details(file)
+                found[file[len(top) :].replace(os.sep, "/").lstrip("/")] = info_of(file)
     return found
 
 

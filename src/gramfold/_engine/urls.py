@@ -1,21 +1,18 @@
-"""Write, move and remove files behind a URL.
+"""Files behind fsspec URLs, with requests that outlast a passing failure.
 
 Every path is taken literally. fsspec's `rm`, `mv` and `copy` take `[`, `*` and `?` for a pattern.
-
-Local paths and fsspec URLs, handled alike, and requests that outlast a passing failure.
 """
 
 import contextlib
 import errno
+import functools
 import io
 import os
-import random
 import re
 import tempfile
-import time
 import zipfile
 from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from gramfold._base.errors import (
     AccessError,
@@ -25,7 +22,6 @@ from gramfold._base.errors import (
     without_credentials,
 )
 from gramfold._engine import local
-from gramfold._engine.local import draft_name
 
 Result = TypeVar("Result")
 
@@ -53,9 +49,9 @@ def absolute(location: str | os.PathLike[str]) -> str:
     if not isinstance(location, str | os.PathLike):
         raise UsageError(f"expected a path or URL, not {location!r:.60}")
     url = os.fspath(location)
-    if url.removeprefix("file://") == "":
+    if url in ("", "file://"):
         raise UsageError("a path is empty; name a file or folder")
-    if url.startswith("file://"):
+    if url.startswith("file:/"):
         url = local.path_of_file_url(url)
     return os.path.abspath(os.path.expanduser(local.plain_path(url))) if is_local(url) else url
 
@@ -89,19 +85,11 @@ def request(url: str, action: Callable[[Any, str], Result]) -> Result:
     FileNotFoundError and its kin pass through when they are the server's real answer. Every other
     remote failure ends as a TransportError.
     """
-    pauses = iter(PAUSES)
-    while True:
-        try:
-            return action(*filesystem(url))
-        except Exception as error:  # each remote file system has its own kinds
-            if (failure := transport_error(url, error)) is None:
-                raise
-            if isinstance(failure, AccessError) or (pause := next(pauses, None)) is None:
-                raise failure from None
-        time.sleep(pause * random.uniform(0.5, 1))  # so that workers do not return in step
+    explain = functools.partial(_transport_error, url)
+    return local.retrying(lambda: action(*filesystem(url)), PAUSES, explain)
 
 
-def transport_error(url: str, error: BaseException) -> TransportError | None:
+def _transport_error(url: str, error: BaseException) -> TransportError | None:
     """The error in words, if it is a failure of the network or of the server at `url`."""
     status = _http_status(error)
     if isinstance(error, FileNotFoundError) and error.__cause__ and status not in (404, 410):
@@ -131,8 +119,9 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _http_status(error: BaseException) -> int | None:
     for each in _causes(error):
-        if isinstance(status := getattr(each, "status", None), int):  # aiohttp
-            return status
+        for name in ("status", "status_code"):  # of aiohttp, and of Azure
+            if isinstance(status := getattr(each, name, None), int):
+                return status
         if isinstance(response := getattr(each, "response", None), dict):  # botocore
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode") or None
         if _library_of(each) == "gcsfs" and str(code := getattr(each, "code", "")).isdigit():
@@ -144,15 +133,10 @@ def _http_status(error: BaseException) -> int | None:
 
 
 def info_of(url: str) -> dict[str, Any]:
-    """fsspec's details of a file or folder. Raises FileNotFoundError only if it is absent."""
-    if is_local(url):
-        return local.details(url)
     return dict(request(url, lambda fs, path: fs.info(path)))
 
 
-def read_range(url: str, start: int = 0, stop: int | None = None) -> bytes:
-    """Bytes `start` to `stop` of a file, in one request; fewer if the file ends first."""
-
+def read_range(url: str, start: int, stop: int | None) -> bytes:
     def fetch(fs: Any, path: str) -> bytes:
         from fsspec.implementations.arrow import ArrowFSWrapper
 
@@ -166,13 +150,9 @@ def read_range(url: str, start: int = 0, stop: int | None = None) -> bytes:
                 return b""
             raise
 
-    if stop is not None and stop <= start:  # S3 would answer with the whole file
+    if start == stop:  # S3 would answer with the whole file
+        info_of(url)
         return b""
-    if is_local(url):
-        with local.reading(url) as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(min(start, size))
-            return file.read(-1 if stop is None else min(stop - start, size))
     content = request(url, fetch)
     if stop is not None and len(content) > stop - start:
         raise TransportError(
@@ -215,6 +195,10 @@ class RangeReader(io.RawIOBase):
         return content
 
 
+def reading(url: str) -> IO[bytes]:
+    return cast(IO[bytes], RangeReader(url, info_of(url)["size"]))
+
+
 def version_of(info: dict[str, Any]) -> str:
     """What changes when a file does, from fsspec's details of it."""
     keys = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "created")
@@ -251,65 +235,57 @@ def writing(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
     if url.startswith(_READ_ONLY):
         raise OSError(errno.EROFS, "this kind of URL can only be read")
     with tempfile.TemporaryDirectory(prefix="gramfold-", ignore_cleanup_errors=True) as staging:
-        local = os.path.join(staging, "upload")
-        with open(local, "wb") as stream:
+        file = os.path.join(staging, "upload")
+        with open(file, "wb") as stream:
             yield stream
-        request(url, lambda fs, path: _upload(fs, local, path, exclusive))
+        request(url, lambda fs, path: _upload(fs, file, path, exclusive))
 
 
-def _upload(fs: Any, local: str, path: str, exclusive: bool) -> None:
-    if not _is_object_store(fs):
-        _upload_and_rename(fs, local, path, exclusive)
-        return
-    if exclusive:
+def _upload(fs: Any, file: str, path: str, exclusive: bool) -> None:
+    if exclusive and _is_object_store(fs):
         try:
-            fs.put_file(local, path, mode="create")
+            fs.put_file(file, path, mode="create")
             return
         except OSError as error:
             if error.errno != errno.ENOSYS:  # some servers that speak S3 lack conditional writes
                 raise
-        if fs.exists(path):
-            raise FileExistsError(path)
-    fs.put_file(local, path)
-
-
-def _upload_and_rename(fs: Any, local: str, path: str, exclusive: bool) -> None:
+    if exclusive and fs.exists(path):
+        raise FileExistsError(path)
+    if _is_object_store(fs):
+        fs.put_file(file, path)
+        return
     folder = path.rpartition("/")[0]
     fs.makedirs(folder, exist_ok=True)
-    draft = f"{folder}/{draft_name()}"
+    draft = f"{folder}/{local.draft_name()}"
     try:
-        fs.put_file(local, draft)
-        if exclusive and fs.exists(path):
-            raise FileExistsError(path)
-        _rename(fs, draft, path)
-    except BaseException:
+        fs.put_file(file, draft)
+        _publish(fs, draft, path)
+    finally:
         with contextlib.suppress(OSError):
             fs.rm_file(draft)
-        raise
 
 
-def _rename(fs: Any, path: str, target: str) -> None:
+def _publish(fs: Any, path: str, target: str) -> None:
+    """Make a file appear whole at another place on its server. The original may remain."""
     from fsspec import AbstractFileSystem
 
-    if type(fs).mv is AbstractFileSystem.mv:  # it has no rename of its own
+    if not _is_object_store(fs):
+        fs.makedirs(target.rpartition("/")[0], exist_ok=True)
+    if _is_object_store(fs) or type(fs).mv is AbstractFileSystem.mv:  # it cannot rename
         fs.cp_file(path, target)
-        fs.rm_file(path)
     else:
         fs.mv(path, target)
 
 
-def publish(url: str, target_url: str) -> None:
-    """Make a file appear whole at another place on its server. The original may remain."""
+def move(url: str, target_url: str) -> None:
     target = filesystem(target_url)[1]
 
-    def copy_or_rename(fs: Any, path: str) -> None:
-        if _is_object_store(fs):
-            fs.cp_file(path, target)
-        else:
-            fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-            _rename(fs, path, target)
+    def publish(name: str, fs: Any, path: str) -> None:
+        _publish(fs, f"{path}/{name}".removesuffix("/"), f"{target}/{name}".removesuffix("/"))
 
-    request(url, copy_or_rename)
+    for name in [""] if info_of(url)["type"] == "file" else files(url):
+        request(url, functools.partial(publish, name))
+    remove(url)
 
 
 def remove(url: str) -> None:

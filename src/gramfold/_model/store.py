@@ -190,10 +190,24 @@ class Store:
         except (OSError, TransportError):
             return
 
+    def _every_record(self) -> Iterator[ModelRecord]:
+        """What is listed must be read: Windows says "not found" of a server that is away, too."""
+        models = self.root / "models"
+        for folder in (models / name for name in models.listing()):
+            if not folder.is_file() and "zarr.json" in folder.listing():
+                if (fields := read_record(folder, "")) is None:
+                    raise FileNotFoundError(f"the record of {folder.name} is not to be found")
+                yield ModelRecord.from_json(fields)
+
     def prune(self) -> Iterator[tuple[str, int]]:
         """Remove the stages and scratch files that no model needs, yielding each and its size."""
-        records = [self.model_record(name) for name in self.model_names()]
-        needed = {name for record in records for name in record.stage_names}
+        try:
+            needed = {name for record in self._every_record() for name in record.stage_names}
+        except OSError as error:
+            raise TransportError(
+                f"cannot read every model of {self.root} ({error}), so nothing was removed; "
+                "check the disk or the network"
+            ) from None
         for name in filter(_STAGE_NAME.fullmatch, (self.root / "stages").names()):
             if name not in needed:
                 size = stage_folder(self.root, name).size() + (self.root / "scratch" / name).size()

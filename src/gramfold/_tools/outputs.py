@@ -1,4 +1,4 @@
-"""Keep a user's outputs off their text and their stores. `_files.output` does the writing.
+"""Keep a user's outputs off their text and their stores.
 
 A command names what it reads: `model` is the place of its store or portable file, and `inputs`
 are its text files and tables. A store also protects the corpora of all its models.
@@ -39,8 +39,9 @@ def check_output(
     for spelling in dict.fromkeys([place, real]):
         if (store := _store_around(spelling)) is not None:
             raise UsageError(f"{place} lies in the store {store}; choose another output")
-    if not real.is_file():
-        return
+    with explaining_refusal(place):
+        if not real.is_file():
+            return
     for each in [*inputs, *([model] if model else [])]:
         if _is_same_file(canonical(absolute(each)), real.url):
             raise UsageError(f"{place} is an input, and would be lost; choose another output")
@@ -98,8 +99,9 @@ def output_file(
     """A checked output that replaces the old file, or a symlink's target, once it is complete."""
     place = Folder.at(location)
     is_device = _DESCRIPTOR.fullmatch(place.url) or place.url.startswith(_WINDOWS_DEVICE)
-    if is_device or (place.exists() and not place.is_file()):
-        raise UsageError(f"{place} is a folder or a device; name a file as the output")
+    with explaining_refusal(place):  # a name may be too long, or a loop of symlinks
+        if is_device or (place.exists() and not place.is_file()):
+            raise UsageError(f"{place} is a folder or a device; name a file as the output")
     check_output(location, model, inputs)
     with claimed_file(place) as stream:
         yield stream
@@ -117,9 +119,9 @@ def output_folder(
     The last of them is the one that readers open, so it is the last to appear.
     """
     folder, inputs = Folder.at(location), list(inputs)
-    if folder.is_file():
-        raise UsageError(f"{folder} is a file; name a folder as the output")
     with explaining_refusal(folder):
+        if folder.is_file():
+            raise UsageError(f"{folder} is a file; name a folder as the output")
         _refuse_zarr(folder)
         check_output(folder.url)
         for name in names:
