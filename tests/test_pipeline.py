@@ -211,7 +211,7 @@ def test_settings_share_what_they_can(corpus):
     assert new_stages() == {"segment", "tokens", "counts", "table", "svd", "svd1"}
     assert new_stages(min_count=3) == {"tokens", "counts", "table", "svd", "svd1"}
     assert new_stages(weighting="cca") == {"table", "svd", "svd1"}
-    assert new_stages(weighting="cca", shift=5, seed=9, tolerance=0.5) == set()
+    assert new_stages(weighting="cca", seed=9, tolerance=0.5) == set()
     assert new_stages(dim=5) == {"svd", "svd1"}
     assert new_stages(exponent=0.5) == {"svd1"}
     assert new_stages(rotation="varimax") == {"rotation", "vectors"}
@@ -312,7 +312,7 @@ def test_a_tiny_corpus_gets_fewer_dimensions_and_one_warning(recipe):
         (["", " "], {}, "no text"),
         (["a", "b"], {}, "no word has a neighbour"),
         (["a b", "b c"], {}, "no line has 3 known words"),
-        (["a b c"], {"min_count": 9}, "lower --min-count"),
+        (["a b c"], {"min_count": 9}, "lower `min_count`"),
         (["a a a a"], {}, "every weighted count is zero"),
     ],
 )

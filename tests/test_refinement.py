@@ -148,17 +148,13 @@ def test_a_stopped_build_goes_on_from_its_last_solved_block(corpus, monkeypatch)
     np.testing.assert_array_equal(resumed.vectors.compute(), clean.vectors.compute())
 
 
-def test_an_earlier_solution_saves_a_sweep(text, monkeypatch):
+def test_an_earlier_solution_saves_a_sweep(text):
     more = made_up_text(200, 440).splitlines()
-    earlier = parts_of(gramfold.build(text.splitlines(), "old.zarr", PLAIN)).stack
+    earlier = gramfold.build(text.splitlines(), "old.zarr", PLAIN)
     cold = gramfold.build(text.splitlines() + more, "cold.zarr", PLAIN)
-    monkeypatch.setattr(
-        "gramfold._fit.pipeline.refined_stage",
-        lambda workspace, stack, _: refine.refined_stage(workspace, stack, earlier),
-    )
     with blocks_of("100kB"):
-        warm = gramfold.build(text.splitlines() + more, "warm.zarr", PLAIN)
-    assert len(warm.words) > earlier.rows
+        warm = gramfold.update("old.zarr", more, name="warm")
+    assert len(warm.words) > len(earlier.words)
     [loss] = solved(warm)[1]
     assert loss < min(solved(cold)[1][0], 1.01 * solved(cold)[1][1])
     assert warm.vectors.compute().any(axis=1).all()
@@ -179,7 +175,7 @@ def test_the_stages_stay_within_their_predicted_memory(monkeypatch):
     def measured(self, kind, write, **options):
         tracemalloc.start()
         finished = stage(self, kind, write, **options)
-        peaks[options.get("label", kind.name)] = tracemalloc.get_traced_memory()[1]
+        peaks[options.get("label", kind)] = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return finished
 

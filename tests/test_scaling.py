@@ -33,7 +33,7 @@ def around_stages(patch, measuring):
     stage = Workspace.stage
 
     def measured(self, kind, write, **options):
-        with measuring(options.get("label", kind.name)):
+        with measuring(options.get("label", kind)):
             return stage(self, kind, write, **options)
 
     patch.setattr(Workspace, "stage", measured)

@@ -1,14 +1,12 @@
-"""The groups' counts → the word table: each group weighted by itself, and all side by side.
+"""The word table: token ids → the counts of each context group → all groups weighted, side by side.
 
-Token ids → the counts of one context group, with a row for each word.
-
-Store a sparse matrix whose entries come in runs from many blocks: counts, or a transpose.
+The weightings, PPMI and tf-idf among them, are in `_model/contexts.py`.
 """
 
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,27 +19,69 @@ from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Scratch, Stage, StageWriter
 from gramfold._engine.workspace import (
-    Workspace,
     assemble_sparse,
     run_blocks,
     write_matrix,
     write_sparse_part,
 )
 from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, split_run
+from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._model import matrices
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
-from gramfold._model.stack import Stack
+from gramfold._model.stack import CountedGroup, Stack
 from gramfold._text.ids import TokenIds, places_of, token_ids
 from gramfold._text.kernels import keep_chances, subsample
 from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
 
-RUN_ENTRY_BYTES = 6  # a column and a small count
-
+ENTRY_BYTES = 8  # of a stored matrix: a column, and a count or weight
+_RUN_ENTRY_BYTES = 6  # a column and a small count
 _WORD_BYTES = 100  # a task's look-up table, chances of subsampling and offsets, for each word
 _CASE_BYTES = 150  # a word's lower-case form in a dictionary, while its variants are found
 _COLUMN_BYTES = 16  # the sums of the row that is being counted
 
-_ENTRY_BYTES = 8  # a column and a weight
+
+def counts_step(group: ContextGroup, tokens: int, words: int) -> Step:
+    """Words × the group's columns."""
+
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        if isinstance(group, StringGroup):
+            return _write_features(writer, stack.vocabulary, group)
+        assert isinstance(group, NeighbourGroup)
+        return _write_neighbours(writer, stack.vocabulary, group)
+
+    def attach(stack: Stack, counts: Stage) -> Stack:
+        return replace(stack, groups=(*stack.groups, CountedGroup(group, counts)))
+
+    entries = group.expected_entries(tokens, words)
+    state = _WORD_BYTES * words + _COLUMN_BYTES * group.most_columns
+    disk = (_RUN_ENTRY_BYTES + ENTRY_BYTES) * entries  # in scratch, and then in place
+    if isinstance(group, NeighbourGroup):
+        state += _CASE_BYTES * words * group.pools_case
+        # Counting a block at a time merges most pairs of a narrow window, and half of a wide one's.
+        disk += (2 if group.around.reach > 1 else 0.5) * group.expected_pairs(tokens)
+    label = "counts" if group.name == "window" else f"counts, {group.name}"
+    return Step(
+        kind="counts",
+        parents=lambda stack: [stack.vocabulary],
+        parameters=group.key_fields(),
+        footprint=Footprint(label, state, disk=disk),
+        write=write,
+        attach=attach,
+        expected={"entries": entries, "columns": group.most_columns},
+    )
+
+
+def weighting_step(groups: list[ContextGroup], sizes: Sizes) -> Step:
+    """The table itself. Each group is weighted by itself."""
+    return Step(
+        kind="table",
+        parents=lambda stack: [each.counts for each in stack.groups],
+        parameters={"weightings": [asdict(group.weighting) for group in groups]},
+        # A few float64 statistics for each column; the entries lie in scratch, and then in place.
+        footprint=Footprint("weighting", 32 * sizes.width, disk=2 * sizes.word_vector_bytes),
+        write=lambda writer, stack: write_matrix(writer, matrices.table_of(stack, writer.budget)),
+        attach=lambda stack, table: replace(stack, weighted=table),
+    )
 
 
 @dataclass(frozen=True)
@@ -62,7 +102,7 @@ def write_sum(
 ) -> int:
     """Store the sum of what `produce` yields, as in `shuffle`, and return its non-zeros."""
     costs = matrix.most_entries + 1
-    bounds = balanced_bounds(costs, writer.budget.share(int(costs.sum()), RUN_ENTRY_BYTES))
+    bounds = balanced_bounds(costs, writer.budget.share(int(costs.sum()), _RUN_ENTRY_BYTES))
     add = functools.partial(add_runs, columns=matrix.columns)
     merging = Merging(empty_run(matrix.columns, matrix.value_type), split_run, add)
     finish = functools.partial(_write_rows, writer.scratch, matrix.columns)
@@ -85,49 +125,7 @@ def _write_rows(
     return [len(data), largest]
 
 
-def counts_footprint(group: ContextGroup, tokens: int, words: int) -> Footprint:
-    word_bytes = _WORD_BYTES + _CASE_BYTES * _pools_case(group)
-    state = word_bytes * words + _COLUMN_BYTES * group.most_columns
-    disk = 14 * group.expected_entries(tokens, words)  # in scratch, and then in place
-    if isinstance(group, NeighbourGroup):
-        # Counting a block at a time merges most pairs of a narrow window, and half of a wide one's.
-        disk += (2 if group.around.reach > 1 else 0.5) * group.expected_pairs(tokens)
-    return Footprint(_label(group), state, disk=disk)
-
-
-def _label(group: ContextGroup) -> str:
-    return "counts" if group.name == "window" else f"counts, {group.name}"
-
-
-def _pools_case(group: ContextGroup) -> bool:
-    return isinstance(group, NeighbourGroup) and group.pools_case
-
-
-def counts_stage(workspace: Workspace, vocabulary: Stage, group: ContextGroup) -> Stage:
-    def write(writer: StageWriter) -> dict[str, Any]:
-        if isinstance(group, StringGroup):
-            return {"entries": _write_features(writer, vocabulary, group)}
-        assert isinstance(group, NeighbourGroup)
-        entries = _write_neighbours(writer, vocabulary, group)
-        if not entries and group.name == "window":
-            raise UsageError(
-                "no word has a neighbour: the corpus needs lines of two or more words"
-                + (", or more text to outlast subsampling" if group.subsample else "")
-            )
-        return {"entries": entries}
-
-    footprint = counts_footprint(group, vocabulary.summary["tokens"], vocabulary.summary["words"])
-    return workspace.stage(
-        "counts",
-        write,
-        parents=[vocabulary],
-        parameters=group.key_fields() | ({"pool_case": True} if _pools_case(group) else {}),
-        label=footprint.step,
-        disk=footprint.disk / 2,  # refuse only a clear miss
-    )
-
-
-def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) -> int:
+def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) -> Summary:
     words = vocabulary.array("words")[:].tolist()
     features = group.choose_features(words, vocabulary.array("counts")[:])
     writer.write("features", np.array(features, object), ("column",))
@@ -135,7 +133,7 @@ def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) 
     target = writer.create_sparse(rows.shape, rows.nnz, "int32")
     for name in ("indptr", "indices", "data"):
         getattr(target, name).write(0, getattr(rows, name))
-    return int(rows.nnz)
+    return {"entries": int(rows.nnz), "columns": len(features)}
 
 
 @dataclass(frozen=True)
@@ -213,13 +211,19 @@ def most_entries(vocabulary: Stage, group: NeighbourGroup) -> Array:
     return np.asarray(np.minimum(places * kept_uses, group.around.columns))
 
 
-def _write_neighbours(writer: StageWriter, vocabulary: Stage, group: NeighbourGroup) -> int:
+def _write_neighbours(writer: StageWriter, vocabulary: Stage, group: NeighbourGroup) -> Summary:
     around, budget = group.around, writer.budget
     ranges = numbered_ranges(writer, vocabulary, group, budget.bounds(places_of(vocabulary), 4))
-    most = max(1, budget.block_bytes // RUN_ENTRY_BYTES)
+    most = max(1, budget.block_bytes // _RUN_ENTRY_BYTES)
     matrix = SparseSum(around.columns, around.value_type, most_entries(vocabulary, group))
     blocks = [(around, most, *each) for each in ranges]
-    return write_sum(writer, matrix, count_range, blocks, task(kept_tokens, vocabulary, group))
+    entries = write_sum(writer, matrix, count_range, blocks, task(kept_tokens, vocabulary, group))
+    if not entries and group.name == "window":
+        raise UsageError(
+            "no word has a neighbour: the corpus needs lines of two or more words"
+            + (", or more text to outlast subsampling" if group.subsample else "")
+        )
+    return {"entries": entries}
 
 
 def count_range(
@@ -243,29 +247,3 @@ def _for_each_variant(runs: Iterator[Run], heads: Array) -> Iterator[Run]:
             shifts = starts[sources] - (np.cumsum(lengths, dtype=np.int64) - lengths)
             entries = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
             yield Run(ranks.astype(np.int32), lengths, run.columns[entries], run.values[entries])
-
-
-def table_footprint(groups: list[ContextGroup], tokens: int, words: int) -> Footprint:
-    columns = sum(group.most_columns for group in groups)
-    # A few float64 statistics for each column; the entries lie in scratch, and then in place.
-    return Footprint("weighting", 32 * columns, disk=2 * table_bytes(groups, tokens, words))
-
-
-def table_bytes(groups: list[ContextGroup], tokens: int, words: int) -> float:
-    return _ENTRY_BYTES * sum(group.expected_entries(tokens, words) for group in groups)
-
-
-def table_stage(workspace: Workspace, stack: Stack) -> Stage:
-    def write(writer: StageWriter) -> dict[str, Any]:
-        write_matrix(writer, matrices.table_of(stack, writer.budget))
-        return {}
-
-    window, *others = (each.group.weighting.key_fields() for each in stack.groups)
-    return workspace.stage(
-        "table",
-        write,
-        parents=[each.counts for each in stack.groups],
-        parameters=window | {"groups": others} if others else window,
-        label="weighting",
-        disk=_ENTRY_BYTES * sum(each.counts.summary["entries"] for each in stack.groups),
-    )

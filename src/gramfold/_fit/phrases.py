@@ -1,13 +1,7 @@
-"""A phrase layer up to its rotation: sample n-grams → set them side by side → SVD → renormalise.
+"""A phrase layer's input: a sample of n-grams, and the vectors of their pieces side by side.
 
-Whether its inputs are stored is predicted from estimates, and decided from the real sample.
-
-Token ids → a phrase layer's n-grams, in order of their seeded hashes.
-
-A uniform sample is the distinct n-grams with the smallest hashes. The other choice is the most
-frequent n-grams, with ties by hash.
-
-Hash, count and sketch n-grams, so that their sample never depends on the blocks.
+A uniform sample is the distinct n-grams with the smallest seeded hashes, so it never depends on the
+blocks. The other choice is the most frequent n-grams, with ties by hash.
 """
 
 import functools
@@ -27,28 +21,78 @@ from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint, check_disk
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, assemble, run_blocks, write_matrix
-from gramfold._fit import svd_layers
-from gramfold._fit.steps import (
-    ModelWorkspace,
-    Sizes,
-    Step,
-    checking,
-    keeps_unrotated,
-    stores_inputs,
-    storing,
-)
+from gramfold._engine.workspace import assemble, run_blocks, write_matrix
+from gramfold._fit.steps import Sizes, Step, Summary, in_role
 from gramfold._linalg.jit import bare
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model import matrices
-from gramfold._model.kernels import PAIR_GRAM_BYTES
 from gramfold._model.stack import Stack
 from gramfold._text.ids import TokenIds, places_of, token_ids
 from gramfold._text.kernels import HASH_RANGE, absorb
 
 SKETCH_SIZE = 4096
-
+_MOST_STORED_BYTES = 10**9  # of a layer's input, unless the user asks for more
 _LOOKUP_BYTES = 80  # for each word, to read the ids
+
+
+def sample_step(layer: Layer, sizes: Sizes, seed: int) -> Step:
+    """Rows × span: the words of each sampled n-gram, in order of hash."""
+    span, is_frequent = layer.span, layer.sampling == "frequent" and layer.samples != "all"
+
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        ngrams = _CorpusNgrams(writer, stack.vocabulary, span, seed)
+        distinct = ngrams.estimate_distinct()
+        if not distinct:
+            raise UsageError(
+                f"no line has {span} known words in a row; give longer lines, lower `min_count`, "
+                "or use a recipe for single words, such as refined"
+            )
+        wanted = places_of(stack.vocabulary) if layer.samples == "all" else layer.samples
+        needed = 0.9 * min(wanted, distinct) * (12 * span + 4 * layer.dim)  # by the whole layer
+        written = writer.scratch.folder.size() + writer.folder.size()
+        check_disk(f"span {span}", needed - written, writer.folder.free_space())
+        choose = _most_frequent if is_frequent else _smallest_hashes
+        parts, lengths = choose(ngrams, wanted, distinct)
+        rows = min(sum(lengths), wanted)
+        target = writer.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
+        assemble(writer, target, parts, lengths, "ngrams")
+        return {"rows": rows}
+
+    shuffled = sizes.tokens if is_frequent else sizes.rows
+    disk = 4 * span * (sizes.rows + 2 * shuffled)
+    return Step(
+        kind="sample",
+        parents=lambda stack: [stack.vocabulary],
+        parameters={"span": span, "samples": layer.samples, "seed": seed, "frequent": is_frequent},
+        footprint=Footprint(f"sample, span {span}", _LOOKUP_BYTES * sizes.words, disk=disk),
+        write=write,
+        attach=in_role("sample"),
+        expected={"rows": sizes.rows},
+    )
+
+
+def inputs_step(layer: Layer, sizes: Sizes) -> Step:
+    """The matrix that the layer decomposes, such as the paper's n × 1500."""
+
+    def write(writer: StageWriter, stack: Stack) -> None:
+        write_matrix(writer, matrices.inputs_of(stack, writer.budget), "feature", compress=True)
+
+    # Zstd leaves an eighth of the four bytes of a value, and wider rows are sparse.
+    disk = sizes.rows * min(sizes.columns, GRAM_COLUMNS) // 2
+    return Step(
+        kind="inputs",
+        parents=lambda stack: [stack.up_to(-1).output, stack.top.stages["sample"]],
+        parameters={"weights": layer.weights},
+        footprint=Footprint(f"inputs, span {layer.span}", sizes.source_bytes, disk=disk),
+        write=write,
+        attach=in_role("inputs"),
+    )
+
+
+def stores_inputs(inputs: str, rows: int, columns: int) -> bool:
+    if inputs != "auto":
+        return inputs == "stored"
+    return columns <= GRAM_COLUMNS and 4 * rows * columns <= _MOST_STORED_BYTES
 
 
 def hash_ngrams(ngrams: Array, seed: int) -> Array:
@@ -148,42 +192,6 @@ def estimate_distinct(sketch: Array) -> int:
     if len(sketch) < SKETCH_SIZE:
         return len(sketch)
     return (SKETCH_SIZE - 1) * HASH_RANGE // int(sketch[-1])
-
-
-def sample_footprint(layer: Layer, rows: int, tokens: int, words: int) -> Footprint:
-    shuffled = tokens if layer.sampling == "frequent" else rows
-    disk = 4 * layer.span * (rows + 2 * shuffled)
-    return Footprint(f"sample, span {layer.span}", _LOOKUP_BYTES * words, disk=disk)
-
-
-def sample_stage(workspace: Workspace, vocabulary: Stage, layer: Layer, seed: int) -> Stage:
-    span, is_frequent = layer.span, layer.sampling == "frequent" and layer.samples != "all"
-
-    def write(writer: StageWriter) -> dict[str, Any]:
-        ngrams = _CorpusNgrams(writer, vocabulary, span, seed)
-        distinct = ngrams.estimate_distinct()
-        if not distinct:
-            raise UsageError(
-                f"no line has {span} known words in a row; give longer lines, lower `min_count`, "
-                "or use a recipe for single words, such as words"
-            )
-        wanted = places_of(vocabulary) if layer.samples == "all" else layer.samples
-        needed = 0.9 * min(wanted, distinct) * (12 * span + 4 * layer.dim)
-        written = writer.scratch.folder.size() + writer.folder.size()
-        check_disk(f"span {span}", needed - written, writer.folder.free_space())
-        choose = _most_frequent if is_frequent else _smallest_hashes
-        parts, sizes = choose(ngrams, wanted, distinct)
-        rows = min(sum(sizes), wanted)
-        target = writer.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
-        assemble(writer, target, parts, sizes, "ngrams")
-        return {"rows": rows}
-
-    parameters: dict[str, Any] = {"span": span, "samples": layer.samples, "seed": seed}
-    parameters |= {"sampling": "frequent"} if is_frequent else {}
-    label = f"sample, span {span}"
-    return workspace.stage(
-        "sample", write, parents=[vocabulary], parameters=parameters, label=label
-    )
 
 
 @dataclass(frozen=True)
@@ -301,70 +309,3 @@ def _choose(part: Part, least: int, ties: int, output: Part) -> int:
     chosen[np.flatnonzero(counts == least)[:ties]] = True
     output.write(ngrams=part.read("ngrams")[chosen])
     return int(chosen.sum())
-
-
-def phrase_steps(
-    layer: Layer, below: Sizes, made: Sizes, solver: str, inputs: str, strict: bool, seed: int
-) -> Iterator[Step]:
-    columns = layer.span // below.span * below.width
-    is_stored = stores_inputs(inputs, made.rows, columns)
-    looked_up = below.word_vector_bytes + below.encoder_bytes
-
-    footprint = sample_footprint(layer, made.rows, below.tokens, below.words)
-    yield storing("sample", _sample_stage, seed, footprint=footprint)
-    yield checking(svd_layers.check_dim, strict)
-
-    footprint = Footprint(
-        f"inputs, span {layer.span}", looked_up, disk=_inputs_disk(made.rows, columns)
-    )
-    yield Step(_store_inputs, footprint if is_stored else None)
-
-    state = 0 if is_stored else looked_up + PAIR_GRAM_BYTES
-    footprint = svd_layers.svd_footprint(layer, columns, made.width, solver, state)
-    yield storing("svd", _svd_stage, footprint=footprint)
-    yield checking(svd_layers.check_width, strict)
-
-    deriving = made.deriving_bytes or 3 * 4 * columns * made.width
-    footprint = svd_layers.renormalizing_footprint(layer, made, deriving)
-    yield Step(_renormalize, footprint if keeps_unrotated(layer, is_stored) else None)
-
-
-def _sample_stage(workspace: ModelWorkspace, stack: Stack, seed: int) -> Stage:
-    return sample_stage(workspace, stack.vocabulary, stack.top.settings, seed)
-
-
-def _inputs_disk(rows: int, columns: int) -> int:
-    """Zstd leaves an eighth of the four bytes of a value, and wider rows are sparse."""
-    return rows * min(columns, GRAM_COLUMNS) // 2
-
-
-def _store_inputs(workspace: ModelWorkspace, stack: Stack) -> Stack:
-    if not stores_inputs(workspace.inputs, stack.rows, stack.input_width):
-        return stack
-
-    def write(writer: StageWriter) -> dict[str, Any]:
-        write_matrix(writer, matrices.inputs_of(stack, writer.budget), "feature", compress=True)
-        return {}
-
-    stage = workspace.stage(
-        "inputs",
-        write,
-        parents=[stack.up_to(-1).output, stack.top.stages["sample"]],
-        parameters={"weights": stack.top.weights},
-        label=f"inputs, span {stack.span}",
-        disk=_inputs_disk(stack.rows, stack.input_width),
-    )
-    return stack.with_stages(inputs=stage)
-
-
-def _svd_stage(workspace: ModelWorkspace, stack: Stack) -> Stage:
-    first, *higher = stack.phrase_layers
-    gram = None if higher or first.has_stored_inputs else matrices.pair_gram
-    return svd_layers.svd_stage(workspace, stack, gram)
-
-
-def _renormalize(workspace: ModelWorkspace, stack: Stack) -> Stack:
-    top = stack.phrase_layers[-1]
-    if not keeps_unrotated(top.settings, top.has_stored_inputs):
-        return stack
-    return stack.with_unrotated(svd_layers.renormalized_stage(workspace, stack))

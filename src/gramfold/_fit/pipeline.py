@@ -1,35 +1,35 @@
-"""The order of a model's stages. Building, updating and predicting all read it from here.
+"""The order of a model's stages. Building, updating and `--dry-run` all go through it.
 
-segments → vocabulary → context groups → table → word layers → start → phrase layers → terms
+segments → vocabulary → counts → weighted table → word layers → phrase layers → terms
 
-A word layer up to its rotation: SVD or refinement → renormalise → spelling.
+A layer is [sample →] SVD1 or refinement → renormalise [→ spelling] → SVD2, or another rotation.
 """
 
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._engine.memory import Footprint, check_memory
 from gramfold._engine.stage import Stage
-from gramfold._fit import svd_layers
-from gramfold._fit.counts import (
-    counts_footprint,
-    counts_stage,
-    table_bytes,
-    table_footprint,
-    table_stage,
+from gramfold._fit.counts import ENTRY_BYTES, counts_step, weighting_step
+from gramfold._fit.phrases import inputs_step, sample_step, stores_inputs
+from gramfold._fit.refine.stage import centering_step, refinement_step
+from gramfold._fit.spelling import spelling_step
+from gramfold._fit.start import Start, blending_step, check_coverage, start_footprint
+from gramfold._fit.steps import Fitting, Forecast, ModelWorkspace, Sizes
+from gramfold._fit.svd_layers import (
+    check_dim,
+    check_rank,
+    renormalizing_step,
+    rotated_rows_step,
+    rotation_step,
+    svd1_step,
 )
-from gramfold._fit.phrases import phrase_steps
-from gramfold._fit.refine.stage import centered_stage, refine_footprint, refined_stage
-from gramfold._fit.spelling import spelling_footprint, spelling_stage
-from gramfold._fit.start import Blending, Start, blending_step, coverage_step, start_footprint
-from gramfold._fit.steps import ModelWorkspace, Sizes, Step, checking, storing
-from gramfold._fit.terms import terms_footprint, terms_stage
-from gramfold._fit.update.alignment import alignment_stage, check_axes
-from gramfold._fit.update.counts import added_counts_stage
-from gramfold._model.contexts import ContextGroup, context_groups
-from gramfold._model.stack import CountedGroup, Stack
+from gramfold._fit.terms import terms_step
+from gramfold._fit.update.alignment import alignment_step
+from gramfold._fit.update.counts import added_counts_step
+from gramfold._model.contexts import context_groups
+from gramfold._model.stack import Stack
 from gramfold._text.segments import (
     segment_footprint,
     segment_stage,
@@ -38,33 +38,6 @@ from gramfold._text.segments import (
 )
 from gramfold._text.survey import Corpus
 from gramfold._text.tokenizers import TextRules
-
-
-def word_steps(
-    layer: Layer, below: Sizes, made: Sizes, solver: str, strict: bool, earlier: Stack | None
-) -> Iterator[Step]:
-    """A refined layer starts from the `earlier` model's solution, if one is given."""
-    dim = made.width
-    yield checking(svd_layers.check_dim, strict)
-    if layer.sweeps:
-        yield storing("svd", refined_stage, earlier, footprint=refine_footprint(below, dim))
-        renormalized_stage, projection = centered_stage, 0
-    else:
-        footprint = svd_layers.svd_footprint(layer, below.width, dim, solver)
-        yield storing("svd", svd_layers.svd_stage, footprint=footprint)
-        renormalized_stage = svd_layers.renormalized_stage
-        projection = 3 * 4 * below.width * dim  # as stored, scaled, and in the kernel's layout
-    yield checking(svd_layers.check_width, strict)
-    footprint = svd_layers.renormalizing_footprint(layer, made, projection)
-    yield storing("svd1", renormalized_stage, footprint=footprint)
-    if layer.spelling:
-        yield Step(_spell, spelling_footprint(below.words, dim))
-
-
-def _spell(workspace: ModelWorkspace, stack: Stack) -> Stack:
-    spelled = spelling_stage(workspace, stack)
-    stack = stack.with_stages(unspelled=stack.top.unrotated, spelling=spelled)
-    return stack.with_unrotated(spelled)
 
 
 @dataclass(frozen=True)
@@ -80,116 +53,94 @@ class Pipeline:
     earlier: Stack | None = None  # in an update, the model whose text and axes are kept
     start: Start | None = None
 
-    def steps(self) -> list[Step]:
-        checks = [coverage_step(self.start)] if self.start else []
-        return [*checks, *self.table_steps(), *self.layer_steps()]
-
-    def table_steps(self) -> Iterator[Step]:
-        groups = context_groups(self.recipe, self.words)
-        for group in groups:
-            footprint = counts_footprint(group, self.tokens, self.words)
-            yield Step(functools.partial(self._count, group), footprint)
-        if not self.recipe.layers[0].sweeps:  # a refined layer reads the counts themselves
-            yield Step(_weigh, table_footprint(groups, self.tokens, self.words))
-
-    def layer_steps(self) -> Iterator[Step]:
-        groups = context_groups(self.recipe, self.words)
-        width = sum(group.most_columns for group in groups)
-        table = table_bytes(groups, self.tokens, self.words)
-        below = word_sizes = Sizes(self.tokens, self.words, width, table, rows=self.words)
-        word_layers = sum(layer.span == 1 for layer in self.recipe.layers)
-        for depth, layer in enumerate(self.recipe.layers, 1):
-            earlier = self.earlier and self.earlier.up_to(depth)
-            blending = self._blending(layer) if depth == word_layers else None
-            if earlier and blending:
-                earlier = earlier.without_start()
-            if earlier:  # its axes bring their number with them, and their rotation
-                layer = replace(layer, dim=earlier.width, rotation="none")
-            strict = self.strict and depth == len(self.recipe.layers)
-            made = below.after(layer, self.inputs)
-            yield Step(functools.partial(_begin, layer))
-            if layer.span == 1:
-                yield from word_steps(layer, below, made, self.solver, strict, earlier)
-            else:
-                seed = self.recipe.seed
-                yield from phrase_steps(layer, below, made, self.solver, self.inputs, strict, seed)
-            if blending:
-                yield blending_step(blending, made)
-                dim = blending.start.dim
-                made = replace(made, width=dim, word_vector_bytes=4 * self.words * dim)
-            else:
-                yield from self._rotation_steps(layer, made, earlier)
-            below, word_sizes = made, made if layer.span == 1 else word_sizes
-        if self.recipe.terms:
-            yield Step(self._add_terms, terms_footprint(self.recipe, word_sizes))
-
     def footprints(self) -> list[Footprint]:
         """What each step takes, from the text on."""
-        first = [segment_footprint(self.tokens), vocabulary_footprint(self.words)]
+        forecast = Forecast([segment_footprint(self.tokens), vocabulary_footprint(self.words)])
         if self.start:
-            first.insert(0, start_footprint(self.start))
-        return [*first, *(step.footprint for step in self.steps() if step.footprint)]
+            forecast.footprints.insert(0, start_footprint(self.start))
+        replace(self, strict=False).go_through(forecast)  # only a real SVD tells the rank
+        return forecast.footprints
 
-    def _blending(self, layer: Layer) -> Blending | None:
-        if self.start is None:
-            return None
-        most_words = None if self.recipe.max_vocab == "all" else self.recipe.max_vocab
-        # The start fixes the axes, so an update has only a rotation to keep.
-        turned = self.earlier.blended if self.earlier and layer.rotation != "none" else None
-        return Blending(self.start, most_words, layer.rotation, self.recipe.seed, turned)
+    def go_through(self, steps: Fitting | Forecast) -> None:
+        sizes = word_sizes = self._table(steps)
+        for depth, layer in enumerate(self.recipe.layers, 1):
+            sizes = self._layer(steps, layer, depth, sizes)
+            if layer.span == 1:
+                word_sizes = sizes
+        if self.recipe.terms:
+            steps.run(terms_step(self.recipe, word_sizes))
 
-    def _rotation_steps(self, layer: Layer, made: Sizes, earlier: Stack | None) -> Iterator[Step]:
+    def _table(self, steps: Fitting | Forecast) -> Sizes:
+        groups = context_groups(self.recipe, self.words)
+        entries = columns = 0
+        for index, group in enumerate(groups):
+            step = counts_step(group, self.tokens, self.words)
+            if earlier := self.earlier:
+                step = added_counts_step(step, group, earlier.vocabulary, earlier.groups[index])
+            counted = steps.run(step)
+            entries += counted["entries"]
+            columns += counted["columns"]
+        sizes = Sizes(self.tokens, self.words, self.words, columns, ENTRY_BYTES * entries)
+        if not self.recipe.layers[0].sweeps:  # a refined layer reads the counts themselves
+            steps.run(weighting_step(groups, sizes))
+        return sizes
+
+    def _layer(self, steps: Fitting | Forecast, layer: Layer, depth: int, below: Sizes) -> Sizes:
+        # A start belongs to the highest word layer.
+        is_last_of_words = depth == sum(each.span == 1 for each in self.recipe.layers)
+        start = self.start if is_last_of_words else None
+        earlier, fitted = self.earlier and self.earlier.up_to(depth), layer
+        if earlier:  # its axes bring their number with them, and their rotation
+            earlier = earlier.without_start() if start else earlier
+            fitted = replace(layer, dim=earlier.width, rotation="none")
+        steps.rearrange(lambda stack: stack.with_layer(fitted))
+        strict = self.strict and depth == len(self.recipe.layers)
+        sizes = self._up_to_rotation(steps, fitted, below.after(fitted), strict, earlier)
+
+        if start:
+            blended = self.earlier.blended if self.earlier else None
+            steps.run(blending_step(start, self.recipe, layer, sizes, blended))
+            return sizes.with_width(start.dim)
         if earlier:
-            yield checking(check_axes, earlier)
-            yield storing("rotation", alignment_stage, earlier, footprint=None)
+            steps.run(alignment_step(layer, earlier))
         elif layer.rotation != "none":
-            footprint = svd_layers.rotation_footprint(layer, made)
-            yield storing(
-                "rotation", svd_layers.rotation_stage, self.recipe.seed, footprint=footprint
-            )
+            steps.run(rotation_step(layer, sizes, self.solver, self.recipe.seed))
         else:
-            yield storing("vectors", lambda _, stack: stack.top.unrotated, footprint=None)
-            return
-        footprint = svd_layers.vectors_footprint(layer, made)
-        yield storing("vectors", svd_layers.vectors_stage, footprint=footprint)
+            steps.rearrange(lambda stack: stack.with_stages(vectors=stack.top.unrotated))
+            return sizes
+        steps.run(rotated_rows_step(layer, sizes))
+        return sizes
 
-    def _count(self, group: ContextGroup, workspace: ModelWorkspace, stack: Stack) -> Stack:
-        if earlier := self.earlier:
-            stored = earlier.groups[len(stack.groups)]
-            counts = added_counts_stage(
-                workspace, stack.vocabulary, group, earlier.vocabulary, stored
-            )
+    def _up_to_rotation(
+        self,
+        steps: Fitting | Forecast,
+        layer: Layer,
+        sizes: Sizes,
+        strict: bool,
+        earlier: Stack | None,
+    ) -> Sizes:
+        if layer.span > 1:
+            rows = steps.run(sample_step(layer, sizes, self.recipe.seed))["rows"]
+            is_stored = stores_inputs(self.inputs, rows, sizes.columns)
+            sizes = replace(sizes, rows=rows, is_implicit=not is_stored)
+        check_dim(layer, sizes)
+        if layer.span > 1 and not sizes.is_implicit:
+            steps.run(inputs_step(layer, sizes))
+
+        if layer.sweeps:
+            found = steps.run(refinement_step(self.recipe, layer, sizes, self.solver, earlier))
         else:
-            counts = counts_stage(workspace, stack.vocabulary, group)
-        return replace(stack, groups=(*stack.groups, CountedGroup(group, counts)))
+            found = steps.run(svd1_step(layer, sizes, self.solver))
+        sizes = sizes.with_width(found["dim"])
+        if strict:
+            check_rank(layer, sizes.width)
 
-    def _add_terms(self, workspace: ModelWorkspace, stack: Stack) -> Stack:
-        return replace(stack, terms=terms_stage(workspace, stack, self.recipe))
-
-
-def _weigh(workspace: ModelWorkspace, stack: Stack) -> Stack:
-    return replace(stack, weighted=table_stage(workspace, stack))
-
-
-def _begin(layer: Layer, _: ModelWorkspace, stack: Stack) -> Stack:
-    return stack.with_layer(layer)
-
-
-def pipeline_for(
-    workspace: ModelWorkspace,
-    recipe: Recipe,
-    vocabulary: Stage,
-    strict: bool = False,
-    earlier: Stack | None = None,
-) -> Pipeline:
-    tokens, words = (vocabulary.summary[key] for key in ("tokens", "words"))
-    return Pipeline(recipe, tokens, words, workspace.solver, workspace.inputs, strict, earlier)
-
-
-def run_steps(workspace: ModelWorkspace, stack: Stack, steps: Iterable[Step]) -> Stack:
-    for step in steps:
-        stack = step.run(workspace, stack)
-    return stack
+        # With implicit inputs, the rows before a rotation are cheaper to derive again than to keep.
+        if not sizes.is_implicit or layer.rotation == "none":
+            steps.run((centering_step if layer.sweeps else renormalizing_step)(layer, sizes))
+        if layer.spelling:
+            steps.run(spelling_step(layer, sizes))
+        return sizes
 
 
 def fit_model(
@@ -200,11 +151,17 @@ def fit_model(
     earlier: Stack | None = None,
     start: Start | None = None,
 ) -> Stack:
-    """An update has the start of the `earlier` model."""
-    pipeline = pipeline_for(workspace, recipe, vocabulary, strict, earlier)
-    pipeline = replace(pipeline, start=Start.of(earlier) if earlier else start)
+    """Find or write every stage above the vocabulary. An update has the `earlier` model's start."""
+    start = Start.of(earlier) if earlier else start
+    tokens, words = vocabulary.summary["tokens"], vocabulary.summary["words"]
+    methods = workspace.solver, workspace.inputs
+    pipeline = Pipeline(recipe, tokens, words, *methods, strict, earlier, start)
     check_memory(pipeline.footprints(), workspace.resources)
-    return run_steps(workspace, Stack(vocabulary), pipeline.steps())
+    if start:
+        check_coverage(vocabulary, start)
+    fitting = Fitting(workspace, Stack(vocabulary))
+    pipeline.go_through(fitting)
+    return fitting.stack
 
 
 def corpus_vocabulary(

@@ -9,18 +9,18 @@ Ridge regression on a sparse matrix, by a few steps of conjugate gradients.
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from gramfold._base.recipe import Layer
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import even_bounds, task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, row_ranges, run_blocks, write_rows
-from gramfold._fit.svd_layers import SMALLER_VECTORS
+from gramfold._engine.workspace import row_ranges, run_blocks, write_rows
+from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary
 from gramfold._linalg.jit import bare
 from gramfold._linalg.kernels import csr_arrays
 from gramfold._linalg.lanes import (
@@ -135,27 +135,17 @@ def _descend(
     store(slope, 0, slopes)
 
 
-def spelling_footprint(words: int, dim: int) -> Footprint:
-    fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
-    # G in two copies, and the strips of conjugate gradients; or A in two precisions.
-    fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 4 * ngrams)
-    disk = words * (8 * _NGRAMS_IN_A_WORD + 4 * dim) + 2 * 2 * ngrams * dim
-    return Footprint(
-        "spelling", max(fitting, 6 * ngrams * dim), disk=disk, blocks=5, remedy=SMALLER_VECTORS
-    )
-
-
-def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
+def spelling_step(layer: Layer, sizes: Sizes) -> Step:
     """From the top layer's SVD1 rows: the blended rows, and `keys` and `ngram_vectors`."""
-    unspelled, weight = stack.top.unrotated, stack.top.settings.spelling
-    words, counts = stack.vocabulary.array("words"), stack.vocabulary.array("counts")
+    weight = layer.spelling
 
-    def write(writer: StageWriter) -> dict[str, Any]:
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        words, counts = stack.vocabulary.array("words"), stack.vocabulary.array("counts")
         keys = writer.scratch.part("keys")
         [ngrams] = run_blocks(writer, "keys", _choose_keys, [(words, keys)])
         writer.write("keys", keys.read("keys"), ("ngram",))
 
-        rows, shape = unspelled.array("matrix"), (stack.rows, stack.width)
+        rows, shape = stack.top.unrotated.array("matrix"), (stack.rows, stack.width)
         ranges = row_ranges(writer, shape)
         features = {start: writer.scratch.part(f"features-{start}") for start, _ in ranges}
         blocks = [(words, start, stop, keys, features[start]) for start, stop in ranges]
@@ -171,12 +161,22 @@ def spelling_stage(workspace: Workspace, stack: Stack) -> Stage:
         write_rows(writer, shape, blend, task(_in_single_precision, vectors))
         return {"ngrams": ngrams}
 
-    return workspace.stage(
-        "spelling",
-        write,
-        parents=[unspelled],
+    def attach(stack: Stack, spelled: Stage) -> Stack:
+        return stack.with_stages(unspelled=stack.top.unrotated, spelling=spelled, svd1=spelled)
+
+    words, dim = sizes.words, sizes.width
+    fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
+    # G in two copies, and the strips of conjugate gradients; or A in two precisions.
+    fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 4 * ngrams)
+    disk = words * (8 * _NGRAMS_IN_A_WORD + 4 * dim) + 2 * 2 * ngrams * dim
+    state = max(fitting, 6 * ngrams * dim)
+    return Step(
+        kind="spelling",
+        parents=lambda stack: [stack.top.unrotated],
         parameters={"weight": weight},
-        disk=4 * stack.rows * stack.width,
+        footprint=Footprint("spelling", state, disk=disk, remedy=SMALLER_VECTORS, blocks=5),
+        write=write,
+        attach=attach,
     )
 
 

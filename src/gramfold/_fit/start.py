@@ -13,15 +13,16 @@ import numpy as np
 
 from gramfold._base import progress
 from gramfold._base.errors import UsageError, warn
+from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds, from_rows, map_rows, shared, task
+from gramfold._engine.blocks import Lazy, even_bounds, from_rows, map_rows, shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import Workspace, assemble, run_blocks, write_matrix
-from gramfold._fit.steps import ModelWorkspace, Sizes, Step, checking
+from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._linalg import svd
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import Stack
@@ -35,7 +36,6 @@ _LEAST_COVERAGE, _GOOD_COVERAGE = 0.1, 0.7
 _LEAST_SHARED_WORDS = 10
 _NAMED = 5  # words in a message
 
-_LABEL = "blend with the start"
 _MOST_FITTED = 2**14  # words; a map of a few hundred dimensions needs no more
 # Function words are among the first both in a start and in a corpus. "First" is a hundredth of the
 # start's rows, up to this number.
@@ -152,33 +152,9 @@ class Match:
         warn(message)
 
 
-@dataclass(frozen=True)
-class Blending:
-    """The settings of the stage."""
-
-    start: Start
-    most_words: int | None  # in all, with those of the corpus
-    rotation: str
-    seed: int
-    earlier: Stage | None  # in an update, the stage whose rotation is kept
-
-
-def blending_step(blending: Blending, own: Sizes) -> Step:
-    """It takes the place of a layer's rotation. `own` describes its rows so far."""
-
-    def blend(workspace: ModelWorkspace, stack: Stack) -> Stack:
-        blended = _blended_stage(workspace, stack, blending)
-        return stack.with_stages(start=blending.start.stored_stage, vectors=blended)
-
-    start = blending.start
-    fitting = 4 * min(own.words, _MOST_FITTED) * (3 * own.width + 5 * start.dim)
-    disk = (4 * own.words + 2 * start.rows) * start.dim
-    return Step(blend, Footprint(_LABEL, fitting, _WORD_BYTES * own.words, disk))
-
-
-def coverage_step(start: Start) -> Step:
-    """A start that does not fit the text is met before anything is counted."""
-    return checking(lambda stack: Match(stack.vocabulary, start.stored_stage).check())
+def check_coverage(vocabulary: Stage, start: Start) -> None:
+    """Refuse a start that does not fit the text, before anything is counted."""
+    Match(vocabulary, start.stored_stage).check()
 
 
 def start_footprint(start: Start) -> Footprint:
@@ -187,52 +163,69 @@ def start_footprint(start: Start) -> Footprint:
     return Footprint("read the start", 0, _WORD_BYTES * start.rows, disk, remedy, blocks=3)
 
 
-def _blended_stage(workspace: ModelWorkspace, stack: Stack, blending: Blending) -> Stage:
-    """From the top layer's SVD1 rows. docs/portable-format.md describes the arrays."""
-    own, start, weight = stack.top.unrotated, blending.start.stored_stage, blending.start.weight
-    matrices = own.array("matrix"), start.array("matrix")
+def blending_step(
+    start: Start, recipe: Recipe, layer: Layer, sizes: Sizes, earlier: Stage | None
+) -> Step:
+    """The layer's vectors in the start's space. docs/portable-format.md describes the arrays.
 
-    def write(writer: StageWriter) -> dict[str, Any]:
-        match = Match(stack.vocabulary, start)
+    It takes the place of the layer's rotation. An update keeps that of the `earlier` blend.
+    """
+    earlier = earlier if layer.rotation != "none" else None  # the start itself fixes the axes
+
+    def rotation_of(rows: Lazy) -> Array | None:
+        if earlier:
+            return earlier.array("rotation")[:]
+        if layer.rotation == "none":
+            return None
+        return svd.fit_rotation(rows, layer.rotation, seed=recipe.seed).matrix.astype(np.float32)
+
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        stored = start.stored_stage
+        matrices = stack.top.unrotated.array("matrix"), stored.array("matrix")
+        match = Match(stack.vocabulary, stored)
         facts = _facts(match)
         fitted = np.flatnonzero(facts["is_fitted"])
-        [(bridge, cosines)] = compute([task(_fit, *matrices, facts[fitted], weight)])
+        [(bridge, cosines)] = compute([task(_fit, *matrices, facts[fitted], start.weight)])
         writer.write("map", bridge.map, ("own_dimension", "dimension"))
         writer.write("offset", bridge.offset, ("dimension",))
 
         # Blending holds several arrays of a block's size, some in double precision.
         step = writer.budget.rows(len(facts), 4 * max(each.shape[1] for each in matrices))
         blocks = from_rows(facts[:, None], even_bounds(len(facts), step))
-        common = shared((*matrices, bridge, weight))
-        rows = map_rows(_blend, blocks, common, width=blending.start.dim, dtype=np.float32)
-        if (rotation := _rotation(rows, blending, workspace.solver)) is not None:
+        common = shared((*matrices, bridge, start.weight))
+        rows = map_rows(_blend, blocks, common, width=start.dim, dtype=np.float32)
+        if (rotation := rotation_of(rows)) is not None:
             writer.write("rotation", rotation, ("start_dimension", "dimension"))
             rows = map_rows(_turned, rows, shared(rotation))
         write_matrix(writer, rows)
 
         others = np.flatnonzero(~match.is_in_vocabulary)
-        if blending.most_words:
-            others = others[: blending.most_words - len(facts)]
-        _copy_others(writer, start, others, rotation)
+        if recipe.max_vocab != "all":
+            others = others[: recipe.max_vocab - len(facts)]
+        _copy_others(writer, stored, others, rotation)
         return {
-            "dim": blending.start.dim,
-            "start": start.summary["name"],
+            "dim": start.dim,
+            "start": stored.summary["name"],
             "coverage": match.coverage,
             "shared_words": match.shared,
             "other_words": len(others),
             "most_moved": _most_moved(match, facts[fitted], cosines),
         }
 
-    parameters: dict[str, Any] = {"weight": weight, "most_words": blending.most_words}
-    if blending.rotation != "none":
-        parameters |= {"rotation": blending.rotation, "seed": blending.seed}
-    return workspace.stage(
-        "blended",
-        write,
-        parents=[own, start, blending.earlier],
-        parameters=parameters,
-        label=_LABEL,
-        disk=4 * stack.rows * blending.start.dim,
+    fitting = 4 * min(sizes.words, _MOST_FITTED) * (3 * sizes.width + 5 * start.dim)
+    disk = (4 * sizes.words + 2 * start.rows) * start.dim
+    return Step(
+        kind="blended",
+        parents=lambda stack: [stack.top.unrotated, start.stage, earlier],
+        parameters={
+            "weight": start.weight,
+            "max_vocab": recipe.max_vocab,
+            "rotation": layer.rotation,
+            "seed": recipe.seed if layer.rotation in svd.SEEDED_ROTATIONS else None,
+        },
+        footprint=Footprint("blend with the start", fitting, _WORD_BYTES * sizes.words, disk),
+        write=write,
+        attach=lambda stack, stage: stack.with_stages(start=start.stored_stage, vectors=stage),
     )
 
 
@@ -280,14 +273,6 @@ def _most_moved(match: Match, facts: Array, cosines: Array) -> list[list[Any]]:
     places = np.flatnonzero(is_named & (cosines < 0.995))  # more would be printed as 1.00
     places = places[np.argsort(cosines[places], kind="stable")[:_MOST_NAMED]]
     return [[match.words[facts["rank"][at]], float(cosines[at])] for at in places]
-
-
-def _rotation(rows: Any, blending: Blending, solver: str) -> Array | None:
-    if blending.earlier:
-        return blending.earlier.array("rotation")[:]
-    if blending.rotation == "none":
-        return None
-    return svd.fit_rotation(rows, blending.rotation, solver, blending.seed).matrix.astype("f4")
 
 
 def _turned(rows: Array, rotation: Array) -> Array:

@@ -1,70 +1,91 @@
-"""A step of a model's pipeline: how to run it, and what it will need.
+"""`Step`, the one declaration of a model's stage, and the two ways to go through the steps.
 
-The sizes from which the needs of a layer are predicted.
+A step is declared from settings and sizes alone. So the same declaration can be run, in a build or
+an update, or only be asked what it would take, as for `--dry-run`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gramfold._base.recipe import Layer
 from gramfold._engine.memory import Footprint
-from gramfold._engine.stage import Stage
+from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Workspace
-from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store
 
-STORED_INPUT_BYTES = 10**9
+SMALLER_VECTORS = "lower `dim`, or keep fewer words with `min_count` or `max_vocab`"
+
+Summary = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A stage of a model. Each function is given the stack of the stages before it."""
+
+    kind: str
+    parents: Callable[[Stack], Sequence[Stage | None]]
+    parameters: dict[str, Any]  # every setting that changes the result, and no other
+    footprint: Footprint  # its label, memory and disk
+    write: Callable[[StageWriter, Stack], Summary | None]
+    attach: Callable[[Stack, Stage], Stack]  # gives the finished stage its place in the stack
+    expected: Summary = field(default_factory=dict)  # a guess at the sizes that later steps need
+    revision: int = 1  # raise it whenever the same parents and parameters give another result
+
+
+def in_role(role: str) -> Callable[[Stack, Stage], Stack]:
+    """Attach a stage to the top layer."""
+    return lambda stack, stage: stack.with_stages(**{role: stage})
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The expected sizes of a model up to its table, or up to one of its layers."""
+    """The sizes of the word table or of a layer: real ones in a build, else expected ones."""
 
     tokens: int
     words: int
-    width: int
-    word_vector_bytes: float  # of the table, or of the highest word layer
     rows: int
+    width: int
+    word_vector_bytes: float  # of the table, or of the highest word layer so far
     span: int = 1
-    encoder_bytes: float = 0  # of the phrase layers
-    deriving_bytes: float = 0  # what a task holds to work out rows whose inputs are not stored
+    columns: int = 0  # of a layer's input
+    source_bytes: float = 0  # of the vectors from which its input rows are made
+    encoder_bytes: float = 0  # of the phrase layers so far
+    is_implicit: bool = False  # the input rows are not stored
 
-    def after(self, layer: Layer, inputs: str) -> "Sizes":
-        """The sizes with this layer on top."""
+    def after(self, layer: Layer) -> "Sizes":
+        """The expected sizes of this layer, set on top."""
         pieces = layer.span // self.span
         columns = pieces * self.width
         dim = min(layer.dim, columns, self.words * layer.span)
+        source_bytes = self.word_vector_bytes + self.encoder_bytes
+        sizes = replace(self, span=layer.span, columns=columns, source_bytes=source_bytes)
         if layer.span == 1:
-            return replace(self, width=dim, word_vector_bytes=4 * self.words * dim)
+            return sizes.with_width(dim)
         # About half of the n-grams of a text are distinct. A tiny vocabulary has fewer.
         distinct = min(self.tokens // 2, self.words ** min(layer.span, 64))
         rows = distinct if layer.samples == "all" else min(layer.samples, distinct)
-        # An encoder holds the word vectors once for each piece of the first phrase layer,
-        # projected. While it is made, one of its pieces is held twice.
-        piece = 4 * self.words * dim
-        encoder = self.encoder_bytes or piece * pieces
-        deriving = 3 * 4 * columns * dim + self.word_vector_bytes + encoder + piece
-        return replace(
-            self,
-            width=dim,
-            rows=rows,
-            span=layer.span,
-            encoder_bytes=encoder,
-            deriving_bytes=0 if stores_inputs(inputs, rows, columns) else deriving,
-        )
+        # An encoder holds the projected word vectors once for each piece of the first phrase layer.
+        encoder_bytes = self.encoder_bytes or 4 * self.words * dim * pieces
+        return replace(sizes, rows=rows, width=dim, encoder_bytes=encoder_bytes)
 
+    def with_width(self, dim: int) -> "Sizes":
+        word_vector_bytes = 4 * self.words * dim if self.span == 1 else self.word_vector_bytes
+        return replace(self, width=dim, word_vector_bytes=word_vector_bytes)
 
-def stores_inputs(inputs: str, rows: int, columns: int) -> bool:
-    if inputs != "auto":
-        return inputs == "stored"
-    return columns <= GRAM_COLUMNS and 4 * rows * columns <= STORED_INPUT_BYTES
+    @property
+    def vector_bytes(self) -> int:
+        return 4 * self.rows * self.width
 
-
-def keeps_unrotated(layer: Layer, has_stored_inputs: bool) -> bool:
-    """With implicit inputs, the rows before a rotation are cheaper to derive again than to keep."""
-    return has_stored_inputs or layer.rotation == "none"
+    @property
+    def projecting_bytes(self) -> float:
+        """What a task holds to project the layer's input rows."""
+        components = 3 * 4 * self.columns * self.width  # as stored, scaled, and laid out in strips
+        if not self.is_implicit:
+            return components
+        piece = 4 * self.words * self.width  # held twice while the encoder is made
+        return components + self.word_vector_bytes + self.encoder_bytes + piece
 
 
 @dataclass
@@ -78,28 +99,39 @@ class ModelWorkspace(Workspace):
         Store(self.root.url).raise_format()
 
 
-@dataclass(frozen=True)
-class Step:
-    run: Callable[[ModelWorkspace, Stack], Stack]
-    footprint: Footprint | None = None  # None for a step that takes next to nothing
+@dataclass
+class Fitting:
+    """Runs each step, unless its stage is already in the store."""
+
+    workspace: Workspace
+    stack: Stack
+
+    def run(self, step: Step) -> Summary:
+        stage = self.workspace.stage(
+            step.kind,
+            lambda writer: step.write(writer, self.stack) or {},
+            parents=step.parents(self.stack),
+            parameters=step.parameters,
+            label=step.footprint.step,
+            disk=step.footprint.disk / 2,  # an estimate, so only a clear miss is refused
+            revision=step.revision,
+        )
+        self.stack = step.attach(self.stack, stage)
+        return step.expected | stage.summary
+
+    def rearrange(self, change: Callable[[Stack], Stack]) -> None:
+        self.stack = change(self.stack)
 
 
-def storing(
-    role: str, stage_of: Callable[..., Stage], *arguments: Any, footprint: Footprint | None
-) -> Step:
-    """A step that gives the top layer `stage_of(workspace, stack, *arguments)` in this role."""
+@dataclass
+class Forecast:
+    """Only notes what each step would take."""
 
-    def run(workspace: ModelWorkspace, stack: Stack) -> Stack:
-        return stack.with_stages(**{role: stage_of(workspace, stack, *arguments)})
+    footprints: list[Footprint]
 
-    return Step(run, footprint)
+    def run(self, step: Step) -> Summary:
+        self.footprints.append(step.footprint)
+        return step.expected
 
-
-def checking(check: Callable[..., None], *arguments: Any) -> Step:
-    """A step that only calls `check(stack, *arguments)`, which may refuse to go on."""
-
-    def run(_: ModelWorkspace, stack: Stack) -> Stack:
-        check(stack, *arguments)
-        return stack
-
-    return Step(run)
+    def rearrange(self, change: Callable[[Stack], Stack]) -> None:
+        """There is no stack to change."""

@@ -8,7 +8,7 @@ Find multi-word terms by association, and the uses of given terms, in a block of
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +22,8 @@ from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, assemble, run_blocks
-from gramfold._fit.steps import Sizes
+from gramfold._engine.workspace import assemble, run_blocks
+from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model.stack import Stack
 from gramfold._model.uses import (
@@ -291,30 +291,19 @@ def listed_terms(recipe: Recipe) -> list[str]:
     return [key for key in dict.fromkeys(keys) if key]
 
 
-def terms_footprint(recipe: Recipe, words: Sizes) -> Footprint:
-    """`words` describes the word vectors, whose space the terms share."""
-    if words.width > GRAM_COLUMNS:
+def terms_step(recipe: Recipe, sizes: Sizes) -> Step:
+    """`keys` and their vectors. `sizes` are those of the word vectors, whose space they share."""
+    if sizes.width > GRAM_COLUMNS:
         raise UsageError(
             f"terms need word vectors of at most {GRAM_COLUMNS:,} dimensions, and this recipe's "
-            f"have {words.width:,}; begin it with a layer of span 1, as refined does"
+            f"have {sizes.width:,}; begin it with a layer of span 1, as refined does"
         )
-    count = MOST_FOUND if recipe.terms == "auto" else len(listed_terms(recipe))
-    lists = _LOOKUP_BYTES * (words.words + count)
-    # About every other place starts a candidate, which takes 16 bytes.
-    disk = 8 * words.tokens * (recipe.terms == "auto") + 4 * count * words.width
-    return Footprint("terms", lists + 4 * words.words * words.width, client=lists, disk=disk)
+    listed, is_auto = listed_terms(recipe), recipe.terms == "auto"
 
-
-def terms_stage(workspace: Workspace, stack: Stack, recipe: Recipe) -> Stage:
-    stack, listed = stack.word_level(), listed_terms(recipe)
-
-    def write(writer: StageWriter) -> dict[str, Any]:
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        stack = stack.word_level()
         words = stack.vocabulary.array("words")[:].tolist()
-        terms = (
-            _find_terms(writer, stack.vocabulary)
-            if recipe.terms == "auto"
-            else _ranked(listed, words)
-        )
+        terms = _find_terms(writer, stack.vocabulary) if is_auto else _ranked(listed, words)
         parts, kept = _term_vectors(writer, stack, terms) if terms else ([], [])
         keys = [" ".join(words[rank] for rank in terms[at]) for each in kept for at in each]
         writer.write("keys", np.array(keys, object), ("term",))
@@ -322,10 +311,22 @@ def terms_stage(workspace: Workspace, stack: Stack, recipe: Recipe) -> Stage:
         assemble(writer, target, parts, [len(each) for each in kept], "vectors")
         return {"terms": len(keys)}
 
-    parameters = {"terms": "auto" if recipe.terms == "auto" else listed}
-    stage = workspace.stage("terms", write, parents=[stack.output], parameters=parameters)
-    _warn_of_missing(stage, listed)
-    return stage
+    def attach(stack: Stack, stage: Stage) -> Stack:
+        _warn_of_missing(stage, listed)
+        return replace(stack, terms=stage)
+
+    count = MOST_FOUND if is_auto else len(listed)
+    lists = _LOOKUP_BYTES * (sizes.words + count)
+    # About every other place starts a candidate, which takes 16 bytes.
+    disk = 8 * sizes.tokens * is_auto + 4 * count * sizes.width
+    return Step(
+        kind="terms",
+        parents=lambda stack: [stack.word_level().output],
+        parameters={"terms": "auto" if is_auto else listed},
+        footprint=Footprint("terms", lists + sizes.vector_bytes, client=lists, disk=disk),
+        write=write,
+        attach=attach,
+    )
 
 
 def _ranked(keys: list[str], words: list[str]) -> list[Term]:

@@ -20,7 +20,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -75,16 +75,6 @@ class Weighting:
     shift: float = 1.0
     normalized_sides: int = 0  # how many equal parts of a row are each scaled to unit length
     factor: float = 1.0
-
-    def key_fields(self) -> dict[str, Any]:
-        """A setting that this kind ignores stands at its default, so that it changes no key."""
-        fields = {
-            "kind": self.kind,
-            "smoothing": self.smoothing if self.kind in ("ppmi", "cca") else 1.0,
-            "shift": self.shift if self.kind == "ppmi" else 1.0,
-            "normalized_sides": self.normalized_sides,
-        }
-        return fields if self.factor == 1 else fields | {"factor": self.factor}
 
 
 def column_statistic(counts: Sparse, kind: str) -> Array:
@@ -157,6 +147,10 @@ class NeighbourGroup(ContextGroup):
         # Words that differ only in letter case then share one row of counts, and one column.
         self.pools_case = recipe.keep_case and recipe.pool_case
 
+    def key_fields(self) -> dict[str, Any]:
+        sampling = {"subsample": self.subsample, "seed": self.seed}
+        return asdict(self.around) | sampling | {"pool_case": self.pools_case}
+
     def expected_pairs(self, tokens: int) -> float:
         """The pairs of words that are counted. Subsampling drops about half of the tokens."""
         places = np.count_nonzero(self.around.left + self.around.right)
@@ -222,9 +216,7 @@ class Window(NeighbourGroup):
 
     def __init__(self, recipe: Recipe, words: int) -> None:
         super().__init__(recipe)
-        self._words = words
-        self._distance = recipe.distance if recipe.window > 1 else "flat"
-        weights = _distance_weights(self._distance, recipe.window)
+        weights = _distance_weights(recipe.distance if recipe.window > 1 else "flat", recipe.window)
         contexts = words if recipe.contexts == "all" else min(recipe.contexts, words)
         separate = recipe.sides == "separate"
         self.around = Neighbourhood(weights, weights, contexts, separate, recipe.edges)
@@ -233,19 +225,6 @@ class Window(NeighbourGroup):
         self.seed = recipe.seed if recipe.subsample else 0  # so that seeds can share counts
         sides = recipe.normalize_table * (1 + separate)
         self.weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides)
-
-    def key_fields(self) -> dict[str, Any]:
-        fields = {
-            "words": self._words,
-            "contexts": self.around.contexts,
-            "size": self.around.reach,
-            "linear": self._distance == "linear",
-            "separate": self.around.separate,
-            "edges": self.around.edges,
-            "subsample": self.subsample,
-            "seed": self.seed,
-        }
-        return fields | {"harmonic": True} if self._distance == "harmonic" else fields
 
     def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
         sides = ("left", "right") if self.around.separate else ("",)
@@ -268,10 +247,6 @@ class Position(NeighbourGroup):
             int(recipe.normalize_table),
             settings.weight,
         )
-
-    def key_fields(self) -> dict[str, Any]:
-        around = self.around
-        return {"offset": self._offset, "contexts": around.contexts, "edges": around.edges}
 
     def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
         return self._side_labels(words, f"{self._offset:+}")

@@ -222,9 +222,6 @@ class Stack:
         top = replace(self.top, stages=self.top.stages | stages)
         return replace(self, layers=(*self.layers[:-1], top))
 
-    def with_unrotated(self, rows: Stage) -> "Stack":
-        return self.with_stages(svd1=rows)  # the role's stored name
-
     def word_level(self) -> "Stack":
         """The part of the stack whose rows are single words."""
         return self.up_to(len(self.layers) - len(self.phrase_layers))

@@ -16,7 +16,7 @@ from gramfold._base.recipe import Recipe, whole_number
 from gramfold._base.table import Table
 from gramfold._engine.execute import threads_only
 from gramfold._fit.build import warn_of_shortfalls
-from gramfold._fit.pipeline import pipeline_for, run_steps
+from gramfold._fit.pipeline import fit_model
 from gramfold._fit.session import Running, Session, open_session
 from gramfold._linalg import svd
 from gramfold._model import matrices
@@ -95,7 +95,7 @@ def run_study(
     with output_folder(directory, inputs=inputs, names=Study.FILES) as output:
         with open_session(source, Store((output.work / "study.zarr").url), running) as session:
             workspace = session.start_workers()
-            table = workspace.repairing(lambda: _word_table(session, recipes["1LAYER"]))
+            table = Stack(workspace.repairing(lambda: session.vocabulary(recipes["1LAYER"])))
             counts = table.vocabulary.array("counts")[:]
             diagnostics.word_pairs(counts, n=1)  # refuses a tiny corpus
             for seed in range(first, first + seeds):
@@ -110,12 +110,6 @@ def run_study(
     return dataclasses.replace(report, _inputs=inputs)
 
 
-def _word_table(session: Session, recipe: Recipe) -> Stack:
-    vocabulary = session.vocabulary(recipe)
-    steps = pipeline_for(session.workspace, recipe, vocabulary).table_steps()
-    return run_steps(session.workspace, Stack(vocabulary), steps)
-
-
 @dataclasses.dataclass
 class _Seed:
     session: Session
@@ -125,10 +119,8 @@ class _Seed:
     strict: bool
 
     def _fit(self, recipe: Recipe) -> Stack:
-        workspace, stack = self.session.workspace, self.stack.up_to(0)
         recipe = dataclasses.replace(recipe, seed=self.seed, terms=())
-        *steps, _ = pipeline_for(workspace, recipe, stack.vocabulary, self.strict).layer_steps()
-        return run_steps(workspace, stack, steps)  # all but the last, which stores the vectors
+        return fit_model(self.session.workspace, recipe, self.stack.vocabulary, self.strict)
 
     def measure(self) -> dict[str, Any]:
         stacks = {name: self._fit(recipe) for name, recipe in self.recipes.items()}

@@ -9,21 +9,21 @@ Vᵀ·B^(−½) as `components`. Their product is X·Yᵀ, the fitted pointwise 
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gramfold._base.errors import UsageError
+from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
-from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Workspace, row_ranges, run_blocks, write_rows
+from gramfold._engine.stage import StageWriter
+from gramfold._engine.workspace import row_ranges, run_blocks, write_rows
 from gramfold._fit.refine.cells import (
-    CELL_BYTES,
     Cells,
     Solution,
     start_from_earlier,
@@ -42,8 +42,8 @@ from gramfold._fit.refine.kernels import (
     solve_rows,
     square_root,
 )
-from gramfold._fit.steps import Sizes
-from gramfold._fit.svd_layers import SMALLER_VECTORS, scaling_fields
+from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary, in_role
+from gramfold._fit.svd_layers import renormalizing_step
 from gramfold._linalg.lanes import LANES
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import Stack
@@ -62,30 +62,14 @@ _MOST_NEW_WORD_SHARE = 0.1
 _LONGEST_MEAN = 0.99  # beyond this the words are all alike, and only rounding would be left
 
 
-def refine_footprint(below: Sizes, dim: int) -> Footprint:
-    rows, width = max(below.words, below.width), dim + -dim % LANES
-    # A worker holds the fixed side at two bytes a value, and twice while it arrives.
-    state = 2 * 2 * rows * width + 20 * 8 * width**2
-    cells = below.word_vector_bytes  # they are no more than the table's entries, at equal size
-    solutions = 3 * 4 * (below.words + below.width) * dim
-    return Footprint(
-        "refine",
-        state,
-        client=3 * 4 * below.width * dim,
-        disk=2.5 * cells + solutions,
-        remedy=SMALLER_VECTORS,
-    )
-
-
-def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = None) -> Stage:
+def refinement_step(
+    recipe: Recipe, layer: Layer, sizes: Sizes, solver: str, earlier: Stack | None
+) -> Step:
     """`earlier` is a refined model of the same recipe, whose solution is the start."""
-    layer = stack.top.settings
-    dim = min(layer.dim, stack.rows, stack.input_width)
-    if earlier and earlier.up_to(1).width < dim:  # sweeps never bring in a new dimension
-        earlier = None
-    sweeps, context_tokens = _sweeps(stack, earlier)
+    dim = sizes.width
 
-    def write(writer: StageWriter) -> dict[str, Any]:
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        sweeps, context_tokens = _sweeps(stack, earlier)
         cells = write_cells(writer, stack, dim, by_contexts=sweeps > 0)
         if earlier:
             words, contexts = start_from_earlier(writer, cells, stack, earlier)
@@ -93,30 +77,32 @@ def refined_stage(workspace: Workspace, stack: Stack, earlier: Stack | None = No
         else:
             contexts = start_from_svd(writer, cells, dim)
             words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
-        rank = _write_factors(writer, words, contexts)
         return {
-            "dim": rank,
+            "dim": _write_factors(writer, words, contexts),
             "solver": "refined",
             "cells": cells.count,
             "losses": losses,
             "context_tokens": context_tokens,
         }
 
-    entries = sum(each.counts.summary["entries"] for each in stack.groups)
-    return workspace.stage(
-        "refined",
-        write,
-        parents=[
-            *(each.counts for each in stack.groups),
-            earlier.layers[0].stages["svd"] if earlier else None,
-        ],
+    earlier_solution = earlier.layers[0].stages["svd"] if earlier else None
+    padded = dim + -dim % LANES
+    # A worker holds the fixed side at two bytes a value, and twice while it arrives.
+    state = 2 * 2 * max(sizes.words, sizes.columns) * padded + 20 * 8 * padded**2
+    # About half of the counts become cells. They are kept twice, and shuffled in between.
+    disk = 2.5 * sizes.source_bytes + 3 * 4 * (sizes.words + sizes.columns) * dim
+    return Step(
+        kind="refined",
+        parents=lambda stack: [*(each.counts for each in stack.groups), earlier_solution],
         parameters={
             "dim": layer.dim,
-            "sweeps": sweeps,
-            "group_weights": [each.group.weighting.factor for each in stack.groups],
+            "sweeps": layer.sweeps,
+            "group_weights": [group.weight for group in recipe.groups],
         },
-        label="refine",
-        disk=CELL_BYTES * entries,  # about half of the counts become cells, which are kept twice
+        footprint=Footprint("refine", state, 3 * 4 * sizes.columns * dim, disk, SMALLER_VECTORS),
+        write=write,
+        attach=in_role("svd"),
+        expected={"dim": dim},
     )
 
 
@@ -237,24 +223,18 @@ def _turned_rows(solution: Solution, turn: Array, start: int, stop: int) -> Arra
     return turned
 
 
-def centered_stage(workspace: Workspace, stack: Stack) -> Stage:
-    def write(writer: StageWriter) -> dict[str, Any]:
+def centering_step(layer: Layer, sizes: Sizes) -> Step:
+    """Renormalising, for a refined layer: it also takes away what all words share."""
+
+    def write(writer: StageWriter, stack: Stack) -> None:
         shape, scaled = (stack.rows, stack.width), task(_ScaledRows.of, stack)
-        if stack.top.settings.normalize:
+        if layer.normalize:
             mean = _mean(stack, scaled, row_ranges(writer, shape))
             write_rows(writer, shape, functools.partial(_centered_rows, mean), scaled)
         else:
             write_rows(writer, shape, _ScaledRows.rows, scaled)
-        return {}
 
-    return workspace.stage(
-        "centered",
-        write,
-        parents=[stack.top.stages["svd"]],
-        parameters=scaling_fields(stack.top.settings),
-        label="renormalise, span 1",
-        disk=4 * stack.rows * stack.width,
-    )
+    return replace(renormalizing_step(layer, sizes), kind="centered", write=write)
 
 
 @dataclass(frozen=True)

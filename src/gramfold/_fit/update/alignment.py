@@ -13,11 +13,14 @@ from typing import Any
 import numpy as np
 
 from gramfold._base.errors import UsageError
+from gramfold._base.recipe import Layer
 from gramfold._base.types import Array
 from gramfold._engine.blocks import task
 from gramfold._engine.execute import compute
+from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Workspace
+from gramfold._fit.steps import Step, Summary, in_role
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import PhraseLayer, Stack
 from gramfold._text.ids import new_ranks
@@ -30,23 +33,27 @@ _MOST_MOVED = 10
 _SAMPLED_ROWS = 2048
 
 
-def check_axes(stack: Stack, earlier: Stack) -> None:
-    if stack.width < earlier.width:
-        raise UsageError(
-            f"with the new text, the span-{stack.span} layer has only {stack.width} dimensions "
-            f"and cannot keep its {earlier.width} axes; build a new model from all the text"
-        )
+def alignment_step(layer: Layer, earlier: Stack) -> Step:
+    """In the place of the layer's rotation: the turn to the earlier model's axes."""
 
-
-def alignment_stage(workspace: Workspace, stack: Stack, earlier: Stack) -> Stage:
-    def write(writer: StageWriter) -> dict[str, Any]:
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        if stack.width < earlier.width:
+            raise UsageError(
+                f"with the new text, the span-{stack.span} layer has only {stack.width} dimensions "
+                f"and cannot keep its {earlier.width} axes; build a new model from all the text"
+            )
         [turn] = compute([task(_turn, stack, earlier)])
         writer.write("matrix", turn, ("svd1_dimension", "dimension"))
         return {"iterations": 0, "converged": True}
 
-    parents = [stack.top.unrotated, earlier.output]
-    label = f"keep the axes, span {stack.span}"
-    return workspace.stage("alignment", write, parents=parents, parameters={}, label=label)
+    return Step(
+        kind="alignment",
+        parents=lambda stack: [stack.top.unrotated, earlier.output],
+        parameters={},
+        footprint=Footprint(f"keep the axes, span {layer.span}", 0),
+        write=write,
+        attach=in_role("rotation"),
+    )
 
 
 def _turn(stack: Stack, earlier: Stack) -> Array:

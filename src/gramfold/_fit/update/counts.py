@@ -8,7 +8,7 @@ Counts under a grown vocabulary: what can be carried over, and what must be coun
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,13 @@ from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredSparse, sparse_bounds
 from gramfold._engine.blocks import task
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Workspace
 from gramfold._fit import counts
 from gramfold._fit.count_kernels import Run, empty_run
 from gramfold._fit.counts import SparseSum, write_sum
+from gramfold._fit.steps import Step, Summary
 from gramfold._linalg.jit import bare
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood
-from gramfold._model.stack import CountedGroup
+from gramfold._model.stack import CountedGroup, Stack
 from gramfold._text.ids import new_ranks, places_of
 from gramfold._text.tokenizers import LINE_END
 
@@ -136,22 +136,16 @@ def _missed_pairs(
             in_line = in_line[~at_edge]
 
 
-def added_counts_stage(
-    workspace: Workspace,
-    vocabulary: Stage,
-    group: ContextGroup,
-    before: Stage,
-    stored: CountedGroup,
-) -> Stage:
-    """`vocabulary` is the new one, and `before` the one under which `stored` was counted."""
+def added_counts_step(anew: Step, group: ContextGroup, before: Stage, stored: CountedGroup) -> Step:
+    """The step `anew` from the `stored` counts, whose vocabulary was `before`."""
     if not isinstance(group, NeighbourGroup) or group.pools_case:
         # Features come from the vocabulary alone, and a new variant regroups the pooled counts.
-        return counts.counts_stage(workspace, vocabulary, group)
+        return anew
     earlier = stored.group
     assert isinstance(earlier, NeighbourGroup)
 
-    def write(writer: StageWriter) -> dict[str, Any]:
-        budget, matrix = writer.budget, stored.counts.sparse()
+    def write(writer: StageWriter, stack: Stack) -> Summary:
+        vocabulary, budget, matrix = stack.vocabulary, writer.budget, stored.counts.sparse()
         old_places, places = places_of(before), places_of(vocabulary)
         old_bounds = budget.bounds(old_places, 4)
         new_bounds = [old_places + bound for bound in budget.bounds(places - old_places, 4)]
@@ -169,17 +163,7 @@ def added_counts_stage(
         common = task(_counting, before, earlier.around, vocabulary, group, total.value_type, most)
         return {"entries": write_sum(writer, total, _produce, blocks, common)}
 
-    footprint = counts.counts_footprint(
-        group, vocabulary.summary["tokens"], vocabulary.summary["words"]
-    )
-    return workspace.stage(
-        "counts",
-        write,
-        parents=[vocabulary, stored.counts],
-        parameters=group.key_fields(),
-        label=footprint.step,
-        disk=2 * _ENTRY_BYTES * stored.counts.summary["entries"],
-    )
+    return replace(anew, parents=lambda stack: [stack.vocabulary, stored.counts], write=write)
 
 
 @dataclass(frozen=True)
