@@ -8,10 +8,6 @@ from helpers import COMMAND, WORKERS, assert_same_model, call
 
 import gramfold
 from gramfold._cli import cluster, processes
-from gramfold._fit import rehearsal
-from gramfold._fit import spelling as ridge
-from gramfold._fit.refine import kernels as solve
-from gramfold._linalg import kernels as sparse
 
 
 def test_a_small_build_starts_no_cluster_and_imports_little(corpus):
@@ -30,24 +26,15 @@ def test_a_large_text_gets_worker_processes(corpus, monkeypatch):
         raise gramfold.GramfoldError("workers were started")
 
     monkeypatch.setattr(processes, "local_client", refuse)
-    monkeypatch.setattr(cluster, "IS_USED", False)
     monkeypatch.setattr(cluster, "_MOST_TEXT_FOR_THREADS", corpus.stat().st_size - 1)
     assert "workers were started" in call("build", corpus, "-o", "s").stderr
-
-
-def test_the_rehearsal_compiles_the_very_kernels_that_a_build_calls(corpus):
-    kernels = [solve._solve, sparse._sweep_tiles, ridge._descend, ridge._redirect]
-    gramfold.build(corpus, "s", "refined", dim=8)
-    used = [each.signatures for each in kernels]
-    rehearsal.rehearse()
-    assert [each.signatures for each in kernels] == used
 
 
 def test_spawned_workers_build_with_the_open_files_of_macos(corpus, store):
     pytest.importorskip("resource")
     program = (
-        "import resource, sys; from gramfold._cli import main, cluster; cluster.IS_USED = False; "
-        "resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)); sys.exit(main.run())"
+        "import resource, runpy; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)); "
+        "runpy.run_module('gramfold', run_name='__main__')"
     )
     flags = ["-o", "s", "--recipe", "ppmi", "--dim", "15", *WORKERS]
     subprocess.run([sys.executable, "-c", program, "build", corpus, *flags], check=True)

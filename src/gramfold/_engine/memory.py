@@ -17,6 +17,15 @@ _BLOCKS_IN_MEMORY = 22
 # Smaller blocks spend their time in the scheduler, and larger ones are no quicker.
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**21, 2**26
 _WORTH_A_TASK = 2**20  # bytes; less is not split up just to keep the threads busy
+# Dask's default returns every freed block to the system, and faulting it in again for the next task
+# can cost more than the task. One arena keeps what is held back small. Each setting of glibc has a
+# variable for a new process, a number for a running one, and our value.
+_ALLOCATOR = (
+    ("MALLOC_TRIM_THRESHOLD_", -1, 2**26),
+    ("MALLOC_MMAP_THRESHOLD_", -3, 2**25),
+    ("MALLOC_ARENA_MAX", -8, 1),
+)
+ALLOCATOR_ENVIRONMENT = {variable: str(value) for variable, _, value in _ALLOCATOR}
 
 
 @dataclass(frozen=True)
@@ -119,3 +128,10 @@ def glibc() -> ctypes.CDLL | None:
     """The C library, if it is the one whose allocator can be told what to keep."""
     is_glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
     return ctypes.CDLL(None) if is_glibc else None
+
+
+def keep_freed_memory() -> None:
+    """Give this process's allocator the settings that a worker gets from its environment."""
+    if library := glibc():
+        for _, option, value in _ALLOCATOR:
+            library.mallopt(option, value)

@@ -56,7 +56,7 @@ def parse_size(size: str | int, name: str = "`memory_limit`") -> int:
 
 
 def machine_memory() -> int:
-    """`distributed.system` knows this too, but its import would slow every small job."""
+    """Not from `distributed.system`, which takes a container's reserved memory for its limit."""
     limits = [int(psutil.virtual_memory().total)]
     for name in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):  # absent, or "max"

@@ -20,12 +20,10 @@ from gramfold._base import progress
 from gramfold._base.errors import DISK_FULL, AccessError, UnwritableError, UsageError
 from gramfold._base.recipe import INPUTS, SOLVERS, Recipe, one_of
 from gramfold._engine.claim import Claim, DeniedClaim
-from gramfold._engine.execute import local_threads
 from gramfold._engine.folder import explaining_refusal
 from gramfold._engine.stage import Stage
 from gramfold._engine.workers import enlist
 from gramfold._fit import pipeline
-from gramfold._fit.rehearsal import compiling_ahead
 from gramfold._fit.steps import ModelWorkspace
 from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.record import CorpusRecord, ModelRecord
@@ -127,8 +125,6 @@ class Session:
             return survey(self.spooled_files(), self.source.reading)
 
     def vocabulary(self, recipe: Recipe) -> Stage:
-        if recipe.layers[0].sweeps and local_threads() > 1:
-            self._cleanup.enter_context(compiling_ahead())
         workspace = self.start_workers()
         self.source.check_script(recipe.tokenizer, self.spooled_files())
         return pipeline.corpus_vocabulary(workspace, self.corpus, self.rules(recipe), recipe)
