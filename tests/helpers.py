@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,11 +14,11 @@ import numpy as np
 import pytest
 
 from gramfold import Layer, Recipe
-from gramfold._cli.main import main
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("GRAMFOLD_DATA", ROOT.parent / "shared" / "data")).resolve()
 COMMAND = [sys.executable, "-m", "gramfold"]
+(ENTRY_POINT,) = entry_points(group="console_scripts", name="gramfold")
 WORKERS = ["--workers", "2", "--memory-limit", "1GB"]
 PAPER = ["--recipe", "2layer"]
 IS_WINDOWS = sys.platform == "win32"
@@ -77,7 +78,10 @@ def call(*arguments):
     """The command in this process, for what starts no cluster."""
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = main(list(map(str, arguments)))
+        try:
+            status = ENTRY_POINT.load()(list(map(str, arguments)))
+        except SystemExit as ending:  # after --help
+            status = ending.code
     return SimpleNamespace(returncode=status, stdout=out.getvalue(), stderr=err.getvalue())
 
 

@@ -73,7 +73,8 @@ def test_a_mistake_found_by_a_worker_has_no_traceback(text):
 )
 def test_mistakes_get_status_2_before_any_work(arguments, message):
     Path("a.txt").write_text("a b c d")
-    result = call("build", "-o", "s.zarr", *arguments.split())
+    output = [] if " -o " in arguments else ["-o", "s.zarr"]
+    result = call("build", *output, *arguments.split())
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert os.listdir() == ["a.txt"]

@@ -1,9 +1,10 @@
-"""The entry point: exit statuses, and messages in place of tracebacks.
+"""The entry point: the parser, exit statuses, and messages in place of tracebacks.
 
-The command's parser. Importing this, or any module of verbs, loads neither NumPy nor Dask.
+Importing this, or any module of verbs, loads neither NumPy nor Dask.
 """
 
 import argparse
+import atexit
 import contextlib
 import errno
 import gc
@@ -26,7 +27,6 @@ from gramfold._base.errors import (
     TransportError,
     UsageError,
     printable,
-    warn,
     without_credentials,
 )
 from gramfold._cli import building, comparing, querying, reporting, searching
@@ -39,14 +39,15 @@ _RESUMING_VERBS = ("demo", "build", "update", "reproduce", "compare", "index")
 
 
 class _Repeatable(argparse.Action):
-    """Lists add up. Of two values the last stands, as scripts expect, but a warning says so."""
+    """Lists add up. Two different values for any other flag are a mistake."""
 
     def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
         given = vars(options).setdefault("_given", {})
         if self.dest in given and isinstance(value, list):
             value = given[self.dest] + value
         elif given.get(self.dest, value) != value:
-            warn(f"{flag} takes one value, so {value!r} replaces {given[self.dest]!r}")
+            both = f"{given[self.dest]!r} and {value!r}"
+            raise UsageError(f"{flag} takes one value, but was given {both}; leave one out")
         given[self.dest] = value
         setattr(options, self.dest, value)
 
@@ -139,16 +140,14 @@ def _set_up_output() -> None:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
-def run() -> int:
-    """`main` as a whole process."""
+def run(arguments: Sequence[str] | None = None) -> int:
+    """`main`, in a process that is set up for it."""
     gc.set_threshold(50_000)  # the default spends a fifth of the imports' time on collections
-    sys.setswitchinterval(0.001)  # the scheduler's thread shares this process with slow imports
+    atexit.register(gc.freeze)  # and half a second at exit
+    sys.setswitchinterval(0.001)  # Dask's and Zarr's threads share this process with slow imports
     # Each task has a core, and threadpoolctl cannot limit the threads of Apple's Accelerate.
     os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
-    try:
-        return main()
-    finally:
-        gc.freeze()  # and half a second at exit
+    return main(arguments)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
