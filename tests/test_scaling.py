@@ -68,7 +68,7 @@ def traffic(corpus, block):
     def whole(folder, file, _):
         return Path(folder.url, file).stat().st_size
 
-    sizes = {"open": whole, "open_whole": whole, "writing": lambda *_: 0}
+    sizes = {"open": whole, "writing": lambda *_: 0}
     sizes |= dict.fromkeys(("read", "read_range"), lambda _, __, content: len(content or b""))
     recipe = Recipe.load("words").replace(subsample=1e-2, layers=(Layer(span=3, samples="all"),))
     with pytest.MonkeyPatch.context() as patch, dask.config.set(num_workers=1), blocks_of(block):

@@ -4,14 +4,14 @@ A chunk that is missing or altered is an error, never zeros.
 """
 
 import asyncio
-import dataclasses
+import contextlib
 import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import IO, Any, NoReturn, Protocol, Self
 
 import numpy as np
@@ -39,7 +39,7 @@ class Files(Protocol):
     def url(self) -> str: ...
     def __truediv__(self, name: str) -> Self: ...
     def read(self, name: str) -> bytes | None: ...
-    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
+    def writing(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]: ...
 
 
 class _FolderStore(zarr.abc.store.Store):
@@ -54,6 +54,7 @@ class _FolderStore(zarr.abc.store.Store):
     def __init__(self, folder: Files, read: Callable[[str], bytes | None]) -> None:
         super().__init__()
         self._folder, self._read = folder, read
+        self._writing, self._is_closed = threading.Lock(), False
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -67,10 +68,17 @@ class _FolderStore(zarr.abc.store.Store):
 
     async def set(self, key: str, value: Buffer) -> None:
         def write() -> None:
-            with self._folder.writing(key) as stream:
-                stream.write(value.as_numpy_array().data)
+            with self._writing:
+                if not self._is_closed:
+                    with self._folder.writing(key) as stream:
+                        stream.write(value.as_numpy_array().data)
 
         await asyncio.to_thread(write)
+
+    def close(self) -> None:
+        """Zarr works on threads of its own, which must write nothing after Ctrl-C."""
+        with self._writing:
+            self._is_closed = True
 
     def _unsupported(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("a record names every file, so nothing is searched for")
@@ -80,8 +88,8 @@ class _FolderStore(zarr.abc.store.Store):
 
 def write_group(folder: Files, attributes: dict[str, Any]) -> None:
     """Make a group, or replace its attributes in one step. Its members stay."""
-    place = StorePath(_FolderStore(folder, folder.read))
-    zarr.Group(zarr.AsyncGroup.from_dict(place, {})).update_attributes(attributes)
+    with _FolderStore(folder, folder.read) as store:
+        zarr.Group(zarr.AsyncGroup.from_dict(StorePath(store), {})).update_attributes(attributes)
 
 
 def read_group(folder: Files) -> dict[str, Any] | None:
@@ -138,8 +146,8 @@ def kind_of(values: Any) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _prototype(shape: tuple[int, ...], chunk_rows: int, kind: str, compressed: bool) -> Any:
-    """An empty Zarr array in memory, with the metadata that all such arrays have."""
+def _zarr_metadata(shape: tuple[int, ...], chunk_rows: int, kind: str, compressed: bool) -> Any:
+    """Zarr's metadata for this layout, from an empty array that it makes in memory."""
     compressors = [ZstdCodec(level=_ZSTD_LEVEL)] if compressed else []
     return zarr.create_array(
         {},
@@ -148,7 +156,7 @@ def _prototype(shape: tuple[int, ...], chunk_rows: int, kind: str, compressed: b
         dtype=kind,
         compressors=[*compressors, Crc32cCodec()],
         zarr_format=3,
-    )
+    ).metadata
 
 
 @dataclass(frozen=True)
@@ -181,28 +189,33 @@ class StoredArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def _zarr(self, **changes: Any) -> "zarr.Array[Any]":
-        metadata = _prototype(self.shape, self.chunk_rows, self.kind, self.compressed).metadata
-        metadata = dataclasses.replace(metadata, **changes) if changes else metadata
-        place = StorePath(_FolderStore(self.folder, self.read_file))
-        return zarr.Array(zarr.AsyncArray(metadata, place, {"write_empty_chunks": True}))
+    @property
+    def _metadata(self) -> Any:
+        return _zarr_metadata(self.shape, self.chunk_rows, self.kind, self.compressed)
+
+    @contextlib.contextmanager
+    def _opened(self, metadata: Any) -> Iterator["zarr.Array[Any]"]:
+        with _FolderStore(self.folder, self.read_file) as store:
+            config: Any = {"write_empty_chunks": True}
+            yield zarr.Array(zarr.AsyncArray(metadata, StorePath(store), config))
 
     def create(self, dimensions: tuple[str, ...]) -> None:
         """Write the metadata alone, so that a resumed stage keeps its finished chunks."""
-        self._zarr(dimension_names=dimensions, attributes={}).update_attributes({})
+        with self._opened(replace(self._metadata, dimension_names=dimensions)) as array:
+            array.update_attributes({})
 
     def write(self, start: int, values: Array) -> None:
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
             raise AssertionError("two writers of one chunk would lose each other's rows")
-        array = self._zarr()
-        for first in range(0, len(values), self.chunk_rows):
-            chunk = np.asarray(values[first : first + self.chunk_rows], self.dtype)
-            array[start + first : start + first + len(chunk)] = chunk
+        with self._opened(self._metadata) as array:
+            for first in range(start, stop, self.chunk_rows):
+                chunk = np.asarray(values[first - start :][: self.chunk_rows], self.dtype)
+                array[first : first + len(chunk)] = chunk
 
     def chunk_key(self, chunk: int) -> str:
         """The name of a chunk's file."""
-        return self._zarr().metadata.encode_chunk_key((chunk, 0)[: self.ndim])
+        return str(self._metadata.encode_chunk_key((chunk, 0)[: self.ndim]))
 
     def damaged(self, key: str, problem: str) -> DamageError:
         return DamageError(f"{self.folder / key} {problem}", self.stage)
@@ -215,7 +228,8 @@ class StoredArray:
 
     def read_chunk(self, chunk: int) -> Array:
         try:
-            rows = self._zarr()[chunk * self.chunk_rows : (chunk + 1) * self.chunk_rows]
+            with self._opened(self._metadata) as array:
+                rows = array[chunk * self.chunk_rows : (chunk + 1) * self.chunk_rows]
         except GramfoldError:
             raise
         except ValueError:  # from a codec

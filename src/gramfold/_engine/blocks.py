@@ -1,6 +1,6 @@
 """Matrices as Dask arrays of whole rows, dense or CSR, and maps and reductions over them.
 
-`dask.array` is imported late: it takes a sixth of a small build's time, and `refined` needs none.
+`dask.array` is imported where it is used, since reading and searching text need only `task`.
 """
 
 import functools
@@ -70,6 +70,27 @@ def from_rows(source: Any, bounds: Sequence[int], sparse: bool = False) -> Lazy:
         meta=_meta(source.dtype, sparse),
         inline_array=True,
     )
+
+
+def from_ranges(
+    make: Callable[[Any, int, int], Array], ranges: list[tuple[int, int]], width: int, common: Any
+) -> Lazy:
+    """A lazy matrix whose blocks are `make(common, start, stop)`. `common` is a task."""
+    import dask.array as da
+
+    return da.map_blocks(
+        _make_block,
+        shared((ranges, make)),
+        common,
+        name=unique_name("rows"),
+        chunks=(tuple(stop - start for start, stop in ranges), (width,)),
+        meta=_meta(np.float32, False),
+    )
+
+
+def _make_block(making: Any, common: Any, block_id: tuple[int, int] = (0, 0)) -> Any:
+    ranges, make = making
+    return make(common, *ranges[block_id[0]])
 
 
 def map_rows(

@@ -7,33 +7,18 @@ The cost is the blocks times the rounds, and the rounds are a logarithm of the b
 
 Records pass through the stage's scratch folder, and each task is marked. Dask's own shuffle would
 keep them on the workers, and start over when one dies.
-
-Scratch files of many pieces, of which a reader fetches its own in one request.
-
-A piece is a few arrays: a uint32 (the header's length), a JSON header with their types and
-shapes, and their bytes. The file has no index. Its writer reports where each piece lies.
 """
 
-import contextlib
 import itertools
-import json
 import math
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
-import google_crc32c
-import numpy as np
-
-from gramfold._base.errors import DamageError
 from gramfold._base.types import Array
-from gramfold._engine.stage import Scratch, StageWriter
+from gramfold._engine.stage import Part, StageWriter, write_arrays
 from gramfold._engine.workspace import batches, run_blocks
-
-_PREFIX = struct.Struct("<I")
-_ALIGNMENT = 8  # so that arrays can be used where they lie
 
 # A named tuple of arrays, in order of key. The first array has an item for each record.
 Records = TypeVar("Records", bound=tuple[Array, ...])
@@ -41,49 +26,6 @@ Partitions = tuple[int, int]  # the first, and one past the last
 
 _WORTHWHILE_PIECE = 2**19  # in bytes; for smaller pieces, the requests cost more than a round
 _LEAST_FAN, _MOST_FAN = 6, 64
-
-
-class Piece(NamedTuple):
-    file: str
-    offset: int
-    size: int
-    checksum: int
-
-
-@contextlib.contextmanager
-def writing_pieces(scratch: Scratch, file: str) -> Iterator[Callable[[Sequence[Array]], Piece]]:
-    """A function that appends one piece to the file."""
-    with scratch.folder.writing(file) as stream:
-        written = 0
-
-        def append(arrays: Sequence[Array]) -> Piece:
-            nonlocal written
-            header = json.dumps([(array.dtype.str, array.shape) for array in arrays]).encode()
-            sections = [np.frombuffer(_PREFIX.pack(len(header)) + header, np.uint8)]
-            sections += [np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in arrays]
-            offset, checksum = written, 0
-            for section in sections:
-                for content in (section, np.zeros(-len(section) % _ALIGNMENT, np.uint8)):
-                    stream.write(content.data)
-                    checksum = google_crc32c.extend(checksum, content)
-                    written += len(content)
-            return Piece(file, offset, written - offset, checksum)
-
-        yield append
-
-
-def read_piece(scratch: Scratch, piece: Piece) -> list[Array]:
-    """The piece's arrays, which are read-only."""
-    content = scratch.folder.read_range(piece.file, piece.offset, piece.offset + piece.size)
-    if not content or google_crc32c.value(content) != piece.checksum:
-        raise DamageError(f"{scratch.folder / piece.file} is missing or altered", scratch.stage)
-    offset = _PREFIX.size + _PREFIX.unpack_from(content)[0]
-    arrays = []
-    for dtype, shape in json.loads(content[_PREFIX.size : offset]):
-        offset += -offset % _ALIGNMENT
-        arrays.append(np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape))
-        offset += arrays[-1].nbytes
-    return arrays
 
 
 @dataclass(frozen=True)
@@ -113,7 +55,7 @@ def shuffle(
     """
     scratch, block_bytes = writer.scratch, writer.budget.block_bytes
     fan = min(max(block_bytes // _WORTHWHILE_PIECE, _LEAST_FAN), _MOST_FAN)
-    pieces: dict[Partitions, list[Piece]] = defaultdict(list)
+    pieces: dict[Partitions, list[Part]] = defaultdict(list)
 
     def run_round(
         name: str,
@@ -121,20 +63,17 @@ def shuffle(
         work: dict[Partitions, Sequence[Sequence[Any]]],
         common: Any = None,
     ) -> None:
-        tasks: list[Any] = []
-        targets: list[list[Partitions]] = []
+        senders: list[_Sender[Records]] = []
         for partitions, inputs in work.items():
             ranges = _narrower(partitions, len(inputs), fan)
             cuts = [bounds[first] for first, _ in ranges[1:]]
             for block in inputs:
-                tasks.append((source, block, merging, cuts, scratch, f"{name}/{len(targets)}"))
-                targets.append(ranges)
-        sender = _send if common is None else _send_with
-        for ranges, sent in zip(
-            targets, run_blocks(writer, name, sender, tasks, common), strict=True
-        ):
-            for index, piece in sent:
-                pieces[ranges[index]].append(Piece(*piece))
+                file = scratch.part(f"{name}/{len(senders)}")
+                senders.append(_Sender(source, block, merging, ranges, cuts, file))
+        sent = run_blocks(writer, name, _send, [(each,) for each in senders], common)
+        for sender, stretches in zip(senders, sent, strict=True):
+            for index, start, stop in stretches:
+                pieces[sender.ranges[index]].append(replace(sender.file, stretch=(start, stop)))
 
     rounds = [step]
     run_round(step, produce, {(0, len(bounds) - 1): blocks}, common)
@@ -142,12 +81,12 @@ def shuffle(
         work: dict[Partitions, Sequence[Sequence[Any]]] = {}
         for partitions in wide:
             waiting = pieces.pop(partitions)
-            loads = batches(waiting, [piece.size for piece in waiting], block_bytes)
-            work[partitions] = [(scratch, merging, load) for load in loads]
+            loads = batches(waiting, map(_size, waiting), block_bytes)
+            work[partitions] = [(merging, load) for load in loads]
         rounds.append(f"{step}-round-{len(rounds)}")
         run_round(rounds[-1], _combined, work)
     merges = [
-        (scratch, merging, pieces[index, index + 1], block_bytes, finish, *keys)
+        (merging, pieces[index, index + 1], block_bytes, finish, *keys)
         for index, keys in enumerate(itertools.pairwise(bounds))
     ]
     results = run_blocks(writer, f"{step}-merge", _merge, merges)
@@ -167,40 +106,48 @@ def _narrower(partitions: Partitions, senders: int, fan: int) -> list[Partitions
     return list(itertools.pairwise(first + size * index // count for index in range(count + 1)))
 
 
-def _send(
-    source: Callable[..., Iterable[Records]],
-    arguments: Sequence[Any],
-    merging: Merging[Records],
-    cuts: Sequence[int],
-    scratch: Scratch,
-    file: str,
-) -> list[tuple[int, Piece]]:
-    """Write the source's records to one file, and say which range each piece belongs to."""
-    with writing_pieces(scratch, file) as append:
-        return [
-            (index, append(records))
-            for portion in source(*arguments)
-            for index, records in enumerate(merging.split(portion, cuts))
-            if len(records[0])
-        ]
+@dataclass(frozen=True)
+class _Sender(Generic[Records]):
+    """A task that cuts the records of `source(*block)` into pieces, and writes them to one file."""
+
+    source: Callable[..., Iterable[Records]]
+    block: Sequence[Any]
+    merging: Merging[Records]
+    ranges: list[Partitions]
+    cuts: list[int]  # the first key of each range but the first
+    file: Part
 
 
-def _send_with(common: Any, source: Any, arguments: Sequence[Any], *rest: Any) -> Any:
-    return _send(source, (common, *arguments), *rest)
+def _send(*arguments: Any) -> list[tuple[int, int, int]]:
+    """Say to which range each piece belongs, and where in the file it starts and stops."""
+    *common, sender = arguments
+    stretches = []
+    with sender.file.folder.writing(sender.file.name) as stream:
+        for portion in sender.source(*common, *sender.block):
+            for index, records in enumerate(sender.merging.split(portion, sender.cuts)):
+                if len(records[0]):
+                    start = stream.tell()
+                    write_arrays(stream, {str(at): array for at, array in enumerate(records)})
+                    stretches.append((index, start, stream.tell()))
+    return stretches
 
 
-def _read(scratch: Scratch, merging: Merging[Records], piece: Piece) -> Records:
-    return type(merging.empty)(*read_piece(scratch, piece))
+def _size(piece: Part) -> int:
+    start, stop = piece.stretch or (0, 0)
+    return stop - start
 
 
-def _combined(scratch: Scratch, merging: Merging[Records], load: list[Piece]) -> Iterator[Records]:
-    yield merging.combine([_read(scratch, merging, piece) for piece in load])
+def _read(merging: Merging[Records], piece: Part) -> Records:
+    return type(merging.empty)(*piece.read_all().values())
+
+
+def _combined(merging: Merging[Records], load: list[Part]) -> Iterator[Records]:
+    yield merging.combine([_read(merging, piece) for piece in load])
 
 
 def _merge(
-    scratch: Scratch,
     merging: Merging[Records],
-    pieces: list[Piece],
+    pieces: list[Part],
     block_bytes: int,
     finish: Callable[[Sequence[Records], int, int], Any],
     low: int,
@@ -211,6 +158,6 @@ def _merge(
         # Waiting for as much as is already combined keeps the work linear.
         if waiting > max(block_bytes, sum(array.nbytes for array in held[0])):
             held, waiting = [merging.combine(held)], 0
-        held.append(_read(scratch, merging, piece))
-        waiting += piece.size
+        held.append(_read(merging, piece))
+        waiting += _size(piece)
     return finish(held, low, high)

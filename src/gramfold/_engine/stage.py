@@ -1,12 +1,7 @@
-"""A stage's place in the store: a plan, then blocks, and last a completion mark.
-
-Scratch files that carry one task's arrays to others, which read only the rows they need.
-
-Layout: two uint32 (the header's length and checksum), a JSON header, then the arrays' bytes.
-The header lists each array's type, shape and offset, and a checksum for each of its pages.
-"""
+"""A stage's place in the store: a plan, then blocks and scratch files, and last its record."""
 
 import contextlib
+import io
 import json
 import math
 import struct
@@ -38,7 +33,7 @@ from gramfold._engine.urls import version_of
 _PAGE = 2**16
 _PREFIX = struct.Struct("<II")
 
-SCRATCH_VERSION = 3  # an unfinished stage of another version is begun again
+SCRATCH_VERSION = 4  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
@@ -47,68 +42,82 @@ def _checksums(content: Array) -> list[int]:
     return [google_crc32c.value(content[at : at + _PAGE]) for at in range(0, len(content), _PAGE)]
 
 
+def write_arrays(stream: IO[bytes], arrays: dict[str, Array]) -> None:
+    """Append arrays in the one form that scratch files have.
+
+    That is two uint32 (the header's length and checksum), a JSON header, and the arrays' bytes.
+    The header lists each array's type, shape and offset, and a checksum for each of its pages.
+    """
+    contents = [np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in arrays.values()]
+    listing, offset = {}, 0
+    for (name, array), content in zip(arrays.items(), contents, strict=True):
+        listing[name] = [array.dtype.str, array.shape, offset, _checksums(content)]
+        offset += len(content)
+    header = json.dumps(listing).encode()
+    stream.write(_PREFIX.pack(len(header), google_crc32c.value(header)) + header)
+    for content in contents:
+        stream.write(content.data)
+
+
+class _ArrayReader:
+    """Called with an array's name, it reads and checks only the pages of the rows asked for."""
+
+    def __init__(self, stream: IO[bytes], damage: Callable[[], DamageError]) -> None:
+        length, checksum = _PREFIX.unpack(stream.read(_PREFIX.size).ljust(_PREFIX.size, b"\1"))
+        header = stream.read(length)
+        if not header or google_crc32c.value(header) != checksum:
+            raise damage()
+        self._stream, self._damage, self._base = stream, damage, _PREFIX.size + length
+        self.listing: dict[str, Any] = json.loads(header)
+
+    def __call__(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        dtype, shape, offset, checksums = self.listing[name]
+        start, stop, _ = slice(start, stop).indices(shape[0])
+        row_bytes = np.dtype(dtype).itemsize * math.prod(shape[1:])
+        first, last = start * row_bytes // _PAGE, -(-stop * row_bytes // _PAGE)
+        content = np.empty(min(last * _PAGE, shape[0] * row_bytes) - first * _PAGE, np.uint8)
+        self._stream.seek(self._base + offset + first * _PAGE)
+        size = self._stream.readinto(content)  # type: ignore[attr-defined]
+        if size != len(content) or _checksums(content) != checksums[first:last]:
+            raise self._damage()
+        wanted = content[start * row_bytes - first * _PAGE : stop * row_bytes - first * _PAGE]
+        return np.asarray(wanted.view(dtype).reshape(stop - start, *shape[1:]))
+
+
 @dataclass(frozen=True)
 class Part:
+    """A scratch file, or a stretch of one, that carries one task's arrays to others."""
+
     folder: Folder
     name: str
     stage: str
+    stretch: tuple[int, int] | None = None  # in bytes; it is fetched in one request
 
     def write(self, **arrays: Array) -> None:
-        contents = [np.ascontiguousarray(a).reshape(-1).view(np.uint8) for a in arrays.values()]
-        listing, offset = {}, 0
-        for (name, array), content in zip(arrays.items(), contents, strict=True):
-            listing[name] = [array.dtype.str, array.shape, offset, _checksums(content)]
-            offset += len(content)
-        header = json.dumps(listing).encode()
         with self.folder.writing(self.name) as stream:
-            stream.write(_PREFIX.pack(len(header), google_crc32c.value(header)) + header)
-            for content in contents:
-                stream.write(content.data)
+            write_arrays(stream, arrays)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[_ArrayReader]:
+        """A function `read(name, start=0, stop=None)` over the open file."""
+        try:
+            if self.stretch:
+                content = self.folder.read_range(self.name, *self.stretch)
+                stream: IO[bytes] = io.BytesIO(content or b"")
+            else:
+                stream = self.folder.open(self.name)
+        except FileNotFoundError:
+            raise self._damage() from None
+        with stream:
+            yield _ArrayReader(stream, self._damage)
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         with self.reading() as read:
             return read(name, start, stop)
 
     def read_all(self) -> dict[str, Array]:
-        with self._opened() as (names, read):
-            return {name: read(name) for name in names}
-
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[Callable[..., Array]]:
-        """A function `read(name, start=0, stop=None)` over the open file."""
-        with self._opened() as (_, read):
-            yield read
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[list[str], Callable[..., Array]]]:
-        try:
-            stream = self.folder.open(self.name)
-        except FileNotFoundError:
-            raise self._damage() from None
-        with stream:
-            length, checksum = _PREFIX.unpack(stream.read(_PREFIX.size).ljust(_PREFIX.size, b"\1"))
-            header = stream.read(length)
-            if google_crc32c.value(header) != checksum or not header:
-                raise self._damage()
-            listing = json.loads(header)
-
-            def read(name: str, start: int = 0, stop: int | None = None) -> Array:
-                return self._rows(stream, _PREFIX.size + length, listing[name], slice(start, stop))
-
-            yield list(listing), read
-
-    def _rows(self, stream: IO[bytes], base: int, entry: list[Any], rows: slice) -> Array:
-        dtype, shape, offset, checksums = entry
-        start, stop, _ = rows.indices(shape[0])
-        row_bytes = np.dtype(dtype).itemsize * math.prod(shape[1:])
-        first, last = start * row_bytes // _PAGE, -(-stop * row_bytes // _PAGE)
-        content = np.empty(min(last * _PAGE, shape[0] * row_bytes) - first * _PAGE, np.uint8)
-        stream.seek(base + offset + first * _PAGE)
-        size = stream.readinto(content)  # type: ignore[attr-defined]
-        if size != len(content) or _checksums(content) != checksums[first:last]:
-            raise self._damage()
-        wanted = content[start * row_bytes - first * _PAGE : stop * row_bytes - first * _PAGE]
-        return np.asarray(wanted.view(dtype).reshape(stop - start, *shape[1:]))
+        with self.reading() as read:
+            return {name: read(name) for name in read.listing}
 
     def _damage(self) -> DamageError:
         return DamageError(f"{self.folder / self.name} is missing or altered", self.stage)

@@ -1,7 +1,4 @@
-"""Write results of any size into a stage, with one writer for each chunk.
-
-Run stages once: find a finished one by its key, or resume and finish it.
-"""
+"""Run stages once, in blocks that a repeated job skips, and write results of any size."""
 
 import bisect
 import functools
@@ -14,9 +11,18 @@ import numpy as np
 
 from gramfold._base import progress
 from gramfold._base.errors import DamageError
-from gramfold._base.types import Array, Block
+from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray, digest
-from gramfold._engine.blocks import Lazy, bounds_of, even_bounds, is_sparse, per_block, shared, task
+from gramfold._engine.blocks import (
+    Lazy,
+    bounds_of,
+    even_bounds,
+    from_ranges,
+    is_sparse,
+    per_block,
+    shared,
+    task,
+)
 from gramfold._engine.claim import Claim
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
@@ -186,9 +192,9 @@ def assemble(
     target: StoredArray,
     parts: Sequence[Part],
     sizes: Sequence[int],
-    read: Callable[[Part, int, int], Array] | str,
+    name: str,
 ) -> None:
-    """Join parts of any sizes into regular chunks. `read` is an array's name, or a function."""
+    """Join the arrays of this name, from parts of any sizes, into regular chunks."""
     starts = [0, *itertools.accumulate(sizes)]
     chunk_bytes = target.chunk_rows * target.dtype.itemsize * int(np.prod(target.shape[1:]))
     step = target.chunk_rows * writer.budget.share(
@@ -201,15 +207,12 @@ def assemble(
             (parts[at], max(start - starts[at], 0), min(stop - starts[at], sizes[at]))
             for at in overlapping
         ]
-        blocks.append((target, start, slices, read))
+        blocks.append((target, start, slices, name))
     run_blocks(writer, f"assemble-{Folder(target.folder.url).name}", _assemble, blocks)
 
 
-def _assemble(target: StoredArray, start: int, slices: Slices, read: Any) -> None:
-    pieces = [
-        part.read(read, first, last) if isinstance(read, str) else read(part, first, last)
-        for part, first, last in slices
-    ]
+def _assemble(target: StoredArray, start: int, slices: Slices, name: str) -> None:
+    pieces = [part.read(name, first, last) for part, first, last in slices]
     target.write(start, np.concatenate(pieces, dtype=target.dtype, casting="same_kind"))
 
 
@@ -247,45 +250,27 @@ def row_ranges(writer: StageWriter, shape: tuple[int, int]) -> list[tuple[int, i
 def write_rows(
     writer: StageWriter, shape: tuple[int, int], make: Callable[[Any, int, int], Array], common: Any
 ) -> None:
-    """Store `make(common, start, stop)` as these rows of the stage's main result.
-
-    `common` is a task, as in `run_blocks`.
-    """
-    step = writer.budget.rows(*shape)
-    target = writer.create("matrix", shape, "float32", ("row", "dimension"), step)
-    blocks = [(make, target, *each) for each in row_ranges(writer, shape)]
-    run_blocks(writer, "rows", _make_rows, blocks, common)
-
-
-def _make_rows(
-    common: Any, make: Callable[..., Array], target: StoredArray, start: int, stop: int
-) -> None:
-    target.write(start, make(common, start, stop))
+    """Store the matrix whose rows are `make(common, start, stop)`. `common` is a task."""
+    write_matrix(writer, from_ranges(make, row_ranges(writer, shape), shape[1], common))
 
 
 def write_matrix(
     writer: StageWriter, matrix: Lazy, column: str = "dimension", compress: bool = False
 ) -> None:
     """Store a lazy matrix, dense or sparse, as the stage's main result."""
-    bounds = bounds_of(matrix)
-    blocks = range(len(bounds) - 1)
     if is_sparse(matrix):
-        sizes = run_marked(writer, "rows", per_block(_write_part, matrix, shared(writer.scratch)))
-        assemble_sparse(writer, matrix.shape, blocks, sizes, matrix.dtype.name)
+        sizes = run_marked(writer, "rows", per_block(_write_sparse, matrix, shared(writer.scratch)))
+        assemble_sparse(writer, matrix.shape, range(len(sizes)), sizes, matrix.dtype.name)
         return
     step = writer.budget.rows(*matrix.shape)
     target = writer.create("matrix", matrix.shape, "float32", ("row", column), step, compress)
-    if any(bound % target.chunk_rows for bound in bounds[:-1]):
-        sizes = run_marked(writer, "rows", per_block(_write_part, matrix, shared(writer.scratch)))
-        assemble(
-            writer, target, [writer.scratch.part(f"rows-{at}") for at in blocks], sizes, "rows"
-        )
-    else:
-        place = shared((writer.scratch, target, np.array(bounds)))
-        run_marked(writer, "rows", per_block(_write_in_place, matrix, place))
+    if any(bound % target.chunk_rows for bound in bounds_of(matrix)[:-1]):
+        matrix = matrix.rechunk({0: step}, method="tasks")
+    place = shared((writer.scratch, target, np.array(bounds_of(matrix))))
+    run_marked(writer, "rows", per_block(_write_dense, matrix, place))
 
 
-def _write_in_place(
+def _write_dense(
     block: Array, place: tuple[Scratch, StoredArray, Array], block_id: tuple[int, int] = (0, 0)
 ) -> None:
     scratch, target, bounds = place
@@ -293,11 +278,7 @@ def _write_in_place(
     scratch.mark("rows", block_id[0], None)
 
 
-def _write_part(block: Block, scratch: Scratch, block_id: tuple[int, int] = (0, 0)) -> int:
-    if isinstance(block, np.ndarray):
-        scratch.part(f"rows-{block_id[0]}").write(rows=block)
-    else:
-        write_sparse_part(scratch, block_id[0], np.diff(block.indptr), block.indices, block.data)
-    size = len(block) if isinstance(block, np.ndarray) else int(block.nnz)
-    scratch.mark("rows", block_id[0], size)
-    return size
+def _write_sparse(block: Sparse, scratch: Scratch, block_id: tuple[int, int] = (0, 0)) -> int:
+    write_sparse_part(scratch, block_id[0], np.diff(block.indptr), block.indices, block.data)
+    scratch.mark("rows", block_id[0], int(block.nnz))
+    return int(block.nnz)
