@@ -17,16 +17,11 @@ import pytest
 from helpers import call, made_up_text
 from hypothesis import given
 from hypothesis import strategies as st
-from test_reading import RECIPE, as_csv, as_jsonl, as_parquet, as_tar, as_zip, write
+from test_formats import read, records
+from test_reading import RECIPE, as_csv, as_jsonl, as_parquet, as_tar, as_zip, write, zstd
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._text.readers.containers import zstd
-from gramfold._text.readers.options import Notes, Reading
-from gramfold._text.readers.tables import read_table
-from gramfold._text.source import Source
-from gramfold._text.tokenizers import TextRules
-from gramfold._tools.dimensions import read_labelled
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LINES = [f"the {a} otter swims past a {b} pier" for a in ("young", "wet") for b in "wxyz"]
@@ -34,15 +29,6 @@ CLEAN = [line.split() for line in LINES]
 TEXT = "\n".join(LINES) + "\n"
 TOKENS = [["Dr.", "No", "isn't", "in", "St._Ives", "?!"], ["a", " ", "b", "\n"]]
 WHOLE = [["dr.", "no", "isn't", "in", "st._ives", "?!"], ["a", "b"]]
-
-
-def read(corpus, **options):
-    """The tokens of each line that has any."""
-    source, notes = Source(corpus, Reading(**options)), Notes()
-    source.check_readable()
-    text = b"".join(source.pieces(notes)).decode()
-    notes.warn()
-    return list(filter(None, map(TextRules().tokenize, re.split("[\r\n]", text))))
 
 
 def folder(files):
@@ -111,9 +97,30 @@ def test_what_spark_left_unfinished_is_not_read_twice():
         assert read("set") == CLEAN
 
 
-def test_such_names_among_plain_text_are_text():
-    with pytest.warns(UserWarning, match="set/README is read as part of the corpus; `exclude`"):
-        assert read(folder({"README": LINES[0], "_more.txt": "\n".join(LINES[1:])})) == CLEAN
+def test_a_readme_is_no_text_unless_nothing_else_is_given():
+    folder({"README": "About this", "_a": LINES[0], "license plates.txt": "\n".join(LINES[1:])})
+    with pytest.warns(UserWarning, match="skipped 1 .*set/README"):
+        assert read("set") == CLEAN
+    assert read("set/README") == read("set/R*") == [["about", "this"]]
+
+
+def test_a_table_without_prose_is_no_text_in_a_folder():
+    folder({"a.txt": TEXT, "metadata.csv": "file,year\na.txt,1901\nb.txt,1902\n"})
+    with pytest.warns(UserWarning, match=r"skipped 1 .*metadata\.csv"):
+        assert read("set") == CLEAN
+
+
+def test_an_index_in_the_folder_is_no_text():
+    model = gramfold.build(folder({"a.txt": TEXT}), "s.zarr", RECIPE)
+    gramfold.index(model, "set", "set/found")
+    assert read("set") == read("set/**") == CLEAN
+
+
+@pytest.mark.parametrize("form", ["a.txt", "a.csv"])
+def test_the_tags_that_scrapers_leave_are_no_words(form):
+    lines = [f'<doc id="1" title="a b">{x}</doc>'.replace(" past", "<br />past") for x in LINES]
+    content = "\n".join(lines) if form == "a.txt" else as_csv([["n", "text"], *enumerate(lines)])
+    assert read(write(form, content)) == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -168,7 +175,7 @@ def test_stray_quotes_do_not_join_rows(at, gap):
     rows = LINES * 100
     rows[at], rows[at + gap] = '"' + rows[at], rows[at + gap] + '"'
     found = read(write("a.tsv", "mood\ttext\n" + "".join(f"calm\t{row}\n" for row in rows)))
-    assert found == [TextRules().tokenize(row) for row in rows]
+    assert found == read(iter(rows))
 
 
 @given(
@@ -180,8 +187,8 @@ def test_stray_quotes_do_not_join_rows(at, gap):
 def test_any_cells_survive_a_csv_writer(cells, delimiter, quoting, plain_rows):
     cells = LINES[:1] * plain_rows + cells
     table = [["id", "text"], *enumerate(cells)]
-    source = Source(write("a.csv", as_csv(table, delimiter=delimiter, quoting=quoting)), Reading())
-    found = [(each.text, *each.values) for each in source.records(Notes(), ["ID"])]
+    write("a.csv", as_csv(table, delimiter=delimiter, quoting=quoting))
+    found = [(each.text, *each.values) for each in records("a.csv", ["ID"])]
     assert found == [(cell.replace("\n", "\r"), str(n)) for n, cell in enumerate(cells)]
 
 
@@ -190,7 +197,8 @@ def test_a_bare_na_is_missing_as_text_and_as_a_label():
     write("r.csv", f'"region","text"\n{rows}"EU",NA\n"EU","NA"\n')
     with pytest.warns(UserWarning, match=r"read 1 bare NA .*r\.csv"):
         assert read("r.csv") == [*CLEAN, ["na"]]
-    assert next(Source("r.csv", Reading()).records(Notes(), ["region"])).values == ("",)
+    with pytest.warns(UserWarning, match="bare NA"):
+        assert records("r.csv", ["region"])[0].values == ("",)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +209,7 @@ def test_a_bare_na_is_missing_as_text_and_as_a_label():
     ],
 )
 def test_the_suggested_encoding_gives_the_right_letters(text, encoding):
-    with pytest.raises(GramfoldError, match="`encoding`") as refusal:
+    with pytest.raises(GramfoldError, match="`encoding=") as refusal:
         read(write("a", text.encode(encoding or "cp1253")))
     suggested = re.search(r"encoding='(\S+)'", str(refusal.value))[1]
     assert suggested == (encoding or suggested)
@@ -209,11 +217,11 @@ def test_the_suggested_encoding_gives_the_right_letters(text, encoding):
 
 
 NOT_PROSE = {
-    "tags": "".join(f'<page n="{n}">\n{line}<br />\n</page>\n' for n, line in enumerate(LINES)),
+    "tags": "".join(f'<page n="{n}">\n{line}<lb />\n</page>\n' for n, line in enumerate(LINES)),
     "ids": "".join(f"s{n}\t{line}\n" for n, line in enumerate(LINES)),
     "labels": "".join(f"__label__a {line}\n" for line in LINES),
     "time codes": "".join(
-        f"{n}\n00:00:0{n},000 --> 00:00:0{n},900\n{line}\n\n" for n, line in enumerate(LINES)
+        f"00:00:0{n},000 --> 00:00:0{n},900\n{line}\n\n" for n, line in enumerate(LINES)
     ),
     "brackets": as_csv([["n", "text"], *enumerate(CLEAN)]),
     "brackets and quotes": "".join(f"{line}\n".replace(",", "") for line in CLEAN),
@@ -242,7 +250,7 @@ def test_a_file_that_is_split_among_tasks_is_checked_too():
 @pytest.mark.parametrize("start", ["<html> is a tag", '{"a": 1} is JSON', "text, and, more"])
 def test_anything_can_be_read_as_plain_text(start):
     found = read(write("a.csv", f"{start}\n{TEXT}"), text_field="none")
-    assert found == [TextRules().tokenize(start), *CLEAN]
+    assert found == read(iter([start])) + CLEAN
 
 
 def test_a_column_by_its_number():
@@ -251,8 +259,8 @@ def test_a_column_by_its_number():
 
 
 def test_records_without_text():
-    records = [{"text": line} for line in LINES]
-    write("a.jsonl", as_jsonl([{"limit": 1}, *records, {"delete": {"id": 3}}]))
+    rows = [{"text": line} for line in LINES]
+    write("a.jsonl", as_jsonl([{"limit": 1}, *rows, {"delete": {"id": 3}}]))
     with pytest.raises(GramfoldError, match=r"line 1: .*`errors='replace'`"):
         read("a.jsonl")
     with pytest.warns(UserWarning, match="2 record"):
@@ -351,47 +359,6 @@ def test_python_records_honour_the_text_field(name):
     assert model.word_counts.sum() == len(TEXT.split())
     with pytest.raises(GramfoldError, match="no column 'bod'"):
         read(PYTHON[name](), text_field="bod")
-
-
-def test_records_know_their_place():
-    write("a.zip", as_zip({"b.txt": "one\n\ntwo", "c.csv": 'Title\nn,text\n1,"x\ny"\n2,z\n'}))
-    source = Source(["a.zip", write("d.jsonl", READY_MADE["t.jsonl"]())], Reading())
-    records = list(source.records(Notes()))
-    assert [(each.file, each.line, each.shown) for each in records] == [
-        *(("a.zip:b.txt", 1, "one"), ("a.zip:b.txt", 2, ""), ("a.zip:b.txt", 3, "two")),
-        *(("a.zip:c.csv", 3, "x y"), ("a.zip:c.csv", 5, "z")),
-        *(("d.jsonl", 1, " ".join(TOKENS[0])), ("d.jsonl", 2, "a b")),
-    ]
-    assert "".join(f"{each.text}\n" for each in records).encode() == b"".join(
-        source.pieces(Notes())
-    )
-
-
-def test_small_tables():
-    table = read_table(write("a.txt", "Index;\n\nFile; year\na.txt; 1901\n;\nb.txt;1902\n"))
-    assert (table.column("file"), table.rows) == (
-        0,
-        [(4, ["a.txt", "1901"]), (6, ["b.txt", "1902"])],
-    )
-    for heading in ("", "Term\n"):
-        terms = read_table(
-            write("b.txt", f"{heading}new york\nwashington, d.c.\nice cream"), "term"
-        )
-        assert [cells for _, cells in terms.rows] == [
-            ["new york"],
-            ["washington, d.c."],
-            ["ice cream"],
-        ]
-
-
-def test_token_probes_with_more_columns():
-    body = 'The DT B-NP\n# # I-NP\n" `` O\nfell VBD B-VP\n\n' * 30
-    with pytest.warns(UserWarning, match="column 2 is the label"):
-        found = read_labelled(write("a", f"-DOCSTART- -X- O\n\n{body}"), Reading())
-    assert found.sentences == [["The", "#", '"', "fell"]] * 30
-    assert found.labels == ["DT", "#", "``", "VBD"] * 30
-    found = read_labelled(write("b", f"word pos label\n{body}"), Reading())
-    assert found.labels == ["B-NP", "I-NP", "O", "B-VP"] * 30
 
 
 @pytest.mark.parametrize("corpus", ["set", "set/*/*.txt", "set/**/a.txt"])

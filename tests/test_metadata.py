@@ -7,7 +7,7 @@ import polars
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_formats import as_workbook
+from test_document_files import as_workbook
 from test_reading import as_csv, write
 
 from gramfold._base.errors import GramfoldWarning, UsageError

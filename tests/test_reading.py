@@ -8,6 +8,7 @@ import io
 import json
 import lzma
 import os
+import sys
 import tarfile
 import tempfile
 import unicodedata
@@ -20,12 +21,15 @@ import numpy as np
 import pandas
 import pytest
 import reference
-from helpers import blocks_of, made_up_text, run
+from helpers import made_up_text, run
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._text import segments as segment
-from gramfold._text.readers.containers import zstd
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 RECIPE = Recipe(contexts="all", weighting="counts", layers=(Layer(dim=1, rotation="none"),))
 LINES = [
@@ -156,15 +160,14 @@ LONG = made_up_text(3000).encode()
 REFUSED = {
     "empty": (b"", "no text in empty"),
     "blank": (b"\xef\xbb\xbf \n\n", "no text in blank"),
-    "cp1251": (RUSSIAN.encode("cp1251"), "cp1251, line 1: .*--encoding"),
-    "cp1250": ("Zażółć gęślą jaźń, była mała łąka.\n".encode("cp1250") * 3, "--encoding"),
-    "shift-jis": ("これは日本語の文章です。\n".encode("shift_jis") * 3, "--encoding"),
-    "mac": ("le café était fermé, déjà préparé\n".encode("mac_roman") * 3, "--encoding"),
-    "bad byte": (RAW + b"a \xff b\n" + RAW, "bad byte, line 16: .*--errors replace"),
-    "bad byte first": (b"a \xe9\r\n" + LONG * 12 + RAW, "line 1: .*--errors replace"),
+    "cp1251": (RUSSIAN.encode("cp1251"), "cp1251, line 1: .*`encoding"),
+    "cp1250": ("Zażółć gęślą jaźń, była mała łąka.\n".encode("cp1250") * 3, "`encoding"),
+    "shift-jis": ("これは日本語の文章です。\n".encode("shift_jis") * 3, "`encoding"),
+    "mac": ("le café était fermé, déjà préparé\n".encode("mac_roman") * 3, "`encoding"),
+    "bad byte": (RAW + b"a \xff b\n" + RAW, "bad byte, line 16: .*`errors='replace'`"),
+    "bad byte first": (b"a \xe9\r\n" + LONG * 12 + RAW, "line 1: .*`errors='replace'`"),
     "bad byte last": (RAW + LONG * 12 + b"\xe9", "line 36016: "),
     "paper.txt": (b"%PDF-1.7\nplain looking", "paper.txt is a PDF"),
-    "a.docx": (as_zip({"[Content_Types].xml": "<a/>", "word/document.xml": "<a/>"}), "no text"),
     "a.pptx": (as_zip({"[Content_Types].xml": "<a/>", "ppt/presentation.xml": "<a/>"}), "Office"),
     "a.png": (PNG, "a.png is an image"),
     "cut.xml": (b'<?xml version="1.0"?><a><p>a b c</p>', "not well-formed XML"),
@@ -187,7 +190,7 @@ REFUSED = {
     "surrogate.jsonl": ('{"text": "a \\ud800"}', "line 1: .*surrogate"),
     "two.csv": (
         as_csv([["q", "a"], *zip(LINES, LINES, strict=True)]),
-        "'q', 'a' with --text-field",
+        "'q', 'a' with `text_field`",
     ),
     "token": (LONG * 12 + b"x" * 3_000_000, "token, line 36001: more than 1,000,000 bytes"),
     "token.gz": (gzip.compress(b"x" * 30_000_000), "line 1: more than 1,000,000 bytes"),
@@ -246,8 +249,7 @@ def test_the_remedies_work():
     assert counted(write("two.csv", REFUSED["two.csv"][0]), text_field="a") == expected()
     with pytest.raises(GramfoldError, match="no column 'z'"):
         counted("two.csv", text_field="z")
-    with pytest.warns(UserWarning, match="valid UTF-8"):
-        counted(write("c", RUSSIAN), encoding="koi8-r")
+    assert counted(["a", write("c", RUSSIAN)], encoding="cp1251") == expected(RUSSIAN * 2)
 
 
 def test_a_quotation_mark_in_an_unquoted_tsv_is_text():
@@ -268,36 +270,6 @@ def test_text_without_spaces_gets_advice():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         assert counted("a", tokenizer="chars") == expected(text, "chars")
-
-
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_one_long_line_is_split_among_tasks(pack, monkeypatch):
-    text, sizes = LONG.replace(b"\n", b" ") * 12, []
-    tokenize = segment.split_block
-    monkeypatch.setattr(
-        segment, "split_block", lambda t, rules: sizes.append(len(t)) or tokenize(t, rules)
-    )
-    with blocks_of("500kB"):
-        assert counted(write("line", pack(text))) == expected(text.decode())
-    assert len(sizes) > 1
-    assert max(sizes) < len(text)
-
-
-@pytest.mark.parametrize("step", ["_text.segment.split_block", "_counts.stage.count_runs"])
-def test_a_file_that_changes_during_the_build(step, monkeypatch):
-    module, name = f"gramfold.{step}".rsplit(".", 1)
-    original = getattr(__import__(module, fromlist=[name]), name)
-
-    def append_and_go_on(*arguments):
-        with open("a", "a") as file:
-            file.write("more words\n")
-        return original(*arguments)
-
-    monkeypatch.setattr(f"{module}.{name}", append_and_go_on)
-    with pytest.raises(GramfoldError, match="a changed while"):
-        gramfold.build(write("a", RAW), "s.zarr", RECIPE)
-    with pytest.raises(GramfoldError, match=r"no store|no finished model"):
-        gramfold.load("s.zarr")
 
 
 TOKENS = reference.sentences(CLEAN, tokenizer="words")

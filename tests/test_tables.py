@@ -6,7 +6,8 @@ import warnings
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_downloads import CLEAN, LINES, read
+from test_downloads import CLEAN, LINES
+from test_formats import read
 from test_reading import as_csv, write
 
 from gramfold import GramfoldError
@@ -135,6 +136,12 @@ def test_a_second_header_below_the_named_one_is_flagged():
         assert read("a.csv", text_field="Q1")[1:] == CLEAN
 
 
+def test_the_questions_and_ids_that_qualtrics_exports_are_no_text():
+    ids = ['{"ImportId":"startDate"}', '{"ImportId":"QID1_TEXT"}']
+    write("a.csv", as_csv([["StartDate", "Q1"], ["Start Date", QUESTION], ids, *TIMED]))
+    assert read("a.csv", text_field="Q1") == read("a.csv") == CLEAN
+
+
 def test_row_numbers_without_a_heading_are_not_confused_with_a_bare_comma():
     rows = [["text", "stars"], *([*row, 3] for row in NUMBERED)]
     assert read(write("a.tsv", as_csv(rows, delimiter="\t"))) == CLEAN
@@ -183,6 +190,6 @@ def test_no_table_is_misread_silently(
         warnings.simplefilter("always")
         found = read(name)
     if caught:
-        assert "--text-field" in str(caught[0].message)
+        assert "`text_field`" in str(caught[0].message)
         found = read(name, text_field=heading or min(place, len(others)) + 1)
     assert found == right

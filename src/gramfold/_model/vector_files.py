@@ -285,6 +285,7 @@ def _file_blocks(file: File) -> Iterator[KeyedBlock]:
     for block in blocks:
         is_empty = False
         yield block
+    notes.kinds.pop("not data", None)  # nobody expects vectors from a README
     notes.warn()
     if is_empty:
         raise UsageError(f"{file.name} holds no vectors; {FORMATS}")

@@ -1,12 +1,8 @@
-"""What a user passes as a corpus: paths, or lines and token lists in Python.
-
-Tables in memory.
-
-pandas, polars, Dask, Arrow and a dict of lists all have named columns that `table[name]` gives, and
-nothing more is asked of them. A Hugging Face data set needs nothing here: it yields dicts.
-"""
+"""What a user passes as a corpus: paths, or lines, token lists and tables in Python."""
 
 import contextlib
+import copy
+import functools
 import itertools
 import os
 import re
@@ -19,6 +15,7 @@ from gramfold._engine.urls import is_local
 from gramfold._text.readers.files import File, escaped, find_files
 from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
 from gramfold._text.readers.options import NO_COLUMN, OPTIONS, Notes, Origin, Reading
+from gramfold._text.readers.plain import plain_records
 from gramfold._text.readers.records import (
     Record,
     Text,
@@ -30,13 +27,13 @@ from gramfold._text.readers.records import (
     read_texts,
     record_text,
 )
-from gramfold._text.readers.tables import RecordTable, sampled
+from gramfold._text.readers.tables import Paragraphs, RecordTable, sampled
 from gramfold._text.tokenizers import is_unspaced, needs_spaces
 
 TABLE = "the given table"
-_ARROW_ROWS = 1024
-
 LINES = "the given lines"
+_ARROW_ROWS = 1024
+_SAMPLE_ITEMS = 100
 _SCRIPT_SAMPLES, _SCRIPT_SAMPLE_SIZE = 5, 2**14  # files, and characters of each
 _PATH_LIKE = re.compile(
     r"(?i)[^\n]*\.(txt|text|gz|bz2|xz|zst|zip|tar|tgz|jsonl?|csv|tsv|parquet|arrow|conllu)"
@@ -45,6 +42,11 @@ _PATH_LIKE = re.compile(
 
 
 class Frame:
+    """A table of pandas, polars, Dask or Arrow, or a dict of lists: `table[name]` gives a column.
+
+    A Hugging Face data set needs nothing here, since it yields dicts.
+    """
+
     def __init__(self, table: Any, keys: Iterable[Any]) -> None:
         self._table, self._keys = table, list(keys)
         self.names = [str(key) for key in self._keys]
@@ -70,6 +72,12 @@ class Frame:
     def column(self, name: str) -> Any:
         return self._table[self._key(name)]
 
+    def samples(self, reading: Reading) -> dict[str, list[Any]]:
+        """The first values of each column. They are left empty where names tell the text."""
+        is_named = any(find_column(each, self.names) for each in (reading.heading, "text"))
+        rows = itertools.islice(self.rows(self.names), 0 if is_named else _SAMPLE_ITEMS)
+        return sampled(enumerate(rows), self.names).samples
+
     def index_labels(self) -> Iterable[Any] | None:
         """pandas' index, unless it only counts the rows."""
         if not hasattr(self._table, "iloc") or hasattr(type(self._table), "to_delayed"):
@@ -80,9 +88,9 @@ class Frame:
     def rows(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         keys, parts = list(map(self._key, names)), [self._table]
         if hasattr(type(self._table), "to_delayed"):
-            parts = computed_parts(self._table[list(dict.fromkeys(keys))])  # type: ignore[assignment]
+            parts = _computed_parts(self._table[list(dict.fromkeys(keys))])  # type: ignore[assignment]
         for part in parts:
-            for row in zip(*(values_of(part[key]) for key in keys), strict=True):
+            for row in zip(*(_values_of(part[key]) for key in keys), strict=True):
                 yield dict(zip(names, row, strict=True))
 
 
@@ -94,11 +102,11 @@ def _has_equal_columns(table: Mapping[Any, Any]) -> bool:
     return all(map(is_column, table.values())) and len(set(map(len, table.values()))) == 1
 
 
-def computed_parts(collection: Any) -> Iterator[Any]:
+def _computed_parts(collection: Any) -> Iterator[Any]:
     return (part.compute() for part in collection.to_delayed())
 
 
-def values_of(column: Any) -> Any:
+def _values_of(column: Any) -> Any:
     """A column's values as Python's own. Anything else is returned as it is."""
     if hasattr(type(column), "to_pylist"):  # Arrow would give scalars of its own
         starts = range(0, len(column), _ARROW_ROWS)
@@ -110,16 +118,17 @@ def values_of(column: Any) -> Any:
 
 
 def only_column(texts: Any) -> Iterator[Any]:
-    """The texts of a list, a column, or a table that has only one column."""
+    """The texts of a list, a column, or a table that has only one column or one called `text`."""
     if frame := Frame.of(texts):
-        if len(frame.names) > 1:
+        column = find_column("text", frame.names)
+        if len(frame.names) > 1 and column is None:
             listed = ", ".join(map(repr, frame.names[:10]))
             raise UsageError(f"expected one column of texts, not a table of {listed}; pass one")
-        texts = frame.column(frame.names[0])
+        texts = frame.column(column or frame.names[0])
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
         kind = "a string" if isinstance(texts, str) else type(texts).__name__
         raise UsageError(f"expected a list or one column of texts, not {kind}")
-    values: Iterable[Any] = values_of(texts)
+    values: Iterable[Any] = _values_of(texts)
     return iter(values)  # an iterator, so that no text is taken for a path
 
 
@@ -153,17 +162,14 @@ def _names_files(corpus: Any, guess: bool) -> bool:
     return False
 
 
-def is_token_list(item: Any) -> bool:
+def _is_token_list(item: Any) -> bool:
     return isinstance(item, Iterable) and not isinstance(item, str | bytes)
 
 
-def _value(item: Any, reading: Reading, place: str) -> Any:
-    if not isinstance(item, Mapping):
-        return item
-    names = {str(key): key for key in item}
-    columns = text_columns({name: [item[key]] for name, key in names.items()}, reading, place)
-    values = [item[names[column]] for column in columns]
-    return values[0] if len(values) == 1 else "\r".join(record_text(v, place) for v in values)
+def _text_in(columns: Sequence[str], item: Any) -> Any:
+    row = _as_row(item)
+    values = [row[named_column(column, list(row), TABLE)] for column in columns]
+    return values[0] if len(values) == 1 else "\r".join(record_text(x, TABLE) for x in values)
 
 
 def _as_row(item: Any) -> dict[str, Any]:
@@ -173,18 +179,19 @@ def _as_row(item: Any) -> dict[str, Any]:
 
 
 def read_items(items: Iterable[Any], token_lists: bool, origin: Origin) -> Text:
-    """Python's lines, token lists or dicts, as a text with one record for each."""
+    """Python's lines or token lists, as a text with one record for each."""
 
     def lines() -> Iterator[str]:
-        for number, item in enumerate(items, 1):
-            value = _value(item, origin.reading, f"{origin.name}, line {number}")
+        for number, value in enumerate(items, 1):
             text = checked_text(value, number, origin)
-            if text and is_token_list(value) != token_lists:
+            if text and _is_token_list(value) != token_lists:
                 raise origin.fault(number, "lines and token lists are mixed; give only one kind")
             yield text.removesuffix("\r")
 
-    as_plain_text = replace(origin, reading=replace(origin.reading, text_field=NO_COLUMN))
-    return Text(as_plain_text, joined(lines()), Watch(origin.name))
+    origin = replace(origin, reading=replace(origin.reading, text_field=NO_COLUMN))
+    chunks = joined(lines())
+    records = plain_records(chunks, "", origin)
+    return Text(origin, chunks if records is None else Paragraphs(records), Watch(origin.name))
 
 
 class Source:
@@ -199,18 +206,21 @@ class Source:
         check_options: bool = True,  # off where the options are shared with another source
     ) -> None:
         self.reading, self.name, self.token_lists = reading, LINES, False
+        self.paths: list[str] = []  # as they were given
         self.files: list[File] = []
         self.items: Iterator[Any] | None = None
         self.collection: Any = None
-        self._frame: Frame | None = None  # the table that the items are a column of
+        self._first: list[Any] = []  # of the items that are not empty
+        self._frame: Frame | None = None  # the table that the items come from,
+        self._dicts: Iterator[Any] = iter(())  # or else its rows,
+        self._columns: list[str] = []  # and where they have their text
         self.notes, self._checks_options = Notes(), check_options  # notes of the listing
         dropper(Origin("", reading))  # refuses a malformed pattern at once
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
             paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-            self.files = find_files(paths, store, reading.exclude, self.notes)
-            self.name = escaped(
-                without_credentials(", ".join(os.fspath(each) for each in paths[:3]))
-            )
+            self.paths = [os.fspath(each) for each in paths]
+            self.files = find_files(self.paths, store, reading.exclude, self.notes)
+            self.name = escaped(without_credentials(", ".join(self.paths[:3])))
             self.notes.warn()
         else:
             self._take_items(corpus)
@@ -218,30 +228,38 @@ class Source:
 
     def _take_items(self, corpus: Any) -> None:
         if frame := Frame.of(corpus):
-            columns = text_columns(dict.fromkeys(frame.names, ()), self.reading, TABLE)
-            self._frame, self._columns = frame, columns
+            self._frame = frame
+            columns = self._choose_columns(frame.samples(self.reading))
             corpus = frame.column(columns[0]) if len(columns) == 1 else frame.rows(columns)
-            self.notes.add("table")
         if hasattr(type(corpus), "to_delayed"):
             self.collection = corpus
-            corpus = itertools.chain.from_iterable(computed_parts(corpus))
-        corpus = values_of(corpus)
+            corpus = itertools.chain.from_iterable(_computed_parts(corpus))
+        corpus = _values_of(corpus)
         if isinstance(corpus, bytes | Mapping | set) or not isinstance(corpus, Iterable):
             raise UsageError(
                 "the corpus must be a path, a list of paths, or lines or token lists in a fixed "
                 f"order, not {type(corpus).__name__}"
             )
-        items, seen = iter(corpus), []
-        for item in items:
-            seen.append(item)
-            value = _value(item, self.reading, f"{LINES}, line {len(seen)}")
-            self.token_lists = is_token_list(value)
-            if self.token_lists or (isinstance(value, str) and value):
-                self.notes.add(
-                    "table" if value is not item else "tokens" if self.token_lists else "text"
-                )
-                break
-        self.items = itertools.chain(seen, items)
+        items, ahead = itertools.tee(corpus)  # which holds only what is looked at here
+        first = list(itertools.islice(copy.copy(ahead), 1))
+        if first and isinstance(first[0], Mapping):
+            rows = map(_as_row, itertools.islice(copy.copy(ahead), _SAMPLE_ITEMS))
+            columns = self._columns or self._choose_columns(sampled(enumerate(rows)).samples)
+            text_in, self._dicts = functools.partial(_text_in, columns), items
+            self.items = map(text_in, items)
+            self.collection = None if self.collection is None else self.collection.map(text_in)
+            values: Iterable[Any] = map(text_in, ahead)
+        else:
+            self.items, values = items, ahead
+        texts = (x for x in values if _is_token_list(x) or (isinstance(x, str) and x))
+        self._first = list(itertools.islice(texts, _SAMPLE_ITEMS))
+        self.token_lists = any(map(_is_token_list, self._first[:1]))
+        self.notes.add("tokens" if self.token_lists else "text")
+
+    def _choose_columns(self, samples: Mapping[str, Sequence[Any]]) -> list[str]:
+        self.notes.add("table")
+        self._columns = text_columns(samples, self.reading, TABLE)
+        return self._columns
 
     def _check_options(self, notes: Notes) -> None:
         if self._checks_options:
@@ -265,15 +283,16 @@ class Source:
         return (piece for text in self.texts(notes) for piece in text.pieces())
 
     def records(self, notes: Notes, columns: Sequence[str] = ()) -> Iterator[Record]:
-        if "table" in self.notes.kinds:
-            origin = Origin(TABLE, self.reading, notes, is_table=True, numbering="row")
-            return Text(origin, self._table(columns), Watch(TABLE)).records(columns)
-        return (record for text in self.texts(notes) for record in text.records(columns))
+        if not self._columns:
+            return (record for text in self.texts(notes) for record in text.records(columns))
+        reading = replace(self.reading, text_field=self._columns)
+        origin = Origin(TABLE, reading, notes, is_table=True, numbering="row")
+        return Text(origin, self._table(columns), Watch(TABLE)).records(columns)
 
     def _table(self, columns: Sequence[str]) -> RecordTable:
         """The data frame or the dicts that were given, with these columns beside the text."""
         if self._frame is None:
-            return sampled(enumerate(map(_as_row, self.items or ()), 1))
+            return sampled(enumerate(map(_as_row, self._dicts), 1))
         label, index = label_column(self._frame.names), self._frame.index_labels()
         title = find_column("title", self._frame.names)
         wanted = [*self._columns, *columns, *filter(None, [label, title])]
@@ -291,22 +310,10 @@ class Source:
 
     def sample(self, spooled: Sequence[File] = ()) -> str:
         """The starts of some files or items. A pipe gives nothing until it has been spooled."""
-        if spooled:
-            return self._starts_of(spooled)
-        return self._start_of_items() or self._starts_of([f for f in self.files if f.version])
-
-    def _start_of_items(self) -> str:
-        if self.items is None:
-            return ""
-        seen = list(itertools.islice(self.items, 100))
-        self.items = itertools.chain(seen, self.items)
-        values = (
-            _value(item, self.reading, f"{LINES}, line {at}") for at, item in enumerate(seen, 1)
-        )
-        return "\n".join(each[:_SCRIPT_SAMPLE_SIZE] for each in values if isinstance(each, str))
-
-    def _starts_of(self, files: Sequence[File]) -> str:
-        starts = []
+        files = spooled or [file for file in self.files if file.version]
+        starts = [
+            x[:_SCRIPT_SAMPLE_SIZE] for x in self._first if isinstance(x, str) and not spooled
+        ]
         for file in files[:: 1 + len(files) // _SCRIPT_SAMPLES]:
             with contextlib.suppress(UsageError):  # reported when the file is read
                 pieces = filter(None, read_file(file, self.reading, Notes()))

@@ -4,11 +4,12 @@ import codecs
 import contextlib
 import copy
 import hashlib
+import io
 import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 
@@ -19,33 +20,18 @@ from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import is_local
 from gramfold._engine.workspace import batches
-from gramfold._text.readers.containers import kind_of
-from gramfold._text.readers.documents import is_markup
+from gramfold._text.readers.containers import Document, kind_of
 from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.headers import find_column
 from gramfold._text.readers.options import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
-from gramfold._text.readers.records import is_plain_text, note_kind, note_oddities, read_texts
+from gramfold._text.readers.records import Watch, text_of
 from gramfold._text.readers.tables import format_by_name
 from gramfold._text.source import LINES, TABLE, Source, read_items
-from gramfold._text.tokenizers import READY_MADE, TextRules
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
 _DECODED_BYTES = 2**14
 _STRETCH_BYTES = 2**18  # any run past the limit covers a whole one
 _SPACE = re.compile(rb"\s")
-# A file's text is decided by its bytes and by which of these notes it gets, so both go into its
-# fingerprint. A stage that read the same bytes in another way then has another name. Raise the
-# revision with each new note.
-_CORRECTIONS = (
-    "binary column",
-    "NA",
-    "not data",
-    "split tokens",
-    "stray quote",
-    "backslashes",
-    "document",
-)
-_READER_REVISION = 4
 _SPOOLED_CHARACTERS = 2**22  # of a table in memory, in one row group
 
 
@@ -59,7 +45,8 @@ class Corpus:
     notes: dict[str, Any] = field(default_factory=dict)  # of the splittable files
 
 
-class _Surveyed(NamedTuple):
+@dataclass(frozen=True)
+class _Surveyed:
     checksum: str
     is_plain: bool
     notes: Notes  # of a file's start
@@ -76,19 +63,12 @@ def spool(source: Source, folder: Folder, columns: Sequence[str] = ()) -> list[F
         else:
             parts, spooling = enumerate(source.collection.to_delayed()), dask.delayed(_spool_lines)
             spooled = compute([spooling(part, *arguments, at) for at, part in parts])
-        _together(notes for _, notes in spooled).warn()
+        Notes(notes.kinds for _, notes in spooled).warn()
         return [file for file, _ in spooled]
     files = [f if f.version else _spool_pipe(f, folder, at) for at, f in enumerate(source.files)]
     if files != source.files:
         source.check_readable(files)
     return files
-
-
-def _together(parts: Iterable[Notes]) -> Notes:
-    notes = Notes()
-    for part in parts:
-        notes.merge(part.kinds)
-    return notes
 
 
 def _spool_lines(
@@ -107,7 +87,9 @@ def _spool_table(source: Source, columns: Sequence[str], folder: Folder) -> File
 
     notes, names = Notes(), [source.reading.heading, *columns]
     label = find_column("id", names) or "id"
-    schema = pyarrow.schema(dict.fromkeys([*names, label], pyarrow.string()))
+    schema = pyarrow.schema(
+        dict.fromkeys([*names, *source.reading.text_columns, label], pyarrow.string())
+    )
     source = copy.copy(source)  # `drop` and `paragraphs` apply when the file is read
     source.reading = replace(source.reading, drop=(), paragraphs=False)
     rows, size = [], 0
@@ -142,7 +124,7 @@ def signature(files: Sequence[File]) -> str | None:
     if any(file.version.endswith(":") for file in files):  # a server that tells only sizes
         return None
     places = [file.url.partition("://")[2].rpartition("@")[2] or file.url for file in files]
-    return digest([places, [file.version for file in files], changed, _READER_REVISION])
+    return digest([places, [file.version for file in files], changed])
 
 
 def survey(files: list[File], reading: Reading) -> Corpus:
@@ -154,11 +136,10 @@ def survey(files: list[File], reading: Reading) -> Corpus:
     by_file = [list(itertools.islice(results, len(each))) for each in starts]
     contents = [
         [format_by_name(file.name), file.lines, [each.checksum for each in found]]
-        + [kind for kind in _CORRECTIONS if found[0].notes.kinds.get(kind, [0])[0]]
         for file, found in zip(files, by_file, strict=True)
     ]
     splittable = [all(each.is_plain for each in found) for found in by_file]
-    notes = _together(found[0].notes for found in itertools.compress(by_file, splittable))
+    notes = Notes(found[0].notes.kinds for found in itertools.compress(by_file, splittable))
     of_files = [digest([each.checksum for each in found]) for found in by_file]
     return Corpus(files, splittable, digest(contents), reading, of_files, notes.kinds)
 
@@ -167,19 +148,18 @@ def _survey(ranges: list[tuple[File, int]], reading: Reading) -> list[_Surveyed]
     return [_survey_range(file, start, reading) for file, start in ranges]
 
 
-def _note_corrections(file: File, reading: Reading, notes: Notes) -> None:
-    """Read the start of a table or an archive, for what the reader notes there."""
-    text = b""
+def _is_verbatim(file: File, start: bytes, reading: Reading, notes: Notes) -> bool:
+    """Whether a file that starts so is already clean text, if it is valid UTF-8 throughout."""
+    if file.lines or reading.encoding not in (None, "utf-8") or kind_of(start):
+        return file.lines
+    lines = io.BytesIO(start.decode(errors="ignore").encode())
+    document = Document(
+        file.name, reading, notes, file.named, stream=lines, head=start[:HEAD_BYTES]
+    )
     with contextlib.suppress(UsageError):  # reported when the file is read
-        texts = read_texts(file, reading, notes)
-        unsettled = itertools.takewhile(lambda _: "document" not in notes.kinds, texts)
-        for piece in (piece for each in unsettled for piece in each.pieces()):
-            if len(text := text + piece) >= CHUNK_BYTES:
-                break
-    marked, rules = text[:HEAD_BYTES].decode(errors="ignore"), TextRules()
-    if READY_MADE in marked:
-        is_split = rules.tokenize(marked) != rules.tokenize(marked.replace(READY_MADE, ""))
-        notes.add("split tokens", count=is_split)
+        if (text := text_of(document, Watch(file.name))).is_verbatim:
+            return bool(list(text.pieces()))  # for the notes, which its ranges are read without
+    return False
 
 
 def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
@@ -192,14 +172,7 @@ def _survey_range(file: File, start: int, reading: Reading) -> _Surveyed:
                 break
             checksum.update(chunk)
             if index == 0 and start == 0:
-                is_plain = is_plain and is_plain_text(file, chunk, reading)
-                is_page = is_markup(file.name, chunk[:HEAD_BYTES].decode(errors="ignore"))
-                if kind_of(chunk) or format_by_name(file.name) or is_page:
-                    _note_corrections(file, reading, notes)
-                elif is_plain and not file.lines:  # its ranges are read without any notes
-                    origin = Origin(file.name, reading, notes, file.named)
-                    note_kind(origin)
-                    note_oddities(chunk, origin)
+                is_plain = is_plain and _is_verbatim(file, chunk, reading, notes)
             elif index == 0:  # the range before this one checks the character that was cut
                 chunk = chunk[_continuation(chunk) :]
             is_plain = is_plain and b"\0" not in chunk and _decodes(decoder, chunk, False)

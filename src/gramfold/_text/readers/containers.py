@@ -1,6 +1,6 @@
-"""From a document's bytes to text whose lines end in LF. Nothing is guessed silently.
+"""From a file's bytes to the documents in it, and from those to text whose lines end in LF.
 
-Recognise compression and archives by content, and stream the documents inside.
+Compression, archives and encodings are recognised by content, and everything is streamed.
 """
 
 import bz2
@@ -25,24 +25,25 @@ from gramfold._base.errors import UsageError
 from gramfold._text.readers.files import (
     File,
     escaped,
-    has_tables,
     is_about_data,
     is_excluded,
     is_hidden,
     neutral_path,
 )
 from gramfold._text.readers.headers import Row
+from gramfold._text.readers.markup import declared_encoding, is_markup
+from gramfold._text.readers.office import main_part, workbook_sheets
 from gramfold._text.readers.options import (
     CHUNK_BYTES,
     HEAD_BYTES,
     MAX_RECORD_CHARACTERS,
+    ForeignError,
     Notes,
     NotTextError,
     Origin,
     Reading,
     most_held_bytes,
 )
-from gramfold._text.readers.workbooks import open_sheets
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -50,9 +51,8 @@ else:
     from backports import zstd
 
 _MAX_DEPTH = 6
-MARKUP, PDF, WORD_FILE, SHEET = "HTML or XML", "a PDF", "a Word document", "an Excel sheet"
-OTHER_OFFICE = "an Office document of another kind than .docx and .xlsx"
-WORD_BODY = "word/document.xml"
+PDF, WORD_FILE, SHEET = "a PDF", "a Word document", "an Excel sheet"
+_OTHER_OFFICE = "an Office document of another kind than .docx and .xlsx"
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
     "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
@@ -64,10 +64,9 @@ _MAGIC = {
     "Arrow": rb"ARROW1\x00\x00|\xff{4}...\x00[\x04-\x20]\x00{3}",
     "a pointer": rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:oid|ext-)",
     PDF: rb"%PDF-\d",
-    OTHER_OFFICE: rb"\xd0\xcf\x11\xe0|\{\\rtf1",
-    "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,16}\x00|II\*\x00|MM\x00\*|RIFF.{4}WEBP",
-    MARKUP: rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:\?xml |!doctype html|html[ >]|mediawiki |"
-    rb"tei(?:corpus|\.2)?[\s>]))",
+    _OTHER_OFFICE: rb"\xd0\xcf\x11\xe0|\{\\rtf1",
+    "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,16}\x00|II\*\x00|MM\x00\*|RIFF.{4}WEBP"
+    rb"|(?:<[?!][^>]*>\s*){0,4}<svg\s",
 }
 _MATCHERS = {kind: re.compile(magic, re.S).match for kind, magic in _MAGIC.items()}
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
@@ -211,24 +210,24 @@ def _unpack(outer: Document, depth: int) -> Iterator[Document]:
                 raise EOFError("unreadable data follows the first stream")
     elif kind == "tar":
         with blaming(name), tarfile.open(None, "r|", stream, tarinfo=_CheckedHeader) as tar:
-            tables = False  # a tar has no list of members, so only the earlier ones are known
             for info in tar:
                 tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
                 content = tar.extractfile(info) if info.isfile() else None
-                tables = tables or has_tables([info.name])
-                if content and _is_wanted(outer, info.name, tables):
+                if content and _is_wanted(outer, info.name):
                     yield from member(info.name, content)
             while stream.read(CHUNK_BYTES):  # a compressor's checksum comes last
                 pass
     elif kind == "zip":
         with _seekable(source, stream, depth) as whole, blaming(name), zipfile.ZipFile(whole) as z:
             if {"[Content_Types].xml", "mimetype"} & set(z.namelist()):
-                yield from _office_documents(replace(outer, stream=whole, head=head), z)
+                try:
+                    yield from _office_documents(replace(outer, stream=whole, head=head), z)
+                except NotTextError as error:
+                    outer.skip(error)
                 return
-            tables = has_tables(z.namelist())
             for entry in sorted(z.infolist(), key=lambda entry: neutral_path(entry.filename)):
-                if not entry.is_dir() and _is_wanted(outer, entry.filename, tables):
-                    yield from member(entry.filename, unzipped(z, entry, name))
+                if not entry.is_dir() and _is_wanted(outer, entry.filename):
+                    yield from member(entry.filename, _unzipped(z, entry, name))
     elif kind in ("Parquet", "Arrow", PDF):
         with _seekable(source, stream, depth) as whole:
             yield replace(outer, stream=whole, head=head, kind=kind)
@@ -238,26 +237,25 @@ def _unpack(outer: Document, depth: int) -> Iterator[Document]:
 
 def _office_documents(whole: Document, archive: zipfile.ZipFile) -> Iterator[Document]:
     """A Word document, or each sheet of a workbook."""
-    if "xl/workbook.xml" not in archive.namelist():
-        yield replace(whole, kind=WORD_FILE if WORD_BODY in archive.namelist() else OTHER_OFFICE)
-        return
+    if any(entry.compress_type > zipfile.ZIP_DEFLATED for entry in archive.infolist()):
+        raise NotTextError(f"{whole.name} is not packed as Office does it; save it again there")
     if sum(entry.file_size for entry in archive.infolist()) > most_held_bytes(whole.file_size):
-        raise _packed_too_well(whole.name, "save it as CSV")
-    try:
-        sheets = open_sheets(whole.stream, whole.name)
-    except NotTextError as error:
-        whole.skip(error, explain=True)
+        raise _packed_too_well(whole.name, "save it as plain text or CSV")
+    main = main_part(archive, whole.name)
+    if not re.fullmatch(r"xl/.*\.xml", main):
+        yield replace(whole, kind=WORD_FILE if main.startswith("word/") else _OTHER_OFFICE)
         return
+    sheets = workbook_sheets(archive, whole.stream, whole)
     for title, rows in sheets.items():
         sheet = _inside(whole, title) if len(sheets) > 1 else whole
         if sheet is whole or not is_excluded(sheet.name, title, whole.reading.exclude, whole.notes):
             yield replace(sheet, kind=SHEET, sheet_rows=rows, numbering="row")
 
 
-def _is_wanted(archive: Origin, path: str, beside_tables: bool) -> bool:
+def _is_wanted(archive: Origin, path: str) -> bool:
     name, notes = f"{archive.name}:{path}", archive.notes
     is_out = is_hidden(path) or is_excluded(name, path, archive.reading.exclude, notes)
-    return not (is_out or is_about_data(name, path, beside_tables, notes))
+    return not (is_out or is_about_data(name, path, True, notes))
 
 
 @contextlib.contextmanager
@@ -269,7 +267,7 @@ def _seekable(source: IO[bytes], stream: IO[bytes], depth: int) -> Iterator[IO[b
         yield whole
 
 
-def unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str) -> IO[bytes]:
+def _unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str) -> IO[bytes]:
     """zipfile sets no bound on what one read of bzip2 or LZMA expands to."""
     if entry.compress_type == zipfile.ZIP_BZIP2:  # taken as it is stored, it is a .bz2 file
         entry.compress_type, entry.file_size = zipfile.ZIP_STORED, entry.compress_size
@@ -287,9 +285,10 @@ def looks_binary(content: bytes) -> bool:
     return controls > 3 + len(content) // 25 or content.count(0) > 3 + len(content) // 100
 
 
-def is_utf8(content: bytes) -> bool:
-    """Its last character may be cut."""
-    return _BAD not in codecs.getincrementaldecoder("utf-8")("gramfold-mark").decode(content)
+def _is_utf8(content: bytes) -> bool:
+    """Whether it is valid, and not just ASCII. Its last character may be cut."""
+    text = codecs.getincrementaldecoder("utf-8")("gramfold-mark").decode(content)
+    return _BAD not in text and not text.isascii()
 
 
 def _tally(text: str) -> tuple[int, int]:
@@ -344,7 +343,11 @@ def _legacy_encoding(sample: bytes) -> str:
 
 def decode(document: Document) -> Iterator[str]:
     name, head, encoding = document.name, document.head, document.reading.encoding
-    # A byte-order mark outranks `encoding`, so that one folder can hold both kinds.
+    if not encoding and is_markup(name, head.decode("latin-1")):
+        encoding = declared_encoding(head)
+    # Evident UTF-8 and a byte-order mark outrank a name, so that one folder can hold several kinds.
+    if 0 not in head and _is_utf8(head):
+        encoding = encoding and "utf-8"
     if head.startswith(_MARKS) or (0 in head and encoding in (None, "utf-16", "utf-32")):
         import chardet
 
@@ -352,9 +355,7 @@ def decode(document: Document) -> Iterator[str]:
         if head.startswith(_MARKS) or found.startswith(("utf-16", "utf-32")):
             encoding = found
     if not (encoding or "").startswith(("utf-16", "utf-32")) and looks_binary(head):
-        raise NotTextError(f"{name} is a binary file; convert it to text, or pass its `encoding`")
-    if encoding and not encoding.startswith("utf") and not head.isascii() and is_utf8(head):
-        document.note("overruled")
+        raise ForeignError(f"{name} is a binary file; convert it to text, or pass its `encoding`")
     chunks = iter(lambda: document.stream.read(CHUNK_BYTES), b"")
     if encoding:
         texts: Iterator[str] = codecs.iterdecode(chunks, encoding, "gramfold-mark")

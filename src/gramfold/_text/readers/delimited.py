@@ -1,6 +1,6 @@
-"""Files with a token and its labels on each line, and a blank line after each sentence.
+"""Delimited text as spreadsheets and scripts write it, and files with a tagged token on each line.
 
-The one reader of delimited text, as spreadsheets and scripts write it.
+The csv module parses. This one finds the dialect, and mends the lines that no dialect describes.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gramfold._base.errors import UsageError, warn
 from gramfold._text.readers.headers import Header, Row, filled_cells, find_header
@@ -23,77 +23,60 @@ from gramfold._text.readers.options import (
 )
 
 _DELIMITERS = "\t|;,"
-_QUOTED_MISSING_WORD = re.compile('"(' + "|".join(MISSING_WORDS) + ')"')
-
-_TOKEN_NAMES = {"token", "word", "form"}
+_QUOTED_MISSING_WORD = re.compile('(?<!")"(' + "|".join(MISSING_WORDS) + ')"(?!")')
+_TOKEN_NAMES = ("token", "word", "form")
 _LABEL_NAMES = ("label", "tag", "upos", "pos")  # in the order of preference
 _MANY_ROWS = 100  # enough to tell labels, which recur, from words and headings
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     delimiter: str
-    quoted: bool
+    is_quoted: bool
     header: Header
     is_double_spaced: bool  # as Python's csv module writes on Windows, unless it is told not to
 
-
-def _sniff(head: list[str], usual: str, columns: int = 2) -> str:
-    """The delimiter that gives that many columns. The sniffer sees no text to be misled by."""
-    edge = f"[^\n{_DELIMITERS}]"
-    text = re.sub(f'(?<!{edge}) *"(?:[^"]|"")*+"(?!{edge})', "x", "\n".join(head))
-    lines = [re.sub(f"[^{_DELIMITERS}]", "", line)[:999] + "x" for line in text.split("\n") if line]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
-    for part in (lines, lines[len(lines) // 2 :]):  # the second leaves out any title
-        enough = [
-            d for d in _DELIMITERS if 2 * sum(x.count(d) >= columns - 1 for x in part) > len(part)
-        ]
-        with contextlib.suppress(csv.Error):
-            return sniffer.sniff("\n".join(part), "".join(enough)).delimiter
-    return usual
+    @property
+    def is_table(self) -> bool:
+        return self.header.is_even and (len(self.header.names) > 1 or self.header.is_named)
 
 
-def _stray_quotes(text: str, delimiters: str) -> int:
-    """How many quotation marks are no part of a quoted cell."""
-    cell = rf'(?<![^\n{delimiters}])"(?:[^"]|"")*+"(?![^\n{delimiters}])'
-    return re.sub(cell, "", text).count('"')
+def _outside_quotes(text: str, delimiters: str) -> str:
+    """The text with an x for each quoted cell. Any quotation mark that is left is a stray one."""
+    return re.sub(rf'(?<![^\n{delimiters}])"(?:[^"]|"")*+"(?![^\n{delimiters}])', "x", text)
 
 
 def _is_quoted(text: str, delimiter: str) -> bool:
     """Many files with tabs quote nothing; there a quotation mark is only part of the text."""
-    return delimiter in ",;" or not _stray_quotes(text, delimiter)
+    return delimiter in ",;" or '"' not in _outside_quotes(text, delimiter)
 
 
-def has_backslashed_quotes(head: list[str]) -> bool:
-    """Whether a quotation mark in a cell has a backslash before it, as Spark and R write it."""
-    if '\\"' not in (text := "\n".join(head)):
-        return False
-    return _stray_quotes(doubling_quotes(text), _DELIMITERS) <= 1 < _stray_quotes(text, _DELIMITERS)
+def _common_delimiter(lines: list[str], columns: int) -> str | None:
+    """The first that gives most lines so many columns."""
+    lines = _outside_quotes("\n".join(filter(None, lines)), _DELIMITERS).split("\n")
+    for delimiter in _DELIMITERS:
+        if 2 * sum(line.count(delimiter) >= columns - 1 for line in lines) > len(lines):
+            return delimiter
+    return None
 
 
-def doubling_quotes(text: str) -> str:
-    return re.sub(r"\\.", lambda escape: escape[0].replace('\\"', '""'), text)
+def without_backslashes(head: list[str], lines: Iterator[str]) -> Iterator[str]:
+    """All lines. If quotation marks are escaped as Spark and R do it, they are doubled instead."""
 
+    def doubled(text: str) -> str:
+        return re.sub(r"\\.", lambda escape: escape[0].replace('\\"', '""'), text)
 
-def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
-    """The first row, which goes on over further lines while a quotation is open."""
-    spaces = delimiter != "\t"
-    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaces, strict=True), [])
+    def strays(text: str) -> int:
+        return _outside_quotes(text, _DELIMITERS).count('"')
 
-
-def _within_limit(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
-    """The lines that fit into one record. Each is added to `taken`."""
-    room = MAX_RECORD_CHARACTERS + 1
-    for line in lines:
-        if (room := room - len(line)) < 0:
-            return
-        taken.append(line)
-        yield line
+    text, lines = "\n".join(head), itertools.chain(head, lines)
+    is_escaped = '\\"' in text and strays(doubled(text)) <= 1 < strays(text)
+    return map(doubled, lines) if is_escaped else lines
 
 
 def _stands_alone(line: str, following: str, delimiter: str, width: int) -> bool:
     """In TSV, two full lines are two rows, even if a stray quotation mark seems to join them."""
-    if delimiter in ",;" or width < 2:
+    if width < 2 or _is_quoted(line, delimiter):
         return False
     are_full = all(each.count(delimiter) + 1 == width for each in (line, following or line))
     is_wrapped = following.startswith(delimiter) and bool(following.strip())
@@ -101,66 +84,67 @@ def _stands_alone(line: str, following: str, delimiter: str, width: int) -> bool
     return are_full and not is_wrapped and not doubles_quotes
 
 
-def _marking_missing(cells: list[str], parsed_lines: list[str], delimiter: str) -> list[str]:
-    """The cells, with those marked that say "missing" and had no quotes."""
-    bare = cells
-    if any(map(_QUOTED_MISSING_WORD.search, parsed_lines)):
-        bare = _parse((_QUOTED_MISSING_WORD.sub('"-"', each) for each in parsed_lines), delimiter)
-    pairs = zip(cells, bare, strict=True)
-    return [Unquoted(cell) if word in MISSING_WORDS else cell for cell, word in pairs]
-
-
 def _split_rows(
-    lines: Iterable[str], delimiter: str, quoted: bool, width: int, origin: Origin
+    lines: Iterable[str], delimiter: str, is_quoted: bool, width: int, origin: Origin
 ) -> Iterator[Row]:
+    """An empty line gives a row without cells."""
+    start, size = 1, 0  # of the row that is being read
+    lines, ahead = itertools.tee(lines)
+    following = itertools.islice(filter(None, ahead), 1, None)
+
+    def mended() -> Iterator[str]:
+        nonlocal size
+        for line in lines:
+            after = next(following, "") if line else ""
+            if is_quoted and '"' in line:
+                if not size and _stands_alone(line, after, delimiter, width):
+                    cells = line.replace('"', '""').split(delimiter)
+                    line = delimiter.join(f'"{cell}"' for cell in cells)
+                # csv does not tell which cells had quotes; the space marks these as text.
+                line = _QUOTED_MISSING_WORD.sub(r'"\1 "', line)
+            if (size := size + len(line) + 1) > MAX_RECORD_CHARACTERS:
+                raise csv.Error("it is too long")
+            yield line + "\n"
+
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if line)
-    pairs = itertools.pairwise(itertools.chain(numbered, [(0, "")]))
-    for pair in pairs:
-        (number, line), (_, following) = pair
-        cells, parsed_lines = line.split(delimiter), list[str]()
-        if quoted and '"' in line:
-            stands_alone = _stands_alone(line, following, delimiter, width)
-            ahead = [pair] if stands_alone else itertools.chain([pair], pairs)
-            ended = (text + "\n" * (after - at) for (at, text), (after, _) in ahead)
-            try:
-                cells = _parse(_within_limit(ended, parsed_lines), delimiter)
-            except csv.Error as error:
-                if not stands_alone:
-                    remedy = f"close its quotes, and keep it under {MAX_RECORD_CHARACTERS:,}"
-                    problem = f"not a well-formed row ({error}); {remedy} characters"
-                    raise origin.fault(number, problem) from None
-                origin.note("stray quote")
-                parsed_lines.clear()
-        if not MISSING_WORDS.isdisjoint(cells):
-            cells = _marking_missing(cells, parsed_lines, delimiter)
-        yield number, cells
+    reader = csv.reader(
+        mended(),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=delimiter != "\t",
+        strict=True,
+    )
+    try:
+        for cells in reader:
+            yield start, [Unquoted(cell) if cell in MISSING_WORDS else cell for cell in cells]
+            start, size = reader.line_num + 1, 0
+    except csv.Error as error:
+        remedy = f"close its quotes, and keep it under {MAX_RECORD_CHARACTERS:,} characters"
+        raise origin.fault(start, f"not a well-formed row ({error}); {remedy}") from None
 
 
 def _layout(head: list[str], delimiter: str, wanted: str) -> Layout:
     text = "\n".join(head)
     ends_in_cell = text.count('"') % 2 and delimiter not in text.rpartition('"')[2]
-    quoted = _is_quoted(text + '"' * ends_in_cell, delimiter)
+    is_quoted = _is_quoted(text + '"' * ends_in_cell, delimiter)
     widths = [line.count(delimiter) + 1 for line in head if delimiter in line and '"' not in line]
-    split = _split_rows(head, delimiter, quoted, statistics.mode(widths or [0]), Origin(""))
+    split = _split_rows(head, delimiter, is_quoted, statistics.mode(widths or [0]), Origin(""))
     rows: list[Row] = []
     with contextlib.suppress(UsageError):  # reported when the rows are read
         rows.extend(row for row in split if filled_cells(row[1]))
     header = find_header(rows or [(1, [""])], wanted, delimiter)
-    return Layout(delimiter, quoted, header, len(head) > 3 and not any(head[1::2]))
+    return Layout(delimiter, is_quoted, header, len(head) > 3 and not any(head[1::2]))
 
 
 def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
     """The delimiter and header that explain the first lines best."""
-    text, sniffed = "\n".join(head), _sniff(head, usual)
+    text, common = "\n".join(head), _common_delimiter(head[len(head) // 2 :], 2) or usual
     # Commas before spaces are punctuation, unless they make even columns. Tabs give one column.
-    is_punctuation = 2 * text.count(f"{sniffed} ") > text.count(sniffed)
-    candidates = dict.fromkeys(["\t" if is_punctuation else sniffed, sniffed, usual, *_DELIMITERS])
+    is_punctuation = 2 * text.count(f"{common} ") > text.count(common)
+    candidates = dict.fromkeys(["\t" if is_punctuation else common, common, usual, *_DELIMITERS])
 
     def merit(layout: Layout) -> tuple[bool, ...]:
-        header = layout.header
-        is_table = header.is_even and (len(header.names) > 1 or header.is_named)
-        return header.is_named, is_table, is_table and not header.doubt
+        return layout.header.is_named, layout.is_table, layout.is_table and not layout.header.doubt
 
     may_be_named, layouts = wanted.lower() in text.lower(), []
     for delimiter in (each for each in candidates if each in text or each == "\t"):
@@ -174,32 +158,20 @@ def has_columns(lines: list[str]) -> bool:
     """Whether lines have even columns, with a delimiter that is more than punctuation."""
     for delimiter in _DELIMITERS:
         unspaced = sum(delimiter in line.rstrip().replace(f"{delimiter} ", "") for line in lines)
-        if unspaced > max(1, 0.3 * len(lines)):
-            header = _layout(lines, delimiter, "text").header
-            if header.is_even and len(header.names) > 1:
-                return True
+        if unspaced > max(1, 0.3 * len(lines)) and _layout(lines, delimiter, "text").is_table:
+            return True
     return False
-
-
-def _with_empty_cells(lines: Iterable[str], quoted: bool) -> Iterator[str]:
-    """In a table of one column, an empty line is a row. A space keeps it from being passed over."""
-    is_in_quotes = False
-    for line in lines:
-        yield line if line or is_in_quotes else " "
-        is_in_quotes ^= quoted and line.count('"') % 2 == 1
 
 
 def read_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[Row]:
     """The rows of data, each as wide as the header."""
-    delimiter, quoted, header, _ = layout
-    width = len(header.names)
+    delimiter, header, width = layout.delimiter, layout.header, len(layout.header.names)
     has_headings = width > 1 and not all(map(str.isdigit, header.names))
-    if width == 1 and not layout.is_double_spaced:
-        lines = _with_empty_cells(lines, quoted)
-    for line, cells in _split_rows(lines, delimiter, quoted, width, origin):
+    has_empty_rows = width == 1 and not layout.is_double_spaced
+    for line, cells in _split_rows(lines, delimiter, layout.is_quoted, width, origin):
         is_header_again = has_headings and cells == header.names  # in files joined by cat
-        is_only_spaces = width > 1 and len(cells) == 1 and not cells[0].strip()
-        if line < header.first_line or is_header_again or is_only_spaces:
+        is_blank = not cells or (width > 1 and len(cells) == 1 and not cells[0].strip())
+        if line < header.first_line or is_header_again or (is_blank and not has_empty_rows):
             continue
         if len(cells) != width and filled_cells(cells[width:] or cells):
             remedy = f"put quotes around text that holds {delimiter!r} or a line end"
@@ -211,15 +183,15 @@ def read_rows(lines: Iterable[str], layout: Layout, origin: Origin) -> Iterator[
 def split_lines(lines: list[str], columns: int) -> list[Row]:
     """The cells of a file that has one row on each line, and may separate them by spaces."""
     filled = [line for line in lines if line.strip() and not line.startswith("#")]
-    has_tabs = 2 * sum(line.count("\t") >= columns - 1 for line in filled) > len(filled)
-    delimiter, rows = _sniff(filled[:500], "\t" if has_tabs else " ", columns), []
-    quoted = all(_is_quoted(line, delimiter) for line in filled if '"' in line)
+    delimiter, rows = _common_delimiter(filled[:500], columns) or " ", []
+    is_quoted = all(_is_quoted(line, delimiter) for line in filled if '"' in line)
     for number, line in enumerate(lines, 1):
         between = delimiter if delimiter in line else " "
         line = " ".join(line.split()) if between == " " else line
         cells = line.split(between)
-        with contextlib.suppress(csv.Error):
-            cells = _parse([line], between) if quoted and '"' in line else cells
+        if is_quoted and '"' in line:
+            with contextlib.suppress(csv.Error):
+                [cells] = csv.reader([line], delimiter=between, skipinitialspace=True, strict=True)
         while cells and not cells[-1].strip():
             cells.pop()
         rows.append((number, [cell.strip() for cell in cells]))
@@ -243,13 +215,16 @@ def _width(cells: list[str]) -> int:
 
 def _columns(rows: list[Row], width: int, name: str) -> tuple[int, int, int]:
     """The number of rows above the data, the token's column and the label's."""
-    for at, (_, cells) in enumerate(rows[:5]):
-        names = [cell.lower() for cell in cells]
-        tokens = [place for place, each in enumerate(names) if each in _TOKEN_NAMES]
+    filled = [row for row in rows[:_MANY_ROWS] if row[1]]
+    for wanted in _TOKEN_NAMES:
+        header = find_header(filled, wanted, " ")
+        names = [name.lower() for name in header.names]
         labels = [names.index(each) for each in _LABEL_NAMES if each in names]
+        above = sum(line < header.first_line for line, _ in rows[:_MANY_ROWS])
         # Further down, "word POS" could be a row of data, and then its label recurs.
-        if tokens and labels and not (at and any(r[1:2] == cells[1:2] for _, r in rows[at + 1 :])):
-            return at + 1, tokens[0], labels[0]
+        recurs = any(cells[1:2] == header.names[1:2] for _, cells in rows[above:])
+        if header.is_named and labels and (above == 1 or (above <= 5 and not recurs)):
+            return above, names.index(wanted), labels[0]
     data = [cells for _, cells in rows if _width(cells) == width]
     token = int(width > 2 and all(cells[0].isdigit() for cells in data))  # after its number
     if width > token + 2:

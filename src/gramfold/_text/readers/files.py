@@ -1,10 +1,11 @@
 """From the names that a user gives to a list of files in a stable order.
 
-What a file's name says. The answers are the same on every system.
+What a name says is the same on every system.
 """
 
 import contextlib
 import fnmatch
+import functools
 import glob
 import io
 import os
@@ -16,6 +17,7 @@ import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from gramfold._base.errors import UsageError, printable, without_credentials
@@ -41,14 +43,16 @@ _BOOKKEEPING = re.compile(  # of Spark and of Hugging Face
     r"(^|/)(_temporary/|_delta_log/|_spark_metadata/|_(committed|started)_\d+$"
     r"|(_SUCCESS|_(common_)?metadata|(dataset_(infos?|dict)|state)\.json|cache-\w+\.arrow)$)"
 )
-DOCUMENTATION = re.compile(r"(?i)(^|[/:])(readme|licen[cs]e|copying|citation|changelog)\b[^/]*$")
+_ABOUT = "README|LICEN[CS]E|COPYING|CITATION|CHANGELOG"
+DOCUMENTATION = re.compile(rf"(^|[/:])(({_ABOUT})\b[^/]*|(?i:({_ABOUT})(\.(txt|md|rst|html))?))$")
+_OWN_FILE = re.compile(r"/(zarr\.json|edition-\d+/offsets\.npy)$")  # a store's or an index's
 
 STDIN = "-"
 Details = dict[str, Any]
 _WILDCARD = re.compile(r"[*?[]")
 
 
-def slashed(path: str) -> str:
+def _slashed(path: str) -> str:
     return path.replace(os.sep, "/")
 
 
@@ -62,10 +66,10 @@ def escaped(name: str) -> str:
     return re.sub("[\t\n\u2028\u2029]", lambda found: ascii(found[0])[1:-1], printable(name))
 
 
-def shown_name(url: str) -> str:
+def _shown_name(url: str) -> str:
     """The name of a file that was found in a folder, for messages and results."""
-    here = slashed(os.getcwd()).rstrip("/") + "/"
-    return escaped(without_credentials(slashed(url).removeprefix(here) if here != "/" else url))
+    here = _slashed(os.getcwd()).rstrip("/") + "/"
+    return escaped(without_credentials(_slashed(url).removeprefix(here) if here != "/" else url))
 
 
 def folder_name(path: str, column: str) -> str | None:
@@ -84,12 +88,6 @@ def is_hidden(path: str) -> bool:
     return bool(_HIDDEN.search(neutral_path(path)))
 
 
-def has_tables(paths: Iterable[str]) -> bool:
-    return any(
-        _TABLE.search(path) and not _BOOKKEEPING.search(path) for path in map(neutral_path, paths)
-    )
-
-
 def is_excluded(name: str, path: str, exclude: Sequence[str], notes: Notes) -> bool:
     """`path` is the end of `name` that lies in the given folder or archive."""
     hits = []
@@ -102,12 +100,12 @@ def is_excluded(name: str, path: str, exclude: Sequence[str], notes: Notes) -> b
     return bool(hits)
 
 
-def is_about_data(name: str, path: str, beside_tables: bool, notes: Notes) -> bool:
-    """Whether a file only accompanies a data set. Among plain text, a README is text too."""
+def is_about_data(name: str, path: str, beside_text: bool, notes: Notes) -> bool:
+    """Whether a file only accompanies a corpus. With nothing beside it, a README is the corpus."""
     path = neutral_path(path)
-    is_document = beside_tables and DOCUMENTATION.search(path) and not _TABLE.search(path)
+    is_document = beside_text and DOCUMENTATION.search(path) and not _TABLE.search(path)
     if found := bool(is_document or _BOOKKEEPING.search(path)):
-        notes.add("not data", shown_name(name))
+        notes.add("not data", _shown_name(name))
     return found
 
 
@@ -193,14 +191,21 @@ def file_at(url: str, name: str, named: bool = True, lines: bool = False) -> Fil
     return File(url, name, details["size"], version_of(details), named, lines)
 
 
+def _is_own(folder: str) -> bool:
+    """Whether a local folder is a store or an index."""
+    names = set(os.listdir(local.system_path(folder)))
+    is_index = "index.json" in names and any(name.startswith("edition-") for name in names)
+    return is_index or bool({"zarr.json", ".zgroup"} & names)
+
+
 def _walk(
     folder: str, is_out: Callable[[str], bool], seen: set[str]
 ) -> Iterator[tuple[str, Details]]:
-    """The files below a local folder. Links are followed, and stores are passed over."""
+    """The files below a local folder. Links are followed, and stores and indexes left out."""
     entries = os.scandir(local.system_path(folder))
     paths = {entry.name: os.path.join(folder, entry.name) for entry in entries}
     real = local.real_path(folder)
-    if real not in seen and not {"zarr.json", ".zgroup"} & set(paths):
+    if real not in seen and not _is_own(folder):
         seen.add(real)
         wanted = [path for name, path in paths.items() if not (is_hidden(name) or is_out(path))]
         for path in sorted(wanted, key=neutral_path):
@@ -214,7 +219,7 @@ def _listed(root: str, pattern: str) -> dict[str, Details]:
     """The remote entries below `root` that match, from one listing."""
     base = filesystem(root)[1].rstrip("/")
     found = request(root, lambda fs, _: fs.glob(f"{glob.escape(base)}/{pattern}", detail=True))
-    stores = tuple(path.removesuffix("zarr.json") for path in found if path.endswith("/zarr.json"))
+    stores = tuple(path[: own.start() + 1] for path in found if (own := _OWN_FILE.search(path)))
     kept = [p for p in found if not is_hidden(p[len(base) :]) and not p.startswith(stores)]
     urls = {root + path[len(base) :]: found[path] for path in kept if path.rstrip("/") != base}
     # Only a listing's entity tag is sure to be what a later look-up of the file gives.
@@ -233,26 +238,21 @@ def _matches(root: str, pattern: str) -> dict[str, Details]:
             for folder in glob.glob(os.sep.join([*steps[:depth], ""]), recursive=True):
                 os.scandir(folder).close()
         found.update(glob.glob(os.sep.join(steps), recursive=True))
-    return {absolute(path): _details(path) for path in found if _is_matchable(path, pattern)}
-
-
-def _is_matchable(path: str, pattern: str) -> bool:
-    """A pattern finds nothing in a store, and a hidden file only if it starts with a dot too."""
-    folder, name = os.path.split(path)
-    is_in_store = ".zarr/" in slashed(path) or os.path.exists(os.path.join(folder, "zarr.json"))
-    return not is_in_store and (is_hidden(pattern) or not is_hidden(name))
+    is_own, top = functools.cache(_is_own), Path(local.system_path(root) + os.sep)
+    return {
+        absolute(path): _details(path)
+        for path in found
+        if (is_hidden(pattern) or not is_hidden(os.path.basename(path)))
+        and not any(is_own(str(above)) for above in Path(path).parents if above.is_relative_to(top))
+    }
 
 
 def _split_pattern(given: str) -> tuple[str, str]:
     """The folders before the first wildcard, and the rest; that is empty without a wildcard."""
-    path = slashed(given) if is_local(given) else given
+    path = _slashed(given) if is_local(given) else given
     wildcard = _WILDCARD.search(path, len(os.path.splitdrive(given)[0]))
     cut = path.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(path)
     return given[:cut], path[cut:]
-
-
-def _without_last_slash(url: str) -> str:
-    return url.rstrip("/" + os.sep)
 
 
 def _in_order(entries: Iterable[tuple[str, Details]]) -> list[tuple[str, Details]]:
@@ -269,8 +269,8 @@ def _expand(given: str, exclude: Sequence[str], notes: Notes) -> tuple[str, dict
         if not (pattern or isinstance(error, FileNotFoundError)):
             raise
         root = absolute(fixed or ".")
-        found = _matches(_without_last_slash(root), pattern) if pattern else {}
-    root = _without_last_slash(root)
+        found = _matches(root.rstrip("/" + os.sep), pattern) if pattern else {}
+    root = root.rstrip("/" + os.sep)
     if not found:
         raise UsageError(f"{escaped(without_credentials(given))} does not exist; check the path")
 
@@ -299,22 +299,25 @@ def find_files(
     """Files in the order given, folders and globs sorted, and each file once."""
     files: dict[Any, File] = {}
     paths, notes = [os.fspath(each) for each in names], notes or Notes()
-    named_tables = has_tables(paths)  # as when a shell has expanded a pattern
+    named_tables = any(map(_TABLE.search, paths))  # as when a shell has expanded a pattern
     for given in paths:
         if given == STDIN:
             files[STDIN] = File(STDIN, "standard input")
             continue
         with _naming_faults(given):
             root, found = _expand(given, exclude, notes)
-        tables, whole = has_tables(found), absolute(given)
+        whole = absolute(given)
+        has_text = not all(DOCUMENTATION.search(neutral_path(url)) for url in found)
         for url, details in found.items():
             named, is_pipe = url == whole, details["type"] == "pipe"
-            is_in_store = store and slashed(url).startswith(slashed(store) + "/")
+            is_in_store = store and _slashed(url).startswith(_slashed(store) + "/")
             if is_in_store or (is_pipe and not named):
                 continue
-            if (named_tables or not named) and is_about_data(url, url[len(root) :], tables, notes):
+            if (named_tables or not named) and is_about_data(
+                url, url[len(root) :], has_text, notes
+            ):
                 continue
-            name = escaped(without_credentials(given)) if named else shown_name(url)
+            name = escaped(without_credentials(given)) if named else _shown_name(url)
             if is_local(url) and not os.access(local.system_path(url), os.R_OK):
                 raise UsageError(f"cannot read {name}: Permission denied; check its permissions")
             if url.startswith(("http://", "https://")):

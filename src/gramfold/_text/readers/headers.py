@@ -1,17 +1,15 @@
-"""Which of a table's first rows is its header, and whether the rows leave a doubt about that.
-
-Which column of a table holds the text.
-"""
+"""Which row of a table is its header, and which column holds the text."""
 
 import functools
 import itertools
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from gramfold._base.errors import UsageError, suggestion
-from gramfold._text.readers.options import AS_PLAIN_TEXT, Reading
+from gramfold._text.readers.options import AS_PLAIN_TEXT, NotTextError, Reading
 from gramfold._text.tokenizers import unspaced_characters
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
@@ -65,7 +63,7 @@ def text_columns(samples: Mapping[str, Sequence[Any]], reading: Reading, name: s
         return [named_column(each, names, name) for each in wanted or ["text"]]
     prose = [each for each in samples if is_prose(samples[each])]
     if len(prose) != 1:
-        raise UsageError(
+        raise (UsageError if prose else NotTextError)(
             f"{name}: it is not evident which column holds the text; leave the file out with "
             f"`exclude` if it is no part of the corpus, or else choose one of "
             f"{', '.join(repr(each[:40]) for each in samples)} with `text_field` "
@@ -78,7 +76,8 @@ def text_column(samples: Mapping[str, Sequence[Any]], field: Any, name: str) -> 
     return text_columns(samples, Reading(text_field=field), name)[0]
 
 
-class Header(NamedTuple):
+@dataclass(frozen=True)
+class Header:
     names: list[str]  # "1", "2" and so on for a table without a header
     first_line: int  # of the data
     is_named: bool  # it has the column that is sought
@@ -86,7 +85,8 @@ class Header(NamedTuple):
     doubt: str  # the kind of note that it calls for, if any
 
 
-class _Signs(NamedTuple):
+@dataclass(frozen=True)
+class _Signs:
     """How a row compares with the rows below it."""
 
     recurs: bool  # one of its cells comes again in its column, perhaps with other digits
@@ -122,6 +122,8 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     if delimiter == "\t" and len(header) == width - 1 and all(row[0].isdigit() for row in body):
         header = ["", *header]  # R writes no heading above its row numbers
     names = [(has_header and cell.strip()) or str(place) for place, cell in enumerate(header, 1)]
+    if len(body) > 1 and all(cell.startswith('{"ImportId"') for cell in body[1]):
+        at, body, is_sure = at + 2, body[2:], True  # Qualtrics' questions, and their ids
     is_sure_header = is_sure and has_header
     is_even = _is_even(body, len(names)) and (is_sure_header or _is_title(table[:at], body, width))
     if is_sure_header and body and _is_second_header(body):

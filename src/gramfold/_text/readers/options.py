@@ -1,11 +1,8 @@
-"""The value of a table's cell as text, and what counts as missing.
-
-The options of a read, what it has to tell the user afterwards, and its limits.
-"""
+"""The options of a read, its limits, what it has to tell the user, and the values of cells."""
 
 import codecs
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from gramfold._base.errors import UsageError, warn
@@ -21,6 +18,8 @@ AS_PLAIN_TEXT = f"`text_field='{NO_COLUMN}'` reads it as plain text"
 
 # As R, pandas, Excel and databases write a missing value.
 MISSING_WORDS = frozenset(["NA", "#N/A", "N/A", "n/a", "NaN", "nan", "<NA>", "NaT", "NULL"])
+
+Numbered = Iterator[tuple[int, str]]  # each record after the number by which it is cited
 
 
 def most_held_bytes(file_size: int) -> int:
@@ -52,7 +51,7 @@ class Reading:
     exclude: Sequence[str] = ()
     drop: Sequence[str] = ()
     paragraphs: bool | None = None  # None joins the files that are recognised as wrapped prose
-    keeps_licences: bool = False  # Project Gutenberg's; no option, but a stored model may say so
+    keeps_licences: bool = False  # licences, time codes and tags; only a stored model says so
     # The options that come from a model or an index, and so need not apply to this text.
     inherited: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
@@ -130,18 +129,27 @@ class NotTextError(UsageError):
     """Refused when the user named the file; skipped when it only lies in a folder or archive."""
 
 
+class ForeignError(NotTextError):
+    """The file is of a kind that holds no text, so nobody needs to be told why it is skipped."""
+
+
 _WORDING = {
     "cp1252": "not UTF-8, so read as Windows-1252 (if that is wrong, pass `encoding`): {names}",
-    "overruled": "read as `encoding` says, although the bytes are valid UTF-8: {names}",
     "replaced": "replaced {count:,} undecodable byte(s) with U+FFFD in {names}",
     "skipped": "skipped {count:,} file(s) that are not text: {names}{reasons}",
     "no words": "there is no text in {names}; a scan needs text recognition (OCR) first",
     "scanned pages": "most pages of {names} have no text; a scan needs text recognition (OCR)",
-    "markup left": (
-        "`drop` leaves markup such as headers, scripts or entities in {names}; without a pattern "
-        "for tags, HTML and XML are parsed, and all of that is removed"
+    "unmapped": (
+        "left out the text of {count:,} page(s) of {names}, where the font does not say which "
+        "letters it draws; such a file needs text recognition (OCR)"
     ),
-    "not data": "skipped {count:,} file(s) that accompany a data set but are not its data: {names}",
+    "included": "{names} includes a file that cannot be read; open it in Word and save it again",
+    "error cells": "read {count:,} cell(s) with an error such as #REF! as missing in {names}",
+    "formulas": (
+        "read {count:,} formula(s) without a saved value as missing in {names}; open the workbook "
+        "in Excel and save it again"
+    ),
+    "not data": "skipped {count:,} file(s) that accompany a corpus but are not its text: {names}",
     "no text": "read {count:,} record(s) without the text column as empty in {names}",
     "NA": "read {count:,} bare NA as missing text, as R writes it (quote it to keep it): {names}",
     "header": (
@@ -150,7 +158,6 @@ _WORDING = {
     ),
     "second header": "{names} looks like a second header, but is read as text; delete it if it is",
     "totals": "{names} looks like a row of totals, but is read as text; delete it if it is",
-    "documentation": "{names} is read as part of the corpus; `exclude` leaves it out",
     "not prose": "much of {names} is not prose, and its {detail}",
     "unspaced": (
         "much of the text is in a script without spaces, such as Chinese or Thai, so whole clauses "
@@ -158,13 +165,22 @@ _WORDING = {
         "(`tokenizer='chars'` gives single characters, not words)"
     ),
 }
+_SUMMARY = {
+    "joined": "joined wrapped lines in {:,} file(s)",
+    "licence": "left out Project Gutenberg's licence in {:,} file(s)",
+    "captions": "left out the times and repeats of captions in {:,} file(s)",
+    "tags": "left out HTML tags in {:,} file(s)",
+}
 
 
 class Notes:
     """What was met while reading. Notes add up across tasks, into one warning of each kind."""
 
-    def __init__(self) -> None:
+    def __init__(self, parts: Iterable[dict[str, Any]] = ()) -> None:
+        """`parts` are the `kinds` of other notes."""
         self.kinds: dict[str, tuple[int, list[str]]] = {}  # a kind may end in ": detail"
+        for part in parts:
+            self.merge(part)
 
     def add(self, kind: str, name: str = "", count: int = 1) -> None:
         self.merge({kind: (count, [name])})
@@ -173,6 +189,11 @@ class Notes:
         for kind, (count, names) in kinds.items():
             total, known = self.kinds.get(kind, (0, []))
             self.kinds[kind] = total + count, list(dict.fromkeys([*known, *names]))[:6]
+
+    def summary(self) -> str:
+        """What was done to the text unasked, in one line; empty if nothing was."""
+        met = [kind for kind in _SUMMARY if kind in self.kinds]
+        return "; ".join(_SUMMARY[kind].format(self.kinds[kind][0]) for kind in met)
 
     def warn_of_empty_rows(self) -> None:
         """Only for an output that has a row for each record: elsewhere they make no difference."""
@@ -211,18 +232,19 @@ class Origin:
     notes: Notes = dataclasses.field(default_factory=Notes)
     named: bool = True  # given by the user, rather than found in a folder or archive
     is_table: bool = False
+    has_tags: bool = False  # of HTML, strewn in text that is no page
     numbering: str = "line"  # what a record is cited by: "line", "row", "page" or "paragraph"
     path: str = ""  # the name with all its folders
 
     def note(self, kind: str, count: int = 1) -> None:
         self.notes.add(kind, self.name, count)
 
-    def skip(self, error: NotTextError, explain: bool) -> None:
+    def skip(self, error: NotTextError) -> None:
         """Pass over what cannot be read, unless the user asked for this very file."""
         if self.named:
             raise error
         self.note("skipped")
-        if explain:
+        if not isinstance(error, ForeignError):
             self.notes.add("why skipped", str(error))
 
     def fault(self, line: int, problem: str) -> UsageError:
@@ -235,6 +257,10 @@ class Origin:
 
 class Unquoted(str):
     """One of the `MISSING_WORDS`, written without the quotes that would make it a text."""
+
+
+class Merged(str):
+    """The value of a merged cell, in a row below its first."""
 
 
 def is_null(value: Any) -> bool:

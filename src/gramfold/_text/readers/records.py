@@ -2,41 +2,27 @@
 
 In clean text LF ends a record (a line of plain text, or a row of a table), and CR stands for a
 line end inside a record.
-
-Records from the lines of a text or the rows of a table, with `drop` and `paragraphs` applied.
-
-Checks that clean text is what a corpus is made of: prose, in a believable amount.
 """
 
 import codecs
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import regex
 
 from gramfold._base.errors import UsageError
-from gramfold._text.readers.containers import (
-    MARKUP,
-    PDF,
-    SHEET,
-    WORD_FILE,
-    kind_of,
-    lines_of,
-    looks_binary,
-    open_documents,
-)
+from gramfold._text.readers.containers import SHEET, Document, lines_of, open_documents
 from gramfold._text.readers.delimited import has_columns
-from gramfold._text.readers.documents import Paragraphs, is_markup
-from gramfold._text.readers.files import DOCUMENTATION, File, folder_name
+from gramfold._text.readers.files import File, folder_name
 from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
 from gramfold._text.readers.options import (
     CHUNK_BYTES,
     MAX_RECORD_CHARACTERS,
     MAX_RUN_BYTES,
     NO_COLUMN,
+    Merged,
     Notes,
     NotTextError,
     Origin,
@@ -46,7 +32,8 @@ from gramfold._text.readers.options import (
     is_null,
     label_text,
 )
-from gramfold._text.readers.tables import Content, RecordTable, content_of, table_format
+from gramfold._text.readers.plain import LAYOUT_TAG, has_tags, paragraphs_of, unwrapped
+from gramfold._text.readers.tables import Content, Paragraphs, RecordTable, content_of
 from gramfold._text.tokenizers import READY_MADE, WHITE_SPACE
 
 Part = TypeVar("Part")
@@ -76,7 +63,7 @@ _DROP_SECONDS = 5  # for one line: only a pattern that backtracks without end ta
 _SPACES = [bytes([byte]) for byte in b" \n\t\r\v\f"]
 
 
-def note_oddities(start: bytes, origin: Origin) -> None:
+def _note_oddities(start: bytes, origin: Origin) -> None:
     """Judge a document by its first lines of clean text."""
     if origin.reading.text_field == NO_COLUMN:  # the user has said that it is plain text
         return
@@ -94,7 +81,7 @@ def note_oddities(start: bytes, origin: Origin) -> None:
 
 @dataclass
 class Watch:
-    """Applies both checks to the documents of one file, as their pieces or records pass."""
+    """Checks that the text of one file is prose, in a believable amount, as it passes."""
 
     name: str
     size: int = 0  # 0 where it is not known
@@ -113,7 +100,7 @@ class Watch:
                     "real text does; if it is meant to, save it as a plain file"
                 )
             yield part
-        note_oddities(start, origin)
+        _note_oddities(start, origin)
 
 
 class Record(NamedTuple):
@@ -163,13 +150,16 @@ def checked_text(value: Any, line: int, origin: Origin) -> str:
 
 
 def dropper(origin: Origin) -> Callable[[str], str]:
-    """The function that puts a space for each match of `drop`, line by line."""
+    """The function that puts a space for each match of `drop`, line by line, and for tags."""
     name, patterns = origin.name, origin.reading.drop
     try:
         unmatched = dict(compiled := {each: regex.compile(each) for each in patterns})
     except regex.error as error:
         raise UsageError(f"`drop` {error.pattern!r} is no regular expression: {error}") from None
-    origin.notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
+    if "drop" not in origin.reading.inherited:
+        origin.notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
+    if origin.has_tags:
+        origin.note("tags")
 
     def drop(text: str) -> str:
         if "\r" in text:
@@ -183,40 +173,15 @@ def dropper(origin: Origin) -> Callable[[str], str]:
                 raise UsageError(f"`drop` {pattern!r} is too slow on {name}; simplify it") from None
             if count and unmatched.pop(pattern, None):
                 origin.note(f"dropped: {pattern}")
-        return text
+        return LAYOUT_TAG.sub(" ", text) if origin.has_tags else text
 
-    return drop if patterns else str
-
-
-def text_records(lines: Iterable[str], origin: Origin) -> Iterator[Record]:
-    name, drop, numbered = origin.name, dropper(origin), enumerate(lines, 1)
-    if not origin.reading.paragraphs:
-        yield from (Record(name, number, drop(line)) for number, line in numbered)
-        return
-    for first, line in (each for each in numbered if each[1].strip()):
-        parts, size = [line], len(line)
-        for _, line in itertools.takewhile(lambda each: each[1].strip(), numbered):
-            parts.append(line)
-            if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
-                raise origin.too_long(first)
-        yield Record(name, first, " ".join(map(drop, parts)))
+    return drop if patterns or origin.has_tags else str
 
 
-def paragraph_records(numbered: Iterable[tuple[int, str]], origin: Origin) -> Iterator[Record]:
-    drop = dropper(origin)
-    return (Record(origin.name, at, drop(text), (), origin.numbering) for at, text in numbered)
-
-
-def with_folders(
-    records: Iterator[Record], origin: Origin, columns: Sequence[str]
-) -> Iterator[Record]:
-    """Records of text that is no table. Its only columns are the names of its folders."""
-    folders = {column: folder_name(origin.path, column) for column in columns}
-    if lacking := [column for column, folder in folders.items() if folder is None]:
-        hint = ", only 'folder'" if origin.path else ""
-        raise UsageError(f"{origin.name}: plain text has no column {lacking[0]!r}{hint}")
-    values = tuple(folders[column] or "" for column in columns)
-    return (record._replace(values=values) for record in records) if columns else records
+def _joined_lines(paragraph: str, drop: Callable[[str], str]) -> str:
+    if "\n" not in paragraph:
+        return drop(paragraph)
+    return unwrapped("\n".join(map(drop, paragraph.split("\n"))))
 
 
 def table_records(
@@ -226,12 +191,15 @@ def table_records(
     as_text: Callable[[Any], str] = label_text,
     with_labels: bool = False,
 ) -> Iterator[Record]:
-    if not (table.samples if origin.reading.text_field else any(table.samples.values())):
-        return  # Spark writes a file even for a partition without rows
-    name, reading, drop = origin.name, origin.reading, dropper(origin)
+    if _is_empty(table, origin.reading):
+        return
+    name, reading = origin.name, origin.reading
     texts = text_columns(table.samples, reading, name)
     if not origin.named:
         origin.note(f"column: {texts[0].lower()}")
+    sample = [each for column in texts for each in table.samples[column] if isinstance(each, str)]
+    origin.has_tags = bool(origin.path) and has_tags("\n".join(sample), reading)
+    drop = dropper(origin)
     names = list(table.samples)
     lacking = (each for each in columns if find_column(each, names) is None)
     folders = {c: folder for c in lacking if (folder := folder_name(origin.path, c)) is not None}
@@ -246,12 +214,15 @@ def table_records(
         if column not in row or (isinstance(row[column], Unquoted) and row[column] == "NA"):
             origin.note("NA" if column in row else "no text")
             return ""
+        if isinstance(row[column], Merged):  # a label holds for each row, but text counts once
+            return ""
         text = checked_text(row[column], line, origin)
         if len(text) > MAX_RECORD_CHARACTERS:
             raise origin.too_long(line)
         if reading.paragraphs and "\r" in text:
             origin.note("wrapped")
-            return "\r".join(each.text for each in text_records(text.split("\r"), origin))
+            paragraphs = paragraphs_of(enumerate(text.split("\r"), 1), origin)
+            return "\r".join(_joined_lines(each, drop) for _, each in paragraphs)
         if isinstance(row[column], list):
             return " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
         return drop(text)
@@ -265,34 +236,53 @@ def table_records(
         yield Record(name, line, text, values, origin.numbering, row_label, row_title)
 
 
-class Text(NamedTuple):
+def _is_empty(table: RecordTable, reading: Reading) -> bool:
+    """Spark writes a file even for a partition without rows."""
+    return not (table.samples if reading.text_field else any(table.samples.values()))
+
+
+@dataclass(frozen=True)
+class Text:
     """The content of a file, of an archive's member or of Python's lines. It can be read once."""
 
     origin: Origin
     content: Content
     watch: Watch
 
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether its lines are its records, with nothing left out."""
+        is_edited = self.origin.reading.drop or self.origin.has_tags
+        return not (is_edited or isinstance(self.content, RecordTable | Paragraphs))
+
     def pieces(self) -> Iterator[bytes]:
         """Clean UTF-8, in pieces that end at white space."""
-        chunks, reading = self.content, self.origin.reading
-        if isinstance(chunks, RecordTable | Paragraphs) or reading.drop or reading.paragraphs:
-            chunks = joined(record.text for record in self._records())
+        chunks: Any = self.content
+        if not self.is_verbatim:
+            chunks = joined(record.text for record in self._records((), False))
         pieces = _cut_at_spaces(map(str.encode, chunks), self.origin)
         return self.watch.over(pieces, bytes, self.origin)
 
     def records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
         """One record for each LF of the pieces, with the values of the given columns."""
-        records = self._records(columns, with_labels=True)
+        records = self._records(columns, True)
         return self.watch.over(records, lambda each: f"{each.shown}\n".encode(), self.origin)
 
-    def _records(self, columns: Sequence[str] = (), with_labels: bool = False) -> Iterator[Record]:
-        if isinstance(self.content, RecordTable):
-            return table_records(self.content, self.origin, columns, with_labels=with_labels)
-        if isinstance(self.content, Paragraphs):
-            records = paragraph_records(self.content.numbered, self.origin)
-        else:
-            records = text_records(lines_of(self.content, self.origin), self.origin)
-        return with_folders(records, self.origin, columns)
+    def _records(self, columns: Sequence[str], with_labels: bool) -> Iterator[Record]:
+        origin, content = self.origin, self.content
+        if isinstance(content, RecordTable):
+            return table_records(content, origin, columns, label_text, with_labels)
+        folders = {column: folder_name(origin.path, column) for column in columns}
+        if lacking := [column for column, folder in folders.items() if folder is None]:
+            hint = ", only 'folder'" if origin.path else ""
+            raise UsageError(f"{origin.name}: plain text has no column {lacking[0]!r}{hint}")
+        values, drop = tuple(folders[column] or "" for column in columns), dropper(origin)
+        if not isinstance(content, Paragraphs):
+            content = Paragraphs(enumerate(lines_of(content, origin), 1))
+        return (
+            Record(origin.name, number, _joined_lines(text, drop), values, origin.numbering)
+            for number, text in content.numbered
+        )
 
 
 def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
@@ -305,23 +295,29 @@ def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
         return
     for document in open_documents(file, reading, notes):
         try:
-            content = content_of(document)
+            text = text_of(document, watch)
         except NotTextError as error:
-            document.skip(error, explain=document.kind in (MARKUP, PDF, SHEET, WORD_FILE))
-            continue
-        document.is_table = isinstance(content, RecordTable)
-        if document.head.strip():
-            note_kind(document)
-        yield Text(document, content, watch)
+            document.skip(error)
+        else:
+            yield text
 
 
-def note_kind(origin: Origin) -> None:
-    """Note a table or a text, for the checks of options and of mixed folders."""
-    origin.notes.add(kind := "table" if origin.is_table else "text")
-    if not origin.named:
-        origin.note(f"{kind} in a folder")
-        if DOCUMENTATION.search(origin.name):
-            origin.note("documentation")
+def text_of(document: Document, watch: Watch) -> Text:
+    notes = document.notes
+    document = replace(document, notes=Notes())  # those of a table that is passed over are idle
+    content = content_of(document)
+    if isinstance(content, RecordTable) and not _is_empty(content, document.reading):
+        try:
+            text_columns(content.samples, document.reading, document.name)
+        except UsageError as error:  # a workbook may have a sheet of codes beside that of texts
+            raise NotTextError(str(error)) if document.kind == SHEET else error from None
+    notes.merge(document.notes.kinds)
+    document.notes, document.is_table = notes, isinstance(content, RecordTable)
+    if document.head.strip():  # for the checks of options and of mixed folders
+        notes.add(kind := "table" if document.is_table else "text")
+        if not document.named:
+            document.note(f"{kind} in a folder")
+    return Text(document, content, watch)
 
 
 def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
@@ -376,17 +372,6 @@ def _cut_at_spaces(chunks: Iterable[bytes], origin: Origin) -> Iterator[bytes]:
         yield text[:cut]
     if not is_ended:
         yield rest + b"\n"
-
-
-def is_plain_text(file: File, head: bytes, reading: Reading) -> bool:
-    """Whether a file that is valid UTF-8 throughout is already clean, apart from its CRs."""
-    text = head.decode(errors="ignore").replace("\r\n", "\n").replace("\r", "\n")
-    return file.lines or (
-        reading.encoding in (None, "utf-8")
-        and not (reading.drop or reading.paragraphs or kind_of(head) or looks_binary(head))
-        and (reading.text_field == NO_COLUMN or not is_markup(file.name, text))
-        and not table_format(file.name, text, reading.text_field)
-    )
 
 
 def read_range(file: File, start: int, stop: int) -> bytes:

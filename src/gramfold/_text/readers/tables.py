@@ -1,6 +1,6 @@
-"""Documents made of records: JSON Lines, CSV, TSV, Excel, Parquet, Arrow and CoNLL-U.
+"""What a document holds: a table, numbered paragraphs, or plain lines.
 
-Parquet and Arrow, in batches that a small file cannot blow up.
+The tables are JSON Lines, CSV, TSV, Excel, Parquet, Arrow and CoNLL-U.
 """
 
 import io
@@ -8,27 +8,25 @@ import itertools
 import json
 import os
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from gramfold._base.errors import UsageError
-from gramfold._text.readers import delimited, documents
+from gramfold._text.readers import delimited
 from gramfold._text.readers.containers import (
-    MARKUP,
     PDF,
     SHEET,
     WORD_FILE,
     Document,
     blaming,
     decode,
-    is_utf8,
     lines_of,
     looks_binary,
     open_documents,
 )
-from gramfold._text.readers.documents import Paragraphs
 from gramfold._text.readers.files import find_files
 from gramfold._text.readers.headers import (
     TITLE_ROWS,
@@ -37,19 +35,24 @@ from gramfold._text.readers.headers import (
     find_column,
     find_header,
     named_column,
-    text_columns,
 )
+from gramfold._text.readers.markup import is_markup, markup_paragraphs
+from gramfold._text.readers.office import word_paragraphs
 from gramfold._text.readers.options import (
     AS_PLAIN_TEXT,
     MAX_RECORD_CHARACTERS,
     NO_COLUMN,
+    ForeignError,
     Notes,
     NotTextError,
+    Numbered,
     Origin,
     Reading,
     cell_text,
     most_held_bytes,
 )
+from gramfold._text.readers.pdf import read_pdf
+from gramfold._text.readers.plain import has_tags, plain_records
 
 _BATCH_ROWS = 8  # few, because Parquet does not tell how large its rows are
 _MAX_PACKED_BYTES = 2**26  # a page is unpacked whole, and a column may be a single page
@@ -71,13 +74,257 @@ _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*")
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 
 
-def read_schema(document: Document) -> Any:
+@dataclass(frozen=True)
+class RecordTable:
+    samples: dict[str, list[Any]]  # the first values of each column
+    rows: Callable[[Sequence[str]], Rows]  # with at least the given columns; to be called once
+
+
+@dataclass(frozen=True)
+class Paragraphs:
+    numbered: Numbered
+
+
+Content = RecordTable | Paragraphs | Iterator[str]  # the last is plain lines, in chunks
+
+
+def content_of(document: Document) -> Content:
+    name, kind, field = document.name, document.kind, document.reading.text_field
+    if kind in ("Parquet", "Arrow"):
+        return _columnar_table(document)
+    if kind == SHEET:
+        return _sheet_table(document)
+    if kind == PDF:
+        document.numbering = "page"
+        return _paragraphs(_pdf_pages(document), document)
+    if kind == WORD_FILE:
+        document.numbering = "paragraph"
+        return _paragraphs(_word_paragraphs(document), document)
+    if kind:
+        raise ForeignError(f"{name} is {kind}; convert it to plain text first")
+    chunks = decode(document)
+    head = next(chunks, "")
+    chunks = itertools.chain([head], chunks)
+    if field != NO_COLUMN and is_markup(name, head):
+        return _paragraphs(markup_paragraphs(chunks, head, document), document)
+    if kind := table_format(name, head.replace("\ufeff", "").split("\n", _SAMPLE_LINES), field):
+        return text_table(lines_of(chunks, document), kind, document)
+    document.has_tags = has_tags(head, document.reading)
+    records = plain_records(chunks, head, document)
+    return chunks if records is None else Paragraphs(records)
+
+
+def _paragraphs(numbered: Numbered, origin: Origin) -> Paragraphs:
+    """Read the first paragraph now, so that a file that is unreadable can still be passed over."""
+
+    def blamed() -> Numbered:
+        with blaming(origin.name):
+            yield from numbered
+
+    rest = blamed()
+    if not (first := list(itertools.islice(rest, 1))):
+        origin.note("no words")
+    return Paragraphs(itertools.chain(first, rest))
+
+
+def _word_paragraphs(document: Document) -> Numbered:
+    with zipfile.ZipFile(document.stream) as archive:
+        yield from enumerate(word_paragraphs(archive, document), 1)
+
+
+def _pdf_pages(document: Document) -> Numbered:
+    pdf = read_pdf(document.stream)
+    if pdf.problem:
+        raise NotTextError(f"{document.name} is a PDF that cannot be read: {pdf.problem}")
+    if pdf.unmapped:
+        document.note("unmapped", pdf.unmapped)
+    elif 0 < 2 * sum(map(bool, pdf.pages)) < len(pdf.pages):
+        document.note("scanned pages")
+    return ((number, text) for number, text in enumerate(pdf.pages, 1) if text)
+
+
+def lines_or_table(document: Document) -> RecordTable | list[str]:
+    """A small document in memory: its lines, unless it is Excel, Parquet or Arrow."""
+    if document.kind is None:
+        return list(lines_of(decode(document), document))
+    content: Any = content_of(document)
+    return content if isinstance(content, RecordTable) else [text for _, text in content.numbered]
+
+
+def format_by_name(name: str) -> str | None:
+    bare = re.sub(r"(\.(gz|bz2|xz|zst|zstd))*(\?\*\*\*)?$", "", name.lower(), count=1)
+    return _SUFFIXES.get(bare.rpartition(".")[2]) if "." in bare else None
+
+
+def table_format(name: str, lines: list[str], field: Any) -> str | None:
+    """The kind of table that starts so, by content first and then by name; None for prose."""
+    lines = lines[: min(_SAMPLE_LINES, len(lines) - 1)] or lines  # the last may be cut
+    filled = [line for line in lines if line.strip()]
+    if not filled or field == NO_COLUMN:
+        return None
+    if re.match(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:', "\n".join(filled[:3])):
+        return "json"
+    rows = [line for line in filled if not line.startswith("#")]
+    if rows and all(map(_CONLLU_ROW.fullmatch, rows[:5])):
+        return "conllu"
+    field = field[0] if isinstance(field, list) else field
+    has_text = re.search(r'(?im)(^|[,;\t|]) *"?text"?\s*([,;\t|]|$)', "\n".join(filled[:5]))
+    if format_by_name(name) or not (field or has_text):
+        return format_by_name(name)
+    layout = delimited.find_layout(lines, field or "text", "\t")
+    names = layout.header.names
+    if layout.header.is_named and field:
+        return layout.delimiter if layout.is_table else None
+    if not layout.is_table or len(names) == 1 or any(len(each.split()) > 3 for each in names):
+        return None
+    # With tabs and a header it is a table even if the column is misspelt, so that this is told.
+    is_misspelt = field and layout.delimiter == "\t" and not all(map(str.isdigit, names))
+    return layout.delimiter if layout.header.is_named or field in names or is_misspelt else None
+
+
+def format_of_lines(name: str, lines: list[str], field: Any) -> str | None:
+    return table_format(name, [*lines[:_SAMPLE_LINES], ""], field)
+
+
+def text_table(lines: Iterator[str], kind: str, origin: Origin) -> RecordTable:
+    if kind in ("json", "conllu"):
+        return sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
+    lines = delimited.without_backslashes(_first(lines), lines)
+    head = _first(lines)
+    layout = delimited.find_layout(head, origin.reading.heading, kind)
+    rows = delimited.read_rows(itertools.chain(head, lines), layout, origin)
+    return _headed_table(layout.header, rows, origin)
+
+
+def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> RecordTable:
+    if header.doubt:
+        origin.notes.add(header.doubt, f"{origin.name}, {origin.numbering} {header.first_line}")
+    twice = [each for each, count in Counter(header.names).items() if count > 1]
+    if origin.reading.heading.lower() in map(str.lower, twice):
+        raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
+    names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(header.names, 1)]
+    rows = _noting_odd_rows(rows, origin) if len(names) > 1 else rows
+    return sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
+
+
+def _noting_odd_rows(rows: Iterable[Row], origin: Origin) -> Iterator[Row]:
+    """Empty rows and a row of totals are read, but may not be meant as records."""
+    last: Row = (0, [""])
+    for row in rows:
+        if any(row[1]):
+            last = row
+        else:
+            origin.note("empty rows")
+        yield row
+    if _TOTAL.fullmatch(next(filter(None, last[1]), "")):
+        origin.notes.add("totals", f"{origin.name}, {origin.numbering} {last[0]}")
+
+
+def _sheet_table(sheet: Document) -> RecordTable:
+    filled = iter(sheet.sheet_rows)
+    head = _first(filled)
+    width = max(len(cells) for _, cells in head[:TITLE_ROWS])  # a later cell may lie far outside
+    margin = min(next(at for at, cell in enumerate(cells) if cell) for _, cells in head)
+
+    def evened(row: Row) -> Row:
+        return row[0], (row[1] + [""] * width)[margin:width]
+
+    def rows() -> Iterator[Row]:
+        """An empty row between others is a record, as it is for pandas and R."""
+        expected = 0  # gaps count only from the first record on
+        for number, cells in map(evened, itertools.chain(head, filled)):
+            if number >= header.first_line and any(cells):
+                yield from (evened((gap, [])) for gap in range(expected or number, number))
+                yield number, cells
+                expected = number + 1
+
+    within = [row for row in map(evened, head) if any(row[1])]
+    header = find_header(within, sheet.reading.heading, ",")
+    return _headed_table(header, rows(), sheet)
+
+
+def _first(items: Iterator[Item]) -> list[Item]:
+    """The first items, fewer if they are long."""
+    taken, size = [], 0
+    for item in itertools.islice(items, _SAMPLE_LINES):
+        taken.append(item)
+        size += len(str(item))
+        if size > (2**22 if len(taken) > 3 else MAX_RECORD_CHARACTERS):
+            break
+    return taken
+
+
+def sampled(rows: Rows, names: Iterable[str] = ()) -> RecordTable:
+    head = _first(rows)
+    samples: dict[str, list[Any]] = {name: [] for name in names}
+    for _, record in head:
+        for key, value in record.items():
+            samples.setdefault(key, []).append(value)
+    return RecordTable(samples, lambda _: itertools.chain(head, rows))
+
+
+def _json_rows(lines: Iterator[str], origin: Origin) -> Rows:
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line, strict=False)
+        except (ValueError, RecursionError):
+            record = None
+        if isinstance(record, dict):
+            yield number, record
+        elif line.strip():
+            rule = "JSON Lines has one on each line (jq -c '.[]' makes that from an array)"
+            ways = f"`exclude` leaves the file out, and {AS_PLAIN_TEXT}"
+            raise origin.fault(number, f"not a JSON object; {rule}, {ways}")
+
+
+def _conllu_rows(lines: Iterator[str], origin: Origin) -> Rows:
+    forms, tags, size = list[str](), list[str](), 0
+    for number, line in enumerate(itertools.chain(map(str.strip, lines), [""]), 1):
+        if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
+            raise origin.too_long(number - len(forms))
+        if not line:
+            yield from [(number - len(forms), {"text": forms, "upos": tags})] if forms else []
+            forms, tags, size = [], [], 0
+        elif _CONLLU_ROW.fullmatch(line):
+            if (cells := line.split("\t"))[0].isdigit():  # not a range or an empty node
+                # CoNLL-U allows a space in a form, as in "10 000"; no token here may hold one.
+                forms.append("_".join(cells[1].split()) or "_")
+                tags.append(cells[3])
+        elif not line.startswith("#"):
+            raise origin.fault(number, "CoNLL-U needs ten tab-separated columns")
+
+
+def _columnar_table(document: Document) -> RecordTable:
+    import pyarrow
+
+    def as_text(value: Any) -> Any:
+        """Hive, Impala and older Spark store text as bytes."""
+        if isinstance(value, bytes) and not looks_binary(value[:1000]):
+            return value.decode(document.reading.encoding or "utf-8", "gramfold-mark")
+        return list(map(as_text, value)) if isinstance(value, list) else value
+
+    def rows(columns: Sequence[str]) -> Rows:
+        binary = [column for column in columns if "binary" in types[column]]
+        with blaming(document.name, pyarrow.ArrowException):
+            batches = _batches(document, list(dict.fromkeys(columns)))
+            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
+                yield number, row | {c: as_text(row[c]) for c in binary} if binary else row
+
+    with blaming(document.name, pyarrow.ArrowException):
+        types = {field.name: str(field.type) for field in _schema(document)}
+    document.numbering = "row"
+    heavy = r"struct|map|timestamp|\w*list<\w+: (?!\w*(string|binary))"
+    light = [column for column in types if not re.match(heavy, types[column])]
+    return RecordTable(sampled(rows(light), types).samples, rows)
+
+
+def _schema(document: Document) -> Any:
     if document.kind == "Arrow":
         return _arrow_reader(document).schema
     return _parquet_file(document).schema_arrow
 
 
-def read_batches(document: Document, columns: list[str]) -> Iterator[Any]:
+def _batches(document: Document, columns: list[str]) -> Iterator[Any]:
     if document.kind == "Arrow":
         for batch in _arrow_reader(document):
             starts = range(0, len(batch), _BATCH_ROWS)
@@ -145,232 +392,8 @@ class _BoundedBatches(io.RawIOBase):
             )
 
 
-class RecordTable(NamedTuple):
-    samples: dict[str, list[Any]]  # the first values of each column
-    rows: Callable[[Sequence[str]], Rows]  # with at least the given columns; to be called once
-
-
-Content = RecordTable | Paragraphs | Iterator[str]  # the last is plain text, in chunks
-
-
-def content_of(document: Document) -> Content:
-    name, kind, reading = document.name, document.kind, document.reading
-    if kind in ("Parquet", "Arrow"):
-        return _columnar_table(document)
-    if kind == SHEET:
-        return _sheet_with_text(document)
-    if kind == PDF:
-        return documents.pdf_document(document)
-    if kind == WORD_FILE:
-        return documents.word_document(document)
-    if kind and kind != MARKUP:
-        raise NotTextError(f"{name} is {kind}; convert it to plain text first")
-    encoding = reading.encoding or documents.declared_encoding(document)
-    chunks = decode(replace(document, reading=replace(reading, encoding=encoding)))
-    head = next(chunks, "")
-    chunks = itertools.chain([head], chunks)
-    if documents.is_markup(name, head) and not documents.is_read_as_source(head, document):
-        return documents.markup_document(chunks, head, document)
-    kind = table_format(name, head, reading.text_field)
-    return text_table(lines_of(chunks, document), kind, document) if kind else chunks
-
-
-def lines_or_table(document: Document) -> RecordTable | list[str]:
-    """A small document in memory: its lines, unless it is Excel, Parquet or Arrow."""
-    if document.kind == SHEET:
-        return _sheet_table(document)
-    content = content_of(replace(document, reading=replace(document.reading, text_field=NO_COLUMN)))
-    if isinstance(content, Paragraphs):
-        return [text for _, text in content.numbered]
-    return content if isinstance(content, RecordTable) else list(lines_of(content, document))
-
-
-def format_by_name(name: str) -> str | None:
-    bare = re.sub(r"(\.(gz|bz2|xz|zst|zstd))*(\?\*\*\*)?$", "", name.lower(), count=1)
-    return _SUFFIXES.get(bare.rpartition(".")[2]) if "." in bare else None
-
-
-def table_format(name: str, head: str, field: str | Sequence[str] | None) -> str | None:
-    """The kind of table that a text holds, by content first and then by name; None for prose."""
-    field = field if isinstance(field, str | None) else field[0]
-    lines = head.replace("\ufeff", "").split("\n", _SAMPLE_LINES)
-    lines = lines[:-1] or lines
-    filled = [line for line in lines if line.strip()]
-    if not filled or field == NO_COLUMN:
-        return None
-    if re.match(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:', "\n".join(filled[:3])):
-        return "json"
-    rows = [line for line in filled if not line.startswith("#")]
-    if rows and all(map(_CONLLU_ROW.fullmatch, rows[:5])):
-        return "conllu"
-    top = "\n".join(filled[:5]).lower()
-    has_text = "text" in top and re.search(r'(?m)(^|[,;\t|]) *"?text"?\s*([,;\t|]|$)', top)
-    if format_by_name(name) or not (field or has_text):
-        return format_by_name(name)
-    delimiter, _, header, _ = delimited.find_layout(lines, field or "text", "\t")
-    has_short_names = all(len(name.split()) <= 3 for name in header.names)
-    if not (header.is_even and (has_short_names or (field and header.is_named))):
-        return None
-    if len(header.names) == 1:
-        return "\t" if field and header.is_named else None
-    # With tabs and a header it is a table even if the column is misspelt, so that this is told.
-    is_evident = delimiter == "\t" and not all(map(str.isdigit, header.names))
-    return delimiter if header.is_named or field in header.names or (field and is_evident) else None
-
-
-def format_of_lines(name: str, lines: list[str], field: Any) -> str | None:
-    return table_format(name, "\n".join([*lines[:_SAMPLE_LINES], ""]), field)
-
-
-def text_table(lines: Iterator[str], kind: str, origin: Origin) -> RecordTable:
-    if kind in ("json", "conllu"):
-        return sampled((_json_rows if kind == "json" else _conllu_rows)(lines, origin))
-    head, wanted = _first(lines), origin.reading.heading
-    if delimited.has_backslashed_quotes(head):
-        origin.note("backslashes")
-        head, lines = [*map(delimited.doubling_quotes, head)], map(delimited.doubling_quotes, lines)
-    layout = delimited.find_layout(head, wanted, kind)
-    rows = delimited.read_rows(itertools.chain(head, lines), layout, origin)
-    return _headed_table(layout.header, rows, origin)
-
-
-def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> RecordTable:
-    if header.doubt:
-        origin.notes.add(header.doubt, f"{origin.name}, {origin.numbering} {header.first_line}")
-    twice = [each for each, count in Counter(header.names).items() if count > 1]
-    if origin.reading.heading.lower() in map(str.lower, twice):
-        raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
-    names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(header.names, 1)]
-    rows = _noting_odd_rows(rows, origin) if len(names) > 1 else rows
-    return sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
-
-
-def _noting_odd_rows(rows: Iterable[Row], origin: Origin) -> Iterator[Row]:
-    """Empty rows and a row of totals are read, but may not be meant as records."""
-    last: Row = (0, [""])
-    for row in rows:
-        if any(row[1]):
-            last = row
-        else:
-            origin.note("empty rows")
-        yield row
-    if _TOTAL.fullmatch(next(filter(None, last[1]), "")):
-        origin.notes.add("totals", f"{origin.name}, {origin.numbering} {last[0]}")
-
-
-def _sheet_table(sheet: Document) -> RecordTable:
-    filled = iter(sheet.sheet_rows)
-    head = _first(filled)
-    width = max(len(cells) for _, cells in head[:TITLE_ROWS])  # a later cell may lie far outside
-    margin = min(next(at for at, cell in enumerate(cells) if cell) for _, cells in head)
-
-    def evened(row: Row) -> Row:
-        return row[0], (row[1] + [""] * width)[margin:width]
-
-    def rows() -> Iterator[Row]:
-        """An empty row between others is a record, as it is for pandas and R."""
-        expected = 0  # gaps count only from the first record on
-        for number, cells in map(evened, itertools.chain(head, filled)):
-            if number >= header.first_line and any(cells):
-                yield from (evened((gap, [])) for gap in range(expected or number, number))
-                yield number, cells
-                expected = number + 1
-
-    within = [row for row in map(evened, head) if any(row[1])]
-    header = find_header(within, sheet.reading.heading, ",")
-    return _headed_table(header, rows(), sheet)
-
-
-def _sheet_with_text(sheet: Document) -> RecordTable:
-    """A sheet without the text column, such as a codebook, can be passed over."""
-    notes = Notes()
-    table = _sheet_table(replace(sheet, notes=notes))
-    try:
-        text_columns(table.samples, sheet.reading, sheet.name)
-    except UsageError as error:
-        raise NotTextError(str(error)) from None
-    sheet.notes.merge(notes.kinds)
-    sheet.note("document")
-    return table
-
-
-def _first(items: Iterator[Item]) -> list[Item]:
-    """The first items, fewer if they are long."""
-    taken, size = [], 0
-    for item in itertools.islice(items, _SAMPLE_LINES):
-        taken.append(item)
-        size += len(str(item))
-        if size > (2**22 if len(taken) > 3 else MAX_RECORD_CHARACTERS):
-            break
-    return taken
-
-
-def sampled(rows: Rows, names: Iterable[str] = ()) -> RecordTable:
-    head = _first(rows)
-    samples: dict[str, list[Any]] = {name: [] for name in names}
-    for _, record in head:
-        for key, value in record.items():
-            samples.setdefault(key, []).append(value)
-    return RecordTable(samples, lambda _: itertools.chain(head, rows))
-
-
-def _json_rows(lines: Iterator[str], origin: Origin) -> Rows:
-    for number, line in enumerate(lines, 1):
-        try:
-            record = json.loads(line, strict=False)
-        except (ValueError, RecursionError):
-            record = None
-        if isinstance(record, dict):
-            yield number, record
-        elif line.strip():
-            rule = "JSON Lines has one on each line (jq -c '.[]' makes that from an array)"
-            ways = f"`exclude` leaves the file out, and {AS_PLAIN_TEXT}"
-            raise origin.fault(number, f"not a JSON object; {rule}, {ways}")
-
-
-def _conllu_rows(lines: Iterator[str], origin: Origin) -> Rows:
-    forms, tags, size = list[str](), list[str](), 0
-    for number, line in enumerate(itertools.chain(map(str.strip, lines), [""]), 1):
-        if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
-            raise origin.too_long(number - len(forms))
-        if not line:
-            yield from [(number - len(forms), {"text": forms, "upos": tags})] if forms else []
-            forms, tags, size = [], [], 0
-        elif _CONLLU_ROW.fullmatch(line):
-            if (cells := line.split("\t"))[0].isdigit():  # not a range or an empty node
-                # CoNLL-U allows a space in a form, as in "10 000"; no token here may hold one.
-                forms.append("_".join(cells[1].split()) or "_")
-                tags.append(cells[3])
-        elif not line.startswith("#"):
-            raise origin.fault(number, "CoNLL-U needs ten tab-separated columns")
-
-
-def _columnar_table(document: Document) -> RecordTable:
-    import pyarrow
-
-    def as_text(value: Any) -> Any:
-        """Hive, Impala and older Spark store text as bytes."""
-        if isinstance(value, bytes) and not looks_binary(value[:1000]):
-            return value.decode(document.reading.encoding or "utf-8", "gramfold-mark")
-        return list(map(as_text, value)) if isinstance(value, list) else value
-
-    def rows(columns: Sequence[str], notes: Notes = document.notes) -> Rows:
-        binary = [column for column in columns if "binary" in types[column]]
-        notes.add("binary column", count=len(binary))
-        with blaming(document.name, pyarrow.ArrowException):
-            batches = read_batches(document, list(dict.fromkeys(columns)))
-            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-                yield number, row | {c: as_text(row[c]) for c in binary} if binary else row
-
-    with blaming(document.name, pyarrow.ArrowException):
-        types = {field.name: str(field.type) for field in read_schema(document)}
-    document.numbering = "row"
-    heavy = r"struct|map|timestamp|\w*list<\w+: (?!\w*(string|binary))"
-    light = [column for column in types if not re.match(heavy, types[column])]
-    return RecordTable(sampled(rows(light, Notes()), types).samples, rows)
-
-
-class SmallTable(NamedTuple):
+@dataclass(frozen=True)
+class SmallTable:
     name: str
     names: list[str]
     rows: list[Row]
@@ -385,7 +408,7 @@ def read_table(
 ) -> SmallTable:
     """A table as text, in memory. A single column has no header, unless that is `expected`.
 
-    `encoding` applies only if the table is not UTF-8, since it may be meant for another file.
+    `encoding` applies only if the table is not UTF-8.
     """
     notes, reading = Notes(), Reading(encoding, text_field=expected)
     found = (each for file in find_files([path]) for each in open_documents(file, reading, notes))
@@ -404,15 +427,10 @@ def read_table(
 
 def _small_table(document: Document) -> SmallTable:
     expected = "".join(document.reading.text_columns)
-    document = replace(document, notes=Notes()) if document.kind == SHEET else document
-    if document.reading.encoding and document.kind is None:
-        document.stream = io.BytesIO(content := document.stream.read())
-        if is_utf8(content):
-            document.reading = replace(document.reading, encoding=None)
-    table = lines_or_table(document)
+    unheard = replace(document, notes=Notes())  # a list needs no header
+    table = lines_or_table(unheard if document.kind == SHEET else document)
     if not isinstance(table, RecordTable):
         kind = format_of_lines(document.name, table, None)
-        unheard = replace(document, notes=Notes())  # a list needs no header
         table = text_table(iter(table), kind or "\t", unheard)
     names = list(table.samples)
     rows = [(line, [cell_text(row.get(n)) for n in names]) for line, row in table.rows(names)]

@@ -1,5 +1,6 @@
-"""Small files that unpack to gigabytes are refused in bounded memory."""
+"""Small files that unpack to gigabytes, and faults in the middle of a read."""
 
+import errno
 import gzip
 import io
 import random
@@ -7,16 +8,22 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+import zlib
 
 import pyarrow
 import pyarrow.ipc
 import pyarrow.parquet
 import pytest
-from test_reading import as_zip, write
+from helpers import blocks_of
+from test_document_files import as_pdf, pdf_of
+from test_formats import texts
+from test_reading import LONG, RAW, RECIPE, as_zip, counted, expected, write, zstd
 
-from gramfold._text.readers.containers import zstd
+import gramfold
+from gramfold import GramfoldError
+from gramfold._text import segments as segment
+from gramfold._text.readers.files import File
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 READ = """
 import re, sys
 from gramfold._text.readers.options import Notes, Reading
@@ -80,7 +87,13 @@ def entities():
     return f'<?xml version="1.0"?><!DOCTYPE a [<!ENTITY e0 "{"word " * 99}">{levels}]><a>&e10;</a>'
 
 
+def strokes():
+    drawn = zlib.compress(b"0 0 m 9 9 l S\n" * 10_000_000, 1)
+    return pdf_of([drawn], filters="/Filter/FlateDecode")
+
+
 CASES = {
+    "strokes.pdf": (strokes, "at page 1 it takes more than 400 MB"),
     "batch.arrow": (lambda: arrow_batch("zstd"), "into one batch"),
     "window.zst": (wide_window, "over 100 times its size"),
     "entities.xml": (entities, "amplification"),
@@ -104,6 +117,7 @@ CASES = {
 }
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize("name", CASES)
 def test_is_refused_in_bounded_memory(name):
     make, message = CASES[name]
@@ -111,3 +125,48 @@ def test_is_refused_in_bounded_memory(name):
     *said, peak = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert message in " ".join(said)
     assert int(peak) < 500_000  # kB
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_one_long_line_is_split_among_tasks(pack, monkeypatch):
+    text, sizes = LONG.replace(b"\n", b" ") * 12, []
+    tokenize = segment.split_block
+    monkeypatch.setattr(
+        segment, "split_block", lambda t, rules: sizes.append(len(t)) or tokenize(t, rules)
+    )
+    with blocks_of("500kB"):
+        assert counted(write("line", pack(text))) == expected(text.decode())
+    assert len(sizes) > 1
+    assert max(sizes) < len(text)
+
+
+@pytest.mark.parametrize("step", ["_text.segments.split_block", "_fit.counts.count_runs"])
+def test_a_file_that_changes_during_the_build(step, monkeypatch):
+    module, name = f"gramfold.{step}".rsplit(".", 1)
+    original = getattr(__import__(module, fromlist=[name]), name)
+
+    def append_and_go_on(*arguments):
+        with open("a", "a") as file:
+            file.write("more words\n")
+        return original(*arguments)
+
+    monkeypatch.setattr(f"{module}.{name}", append_and_go_on)
+    with pytest.raises(GramfoldError, match="a changed while"):
+        gramfold.build(write("a", RAW), "s.zarr", RECIPE)
+    with pytest.raises(GramfoldError, match=r"no store|no finished model"):
+        gramfold.load("s.zarr")
+
+
+@pytest.mark.parametrize("fault", [OSError(errno.EIO, "Input/output error"), KeyboardInterrupt()])
+def test_a_fault_late_in_a_pdf_stops_the_read(fault, monkeypatch):
+    content = as_pdf(["one"], ["two" + " " * 2**21], ["three"])
+
+    class Failing(io.BytesIO):
+        def read(self, size=-1):
+            if self.tell() > 2**20:
+                raise fault
+            return super().read(size)
+
+    monkeypatch.setattr(File, "open", lambda *_: Failing(content))
+    with pytest.raises(type(fault)):
+        texts(write("a.pdf", content))

@@ -1,0 +1,166 @@
+"""Plain text in which a line is not a record: wrapped prose, Gutenberg's books, and captions."""
+
+import html
+import itertools
+import math
+import re
+from collections.abc import Iterable
+
+import regex
+
+from gramfold._text.readers.containers import lines_of
+from gramfold._text.readers.options import (
+    MAX_RECORD_CHARACTERS,
+    NO_COLUMN,
+    Numbered,
+    Origin,
+    Reading,
+)
+
+_SAMPLE_CHARACTERS = 2**17
+_LICENCE_LINES = 1000  # Project Gutenberg's has about 360
+_BOOK_START = re.compile(r"(?im)^ *\*(\*\* ?start of th\w+ project gutenberg|end.the small print)")
+_BOOK_END = re.compile(r"(?m)^ *(?:\*{3} ?END|End) (?i:of (?:the |this )?project gutenberg)")
+_OF_GUTENBERG = re.compile(r"(?i)gutenberg|e-?books?\b|etexts?\b")
+_SENTENCE_END = re.compile(r"[.!?…。！？।؟][\"'”’»«)\]_」]*\s*$")
+_SENTENCE_START = regex.compile(r"\p{Ll}[.!?][\"”’]? +[\"“]?\p{Lu}")
+_UNSPACED_WRAP = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uff60])\n(?=[\u3000-\u9fff\uff00-\uff60])")
+_TIME = r"(?:\d+:)?\d\d:\d\d[.,]\d+"
+_CUE_TIMES = re.compile(rf"\s*({_TIME}) *--> *({_TIME})")
+_CAPTIONS = re.compile(rf"\s*(WEBVTT(\s|$)|\d+ *\n{_TIME} *-->)")
+LAYOUT_TAG = re.compile(r"(?i)</?(?:br|p|div|span|a|doc)(?: [\w-]+=[^<>]*| ?/)?>")
+_CAPTION_TAG = re.compile(r"</?[\w:][^<>]*>|\{\\[^{}]*\}")
+
+
+def plain_records(chunks: Iterable[str], head: str, origin: Origin) -> Numbered | None:
+    """The records of a text that starts with `head`, or None if they are simply its lines.
+
+    Lines that are to be joined are parted by LF, so that `drop` can still see them.
+    """
+    reading, head = origin.reading, head[:_SAMPLE_CHARACTERS].replace("\ufeff", "")
+    lines: Numbered = enumerate(lines_of(chunks, origin), 1)
+    is_examined = reading.text_field != NO_COLUMN
+    is_cleaned = is_examined and not reading.keeps_licences
+    if is_cleaned and _CAPTIONS.match(head):
+        origin.note("captions")
+        return _caption_records(lines)
+    start = _BOOK_START.search(head) if is_cleaned and _OF_GUTENBERG.search(head[:500]) else None
+    if start:
+        origin.note("licence")
+        lines = _without_licences(lines)
+        head = _BOOK_END.split(head[start.end() :])[0]
+    if reading.paragraphs:
+        return paragraphs_of(lines, origin)
+    if reading.paragraphs is None and is_examined:
+        sample = [line.rstrip() for line in head.split("\n")]
+        full = _full_length(sample)
+        has_blanks = _is_wrapped_between_blanks(sample, full)
+        if has_blanks or _is_wrapped_without_blanks(sample, full):
+            origin.note("joined")
+            return paragraphs_of(lines, origin, 0 if has_blanks else full)
+    return lines if start else None
+
+
+def has_tags(sample: str, reading: Reading) -> bool:
+    """Whether text has the tags that scrapers and WikiExtractor leave."""
+    sample = sample[:_SAMPLE_CHARACTERS]
+    is_cleaned = reading.text_field != NO_COLUMN and not reading.keeps_licences
+    return is_cleaned and len(LAYOUT_TAG.findall(sample)) > max(1, sample.count("\n") / 100)
+
+
+def _full_length(lines: list[str]) -> float:
+    """The length from which a line runs to the margin. Without a margin, none does."""
+    lengths = sorted(map(len, filter(None, lines))) or [0]
+    margin, longest = lengths[len(lengths) * 9 // 10], lengths[len(lengths) * 97 // 100]
+    return 0.75 * margin if 25 <= margin <= 135 and longest <= 1.15 * margin else math.inf
+
+
+def _run_on(pairs: list[tuple[str, str]], full: float) -> bool:
+    """Whether most of these lines run to the margin, and many a sentence on into the next line."""
+    pairs_at_margin = [(line, after) for line, after in pairs if len(line) >= full]
+    unfinished = sum(
+        not (_SENTENCE_END.search(line) or after.lstrip()[0].isupper())
+        for line, after in pairs_at_margin
+    )
+    return len(pairs_at_margin) >= 0.7 * len(pairs) and unfinished >= max(4, 0.35 * len(pairs))
+
+
+def _is_wrapped_between_blanks(lines: list[str], full: float) -> bool:
+    pairs = [(line, after) for line, after in itertools.pairwise([*lines, ""]) if line]
+    last = [line for line, after in pairs if not after]
+    # Records of one length would end their groups just as they end their other lines.
+    ends = sum(len(line) < full and bool(_SENTENCE_END.search(line)) for line in last)
+    are_paragraphs = ends > max(1, len(last) / 5, len(pairs) / 200)
+    return are_paragraphs and _run_on([pair for pair in pairs if pair[1]], full)
+
+
+def _is_wrapped_without_blanks(lines: list[str], full: float) -> bool:
+    """Then only capitals and full stops can tell prose from records of one length."""
+    lines = list(filter(None, lines))
+    short = [line for line in lines if len(line) < full]
+    pairs = [(line, after) for line, after in itertools.pairwise(lines) if len(line) >= full]
+    starts = sum(bool(_SENTENCE_START.search(line)) for line, _ in pairs)
+    ends = sum(bool(_SENTENCE_END.search(line)) for line in short)
+    is_prose = starts > 0.1 * len(lines) and len(pairs) > ends > 0.7 * len(short)
+    return is_prose and _run_on(pairs, full)
+
+
+def paragraphs_of(lines: Numbered, origin: Origin, least: float = 0) -> Numbered:
+    """Each ends at a blank line, or with a line of fewer than `least` characters."""
+    parts: list[str] = []
+    first = size = 0
+    for number, line in itertools.chain(lines, [(0, "")]):
+        if text := line.strip():
+            first = first or number
+            parts.append(line)
+            if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
+                raise origin.too_long(first)
+        if parts and (not text or len(line) < least):
+            yield first, "\n".join(parts)
+            parts, first, size = [], 0, 0
+
+
+def unwrapped(text: str) -> str:
+    """In Chinese and Japanese, a line may end inside a word."""
+    text = "\n".join(line.strip() for line in text.split("\n"))
+    return (text if text.isascii() else _UNSPACED_WRAP.sub("", text)).replace("\n", " ")
+
+
+def _without_licences(lines: Numbered) -> Numbered:
+    """What lies outside the marks of a book is emptied, so that the lines keep their numbers."""
+
+    def released(held: list[tuple[int, str]]) -> Numbered:
+        """No book follows, but other text may have been appended to the licence."""
+        last = max((number for number, line in held if _OF_GUTENBERG.search(line)), default=0)
+        return ((number, line if number > last else "") for number, line in held)
+
+    held: list[tuple[int, str]] = []
+    is_outside = True
+    for number, line in lines:
+        is_outside = is_outside or bool(_BOOK_END.match(line))
+        if not is_outside:
+            yield number, line
+            continue
+        held.append((number, line))
+        is_start = _BOOK_START.match(line)
+        if is_start or len(held) > _LICENCE_LINES:
+            yield from ((each, "") for each, _ in held) if is_start else released(held)
+            held, is_outside = [], False
+    yield from released(held)
+
+
+def _caption_records(lines: Numbered) -> Numbered:
+    """The cues of SRT or WebVTT, without what has only rolled on from the cue before."""
+    before: list[str] = []
+    ended = ""
+    for _, group in itertools.groupby(lines, lambda numbered: bool(numbered[1])):
+        cue = list(itertools.dropwhile(lambda each: not _CUE_TIMES.match(each[1]), group))
+        if not cue or not (times := _CUE_TIMES.match(cue[0][1])):
+            continue  # a header, a comment or a style
+        plain = (html.unescape(_CAPTION_TAG.sub("", line)).strip() for _, line in cue[1:])
+        shown = list(filter(None, plain))
+        text = " ".join(shown) + " "
+        tails = (" ".join(before[at:]) + " " for at in range(len(before)) if times[1] <= ended)
+        if new := text.removeprefix(next(filter(text.startswith, tails), "")).strip():
+            yield cue[0][0] + 1, new
+        before, ended = shown, times[2]
