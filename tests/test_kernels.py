@@ -142,7 +142,7 @@ def test_gram_of_a_block(shape, density, kind):
     random = np.random.default_rng(0)
     matrix = (random.normal(size=shape) * (random.random(shape) < density)).astype(np.float32)
     expected = matrix.astype(float).T @ matrix.astype(float)
-    np.testing.assert_allclose(gram.mirrored(gram.block_gram(kind(matrix))), expected, atol=1e-11)
+    np.testing.assert_allclose(gram.block_gram(kind(matrix)), expected, atol=1e-11)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_matrix])

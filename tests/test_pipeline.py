@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._fit import phrases as kernels
-from gramfold._linalg import svd as krylov
+from gramfold._linalg import lanczos as krylov
 from gramfold._model.model import parts_of
 from gramfold._text import segments as segment
 
@@ -262,7 +262,7 @@ def test_one_compressed_file_is_tokenised_by_several_tasks(text, monkeypatch):
 
 
 def test_an_interrupted_svd_goes_on_to_the_clean_result(corpus, monkeypatch):
-    passes, apply = [], krylov._apply
+    passes, apply = [], krylov.gram_times
 
     def counted(*arguments):
         passes.append(1)
@@ -270,7 +270,7 @@ def test_an_interrupted_svd_goes_on_to_the_clean_result(corpus, monkeypatch):
             raise KeyboardInterrupt
         return apply(*arguments)
 
-    monkeypatch.setattr(krylov, "_apply", counted)
+    monkeypatch.setattr(krylov, "gram_times", counted)
     settings = {"solver": "randomized", "dim": 40, "tolerance": 1e-9}
     stop_at = None
     clean, total = gramfold.build(corpus, "a.zarr", "ppmi", **settings), len(passes)
@@ -278,8 +278,8 @@ def test_an_interrupted_svd_goes_on_to_the_clean_result(corpus, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         gramfold.build(corpus, "b.zarr", "ppmi", **settings)
     resumed = gramfold.build(corpus, "b.zarr", "ppmi", **settings)
-    assert total // 2 > krylov.PASSES_BETWEEN_SAVES
-    assert len(passes) <= 2 * total + krylov.PASSES_BETWEEN_SAVES
+    assert total // 2 > krylov._PASSES_BETWEEN_SAVES
+    assert len(passes) <= 2 * total + krylov._PASSES_BETWEEN_SAVES
     np.testing.assert_array_equal(resumed.vectors, clean.vectors)
 
 
@@ -322,7 +322,7 @@ def test_a_corpus_with_nothing_to_learn_from(lines, options, message):
 
 
 def test_the_randomized_solver_says_when_it_has_not_converged(corpus, monkeypatch):
-    monkeypatch.setattr(krylov, "MAX_PASSES", 2)
+    monkeypatch.setattr(krylov, "_MAX_PASSES", 2)
     with pytest.warns(UserWarning, match="has not converged"):
         model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], solver="randomized")
     assert model.info()["layers"][0]["residual"] > 1e-3

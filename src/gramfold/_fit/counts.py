@@ -127,7 +127,7 @@ def _write_rows(
 
 def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) -> Summary:
     words = vocabulary.array("words")[:].tolist()
-    features = group.choose_features(words, vocabulary.array("counts")[:])
+    features = group.choose_features(words)
     writer.write("features", np.array(features, object), ("column",))
     rows = group.rows(words, features)
     target = writer.create_sparse(rows.shape, rows.nnz, "int32")

@@ -3,7 +3,6 @@
 Other rotations can take the place of SVD2. The mathematics is in `_linalg/svd.py`.
 """
 
-import functools
 from typing import Any
 
 from gramfold._base.errors import UsageError
@@ -13,7 +12,8 @@ from gramfold._engine.stage import StageWriter
 from gramfold._engine.workspace import write_matrix
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary, in_role
 from gramfold._linalg import svd
-from gramfold._linalg.projection import GRAM_COLUMNS, choose_solver, krylov_shape
+from gramfold._linalg.lanczos import krylov_shape
+from gramfold._linalg.projection import GRAM_COLUMNS, choose_solver
 from gramfold._model import matrices
 from gramfold._model.kernels import PAIR_GRAM_BYTES
 from gramfold._model.stack import Stack
@@ -24,10 +24,16 @@ def svd1_step(layer: Layer, sizes: Sizes, solver: str) -> Step:
     solver = choose_solver(solver, sizes.columns)
 
     def write(writer: StageWriter, stack: Stack) -> Summary:
-        inputs, gram = matrices.inputs_of(stack, writer.budget), None
-        if sizes.is_implicit and len(stack.phrase_layers) == 1:
-            gram = functools.partial(matrices.pair_gram, stack, writer.budget)
-        found = svd.decompose(inputs, layer.dim, solver, layer.tolerance, gram, writer.scratch)
+        budget = writer.budget
+        found = svd.truncated_svd(
+            matrices.inputs_of(stack, budget),
+            layer.dim,
+            solver,
+            layer.tolerance,
+            gram=lambda: matrices.gram_of_inputs(stack, budget),
+            project=lambda basis: matrices.projected_inputs(stack, budget, basis),
+            scratch=writer.scratch,
+        )
         if not len(found.singular_values):
             raise UsageError(
                 "every weighted count is zero, so there is nothing to decompose; give more text"
@@ -58,19 +64,24 @@ def svd1_step(layer: Layer, sizes: Sizes, solver: str) -> Step:
 
 
 def _solver_footprint(label: str, sizes: Sizes, solver: str, tolerance: float) -> Footprint:
-    looked_up = sizes.source_bytes + PAIR_GRAM_BYTES if sizes.is_implicit else 0
-    fewer = "lower `span` or `dim`, or keep fewer words with `min_count` or `max_vocab`"
+    """The larger of its two parts: to find the subspace, and to decompose the tall matrix."""
+    looked_up = sizes.source_bytes + PAIR_GRAM_BYTES if sizes.span > 1 else 0
+    square = 8 * sizes.columns**2
+    remedy = "lower `span` or `dim`, or keep fewer words with `min_count` or `max_vocab`"
     if solver == "randomized":
         panel, basis = krylov_shape(sizes.columns, sizes.width)
         vector = 4 * sizes.columns * (2 if tolerance < 1e-5 else 1)
         # A task holds the panel, its image, and the images that it adds up. The client holds the
-        # basis, and at the end the singular vectors with their images.
+        # basis, and at the end the singular vectors.
+        state = 6 * panel * vector
         client = (basis + 2 * sizes.width + 4 * panel) * vector + 4 * 8 * basis**2
-        return Footprint(label, looked_up + 6 * panel * vector, client, remedy=fewer)
-    square = 8 * sizes.columns**2
-    state = looked_up + square * (4 if solver == "gram" else 10)  # Grams or factors being joined
-    remedy = fewer if looked_up > square else "use `solver='randomized'`"
-    return Footprint(label, state, client=8 * square, remedy=remedy)
+    else:
+        state = 4 * square if solver == "gram" else svd.tall_svd_bytes(sizes.columns)
+        client = 8 * square
+        if square > looked_up:
+            remedy = "use `solver='randomized'`"
+    tall = sizes.projecting_bytes + svd.tall_svd_bytes(sizes.width)
+    return Footprint(label, max(looked_up + state, tall), client, remedy=remedy)
 
 
 def renormalizing_step(layer: Layer, sizes: Sizes) -> Step:
@@ -101,6 +112,7 @@ def rotation_step(layer: Layer, sizes: Sizes, solver: str, seed: int) -> Step:
 
     # The client fits all but SVD2 on a sample, which it holds in a few float32 and float64 copies.
     sampled = 0 if kind == "svd" else min(sizes.rows, svd.ROTATION_SAMPLE)
+    held = sizes.projecting_bytes if sizes.is_implicit else 0
     return Step(
         kind="rotation",
         parents=lambda stack: [stack.top.stages["svd"], stack.top.stages.get("spelling")],
@@ -111,7 +123,7 @@ def rotation_step(layer: Layer, sizes: Sizes, solver: str, seed: int) -> Step:
         },
         footprint=Footprint(
             f"{'SVD2' if kind == 'svd' else kind}, span {layer.span}",
-            sizes.projecting_bytes if sizes.is_implicit else 0,
+            held + (svd.tall_svd_bytes(sizes.width) if kind == "svd" else 0),
             client=32 * sampled * sizes.width + 200 * sizes.width**2,
             remedy=SMALLER_VECTORS,
         ),

@@ -63,7 +63,7 @@ class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         one_of("rotation", self.rotation, ROTATIONS)
         rows = self._rows(X, reset=True)
         tolerance = 1e-4 if rows.dtype == np.float32 else 1e-7
-        found = svd.decompose(rows, dim, one_of("solver", self.solver, SOLVERS), tolerance)
+        found = svd.truncated_svd(rows, dim, one_of("solver", self.solver, SOLVERS), tolerance)
         if len(found.singular_values) < dim:
             raise UsageError(
                 f"n_components={dim} is above the matrix's rank, {len(found.singular_values)} "
@@ -75,7 +75,7 @@ class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         if not self.converged_:
             warn(f"the randomized solver has not converged: its residual is {found.residual:.1e}")
         if self.rotation != "none":
-            svd1 = svd.project(rows, self._projection())
+            svd1 = svd.svd1(rows, self._projection())
             self.rotation_, steps, converged = svd.fit_rotation(
                 svd1, self.rotation, self.solver, seed
             )
@@ -88,7 +88,7 @@ class FocalSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         """n × k rows of unit length; a zero row stays zero."""
         check_is_fitted(self)
         projection = replace(self._projection(), rotation=self.rotation_)
-        result = svd.rotate(svd.project(self._rows(X, reset=False), projection), projection)
+        result = svd.rotate(svd.svd1(self._rows(X, reset=False), projection), projection)
         return result if isinstance(X, da.Array) else compute([result])[0]
 
     def _seed(self) -> int:

@@ -1,10 +1,9 @@
-"""The ways to compile a kernel. Modules that import this stay off the path of a query.
-
-Compiled kernels on disk. An entry that is stale, damaged or unwritable costs only time.
+"""The ways to compile a kernel, and their cache. Modules that import this stay off a query's path.
 
 numba's own cache watches a kernel's file but not the code that it inlines, and trusts what it
 reads. Here an entry is one file: a SHA-256, then numba's pickle. The hash covers the pickle, and
-the source of the kernel's module with all that it imports from its own package.
+the source of the kernel's module with all that it imports from its own package. So an entry that
+is stale, damaged or unwritable costs only time.
 """
 
 import ast
@@ -34,18 +33,12 @@ _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _BARE_OPTIONS = {**_OPTIONS, "_nrt": False, "error_model": "numpy"}
 
 
-def attach_cache(kernel: Any, is_bare: bool) -> Any:
+def _attach_cache(kernel: Any, is_bare: bool) -> Any:
     # RuntimeError: there is no writable folder, as in a read-only container.
     with contextlib.suppress(RuntimeError, OSError):
         if not numba.config.DISABLE_JIT:
             kernel._cache = _Cache(kernel.py_func, is_bare)
     return kernel
-
-
-def awaits_compiling(kernel: Any) -> bool:
-    """Whether the kernel has a cache, and nothing valid in it."""
-    cache = getattr(kernel, "_cache", None)
-    return isinstance(cache, _Cache) and not kernel.signatures and cache.is_empty()
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
@@ -63,9 +56,6 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             return self._impl.rebuild(context, pickle.loads(pickled))
         _explain_the_wait()
         return None
-
-    def is_empty(self) -> bool:
-        return not any(map(self._read, Path(self.cache_path).glob(f"{self._prefix}-*")))
 
     def _read(self, entry: Path) -> bytes | None:
         try:
@@ -142,7 +132,7 @@ def _imported_names(source: bytes, package: str) -> Iterator[str]:
 
 def compiled(function: Function) -> Function:
     """A kernel that may call NumPy. Each function that it calls is compiled too."""
-    return cast(Function, attach_cache(numba.njit(**_OPTIONS)(function), is_bare=False))
+    return cast(Function, _attach_cache(numba.njit(**_OPTIONS)(function), is_bare=False))
 
 
 def bare(function: Function) -> Function:
@@ -150,7 +140,7 @@ def bare(function: Function) -> Function:
 
     It needs none of numba's run-time library, so it compiles and loads in a fraction of the time.
     """
-    return cast(Function, attach_cache(numba.njit(**_BARE_OPTIONS)(function), is_bare=True))
+    return cast(Function, _attach_cache(numba.njit(**_BARE_OPTIONS)(function), is_bare=True))
 
 
 def inner(function: Function) -> Function:

@@ -1,8 +1,6 @@
-"""XᵀX of one block, dense or mostly zeros.
+"""Compiled loops over plain arrays: gathering, a counting sort, sparse products, and Grams.
 
-CSR × dense, tuned for word tables: a few thousand long rows against a panel beyond the cache.
-
-Join slices of one array in any order.
+The products are tuned for word tables: a few thousand long rows against a panel beyond the cache.
 """
 
 from collections.abc import Iterator
@@ -97,19 +95,6 @@ def gram_multiply(block: Block, panel: Array) -> Array:
     return images[0] if len(images) == 1 else np.hstack(images)
 
 
-def column_sums(counts: Sparse) -> Array:
-    """Of a matrix of integers, as floats. np.bincount would first copy both arrays to 64 bits."""
-    sums = np.zeros(counts.shape[1], np.int64)
-    _add_to_columns(*csr_arrays(counts)[1:], sums)
-    return sums.astype(np.float64)
-
-
-@bare
-def _add_to_columns(indices: Array, data: Array, sums: Array) -> None:
-    for at in range(len(indices)):
-        sums[indices[at]] += data[at]
-
-
 def csr_arrays(block: Sparse) -> tuple[Array, Array, Array]:
     # Unsigned indices spare the compiled loops a check for negative ones.
     indices = block.indices.astype(np.int32, copy=False).view(np.uint32)
@@ -172,7 +157,7 @@ def _sweep_tiles(
 
 
 def block_gram(block: Block) -> Array:
-    """XᵀX in float64, from slabs small enough to densify. Only its upper triangle is valid."""
+    """XᵀX in float64, from slabs small enough to densify."""
     rows, columns = block.shape
     step = max(columns, _SLAB_VALUES // columns)
     slabs = (dense(block[start : start + step]) for start in range(0, rows, step))
@@ -187,13 +172,8 @@ def block_gram(block: Block) -> Array:
     sums = zero_lanes(strips * columns, np.float64)
     for slab in slabs:
         _add_gram(np.ascontiguousarray(slab), zero_lanes(_GRAM_BAND_ROWS, np.float64), sums)
-    return np.hstack(
-        [strip[:, : columns - at * LANES] for at, strip in enumerate(np.split(sums, strips))]
-    )
-
-
-def mirrored(upper: Array) -> Array:
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    upper = np.hstack(np.split(sums, strips))[:, :columns]
+    return np.where(np.tri(columns, dtype=bool), upper.T, upper)
 
 
 @compiled

@@ -1,6 +1,6 @@
 """A fitted layer as a function of its input: project, renormalise, rotate, renormalise.
 
-Which solver suits a matrix, and how much the randomized one holds.
+Queries come through here, so it needs only NumPy.
 """
 
 from dataclasses import dataclass, replace
@@ -22,18 +22,19 @@ def choose_solver(solver: str, columns: int) -> str:
     return "gram" if columns <= GRAM_COLUMNS else "randomized"
 
 
-def krylov_shape(columns: int, dim: int) -> tuple[int, int]:
-    """The randomized solver's panel width, and the most basis vectors it keeps."""
-    width = 32 if dim <= 128 else 64
-    return min(width, columns), min(2 * dim + 4 * width, columns)
-
-
 def normalize_rows(rows: Array, floor: float = 0.0) -> Array:
     """Scale rows to unit length. A row no longer than `floor` becomes zero, never NaN."""
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     scale = np.divide(1, norms, out=np.zeros_like(norms), where=norms > floor)
     scaled: Array = rows * scale[:, None]
     return scaled
+
+
+def square_root(gram: Array) -> Array:
+    """A matrix R with R·Rᵀ = gram, which may be singular."""
+    squares, axes = np.linalg.eigh(gram)
+    root: Array = axes * np.sqrt(np.maximum(squares, 0))
+    return root
 
 
 @dataclass(frozen=True)

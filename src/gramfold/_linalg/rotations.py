@@ -7,7 +7,7 @@ import numpy as np
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
 
-MAX_ITERATIONS = 1000
+_MAX_ITERATIONS = 1000
 _TOLERANCE = 1e-5  # the largest change of an entry in one iteration
 _SLAB_ROWS = 1024  # stays in the cache
 # Rows for `fast_varimax`. Half as many are fitted too closely at 300 dimensions; more gain nothing.
@@ -74,6 +74,9 @@ def ica(rows: Array) -> Rotation:
     return _settled(found, centred, importance=(((centred @ found.matrix) ** 2) ** 2).sum(axis=0))
 
 
+BY_NAME = {"varimax": varimax, "fast-varimax": fast_varimax, "oblique": oblique, "ica": ica}
+
+
 def _nearest_orthogonal(matrix: Array) -> Array:
     left, _, right = np.linalg.svd(matrix)
     return np.asarray(left @ right)
@@ -107,13 +110,13 @@ def _climb(rows: Array) -> Rotation:
     criterion = _Criterion(rows)
     matrix = ahead = np.eye(rows.shape[1])
     streak = 0
-    for iteration in range(1, MAX_ITERATIONS + 1):
+    for iteration in range(1, _MAX_ITERATIONS + 1):
         previous, matrix = matrix, criterion.step(ahead)
         if np.abs(matrix - ahead).max() < _TOLERANCE:
             return Rotation(matrix, iteration, True)
         streak = streak + 1 if ((matrix - ahead) * (matrix - previous)).sum() > 0 else 0
         ahead = _nearest_orthogonal(matrix + streak / (streak + 3) * (matrix - previous))
-    return Rotation(matrix, MAX_ITERATIONS, False)
+    return Rotation(matrix, _MAX_ITERATIONS, False)
 
 
 def _by_variance(found: Rotation, rows: Array) -> Rotation:

@@ -1,25 +1,14 @@
-"""Context groups. A group is one kind of column of the word table, and each kind is one module.
+"""The word table: its groups of columns, and how counts are weighted (PPMI, tf-idf, CCA).
 
-Shapes: a word's pattern of capitals, letters, digits and signs, such as Aa, 0.0 or a-a.
-
-Suffixes: a word's last letters, which say much about its part of speech.
-
-A position: the word at one fixed offset, such as directly to the left. It is not subsampled.
-
-The window: the words within some distance on both sides. Every recipe has one.
-
-What every context group offers, and the two ways in which a group gets its counts.
-
-Weigh a block of counts: tf-idf, PPMI, CCA, square roots or none.
-
-What the counting kernel is told. Queries read it too, so it stays apart from numba.
+Every recipe has a window. Positions, suffixes and shapes may stand beside it. Queries come through
+here, so it imports no numba.
 """
 
 import itertools
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -77,35 +66,56 @@ class Weighting:
     factor: float = 1.0
 
 
-def column_statistic(counts: Sparse, kind: str) -> Array:
-    """What the weighting needs of each column, summed over blocks: words seen, or the total."""
-    weights = None if kind == "tfidf" else counts.data
-    return np.bincount(counts.indices, weights, counts.shape[1]).astype(np.float64)
+def column_sums(counts: Sparse, is_binary: bool = False) -> Array:
+    """Each column's total; or, `is_binary`, the number of words that have a count in it."""
+    sums = counts.getnnz(axis=0) if is_binary else counts.sum(axis=0, dtype=np.float64)
+    return np.asarray(sums, np.float64).ravel()
+
+
+def ppmi(counts: Sparse, columns: Array, weighting: Weighting) -> Array:
+    """Positive pointwise mutual information: max(0, ln(n · Σc^α / (r · c^α)) − ln shift)."""
+    smoothed = np.maximum(columns, 1) ** weighting.smoothing
+    ratios = counts.data * smoothed[columns > 0].sum()
+    ratios /= _for_each_entry(counts, _row_sums(counts)) * smoothed[counts.indices]
+    return np.asarray(np.maximum(np.log(ratios) - np.log(weighting.shift), 0))
+
+
+def tfidf(counts: Sparse, words_seen: Array, words: int) -> Array:
+    """The paper's weighting: (1 + ln n) · ln(V / df)."""
+    rarity = np.log(words / np.maximum(words_seen, 1))
+    return np.asarray((1 + np.log(counts.data, dtype=np.float64)) * rarity[counts.indices])
+
+
+def cca(counts: Sparse, columns: Array, weighting: Weighting) -> Array:
+    """√n / (r^¼ · c^(α/4))."""
+    values: Array = np.sqrt(counts.data, dtype=np.float64)
+    values *= _for_each_entry(counts, _row_sums(counts) ** -0.25)
+    values *= (np.maximum(columns, 1) ** (-weighting.smoothing / 4))[counts.indices]
+    return values
+
+
+def _row_sums(counts: Sparse) -> Array:
+    return np.asarray(counts.sum(axis=1, dtype=np.float64)).ravel().clip(min=1)
+
+
+def _for_each_entry(counts: Sparse, of_rows: Array) -> Array:
+    return np.repeat(of_rows, np.diff(counts.indptr))
 
 
 def weigh(counts: Sparse, columns: Array, words: int, weighting: Weighting) -> Sparse:
-    """Weigh some rows of the counts of `words` words; `columns` is their `column_statistic`."""
+    """Weigh some rows of the counts of `words` words; `columns` holds their `column_sums`."""
     import scipy.sparse  # slow to import, and a query needs only `Weighting`
 
-    values = counts.data.astype(np.float64)
-    lengths = np.diff(counts.indptr)
-    row_sums = np.maximum(np.asarray(counts.sum(axis=1, dtype=np.float64)).ravel(), 1)
-    seen = np.maximum(columns, 1)
-    if weighting.kind == "tfidf":
-        values = (1 + np.log(values)) * np.log(words / seen)[counts.indices]
-    elif weighting.kind == "ppmi":
-        smoothed = seen**weighting.smoothing
-        values *= smoothed[columns > 0].sum()
-        values /= np.repeat(row_sums, lengths) * smoothed[counts.indices]
-        values = np.maximum(np.log(values) - np.log(weighting.shift), 0)
+    if weighting.kind == "ppmi":
+        values = ppmi(counts, columns, weighting)
+    elif weighting.kind == "tfidf":
+        values = tfidf(counts, columns, words)
     elif weighting.kind == "cca":
-        np.sqrt(values, out=values)
-        values *= np.repeat(row_sums**-0.25, lengths)
-        values *= (seen ** (-weighting.smoothing / 4))[counts.indices]
-    elif weighting.kind == "sqrt":
-        np.sqrt(values, out=values)
+        values = cca(counts, columns, weighting)
+    else:
+        values = counts.data ** (0.5 if weighting.kind == "sqrt" else 1.0)
     if sides := weighting.normalized_sides:
-        groups = np.repeat(np.arange(len(lengths)) * sides, lengths)
+        groups = _for_each_entry(counts, np.arange(counts.shape[0]) * sides)
         groups += counts.indices // (counts.shape[1] // sides)
         norms = np.sqrt(np.bincount(groups, values * values))
         values /= np.where(norms > 0, norms, 1)[groups]
@@ -170,7 +180,7 @@ class StringGroup(ContextGroup):
 
     _TYPICAL_FEATURES = 4
 
-    def __init__(self, settings: GroupSettings, recipe: Recipe, words: int) -> None:
+    def __init__(self, settings: GroupSettings) -> None:
         self.name, self.most_columns = settings.kind, settings.contexts
         self.weighting = Weighting("counts", normalized_sides=1, factor=settings.weight)
 
@@ -187,7 +197,7 @@ class StringGroup(ContextGroup):
     def expected_entries(self, tokens: int, words: int) -> float:
         return self._TYPICAL_FEATURES * words
 
-    def choose_features(self, words: Sequence[str], word_counts: Array) -> list[str]:
+    def choose_features(self, words: Sequence[str]) -> list[str]:
         """The features that the most words have, with ties in order of appearance."""
         found = Counter(feature for word in words for feature in self.features(word))
         return [feature for feature, _ in found.most_common(self.most_columns)]
@@ -212,6 +222,8 @@ def _distance_weights(distance: str, size: int) -> tuple[int, ...]:
 
 
 class Window(NeighbourGroup):
+    """The words within some distance on both sides."""
+
     name = "window"
 
     def __init__(self, recipe: Recipe, words: int) -> None:
@@ -232,6 +244,8 @@ class Window(NeighbourGroup):
 
 
 class Position(NeighbourGroup):
+    """The word at one fixed offset, such as directly to the left. It is not subsampled."""
+
     def __init__(self, settings: GroupSettings, recipe: Recipe, words: int) -> None:
         super().__init__(recipe)
         self._offset = settings.offset
@@ -253,12 +267,16 @@ class Position(NeighbourGroup):
 
 
 class Suffixes(StringGroup):
+    """A word's last letters, which say much about its part of speech."""
+
     def features(self, word: str) -> list[str]:
         word = lower_case(word)
         return [f"-{word[-length:]}" for length in range(1, min(_LONGEST_SUFFIX, len(word)) + 1)]
 
 
 class Shapes(StringGroup):
+    """A word's pattern of capitals, letters, digits and signs, such as Aa, 0.0 or a-a."""
+
     def features(self, word: str) -> list[str]:
         categories = map(unicodedata.category, word)
         symbols = (
@@ -272,10 +290,10 @@ class Shapes(StringGroup):
 
 def context_groups(recipe: Recipe, words: int) -> list[ContextGroup]:
     """The window and then the recipe's other groups, for a vocabulary of this size."""
-    kinds: dict[str, Callable[..., ContextGroup]] = {
-        "position": Position,
-        "suffixes": Suffixes,
-        "shapes": Shapes,
-    }
-    others = [kinds[settings.kind](settings, recipe, words) for settings in recipe.groups]
-    return [Window(recipe, words), *others]
+    groups: list[ContextGroup] = [Window(recipe, words)]
+    for settings in recipe.groups:
+        if settings.kind == "position":
+            groups.append(Position(settings, recipe, words))
+        else:
+            groups.append(Suffixes(settings) if settings.kind == "suffixes" else Shapes(settings))
+    return groups

@@ -1,15 +1,12 @@
-"""XᵀX of a block of n-gram rows that are never built.
-
-A layer's input rows: the vectors of an n-gram's pieces, side by side.
-"""
+"""A phrase layer's input rows, and their Gram XᵀX without the rows."""
 
 import itertools
 
 import numpy as np
 import scipy.sparse
 
-from gramfold._base.types import Array, Block
-from gramfold._linalg.jit import bare, compiled
+from gramfold._base.types import Array, Block, dense
+from gramfold._linalg.jit import compiled
 from gramfold._linalg.kernels import csr_arrays, group_places
 from gramfold._model.encoder import Encoder
 
@@ -25,24 +22,10 @@ def side_by_side(
     if sparse and not isinstance(below, Encoder):
         slots = [below[words] * factor for words, factor in zip(ngrams.T, factors, strict=True)]
         return scipy.sparse.hstack(slots, format="csr")
-    if isinstance(below, Encoder | np.ndarray):
-        pieces = below(ngrams) if isinstance(below, Encoder) else below[ngrams]
-        rows = pieces.reshape(len(ngrams), len(factors), -1) * factors[:, None]
-    else:
-        rows = np.zeros((*ngrams.shape, below.shape[1]), np.float32)
-        _fill(rows, ngrams, factors, *csr_arrays(below))
+    pieces = below(ngrams) if isinstance(below, Encoder) else dense(below[ngrams.ravel()])
+    rows = pieces.reshape(len(ngrams), len(factors), -1)
+    rows *= factors[:, None]
     return rows.reshape(len(ngrams), -1)
-
-
-@bare
-def _fill(
-    rows: Array, ngrams: Array, factors: Array, indptr: Array, indices: Array, data: Array
-) -> None:
-    for row in range(len(ngrams)):
-        for slot in range(ngrams.shape[1]):
-            word = ngrams[row, slot]
-            for at in range(indptr[word], indptr[word + 1]):
-                rows[row, slot, indices[at]] = factors[slot] * data[at]
 
 
 def ngram_gram(ngrams: Array, table: Block) -> Array:

@@ -1,31 +1,43 @@
 """A stack's matrices as Dask arrays: read where they are stored, derived where they are not."""
 
-from dataclasses import replace
+from typing import Any
 
+import dask.array as da
 import numpy as np
 import scipy.sparse
 
 from gramfold._base.types import Array, Block, Sparse
 from gramfold._engine.arrays import StoredArray, StoredSparse, sparse_bounds
-from gramfold._engine.blocks import Lazy, even_bounds, from_rows, map_rows, shared, sum_blocks, task
+from gramfold._engine.blocks import (
+    Lazy,
+    add_to_first_rows,
+    even_bounds,
+    from_rows,
+    is_sparse,
+    map_rows,
+    shared,
+    sum_blocks,
+    task,
+)
 from gramfold._engine.memory import Budget
 from gramfold._linalg import svd
-from gramfold._linalg.projection import GRAM_COLUMNS
-from gramfold._model.contexts import column_statistic, weigh
-from gramfold._model.encoder import Encoder
+from gramfold._linalg.kernels import block_gram
+from gramfold._linalg.projection import GRAM_COLUMNS, Projection
+from gramfold._model.contexts import column_sums, weigh
+from gramfold._model.encoder import Encoder, PhraseMap
 from gramfold._model.kernels import ngram_gram, side_by_side
 from gramfold._model.stack import PhraseLayer, Stack
 
 _WEIGHING_BYTES = 16  # an entry is weighed in float64
 
 
-def read_matrix(matrix: StoredArray | StoredSparse, budget: Budget, entry_bytes: int = 8) -> Lazy:
+def read_matrix(matrix: StoredArray | StoredSparse, budget: Budget) -> Lazy:
     if isinstance(matrix, StoredSparse):
-        return read_side_by_side([matrix], budget, entry_bytes)[0]
+        return _read_in_step([matrix], budget, entry_bytes=8)[0]
     return from_rows(matrix, even_bounds(len(matrix), budget.rows(*matrix.shape)))
 
 
-def read_side_by_side(matrices: list[StoredSparse], budget: Budget, entry_bytes: int) -> list[Lazy]:
+def _read_in_step(matrices: list[StoredSparse], budget: Budget, entry_bytes: int) -> list[Lazy]:
     """Sparse matrices over the same rows, in the same blocks."""
     entries = budget.share(sum(len(matrix.data) for matrix in matrices), entry_bytes)
     bounds = sparse_bounds(matrices, entries)
@@ -36,14 +48,12 @@ def table_of(stack: Stack, budget: Budget) -> Lazy:
     """The weighted counts of all groups, side by side."""
     if stack.weighted:
         return read_matrix(stack.weighted.matrix(), budget)
-    counts = [each.counts.sparse() for each in stack.groups]
+    counts = _read_in_step([each.counts.sparse() for each in stack.groups], budget, _WEIGHING_BYTES)
     weighted = []
-    for each, matrix in zip(
-        stack.groups, read_side_by_side(counts, budget, _WEIGHING_BYTES), strict=True
-    ):
+    for each, matrix in zip(stack.groups, counts, strict=True):
         weighting = each.group.weighting
-        columns = shared(sum_blocks(column_statistic, matrix, weighting.kind))
-        arguments = (columns, matrix.shape[0], shared(weighting))
+        totals = sum_blocks(column_sums, matrix, weighting.kind == "tfidf")
+        arguments = (shared(totals), matrix.shape[0], shared(weighting))
         weighted.append(map_rows(weigh, matrix, *arguments, dtype=np.float32, sparse=True))
     if len(weighted) == 1:
         return weighted[0]
@@ -55,7 +65,7 @@ def _join_groups(*blocks: Sparse) -> Sparse:
 
 
 def inputs_of(stack: Stack, budget: Budget) -> Lazy:
-    """The matrix that the top layer decomposes."""
+    """X, the matrix that the top layer decomposes: for the paper's trigrams, n × 1500."""
     top, below = stack.top, stack.up_to(-1)
     if not isinstance(top, PhraseLayer):
         return (
@@ -85,35 +95,104 @@ def _load_word_vectors(stack: Stack) -> Block:
     return stack.word_vectors()[:]
 
 
-def pair_gram(stack: Stack, budget: Budget) -> Array:
-    """The Gram of the first phrase layer, from pairs of words and without its input rows."""
+def gram_of_inputs(stack: Stack, budget: Budget) -> Array:
+    """XᵀX. That of the first phrase layer comes from pairs of words, without the rows of X."""
+    if len(stack.phrase_layers) != 1:
+        return np.asarray(sum_blocks(block_gram, inputs_of(stack, budget)))
     top, below = stack.phrase_layers[0], stack.word_level()
     # A block's cost is mostly the table's, whatever its length: so as few blocks as will do.
     step = min(budget.block_bytes // (4 * top.pieces), -(-stack.rows // budget.threads))
-    gram: Array = sum_blocks(
-        ngram_gram, _ngrams(top, max(step, 1)), task(_load_word_vectors, below)
-    )
+    gram = sum_blocks(ngram_gram, _ngrams(top, max(step, 1)), task(_load_word_vectors, below))
     scale = np.repeat(top.weights, below.width)
-    gram *= np.outer(scale, scale)
-    return gram
+    return np.asarray(gram * np.outer(scale, scale))
 
 
-def svd1_of(stack: Stack, budget: Budget) -> Lazy:
-    """The top layer's rows after SVD1 and renormalisation, and before any rotation."""
-    top, dim = stack.top, stack.width
-    if "svd1" in top.stages:
-        return read_matrix(top.stages["svd1"].matrix(), budget)
-    if isinstance(top, PhraseLayer) and not top.has_stored_inputs:
-        widest = dim * top.settings.span // stack.phrase_layers[0].settings.span
-        ngrams = _ngrams(top, budget.rows(stack.rows, widest))
-        encoder = task(Stack.encoder, stack, False)
-        return map_rows(_encode, ngrams, encoder, width=dim, dtype=np.float32)
-    inputs, projection = inputs_of(stack, budget), top.projection(rotated=False)
-    if not top.settings.add_context:
-        return svd.project(inputs, projection)
-    scaled = replace(projection, exponent=projection.exponent + 1).matrix(np.float32)
-    return svd.project(inputs, projection, scaled[: stack.window.around.contexts])
+def projected_inputs(stack: Stack, budget: Budget, basis: Array) -> Lazy:
+    """X·Bᵀ. Where X is not stored, each row is a sum of look-ups in projected word vectors."""
+    top = stack.top
+    if not isinstance(top, PhraseLayer) or top.has_stored_inputs:
+        return svd.times(inputs_of(stack, budget), basis.T.astype(np.float32))
+    first_span = stack.phrase_layers[0].settings.span
+    ngrams = _ngrams(top, budget.rows(stack.rows, len(basis) * top.settings.span // first_span))
+    encoder = task(_projecting_encoder, stack, basis)
+    return map_rows(_encode, ngrams, encoder, width=len(basis), dtype=np.float32)
+
+
+def _projecting_encoder(stack: Stack, basis: Array) -> Encoder:
+    plain = PhraseMap(stack.top.weights, Projection(basis, np.ones(len(basis)), normalize=False))
+    return Encoder(_load_word_vectors(stack), [*stack.up_to(-1).phrase_maps(), plain])
 
 
 def _encode(ngrams: Array, encoder: Encoder) -> Array:
     return encoder(ngrams)
+
+
+def svd1_of(stack: Stack, budget: Budget) -> Lazy:
+    """The top layer's rows of U·S^p, renormalised, and before any rotation."""
+    top = stack.top
+    if "svd1" in top.stages:
+        return read_matrix(top.stages["svd1"].matrix(), budget)
+    projection = top.projection(rotated=False)
+    values = projection.singular_values
+    if top.settings.sweeps:  # refinement has stored U·S
+        scale = (values ** (projection.exponent - 1)).astype(np.float32)
+        rows = read_matrix(top.stages["svd"].matrix(), budget) * scale
+    else:
+        rows = projected_inputs(stack, budget, projection.matrix(np.float32).T)
+    if top.settings.add_context:
+        contexts = projection.components.T[: stack.window.around.contexts]
+        rows = add_to_first_rows(rows, shared(contexts * values**projection.exponent))
+    return svd.renormalize(rows, projection)
+
+
+class SparseArray(da.Array):  # type: ignore[misc]
+    """A Dask array with blocks of the `sparse` package, on which Dask's operations work.
+
+    It computes to a SciPy CSR matrix, as its two-dimensional slices and its transpose do. Its sums,
+    means and maxima are dense.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, array: da.Array) -> da.Array:
+        return cls(array.dask, array.name, array.chunks, meta=array) if array.ndim == 2 else array
+
+    def __getitem__(self, index: Any) -> da.Array:
+        return self.of(super().__getitem__(index))
+
+    def transpose(self, *axes: Any) -> da.Array:
+        return self.of(super().transpose(*axes))
+
+    def sum(self, *arguments: Any, **options: Any) -> da.Array:
+        return _densified(super().sum(*arguments, **options))
+
+    def mean(self, *arguments: Any, **options: Any) -> da.Array:
+        return _densified(super().mean(*arguments, **options))
+
+    def max(self, *arguments: Any, **options: Any) -> da.Array:
+        return _densified(super().max(*arguments, **options))
+
+    def __dask_postcompute__(self) -> tuple[Any, tuple[Any, ...]]:
+        join, arguments = super().__dask_postcompute__()
+        return _join_as_csr, (join, *arguments)
+
+
+def _densified(array: da.Array) -> da.Array:
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return array.map_blocks(lambda block: block.todense()[()], meta=meta)
+
+
+def _join_as_csr(blocks: Any, join: Any, *arguments: Any) -> Sparse:
+    return scipy.sparse.csr_matrix(join(blocks, *arguments).tocsr())
+
+
+def for_users(matrix: Lazy) -> da.Array:
+    """Dask cannot sum or multiply SciPy's blocks, which are what gramfold's own kernels take."""
+    if not is_sparse(matrix):
+        return matrix
+    from sparse import COO  # slow to import
+
+    dtype = np.int64 if matrix.dtype.kind == "i" else matrix.dtype  # so that no product overflows
+    blocks = matrix.map_blocks(COO.from_scipy_sparse, meta=COO(np.empty((0, 0), matrix.dtype)))
+    return SparseArray.of(blocks.astype(dtype))

@@ -1,13 +1,9 @@
-"""Where refinement starts: at a rough SVD, or at the solution of an earlier model.
+"""Refinement's scratch files: the cells, each side's vectors, and the vectors to start from.
 
-One side's vectors after a solve, in scratch parts that follow the side's blocks.
-
-The cells of a refined layer in scratch parts, twice: by words, and by contexts.
-
-A part holds some whole rows as `indptr`, `indices` and `cells`, and each row's mass in `masses`.
+The cells are kept twice, by words and by contexts. A part holds some whole rows as `indptr`,
+`indices` and `cells`, and each row's mass in `masses`.
 """
 
-import bisect
 import functools
 import itertools
 import operator
@@ -19,8 +15,8 @@ import numpy as np
 import scipy.sparse
 
 from gramfold._base.types import Array, Sparse
-from gramfold._engine.arrays import StoredSparse, balanced_bounds, sparse_bounds
-from gramfold._engine.blocks import shared, task, tree
+from gramfold._engine.arrays import StoredSparse, balanced_bounds
+from gramfold._engine.blocks import Lazy, from_ranges, shared, sum_blocks, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
@@ -34,11 +30,13 @@ from gramfold._fit.refine.kernels import (
     cells_of,
     weights_of,
 )
-from gramfold._linalg.kernels import column_sums, gram_multiply, multiply
+from gramfold._linalg.kernels import gram_multiply, multiply
+from gramfold._model.contexts import column_sums
+from gramfold._model.matrices import read_matrix
 from gramfold._model.stack import CountedGroup, Stack
 from gramfold._text.ids import new_ranks
 
-CELL_BYTES = 8  # a column, and the packed weight and target
+_CELL_BYTES = 8  # a column, and the packed weight and target
 
 # The SVD takes only the rows of the most frequent words. That is quicker than taking all, and a
 # better start too, because the rows of rare words are mostly noise.
@@ -103,18 +101,12 @@ def write_cells(writer: StageWriter, stack: Stack, dim: int, by_contexts: bool) 
 
 
 def _totals(writer: StageWriter, each: CountedGroup) -> GroupTotals:
-    counts = each.counts.sparse()
-    bounds = sparse_bounds([counts], writer.budget.share(len(counts.data), CELL_BYTES))
-    sums = [task(_column_sums, counts, *rows) for rows in itertools.pairwise(bounds)]
-    return GroupTotals(compute([tree(sums)])[0], each.group.unit, each.group.weighting.factor)
-
-
-def _column_sums(counts: StoredSparse, start: int, stop: int) -> Array:
-    return column_sums(counts[start:stop])
+    sums = sum_blocks(column_sums, read_matrix(each.counts.sparse(), writer.budget))
+    return GroupTotals(sums, each.group.unit, each.group.weighting.factor)
 
 
 def _bounds(writer: StageWriter, lengths: Any, dim: int) -> list[int]:
-    sizes = CELL_BYTES * lengths + 4 * dim
+    sizes = _CELL_BYTES * lengths + 4 * dim
     return balanced_bounds(sizes, writer.budget.share(int(sizes.sum()), 1))
 
 
@@ -191,15 +183,18 @@ class Solution:
     def vectors(self, block: int) -> Array:
         return self._part(block).read("vectors")
 
-    def rows(self, start: int, stop: int) -> Array:
-        """Some consecutive vectors, from whichever blocks hold them."""
-        bounds = self.side.bounds
-        blocks = range(bisect.bisect(bounds, start) - 1, bisect.bisect_left(bounds, stop))
-        parts = [
-            self._part(at).read("vectors", max(start - bounds[at], 0), stop - bounds[at])
-            for at in blocks
-        ]
-        return np.concatenate(parts)
+    def times(self, turn: Array, weighted: bool = False) -> Lazy:
+        """All the vectors times a matrix; if `weighted`, each also times the root of its mass."""
+        ranges = list(itertools.pairwise(self.side.bounds))
+        make = functools.partial(self._turned, weighted)
+        return from_ranges(make, ranges, turn.shape[1], shared(turn.astype(np.float32)))
+
+    def _turned(self, weighted: bool, turn: Array, start: int, _stop: int) -> Array:
+        block = self.side.bounds.index(start)
+        turned: Array = self.vectors(block) @ turn
+        if weighted:
+            turned *= np.sqrt(self.side.masses(block))[:, None]
+        return turned
 
     def moments(self) -> VectorSums:
         return functools.reduce(operator.add, map(self._block_moments, self.side.blocks))

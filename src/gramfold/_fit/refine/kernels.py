@@ -7,10 +7,6 @@ With weights f and targets t from `cells`, row masses a and column masses b, the
 The second sum pulls pairs that never met towards −2. It needs only Σ b·y·yᵀ and Σ b·y, so a row
 costs its cells times the dimension. Words and contexts play the same parts in turn.
 
-The product X·Yᵀ of word and context vectors, handled through k × k matrices alone.
-
-Counts → the cells that refinement fits, each with a weight and a target.
-
 A cell of count n, in a row of sum r and a column that has the share c of its group's counts, has
 the target ln(n / (r·c)), its pointwise mutual information, and the weight min(n, 100)^0.75.
 Both share 32 bits: the upper half of the weight as a float32, and the target in 1,024ths.
@@ -39,6 +35,7 @@ from gramfold._linalg.lanes import (
     zero_lanes,
     zeros,
 )
+from gramfold._linalg.projection import square_root
 
 # As in GloVe: a count's weight grows less than the count, and not at all beyond this.
 _FULL_COUNT, _WEIGHT_POWER = 100.0, 0.75
@@ -219,13 +216,6 @@ class VectorSums:
 
     def __add__(self, other: "VectorSums") -> "VectorSums":
         return VectorSums(**{name: own + getattr(other, name) for name, own in vars(self).items()})
-
-
-def square_root(gram: Array) -> Array:
-    """A matrix R with R·Rᵀ = gram, which may be singular."""
-    squares, axes = np.linalg.eigh(gram)
-    root: Array = axes * np.sqrt(np.maximum(squares, 0))
-    return root
 
 
 def balancing_turns(first_gram: Array, second_gram: Array) -> tuple[Array, Array]:

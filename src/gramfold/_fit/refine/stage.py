@@ -1,28 +1,25 @@
-"""A refined layer's rows: scale the dimensions, normalise, and take away what all words share.
+"""Refine a word layer: a rough start, sweeps of weighted least squares, and an SVD of the result.
 
-Refine a word layer: a rough start, sweeps of weighted least squares, and a turn to its axes.
-
-The stage takes the place of the layer's SVD. With A and B the masses of words and contexts, each
+The stage takes the place of the layer's SVD1. With A and B the masses of words and contexts, each
 scaled to a sum of 1, it factors A^½·X·Yᵀ·B^½ = U·S·Vᵀ and stores A^(−½)·U·S as `matrix` and
 Vᵀ·B^(−½) as `components`. Their product is X·Yᵀ, the fitted pointwise mutual information.
 """
 
-import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import shared, task, tree
+from gramfold._engine.blocks import Lazy, map_rows, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import StageWriter
-from gramfold._engine.workspace import row_ranges, run_blocks, write_rows
+from gramfold._engine.workspace import run_blocks, write_matrix
 from gramfold._fit.refine.cells import (
     Cells,
     Solution,
@@ -40,12 +37,13 @@ from gramfold._fit.refine.kernels import (
     code_steps,
     fixed_side,
     solve_rows,
-    square_root,
 )
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary, in_role
 from gramfold._fit.svd_layers import renormalizing_step
+from gramfold._linalg import svd
 from gramfold._linalg.lanes import LANES
-from gramfold._linalg.projection import normalize_rows
+from gramfold._linalg.projection import normalize_rows, square_root
+from gramfold._model.matrices import svd1_of
 from gramfold._model.stack import Stack
 from gramfold._text.ids import new_ranks
 
@@ -78,7 +76,7 @@ def refinement_step(
             contexts = start_from_svd(writer, cells, dim)
             words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
         return {
-            "dim": _write_factors(writer, words, contexts),
+            "dim": _write_factors(writer, words, contexts, solver),
             "solver": "refined",
             "cells": cells.count,
             "losses": losses,
@@ -89,6 +87,7 @@ def refinement_step(
     padded = dim + -dim % LANES
     # A worker holds the fixed side at two bytes a value, and twice while it arrives.
     state = 2 * 2 * max(sizes.words, sizes.columns) * padded + 20 * 8 * padded**2
+    state = max(state, svd.tall_svd_bytes(dim))
     # About half of the counts become cells. They are kept twice, and shuffled in between.
     disk = 2.5 * sizes.source_bytes + 3 * 4 * (sizes.words + sizes.columns) * dim
     return Step(
@@ -189,99 +188,50 @@ def _solve(
     return loss + (fixed.penalty if block == 0 else 0)
 
 
-def _write_factors(writer: StageWriter, words: Solution, contexts: Solution) -> int:
-    """Store the SVD of the solution, and return its rank."""
-    moments = compute([task(Solution.moments, each) for each in (words, contexts)])
-    word_gram, context_gram = (each.weighted_gram / each.mass for each in moments)
-    root = square_root(context_gram)
-    squares, axes = np.linalg.eigh(root.T @ word_gram @ root)
-    values, right = np.sqrt(np.maximum(squares[::-1], 0)), axes.T[::-1]
-    rank = int((values > RESOLUTION * values[0]).sum())
+def _write_factors(writer: StageWriter, words: Solution, contexts: Solution, solver: str) -> int:
+    """Store the SVD of the solution, and return its rank.
+
+    With R·Rᵀ = Yᵀ·B·Y, the tall matrix A^½·X·R has the same U and S as the whole product.
+    """
+    [sums] = compute([task(Solution.moments, contexts)])
+    root = square_root(sums.weighted_gram / sums.mass)
+    found = svd.tall_svd(words.times(root, weighted=True), len(root), solver)
+    values = found.singular_values
+    rank = int((values > RESOLUTION * values.max(initial=0)).sum())
     if not rank:
         raise UsageError("the counts hold nothing that tells words apart; give more text")
-    values, word_turn = values[:rank], root @ right[:rank].T
-    context_turn = (word_gram @ word_turn / values**2).astype(np.float32)
-    turned = [task(_turned, contexts, block, context_turn) for block in contexts.side.blocks]
-    components = np.hstack([block.T for block in compute(turned)])
+    right = found.components[:rank].T
+    components = compute([contexts.times(np.linalg.pinv(root).T @ right)])[0].T
     # An SVD leaves each axis's sign open. The sign of the skew hangs on no single entry.
     signs = np.array([1 if row**2 @ row >= 0 else -1 for row in components], np.float32)
     components *= signs[:, None]
     writer.write("components", components, ("dimension", "feature"))
-    writer.write("singular_values", values, ("dimension",))
-    turn = shared((word_turn * signs).astype(np.float32))
-    write_rows(writer, (words.side.bounds[-1], rank), functools.partial(_turned_rows, words), turn)
+    writer.write("singular_values", values[:rank], ("dimension",))
+    rows = words.times(root @ right * signs)
+    write_matrix(writer, rows.rechunk((writer.budget.rows(*rows.shape), -1), method="tasks"))
     return rank
-
-
-def _turned(solution: Solution, block: int, turn: Array) -> Array:
-    turned: Array = solution.vectors(block) @ turn
-    return turned
-
-
-def _turned_rows(solution: Solution, turn: Array, start: int, stop: int) -> Array:
-    turned: Array = solution.rows(start, stop) @ turn
-    return turned
 
 
 def centering_step(layer: Layer, sizes: Sizes) -> Step:
     """Renormalising, for a refined layer: it also takes away what all words share."""
 
     def write(writer: StageWriter, stack: Stack) -> None:
-        shape, scaled = (stack.rows, stack.width), task(_ScaledRows.of, stack)
+        rows = svd1_of(stack, writer.budget)
         if layer.normalize:
-            mean = _mean(stack, scaled, row_ranges(writer, shape))
-            write_rows(writer, shape, functools.partial(_centered_rows, mean), scaled)
-        else:
-            write_rows(writer, shape, _ScaledRows.rows, scaled)
+            rows = map_rows(_centered, rows, _mean(rows, stack.vocabulary.array("counts")[:]))
+        write_matrix(writer, rows)
 
     return replace(renormalizing_step(layer, sizes), kind="centered", write=write)
 
 
-@dataclass(frozen=True)
-class _ScaledRows:
-    """U·S^p, with V·S^p added if the layer asks for it."""
-
-    matrix: StoredArray  # U·S
-    added: Array  # V·S, for the first words or for none
-    scale: Array  # S^(p − 1)
-
-    @classmethod
-    def of(cls, stack: Stack) -> "_ScaledRows":
-        layer, refined = stack.top.settings, stack.top.stages["svd"]
-        values = refined.array("singular_values")[:].astype(np.float32)
-        added = np.empty((0, len(values)), np.float32)
-        if layer.add_context:
-            added = refined.array("components")[:, : stack.window.around.contexts].T * values
-        return cls(refined.array("matrix"), added, values ** (layer.exponent - 1))
-
-    def rows(self, start: int, stop: int) -> Array:
-        rows, added = self.matrix[start:stop], self.added[start:stop]
-        rows[: len(added)] += added
-        rows *= self.scale
-        return rows
-
-    def __sizeof__(self) -> int:  # Dask moves and spills values by their size
-        return int(self.added.nbytes)
-
-
-def _mean(stack: Stack, scaled: Any, ranges: list[tuple[int, int]]) -> Array:
+def _mean(rows: Lazy, counts: Array) -> Array:
     """The mean leans to frequent words. Then rare words keep a little of what they have in common,
     which puts the cosines of counted and of spelled vectors on one scale."""
-    masses = stack.vocabulary.array("counts")[:] ** MASS_POWER
-    shares = masses / masses.sum()
-    sums = [
-        task(_weighted_sum, shares[start:stop], start, after=[scaled]) for start, stop in ranges
-    ]
-    mean: Array = compute([tree(sums)])[0]
-    return mean if np.linalg.norm(mean) <= _LONGEST_MEAN else np.zeros_like(mean)
+    masses = counts**MASS_POWER
+    [mean] = compute([da.from_array(masses / masses.sum(), rows.chunks[:1]) @ rows])
+    return np.asarray(mean * (np.linalg.norm(mean) <= _LONGEST_MEAN), np.float32)
 
 
-def _weighted_sum(shares: Array, start: int, scaled: _ScaledRows) -> Array:
-    total: Array = shares @ normalize_rows(scaled.rows(start, start + len(shares)))
-    return total
-
-
-def _centered_rows(mean: Array, scaled: _ScaledRows, start: int, stop: int) -> Array:
+def _centered(rows: Array, mean: Array) -> Array:
     """A word that has no cell keeps its zeros."""
-    rows = normalize_rows(scaled.rows(start, stop))
-    return normalize_rows((rows - mean.astype(np.float32)) * rows.any(axis=1, keepdims=True))
+    return normalize_rows((rows - mean) * rows.any(axis=1, keepdims=True))

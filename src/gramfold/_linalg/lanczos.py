@@ -1,0 +1,142 @@
+"""The randomized solver: block Lanczos on XᵀX from a seeded start, with thick restarts.
+
+A pass sends one thin panel to the blocks of X, and sums what comes back. The basis stays here.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfold._base import progress
+from gramfold._base.types import Array
+from gramfold._engine.blocks import Lazy, shared, sum_blocks
+from gramfold._engine.stage import Scratch
+from gramfold._linalg.kernels import gram_multiply
+
+_MAX_PASSES = 300
+_PASSES_BETWEEN_SAVES = 4  # saving the basis costs a small part of one pass
+_SLAB = 2048  # columns that are copied at a time, so that the copy stays in the cache
+
+
+class Subspace(NamedTuple):
+    basis: Array  # dim × columns, close to the leading right singular vectors
+    residuals: Array  # ‖XᵀX·v − σ²·v‖ / σ² for each
+    passes: int
+
+
+def krylov_shape(columns: int, dim: int) -> tuple[int, int]:
+    """The panel's width, and the most basis vectors that are kept."""
+    width = 32 if dim <= 128 else 64
+    return min(width, columns), min(2 * dim + 4 * width, columns)
+
+
+def leading_subspace(
+    matrix: Lazy, dim: int, tolerance: float, dtype: Any, scratch: Scratch | None
+) -> Subspace:
+    solver, name = _Lanczos(matrix, dim, tolerance, dtype), f"state-{np.dtype(dtype).name}"
+    if scratch and (scratch.folder / name).is_file():
+        solver.restore(scratch.part(name).read_all())
+        progress.say(f"resuming the SVD after pass {solver.passes}")
+    while (subspace := solver.advance()) is None:
+        if scratch and solver.passes % _PASSES_BETWEEN_SAVES == 0:
+            scratch.part(name).write(**solver.state())
+    return subspace
+
+
+def gram_times(matrix: Lazy, rows: Array) -> Array:
+    """rows · XᵀX, in one pass."""
+    image: Array = sum_blocks(gram_multiply, matrix, shared(np.ascontiguousarray(rows.T))).T
+    return image
+
+
+class _Lanczos:
+    def __init__(self, matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> None:
+        self._matrix, self._dim, self._tolerance = matrix, dim, tolerance
+        self._width, capacity = krylov_shape(matrix.shape[1], dim)
+        self._random = np.random.default_rng(0)
+        self._basis = np.empty((capacity, matrix.shape[1]), dtype)  # `_size` rows are in use
+        self._projected = np.zeros((capacity, capacity))  # XᵀX in that basis
+        start = self._random.standard_normal((self._width, matrix.shape[1]), dtype=np.float32)
+        self._fresh = start.astype(dtype)  # what the next panel is made from
+        self._size = self.passes = 0
+
+    def state(self) -> dict[str, Array]:
+        random = json.dumps(self._random.bit_generator.state).encode()
+        return {
+            "basis": self._basis[: self._size],
+            "projected": self._projected,
+            "fresh": self._fresh,
+            "passes": np.array([self.passes]),
+            "random": np.frombuffer(random, np.uint8),
+        }
+
+    def restore(self, state: dict[str, Array]) -> None:
+        self._size, self.passes = len(state["basis"]), int(state["passes"][0])
+        self._basis[: self._size] = state["basis"]
+        self._projected, self._fresh = state["projected"], state["fresh"]
+        self._random.bit_generator.state = json.loads(state["random"].tobytes())
+
+    def advance(self) -> Subspace | None:
+        """One pass over the matrix. The last one returns the result."""
+        dim, (capacity, columns) = self._dim, self._basis.shape
+        panel = _orthonormal(
+            self._fresh[: columns - self._size], self._basis[: self._size], self._random
+        )
+        new = slice(self._size, self._size + len(panel))
+        self._basis[new], self._size = panel, new.stop
+        basis, size = self._basis[: self._size], self._size
+        image = gram_times(self._matrix, panel)
+        overlaps = image @ basis.T
+        self._projected[new, :size] = overlaps
+        self._fresh = fresh = image - overlaps @ basis
+        self.passes += 1
+        squares, ritz = np.linalg.eigh(self._projected[:size, :size], UPLO="L")
+        squares, ritz = squares[::-1], ritz[:, ::-1].T
+        # Only the newest panel's image leaves the basis, so it alone makes up the residuals.
+        tails = ritz[:dim, new]
+        misses = np.sqrt(np.abs((tails @ (fresh @ fresh.T) * tails).sum(axis=1)))
+        allowed = 0.9 * self._tolerance * squares[:dim] + np.finfo(basis.dtype).eps * squares[0]
+        converged = int((misses <= allowed).sum())
+        progress.tick(f"pass {self.passes}, {converged}/{dim} converged")
+        if size == columns or converged == dim or self.passes >= _MAX_PASSES:
+            residuals = misses / np.maximum(squares[:dim], 1e-30)
+            return Subspace(_combine(ritz[:dim], basis).copy(), residuals, self.passes)
+        if size + self._width > capacity and capacity < columns:
+            # The next panel must be orthogonal to what the restart drops, too.
+            fresh -= fresh @ basis.T @ basis
+            self._size = kept = len(_combine(ritz[: (dim + capacity - self._width) // 2], basis))
+            self._projected[:kept, :kept] = np.diag(squares[:kept])
+        return None
+
+
+def _gram(rows: Array) -> Array:
+    """rows · rowsᵀ in float64, without a float64 copy of them all."""
+    slabs = (rows[:, at : at + _SLAB].astype(np.float64) for at in range(0, rows.shape[1], _SLAB))
+    return np.asarray(sum(slab @ slab.T for slab in slabs))
+
+
+def _combine(weights: Array, rows: Array) -> Array:
+    """weights · rows, written over the first rows."""
+    weights = weights.astype(rows.dtype)
+    for start in range(0, rows.shape[1], _SLAB):
+        rows[: len(weights), start : start + _SLAB] = weights @ rows[:, start : start + _SLAB]
+    return rows[: len(weights)]
+
+
+def _orthonormal(rows: Array, basis: Array, random: np.random.Generator) -> Array:
+    """Orthonormal rows, orthogonal to the basis; random ones replace those that have run out."""
+    while True:
+        squares, axes = np.linalg.eigh(_gram(rows))
+        alive = squares > 1e-12 * max(squares[-1], np.finfo(float).tiny)
+        whiten: Array = (axes / np.sqrt(np.where(alive, squares, np.inf))).T.astype(rows.dtype)
+        rows = whiten @ rows
+        if squares[0] > 0.5 and squares[-1] < 1.5 and _is_apart(rows, basis):
+            return rows
+        rows[~alive] = random.standard_normal((int((~alive).sum()), rows.shape[1]))
+        rows -= rows @ basis.T @ basis
+
+
+def _is_apart(rows: Array, basis: Array) -> bool:
+    probe = rows.sum(axis=0)
+    return bool(np.abs(basis @ probe).max(initial=0) < 1000 * np.finfo(rows.dtype).eps)
