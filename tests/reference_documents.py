@@ -1,5 +1,6 @@
 """Weighted text vectors and vectors from uses, written plainly. Nothing comes from the package."""
 
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -15,21 +16,29 @@ def word_weights(corpus, scale):
     return {word: scale / (scale + count / counts.total()) for word, count in counts.items()}
 
 
-def weighted_vectors(corpus, vectors, texts, spelled=None):
+def has_content(word):
+    return any(unicodedata.category(char).startswith(("L", "N", "So")) for char in word)
+
+
+def weighted_vectors(corpus, vectors, texts, spelled=None, whiten=True):
     """`corpus` and `texts` hold token lists. `vectors` and `spelled` map words to vectors."""
     weights = word_weights(corpus, 1e-3)
     spelled = spelled or {}
 
-    def mean(tokens):
-        usable = [(weights[t], vectors[t]) for t in tokens if t in vectors and vectors[t].any()]
-        usable += [(1, spelled[t]) for t in tokens if t in spelled]
-        if not usable:
-            return None
-        return sum(w * v.astype(float) for w, v in usable) / sum(w for w, _ in usable)
+    def usable(tokens):
+        tokens = [t for t in tokens if has_content(t) or not whiten]
+        found = [(weights[t], vectors[t]) for t in tokens if t in vectors and vectors[t].any()]
+        return found + [(1, spelled[t]) for t in tokens if t in spelled]
 
-    centre = mean([word for line in corpus for word in line if word in vectors])
-    means = map(mean, texts)
-    return np.array([0 * centre if each is None else unit(each - centre) for each in means])
+    masses, rows = zip(*usable(w for line in corpus for w in line if w in vectors), strict=True)
+    centre = np.average(np.array(rows, float), axis=0, weights=masses)
+    turn = np.eye(len(centre))
+    if whiten:
+        directions, variances, _ = np.linalg.svd(np.cov(np.transpose(rows), aweights=masses))
+        level = variances[min(15, np.sum(variances > 1e-5 * variances[0]) // 4)]
+        turn = directions * (level / np.maximum(variances, level)) ** 0.75 @ directions.T
+    sums = [sum((w * (v - centre) for w, v in usable(text)), 0 * centre) for text in texts]
+    return np.array([unit(each @ turn) for each in sums])
 
 
 def uses_of(run, lines):

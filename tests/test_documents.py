@@ -9,7 +9,7 @@ import pandas
 import pytest
 import reference_documents as reference
 import zarr
-from helpers import call, made_up_text
+from helpers import SMALL, call, made_up_text
 
 import gramfold
 from gramfold import GramfoldError
@@ -38,7 +38,7 @@ def _any_pieces(request, monkeypatch):
     if request.param:
         monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 23)
         monkeypatch.setattr(pooling, "_BLOCK_VALUES", 25)
-        monkeypatch.setattr(pooling, "BATCH_BYTES", 90)
+        monkeypatch.setattr(pooling, "_BATCH_BYTES", 90)
         monkeypatch.setattr(inference, "_STRETCH_TOKENS", 3)
 
 
@@ -55,6 +55,18 @@ def test_weighted_pooling_equals_the_reference(store, text, name):
         assert rows.dtype == np.float32
         assert rows.empty_rows == (~expected.any(axis=1)).sum() >= 4
     np.testing.assert_allclose(model.embed(TEXTS[3:4], "weighted"), expected[3:4], atol=1e-5)
+
+
+@pytest.mark.parametrize("whiten", [True, False])
+def test_punctuation_counts_only_without_whitening(text, whiten):
+    lines = text.replace("a1 ", "> ").replace("b1 ", "☃ ").splitlines()
+    model = gramfold.build(lines, "s.zarr", SMALL["ppmi"], whiten=whiten)
+    texts = [*lines[:30], "> >", "☃"]
+    expected = reference.weighted_vectors(
+        tokens_of(lines), word_vectors(model), tokens_of(texts), whiten=whiten
+    )
+    np.testing.assert_allclose(model.embed(texts, "weighted"), expected, atol=1e-5)
+    assert expected[-2:].any(axis=1).tolist() == [not whiten, True]
 
 
 def test_weighted_pooling_refuses_a_phrase_layer(model):

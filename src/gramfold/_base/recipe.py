@@ -216,6 +216,7 @@ class Recipe:
     normalize_table: bool = True
     groups: tuple[GroupSettings, ...] = ()
     terms: Literal["auto"] | tuple[str, ...] = ()
+    whiten: bool = True
 
     def __post_init__(self) -> None:
         layers = tuple(self.layers) if isinstance(self.layers, list | tuple) else ()
@@ -246,6 +247,7 @@ class Recipe:
             normalize_table=switch("normalize_table", self.normalize_table),
             groups=tuple(map(group_settings, self.groups)),
             terms=_checked_terms(self.terms),
+            whiten=switch("whiten", self.whiten),
         )
         self._check_stack()
 

@@ -81,7 +81,8 @@ class ImportedStore(Store):
     def find_model(self, name: str) -> ModelRecord:
         vocabulary, vectors = self._stages.values()
         layer = Layer(dim=vectors.summary["dim"], normalize=False, rotation="none")
-        recipe = Recipe(name="imported", tokenizer=_RULES.tokenizer, layers=(layer,))
+        # Whitening would rest on frequencies that are only estimated.
+        recipe = Recipe(name="imported", tokenizer=_RULES.tokenizer, layers=(layer,), whiten=False)
         return ModelRecord(
             recipe=recipe,
             corpus=CorpusRecord(fingerprint=self._source.fingerprint, reading=Reading()),

@@ -23,7 +23,7 @@ from gramfold._model.keys import Vocabulary
 from gramfold._model.spelling import spelling_of
 from gramfold._model.stack import Stack
 from gramfold._model.start import Speller, StartSpeller, all_rows
-from gramfold._model.uses import DOCUMENT_SCALE
+from gramfold._model.uses import DOCUMENT_SCALE, TextWeighting
 from gramfold._text.tokenizers import UNKNOWN, CaseVariants
 
 _BLOCK_VALUES = 2**20
@@ -249,8 +249,11 @@ class WordLookup:
     `key_of` makes one from what a user typed.
     """
 
-    def __init__(self, stack: Stack, vocabulary: Vocabulary, terms: Stage | None) -> None:
+    def __init__(
+        self, stack: Stack, vocabulary: Vocabulary, terms: Stage | None, whiten: bool
+    ) -> None:
         self.vocabulary = vocabulary
+        self.whiten = whiten
         self.dim = stack.width
         self.table = Rows(all_rows(stack))
         has_spelling = any("spelling" in stored.stages for stored in stack.layers)
@@ -314,11 +317,17 @@ class WordLookup:
         return Found(vectors, origins)
 
     @functools.cached_property
-    def document_weighting(self) -> tuple[Array, Array]:
-        """Each word's weight in a text, and the weighted mean of the whole corpus's vectors."""
+    def document_weighting(self) -> TextWeighting:
+        words, counts = self.vocabulary.words, self.vocabulary.counts
         weights = self.vocabulary.weights(DOCUMENT_SCALE) * self.table.has_vector()
-        shares = weights * self.vocabulary.counts
-        return weights, (shares / shares.sum()).astype(np.float32) @ self.table.hold()
+        return TextWeighting.of(self.table.hold(), words, counts, weights, self.whiten)
+
+    def text_rows(self, keys: Sequence[str]) -> Found:
+        """What each of these tokens adds to a text's weighted vector."""
+        weighting, ranks, found = self.document_weighting, self.ranks_of(keys), self.look_up(keys)
+        spelled = weighting.of_unknown(keys) * (found.origins == VectorOrigin.SPELLING)
+        weights = np.where(ranks >= 0, weighting.weights[ranks], spelled)
+        return Found(weighting.rows(found.vectors, weights), found.origins)
 
     def nearest(
         self, direction: Array, count: int, is_rare: Array | None = None

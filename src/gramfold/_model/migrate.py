@@ -13,6 +13,7 @@ _OLD_RECIPE: dict[str, Any] = {
     "pool_case": False,
     "groups": [],
     "terms": [],
+    "whiten": False,
 }
 _OLD_LAYER: dict[str, Any] = {
     "sweeps": 0,

@@ -124,7 +124,7 @@ class ModelParts:
         if name := self.record.stages.get("uses"):
             return self.store.stage(name).array("matrix")[:]
         if self.stack.is_imported:  # there is no corpus to fit on: drop what all contexts share
-            common = normalize_rows(self.word_lookup().document_weighting[1][None])
+            common = normalize_rows(self.word_lookup().document_weighting.centre[None])
             matrix: Array = np.eye(self.stack.width, dtype=np.float32) - common.T @ common
             return matrix
         return use_map_of(self.stack, self.word_lookup().table.take)
@@ -148,5 +148,7 @@ class ModelParts:
             # Terms share the space of the highest word layer only.
             is_highest = stack.output == self.stack.word_level().output
             terms = self.stack.terms if is_highest else None
-            self._lookups[name] = WordLookup(stack, self.vocabulary_of(stack), terms)
+            self._lookups[name] = WordLookup(
+                stack, self.vocabulary_of(stack), terms, self.recipe.whiten
+            )
         return self._lookups[name]

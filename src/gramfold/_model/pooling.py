@@ -1,10 +1,8 @@
-"""Pool the vectors of a text's tokens into one row.
+"""From a stream of text to a vector for each token's window, and to one for each line."""
 
-Slide a model's window over a stream of text.
-"""
-
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -17,25 +15,15 @@ from gramfold._model.encoder import Encoder, PhraseMap
 from gramfold._model.lookup import VectorOrigin, WordLookup
 from gramfold._text.tokenizers import INNER_BREAK, LINE_END, TextRules
 
-_BLOCK_VALUES = 2**21
-
 POOLS = ("none", "max", "mean", "weighted")
+_BLOCK_VALUES = 2**21  # of the windows that are encoded at once
 # The distinct words of a batch are split, looked up and spelled once, so large batches are quicker.
-BATCH_BYTES = 2**23
+_BATCH_BYTES = 2**23
 _POOLED_VALUES = 2**23  # of pooled rows at once: a batch may hold millions of empty lines
 _SPELLED_AT_ONCE = 2**13
 
 
-@dataclass(frozen=True)
-class TokenRows:
-    vectors: Array
-    tokens: Array
-    lines: Array
-    origins: Array  # of each token's own word vector
-    lines_ended: int  # by the end of this block
-
-
-def split_piece(text: bytes, rules: TextRules) -> tuple[Array, list[str]]:
+def _split_piece(text: bytes, rules: TextRules) -> tuple[Array, list[str]]:
     """A piece of text as indices into its distinct words, with negative marks for line ends."""
     from gramfold._text.kernels import split_block  # numba stays off the path of a query
 
@@ -51,7 +39,7 @@ def stretches(
     Each stretch also has the `left` places before it and the `right` places after it.
     """
     ids, words = np.full(left, INNER_BREAK, np.int32), np.empty(0, object)
-    split = (split_piece(text, rules) for text in pieces)
+    split = (_split_piece(text, rules) for text in pieces)
     padding: tuple[Array, list[str]] = np.full(right, INNER_BREAK, np.int32), []
     for more_ids, more_words in itertools.chain(split, [padding]):
         # The few places that are carried over take the new piece's numbers for their words.
@@ -62,6 +50,22 @@ def stretches(
         for start in range(0, ready, step):
             yield _renumbered(ids[start : min(start + step, ready) + left + right], words)
         ids = ids[ready:]
+
+
+def _renumbered(ids: Array, words: Array) -> tuple[Array, Array]:
+    """The same tokens, as indices into only those words that occur."""
+    used, places = np.unique(ids, return_inverse=True)
+    marks = np.count_nonzero(used < 0)
+    return np.where(ids < 0, ids, places - marks), words[used[marks:]]
+
+
+@dataclass(frozen=True)
+class _TokenRows:
+    vectors: Array
+    tokens: Array
+    lines: Array
+    origins: Array  # of each token's own word vector
+    lines_ended: int  # by the end of this block
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class TextModel:
         rows = Encoder(word_vectors, self.steps)(windows)
         return rows if self.turn is None else rows @ self.turn
 
-    def token_rows(self, pieces: Iterable[bytes], token_lists: bool) -> Iterator[TokenRows]:
+    def token_rows(self, pieces: Iterable[bytes], token_lists: bool) -> Iterator[_TokenRows]:
         """One row for each token, from the window centred on it."""
         left, right = (self.span - 1) // 2, self.span // 2
         line, step = 0, max(1, _BLOCK_VALUES // (max(self.dim, self.words.dim) * self.span))
@@ -96,7 +100,7 @@ class TextModel:
             line = block.lines_ended
             yield block
 
-    def _rows(self, ids: Array, words: Array, line: int) -> TokenRows:
+    def _rows(self, ids: Array, words: Array, line: int) -> _TokenRows:
         """The rows of the tokens whose whole window lies in `ids`, which starts in this line."""
         centre = (self.span - 1) // 2
         windows = np.lib.stride_tricks.sliding_window_view(ids, self.span)
@@ -104,20 +108,13 @@ class TextModel:
         is_token = windows[:, centre] >= 0
         windows = windows[is_token]
         vectors, origins = self.words.look_up(words.tolist())
-        return TokenRows(
+        return _TokenRows(
             self.encode(vectors, _within_line(windows, centre)),
             words[windows[:, centre]],
             lines[is_token],
             origins[windows[:, centre]],
             int(lines[-1]),
         )
-
-
-def _renumbered(ids: Array, words: Array) -> tuple[Array, Array]:
-    """The same tokens, as indices into only those words that occur."""
-    used, places = np.unique(ids, return_inverse=True)
-    marks = np.count_nonzero(used < 0)
-    return np.where(ids < 0, ids, places - marks), words[used[marks:]]
 
 
 def _within_line(windows: Array, centre: int) -> Array:
@@ -157,92 +154,6 @@ def pooled_rows(
         yield block
 
 
-def _weighted_rows(
-    words: WordLookup, pieces: Iterable[bytes], rules: TextRules, tally: Tally
-) -> Iterator[Array]:
-    """The weighted mean of each line's word vectors, less that of the corpus, at unit length."""
-    open_sum, step = np.zeros(words.dim), max(1, _POOLED_VALUES // words.dim)
-    for ids, distinct in _split_ahead(_merged(pieces), rules):
-        sums_of, is_token = WeightedSums(words, distinct), ids >= 0
-        tokens = ids[is_token]
-        ends = np.flatnonzero(ids[~is_token] == LINE_END)
-        bounds = np.r_[0, np.flatnonzero(~is_token)[ends] - ends]  # of the lines, among the tokens
-        for start in range(0, len(ends), step):
-            sums = sums_of(tokens, bounds[start : start + step + 1])
-            sums[0] += open_sum
-            open_sum[:] = 0
-            yield normalize_rows(sums)
-        open_sum += sums_of(tokens, np.array([bounds[-1], len(tokens)]))[0]
-        tally.add_tokens(sums_of.origins[tokens])
-
-
-def _merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    batch = bytearray()
-    for piece in pieces:
-        batch += piece
-        if len(batch) >= BATCH_BYTES:
-            yield bytes(batch)
-            batch.clear()
-            if library := glibc():  # it would keep the gaps that each batch leaves, and so grow
-                library.malloc_trim(0)
-    yield bytes(batch)
-
-
-def _split_ahead(batches: Iterable[bytes], rules: TextRules) -> Iterator[tuple[Array, list[str]]]:
-    """Each batch's ids and words. A thread splits the next batch while the caller sums this one."""
-    with ThreadPoolExecutor(1) as thread:
-        current = None
-        for batch in batches:
-            previous, current = current, thread.submit(split_piece, batch, rules)
-            if previous:
-                yield previous.result()
-        if current:
-            yield current.result()
-
-
-class WeightedSums:
-    """Σ weight · (vector − the corpus's centre), over texts that are made of the given words.
-
-    That sum has the direction of the weighted mean less the centre, and the sums of a text's parts
-    add up. A spelled word has the full weight, and a word without a vector has none.
-    """
-
-    def __init__(self, lookup: WordLookup, words: Sequence[str]) -> None:
-        self._lookup, self._words = lookup, words
-        self._ranks = lookup.ranks_of(words)
-        # An unknown word's origin is settled when a sum first meets it.
-        self.origins = np.where(self._ranks >= 0, VectorOrigin.TABLE, VectorOrigin.MISSING).astype(
-            np.uint8
-        )
-
-    def __call__(self, tokens: Array, bounds: Array) -> Array:
-        """A float32 row for each stretch of `tokens`, which index the words, between two bounds."""
-        import scipy.sparse
-
-        tokens, bounds = tokens[bounds[0] : bounds[-1]], bounds - bounds[0]
-        weights, centre = self._lookup.document_weighting
-        table, ranks = self._lookup.table.hold(), self._ranks[tokens]
-        unknown = np.flatnonzero(ranks < 0)
-        ranks[unknown] = 0
-        factors = weights[ranks]
-        factors[unknown] = 0
-        known = scipy.sparse.csr_matrix((factors, ranks, bounds), (len(bounds) - 1, len(weights)))
-        sums = dense(known @ table)
-        sums -= np.outer(known.sum(axis=1), centre)
-        if self._lookup.can_spell:
-            new, columns = np.unique(tokens[unknown], return_inverse=True)
-            entries = np.ones(len(unknown), np.float32), columns, np.searchsorted(unknown, bounds)
-            uses = scipy.sparse.csr_matrix(entries, (len(sums), len(new))).tocsc()
-            for start in range(0, len(new), _SPELLED_AT_ONCE):
-                batch = slice(start, start + _SPELLED_AT_ONCE)
-                vectors, origins = self._lookup.look_up([self._words[at] for at in new[batch]])
-                self.origins[new[batch]] = origins
-                is_spelled = origins[:, None] == VectorOrigin.SPELLING
-                np.subtract(vectors, centre, out=vectors, where=is_spelled)
-                sums += uses[:, batch] @ vectors
-        return sums
-
-
 class _Pooler:
     """Turns blocks of token rows into one row for each line; a line may span many blocks."""
 
@@ -252,7 +163,7 @@ class _Pooler:
         self._line = 0
         self._open, self._open_count = np.zeros(dim), 0
 
-    def add(self, block: TokenRows) -> Array:
+    def add(self, block: _TokenRows) -> Array:
         """The rows of the lines that this block ends."""
         self._tally.add_tokens(block.origins)
         combine = np.maximum if self._is_max else np.add
@@ -268,3 +179,84 @@ class _Pooler:
         self._line, self._open, self._open_count = block.lines_ended, pooled[-1], counts[-1]
         scale = 1 if self._is_max else np.maximum(counts[:-1, None], 1)
         return (pooled[:-1] / scale).astype(np.float32)
+
+
+def _weighted_rows(
+    words: WordLookup, pieces: Iterable[bytes], rules: TextRules, tally: Tally
+) -> Iterator[Array]:
+    """Each line's weighted sum of word vectors, at unit length; see `TextWeighting`."""
+    open_sum, step = np.zeros(words.dim), max(1, _POOLED_VALUES // words.dim)
+    for ids, distinct in _split_ahead(_merged(pieces), rules):
+        sums_of = functools.partial(
+            _weighted_sums, words, distinct, words.ranks_of(distinct), tally
+        )
+        tokens, marks = ids[ids >= 0], np.flatnonzero(ids < 0)
+        ends = np.flatnonzero(ids[marks] == LINE_END)
+        bounds = np.r_[0, marks[ends] - ends]  # of the lines, among the tokens
+        for start in range(0, len(ends), step):
+            sums = sums_of(tokens, bounds[start : start + step + 1])
+            sums[0] += open_sum
+            open_sum[:] = 0
+            yield normalize_rows(words.document_weighting.whitened(sums))
+        open_sum += sums_of(tokens, np.array([bounds[-1], len(tokens)]))[0]
+
+
+def _weighted_sums(
+    lookup: WordLookup, words: list[str], ranks: Array, tally: Tally, tokens: Array, bounds: Array
+) -> Array:
+    """Σ weight · (vector − centre) for each stretch of `tokens` between two bounds.
+
+    `tokens` index `words`, which have these `ranks` in the vocabulary.
+    """
+    import scipy.sparse
+
+    weighting, table = lookup.document_weighting, lookup.table.hold()
+    tokens, bounds = tokens[bounds[0] : bounds[-1]], bounds - bounds[0]
+    ranks = ranks[tokens]
+    unknown = np.flatnonzero(ranks < 0)
+    ranks[unknown] = 0
+    factors = weighting.weights[ranks]
+    factors[unknown] = 0
+    known = scipy.sparse.csr_matrix((factors, ranks, bounds), (len(bounds) - 1, table.shape[0]))
+    sums = dense(known @ table)
+    sums -= np.outer(known.sum(axis=1), weighting.centre)
+    tally.tokens += len(tokens)
+    tally.unknown += len(unknown)
+    if not lookup.can_spell:
+        return sums
+    new, columns = np.unique(tokens[unknown], return_inverse=True)
+    entries = np.ones(len(unknown), np.float32), columns, np.searchsorted(unknown, bounds)
+    uses = scipy.sparse.csr_matrix(entries, (len(sums), len(new))).tocsc()
+    for start in range(0, len(new), _SPELLED_AT_ONCE):
+        batch = slice(start, start + _SPELLED_AT_ONCE)
+        keys = [words[at] for at in new[batch]]
+        vectors, origins = lookup.look_up(keys)
+        is_spelled = origins == VectorOrigin.SPELLING
+        weights = weighting.of_unknown(keys) * is_spelled
+        sums += uses[:, batch] @ (weights[:, None] * (vectors - weighting.centre))
+        tally.spelled += int(uses[:, batch][:, is_spelled].sum(dtype=np.int64))
+    return sums
+
+
+def _merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    batch = bytearray()
+    for piece in pieces:
+        batch += piece
+        if len(batch) >= _BATCH_BYTES:
+            yield bytes(batch)
+            batch.clear()
+            if library := glibc():  # it would keep the gaps that each batch leaves, and so grow
+                library.malloc_trim(0)
+    yield bytes(batch)
+
+
+def _split_ahead(batches: Iterable[bytes], rules: TextRules) -> Iterator[tuple[Array, list[str]]]:
+    """Each batch's ids and words. A thread splits the next batch while the caller sums this one."""
+    with ThreadPoolExecutor(1) as thread:
+        current = None
+        for batch in batches:
+            previous, current = current, thread.submit(_split_piece, batch, rules)
+            if previous:
+                yield previous.result()
+        if current:
+            yield current.result()

@@ -1,15 +1,15 @@
-"""The map from a word's uses to its vector, fitted on a sample of a model's corpus.
+"""Text as a weighted sum of word vectors: a whole text, or the neighbourhood of a word's use.
 
 Queries come through here, so loading it imports neither Dask nor numba.
-
-Text as a weighted sum of word vectors. Queries use this, so it needs no numba.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import regex
 
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Block, dense
 from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import Stack
@@ -24,6 +24,12 @@ USE_REACH = 5  # places on each side of a use
 # The map from uses to vectors is fitted on words with about as many uses as it will be given.
 _LEAST_USES, _MOST_USES = 5, 30
 
+# Whitening damps only the strongest directions. Levelling all of them clusters hardly better, and
+# costs a classifier with few labels three points.
+_DAMPED_DIRECTIONS, _DAMPING_POWER = 15, 0.75
+_WHITENING_WORDS = 2**14  # the most frequent; they settle those directions, and queries stay quick
+_CONTENT = regex.compile(r"[\p{L}\p{N}\p{So}]")  # a letter, a digit, or a symbol such as an emoji
+
 # A million tokens from all over the corpus. Four times as many fit the map no better.
 _STRETCHES, _STRETCH_TOKENS = 32, 2**15
 
@@ -32,6 +38,63 @@ def frequency_weights(counts: Array, tokens: int, scale: float) -> Array:
     """a / (a + p) for words of corpus frequency p (Arora, Liang and Ma 2017), with a = `scale`."""
     weights: Array = (scale / (scale + counts / tokens)).astype(np.float32)
     return weights
+
+
+@dataclass(frozen=True)
+class TextWeighting:
+    """How word vectors make a text's: it points along whitened(Σ weight · (vector − centre)).
+
+    That is linear, so the sums of a text's parts add up, and an export can fold it into its rows.
+    """
+
+    weights: Array  # of each word of the vocabulary
+    centre: Array  # the weighted mean of the whole corpus's vectors
+    directions: Array  # k × r: those that are damped
+    losses: Array  # r: the share of each direction that is taken away
+    counts_punctuation: bool
+
+    @classmethod
+    def of(
+        cls, table: Block, words: Array, counts: Array, weights: Array, whiten: bool
+    ) -> "TextWeighting":
+        """`table` has the vectors of `words`, and `weights` say how much their frequency allows."""
+        if whiten:
+            weights = weights * _have_content(words.tolist())
+        masses = weights * counts
+        masses = (masses / (masses.sum() or 1)).astype(np.float32)
+        centre = masses @ table
+        if not whiten:
+            return cls(weights, centre, np.empty((len(centre), 0)), np.empty(0), True)
+        frequent = slice(_WHITENING_WORDS)
+        rows = (dense(table[frequent]) - centre) * np.sqrt(masses[frequent, None])
+        return cls(weights, centre, *_damping(rows.T @ rows), False)
+
+    def of_unknown(self, words: Sequence[str]) -> Array:
+        """The weights of words that have a vector from their spelling."""
+        return (_have_content(words) | self.counts_punctuation).astype(np.float32)
+
+    def whitened(self, rows: Array) -> Array:
+        # In double precision, since BLAS rounds by a row's place and equal texts must tie.
+        taken = (rows @ self.directions * self.losses) @ self.directions.T
+        return np.asarray(rows - taken, np.float32)
+
+    def rows(self, vectors: Array, weights: Array) -> Array:
+        """What each of these word vectors adds to a text."""
+        return self.whitened(weights[:, None] * (vectors - self.centre))
+
+
+def _have_content(words: Sequence[str]) -> Array:
+    return np.array([word.isalnum() or bool(_CONTENT.search(word)) for word in words], bool)
+
+
+def _damping(covariance: Array) -> tuple[Array, Array]:
+    """The strongest directions, but at most a quarter of all, and the share that each loses."""
+    variances, directions = np.linalg.eigh(covariance.astype(np.float64))
+    variances, directions = variances[::-1], directions[:, ::-1]
+    rank = np.count_nonzero(variances > 1e-5 * variances[0])
+    count = min(_DAMPED_DIRECTIONS, rank // 4)
+    kept = (variances[count] / variances[:count]) ** _DAMPING_POWER
+    return directions[:, :count].copy(), 1 - kept
 
 
 def neighbourhoods(ids: Array, starts: Array, length: int = 1) -> Array:

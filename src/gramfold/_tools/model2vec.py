@@ -1,7 +1,7 @@
 """Write a folder that model2vec and sentence-transformers load.
 
-They take the mean of a text's rows, at unit length. With weight · (vector − the corpus's centre)
-as each word's row, that is our weighted pooling.
+They take the mean of a text's rows, at unit length. With what each word adds to a text as its
+row, that is our weighted pooling.
 
 Our text rules, in the form of Hugging Face's `tokenizers` library.
 """
@@ -100,14 +100,17 @@ def write_model2vec(words: WordLookup, folder: Folder) -> None:
 
 def _write_rows(words: WordLookup, stream: IO[bytes]) -> None:
     """In the safetensors format: the length of a header, that header, and the values."""
-    weights, centre = words.document_weighting
-    shape = len(weights) + 1, words.dim  # a last row of zeros stands for every unknown word
+    weighting = words.document_weighting
+    shape = (
+        len(weighting.weights) + 1,
+        words.dim,
+    )  # a last row of zeros stands for every unknown word
     entry = {"dtype": "F32", "shape": shape, "data_offsets": [0, 4 * shape[0] * shape[1]]}
     header = json.dumps({"embeddings": entry}).encode()
     header += b" " * (-len(header) % 8)
     stream.write(len(header).to_bytes(8, "little") + header)
     for start, block in row_blocks(words.table.stored):
-        rows = weights[start : start + len(block), None] * (block - centre)
+        rows = weighting.rows(block, weighting.weights[start : start + len(block)])
         stream.write(rows.astype("<f4").tobytes())
     stream.write(np.zeros(words.dim, "<f4").tobytes())
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfold._base.types import Array
-from gramfold._model.lookup import VectorOrigin, WordLookup
+from gramfold._model.lookup import WordLookup
 from gramfold._tools.search.edition import Edition
 from gramfold._tools.search.words import Phrase, Stemmer
 
@@ -62,10 +62,7 @@ class Ranker:
     def _direction(self, query: str) -> Array:
         """The query's weighted vector, or zeros. Pooling's own code is slow to import."""
         tokens = self._lookup.vocabulary.tokens(query)
-        weights, centre = self._lookup.document_weighting
-        ranks, found = self._lookup.ranks_of(tokens), self._lookup.look_up(tokens)
-        factors = np.where(ranks >= 0, weights[ranks], found.origins == VectorOrigin.SPELLING)
-        total = factors @ (found.vectors - centre)
+        total = self._lookup.text_rows(tokens).vectors.sum(axis=0)
         direction: Array = total / (np.linalg.norm(total) or 1)
         return direction
 
