@@ -71,7 +71,7 @@ def polarity():
     for name in ("1layer", "2layer", "focal"):
         recipe = Recipe.load(name).replace(tokenizer="whitespace")
         pipelines[f"{name}, max"] = make_pipeline(
-            gramfold.TextVectorizer(recipe=recipe), logistic()
+            gramfold.DocumentVectorizer(recipe=recipe, pool="max"), logistic()
         )
     for name, pipeline in pipelines.items():
         folds = StratifiedKFold(10, shuffle=True, random_state=0)

@@ -1,7 +1,5 @@
 """Weighted vectors of texts, and a word's vector from its uses."""
 
-import pickle
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,6 @@ import gramfold
 from gramfold import GramfoldError
 from gramfold._model import pooling
 from gramfold._model import queries as inference
-from gramfold._tools import vectorizer as _vectorizer
 
 TEXTS = ["", *made_up_text(40, seed=1).splitlines(), "zzz ?", "A0 zzz\nb1", "", ""]
 
@@ -124,19 +121,3 @@ def test_infer_equals_the_reference(model, text):
 def test_infer_without_a_usable_use(model, word, texts, message):
     with pytest.raises(GramfoldError, match=message):
         model.infer(word, texts)
-
-
-def test_the_vectorizer_pools_by_weight_and_advises_once(store, model, text):
-    fitted = pickle.loads(pickle.dumps(gramfold.TextVectorizer(model, pool="weighted").fit([])))
-    np.testing.assert_array_equal(fitted.transform(TEXTS), model.embed(TEXTS, "weighted"))
-    assert len(fitted.get_feature_names_out()) == 10
-    _vectorizer._advise_once.cache_clear()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for pool in ("mean", "max", "max"):
-            gramfold.TextVectorizer(gramfold.load(store, "ppmi"), pool=pool).fit([])
-        gramfold.TextVectorizer(model).fit([])
-        gramfold.TextVectorizer().fit(text.splitlines())
-    first, second = (str(each.message) for each in caught)
-    assert 'try pool="weighted"' in first
-    assert 'recipe="refined"' in second

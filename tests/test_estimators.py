@@ -1,22 +1,13 @@
-import pickle
-
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 import reference
 import scipy.sparse
-from helpers import SMALL, column_cosines
-from sklearn.compose import ColumnTransformer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.utils import get_tags
+from helpers import column_cosines
 from sklearn.utils.estimator_checks import check_estimator
 
-import gramfold
-from gramfold import FocalSVD, GramfoldError, TextVectorizer
+from gramfold import FocalSVD, GramfoldError
 
 FORMS = {
     "numpy": np.asarray,
@@ -119,33 +110,3 @@ def test_scikit_learns_conventions():
     results = check_estimator(FocalSVD(n_components=2), on_fail=None, on_skip=None)
     assert len(results) > 30
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
-
-
-def test_the_vectorizer_in_cross_validation(text):
-    lines = [line for line in text.split("\n") if 0 < line.count(" ") < 5]
-    labels = ["a" in line for line in lines]
-    vectorizer = TextVectorizer(recipe=SMALL["two"].replace(rotation="varimax"))
-    scores = cross_val_score(make_pipeline(vectorizer, LogisticRegression()), lines, labels, cv=2)
-    assert scores.mean() > max(np.mean(labels), 1 - np.mean(labels)) + 0.03
-
-
-def test_a_fitted_vectorizer_pickles(store):
-    model, lines = gramfold.load(store, "two"), ["a0 b1 c2", "", "d0\nunseen"]
-    copy = pickle.loads(pickle.dumps(TextVectorizer(model, pool="mean").fit([])))
-    np.testing.assert_array_equal(copy.transform(lines), model.embed(lines, pool="mean"))
-    assert len(copy.get_feature_names_out()) == 12
-
-
-def test_rows_stay_with_their_texts_in_pandas_output(store, text):
-    frame = pd.DataFrame({"text": text.split("\n")[:30], "number": range(30)})
-    frame = frame.sample(frac=1, random_state=0)
-    vectorizer = TextVectorizer(gramfold.load(store, "ppmi"), pool="weighted")
-    joined = ColumnTransformer([("text", vectorizer, "text")], remainder="passthrough")
-    plain = joined.fit_transform(frame)
-    labelled = joined.set_output(transform="pandas").fit_transform(frame)
-    assert labelled.index.equals(frame.index)
-    np.testing.assert_array_equal(labelled, plain)
-
-
-def test_the_vectorizer_does_not_claim_to_keep_float64():
-    assert "float64" not in get_tags(TextVectorizer()).transformer_tags.preserves_dtype

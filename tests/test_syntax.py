@@ -87,7 +87,7 @@ def test_unknown_words_outlive_the_store(place, lines):
     assert call("export", "s.zarr", "-o", "s.gramfold").returncode == 0
     shutil.rmtree("s.zarr")
     np.testing.assert_allclose(gramfold.load("s.gramfold").embed(text), expected, atol=1e-6)
-    vectorizer = gramfold.TextVectorizer(recipe=RECIPE).fit(lines)
+    vectorizer = gramfold.DocumentVectorizer(recipe=RECIPE, pool="max").fit(lines)
     revived = pickle.loads(pickle.dumps(vectorizer))
     np.testing.assert_allclose(revived.transform(text)[0], expected.max(axis=0), atol=1e-4)
 

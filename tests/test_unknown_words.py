@@ -80,7 +80,7 @@ def test_a_spelled_word_fills_its_slot_under_a_phrase_layer(model, spelled):
 def test_spelled_words_count_in_a_texts_vector_after_the_store_is_gone(path, spelled, text):
     model = gramfold.load(shutil.copytree(path, "copy.zarr"))
     vectors = dict(zip(model.words, model.layers[0].vectors.compute(), strict=True))
-    fitted = pickle.dumps(gramfold.TextVectorizer(model, pool="weighted").fit([]))
+    fitted = pickle.dumps(gramfold.DocumentVectorizer(model).fit([]))
     shutil.rmtree("copy.zarr")
     corpus, texts = [line.split() for line in text.splitlines()], [["b0", "a12x", "øøø"], ["øøø"]]
     expected = reference_documents.weighted_vectors(corpus, vectors, texts, {"a12x": spelled})

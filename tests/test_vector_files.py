@@ -148,7 +148,7 @@ def test_the_portable_file_and_the_vectorizer(exported, text):
     model, lines = gramfold.load("v.vec"), text.split("\n")[:50]
     gramfold.export(model, "v.gramfold")
     portable = gramfold.load("v.gramfold")
-    vectorizer = gramfold.TextVectorizer("v.vec", pool="weighted").fit(lines)
+    vectorizer = gramfold.DocumentVectorizer("v.vec").fit(lines)
     for rows in (
         portable.embed(lines, "weighted"),
         pickle.loads(pickle.dumps(vectorizer)).transform(lines),

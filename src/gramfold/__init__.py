@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gramfold._tools.focality import focality
     from gramfold._tools.reproduce import reproduce
     from gramfold._tools.search.index import Index, index
-    from gramfold._tools.vectorizer import DocumentVectorizer, TextVectorizer
+    from gramfold._tools.vectorizer import DocumentVectorizer
 
 __all__ = [
     "DocumentVectorizer",
@@ -33,7 +33,6 @@ __all__ = [
     "Layer",
     "Model",
     "Recipe",
-    "TextVectorizer",
     "build",
     "compare",
     "demo_text",
@@ -57,7 +56,6 @@ _MODULES = {
     "Layer": "_base.recipe",
     "Model": "_model.model",
     "Recipe": "_base.recipe",
-    "TextVectorizer": "_tools.vectorizer",
     "build": "_fit.build",
     "compare": "_tools.compare.job",
     "demo_text": "_text.demo",

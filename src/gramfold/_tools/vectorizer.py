@@ -1,13 +1,16 @@
-"""Text to pooled vectors, as scikit-learn transformers."""
+"""Texts to vectors, as a scikit-learn transformer."""
 
-import functools
 import os
 import tempfile
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+import scipy.sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 
 from gramfold._base.errors import UsageError, warn
@@ -16,49 +19,138 @@ from gramfold._base.types import Array
 from gramfold._engine.execute import threads_only
 from gramfold._fit.build import build
 from gramfold._model.embedding import embed
-from gramfold._model.model import Model, parts_of
-from gramfold._text.readers.options import Reading
+from gramfold._model.model import Model, load, parts_of
+from gramfold._model.pooling import TextModel
+from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.source import Source, only_column
+from gramfold._text.tokenizers import TextRules
 
-_DOCUMENT_DIM = 100
+_DIM = 100
+# Word vectors from little text are mostly noise. Beside tf-idf, their weight therefore grows with
+# the root of the number of tokens: from nothing below the first of these, to 1 at the second.
+_LEAST_TOKENS, _AMPLE_TOKENS = 50_000, 5_000_000
 
 
-class _Vectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    model: Any
-    pool: str
+class DocumentVectorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """One row for each text, for classifying and clustering.
 
-    def _fit(self, X: Iterable[Any], recipe: Any, start: Any = None) -> None:
-        """Keep all that `transform` needs of the model, which is built here if none was given."""
+    Once fitted it holds all that it needs in memory, and can be pickled.
+
+    Parameters
+    ----------
+    model : a `Model`, or anything that `load` opens, such as a file of vectors. Without it, `fit`
+        builds a model on the training texts alone, so cross-validation leaks nothing.
+    start : pretrained word vectors for `fit` to start from. The rows then have their dimensions.
+    dim : the dimensions that `fit` learns from the texts.
+    recipe : what `fit` builds: a preset's name, a TOML file or a `Recipe`. By default it is
+        "refined" with 100 dimensions.
+    pool : "weighted", "max" or "mean", as in `Model.embed`; these give dense rows. "auto" is
+        "weighted" with a `model` or a `start`. Without either, it gives sparse rows: the tf-idf
+        of the words, and then the weighted vector if there is enough text to learn one.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        start: Any = None,
+        dim: int | None = None,
+        recipe: str | os.PathLike[str] | Recipe | None = None,
+        pool: str = "auto",
+    ) -> None:
+        self.model = model
+        self.start = start
+        self.dim = dim
+        self.recipe = recipe
+        self.pool = pool
+
+    def fit(self, X: Iterable[Any], y: Any = None) -> "DocumentVectorizer":
+        """Learn from texts or token lists, unless there is a `model`. Returns the vectorizer."""
+        one_of("`pool`", self.pool, ("auto", "weighted", "max", "mean"))
+        self.pool_ = "weighted" if self.pool == "auto" else self.pool
+        self.tfidf_, self.vector_weight_ = None, 1.0
+        self.embedder_: TextModel | None = None
+        if self.model is not None:
+            if any(each is not None for each in (self.start, self.dim, self.recipe)):
+                raise UsageError(
+                    "`start`, `dim` and `recipe` describe a model to build; "
+                    "leave out either them or `model`"
+                )
+            self._keep(self.model if isinstance(self.model, Model) else load(self.model))
+            return self
+        texts, recipe = list(only_column(X)), self._recipe()
+        if self.pool == "auto" and self.start is None:
+            tokens = self._fit_tfidf(texts, TextRules(recipe.tokenizer, recipe.keep_case))
+            if tokens < _LEAST_TOKENS:
+                return self
+            self.vector_weight_ = min(tokens / _AMPLE_TOKENS, 1) ** 0.5
         # A cluster's workers could not see a temporary folder.
         with tempfile.TemporaryDirectory() as folder, threads_only():
-            if self.model is None:
-                model = build(only_column(X), folder, recipe, start=start, progress=False)
-            else:
-                model = self.model if isinstance(self.model, Model) else Model(self.model)
-            self.embedder_ = parts_of(model).text_model_for(self.pool, None)
-            self.embedder_.words.hold()
+            self._keep(build(iter(texts), folder, recipe, start=self.start, progress=False))
+        return self
 
-    def fit_transform(self, X: Iterable[Any], y: Any = None) -> Array:
+    def _recipe(self) -> Recipe:
+        default = Recipe.load("refined").replace(dim=_DIM)
+        recipe = default if self.recipe is None else Recipe.load(self.recipe)
+        return recipe if self.dim is None else recipe.replace(dim=self.dim)
+
+    def _keep(self, model: Model) -> None:
+        self.embedder_ = parts_of(model).text_model_for(self.pool_, None)
+        self.embedder_.words.hold()
+
+    def _fit_tfidf(self, texts: list[Any], rules: TextRules) -> int:
+        """Returns the number of tokens."""
+        self.rules_ = rules
+        if not any(self._tokens(texts)):
+            raise _source(texts).empty()
+        counter = CountVectorizer(analyzer=list, dtype=np.float32)
+        counts = counter.fit_transform(self._tokens(texts))
+        self.tfidf_ = make_pipeline(counter, TfidfTransformer(sublinear_tf=True).fit(counts))
+        return int(counts.data.sum(dtype=np.int64))
+
+    def _tokens(self, texts: list[Any]) -> Iterable[list[str]]:
+        source = _source(texts)
+        rules = self.rules_.for_token_lists() if source.token_lists else self.rules_
+        return (rules.tokenize(record.text) for record in source.records(Notes()))
+
+    def fit_transform(self, X: Iterable[Any], y: Any = None) -> Any:
+        """`fit` and then `transform`, of texts that may be readable only once."""
         texts = list(only_column(X))
         # Under set_output, `transform` would label the rows by this list, and not by X.
-        self.fit(texts)
-        return self._embed(texts)
+        return self.fit(texts)._rows(texts)
 
-    def transform(self, X: Iterable[Any]) -> Array:
-        return self._embed(X)
+    def transform(self, X: Iterable[Any]) -> Any:
+        """Vectors for texts or token lists.
 
-    def _embed(self, X: Iterable[Any]) -> Array:
+        Returns
+        -------
+        A float32 row for each text, in a NumPy array, or with tf-idf in a CSR matrix.
+        """
+        return self._rows(X)
+
+    def _rows(self, X: Iterable[Any]) -> Any:
         check_is_fitted(self)
-        if self.pool == "weighted" and self.embedder_.span > 1:
-            raise UsageError('pool was changed to "weighted" after fitting; call fit again')
-        rows = embed(self.embedder_, Source(only_column(X), Reading()), self.pool)
+        if self.tfidf_ is None:
+            return self._pooled(X)
+        texts = list(only_column(X))
+        parts = [self.tfidf_.transform(self._tokens(texts))]
+        if self.embedder_ is not None:
+            parts.append(scipy.sparse.csr_matrix(self.vector_weight_ * self._pooled(texts)))
+        return normalize(scipy.sparse.hstack(parts, format="csr"))
+
+    def _pooled(self, X: Iterable[Any]) -> Array:
+        assert self.embedder_ is not None
+        rows = embed(self.embedder_, _source(X), self.pool_)
         if rows.unknown_rate == 1 and rows.empty_rows == len(rows) > 1:
             warn("the model knows no word of these texts, so all their vectors are zeros")
         return np.asarray(rows)
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.embedder_.dim
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The columns' names: any words of the tf-idf, and then the numbered dimensions."""
+        check_is_fitted(self)
+        words = [] if self.tfidf_ is None else self.tfidf_.get_feature_names_out()
+        dimensions = range(self.embedder_.dim if self.embedder_ else 0)
+        return np.array([*words, *(f"documentvectorizer{at}" for at in dimensions)], object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -67,74 +159,5 @@ class _Vectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
 
-class DocumentVectorizer(_Vectorizer):
-    """One vector for each text, for classifying and clustering: a weighted mean of word vectors.
-
-    Parameters
-    ----------
-    model : a `Model`, or anything that `load` opens, such as a file of vectors. Without it, `fit`
-        builds a `refined` model on the training texts alone, so cross-validation leaks nothing.
-    start : pretrained word vectors for `fit` to start from. The rows then have their dimensions.
-    dim : the dimensions that `fit` learns from the texts.
-
-    Once fitted it holds all that it needs in memory, and can be pickled.
-    """
-
-    pool = "weighted"
-
-    def __init__(self, model: Any = None, *, start: Any = None, dim: int = _DOCUMENT_DIM) -> None:
-        self.model = model
-        self.start = start
-        self.dim = dim
-
-    def fit(self, X: Iterable[Any], y: Any = None) -> "DocumentVectorizer":
-        if self.model is not None and (self.start is not None or self.dim != _DOCUMENT_DIM):
-            raise UsageError(
-                "start and dim describe a model to build; leave out either them or model"
-            )
-        self._fit(X, Recipe.load("refined").replace(dim=self.dim), self.start)
-        return self
-
-
-class TextVectorizer(_Vectorizer):
-    """One vector for each text. For classifying texts, `DocumentVectorizer` has better defaults.
-
-    Parameters
-    ----------
-    model : a `Model`, or anything that `load` opens. Without it, `fit` builds a model
-        on the training texts alone, so that cross-validation leaks nothing.
-    recipe : what `fit` builds: a preset's name, a TOML file or a `Recipe`.
-    pool : "weighted" is a mean of the word vectors in which frequent words count less. "max" and
-        "mean" pool the vectors of the top layer's windows.
-
-    Once fitted it holds all that it needs in memory, and can be pickled.
-    """
-
-    def __init__(
-        self,
-        model: Model | str | os.PathLike[str] | None = None,
-        *,
-        recipe: str | os.PathLike[str] | Recipe = "2layer",
-        pool: str = "max",
-    ) -> None:
-        self.model = model
-        self.recipe = recipe
-        self.pool = pool
-
-    def fit(self, X: Iterable[Any], y: Any = None) -> "TextVectorizer":
-        one_of("pool", self.pool, ("max", "mean", "weighted"))
-        self._fit(X, self.recipe)
-        if self.get_params() == TextVectorizer().get_params():
-            _advise_once(
-                "TextVectorizer() pools the paper's trigram vectors by maximum, which classifies "
-                'texts poorly; DocumentVectorizer(), which is recipe="refined" with '
-                'pool="weighted", does far better'
-            )
-        elif self.pool == "max" and self.embedder_.span == 1:
-            _advise_once('word vectors lose much when pooled by maximum; try pool="weighted"')
-        return self
-
-
-@functools.cache  # scikit-learn resets Python's own record of the warnings that were shown
-def _advise_once(advice: str) -> None:
-    warn(advice)
+def _source(texts: Any) -> Source:
+    return Source(only_column(texts), Reading())
