@@ -91,7 +91,7 @@ def _damping(covariance: Array) -> tuple[Array, Array]:
     """The strongest directions, but at most a quarter of all, and the share that each loses."""
     variances, directions = np.linalg.eigh(covariance.astype(np.float64))
     variances, directions = variances[::-1], directions[:, ::-1]
-    rank = np.count_nonzero(variances > 1e-5 * variances[0])
+    rank = int(np.count_nonzero(variances > 1e-5 * variances[0]))
     count = min(_DAMPED_DIRECTIONS, rank // 4)
     kept = (variances[count] / variances[:count]) ** _DAMPING_POWER
     return directions[:, :count].copy(), 1 - kept

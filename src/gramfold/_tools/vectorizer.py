@@ -148,7 +148,7 @@ class DocumentVectorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The columns' names: any words of the tf-idf, and then the numbered dimensions."""
         check_is_fitted(self)
-        words = [] if self.tfidf_ is None else self.tfidf_.get_feature_names_out()
+        words: Any = [] if self.tfidf_ is None else self.tfidf_.get_feature_names_out()
         dimensions = range(self.embedder_.dim if self.embedder_ else 0)
         return np.array([*words, *(f"documentvectorizer{at}" for at in dimensions)], object)
 
