@@ -9,6 +9,7 @@ import fsspec
 import numpy as np
 import pytest
 from fsspec.implementations.arrow import ArrowFSWrapper
+from fsspec.implementations.memory import MemoryFileSystem
 from helpers import SMALL, assert_same_model, blocks_of, call
 from pyarrow.fs import LocalFileSystem
 from servers import running_s3
@@ -262,6 +263,22 @@ def test_googles_and_azures_answers_are_not_network_trouble(monkeypatch, answer,
     else:
         assert Folder.at("mockgs://b").read_range("o", 50, 60) == outcome
     assert len(asked) == requests
+
+
+def test_a_file_is_removed_where_find_gives_only_its_name():
+    class LikeAdlfs(MemoryFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("mockaz:/"))
+
+        def find(self, path, **options):
+            return [path] if self.isfile(path) else super().find(path, **options)
+
+    fsspec.register_implementation("mockaz", LikeAdlfs, clobber=True)
+    folder = Folder.at("mockaz://box")
+    folder.write_json("claim", {})
+    (folder / "claim").remove()
+    assert folder.read("claim") is None
 
 
 class ArrowFiles(ArrowFSWrapper):

@@ -219,9 +219,15 @@ def names(url: str) -> list[str]:
     return request(url, listed)
 
 
+def _find(fs: Any, path: str) -> dict[str, dict[str, Any]]:
+    found = fs.find(path, detail=True)
+    # Asked about a single file, adlfs answers with its name alone.
+    return found if isinstance(found, dict) else {name: fs.info(name) for name in found}
+
+
 def files(url: str) -> dict[str, dict[str, Any]]:
     def found(fs: Any, path: str) -> dict[str, dict[str, Any]]:
-        return {name[len(path) + 1 :]: info for name, info in fs.find(path, detail=True).items()}
+        return {name[len(path) + 1 :]: info for name, info in _find(fs, path).items()}
 
     return request(url, found)
 
@@ -303,7 +309,7 @@ def _remove_below(fs: Any, path: str) -> list[str]:
     """Returns the files that the server kept without saying so."""
 
     def versions() -> set[tuple[str, str]]:
-        return {(name, version_of(info)) for name, info in fs.find(path, detail=True).items()}
+        return {(name, version_of(info)) for name, info in _find(fs, path).items()}
 
     # Versions tell these files from a new one of the same name, such as another command's claim.
     doomed = versions()
