@@ -65,7 +65,7 @@ def test_links(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
-@pytest.mark.parametrize("module", ["_recipe.recipe", "_estimator", "diagnostics"])
+@pytest.mark.parametrize("module", ["_base.recipe", "_linalg.estimator", "diagnostics"])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"gramfold.{module}"))
     assert attempted > 0 == failed

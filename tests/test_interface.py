@@ -1,71 +1,71 @@
-"""The public interface is a promise: lines may be added to the snapshot, never taken away."""
+"""What the manual shows is a promise. `frozen/interface.txt` lists it, so that no break is silent.
 
-import dataclasses
+Remove a line only together with an upgrade step in CHANGELOG.md.
+`python tests/test_interface.py` writes the list anew.
+"""
+
 import inspect
-import json
 import re
 
-from helpers import ROOT
+from helpers import ROOT, call
 
 import gramfold
-from gramfold._base.recipe import PRESETS
-from gramfold._base.table import Table
-from gramfold._cli.main import make_parser
-from gramfold._model.embedding import Embedding
-from gramfold._model.model import FittedLayer
-from gramfold._tools.report import Report
 
 SNAPSHOT = ROOT / "tests/frozen/interface.txt"
+FOR_DEVELOPERS = {"code.md", "benchmarks.md"}
 
 
-def parameters(name, function):
-    yield name
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
-        position = "keyword" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else place
-        default = "" if each.default is each.empty else f"={each.default!r}"
-        if each.name != "self":
-            yield f"{name}({position}: {each.name}{default})"
+def words_in_the_manuals_code():
+    pages = [page for page in ROOT.glob("docs/**/*.md") if page.name not in FOR_DEVELOPERS]
+    manual = "\n".join(page.read_text("utf-8") for page in [ROOT / "README.md", *pages])
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.S))
+    return set(re.findall(r"--[\w-]+|\w+", code))
 
 
-def members(name, cls):
-    ours = (base for base in reversed(cls.__mro__) if base.__module__.startswith("gramfold"))
-    for key, member in {key: value for base in ours for key, value in vars(base).items()}.items():
-        if not re.match("_|set_.*_request", key):
-            is_method = inspect.isfunction(member) or isinstance(member, classmethod)
-            yield from (
-                parameters(f"{name}.{key}", getattr(cls, key)) if is_method else [f"{name}.{key}"]
-            )
+def python_names(path, value, shown):
+    """The name, and those of its parameters and members that are shown."""
+    yield path
+    if callable(value) and value is not gramfold.GramfoldError:
+        parameters = [p for p in inspect.signature(value).parameters.values() if p.name != "self"]
+        for place, parameter in enumerate(parameters):
+            if parameter.name in shown:
+                is_positional = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+                yield f"{path}({place if is_positional else 'keyword'}: {parameter.name})"
+    for name in members(value):
+        if name in shown:
+            yield from python_names(f"{path}.{name}", getattr(value, name), shown)
+
+
+def members(value):
+    if inspect.ismodule(value):
+        return value.__all__
+    if not inspect.isclass(value):
+        return []
+    ours = [base for base in value.__mro__ if base.__module__.startswith("gramfold")]
+    return {name for base in ours for name in vars(base) if not name.startswith("_")}
+
+
+def command_names(shown):
+    commands = re.findall(r"^    (\w+)", call("--help").stdout, re.M)
+    assert "build" in commands
+    for command in commands:
+        yield f"gramfold {command}"
+        flags = set(re.findall(r"--[\w-]+", call(command, "--help").stdout))
+        yield from (f"gramfold {command} {flag}" for flag in flags & shown)
 
 
 def interface():
-    for name in gramfold.__all__:
-        value = getattr(gramfold, name)
-        if inspect.ismodule(value):
-            for key in value.__all__:
-                yield from parameters(f"{name}.{key}", getattr(value, key))
-        else:
-            yield from [name] if value is gramfold.GramfoldError else parameters(name, value)
-            yield from members(name, value) if inspect.isclass(value) else ()
-    for returned in (FittedLayer, Embedding, Report, Table):
-        yield from members(f"<{returned.__name__}>", returned)
-    for verb, parser in make_parser()._subparsers._group_actions[0].choices.items():
-        for action in parser._actions:
-            for flag in action.option_strings or [action.metavar]:
-                yield f"gramfold {verb} {flag} (default {action.default})"
-                yield from (f"gramfold {verb} {flag} {choice}" for choice in action.choices or ())
-    for preset in PRESETS:
-        for key, value in dataclasses.asdict(gramfold.Recipe.load(preset)).items():
-            if key != "layers":
-                yield f"preset {preset}: {key} = {json.dumps(value)}"
-                continue
-            for index, layer in enumerate(value):
-                yield from (
-                    f"preset {preset}: layer {index} {k} = {json.dumps(v)}"
-                    for k, v in layer.items()
-                )
+    shown = words_in_the_manuals_code()
+    presets = ROOT.glob("src/gramfold/presets/*.toml")
+    names = set(python_names("gramfold", gramfold, shown)) | set(command_names(shown))
+    return names | {f"recipe {preset.stem}" for preset in presets}
 
 
 def test_the_interface_equals_its_snapshot():
-    promised, offered = set(SNAPSHOT.read_text().splitlines()), set(interface())
+    promised, offered = set(SNAPSHOT.read_text().splitlines()), interface()
     assert not promised - offered, "released programs rely on these"
-    assert not offered - promised, "if these are meant to be public, add them to the snapshot"
+    assert not offered - promised, "the manual shows these, so add them to the snapshot"
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{name}\n" for name in sorted(interface())), newline="\n")
