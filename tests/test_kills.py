@@ -29,7 +29,6 @@ import gramfold
 from gramfold import GramfoldError
 from gramfold._cli.cluster import Cluster
 from gramfold._engine.folder import Folder
-from gramfold._model.model import parts_of
 from gramfold._tools.compare.result import REPORT_FILES
 
 BLOCK = "200kB"
@@ -139,10 +138,10 @@ def finished_files():
 def assert_same_store(store, clean):
     ours, theirs = gramfold.load(store, "new"), gramfold.load(clean, "new")
     assert_same_model(ours, theirs, 1e-3)
-    assert parts_of(ours).record.stage_names == parts_of(theirs).record.stage_names
-    for stage in parts_of(ours).stack.stages():
+    assert list(ours.info()["stages"]) == list(theirs.info()["stages"])
+    for stage in ours._contents.stack.stages():
         if stage.record.kind in ("terms", "spelling"):  # no part of `vectors`
-            expected = parts_of(theirs).store.stage(stage.name)
+            expected = theirs._contents.stack.vocabulary.sibling(stage.name)
             for name in stage.record.arrays:
                 values = stage.array(name)[:]
                 assert values.size

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import pickle
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -41,7 +43,6 @@ def test_neighbours_equal_a_full_sort(store, name, query, streamed, monkeypatch)
     assert model.similarity(query, found[0][0]) == pytest.approx(found[0][1], abs=1e-5)
     by_vector = model.neighbors(3 * model[query], n=8, layer=int(" " in query))
     assert [key for key, _ in by_vector if key != query.lower()][:7] == layer.keys[ranked]
-    assert list(found.to_pandas().columns) == ["key", "cosine"]
 
 
 def test_without_a_word_layer_a_word_query_uses_the_table(store):
@@ -59,11 +60,11 @@ def test_analogy(store):
     assert model.analogy(*model.words[:3])[0][0] == model.words[3 + scores[3:].argmax()]
 
 
-def test_a_store_and_a_model_mixed_up(store):
-    with pytest.raises(GramfoldError, match="expected a Model"):
-        gramfold.export(store, "v.npz")
+def test_a_place_serves_for_its_model(store):
+    gramfold.export(gramfold.load(store, "ppmi"), "m.gramfold")
+    assert gramfold.export("m.gramfold", "v.npz") == len(gramfold.load("v.npz").words)
     with pytest.raises(GramfoldError, match="expected a path or URL"):
-        gramfold.focality(gramfold.load(store, "two"))
+        gramfold.export(3, "v.npz")
 
 
 def test_a_layer_may_be_a_numpy_integer(store):
@@ -255,3 +256,29 @@ def test_rare_neighbours_can_be_left_out(store, name, query, small_bytes, monkey
     assert found != every[:10]
     result = call("neighbors", store, "--model", name, query, "--min-count", 10**6)
     assert "lower --min-count" in result.stderr
+
+
+def test_neighbours_are_shown_with_their_counts(store, text):
+    found, uses = gramfold.load(store, "two").neighbors("a0", n=4), Counter(text.split())
+    expected = [{"key": key, "cosine": cosine, "count": uses[key]} for key, cosine in found]
+    assert found.to_records() == found.to_pandas().to_dict("records") == expected
+    assert (
+        json.loads(call("neighbors", store, "a0", "-n", 4, "--model", "two", "--json").stdout)
+        == expected
+    )
+    lines = [line.split() for line in str(found).splitlines()]
+    assert [line[2] for line in lines] == ["count", *(f"{row['count']:,}" for row in expected)]
+    found.reverse()
+    assert pickle.loads(pickle.dumps(found)).to_records() == expected[::-1]
+    phrases = gramfold.load(store, "two").neighbors("a0 b0 c0")  # their uses are not counted
+    assert {row["count"] for row in phrases.to_records()} == {None}
+    assert "count" not in str(phrases)
+
+
+def test_a_model_is_chosen_alike_everywhere(store):
+    model = gramfold.load(store, model="two")
+    assert model.name == gramfold.load(store, name="two").name == "two"
+    assert gramfold.load(model) is model
+    with pytest.raises(GramfoldError, match=r"choose one of one, ppmi, two with `model`"):
+        gramfold.load(store)
+    assert "with --model" in call("neighbors", store, "a0").stderr

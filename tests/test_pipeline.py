@@ -17,7 +17,6 @@ import gramfold
 from gramfold import GramfoldError, Layer, Recipe
 from gramfold._fit import phrases as kernels
 from gramfold._linalg import lanczos as krylov
-from gramfold._model.model import parts_of
 from gramfold._text import segments as segment
 
 
@@ -229,7 +228,8 @@ def test_groups_stand_beside_the_window(text, corpus, block):
     ]
     with blocks_of(block):
         model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], min_count=3, groups=groups)
-    labels = parts_of(model).stack.column_labels()
+    gramfold.export(model, "contexts.npz", context=True)
+    labels = np.load("contexts.npz")["keys"].tolist()
     assert labels[size - 1 : size + 1] == [words[-1], f"{words[0]} (-1)"]
     suffixes = [[word.endswith(label[1:]) for label in labels[-5:]] for word in words]
     expected = [

@@ -14,7 +14,7 @@ from helpers import ROOT, call
 import gramfold
 from gramfold import GramfoldError
 from gramfold._base.recipe import PRESETS
-from gramfold._model import packing, portable
+from gramfold._model import portable
 
 TEXTS = ["a0 b1 new c0 a1x", "", "d0 e2 new f0"]
 
@@ -44,7 +44,7 @@ def file(store):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_file_answers_as_its_store_did(corpus, preset, monkeypatch):
-    monkeypatch.setattr(packing, "_CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(portable, "_CHUNK_BYTES", 20_000)
     model = gramfold.build(corpus, "s.zarr", preset, dim=8)
     expected = answers(model)
     assert gramfold.export(model, "m.gramfold") == len(model.keys)
@@ -61,17 +61,20 @@ def test_zarr_opens_it_and_finds_neither_corpus_nor_counts(store, file):
     with zarr.storage.ZipStore(file, mode="r") as zipped:
         root = zarr.open_group(zipped, mode="r")
         arrays = {
-            (path.split("/")[1].partition("-")[0], node.basename): node[:]
+            (path.split("/")[1], node.basename): node[:]
             for path, node in root.members(max_depth=None)
             if isinstance(node, zarr.Array)
         }
     assert set(arrays) == {
         *[("tokens", "words"), ("tokens", "counts")],
-        *[("svd", "components"), ("svd", "singular_values")],
-        *[(kind, "matrix") for kind in ("svd1", "sample", "rotation", "vectors", "uses")],
+        *[("svd-0", "singular_values"), ("svd-1", "singular_values"), ("svd-1", "components")],
+        *[
+            (name, "matrix")
+            for name in ("vectors-0", "sample-1", "rotation-1", "vectors-1", "uses")
+        ],
     }
     assert model.words == arrays["tokens", "words"].tolist()
-    np.testing.assert_array_equal(arrays["vectors", "matrix"], model.vectors.compute())
+    np.testing.assert_array_equal(arrays["vectors-1", "matrix"], model.vectors.compute())
 
 
 @pytest.mark.parametrize(

@@ -3,22 +3,20 @@
 GRAMFOLD_FUZZ_CASES sets how many are tried.
 """
 
-import json
 import os
 import random
 import tracemalloc
 import warnings
-import zipfile
 from pathlib import Path
 
 import google_crc32c
 import numcodecs
 import pytest
 from helpers import SMALL, call, made_up_text
+from portable_files import members_of, records_of, save, with_record
 
 import gramfold
 from gramfold import GramfoldError, Layer
-from gramfold._engine.arrays import digest
 
 CASES = int(os.environ.get("GRAMFOLD_FUZZ_CASES", "80"))
 ODD = [
@@ -68,46 +66,26 @@ def models(tmp_path_factory):
     for name, model in built.items():
         with warnings.catch_warnings(action="ignore"):  # imported vectors have no counts
             gramfold.export(model, folder / "m.gramfold")
-        with zipfile.ZipFile(folder / "m.gramfold") as archive:
-            found[name] = {path: archive.read(path) for path in archive.namelist()}
+        found[name] = members_of(folder / "m.gramfold")
     return found
-
-
-def save(members):
-    with zipfile.ZipFile("m.gramfold", "w") as archive:
-        for path, content in members.items():
-            archive.writestr(path, content)
 
 
 def path_of(members, part, ending):
     return next(path for path in members if part in path and path.endswith(ending))
 
 
-def with_record(members, path, change):
-    metadata = json.loads(members[path])
-    record = metadata["attributes"]
-    del record["checksum"]
-    change(record)
-    record["checksum"] = digest(record)
-    return members | {path: json.dumps(metadata).encode()}
-
-
 def with_chunk(members, path, content):
     return members | {path: content + google_crc32c.value(content).to_bytes(4, "little")}
 
 
-def records_of(members):
-    return [path for path in members if path.count("/") == 2 and path.endswith("zarr.json")]
-
-
 def with_words_entry(members, **entry):
-    path = next(path for path in records_of(members) if "tokens-" in path)
+    path = next(path for path in records_of(members) if "tokens" in path)
     return with_record(members, path, lambda record: record["arrays"]["words"].update(entry))
 
 
 def expanding(members):
     zeros = bytes(numcodecs.Zstd().encode(bytes(2**28)))
-    return with_chunk(members, path_of(members, "tokens-", "words/c/0"), zeros)
+    return with_chunk(members, path_of(members, "tokens", "words/c/0"), zeros)
 
 
 FAULTS = {

@@ -26,13 +26,12 @@ from gramfold._fit.refine.kernels import (
     solve_rows,
     unpack,
 )
-from gramfold._model.model import parts_of
 
 PLAIN = Recipe.load("refined").replace(dim=12, min_count=2, subsample=0.01, spelling=0)
 
 
 def solved(model):
-    stage = parts_of(model).stack.top.stages["svd"]
+    stage = model._contents.stack.top.stages["svd"]
     return stage.array("matrix")[:] @ stage.array("components")[:], stage.summary["losses"]
 
 
@@ -80,7 +79,7 @@ def test_a_build_matches_the_reference_whatever_its_blocks(corpus):
     for block in ("30kB", "100kB", "10MB"):
         with blocks_of(block):
             models.append(gramfold.build(corpus, f"{block}.zarr", PLAIN))
-    stack = parts_of(models[0]).stack
+    stack = models[0]._contents.stack
     groups = [
         (each.counts.sparse()[:].toarray() / each.group.unit, each.group.weighting.factor)
         for each in stack.groups
@@ -162,7 +161,7 @@ def test_an_earlier_solution_saves_a_sweep(text):
 
 def test_context_vectors_can_be_added_without_normalising(corpus):
     model = gramfold.build(corpus, "s.zarr", PLAIN.replace(add_context=True, normalize=False))
-    stage = parts_of(model).stack.top.stages["svd"]
+    stage = model._contents.stack.top.stages["svd"]
     values, words = stage.array("singular_values")[:], len(model.words)
     both = stage.array("matrix")[:] / values + stage.array("components")[:][:, :words].T
     np.testing.assert_allclose(model.vectors.compute(), both * values**0.3, atol=1e-4)

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Layer, Recipe
-from gramfold._model.model import parts_of
 from gramfold._model.spelling import Spelling, ngram_keys, spelling_of
 
 WORDS = ["banana", "bandana", "a", "", "<a>", "книга", "किताब", "中国", "中国人", "ab" * 500]
@@ -50,7 +49,7 @@ def test_without_ngrams_no_string_has_a_vector():
 
 
 def spelled_stack(corpus, store, *layers):
-    return parts_of(gramfold.build(corpus, store, Recipe(contexts=40, layers=layers))).stack
+    return gramfold.build(corpus, store, Recipe(contexts=40, layers=layers))._contents
 
 
 @pytest.mark.parametrize("block", ["20kB", "10MB"])

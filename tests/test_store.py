@@ -27,7 +27,6 @@ from gramfold._engine import stage as stages
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Budget
 from gramfold._engine.stage import Part
-from gramfold._model.model import parts_of
 from gramfold._model.store import Store
 
 
@@ -39,8 +38,7 @@ def chunked(corpus, tmp_path_factory):
 
 
 def stages_of(model):
-    parts = parts_of(model)
-    return [parts.store.stage(name) for name in parts.record.stage_names]
+    return list(map(model._contents.stack.vocabulary.sibling, model.info()["stages"]))
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -61,7 +59,7 @@ def test_other_libraries_read_it(chunked):
 
 @given(st.slices(300) | st.integers(-300, 299), st.slices(10))
 def test_slicing_stored_matrices(chunked, rows, columns):
-    stack = parts_of(chunked[1]).stack
+    stack = chunked[1]._contents.stack
     for stored in (stack.layers[1].stages["inputs"].matrix(), stack.table.matrix()):
         whole, part = stored[:], stored[rows, columns]
         assert not (whole[rows, columns] != part).sum()
@@ -119,9 +117,9 @@ def test_every_read_path_refuses_damage_and_build_repairs_it(chunked, corpus):
     for read in reads:
         with pytest.raises(GramfoldError, match="damaged"):
             read()
-    untouched = files_below(parts_of(model).stack.table.folder.url)
+    untouched = files_below(model._contents.stack.table.folder.url)
     assert_same_model(gramfold.build(corpus, "s.zarr", SMALL["two"]), chunked[1])
-    assert files_below(parts_of(model).stack.table.folder.url) == untouched
+    assert files_below(model._contents.stack.table.folder.url) == untouched
     assert call("info", "s.zarr", "--verify").returncode == 0
 
 

@@ -13,7 +13,6 @@ from helpers import TRIGRAMS, call
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._model.model import parts_of
 from gramfold._model.spelling import spelling_of
 
 SPELLED = "'a12x' is not in the vocabulary; its vector is from spelling alone"
@@ -35,7 +34,7 @@ def model(path):
 
 @pytest.fixture
 def spelled(model):
-    return spelling_of(parts_of(model).stack)(["a12x"])[0][0]
+    return spelling_of(model._contents.stack)(["a12x"])[0][0]
 
 
 def test_every_query_spells_and_says_so(model, spelled, path):

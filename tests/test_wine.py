@@ -16,7 +16,6 @@ import pytest
 from helpers import ROOT, assert_same_model, call, made_up_text
 
 import gramfold
-from gramfold._model.model import parts_of
 
 WINPYTHON = os.environ.get("GRAMFOLD_WINDOWS_PYTHON")
 pytestmark = pytest.mark.skipif(not WINPYTHON, reason="needs Wine; see .ci/windows-python")
@@ -97,7 +96,7 @@ def windows(tmp_path_factory):
 def test_the_same_corpus_stages_and_vectors(windows, linux, name):
     theirs, ours = gramfold.load(windows.store, name), gramfold.load(linux.store, name)
     assert theirs.info()["corpus"]["fingerprint"] == ours.info()["corpus"]["fingerprint"]
-    assert parts_of(theirs).record.stage_names == parts_of(ours).record.stage_names
+    assert list(theirs.info()["stages"]) == list(ours.info()["stages"])
     assert_same_model(theirs, ours, 1e-3)
     assert call("info", windows.store, "--verify").returncode == 0
 

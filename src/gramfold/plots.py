@@ -24,7 +24,7 @@ from gramfold._base.errors import UsageError, printable, suggestion
 from gramfold._base.table import Table, quoted, shortened_line
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.model import Model, parts_of
+from gramfold._model.model import Model, load
 
 if TYPE_CHECKING:
     from gramfold._tools.compare.contents import Contents, Record
@@ -95,7 +95,7 @@ def word_map(model: Model, words: Iterable[str] | Mapping[str, Iterable[str]]) -
     labels = list(dict.fromkeys(word for group in groups.values() for word in group))
     if not 2 <= len(labels) <= _MOST_MAPPED:
         raise UsageError(f"a map takes 2 to {_MOST_MAPPED} different words, not {len(labels):,}")
-    parts_of(model).word_lookup(None, "a map of words")
+    load(model)._word_layer("a map of words")
     vectors = [model[word] for word in labels]
     if len({len(vector) for vector in vectors}) > 1:
         raise UsageError("words and phrases lie in different spaces; map only one kind")

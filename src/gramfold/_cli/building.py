@@ -8,7 +8,13 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from gramfold._base import progress
-from gramfold._base.errors import DISK_FULL, DamageError, human_size, without_credentials
+from gramfold._base.errors import (
+    DISK_FULL,
+    HOW_TO_REPAIR,
+    DamageError,
+    human_size,
+    without_credentials,
+)
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
@@ -169,18 +175,20 @@ def add_upkeep_verbs(verbs: Verbs) -> None:
 
 def info(options: Namespace) -> int:
     from gramfold._model.describe import overview
-    from gramfold._model.model import Model
-    from gramfold._model.parts import open_store
+    from gramfold._model.loading import store_at
+    from gramfold._model.model import load, load_all
+    from gramfold._model.portable import PortableFile, is_portable
 
-    store = open_store(options.store)
-    names = store.model_names()
-    if options.model or not names:
-        names = [store.choose_model(options.model)]
-    if options.verify and (damage := _find_damage(store, names)):
-        advice = f"The store is damaged. {store.how_to_repair}."
-        show(options, "\n".join([*damage, advice]), {"damage": damage})
-        return 1
-    infos = [Model(options.store, name).info() for name in names]
+    if options.verify and is_portable(options.store):
+        PortableFile(options.store).verify()
+    elif options.verify and (store := store_at(options.store)):
+        names = [store.choose_model(options.model)] if options.model else store.model_names()
+        if damage := _find_damage(store, names):
+            advice = f"The store is damaged. {HOW_TO_REPAIR}."
+            show(options, "\n".join([*damage, advice]), {"damage": damage})
+            return 1
+    models = [load(options.store, options.model)] if options.model else load_all(options.store)
+    infos = [model.info() for model in models]
     texts = [str(overview(each)) for each in infos]
     verified: dict[str, Any] = {"damage": []} if options.verify else {}
     texts += ["Every chunk is present and passes its checksum."] if options.verify else []

@@ -58,29 +58,37 @@ def add_verbs(verbs: Verbs) -> None:
 
 
 def neighbors(options: Namespace) -> None:
-    from gramfold._model.model import Model, parts_of
-    from gramfold._model.queries import takes
+    from gramfold._model.layer import NEIGHBOR_COLUMNS, NoVectorError
+    from gramfold._model.model import load
 
-    model, phrase = Model(options.store, options.model), " ".join(options.query)
-    is_taken = functools.partial(takes, parts_of(model), layer=options.layer)
+    model, phrase = load(options.store, options.model), " ".join(options.query)
     nearest = functools.partial(
         model.neighbors, n=options.n, layer=options.layer, min_count=options.min_count
     )
+
+    def is_taken(text: str) -> bool:
+        """Whether this is one word, term or phrase of a length that the model has vectors for."""
+        try:
+            return bool(model._layer_for([model._vocabulary.tokens(text)], options.layer))
+        except NoVectorError:
+            return False
+
+    found: Table
     if is_taken(phrase) or not all(map(is_taken, options.query)):
         found = nearest(phrase)
     else:
-        rows = [(query, *pair) for query in options.query for pair in nearest(query)]
-        found = Table(("query", "key", "cosine"), rows)
+        rows = [(query, *row) for query in options.query for row in nearest(query).in_full()]
+        found = Table(("query", *NEIGHBOR_COLUMNS), rows)
     show(options, found, found.to_records())
 
 
 def embed(options: Namespace) -> None:
-    from gramfold._model.model import Model, parts_of
+    from gramfold._model.model import load
     from gramfold._text.source import Paths, Source
     from gramfold._tools.export import export_embedding
 
-    model = Model(options.store, options.model)
-    source = Source(Paths(options.text), reading_of(options), parts_of(model).store.root.url)
+    model = load(options.store, options.model)
+    source = Source(Paths(options.text), reading_of(options), model._contents.location)
     result = export_embedding(
         model, source, options.output, options.pool, options.layer, options.per
     )
@@ -97,11 +105,11 @@ def embed(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    from gramfold._model.model import Model
+    from gramfold._model.model import load
     from gramfold._tools.export import advice_on
     from gramfold._tools.export import export as write
 
-    model = Model(options.store, options.model)
+    model = load(options.store, options.model)
     rows = write(
         model, options.output, options.format, layer=options.layer, context=options.context
     )

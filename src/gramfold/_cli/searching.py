@@ -61,12 +61,12 @@ def add_verbs(verbs: Verbs) -> None:
 
 
 def index(options: Namespace) -> None:
-    from gramfold._model.parts import ModelParts
+    from gramfold._model.model import load
     from gramfold._text.source import Paths
     from gramfold._tools.search.edition import index_folder
     from gramfold._tools.search.job import Addition, add_texts
 
-    place, parts = index_folder(options.output), ModelParts(options.store, options.model)
+    place, parts = index_folder(options.output), load(options.store, options.model)
     addition = Addition(
         Paths(options.corpus), reading_of(options), options.id_field, options.language
     )
@@ -131,10 +131,10 @@ def _search_index(options: Namespace, queries: list[str]) -> Sequence[Table]:
 
 
 def _search_files(options: Namespace, queries: list[str]) -> Sequence[Table]:
-    from gramfold._model.parts import ModelParts
+    from gramfold._model.model import load
     from gramfold._text.source import Paths, Source
     from gramfold._tools.search.index import search_once
 
-    parts = ModelParts(options.store, options.model)
+    parts = load(options.store, options.model)
     source = Source(Paths(options.text), reading_of(options))
     return search_once(parts, queries, source, options.n)

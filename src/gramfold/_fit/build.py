@@ -34,8 +34,8 @@ from gramfold._fit.start import Start, start_fields, start_stage
 from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
 from gramfold._model.describe import about_start
-from gramfold._model.model import Model, parts_of
-from gramfold._model.parts import is_imported, open_store
+from gramfold._model.loading import is_imported, store_at
+from gramfold._model.model import Model, load
 from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack, StoredLayer
 from gramfold._model.start import DEFAULT_WEIGHT
@@ -90,13 +90,13 @@ def _source_of(start: Any) -> VectorSource:
             raise UsageError(
                 f"the start {place} does not exist; give the path of a downloaded file"
             )
-        if len(open_store(start).model_names()) > 1:
+        if (store := store_at(start)) and len(store.model_names()) > 1:
             raise UsageError(
                 f"the start {place} holds several models; export the one to start from as a "
                 ".gramfold file"
             )
-        start = Model(start)
-    name, words = start.name, parts_of(start).word_lookup(None, "a start")
+        start = load(start)
+    name, words = start.name, start._word_layer("a start").words
     return VectorSource(name, lambda: keyed_blocks(words.keys(), words.blocks(), name))
 
 
@@ -276,7 +276,7 @@ class BuildJob:
                 start_file = self.start.source.file if self.start else None
                 save_model(session, self.name, record, start=start_file)
                 warn_of_shortfalls(stack)
-        return Model(self.store.root.url, self.name)
+        return load(self.store.root.url, self.name)
 
     def _with_tokenizer(self, session: Session, overwrite: bool) -> "BuildJob":
         if not self.is_tokenizer_open:

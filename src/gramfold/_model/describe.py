@@ -1,13 +1,13 @@
 """What `info` says of a model."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from gramfold._base.errors import human_size
 from gramfold._base.table import Table, format_cell
-from gramfold._model.parts import ModelParts
+from gramfold._model.contents import Blend, Contents
 from gramfold._model.stack import PhraseLayer, Stack
-from gramfold._model.start import all_rows
 
 _COUNTS_FROM = {
     "source": "as they came with the vectors",
@@ -16,57 +16,72 @@ _COUNTS_FROM = {
 }
 
 
-def describe(parts: ModelParts) -> dict[str, Any]:
-    record, stack = parts.record, parts.stack
-    if stack.is_imported:
+def describe(contents: Contents) -> dict[str, Any]:
+    words, corpus = contents.words, contents.corpus
+    if contents.is_imported:
         return {
-            "name": parts.name,
-            "words": len(parts.vocabulary),
-            "dim": stack.width,
-            "counts_from": stack.vocabulary.summary["counts_from"],
-            "fingerprint": record.corpus.fingerprint,
+            "name": contents.name,
+            "words": len(words.keys),
+            "dim": contents.layers[-1].vectors.shape[1],
+            "counts_from": words.counts_from,
+            "fingerprint": corpus.fingerprint,
         }
-    stages = [*map(parts.store.stage, record.segments), *stack.stages()]
-    layers = []
-    for index, stored in enumerate(stack.layers):
-        svd, rotation = stored.stages["svd"], stored.stages.get("rotation")
-        is_implicit = isinstance(stored, PhraseLayer) and not stored.has_stored_inputs
-        layers.append(
-            {
-                "layer": index,
-                "span": stored.settings.span,
-                "rows": len(all_rows(stack.up_to(index + 1))),
-                "columns": stack.up_to(index + 1).input_width,
-                "inputs": "implicit" if is_implicit else "stored",
-                **svd.summary,
-                "dim": stack.up_to(index + 1).width,
-                "rotation": stored.settings.rotation,
-                **(rotation.summary if rotation else {"iterations": 0, "converged": True}),
-                "vectors": f"stages/{stored.stages['vectors'].name}",
-            }
-        )
+    info = {
+        "name": contents.name,
+        "recipe": asdict(contents.recipe),
+        "seed": contents.recipe.seed,
+        "corpus": {"fingerprint": corpus.fingerprint, "files": corpus.files, "bytes": corpus.bytes},
+        "tokens": words.tokens,
+        "types": words.types,
+        "words": len(words.keys),
+        "terms": len(contents.terms.keys) if contents.terms else 0,
+        "versions": contents.versions,
+        "layers": [_layer(contents, index) for index in range(len(contents.layers))],
+    }
+    if contents.blend:
+        info["start"] = _start(contents.blend)
+    if contents.stack:
+        info["corpus"] = corpus.to_json()
+        _add_stages(info, contents.stack)
+    return dict(json.loads(json.dumps(info)))  # a copy, with the lists that `--json` has
+
+
+def _layer(contents: Contents, index: int) -> dict[str, Any]:
+    layer = contents.layers[index]
     return {
-        "name": parts.name,
-        "recipe": json.loads(json.dumps(record.to_json()["recipe"])),
-        "seed": record.recipe.seed,
-        "corpus": record.corpus.to_json(),
-        **{key: stack.vocabulary.summary[key] for key in ("tokens", "types", "words")},
-        "terms": stack.terms.summary["terms"] if stack.terms else 0,
-        **({"start": _start(stack)} if stack.blended else {}),
-        "counts": f"stages/{stack.counts.name}/matrix",
-        "versions": record.versions,
-        "layers": layers,
-        "stages": {
-            stage.name: {"bytes": stage.folder.size(), "seconds": stage.record.seconds}
-            for stage in stages
-        },
+        "layer": index,
+        "span": layer.settings.span,
+        "rows": sum(map(len, contents.row_parts(index + 1))),
+        "rotation": layer.settings.rotation,
+        "iterations": 0,
+        "converged": True,
+        **layer.summary,
+        "dim": layer.vectors.shape[1],
     }
 
 
-def _start(stack: Stack) -> dict[str, Any]:
-    summary = stack.word_level().output.summary
-    facts = {key: summary[key] for key in ("coverage", "shared_words", "other_words", "most_moved")}
-    return {"name": summary["start"], "weight": stack.start_weight, **facts}
+def _start(blend: Blend) -> dict[str, Any]:
+    return {
+        "name": blend.summary.get("start", "The start"),  # a portable file names no file
+        "weight": blend.weight,
+        "other_words": len(blend.others.keys),
+        **{key: blend.summary[key] for key in ("coverage", "shared_words", "most_moved")},
+    }
+
+
+def _add_stages(info: dict[str, Any], stack: Stack) -> None:
+    """What only a store has."""
+    for depth, (fitted, stored) in enumerate(zip(info["layers"], stack.layers, strict=True), 1):
+        is_implicit = isinstance(stored, PhraseLayer) and not stored.has_stored_inputs
+        fitted["columns"] = stack.up_to(depth).input_width
+        fitted["inputs"] = "implicit" if is_implicit else "stored"
+        fitted["vectors"] = f"stages/{stored.stages['vectors'].name}"
+    segments = map(stack.vocabulary.sibling, stack.to_record()["segments"])
+    info["counts"] = f"stages/{stack.counts.name}/matrix"
+    info["stages"] = {
+        stage.name: {"bytes": stage.folder.size(), "seconds": stage.record.seconds}
+        for stage in [*segments, *stack.stages()]
+    }
 
 
 def about_start(info: dict[str, Any]) -> list[str]:
@@ -83,24 +98,6 @@ def about_start(info: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _settings(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in values.items())
-
-
-def _how_fitted(fitted: dict[str, Any]) -> str:
-    if "losses" in fitted:
-        losses = " → ".join(f"{loss:.6g}" for loss in fitted["losses"])
-        return f"refined, with the loss after each sweep {losses}"
-    residual = format_cell(fitted["residual"])
-    return f"{fitted['inputs']} inputs, solver {fitted['solver']}, residual {residual}"
-
-
-def _update(update: dict[str, Any]) -> str:
-    added = f"{update['added_tokens']:,} tokens and {update['new_words']:,} words"
-    cosine = format_cell(update["moved"].get("median_cosine"))
-    return f"adds {added} to {update['of']}; the old rows' median cosine with before is {cosine}"
-
-
 def overview(info: dict[str, Any]) -> Table:
     if "counts_from" in info:
         rows = [
@@ -110,8 +107,7 @@ def overview(info: dict[str, Any]) -> Table:
         ]
         return Table(("model", info["name"]), rows)
     recipe = dict(info["recipe"])
-    layers, name = recipe.pop("layers"), recipe.pop("name")
-    groups, terms = recipe.pop("groups", []), recipe.pop("terms", [])
+    layers, name, groups, terms = map(recipe.pop, ("layers", "name", "groups", "terms"))
     keys = list(recipe)
     rows = [
         ("recipe", f"{name}: {_settings({key: recipe[key] for key in keys[:5]})}"),
@@ -120,28 +116,45 @@ def overview(info: dict[str, Any]) -> Table:
         ("corpus", f"{info['tokens']:,} tokens, {info['types']:,} types, {info['words']:,} kept"),
         *([("update", _update(info["corpus"]["update"]))] if "update" in info["corpus"] else []),
         ("fingerprint", info["corpus"]["fingerprint"]),
-        ("counts", info["counts"]),
     ]
     for fitted, layer in zip(info["layers"], layers, strict=True):
-        shape = f"{fitted['rows']:,} × {fitted['columns']:,} → {fitted['dim']}"
+        columns = f"{fitted['columns']:,} → " if "columns" in fitted else ""
         turned = "" if fitted["converged"] else " (not converged)"
         rows += [
             (
                 f"layer {fitted['layer']}",
-                f"span {fitted['span']}, {shape}, exponent {layer['exponent']:g}, "
-                f"rotation {fitted['rotation']}{turned}",
+                f"span {fitted['span']}, {fitted['rows']:,} × {columns}{fitted['dim']}, "
+                f"exponent {layer['exponent']:g}, rotation {fitted['rotation']}{turned}",
             ),
-            ("", f"{_how_fitted(fitted)}, {fitted['vectors']}"),
+            ("", _how_fitted(fitted)),
         ]
-        if layer.get("spelling"):
+        if "vectors" in fitted:
+            rows.append(("", f"{fitted['inputs']} inputs, {fitted['vectors']}"))
+        if layer["spelling"]:
             rows.append(("", f"spelling with weight {layer['spelling']:g}"))
     if "start" in info:
         rows.append(("start", f"weight {info['start']['weight']:g}; {about_start(info)[0]}"))
     if terms:
         source = "found by association" if terms == "auto" else f"of {len(terms):,} listed"
         rows.append(("terms", f"{info['terms']:,} {source}"))
-    rows += [
-        ("size", human_size(sum(stage["bytes"] for stage in info["stages"].values()))),
-        ("versions", _settings(info["versions"])),
-    ]
-    return Table(("model", info["name"]), rows)
+    if "stages" in info:
+        size = sum(stage["bytes"] for stage in info["stages"].values())
+        rows += [("counts", info["counts"]), ("size", human_size(size))]
+    return Table(("model", info["name"]), [*rows, ("versions", _settings(info["versions"]))])
+
+
+def _settings(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in values.items())
+
+
+def _how_fitted(fitted: dict[str, Any]) -> str:
+    if "losses" in fitted:
+        losses = " → ".join(f"{loss:.6g}" for loss in fitted["losses"])
+        return f"refined, with the loss after each sweep {losses}"
+    return f"solver {fitted['solver']}, residual {format_cell(fitted['residual'])}"
+
+
+def _update(update: dict[str, Any]) -> str:
+    added = f"{update['added_tokens']:,} tokens and {update['new_words']:,} words"
+    cosine = format_cell(update["moved"].get("median_cosine"))
+    return f"adds {added} to {update['of']}; the old rows' median cosine with before is {cosine}"

@@ -11,8 +11,7 @@ from gramfold._base.errors import UsageError, suggestion, warn
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray
-from gramfold._engine.stage import Stage
+from gramfold._model.contents import Matrix, Words
 from gramfold._model.uses import frequency_weights
 from gramfold._text.readers.records import record_text
 from gramfold._text.tokenizers import UNKNOWN, TextRules
@@ -28,18 +27,15 @@ _ESTIMATES = {
 class Vocabulary:
     """A model's words, most frequent first. A word's place in that order is its rank.
 
-    The words that a `blended` stage has from its start alone come last, and have the count 0.
+    The `others`, which only a start has, come last, and have the count 0.
     """
 
-    def __init__(self, vocabulary: Stage, rules: TextRules, blended: Stage | None = None) -> None:
-        self._stage = vocabulary
-        self._lists = [
-            vocabulary.array("words"),
-            *([blended.array("other_words")] if blended else []),
-        ]
+    def __init__(self, words: Words, rules: TextRules, others: Matrix | None = None) -> None:
+        self._stored, self.rules = words, rules
+        self._lists = [words.keys] if others is None else [words.keys, others]
         self._size = sum(map(len, self._lists))
-        self.rules = rules
-        self._estimate = self._unsaid = _ESTIMATES.get(vocabulary.summary.get("counts_from", ""))
+        self.has_counts = words.counts_from not in _ESTIMATES
+        self._unsaid = _ESTIMATES.get(words.counts_from)
 
     def __len__(self) -> int:
         return self._size
@@ -54,7 +50,7 @@ class Vocabulary:
 
     @functools.cached_property
     def counts(self) -> Array:
-        counts = self._stage.array("counts")[:]
+        counts = self._stored.counts[:]
         return np.pad(counts, (0, len(self) - len(counts)))
 
     def warn_of_estimates(self) -> None:
@@ -65,13 +61,13 @@ class Vocabulary:
     def weights(self, scale: float) -> Array:
         """Each word's weight in a sum of word vectors; see `frequency_weights`."""
         self.warn_of_estimates()
-        return frequency_weights(self.counts, self._stage.summary["tokens"], scale)
+        return frequency_weights(self.counts, self._stored.tokens, scale)
 
     def rarer_than(self, min_count: int | None) -> Array | None:
         """Whether each word has fewer uses than this, or None if there is no minimum."""
         if min_count is None:
             return None
-        if self._estimate:
+        if not self.has_counts:
             raise UsageError(
                 "`min_count` needs counts, and these vectors come without; leave it out, or build "
                 "a model from your text with `start`"
@@ -127,15 +123,16 @@ class Vocabulary:
 class Keys(Sequence[str]):
     """The word or phrase of each row, tokens joined by one space. Read only when asked for."""
 
-    def __init__(self, vocabulary: Vocabulary, ngrams: StoredArray | None) -> None:
+    def __init__(self, vocabulary: Vocabulary, ngrams: Matrix | None = None) -> None:
         self._vocabulary, self._ngrams = vocabulary, ngrams
 
     def __len__(self) -> int:
         return len(self._vocabulary if self._ngrams is None else self._ngrams)
 
-    def _take(self, rows: Array) -> list[str]:
-        ids = rows[:, None] if self._ngrams is None else self._ngrams.take(rows)
-        return list(map(" ".join, self._vocabulary.words[ids].tolist()))
+    def take(self, rows: Array) -> list[str]:
+        if self._ngrams is None:
+            return list(self._vocabulary.words[rows])
+        return list(map(" ".join, self._vocabulary.words[self._ngrams.take(rows)].tolist()))
 
     @overload
     def __getitem__(self, rows: int) -> str: ...
@@ -143,12 +140,12 @@ class Keys(Sequence[str]):
     def __getitem__(self, rows: slice | Array | Sequence[int]) -> list[str]: ...
     def __getitem__(self, rows: Any) -> str | list[str]:
         if isinstance(rows, slice):
-            return self._take(np.arange(*rows.indices(len(self))))
+            return self.take(np.arange(*rows.indices(len(self))))
         if np.ndim(rows) == 0:
-            return self._take(np.array([range(len(self))[operator.index(rows)]]))[0]
+            return self.take(np.array([range(len(self))[operator.index(rows)]]))[0]
         if np.asarray(rows).dtype == bool:
             rows = np.flatnonzero(rows)
-        return self._take(np.array([range(len(self))[row] for row in rows], np.int64))
+        return self.take(np.array([range(len(self))[row] for row in rows], np.int64))
 
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), 2**16):

@@ -1,93 +1,87 @@
-"""The one look-up from strings to word vectors.
-
-Vectors for unknown words from the context groups that read a word's string.
-
-Stored vectors, held in memory where they fit and streamed where they do not.
-
-Stream over stored vectors, which may be larger than memory.
-"""
+"""A layer's rows by their numbers, and the one look-up from strings to word vectors."""
 
 import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfold._base.types import Array, Block, Sparse, dense
-from gramfold._engine.arrays import StoredArray, StoredSparse
-from gramfold._engine.stage import Stage
-from gramfold._model.contexts import StringGroup, weigh
+from gramfold._engine.arrays import StoredSparse
+from gramfold._linalg.projection import normalize_rows
+from gramfold._model.contents import Contents, LayerContents, Matrix
+from gramfold._model.contexts import (
+    ContextGroup,
+    NeighbourGroup,
+    StringGroup,
+    context_groups,
+    weigh,
+)
 from gramfold._model.keys import Vocabulary
 from gramfold._model.spelling import spelling_of
-from gramfold._model.stack import Stack
-from gramfold._model.start import Speller, StartSpeller, all_rows
+from gramfold._model.start import into_start_space
 from gramfold._model.uses import DOCUMENT_SCALE, TextWeighting
-from gramfold._text.tokenizers import UNKNOWN, CaseVariants
+from gramfold._text.tokenizers import UNKNOWN, CaseVariants, TextRules
 
 _BLOCK_VALUES = 2**20
-
 # A matrix up to this size is held from its first use. A larger one is held only from its second,
 # so that a command that asks one question streams it.
 _SMALL_BYTES = 2**28
 _MEMORY_SHARE = 0.25  # of the memory that is free; the rest is the user's
 _GROUPS = 512  # of scores, whose maxima bound the best scores from below
 
+# From n strings to n × k vectors, and which strings have one. The other rows are zeros.
+Speller = Callable[[Sequence[str]], tuple[Array, Array]]
 
-def row_blocks(
-    matrix: StoredArray | StoredSparse, most: int | None = None
-) -> Iterator[tuple[int, Array]]:
-    """Dense blocks of the first `most` rows, or of all, each with the number of its first row."""
-    rows = min(len(matrix), most or len(matrix))
+
+def row_blocks(matrix: Matrix) -> Iterator[Array]:
+    """A matrix that may be larger than memory, in dense blocks."""
     step = 1 << max(1, _BLOCK_VALUES // matrix.shape[1]).bit_length() - 1
-    for start, stop in itertools.pairwise([*range(0, rows, step), rows]):
-        yield start, dense(matrix[start:stop])
-
-
-def best_rows(
-    matrix: StoredArray | StoredSparse,
-    score: Callable[[Array], Array],
-    count: int,
-    most: int | None = None,
-    excluded: Array | None = None,
-) -> tuple[Array, Array]:
-    """For each column of `score(block)`, the rows that score highest, and their scores.
-
-    The rows that are marked in `excluded` score −∞.
-    """
-    rows: list[Array] = []
-    scores: list[Array] = []
-    for start, block in row_blocks(matrix, most):
-        found = score(block)
-        if excluded is not None:
-            found[excluded[start : start + len(block)]] = -np.inf
-        kept = min(count, len(found))
-        top = np.sort(np.argpartition(-found, kept - 1, axis=0)[:kept], axis=0)
-        all_rows = np.vstack([*rows, top + start])
-        all_scores = np.vstack([*scores, np.take_along_axis(found, top, axis=0)])
-        order = np.argsort(-all_scores, axis=0, kind="stable")[:count]
-        rows, scores = ([np.take_along_axis(each, order, 0)] for each in (all_rows, all_scores))
-    return rows[0], scores[0]
+    for start in range(0, len(matrix), step):
+        yield dense(matrix[start : start + step])
 
 
 class Rows:
-    """The rows of one stored matrix, by number or by cosine."""
+    """The rows of matrices that lie one below the other: held where they fit, or else streamed."""
 
-    def __init__(self, stored: StoredArray | StoredSparse) -> None:
-        self.stored = stored
-        self._held: Block | None = None
+    def __init__(self, *parts: Matrix) -> None:
+        self.parts = parts
+        self.shape = sum(map(len, parts)), parts[0].shape[1]
+        self._held: Block | None = parts[0] if isinstance(parts[0], np.ndarray) else None
         self._was_used = False
+
+    def blocks(self) -> Iterator[Array]:
+        """All rows, in dense float32 blocks, which the caller must not change."""
+        for part in self.parts:
+            yield from (block.astype(np.float32, copy=False) for block in row_blocks(part))
 
     def hold(self) -> Block:
         """The whole matrix in memory, whatever its size. It is read once."""
         if self._held is None:
-            self._held = self.stored[:]
+            self._held = self.parts[0][:] if len(self.parts) == 1 else self.copy()
         return self._held
+
+    def copy(self, spare_rows: int = 0) -> Array:
+        """All rows in a new dense array, with room for more below them."""
+        rows, start = np.empty((self.shape[0] + spare_rows, self.shape[1]), np.float32), 0
+        for block in self.blocks():
+            rows[start : start + len(block)] = block
+            start += len(block)
+        return rows
 
     def take(self, rows: Array) -> Array:
         """A dense copy of the given rows."""
-        return dense(self.hold()[rows] if self._is_worth_holding() else self.stored.take(rows))
+        if self._is_worth_holding():
+            return dense(self.hold()[rows])
+        taken = np.empty((len(rows), self.shape[1]), np.float32)
+        for part in self.parts:
+            is_inside = (rows >= 0) & (rows < len(part))
+            taken[is_inside] = dense(part.take(rows[is_inside]))
+            rows = rows - len(part)
+        return taken
 
     def row(self, row: int) -> Array:
         """One row, which the caller must not change."""
@@ -97,22 +91,26 @@ class Rows:
 
     def nearest(
         self, direction: Array, count: int, excluded: Array | None = None
-    ) -> list[tuple[int, float]]:
-        """The (row, cosine) pairs nearest to a unit vector, without zero or `excluded` rows."""
-        direction = direction.astype(np.float32)
-        if self._is_worth_holding():
-            cosines = self.hold() @ direction
-            cosines *= self._inverse_lengths
+    ) -> tuple[Array, Array]:
+        """The rows nearest to a unit vector, and their cosines. A zero row is never among them."""
+        rows, cosines, start = np.empty(0, np.int64), np.empty(0, np.float32), 0
+        for scores in self._cosines(direction.astype(np.float32)):
             if excluded is not None:
-                cosines[excluded] = np.nan
-            rows = _highest(cosines, count)
-            cosines = cosines[rows]
-        else:
-            score = functools.partial(_cosines, direction=direction)
-            found = best_rows(self.stored, score, count, excluded=excluded)
-            rows, cosines = (column[:, 0] for column in found)
-        pairs = zip(rows.tolist(), cosines.tolist(), strict=True)
-        return [(row, min(cosine, 1.0)) for row, cosine in pairs if cosine > -np.inf]
+                scores[excluded[start : start + len(scores)]] = np.nan
+            best = _highest(scores, count)
+            rows = np.concatenate([rows, best + start])
+            cosines = np.concatenate([cosines, scores[best]])
+            start += len(scores)
+        best = np.argsort(-cosines, kind="stable")[:count]
+        return rows[best], np.minimum(cosines[best], 1)
+
+    def _cosines(self, direction: Array) -> Iterator[Array]:
+        if self._is_worth_holding():
+            yield self.hold() @ direction * self._inverse_lengths
+            return
+        for block in self.blocks():
+            # Between reads, a BLAS call would wake threads that cost more than this product does.
+            yield np.einsum("ij,j->i", block, direction) * _inverse_lengths(block)
 
     def has_vector(self) -> Array:
         """Whether each row is other than zero."""
@@ -126,10 +124,10 @@ class Rows:
         if self._held is not None:
             return True
         is_repeated, self._was_used = self._was_used, True
-        if isinstance(self.stored, StoredSparse):
-            size = 8 * len(self.stored.data)  # a value and its column
+        if isinstance(self.parts[0], StoredSparse):
+            size = 8 * len(self.parts[0].data)  # a value and its column
         else:
-            size = 4 * self.stored.shape[0] * self.stored.shape[1]
+            size = 4 * self.shape[0] * self.shape[1]
         return size <= _SMALL_BYTES or (is_repeated and size <= _MEMORY_SHARE * _free_memory())
 
 
@@ -149,13 +147,6 @@ def _inverse_lengths(block: Block) -> Array:
     return inverses
 
 
-def _cosines(block: Array, direction: Array) -> Array:
-    """One column of cosines, with −∞ for a zero row."""
-    # Between reads, a BLAS call would wake threads that cost more than this product does.
-    cosines = np.einsum("ij,j->i", block, direction) * _inverse_lengths(block)
-    return np.where(np.isnan(cosines), -np.inf, cosines)[:, None]
-
-
 def _highest(scores: Array, count: int) -> Array:
     """The places of the highest scores, best first, with ties in order and NaN left out."""
     least = -np.inf
@@ -166,66 +157,6 @@ def _highest(scores: Array, count: int) -> Array:
         least = np.partition(np.fmax.reduce(groups, initial=-np.inf), -count)[-count]
     places = np.flatnonzero(scores >= least)
     return places[np.argsort(-scores[places], kind="stable")[:count]]
-
-
-def has_features(stack: Stack) -> bool:
-    """A refined layer is no function of the table's rows, so it cannot use a new row."""
-    is_refined = any(stored.settings.sweeps for stored in stack.layers)
-    return not is_refined and any(isinstance(each.group, StringGroup) for each in stack.groups)
-
-
-class FeatureSpeller:
-    """Gives an unknown word a row of the table, and sends it through the word layers.
-
-    The row has the word's own suffixes and shape. Where case is pooled and a variant of the word
-    is known, it also has that variant's counted contexts; otherwise it has none.
-    """
-
-    def __init__(self, stack: Stack, words: Array, vectors: Rows) -> None:
-        """`stack` has only word layers and `has_features`; `vectors` are those of its `words`."""
-        self._words, self._vectors = words, vectors
-        self._groups = stack.groups
-        self._features: list[list[str]] = [
-            each.counts.array("features")[:].tolist() if isinstance(each.group, StringGroup) else []
-            for each in stack.groups
-        ]
-        projections = (stored.projection() for stored in stack.layers)
-        self._layers = [
-            (each.matrix(np.float32), each.without_components()) for each in projections
-        ]
-        self._is_linear = not any(stored.settings.normalize for stored in stack.layers)
-        self._variants = CaseVariants(words.tolist()) if stack.window.pools_case else None
-
-    def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:
-        """n × k vectors, and which words have one. A word of which nothing is known gets zeros."""
-        vectors = self._from_strings(words)
-        heads = self._variants.heads_of(words) if self._variants else np.full(len(words), UNKNOWN)
-        if len(varied := np.flatnonzero(heads >= 0)):
-            # The table need not be at hand: a linear layer lets us exchange the string's part of
-            # the head's vector. After normalising, that part's size is lost, and the head's stays.
-            known = self._vectors.take(heads[varied])
-            change = vectors[varied] - self._from_strings(self._words[heads[varied]].tolist())
-            vectors[varied] = known + change if self._is_linear else known
-        return vectors, np.asarray(vectors.any(axis=1))
-
-    def _from_strings(self, words: Sequence[str]) -> Array:
-        rows = self._table_rows(words)
-        for matrix, projection in self._layers:
-            rows = projection.rotate(projection.renormalize(rows @ matrix))
-        return dense(rows)
-
-    def _table_rows(self, words: Sequence[str]) -> Sparse:
-        import scipy.sparse  # slow to import, and most queries never come here
-
-        blocks = []
-        for each, features in zip(self._groups, self._features, strict=True):
-            if isinstance(each.group, StringGroup):
-                unused_totals = np.ones(len(features))  # a string group weighs each row by itself
-                rows = each.group.rows(words, features)
-                blocks.append(weigh(rows, unused_totals, len(words), each.group.weighting))
-            else:
-                blocks.append(scipy.sparse.csr_matrix((len(words), each.columns), dtype=np.float32))
-        return scipy.sparse.hstack(blocks, format="csr")
 
 
 class VectorOrigin(enum.IntEnum):
@@ -249,36 +180,28 @@ class WordLookup:
     `key_of` makes one from what a user typed.
     """
 
-    def __init__(
-        self, stack: Stack, vocabulary: Vocabulary, terms: Stage | None, whiten: bool
-    ) -> None:
-        self.vocabulary = vocabulary
-        self.whiten = whiten
-        self.dim = stack.width
-        self.table = Rows(all_rows(stack))
-        has_spelling = any("spelling" in stored.stages for stored in stack.layers)
-        self.can_spell = has_spelling or has_features(stack)
-        self._stack = stack
-        self._term_stage = terms if terms and terms.summary["terms"] else None
-        self._term_rows = Rows(self._term_stage.matrix()) if self._term_stage else None
+    def __init__(self, contents: Contents, depth: int) -> None:
+        """The vectors above the first `depth` layers, which are all word layers."""
+        recipe, self._layers = contents.recipe, contents.layers[:depth]
+        self._blend = self._layers[-1].blend if self._layers else None
+        rules = TextRules(recipe.tokenizer, recipe.keep_case)
+        others = self._blend.others.keys if self._blend else None
+        self.vocabulary = Vocabulary(contents.words, rules, others)
+        self.table = Rows(*contents.row_parts(depth))
+        self.dim, self.whiten = self.table.shape[1], recipe.whiten
 
-    @functools.cached_property
-    def _term_keys(self) -> list[str]:
-        return list(self._term_stage.array("keys")[:]) if self._term_stage else []
+        # Terms share the space of the highest word layer only.
+        self.stored_terms = contents.terms if depth == contents.word_layers else None
+        self.term_rows = Rows(self.stored_terms.vectors) if self.stored_terms else None
+
+        self._features = contents.features
+        self._groups = context_groups(recipe, len(contents.words.keys))
+        self.can_spell = bool(self._features) or any(layer.spelling for layer in self._layers)
 
     @functools.cached_property
     def terms(self) -> dict[str, int]:
         """Each term's number."""
-        return dict(zip(self._term_keys, itertools.count()))
-
-    @functools.cached_property
-    def _speller(self) -> Speller | None:
-        if not self.can_spell:
-            return None
-        if not self._stack.ends_in_start:
-            return _own_speller(self._stack, self.table)
-        own = self._stack.without_start()
-        return StartSpeller(_own_speller(own, None), self._stack.output)
+        return dict(zip(self.stored_terms.keys[:], itertools.count())) if self.stored_terms else {}
 
     def __contains__(self, key: str) -> bool:
         return key in self.vocabulary.ranks or key in self.terms
@@ -292,8 +215,8 @@ class WordLookup:
 
     def blocks(self) -> Iterator[Array]:
         """The vectors of `keys`, streamed in dense blocks."""
-        for rows in filter(None, (self.table, self._term_rows)):
-            yield from (block for _, block in row_blocks(rows.stored))
+        for rows in filter(None, (self.table, self.term_rows)):
+            yield from rows.blocks()
 
     def ranks_of(self, keys: Sequence[str]) -> Array:
         """Each key's rank, or UNKNOWN if it is no word of the vocabulary."""
@@ -307,8 +230,8 @@ class WordLookup:
         vectors[is_word] = self.table.take(ranks[is_word])
         origins = np.where(is_word, VectorOrigin.TABLE, VectorOrigin.MISSING).astype(np.uint8)
         others = np.flatnonzero(~is_word).tolist()
-        if self._term_rows and (terms := [place for place in others if keys[place] in self.terms]):
-            vectors[terms] = self._term_rows.take(np.array([self.terms[keys[at]] for at in terms]))
+        if self.term_rows and (terms := [place for place in others if keys[place] in self.terms]):
+            vectors[terms] = self.term_rows.take(np.array([self.terms[keys[at]] for at in terms]))
             origins[terms] = VectorOrigin.TERM
         new = [place for place in others if keys[place] and " " not in keys[place]]
         if new and self._speller:
@@ -329,37 +252,102 @@ class WordLookup:
         weights = np.where(ranks >= 0, weighting.weights[ranks], spelled)
         return Found(weighting.rows(found.vectors, weights), found.origins)
 
-    def nearest(
-        self, direction: Array, count: int, is_rare: Array | None = None
-    ) -> list[tuple[str, float]]:
-        """The (key, cosine) pairs of the words and terms nearest to a unit vector.
-
-        The words that are marked in `is_rare` are left out, and so are the terms that hold one.
-        """
-        words, found = self.vocabulary.words, self.table.nearest(direction, count, is_rare)
-        pairs = [(words[row], cosine) for row, cosine in found]
-        if self._term_rows is None:
-            return pairs
-        if is_rare is not None:
-            terms = (self.vocabulary.ids(key.split(" ")) for key in self._term_keys)
-            is_rare = np.array([is_rare[ranks].any() for ranks in terms])
-        found = self._term_rows.nearest(direction, count, is_rare)
-        pairs += [(self._term_keys[row], cosine) for row, cosine in found]
-        return sorted(pairs, key=lambda pair: -pair[1])[:count]
-
     def hold(self) -> "WordLookup":
         """Read everything into memory, so that the look-up outlives its store."""
-        for rows in filter(None, (self.table, self._term_rows)):
+        for rows in filter(None, (self.table, self.term_rows)):
             rows.hold()
         _cached = self.vocabulary.ranks, self.vocabulary.counts, self.terms, self._speller
         return self
 
+    @functools.cached_property
+    def _speller(self) -> Speller | None:
+        if not self.can_spell:
+            return None
+        layers, rows = list(self._layers), self.table
+        if not (blend := self._blend):
+            return self._own_speller(layers, rows)
+        rotation, layers[-1] = layers[-1].rotation, replace(layers[-1], rotation=None)
+        if blend.own_vectors is not None:
+            rows = Rows(blend.own_vectors[:])
+        turn = None if rotation is None else rotation[:]
+        return _StartSpeller(self._own_speller(layers, rows), blend.map[:], blend.offset[:], turn)
 
-def _own_speller(stack: Stack, table: Rows | None) -> Speller:
-    """`table` has the stack's rows, if they are at hand already."""
-    if spelling := spelling_of(stack):
-        return spelling.in_memory()
-    if table is None:
-        table = Rows(stack.output.matrix())
-        table.hold()  # a speller may outlive its store
-    return FeatureSpeller(stack, stack.vocabulary.array("words")[:], table)
+    def _own_speller(self, layers: Sequence[LayerContents], rows: Rows) -> Speller:
+        """`rows` are the vectors that these layers give to the corpus's words."""
+        if spelling := spelling_of(layers):
+            return spelling.in_memory()
+        features = {number: stored[:].tolist() for number, stored in self._features.items()}
+        words = self.vocabulary.words[: rows.shape[0]]
+        return _FeatureSpeller(self._groups, features, layers, words, rows)
+
+
+@dataclass(frozen=True)
+class _StartSpeller:
+    """Takes the vectors that the corpus's own spelling gives into the start's space."""
+
+    speller: Speller
+    map: Array
+    offset: Array
+    rotation: Array | None
+
+    def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:
+        own, is_spelled = self.speller(words)
+        rows = into_start_space(own, self.map, self.offset)
+        return rows if self.rotation is None else normalize_rows(rows @ self.rotation), is_spelled
+
+
+class _FeatureSpeller:
+    """Gives an unknown word a row of the table, and sends it through the word layers.
+
+    The row has the word's own suffixes and shape. Where case is pooled and a variant of the word
+    is known, it also has that variant's counted contexts; otherwise it has none.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[ContextGroup],
+        features: dict[int, list[str]],
+        layers: Sequence[LayerContents],
+        words: Array,
+        vectors: Rows,
+    ) -> None:
+        self._groups, self._features = groups, features
+        self._words, self._vectors = words, vectors
+        projections = (layer.projection() for layer in layers)
+        self._layers = [
+            (each.matrix(np.float32), each.without_components()) for each in projections
+        ]
+        self._is_linear = not any(layer.settings.normalize for layer in layers)
+        pools_case = any(isinstance(each, NeighbourGroup) and each.pools_case for each in groups)
+        self._variants = CaseVariants(words.tolist()) if pools_case else None
+
+    def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:
+        vectors = self._from_strings(words)
+        heads = self._variants.heads_of(words) if self._variants else np.full(len(words), UNKNOWN)
+        if len(varied := np.flatnonzero(heads >= 0)):
+            # The table need not be at hand: a linear layer lets us exchange the string's part of
+            # the head's vector. After normalising, that part's size is lost, and the head's stays.
+            known = self._vectors.take(heads[varied])
+            change = vectors[varied] - self._from_strings(self._words[heads[varied]].tolist())
+            vectors[varied] = known + change if self._is_linear else known
+        return vectors, np.asarray(vectors.any(axis=1))
+
+    def _from_strings(self, words: Sequence[str]) -> Array:
+        rows = self._table_rows(words)
+        for matrix, projection in self._layers:
+            rows = projection.rotate(projection.renormalize(rows @ matrix))
+        return dense(rows)
+
+    def _table_rows(self, words: Sequence[str]) -> Sparse:
+        import scipy.sparse  # slow to import, and most queries never come here
+
+        blocks = []
+        for number, group in enumerate(self._groups):
+            if isinstance(group, StringGroup):
+                rows = group.rows(words, self._features[number])
+                unused_totals = np.ones(rows.shape[1])  # a string group weighs each row by itself
+                blocks.append(weigh(rows, unused_totals, len(words), group.weighting))
+            else:
+                shape = len(words), group.most_columns
+                blocks.append(scipy.sparse.csr_matrix(shape, dtype=np.float32))
+        return scipy.sparse.hstack(blocks, format="csr")

@@ -31,7 +31,7 @@ from gramfold._model.stack import PhraseLayer, Stack
 _WEIGHING_BYTES = 16  # an entry is weighed in float64
 
 
-def read_matrix(matrix: StoredArray | StoredSparse, budget: Budget) -> Lazy:
+def read_matrix(matrix: Array | StoredArray | StoredSparse, budget: Budget) -> Lazy:
     if isinstance(matrix, StoredSparse):
         return _read_in_step([matrix], budget, entry_bytes=8)[0]
     return from_rows(matrix, even_bounds(len(matrix), budget.rows(*matrix.shape)))

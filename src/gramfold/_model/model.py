@@ -1,13 +1,11 @@
-"""A finished model.
+"""A finished model, and the questions that it answers."""
 
-One fitted layer of a stored model.
-"""
-
+import functools
 import glob
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -15,119 +13,97 @@ from gramfold._base.errors import UsageError, missing_extra
 from gramfold._base.recipe import Recipe
 from gramfold._base.table import Table, quoted
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray, StoredSparse
-from gramfold._engine.memory import Budget
-from gramfold._linalg.projection import normalize_rows
+from gramfold._linalg.projection import GRAM_COLUMNS, normalize_rows
 from gramfold._model import describe, queries
-from gramfold._model.keys import Keys, Vocabulary
-from gramfold._model.parts import ModelParts
-from gramfold._model.stack import Stack
-from gramfold._model.start import all_rows
-from gramfold._text.readers.options import Reading
+from gramfold._model.contents import Contents
+from gramfold._model.keys import Keys
+from gramfold._model.layer import READING, FittedLayer, Neighbors, NoVectorError, Tokens, lazy
+from gramfold._model.loading import load_contents, store_at
+from gramfold._model.lookup import WordLookup
+from gramfold._model.pooling import TextModel
+from gramfold._model.portable import write_portable
+from gramfold._model.uses import use_map_of, vectors_from_sums
+from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import Source
+from gramfold._text.tokenizers import check_breaker_version
 
 if TYPE_CHECKING:
     from gramfold._model.embedding import Embedding
 
-_READING = Budget(block_bytes=2**25, threads=1)
-
 Phrase = str | Sequence[str]
 
 
-def lazy_matrix(matrix: StoredArray | StoredSparse) -> Any:
-    from gramfold._model.matrices import read_matrix
-
-    return read_matrix(matrix, _READING)
-
-
-def lazy_table(stack: Stack) -> Any:
-    from gramfold._model.matrices import table_of
-
-    return table_of(stack, _READING)
-
-
-class FittedLayer:
-    """A layer's rows and what was fitted on them. Matrices with a row per key are Dask arrays."""
-
-    def __init__(self, stack: Stack, vocabulary: Vocabulary) -> None:
-        self._stack = stack
-        self._vocabulary = vocabulary
-
-    @property
-    def span(self) -> int:
-        return self._stack.span
-
-    @property
-    def keys(self) -> Keys:
-        """The word or phrase of each row."""
-        return Keys(self._vocabulary, self._stack.ngrams)
-
-    @property
-    def word_ids(self) -> Any:
-        """n × span: each row's words, as indices into `Model.words`."""
-        import dask.array as da
-
-        if (ngrams := self._stack.ngrams) is None:
-            return da.arange(len(self._vocabulary), dtype=np.int32)[:, None]
-        return lazy_matrix(ngrams)
-
-    @property
-    def inputs(self) -> Any:
-        """n × d: the matrix that was decomposed."""
-        from gramfold._model.matrices import inputs_of
-
-        return inputs_of(self._stack.built(), _READING)
-
-    @property
-    def svd1(self) -> Any:
-        """n × k: the rows before rotation."""
-        from gramfold._model.matrices import svd1_of
-
-        return svd1_of(self._stack.built(), _READING)
-
-    @property
-    def vectors(self) -> Any:
-        """n × k: the finished rows."""
-        return lazy_matrix(all_rows(self._stack))
-
-    @property
-    def components(self) -> Array:
-        """k × d: the right singular vectors."""
-        return self._stack.built().top.stages["svd"].array("components")[:]
-
-    @property
-    def singular_values(self) -> Array:
-        return self._stack.built().top.stages["svd"].array("singular_values")[:]
-
-    def __repr__(self) -> str:
-        rows, dim = all_rows(self._stack).shape
-        return f"<layer of span {self.span}: {rows:,} × {dim}>"
-
-
-def load(store: str | os.PathLike[str] | Any, name: str | None = None) -> "Model":
+def load(store: Any, model: str | None = None, *, name: str | None = None) -> "Model":
     """Open a store, a .gramfold file, a file of word vectors, or gensim's KeyedVectors.
 
-    `name` is needed only where a store has several models. A file of vectors may be in the format
-    of word2vec, GloVe or fastText's .vec, or an .npz, and may be compressed.
+    `model` chooses among a store's models, if it has several; `name` means the same. A file of
+    vectors may be in the format of word2vec, GloVe or fastText's .vec, or an .npz, and may be
+    compressed.
+
+    Returns
+    -------
+    Model
+        It reads its arrays when a query first needs them. A Model is returned as it is.
     """
-    return Model(store, name)
+    if isinstance(store, Model):
+        return store
+    return Model(load_contents(store, name if model is None else model))
+
+
+def load_all(source: Any) -> list["Model"]:
+    """Every model of a store, or the one model of anything else."""
+    names = store.model_names() if (store := store_at(source)) else []
+    return [load(source, name) for name in names] or [load(source)]
 
 
 class Model:
-    """Vectors in a store or a .gramfold file, and queries of them. Get one from `build` or `load`.
+    """Word and phrase vectors, and queries of them. Get one from `build` or `load`.
 
     A query is a string, which passes through the model's text rules, or a list of tokens.
     Its length picks the layer, unless `layer` (an index into `layers`) is given.
+
+    Attributes
+    ----------
+    name : what the model is called in its store.
+    recipe : the settings that it was built with.
+    layers : its fitted layers, from the lowest.
     """
 
-    def __init__(self, store: str | os.PathLike[str] | Any, name: str | None = None) -> None:
-        self._parts = ModelParts(store, name)
-        self.name: str = self._parts.name
-        self.recipe: Recipe = self._parts.recipe
-        stacks = map(self._parts.stack_for, range(len(self.recipe.layers)))
+    # The members that start with an underscore are for the rest of the package.
+
+    def __init__(self, contents: Contents) -> None:
+        check_breaker_version(contents.versions)
+        self._contents = contents
+        self.name: str = contents.name
+        self.recipe: Recipe = contents.recipe
+
+        word_layers, depths = contents.word_layers, range(1, len(contents.layers) + 1)
+        words = WordLookup(contents, word_layers)  # the highest; phrases are made of these
+        self._vocabulary = words.vocabulary
         self.layers: tuple[FittedLayer, ...] = tuple(
-            FittedLayer(stack, self._parts.vocabulary_of(stack)) for stack in stacks
+            FittedLayer(contents, at, WordLookup(contents, at) if at < word_layers else words)
+            for at in depths
         )
+        self._by_span = {layer.span: layer for layer in self.layers}  # the highest of each
+        # Without a word layer, the table's rows serve as word vectors if they are narrow.
+        if not word_layers and words.dim <= GRAM_COLUMNS:
+            self._by_span = {1: FittedLayer(contents, 0, words), **self._by_span}
+
+    def __repr__(self) -> str:
+        return f"<gramfold.Model {self.name!r}: {', '.join(repr(x)[1:-1] for x in self.layers)}>"
+
+    def _repr_html_(self) -> str:
+        return describe.overview(self.info())._repr_html_()
+
+    def info(self) -> dict[str, Any]:
+        """Describe the model.
+
+        Returns
+        -------
+        dict
+            The recipe, corpus, versions, sizes and solver residuals, as `info --json` has them.
+        """
+        return describe.describe(self._contents)
 
     @property
     def keys(self) -> Keys:
@@ -152,112 +128,124 @@ class Model:
     @property
     def words(self) -> Keys:
         """The vocabulary, most frequent first. The words that only a start has come last."""
-        return Keys(self._parts.vocabulary, None)
+        return Keys(self._vocabulary)
 
     @property
     def word_counts(self) -> Array:
         """How often each of `words` occurs in the corpus; 0 for one that only a start has."""
-        self._parts.vocabulary.warn_of_estimates()
-        return self._parts.vocabulary.counts.copy()
+        self._vocabulary.warn_of_estimates()
+        return self._vocabulary.counts.copy()
 
     @property
     def counts(self) -> Any:
-        """Words × contexts, as a Dask array of CSR blocks."""
-        return lazy_matrix(self._parts.stack.built().counts.matrix())
+        """Words × contexts, as a sparse Dask array."""
+        return lazy(self._contents.stages_for("co-occurrence counts").counts.matrix())
 
     @property
     def table(self) -> Any:
-        """The weighted counts, as a Dask array of CSR blocks."""
-        return lazy_table(self._parts.stack.built())
+        """The weighted counts, as a sparse Dask array."""
+        from gramfold._model.matrices import for_users, table_of
+
+        return for_users(table_of(self._contents.stages_for("weighted counts"), READING))
 
     @property
     def context_vectors(self) -> Array:
         """W_context = V, a row for each column of `table`, turned as the word vectors are."""
-        return queries.context_vectors(self._parts)
+        return queries.context_vectors(self._contents)
 
     def reconstruct(self, rows: Sequence[str], columns: Sequence[str]) -> Array:
         """Entries of the table's rank-k approximation, for the given words and context words.
 
         For a refined model these are its fitted values of pointwise mutual information.
+
+        Returns
+        -------
+        ndarray
+            len(rows) × len(columns).
         """
-        return queries.reconstruct(self._parts, list(_several(rows)), list(_several(columns)))
+        return queries.reconstruct(self._contents, list(_several(rows)), list(_several(columns)))
 
     def __getitem__(self, word: Phrase) -> Array:
         """The vector of a word or term. An unknown word gets one from its spelling, if it can."""
-        tokens = self._parts.vocabulary.tokens(word)
-        stack = self._parts.stack_for(None, 1)
-        if word not in self:
-            stack = queries.choose_stack(self._parts, [tokens], None)
-        return queries.vector_of(self._parts, stack, tokens)[0].copy()
+        tokens, layer = self._vocabulary.tokens(word), self._layer(None, span=1)
+        if layer.span > 1 or word not in self:
+            layer = self._layer_for([tokens])
+        return layer.vector_of(tokens)[0].copy()
 
     def __contains__(self, word: object) -> bool:
         """Whether this is a word or term of the vocabulary. Spelling does not count."""
-        words = self._parts.text_model(self._parts.stack.word_level()).words
+        words = self.layers[-1].words
         return isinstance(word, str | list | tuple) and words.key_of(word) in words
 
     __iter__ = None  # or Python would iterate by asking for model[0]
 
     def tokenize(self, text: str) -> list[str]:
-        """The tokens that the model sees in a text."""
+        """Return the tokens that the model sees in a text."""
         if not isinstance(text, str):
             raise UsageError(f"expected one text as a string, not {text!r:.60}")
-        return self._parts.vocabulary.rules.tokenize(text)
+        return self._vocabulary.rules.tokenize(text)
 
     def transform(self, phrases: Iterable[Phrase], layer: int | None = None) -> Array:
-        """A vector for each phrase, seen or not.
+        """Give a vector to each word or phrase, seen or not.
 
         An unknown word gets a vector from its spelling where the model has spelling, and is
         otherwise a zero slot. A warning says which.
+
+        Returns
+        -------
+        ndarray
+            float32, with a row for each phrase.
         """
-        tokens = [self._parts.vocabulary.tokens(phrase) for phrase in _several(phrases)]
-        stack = queries.choose_stack(self._parts, tokens, layer)
-        return queries.encode(self._parts, stack, tokens, strict=False)
+        tokens = [self._vocabulary.tokens(phrase) for phrase in _several(phrases)]
+        return self._layer_for(tokens, layer).encode(tokens)
 
     def neighbors(
-        self,
-        query: Phrase | Array,
-        n: int = 10,
-        layer: int | None = None,
-        *,
-        min_count: int | None = None,
-    ) -> Table:
-        """The `n` (key, cosine) pairs nearest to a word or phrase, itself left out, or to a vector.
+        self, query: Any, n: int = 10, layer: int | None = None, *, min_count: int | None = None
+    ) -> Neighbors:
+        """Find the `n` keys nearest to a word or phrase, itself left out, or to a vector.
 
         A vector's size picks the layer. Where several layers have that size, give `layer`.
         `min_count` leaves out words with fewer uses in the corpus, and phrases that hold one.
+
+        Returns
+        -------
+        Table
+            A list of (key, cosine) pairs, nearest first. Printed, and in `to_pandas()` and
+            `to_records()`, it also has `count`: how often the corpus uses the word or term.
         """
-        parts = self._parts
         if queries.is_vector(query):
-            return queries.nearest_to_vector(parts, query, n, layer, min_count)
-        tokens = parts.vocabulary.tokens(cast(Phrase, query))
-        stack = queries.choose_stack(parts, [tokens], layer)
-        direction = queries.direction_of(parts, stack, tokens)
-        return queries.nearest(parts, stack, direction, n, [" ".join(tokens)], min_count)
+            layers = list(self._by_span.values()) if layer is None else [self._layer(layer)]
+            return queries.nearest_to_vector(layers, query, n, min_count)
+        tokens = self._vocabulary.tokens(query)
+        chosen = self._layer_for([tokens], layer)
+        return chosen.nearest(chosen.direction_of(tokens), n, [" ".join(tokens)], min_count)
 
     def similarity(self, first: Phrase, second: Phrase) -> float:
-        """The cosine of two words or terms, or of two phrases."""
-        parts = self._parts
-        phrases = parts.vocabulary.tokens(first), parts.vocabulary.tokens(second)
-        stack = queries.choose_stack(parts, phrases, None)
-        one, one_length = queries.vector_of(parts, stack, phrases[0])
-        other, other_length = queries.vector_of(parts, stack, phrases[1])
+        """Return the cosine of two words or terms, or of two phrases."""
+        phrases = self._vocabulary.tokens(first), self._vocabulary.tokens(second)
+        layer = self._layer_for(phrases)
+        one, one_length = layer.vector_of(phrases[0])
+        other, other_length = layer.vector_of(phrases[1])
         return float(one.dot(other)) / (one_length * other_length)
 
-    def analogy(self, a: str, b: str, c: str, n: int = 10) -> Table:
-        """a is to b as c is to what? The words and terms nearest to b − a + c (3CosAdd)."""
-        parts = self._parts
-        words = parts.word_lookup(None, "an analogy")
-        phrases = [parts.vocabulary.tokens(word) for word in (a, b, c)]
+    def analogy(self, a: str, b: str, c: str, n: int = 10) -> Neighbors:
+        """a is to b as c is to what?
+
+        Returns
+        -------
+        Table
+            The words and terms nearest to b − a + c (3CosAdd), as `neighbors` gives them.
+        """
+        layer = self._word_layer("an analogy")
+        phrases = [self._vocabulary.tokens(word) for word in (a, b, c)]
         keys = [" ".join(tokens) for tokens in phrases]
         for key, tokens in zip(keys, phrases, strict=True):
-            if len(tokens) != 1 and key not in words:
+            if not layer.takes(tokens):
                 raise UsageError(
                     f"expected one word or term, but {quoted(key)} has {len(tokens):,} tokens"
                 )
-        stack = parts.stack_for(None, 1)
-        first, second, third = (queries.direction_of(parts, stack, each) for each in phrases)
-        direction = normalize_rows((second - first + third)[None])[0]
-        return queries.nearest(parts, stack, direction, n, keys)
+        first, second, third = map(layer.direction_of, phrases)
+        return layer.nearest(normalize_rows((second - first + third)[None])[0], n, keys)
 
     def embed(
         self,
@@ -265,37 +253,27 @@ class Model:
         pool: str = "none",
         *,
         layer: int | None = None,
-        encoding: str | None = None,
-        errors: str = "strict",
-        text_field: str | None = None,
-        exclude: str | Sequence[str] = (),
-        drop: str | Sequence[str] = (),
-        paragraphs: bool = False,
+        **reading: Unpack[ReadingOptions],
     ) -> "Embedding":
-        """Vectors for new text: a row for each token, or with a `pool` for each line.
+        """Turn new text into vectors.
 
         `lines` holds strings or token lists, or is a path. "weighted" is the pool for whole texts:
         a mean of the word vectors in which frequent words count less. "max" and "mean" pool the
-        top layer's windows. A large result is mapped from disk.
+        top layer's windows. Other keywords say how files are read, as in `build`.
+
+        Returns
+        -------
+        Embedding
+            A NumPy array with a row for each token, or with a `pool` for each line. A large one is
+            mapped from disk.
         """
         from gramfold._model.embedding import embed
 
-        reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
-        model = self._parts.text_model_for(pool, layer)
-        return embed(model, _source_of(lines, reading), pool, _labels_of(lines))
+        source = _source_of(lines, Reading.of(reading))
+        return embed(self._text_model(pool, layer), source, pool, _labels_of(lines))
 
     def search(
-        self,
-        query: Phrase,
-        texts: Any,
-        n: int = 10,
-        *,
-        encoding: str | None = None,
-        errors: str = "strict",
-        text_field: str | None = None,
-        exclude: str | Sequence[str] = (),
-        drop: str | Sequence[str] = (),
-        paragraphs: bool = False,
+        self, query: Phrase, texts: Any, n: int = 10, **reading: Unpack[ReadingOptions]
     ) -> Table:
         """Find the `n` texts that best match a query, by their words and their meaning.
 
@@ -310,58 +288,117 @@ class Model:
         """
         from gramfold._tools.search.index import search_once
 
-        reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
-        words = query if isinstance(query, str) else " ".join(self._parts.vocabulary.tokens(query))
-        source = _source_of(texts, reading)
-        return search_once(self._parts, [words], source, n, _labels_of(texts))[0]
+        words = query if isinstance(query, str) else " ".join(self._vocabulary.tokens(query))
+        source = _source_of(texts, Reading.of(reading))
+        return search_once(self, [words], source, n, _labels_of(texts))[0]
 
     def infer(self, word: Phrase, texts: Any) -> Array:
-        """A unit vector for a word or term, from the words around its uses in these texts.
+        """Give a word or term a vector, from the words around its uses in these texts.
 
         `texts` is given as to `embed`. About ten uses are enough. The model is not changed.
-        """
-        from gramfold._model.queries import infer
 
-        return infer(self._parts, word, _source_of(texts, Reading()))
+        Returns
+        -------
+        ndarray
+            A unit vector in the space of the model's words.
+        """
+        total = queries.context_sum(self._word_layer("infer"), word, _source_of(texts, Reading()))
+        vector: Array = vectors_from_sums(total, self._use_map)[0]
+        return vector
 
     def to_pandas(self) -> Any:
-        """The top layer's vectors as a DataFrame in memory, indexed by key. Terms follow words."""
+        """Return the top layer's vectors as a DataFrame, indexed by key. Terms follow words."""
         import pandas
 
-        keys, dim, blocks = self._parts.keyed_rows(None)
+        keys, dim, blocks = self.layers[-1].keyed_rows()
         rows = np.concatenate([np.empty((0, dim), np.float32), *blocks])
         return pandas.DataFrame(rows, pandas.Index(list(keys), name="key"), copy=False)
 
     def to_torch(self, layer: int | None = None, *, extra_words: Iterable[str] = ()) -> Any:
-        """A trainable PyTorch module from token ids, which starts out equal to `transform`.
+        """Make the model trainable. This needs the torch extra.
 
         An id is an index into `words`, and a negative id is a slot of zeros. Each of `extra_words`
-        gets a further id, and starts as the model spells it, or as zeros. This needs the torch
-        extra.
+        gets a further id, and starts as the model spells it, or as zeros.
+
+        Returns
+        -------
+        torch.nn.Module
+            From token ids to vectors. It starts out equal to `transform`.
         """
         try:
             from gramfold._model.trainable import trainable_module
         except ModuleNotFoundError as error:
             raise UsageError(missing_extra("to_torch", "torch")) from error
 
-        return trainable_module(self._parts, layer, _several(extra_words))
+        return trainable_module(self._layer(layer).text_model, _several(extra_words))
 
-    def info(self) -> dict[str, Any]:
-        """The recipe, corpus, versions, sizes and solver residuals, as `info --json` has them."""
-        return describe.describe(self._parts)
+    def _layer(self, layer: int | None, span: int = 0) -> FittedLayer:
+        """The layer asked for, or else the highest of this span, or else the top one."""
+        if layer is None:
+            return self._by_span.get(span, self.layers[-1])
+        count = len(self.layers)
+        if not isinstance(layer, int | np.integer) or not -count <= layer < count:
+            raise UsageError(f"`layer` must be from 0 to {count - 1} in this model, not {layer!r}")
+        return self.layers[layer]
 
-    def __repr__(self) -> str:
-        return f"<gramfold.Model {self.name!r}: {', '.join(repr(x)[1:-1] for x in self.layers)}>"
+    def _word_layer(self, purpose: str, layer: int | None = None) -> FittedLayer:
+        """The given layer, by default the highest, whose rows are single words."""
+        chosen = self._layer(layer, span=1)
+        if chosen.span > 1:
+            raise UsageError(
+                f"{purpose} needs a layer of span 1, not {chosen.span}; choose one with `layer`, "
+                "or build a recipe for words, such as refined"
+            )
+        return chosen
 
-    def _repr_html_(self) -> str:
-        return describe.overview(self.info())._repr_html_()
+    def _layer_for(self, phrases: Sequence[Tokens], layer: int | None = None) -> FittedLayer:
+        """The layer that takes all these phrases. Where none has its length, a term is a word."""
+        chosen = self._layer(layer, len(phrases[0]) if phrases else 0)
+        if all(map(chosen.takes, phrases)):
+            return chosen
+        words = self._layer(layer, span=1)
+        if all(map(words.takes, phrases)):
+            return words
+        misfit = next(tokens for tokens in phrases if not chosen.takes(tokens))
+        if layer is not None:
+            taken = f"layer {layer} takes {chosen.span}"
+        elif len(misfit) in self._by_span:
+            taken = f"{quoted(' '.join(phrases[0]))} has {len(phrases[0])}, and they must be alike"
+        else:
+            taken = f"this model takes {' or '.join(map(str, self._by_span))}"
+        if words.span == 1 and len(misfit) > 1 and not words.takes(misfit):
+            taken += _about_terms(len(words.words.terms))
+        raise NoVectorError(
+            f"{quoted(' '.join(misfit))} has {len(misfit):,} token(s), but {taken}; "
+            "for text of any length, use search, or embed with pooling"
+        )
+
+    def _text_model(self, pool: str, layer: int | None = None) -> TextModel:
+        """What a pool works on: weighted pooling takes words, and the others take windows."""
+        if pool == "weighted":
+            return self._word_layer("weighted pooling", layer).text_model
+        return self._layer(layer).text_model
+
+    @functools.cached_property
+    def _use_map(self) -> Array:
+        """The k × k matrix from the words around a use to a word's vector."""
+        contents, words = self._contents, self._word_layer("infer").words
+        if contents.use_map is not None:
+            return contents.use_map[:]
+        if contents.is_imported:  # there is no corpus to fit on: drop what all contexts share
+            common = normalize_rows(words.document_weighting.centre[None])
+            matrix: Array = np.eye(words.dim, dtype=np.float32) - common.T @ common
+            return matrix
+        return use_map_of(contents.stages_for("copy of the corpus"), words.table.take)
+
+    def _write_portable(self, stream: IO[bytes]) -> None:
+        write_portable(self._contents, self._use_map if 1 in self._by_span else None, stream)
 
 
-def parts_of(model: Model) -> ModelParts:
-    """The way into a model for the rest of the package."""
-    if not isinstance(model, Model):
-        raise UsageError(f"expected a Model, not {model!r:.60}; open a store with gramfold.load")
-    return model._parts
+def _about_terms(count: int) -> str:
+    if count:
+        return f", and it is not one of the model's {count:,} terms"
+    return " (a build with `terms` gives vectors to terms of several words)"
 
 
 def _source_of(texts: Any, reading: Reading) -> Source:

@@ -1,15 +1,12 @@
-"""Read a portable file: one model's part of a store in a zip (docs/portable-format.md).
+"""The portable file: one model's contents in a zip of Zarr groups (docs/portable-format.md).
 
-Check that the records of a portable file describe one model, before a query trusts them.
-
-People send these files to each other, and a checksum says nothing of whoever wrote it.
-
-The arrays of a portable file. A chunk unpacks to no more than its share of memory.
+People send these files to each other. So the writer names every field and array that it writes,
+and the reader trusts nothing: a checksum says nothing of whoever wrote it.
 """
 
-import contextlib
-import json
+import io
 import math
+import operator
 import os
 import re
 import struct
@@ -17,43 +14,64 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from dataclasses import asdict, dataclass, replace
+from typing import IO, Any
 
 import numpy as np
 
 from gramfold._base.errors import DamageError, UnseenStoreError, UsageError
-from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.table import shortened_line
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray, StoredSparse
+from gramfold._engine.arrays import (
+    StoredArray,
+    StoredSparse,
+    kind_of,
+    read_group,
+    read_record,
+    write_group,
+    write_record,
+)
 from gramfold._engine.folder import Folder
-from gramfold._engine.stage import Stage
 from gramfold._engine.urls import is_local
+from gramfold._model.contents import (
+    Contents,
+    Group,
+    InconsistencyError,
+    LayerContents,
+    Matrix,
+    read_contents,
+    require,
+)
+from gramfold._model.describe import describe, overview
 from gramfold._model.migrate import FORMAT_VERSION
-from gramfold._model.store import Store
+from gramfold._model.record import ModelRecord
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-
+SUFFIX = ".gramfold"
 HOW_TO_REPLACE = "Get a whole copy, or export the model again"
 
-MOST_PARTS = 1000  # layers and groups; far beyond any use
-_STRING_BYTES = 64  # what Python needs for one, beside its letters
-_VALUE_BYTES = {"float16": 2, "float32": 4, "float64": 8, "int32": 4, "int64": 8, "uint64": 8}
-_NUMBER = (int, float)
-_UPDATE = {"of": str, "added_tokens": int, "new_words": int, "moved": dict}
+# What is passed on of a store's notes. None of these can hold a path, a pattern or any text.
+_VERSIONS = ("gramfold", "python", "unicode", "icu")
+_FIT_SUMMARY = ("solver", "residual", "losses", "iterations", "converged")
+_START_SUMMARY = ("coverage", "shared_words", "most_moved")
+_IMPORTED_NAME = "vectors"  # in place of their file's
 
-SUFFIX = ".gramfold"
+_CHUNK_BYTES = 2**22
+_SPARSE_PARTS = ("indptr", "indices", "data")
+_TYPICAL_STRING_BYTES = 16  # for the length of a chunk
+_HELD_STRING_BYTES = 64  # what Python needs for one, beside its letters
+_KINDS = ("str", "float16", "float32", "float64", "int32", "int64", "uint64")
+_MOST_PARTS = 1000  # layers and groups; far beyond any use
 # A local file up to this size is checked whole when it is opened, which takes a fifth of a second
 # at most. Every file's members are also checked as they are read.
 _CHECKED_AT_ONCE = 2**28
 # Most of a real file is floats, which are not compressed. So this is many times what one needs.
 _MEMORY_FOR_ANY_FILE, _MEMORY_PER_BYTE = 2**26, 32
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
+_MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 _START = re.compile(rb"PK\x03\x04.{26}zarr\.json", re.DOTALL)
 _VECTOR_FILES = {
@@ -63,14 +81,6 @@ _VECTOR_FILES = {
 }
 _MEMBER_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and of the extra field
 _ROOM_FOR_EXTRA = 64  # bytes; ours is a zip64 field of 20
-_LACKED = {
-    "counts": "co-occurrence counts",
-    "table": "weighted co-occurrence counts",
-    "inputs": "input matrix",
-    "svd": "context vectors",
-    "refined": "context vectors",
-    "svd1": "rows before rotation",
-}
 
 
 class DamagedFileError(DamageError):
@@ -78,9 +88,162 @@ class DamagedFileError(DamageError):
         return f"{self.problem}. {HOW_TO_REPLACE}"
 
 
+def _damaged(file: Folder, detail: str) -> DamagedFileError:
+    return DamagedFileError(f"{file} is truncated or altered ({detail})", "")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _ZipFolder:
+    """A folder in a zip. For reading it keeps no file open, so that tasks can carry it."""
+
+    file: Folder
+    members: Mapping[str, zipfile.ZipInfo]  # those that can be read
+    archive: zipfile.ZipFile | None = None  # where new ones go
+    prefix: str = ""
+
+    @property
+    def url(self) -> str:
+        return f"{self.file}/{self.prefix}".rstrip("/")
+
+    def __repr__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "_ZipFolder":
+        return replace(self, prefix=f"{self.prefix}{name}/")
+
+    def read(self, name: str) -> bytes | None:
+        """In one request; `zipfile` would read the table of contents again for every chunk."""
+        if (member := self.members.get(path := self.prefix + name)) is None:
+            return None
+        start = member.header_offset
+        most = _MEMBER_HEADER.size + len(path.encode()) + _ROOM_FOR_EXTRA + member.file_size
+        if (stored := self.file.parent.read_range(self.file.name, start, start + most)) is None:
+            raise UnseenStoreError(f"this process cannot see {self.file}", "")
+        header = _MEMBER_HEADER.unpack_from(stored[:64].ljust(_MEMBER_HEADER.size))
+        first = _MEMBER_HEADER.size + sum(header)
+        content = stored[first : first + member.file_size]
+        is_named = stored.startswith(path.encode(), _MEMBER_HEADER.size)
+        if not is_named or zlib.crc32(content) != member.CRC:
+            raise _damaged(self.file, f"the checksum of {path} fails")
+        return content
+
+    def writing(self, name: str) -> IO[bytes]:
+        if self.archive is None:
+            raise io.UnsupportedOperation(f"{self.file} is open for reading")
+        member = zipfile.ZipInfo(self.prefix + name)  # undated, so equal models give equal files
+        member.external_attr = 0o644 << 16
+        return self.archive.open(member, "w")
+
+
+def write_portable(contents: Contents, use_map: Array | None, stream: IO[bytes]) -> None:
+    """Groups are named by their roles: a stage's key is a digest of settings that may be secret."""
+    groups = _model_groups(contents, use_map)
+    layers = [_layer_groups(layer) for layer in contents.layers]
+    recipe, corpus = contents.recipe, contents.corpus
+    if recipe.terms != "auto":  # the user's list may have terms that the corpus lacks
+        recipe = replace(recipe, terms=tuple(contents.terms.keys[:]) if contents.terms else ())
+    record = {
+        "format": FORMAT_VERSION,
+        "recipe": asdict(recipe),
+        "corpus": {"fingerprint": corpus.fingerprint, "files": corpus.files, "bytes": corpus.bytes},
+        "versions": _only(_VERSIONS, contents.versions),
+        "stages": {role: role for role in groups},
+        "layers": [{role: f"{role}-{at}" for role in own} for at, own in enumerate(layers)],
+        "start_weight": contents.blend.weight if contents.blend else None,
+    }
+    groups |= {f"{role}-{at}": own[role] for at, own in enumerate(layers) for role in own}
+    name = _IMPORTED_NAME if contents.is_imported else contents.name
+    with zipfile.ZipFile(stream, "w") as archive:
+        root = _ZipFolder(Folder(""), {}, archive)
+        write_group(root, {"gramfold_portable": FORMAT_VERSION})
+        write_group(root / "models", {})
+        write_record(root / "models" / name, record)
+        write_group(root / "stages", {})
+        for name, group in groups.items():
+            _write_group(root / "stages" / name, group)
+
+
+def _only(keys: tuple[str, ...], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: values[key] for key in keys if key in values}
+
+
+def _group(summary: Mapping[str, Any] | None = None, **arrays: Matrix | None) -> Group:
+    present = {name: array for name, array in arrays.items() if array is not None}
+    return Group(present, summary or {})
+
+
+def _model_groups(contents: Contents, use_map: Array | None) -> dict[str, Group]:
+    words, terms = contents.words, contents.terms
+    summary = {"tokens": words.tokens, "types": words.types, "counts_from": words.counts_from}
+    groups = {
+        "tokens": _group(summary, words=words.keys, counts=words.counts),
+        "table": _group(matrix=contents.table),
+        "uses": _group(matrix=use_map),
+    }
+    for number, features in contents.features.items():
+        groups[f"counts-{number}"] = _group(features=features)
+    if terms:
+        groups["terms"] = _group(keys=terms.keys, matrix=terms.vectors, counts=terms.counts)
+    return {role: group for role, group in groups.items() if group.arrays}
+
+
+def _layer_groups(layer: LayerContents) -> dict[str, Group]:
+    summary = _only(_FIT_SUMMARY, layer.summary)
+    groups = {
+        "vectors": _group(matrix=layer.vectors),
+        "svd": _group(summary, singular_values=layer.singular_values, components=layer.components),
+        "sample": _group(matrix=layer.ngrams),
+        "rotation": _group(matrix=None if layer.blend else layer.rotation),
+    }
+    if spelling := layer.spelling:
+        groups["spelling"] = _group(keys=spelling.keys, ngram_vectors=spelling.vectors)
+    if blend := layer.blend:
+        groups["svd1"] = _group(matrix=blend.own_vectors)
+        groups["vectors"] = _group(
+            _only(_START_SUMMARY, blend.summary),
+            matrix=layer.vectors,
+            other_words=blend.others.keys,
+            other_matrix=blend.others.vectors,
+            map=blend.map,
+            offset=blend.offset,
+            rotation=layer.rotation,
+        )
+    return {role: group for role, group in groups.items() if group.arrays}
+
+
+def _write_group(folder: _ZipFolder, group: Group) -> None:
+    layouts: dict[str, Any] = {}
+    record: dict[str, Any] = {"summary": group.summary, "arrays": layouts}
+    for name, array in group.arrays.items():
+        if not isinstance(array, StoredSparse):
+            layouts[name] = _write_array(folder / name, array)
+            continue
+        encoding = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
+        write_group(folder / name, {**encoding, "shape": array.shape})
+        record["sparse_shape"] = array.shape
+        for part in _SPARSE_PARTS:
+            layouts[f"{name}/{part}"] = _write_array(folder / name / part, getattr(array, part))
+    write_record(folder, record)
+
+
+def _write_array(folder: _ZipFolder, values: Array | StoredArray) -> dict[str, Any]:
+    kind = kind_of(values)
+    value_bytes = _TYPICAL_STRING_BYTES if kind == "str" else values.dtype.itemsize
+    chunks = math.prod(values.shape) * value_bytes // _CHUNK_BYTES + 1
+    rows = max(1, math.ceil(len(values) / chunks))  # all equally long, since Zarr pads the last
+    is_compressed = values.dtype.kind != "f"  # floats do not shrink
+    target = StoredArray(folder, "", values.shape, rows, kind, is_compressed)
+    target.create(("row", "column")[: values.ndim])
+    for start in range(0, len(values), rows):
+        target.write(start, values[start : start + rows])
+    return {"shape": values.shape, "chunk_rows": rows, "kind": kind, "compressed": is_compressed}
+
+
 @dataclass(frozen=True)
-class PortableArray(StoredArray):
-    letters_per_string: int = 0  # the most that a chunk's strings may have on average
+class _UntrustedArray(StoredArray):
+    """A chunk unpacks to no more than its share of memory, and holds only possible values."""
+
+    value_bytes: int = 0  # for strings, the most that they may have on average
     below: int | None = None  # for indices into another array, the length of that one
 
     def damaged(self, key: str, problem: str) -> DamageError:
@@ -95,8 +258,7 @@ class PortableArray(StoredArray):
 
     def _unpacks_to_its_size(self, packed: bytes) -> bool:
         """Zarr's codecs would allocate whatever the chunk asks for."""
-        value_bytes = self.letters_per_string if self.kind == "str" else self.dtype.itemsize
-        most = self.chunk_rows * math.prod(self.shape[1:]) * value_bytes
+        most = self.chunk_rows * math.prod(self.shape[1:]) * self.value_bytes
         unpacker = zstd.ZstdDecompressor()
         try:
             content = unpacker.decompress(packed, max_length=most + 1)
@@ -114,291 +276,29 @@ class PortableArray(StoredArray):
             raise self.damaged(self.chunk_key(chunk), problem)
         return rows
 
-    def _has_possible_values(self, chunk: Array) -> bool:
+    def _has_possible_values(self, rows: Array) -> bool:
         if self.kind == "str":
             return True
         if self.dtype.kind == "f":
-            return bool(np.isfinite(chunk).all())
-        return bool(chunk.min() >= 0 and (self.below is None or chunk.max() < self.below))
+            return bool(np.isfinite(rows).all())
+        return bool(rows.min() >= 0 and (self.below is None or rows.max() < self.below))
 
 
-class InconsistencyError(ValueError):
-    pass
-
-
-def require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise InconsistencyError(problem)
-
-
-def _require_fields(record: Any, **types: Any) -> None:
-    for key, kind in types.items():
-        require(isinstance(record.get(key), kind), f"a record lacks a valid {key!r}")
-
-
-def unpacked_bytes(stage: Stage) -> int:
-    """What the stage's arrays take in memory. Each must have a layout that can be read."""
-    total = 0
-    for name, entry in stage.record.arrays.items():
-        shape, rows, kind = entry.shape, entry.chunk_rows, entry.kind
-        is_counted = all(type(each) is int and each >= 0 for each in [*shape, rows])
-        is_valid = is_counted and len(shape) in (1, 2) and 1 <= rows <= max(shape[0], 1)
-        is_valid = is_valid and entry.compressed is not kind.startswith("float")
-        require(is_valid and all(shape[1:]), f"{stage.name}/{name} has an impossible layout")
-        total += math.prod(shape) * (_STRING_BYTES if kind == "str" else _VALUE_BYTES[kind])
-    return total
-
-
-def _shape(stage: Stage, name: str, kind: str, *expected: int | None) -> tuple[int, ...]:
-    """The shape of an array that must be there. None stands for any length."""
-    require(name in stage.record.arrays, f"{stage.name}/{name} is missing")
-    array = stage.array(name)
-    pairs = zip(array.shape, expected, strict=False)
-    fits = array.ndim == len(expected) and all(want in (None, has) for has, want in pairs)
-    require(fits and array.kind.startswith(kind), f"{stage.name}/{name} has a wrong shape or type")
-    return array.shape
-
-
-def check_model(record: dict[str, Any], recipe: Recipe, stages: dict[str, Stage]) -> None:
-    _require_fields(record, recipe=dict, corpus=dict, versions=dict)
-    _require_fields(record["recipe"], name=str, seed=int)
-    _require_fields(record["corpus"], fingerprint=str)
-    if "update" in record["corpus"]:
-        _require_fields(record["corpus"]["update"], **_UPDATE)
-    for stage in stages.values():
-        _require_fields(vars(stage.record), kind=str, summary=dict, seconds=_NUMBER)
-    by_role = {role: stages[name] for role, name in record["stages"].items()}
-    words = _check_vocabulary(by_role["tokens"])
-    if "counts" not in by_role:
-        _check_imported(record, recipe, stages, words)
-        return
-    has_features = not any(layer.sweeps for layer in recipe.layers) and any(
-        group.kind != "position" for group in recipe.groups
-    )
-    width = word_width = _check_columns(by_role, recipe, words, has_features)
-    span = 1
-    for depth, (layer, names) in enumerate(zip(recipe.layers, record["layers"], strict=True)):
-        own = {role: stages[name] for role, name in names.items()}
-        projects = depth > 0 or layer.span > 1 or has_features
-        width = _check_layer(layer, own, words, layer.span // span * width if projects else None)
-        if "start" in own:
-            is_highest = layer.span == 1 and all(
-                each.span > 1 for each in recipe.layers[depth + 1 :]
-            )
-            require(is_highest, "its start is in the wrong layer")
-            width = _check_blended(own, words, width, has_features)
-        span, word_width = layer.span, width if layer.span == 1 else word_width
-    if terms := by_role.get("terms"):
-        _require_fields(terms.summary, terms=int)
-        _shape(terms, "keys", "str", terms.summary["terms"])
-        _shape(terms, "matrix", "float", terms.summary["terms"], word_width)
-    if recipe.layers[0].span == 1 or "uses" in by_role:
-        _shape(by_role["uses"], "matrix", "float", word_width, word_width)
-
-
-def _check_imported(
-    record: dict[str, Any], recipe: Recipe, stages: dict[str, Stage], words: int
-) -> None:
-    """Other people's vectors have no counts of contexts, and one layer without an SVD."""
-    roles = [sorted(each) for each in (record["stages"], *record["layers"])]
-    spans = [layer.span for layer in recipe.layers]
-    require(roles == [["tokens", "uses"], ["vectors"]] and spans == [1], "a stage is missing")
-    counts_from = stages[record["stages"]["tokens"]].summary.get("counts_from")
-    require(counts_from in ("source", "order", "nothing"), "its counts have no origin")
-    vectors = stages[record["layers"][0]["vectors"]]
-    _require_fields(vectors.summary, dim=int)
-    _, dim = _shape(vectors, "matrix", "float", words, vectors.summary["dim"])
-    _shape(stages[record["stages"]["uses"]], "matrix", "float", dim, dim)
-
-
-def _check_vocabulary(vocabulary: Stage) -> int:
-    summary = vocabulary.summary
-    _require_fields(summary, tokens=int, types=int, words=int)
-    require(0 < summary["words"] <= summary["tokens"] < 2**63, "its counts of words are impossible")
-    _shape(vocabulary, "words", "str", summary["words"])
-    return _shape(vocabulary, "counts", "int", summary["words"])[0]
-
-
-def _check_columns(
-    by_role: dict[str, Stage], recipe: Recipe, words: int, has_features: bool
-) -> int:
-    """Return the width of the word table."""
-    width = 0
-    for index, group in enumerate([None, *recipe.groups]):
-        counts = by_role[f"counts-{index}" if index else "counts"]
-        rows, columns = counts.record.sparse_shape
-        is_valid = rows == words and type(columns) is int and 0 <= columns < 2**31
-        require(is_valid, f"{counts.name} has a wrong shape")
-        if has_features and group and group.kind != "position":
-            _shape(counts, "features", "str", columns)
-        width += columns
-    if recipe.layers[0].span > 1:  # the table's rows are then the word vectors
-        table = by_role["table"]
-        require([*table.record.sparse_shape] == [words, width], f"{table.name} has a wrong shape")
-        _shape(table, "matrix/indptr", "int", words + 1)
-        _shape(table, "matrix/data", "float", *_shape(table, "matrix/indices", "int", None))
-    return width
-
-
-def _check_layer(layer: Layer, own: dict[str, Stage], words: int, inputs: int | None) -> int:
-    """Return the layer's width. `inputs` is that of its input, if queries pass through it."""
-    summary = own["svd"].summary
-    _require_fields(summary, dim=int, solver=str)
-    require(all(isinstance(each, _NUMBER) for each in summary.get("losses", [])), "a loss is wrong")
-    require("losses" in summary or "residual" in summary, "a layer lacks its residual")
-    [dim] = _shape(own["svd"], "singular_values", "float", summary["dim"])
-    if inputs is not None:
-        _shape(own["svd"], "components", "float", dim, inputs)
-    rows = words
-    if layer.span > 1:
-        rows, _ = _shape(own["sample"], "matrix", "int", None, layer.span)
-    if "rotation" in own:
-        _require_fields(own["rotation"].summary, iterations=int, converged=bool)
-        _shape(own["rotation"], "matrix", "float", dim, dim)
-    if "spelling" in own:
-        [ngrams] = _shape(own["spelling"], "keys", "uint64", None)
-        _shape(own["spelling"], "ngram_vectors", "float", ngrams, dim)
-    if "start" not in own:
-        _shape(own["vectors"], "matrix", "float", rows, dim)
-    return dim
-
-
-def _check_blended(own: dict[str, Stage], words: int, own_dim: int, has_features: bool) -> int:
-    """Return the width of a layer that has a start."""
-    blended, summary = own["vectors"], own["vectors"].summary
-    _require_fields(
-        summary, dim=int, start=str, coverage=_NUMBER, shared_words=int, other_words=int
-    )
-    _require_fields(blended.record.parameters, weight=_NUMBER)
-    for word, cosine in summary["most_moved"]:
-        require(isinstance(word, str) and isinstance(cosine, _NUMBER), "a moved word is wrong")
-    _, dim = _shape(blended, "matrix", "float", words, summary["dim"])
-    _shape(blended, "other_words", "str", summary["other_words"])
-    _shape(blended, "other_matrix", "float", summary["other_words"], dim)
-    _shape(blended, "map", "float", own_dim, dim)
-    _shape(blended, "offset", "float", dim)
-    if "rotation" in blended.record.arrays:
-        _shape(blended, "rotation", "float", dim, dim)
-    require("svd1" in own, "a stage is missing")
-    if has_features:
-        _shape(own["svd1"], "matrix", "float", words, own_dim)
-    return dim
-
-
-def _damaged(file: Folder, detail: str) -> DamagedFileError:
-    return DamagedFileError(f"{file} is truncated or altered ({detail})", "")
-
-
-class _Member(NamedTuple):
-    offset: int  # of its header
-    size: int
-    checksum: int
-
-
-@dataclass(frozen=True, repr=False)
-class _Archived(Folder):
-    """A folder inside the file, for reading. It keeps no file open, so tasks can carry it."""
-
-    file: Folder
-    members: Mapping[str, _Member] = field(compare=False)
-    prefix: str = ""
-
-    def __truediv__(self, name: str) -> "_Archived":
-        return replace(self, url=super().__truediv__(name).url, prefix=f"{self.prefix}{name}/")
-
-    def read(self, name: str) -> bytes | None:
-        return bytes(self.content(name)) if self.prefix + name in self.members else None
-
-    def content(self, name: str) -> memoryview:
-        path = self.prefix + name
-        if (member := self.members.get(path)) is None:
-            raise _damaged(self.file, f"{path} is missing")
-        most = _MEMBER_HEADER.size + len(path.encode()) + _ROOM_FOR_EXTRA + member.size
-        stored = self.file.parent.read_range(self.file.name, member.offset, member.offset + most)
-        if stored is None:
-            raise UnseenStoreError(f"this process cannot see {self.file}", "")
-        header = _MEMBER_HEADER.unpack_from(stored[:64].ljust(_MEMBER_HEADER.size))
-        content = memoryview(stored)[_MEMBER_HEADER.size + sum(header) :][: member.size]
-        is_named = stored.startswith(path.encode(), _MEMBER_HEADER.size)
-        if not is_named or zlib.crc32(content) != member.checksum:
-            raise _damaged(self.file, f"the checksum of {path} fails")
-        return content
-
-    def files(self) -> dict[str, dict[str, Any]]:
-        return {
-            path.removeprefix(self.prefix): {"size": member.size}
-            for path, member in self.members.items()
-            if path.startswith(self.prefix)
-        }
-
-    def names(self) -> list[str]:
-        return sorted({path.partition("/")[0] for path in self.files()})
-
-
-@dataclass(frozen=True)
-class _PortableStage(Stage):
-    """A stage of which the file may hold only the record."""
-
-    file: Folder
-    letters_per_string: int = 0
-    words: int = 0  # of the model
-
-    def array(self, name: str) -> StoredArray:
-        if name not in self.record.arrays:
-            raise lacking(self.file, _LACKED.get(self.record.kind, "copy of the corpus"))
-        array = vars(super().array(name))
-        return PortableArray(
-            **array, letters_per_string=self.letters_per_string, below=self._bound(name)
-        )
-
-    def _bound(self, name: str) -> int | None:
-        """For an array of indices, the length of what they point into."""
-        if name == "matrix/indices":
-            return int(self.record.sparse_shape[1])
-        if name == "matrix/indptr":
-            return int(self.record.arrays["matrix/data"].shape[0]) + 1
-        is_sample = name == "matrix" and self.record.arrays[name].kind.startswith("int")
-        return self.words if is_sample else None
-
-    def sibling(self, name: str) -> Stage:
-        raise lacking(self.file, "copy of the corpus")
-
-    def sparse(self) -> StoredSparse:
-        self.array("matrix/data")  # names what is lacking
-        matrix = super().sparse()
-        if (np.diff(matrix.indptr[:]) < 0).any():
-            raise _damaged(self.file, f"the rows of {self.name} are out of order")
-        return matrix
-
-
-def lacking(file: Folder, what: str) -> UsageError:
-    return UsageError(
-        f"{file} has no {what}: a {SUFFIX} file holds only what queries need, and nothing from "
-        "which the corpus could be read back; open the model's store for this"
-    )
-
-
-class PortableStore(Store):
-    """A portable file, read as a store of one model."""
-
-    root: _Archived
-    how_to_repair = HOW_TO_REPLACE
+class PortableFile:
+    """An opened file, whose records describe one model: its `contents`."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         file = Folder.at(location)
         _refuse_other_kinds(file)
-        self.root = _Archived(file.url, file, _list_members(file))
-        if (version := _version_of(self.root)) > FORMAT_VERSION:
-            raise UsageError(
-                f"{file} has portable format {version}, and this gramfold reads formats up to "
-                f"{FORMAT_VERSION}; upgrade gramfold to open it"
-            )
-        if is_local(file.url) and self.root.size() <= _CHECKED_AT_ONCE:
-            for path in self.root.members:
-                self.root.content(path)
+        self._root = _ZipFolder(file, _list_members(file))
+        self._size = sum(member.file_size for member in self._root.members.values())
+        self._arrays: list[StoredArray] = []
+        self._check_version()
+        if is_local(file.url) and self._size <= _CHECKED_AT_ONCE:
+            self._check_members()
         try:
-            self._stages = self._checked_stages()
-        except DamagedFileError:
+            self.contents = self._read_model()
+        except (DamagedFileError, UnseenStoreError):
             raise
         except DamageError as error:
             raise _damaged(file, error.problem) from None
@@ -407,69 +307,107 @@ class PortableStore(Store):
             detail = shortened_line(str(error), 200) if is_worded else "a record is malformed"
             raise _damaged(file, detail) from None
 
-    def _checked_stages(self) -> dict[str, Stage]:
-        names = self.model_names()
+    def verify(self) -> None:
+        """Read every member and every chunk, and raise for the first that is damaged."""
+        self._check_members()
+        for array in self._arrays:
+            for chunk in array.chunks:
+                array.read_chunk(chunk)
+
+    def _check_members(self) -> None:
+        for path in self._root.members:
+            self._root.read(path)
+
+    def _check_version(self) -> None:
+        file = self._root.file
+        if (attributes := read_group(self._root)) is None:
+            raise _damaged(file, "zarr.json is missing")
+        if not isinstance(version := attributes.get("gramfold_portable"), int):
+            raise UsageError(
+                f"{file} is a zip, but no {SUFFIX} file; if it holds a store, unzip it"
+            )
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{file} has portable format {version}, and this gramfold reads formats up to "
+                f"{FORMAT_VERSION}; upgrade gramfold to open it"
+            )
+
+    def _record(self, path: str) -> dict[str, Any]:
+        if (record := read_record(self._root / path, "")) is None:
+            raise InconsistencyError(f"{path} is missing")
+        return record
+
+    def _read_model(self) -> Contents:
+        found = (re.fullmatch(r"models/([^/]+)/zarr\.json", path) for path in self._root.members)
+        names = [match[1] for match in found if match]
         require(len(names) == 1, "it does not hold exactly one model")
-        parsed = self.model_record(names[0])
-        record = json.loads(json.dumps(parsed.to_json()))
-        parts = len(record["layers"]) + len(record["stages"])
-        require(parts <= MOST_PARTS, f"it has more than {MOST_PARTS:,} layers and groups")
-        require(record["segments"] == [record["stages"]["tokens"]], "it names a corpus")
-        stages = {name: self._find_stage(name) for name in parsed.stage_names}
-        memory = _MEMORY_FOR_ANY_FILE + _MEMORY_PER_BYTE * self.root.size()
-        fits = sum(map(unpacked_bytes, stages.values())) <= memory
+        record = ModelRecord.from_json(self._record(f"models/{names[0]}"))
+        parts = len(record.layers) + len(record.stages) + len(record.recipe.groups)
+        require(parts <= _MOST_PARTS, f"it has more than {_MOST_PARTS:,} layers and groups")
+        records = {name: self._record(f"stages/{name}") for name in record.stage_names}
+
+        layouts = [layout for each in records.values() for layout in each["arrays"].values()]
+        memory = _MEMORY_FOR_ANY_FILE + _MEMORY_PER_BYTE * self._size
+        fits = sum(map(_unpacked_bytes, layouts)) <= memory
         require(fits, "its arrays are far larger than a file of its size can hold")
-        arrays = [stage.array(name) for stage in stages.values() for name in stage.record.arrays]
-        for array in arrays:
-            require(array.ndim == 1 or array.kind != "str", "it has a table of strings")
-            self._require_chunks(array)
-        check_model(record, parsed.recipe, stages)
-        letters = memory // sum(len(array) for array in arrays if array.kind == "str")
-        words = stages[record["stages"]["tokens"]].summary["words"]
-        return {
-            name: _PortableStage(stage.folder, name, stage.record, self.root.file, letters, words)
-            for name, stage in stages.items()
+        string_bytes = memory // sum(each["shape"][0] for each in layouts if each["kind"] == "str")
+        [words] = records[record.stages["tokens"]]["arrays"]["words"]["shape"]
+        groups = {name: self._group(name, records[name], string_bytes, words) for name in records}
+
+        contents = read_contents(names[0], self._root.file.url, record, groups.__getitem__)
+        has_words = record.recipe.layers[0].span == 1
+        require(contents.use_map is not None or not has_words, "stages/uses is missing")
+        overview(describe(contents))  # which fails for a summary of the wrong types
+        return contents
+
+    def _group(self, name: str, record: dict[str, Any], string_bytes: int, words: int) -> Group:
+        layouts = record["arrays"]
+        bounds = {"matrix": words}  # a matrix of whole numbers holds ranks
+        if is_sparse := "matrix/data" in layouts:
+            [entries] = layouts["matrix/data"]["shape"]
+            bounds = {"matrix/indices": record["sparse_shape"][1], "matrix/indptr": entries + 1}
+        arrays = {
+            each: self._array(f"stages/{name}/{each}", layout, string_bytes, bounds.get(each))
+            for each, layout in layouts.items()
         }
+        if not is_sparse:
+            return Group(arrays, record["summary"])
+        rows, columns = map(operator.index, record["sparse_shape"])
+        indptr, indices, data = (arrays[f"matrix/{part}"] for part in _SPARSE_PARTS)
+        fits = indptr.shape == (rows + 1,) and indices.shape == data.shape
+        is_whole = indptr.dtype.kind == indices.dtype.kind == "i"
+        require(fits and is_whole, f"stages/{name} has a wrong shape or type")
+        require(bool((np.diff(indptr[:]) >= 0).all()), f"the rows of {name} are out of order")
+        return Group({"matrix": StoredSparse((rows, columns), indptr, indices, data)})
 
-    def _find_stage(self, name: str) -> Stage:
-        if (found := Stage.find(self.root, name)) is None:
-            raise _damaged(self.root.file, f"stages/{name} is missing")
-        return found
-
-    def _require_chunks(self, array: StoredArray) -> None:
-        chunk_bytes = array.chunk_rows * math.prod(array.shape[1:]) * array.dtype.itemsize
-        for chunk in range(-(-len(array) // array.chunk_rows)):
-            path = f"{cast(_Archived, array.folder).prefix}c/{chunk}" + "/0" * (array.ndim - 1)
-            require(path in self.root.members, f"{path} is missing")
-            has_its_size = array.compressed or self.root.members[path].size == chunk_bytes + 4
-            require(has_its_size, f"{path} has a wrong size")
-
-    def stage(self, name: str) -> Stage:
-        return self._stages[name]
-
-    def damage(self, name: str, thorough: bool = True) -> list[DamageError]:
-        stage, folder = self.stage(name), self.root / "stages" / name
-        try:
-            for path in folder.files():
-                folder.content(path)
-            if "matrix/data" in stage.record.arrays:
-                stage.sparse()
-        except DamagedFileError as error:
-            return [error]
-        return [error for each in stage.record.arrays for error in stage.array(each).damage()]
-
-    def note_damage(self, name: str) -> None:
-        """No build repairs a portable file, so there is nobody to tell."""
+    def _array(
+        self, path: str, layout: dict[str, Any], string_bytes: int, below: int | None
+    ) -> StoredArray:
+        shape, rows, kind = tuple(layout["shape"]), layout["chunk_rows"], layout["kind"]
+        value_bytes = string_bytes if kind == "str" else np.dtype(kind).itemsize
+        array = _UntrustedArray(
+            self._root / path, "", shape, rows, kind, layout["compressed"], value_bytes, below
+        )
+        chunk_bytes = rows * math.prod(shape[1:]) * value_bytes + 4  # with its checksum
+        for chunk in array.chunks:
+            member = self._root.members.get(key := f"{path}/{array.chunk_key(chunk)}")
+            if member is None:
+                raise InconsistencyError(f"{key} is missing")
+            require(array.compressed or member.file_size == chunk_bytes, f"{key} has a wrong size")
+        self._arrays.append(array)
+        return array
 
 
-def _version_of(root: _Archived) -> int:
-    with contextlib.suppress(*_MALFORMED, OverflowError):
-        return int(json.loads(bytes(root.content("zarr.json")))["attributes"]["gramfold_portable"])
-    raise UsageError(f"{root} is a zip, but no {SUFFIX} file; if it holds a store, unzip it")
-
-
-def _head(file: Folder) -> bytes:
-    return file.parent.read_range(file.name, 0, 256) or b""
+def _unpacked_bytes(layout: dict[str, Any]) -> int:
+    """What an array takes in memory. It must have a layout that can be read."""
+    shape, rows, kind = layout["shape"], layout["chunk_rows"], layout["kind"]
+    problem = "an array has an impossible layout"
+    require(all(type(each) is int and each >= 0 for each in [*shape, rows]), problem)
+    require(len(shape) == 1 or (len(shape) == 2 and shape[1] > 0 and kind != "str"), problem)
+    require(1 <= rows <= max(shape[0], 1) and kind in _KINDS, problem)
+    require(layout["compressed"] is not kind.startswith("float"), problem)
+    value_bytes = _HELD_STRING_BYTES if kind == "str" else np.dtype(kind).itemsize
+    return int(math.prod(shape) * value_bytes)
 
 
 def is_portable(location: str | os.PathLike[str]) -> bool:
@@ -480,6 +418,10 @@ def is_portable(location: str | os.PathLike[str]) -> bool:
     return file.name.lower().endswith(SUFFIX) or bool(_START.match(_head(file)))
 
 
+def _head(file: Folder) -> bytes:
+    return file.parent.read_range(file.name, 0, 256) or b""
+
+
 def _refuse_other_kinds(file: Folder) -> None:
     head = _head(file)
     for kind, start in _VECTOR_FILES.items():
@@ -488,12 +430,9 @@ def _refuse_other_kinds(file: Folder) -> None:
                 f"{file} holds {kind}, not a model; give a store or a {SUFFIX} file, or "
                 "give the file the ending of its format"
             )
-    if not is_portable(file.url):
-        remedy = "unzip it if it holds one" if head[:2] == b"PK" else "gramfold build makes one"
-        raise UsageError(f"{file} is not a {SUFFIX} file, and not a gramfold store; {remedy}")
 
 
-def _list_members(file: Folder) -> dict[str, _Member]:
+def _list_members(file: Folder) -> dict[str, zipfile.ZipInfo]:
     try:
         with file.parent.open(file.name) as stream, zipfile.ZipFile(stream) as archive:
             listed, size = archive.infolist(), stream.seek(0, os.SEEK_END)
@@ -503,4 +442,4 @@ def _list_members(file: Folder) -> dict[str, _Member]:
         raise _damaged(file, "a part is missing")
     if sum(each.file_size for each in listed) > size:
         raise _damaged(file, "its members are cut short, or were compressed by another program")
-    return {each.filename: _Member(each.header_offset, each.file_size, each.CRC) for each in listed}
+    return {each.filename: each for each in listed}

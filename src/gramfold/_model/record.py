@@ -1,6 +1,6 @@
 """The record that makes finished stages a model (docs/store-format.md)."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gramfold._base.recipe import Recipe, from_mapping
@@ -40,7 +40,7 @@ class ModelRecord:
     recipe: Recipe
     corpus: CorpusRecord
     versions: dict[str, Any]
-    segments: list[str]  # the stages that hold the text, in order
+    segments: list[str] = field(default_factory=list)  # the stages that hold the text, in order
     stages: dict[str, str]
     layers: list[dict[str, str]]
     start_weight: float | None = None

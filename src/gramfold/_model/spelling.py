@@ -15,7 +15,7 @@ import numpy as np
 
 from gramfold._base.types import Array, Sparse
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.stack import Stack
+from gramfold._model.contents import LayerContents
 
 _SHORTEST, _LONGEST = 3, 6
 # From here on a character is mostly a syllable or a word (Han, kana, Hangul, emoji), so an n-gram
@@ -111,19 +111,18 @@ def _marked_code_points(strings: Sequence[str]) -> tuple[Array, Array]:
     return codes, np.repeat(np.arange(len(clipped), dtype=np.int32), lengths)
 
 
-def spelling_of(stack: Stack) -> Spelling | None:
-    """Vectors for unknown words beside `stack.word_vectors()`, if a word layer has spelling."""
-    layers = stack.word_level().layers
-    spelled = [index for index, stored in enumerate(layers) if "spelling" in stored.stages]
+def spelling_of(layers: Sequence[LayerContents]) -> Spelling | None:
+    """Vectors for unknown words beside those of these word layers, if one has spelling."""
+    spelled = [(index, layer.spelling) for index, layer in enumerate(layers) if layer.spelling]
     if not spelled:
         return None
+    first, ngrams = spelled[-1]
     # Up to the lengths of its rows, all that follows spelling is linear.
     turns: list[Array] = []
-    for index, stored in enumerate(layers[spelled[-1] :]):
+    for index, layer in enumerate(layers[first:]):
         if index:
-            turns.append(stored.projection().matrix(np.float64))
-        if "rotation" in stored.stages:
-            turns.append(stored.stages["rotation"].array("matrix")[:])
-    stage = layers[spelled[-1]].stages["spelling"]
+            turns.append(layer.projection().matrix(np.float64))
+        if layer.rotation is not None:
+            turns.append(layer.rotation[:])
     turn = functools.reduce(np.matmul, turns) if turns else None
-    return Spelling(stage.array("keys")[:], stage.array("ngram_vectors"), turn)
+    return Spelling(ngrams.keys[:], ngrams.vectors, turn)

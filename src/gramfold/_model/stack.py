@@ -1,14 +1,12 @@
 """The stages of one model, finished or so far, and the functions that they define.
 
-Queries come through here, so it imports neither Dask nor numba, and reads no array unasked.
+Loading a model comes through here, so it imports neither Dask nor numba, and reads no array.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
-from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer
-from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import Projection
@@ -44,13 +42,6 @@ class StoredLayer:
     def unrotated(self) -> Stage:
         """The rows as they enter the rotation: renormalised, and spelled if the layer asks."""
         return self.stages["svd1"]
-
-    def rotation(self) -> Array | None:
-        """The last turn of the vectors. With a start it follows the blend, whose stage holds it."""
-        if "start" in self.stages:
-            blended = self.stages["vectors"]
-            return blended.array("rotation")[:] if "rotation" in blended.record.arrays else None
-        return self.stages["rotation"].array("matrix")[:] if "rotation" in self.stages else None
 
     def projection(self, rotated: bool = True) -> Projection:
         svd, rotation = self.stages["svd"], self.stages.get("rotation")
@@ -89,7 +80,7 @@ class Stack:
         recipe = record.recipe
         stages = {role: store.stage(name) for role, name in record.stages.items()}
         words = stages["tokens"].summary["words"]
-        groups = context_groups(recipe, words) if "counts" in stages else []
+        groups = context_groups(recipe, words)
         counted = (CountedGroup(group, stages[_role(at)]) for at, group in enumerate(groups))
         stack = cls(stages["tokens"], tuple(counted), stages.get("table"), (), stages.get("terms"))
         for layer, names in zip(recipe.layers, record.layers, strict=True):
@@ -116,11 +107,6 @@ class Stack:
         return [*self._stages_by_role().values(), *of_layers]
 
     @property
-    def is_imported(self) -> bool:
-        """Whether these are other people's vectors, which come without counts or an SVD."""
-        return bool(self.layers) and not self.groups
-
-    @property
     def ends_in_start(self) -> bool:
         """Whether the top layer's vectors were blended with a start, and lie in its space."""
         return bool(self.layers) and "start" in self.top.stages
@@ -141,18 +127,11 @@ class Stack:
         top = replace(self.top, stages=own | {"vectors": self.top.unrotated})
         return replace(self, layers=(*self.layers[:-1], top))
 
-    def built(self) -> "Stack":
-        """This stack, for a use that needs more than the vectors."""
-        if self.is_imported:
-            raise UsageError(
-                "this needs a model that was built from text, and a file of vectors has only words "
-                "and their vectors; build one with gramfold build --start"
-            )
-        return self
-
     @property
     def window(self) -> Window:
-        return cast(Window, self.groups[0].group)
+        window = self.groups[0].group
+        assert isinstance(window, Window)
+        return window
 
     @property
     def counts(self) -> Stage:
@@ -163,10 +142,6 @@ class Stack:
     def table(self) -> Stage:
         assert self.weighted, "lazy.table_of derives the table of a refined model"
         return self.weighted
-
-    def column_labels(self) -> list[str]:
-        words = self.vocabulary.array("words")[:].tolist()
-        return [label for each in self.groups for label in each.group.labels(words, each.counts)]
 
     @property
     def top(self) -> StoredLayer:
@@ -196,7 +171,7 @@ class Stack:
 
     @property
     def width(self) -> int:
-        if self.is_imported or self.ends_in_start:
+        if self.ends_in_start:
             return int(self.output.summary["dim"])
         if self.layers:
             return int(self.top.stages["svd"].summary["dim"])

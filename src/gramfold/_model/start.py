@@ -1,21 +1,11 @@
-"""What a start adds to a finished model, for queries. It imports neither Dask nor numba.
+"""Blend a corpus's own word vectors with a start's. docs/method.md has the formulas."""
 
-Blend a corpus's own word vectors with a start's. docs/method.md has the formulas.
-
-Queries use this, so it needs no numba.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray, StoredSparse
-from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.stack import Stack
 
 DEFAULT_WEIGHT = 0.5
 _PENALTY = 1.0
@@ -23,9 +13,6 @@ _PULL, _HALF_PULL_USES = 0.7, 50  # what the corpus adds to a frequent word, and
 _DOUBT_USES = 30  # with so few uses, the corpus can take away only half of a word's start
 _NO_TRUST, _FULL_TRUST = 0.55, 0.85  # a word's agreement, as a share of what is usual
 _BAND_WORDS = 200  # words of like frequency, whose median agreement is the usual one
-
-Speller = Callable[[Sequence[str]], tuple[Array, Array]]
-_READ_ROWS = 2**14
 
 
 class Words(NamedTuple):
@@ -123,59 +110,3 @@ def _trust(words: Words, predicted: Array, bridge: Bridge) -> Array:
     sure = 1 / (1 + (_DOUBT_USES / words.counts) ** 2)
     # The company of a function word says little of it, so it would always be doubted.
     return np.where(words.is_function_word, 1, 1 - sure * doubt)
-
-
-def all_rows(stack: Stack) -> StoredArray | StoredSparse:
-    """The top layer's rows. With a start, the words that the corpus lacks follow its own."""
-    if not stack.ends_in_start:
-        return stack.output.matrix()
-    return cast(StoredArray, _Joined(*map(stack.output.array, ("matrix", "other_matrix"))))
-
-
-@dataclass(frozen=True)
-class _Joined:
-    """Two stored matrices, one below the other, that are read like one."""
-
-    upper: StoredArray
-    lower: StoredArray
-    dtype = np.dtype(np.float32)
-    ndim = 2
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self), self.upper.shape[1]
-
-    def __len__(self) -> int:
-        return len(self.upper) + len(self.lower)
-
-    def __getitem__(self, selection: Any) -> Array:
-        rows, *columns = selection if type(selection) is tuple else (selection,)
-        wanted = range(len(self))[rows]
-        if isinstance(wanted, int):
-            return np.asarray(self.take(np.array([wanted]))[(0, *columns)])
-        return self.take(np.arange(wanted.start, wanted.stop, wanted.step))[(slice(None), *columns)]
-
-    def take(self, rows: Array) -> Array:
-        taken = np.empty((len(rows), self.shape[1]), self.dtype)
-        order = np.argsort(rows, kind="stable")
-        for first in range(0, len(rows), _READ_ROWS):  # so that no second copy of all is made
-            places = order[first : first + _READ_ROWS]
-            upper, lower = np.split(places, [np.searchsorted(rows[places], len(self.upper))])
-            taken[upper] = self.upper.take(rows[upper])
-            taken[lower] = self.lower.take(rows[lower] - len(self.upper))
-        return taken
-
-
-class StartSpeller:
-    """Takes the vectors that the corpus's own spelling gives into the start's space."""
-
-    def __init__(self, speller: Speller, blended: Stage) -> None:
-        self._speller = speller
-        self._map, self._offset = blended.array("map")[:], blended.array("offset")[:]
-        is_turned = "rotation" in blended.record.arrays
-        self._rotation = blended.array("rotation")[:] if is_turned else None
-
-    def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:
-        own, is_spelled = self._speller(words)
-        rows = into_start_space(own, self._map, self._offset)
-        return rows if self._rotation is None else normalize_rows(rows @ self._rotation), is_spelled

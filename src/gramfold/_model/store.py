@@ -12,7 +12,6 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from gramfold._base.errors import (
-    HOW_TO_REPAIR,
     DamageError,
     TransportError,
     UsageError,
@@ -59,8 +58,6 @@ def format_of(folder: Folder) -> int | None:
 
 
 class Store:
-    how_to_repair = HOW_TO_REPAIR
-
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.root = Folder.at(location)
 
@@ -135,8 +132,7 @@ class Store:
             )
         if name is None and len(names) > 1:
             raise UsageError(
-                f"{self.root} holds several models; choose one of {', '.join(names)} "
-                "with --model (name= in Python)"
+                f"{self.root} holds several models; choose one of {', '.join(names)} with `model`"
             )
         if name is not None and name not in names:
             raise UsageError(

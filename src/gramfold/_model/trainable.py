@@ -8,10 +8,10 @@ import torch
 
 from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
+from gramfold._engine.arrays import StoredSparse
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model.encoder import PhraseMap
-from gramfold._model.lookup import row_blocks
-from gramfold._model.parts import ModelParts
+from gramfold._model.pooling import TextModel
 
 Tensor: TypeAlias = Any  # torch is optional, so its types are not checked
 
@@ -79,18 +79,14 @@ class TrainableModel(torch.nn.Module):  # type: ignore[misc]
         return self.layers(vectors).squeeze(-2) if self.span > 1 else vectors
 
 
-def trainable_module(parts: ModelParts, layer: int | None, extra_words: Iterable[str]) -> Any:
-    stack = parts.stack_for(layer)
-    text_model = parts.text_model(stack)
-    words, known = text_model.words, len(text_model.words.vocabulary)
-    if not stack.word_level().layers and words.dim > GRAM_COLUMNS:
+def trainable_module(model: TextModel, extra_words: Iterable[str]) -> Any:
+    words = model.words
+    if isinstance(words.table.parts[0], StoredSparse) and words.dim > GRAM_COLUMNS:
         raise UsageError(
             f"this model's words are rows of a sparse table with {words.dim:,} columns, which is "
             "too wide for an embedding; put a layer of span 1 first, as the recipe 2layer does"
         )
     keys = [words.key_of([word]) for word in extra_words]
-    vectors = np.empty((known + len(keys), words.dim), np.float32)
-    for start, block in row_blocks(words.table.stored):
-        vectors[start : start + len(block)] = block
-    vectors[known:] = words.look_up(keys).vectors
-    return TrainableModel(vectors, text_model.steps, stack.span)
+    vectors = words.table.copy(spare_rows=len(keys))
+    vectors[len(words.vocabulary) :] = words.look_up(keys).vectors
+    return TrainableModel(vectors, model.steps, model.span)

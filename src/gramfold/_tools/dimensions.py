@@ -21,11 +21,10 @@ from scipy.spatial.distance import cdist, pdist
 from gramfold import diagnostics
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredArray
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model import queries
+from gramfold._model.contents import Matrix
 from gramfold._model.embedding import embed
-from gramfold._model.model import Model, parts_of
+from gramfold._model.model import Model
 from gramfold._model.stack import Stack
 from gramfold._text.ids import token_ids
 from gramfold._text.readers.containers import Document, open_documents
@@ -86,21 +85,21 @@ class ShownRows:
     description: str
 
 
-def candidates(model: Model, has_corpus: bool) -> ShownRows:
-    stack, words = parts_of(model).stack, parts_of(model).vocabulary.words
-    if stack.ngrams is None:
+def candidates(model: Model) -> ShownRows:
+    top, stack, words = model.layers[-1], model._contents.stack, model._vocabulary.words
+    if top.ngrams is None:
         count = _how_many(model.word_counts)
         description = _described(model.word_counts[:count], "words")
-        return ShownRows(words[:count].tolist(), stack.output.matrix()[:count], description)
+        return ShownRows(words[:count].tolist(), top.rows.take(np.arange(count)), description)
     none: Array = np.empty(0, np.int64)
-    ngrams, counts = _frequent_ngrams(stack) if has_corpus else (none, none)
+    ngrams, counts = _frequent_ngrams(stack) if stack else (none, none)
     if len(ngrams):
         description = _described(counts, "phrases")
     else:
-        ngrams = _ngrams_of_frequent_words(stack.ngrams)
+        ngrams = _ngrams_of_frequent_words(top.ngrams)
         description = f"the {len(ngrams):,} stored phrases whose words are the most frequent"
     phrases = words[ngrams].tolist()
-    vectors = queries.encode(parts_of(model), stack, phrases, strict=False)
+    vectors = top.encode(phrases)
     return ShownRows([" ".join(phrase) for phrase in phrases], vectors, description)
 
 
@@ -145,7 +144,7 @@ def _frequent_ngrams(stack: Stack) -> tuple[Array, Array]:
     return windows[whole[first[order]]], counts[order]
 
 
-def _ngrams_of_frequent_words(sample: StoredArray) -> Array:
+def _ngrams_of_frequent_words(sample: Matrix) -> Array:
     """The best guess without a corpus: the tenth of the sample whose rarest word is commonest."""
     ngrams = sample[: min(len(sample), 10 * _MOST_CANDIDATES)]
     count = max(len(ngrams) // 10, _ENOUGH_CANDIDATES)
@@ -274,7 +273,7 @@ def _tokens(labelled: Labelled) -> list[str]:
 def probe_model(model: Model, train: Labelled, test: Labelled, turn: Array) -> dict[str, Any]:
     """`turn` is the random rotation that the model is shown beside."""
     pool = "none" if train.by_token else "max"
-    plain = parts_of(model).text_model()
+    plain = model.layers[-1].text_model
     # Pooling picks maxima dimension by dimension, so the rotation must come before it.
     turned = plain.turned(turn)
     results: dict[str, Any] = {}

@@ -22,7 +22,7 @@ from gramfold._base.errors import UsageError, warn
 from gramfold._base.table import Table
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.model import Model, parts_of
+from gramfold._model.model import load
 from gramfold._text.readers.containers import Document, decode, lines_of, open_documents
 from gramfold._text.readers.delimited import split_lines
 from gramfold._text.readers.files import DOCUMENTATION, find_files
@@ -250,9 +250,8 @@ class WordVectors:
 def open_vectors(source: Any, name: str | None = None, layer: int | None = None) -> WordVectors:
     if isinstance(source, WordVectors):
         return source
-    if not isinstance(source, Model):
-        source = Model(source, name)
-    words = parts_of(source).word_lookup(layer, "evaluate")
+    source = load(source, name)
+    words = source._word_layer("evaluate", layer).words
     return WordVectors(
         source.name,
         words.keys(),

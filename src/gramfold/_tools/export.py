@@ -18,9 +18,8 @@ from gramfold._engine.arrays import StoredArray, write_group
 from gramfold._engine.claim import WORK_FOLDER
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import is_local
-from gramfold._model.model import Model, parts_of
-from gramfold._model.packing import write_model
-from gramfold._model.parts import KeyedRows
+from gramfold._model.layer import KeyedRows
+from gramfold._model.model import Model, load
 from gramfold._model.portable import SUFFIX
 from gramfold._model.queries import keyed_context_vectors
 from gramfold._text.readers.options import CHUNK_BYTES, Notes
@@ -66,8 +65,8 @@ def export(
     Two formats are folders. "projector" is for TensorBoard. "model2vec" gives weighted pooling of
     the known words in model2vec and sentence-transformers, without spelling, terms or phrases.
     """
-    parts = parts_of(model)
-    store = parts.store.root.url
+    model = load(model)
+    store = model._contents.location
     suffix = os.path.splitext(Folder.at(path).name)[1].lower()
     if suffix in (".gz", ".bz2", ".xz", ".zst"):
         raise UsageError(f"exports are not compressed; drop {suffix} from the name")
@@ -77,8 +76,8 @@ def export(
                 f"a {SUFFIX} file holds the whole model; leave out `layer` and `context`"
             )
         with output_file(path, store) as stream:
-            write_model(parts, stream)
-        return len(parts.keyed_rows(None).keys)
+            model._write_portable(stream)
+        return len(model.layers[-1].keyed_rows().keys)
     if format is None and suffix and suffix not in _BY_SUFFIX:
         warn(
             f"{suffix} names no format of vectors, so the file is a NumPy .npz; for another, end "
@@ -88,13 +87,13 @@ def export(
     if format == "model2vec":
         if context:
             raise UsageError("model2vec pools word vectors; leave out `context`")
-        words = parts.word_lookup(layer, "model2vec")
+        words = model._word_layer("model2vec", layer).words
         with output_folder(path, store, names=model2vec.FILES) as output:
             model2vec.write_model2vec(words, output.staged)
         return len(words.vocabulary)
     if context and layer not in (None, 0):
         raise UsageError("context vectors belong to layer 0; leave out `layer`")
-    rows = keyed_context_vectors(parts) if context else parts.keyed_rows(layer)
+    rows = keyed_context_vectors(model._contents) if context else model._layer(layer).keyed_rows()
     rows = rows._replace(blocks=_noting_zeros(rows))
     if format == "projector":
         with output_folder(path, store, names=_PROJECTOR_FILES) as output:
@@ -114,11 +113,13 @@ def export(
 
 def advice_on(model: Model, path: Location, format: str | None, layer: int | None) -> str:
     """What the user of an export should know of it, if anything."""
-    parts, suffix = parts_of(model), os.path.splitext(Folder.at(path).name)[1].lower()
+    suffix = os.path.splitext(Folder.at(path).name)[1].lower()
     if format == "model2vec":
-        losses = model2vec.what_is_lost(parts.word_lookup(layer), not parts.stack.has_word_rows)
+        losses = model2vec.what_is_lost(
+            model._word_layer("model2vec", layer).words, model.layers[-1].span > 1
+        )
         return f"It lacks {'; '.join(losses)}." if losses else ""
-    if (format or _BY_SUFFIX.get(suffix)) == "word2vec" and not parts.recipe.keep_case:
+    if (format or _BY_SUFFIX.get(suffix)) == "word2vec" and not model.recipe.keep_case:
         return "Its words are in lower case, so spaCy's `init vectors` needs --attr LOWER."
     return ""
 
@@ -229,8 +230,8 @@ def export_embedding(
     """Embed text into a .npz file or a .zarr folder, and say how it went."""
     from gramfold._model.embedding import OutputColumns
 
-    parts, place = parts_of(model), Folder.at(path)
-    store, inputs = parts.store.root.url, [file.url for file in source.files]
+    place = Folder.at(path)
+    store, inputs = model._contents.location, [file.url for file in source.files]
     check_output(path, store, inputs)
     is_zarr = place.name.endswith(".zarr")
     if not is_zarr and os.path.splitext(place.name)[1] not in (".npz", ""):
@@ -239,8 +240,8 @@ def export_embedding(
         raise UsageError(f"{place} already exists; remove it, or choose another output")
     if per == "file" and pool == "none":
         raise UsageError("--per file needs a way to pool a file's vectors; add --pool weighted")
-    source.check_script(parts.recipe.tokenizer)
-    text_model, notes = parts.text_model_for(pool, layer), Notes()
+    source.check_script(model.recipe.tokenizer)
+    text_model, notes = model._text_model(pool, layer), Notes()
     files: list[str] = []
     pieces = _files_as_lines(source, notes, files) if per == "file" else source.pieces(notes)
     beside = place.parent.url if is_local(place.url) and place.parent.exists() else None

@@ -18,9 +18,7 @@ from gramfold._base.progress import showing, step
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table
 from gramfold._base.types import Array
-from gramfold._model.model import Model, parts_of
-from gramfold._model.parts import open_store
-from gramfold._model.portable import is_portable
+from gramfold._model.model import Model, load, load_all
 from gramfold._text.readers.options import Reading
 from gramfold._tools import dimensions
 from gramfold._tools.dimensions import TOP_WORDS, distance_ratio, read_labelled
@@ -256,10 +254,8 @@ def compare_models(
     cluster: Callable[[], contextlib.AbstractContextManager[object]] | None = None,
 ) -> Study:
     whole_number("seed", seed, 0)
-    opened = open_store(store)
     names = [names] if isinstance(names, str) else names
-    names = list(dict.fromkeys(names or opened.model_names() or [opened.choose_model(None)]))
-    models = [Model(store, name) for name in names]
+    models = [load(store, name) for name in dict.fromkeys(names)] if names else load_all(store)
     if directory is None:
         return _measure(store, models, probe, seed, reading, cluster)
     with output_folder(directory, store, probe or (), Study.FILES) as output:
@@ -284,8 +280,8 @@ def _measure(
         centred, pairs = _choose_pairs(models, seed, data["notes"])
         for model in models:
             with step(f"measure {model.name}"):
-                turn = _random_rotation(parts_of(model).stack.width, seed)
-                shown = dimensions.candidates(model, has_corpus=not is_portable(store))
+                turn = _random_rotation(model.layers[-1].dim, seed)
+                shown = dimensions.candidates(model)
                 if model.layers[-1].span == 1:
                     found = _measure_words(model, shown.vectors, turn, seed)
                 else:
@@ -341,9 +337,9 @@ def _choose_pairs(
 def _measure_words(model: Model, frequent: Array, turn: Array, seed: int) -> dict[str, Any]:
     """A word model as it is, after a random rotation, and before its own rotation."""
     turns = {"model": np.eye(len(turn), dtype=np.float32), "random": turn}
-    if (rotation := parts_of(model).stack.top.rotation()) is not None:
+    if (rotation := model._contents.layers[-1].rotation) is not None:
         # Undoing the rotation also serves a portable file, which has no SVD1 rows.
-        turns["plain"] = np.linalg.inv(rotation).astype(np.float32)
+        turns["plain"] = np.linalg.inv(rotation[:]).astype(np.float32)
     return {
         name: {
             "correlations": correlation_summary(model.vectors.map_blocks(np.matmul, each)),
@@ -363,7 +359,7 @@ def _measure_phrases(
     }
     if not pairs:
         return found
-    ids = np.array([parts_of(model).vocabulary.ids(pair) for pair in pairs])
+    ids = np.array([model._vocabulary.ids(pair) for pair in pairs])
     rows, centres = gather(vectors, layer.word_ids[:, layer.span // 2], ids.ravel())
     sizes = np.bincount(centres, minlength=ids.max() + 1)[ids]
     found["majority"] = float((sizes.max(axis=1) / sizes.sum(axis=1)).mean())

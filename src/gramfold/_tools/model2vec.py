@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from gramfold._engine.folder import Folder
-from gramfold._model.lookup import WordLookup, row_blocks
+from gramfold._model.lookup import WordLookup
 from gramfold._text.tokenizers import (
     _PATTERNS,
     _PROSE_SPELLINGS,
@@ -109,9 +109,11 @@ def _write_rows(words: WordLookup, stream: IO[bytes]) -> None:
     header = json.dumps({"embeddings": entry}).encode()
     header += b" " * (-len(header) % 8)
     stream.write(len(header).to_bytes(8, "little") + header)
-    for start, block in row_blocks(words.table.stored):
+    start = 0
+    for block in words.table.blocks():
         rows = weighting.rows(block, weighting.weights[start : start + len(block)])
         stream.write(rows.astype("<f4").tobytes())
+        start += len(block)
     stream.write(np.zeros(words.dim, "<f4").tobytes())
 
 

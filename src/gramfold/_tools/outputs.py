@@ -19,9 +19,10 @@ from gramfold._engine import local
 from gramfold._engine.claim import Output, claimed_file, claimed_folder
 from gramfold._engine.folder import Folder, explaining_refusal
 from gramfold._engine.urls import absolute, canonical, is_local
-from gramfold._model.parts import open_store
+from gramfold._model.portable import PortableFile, is_portable
+from gramfold._model.record import CorpusRecord
 from gramfold._model.store import Store, format_of, is_source
-from gramfold._text.readers.files import file_at
+from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.options import Reading
 
 Location = str | os.PathLike[str]
@@ -45,7 +46,7 @@ def check_output(
     for each in [*inputs, *([model] if model else [])]:
         if _is_same_file(canonical(absolute(each)), real.url):
             raise UsageError(f"{place} is an input, and would be lost; choose another output")
-    if model and (name := _model_built_from(real, open_store(model))):
+    if model and (name := _model_built_from(real, model)):
         raise UsageError(
             f"{place} is part of the corpus of the model {name!r}, and would be lost; "
             "choose another output"
@@ -76,20 +77,26 @@ def _store_around(place: Folder) -> Folder | None:
     return None
 
 
-def _model_built_from(file: Folder, store: Store) -> str | None:
-    found = file_at(file.url, file.name)
-    for name in store.model_names():
+def _model_built_from(file: Folder, model: Location) -> str | None:
+    found, store = file_at(file.url, file.name), Store(model)
+    if is_portable(model):
+        contents = PortableFile(model).contents
+        return contents.name if _is_whole_corpus(found, contents.corpus) else None
+    for name in store.model_names():  # a file of vectors has none
         with contextlib.suppress(DamageError):  # one broken model must not block the others
-            if is_source(store, name, found.url, found.version):
+            is_noted = is_source(store, name, found.url, found.version)
+            if is_noted or _is_whole_corpus(found, store.model_record(name).corpus):
                 return name
-            # A portable file or a store of format 1 lists no files, but can recognise a single one.
-            corpus = store.model_record(name).corpus
-            if (corpus.files, corpus.bytes) == (1, found.size):
-                from gramfold._text.survey import survey
-
-                if survey([found], Reading()).fingerprint == corpus.fingerprint:
-                    return name
     return None
+
+
+def _is_whole_corpus(file: File, corpus: CorpusRecord) -> bool:
+    """A record lists no files, but can recognise a single one."""
+    if (corpus.files, corpus.bytes) != (1, file.size):
+        return False
+    from gramfold._text.survey import survey
+
+    return survey([file], Reading()).fingerprint == corpus.fingerprint
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from gramfold._base.types import Array
 from gramfold._engine.execute import threads_only
 from gramfold._fit.build import build
 from gramfold._model.embedding import embed
-from gramfold._model.model import Model, load, parts_of
+from gramfold._model.model import Model, load
 from gramfold._model.pooling import TextModel
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.source import Source, only_column
@@ -76,7 +76,7 @@ class DocumentVectorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                     "`start`, `dim` and `recipe` describe a model to build; "
                     "leave out either them or `model`"
                 )
-            self._keep(self.model if isinstance(self.model, Model) else load(self.model))
+            self._keep(load(self.model))
             return self
         texts, recipe = list(only_column(X)), self._recipe()
         if self.pool == "auto" and self.start is None:
@@ -95,7 +95,7 @@ class DocumentVectorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return recipe if self.dim is None else recipe.replace(dim=self.dim)
 
     def _keep(self, model: Model) -> None:
-        self.embedder_ = parts_of(model).text_model_for(self.pool_, None)
+        self.embedder_ = model._text_model(self.pool_)
         self.embedder_.words.hold()
 
     def _fit_tfidf(self, texts: list[Any], rules: TextRules) -> int:

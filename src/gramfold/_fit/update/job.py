@@ -27,7 +27,7 @@ from gramfold._fit.update.new_text import (
     warn_of_skipped,
     without_held_files,
 )
-from gramfold._model.model import Model
+from gramfold._model.model import Model, load
 from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store, check_model_name
@@ -206,7 +206,7 @@ class Update:
                 if error.stage:  # so that a repeat reads this stage whole, and repairs it
                     self.store.note_damage(error.stage)
                 raise
-        return Model(self.store.root.url, self.name)
+        return load(self.store.root.url, self.name)
 
     def _run(self, session: Session) -> None:
         workspace = session.start_workers()

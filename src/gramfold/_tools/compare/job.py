@@ -31,7 +31,7 @@ from gramfold._engine.stage import Stage
 from gramfold._engine.urls import absolute
 from gramfold._engine.workers import check_workers
 from gramfold._engine.workspace import Workspace
-from gramfold._model.model import Model, load, parts_of
+from gramfold._model.model import Model, load
 from gramfold._model.uses import CONTEXT_SCALE
 from gramfold._text.readers.options import Reading
 from gramfold._text.source import check_options
@@ -180,18 +180,18 @@ class CompareJob:
         question: Question,
         output: Location | None = None,
     ) -> None:
-        self._question, self._model = question, parts_of(model)
+        self._question, self._model = question, load(model)
         self._permutations = whole_number("permutations", question.permutations)
         self._seed = whole_number("seed", question.seed, 0)
-        self._lookup = self._model.word_lookup(purpose="compare")
-        self._targets = Targets.of(self._model.vocabulary, question.words)
+        self._lookup = self._model._word_layer("compare").words
+        self._targets = Targets.of(self._model._vocabulary, question.words)
         self._axes = make_axes(question.axes, self._lookup)
         self._labelling = _labelling(question, reading)
         has_table = isinstance(question.metadata, str | os.PathLike)
         tables = [absolute(question.metadata)] if has_table else []
         reports = [(Folder.at(output) / name).url for name in REPORT_FILES] if output else []
         self._corpora = Corpora(corpora, reading, [*tables, *reports])
-        self._model_url = self._model.store.root.url
+        self._model_url = self._model._contents.location
         self._read = (*tables, *(file.url for file in self._corpora.files))
         self._output = output
         can_repeat = not any(isinstance(corpus, Iterator) for _, corpus in corpora)
@@ -238,7 +238,7 @@ class CompareJob:
         cluster: Cluster,
         work: Callable[[Workspace, Stage, Census, list[Input]], Result],
     ) -> Result:
-        rules, columns = self._model.vocabulary.rules, self._labelling.columns
+        rules, columns = self._model._vocabulary.rules, self._labelling.columns
         inputs = list(self._corpora.spooled(output.work / "spool", rules, columns))
         self._labelling = _settled(self._labelling, self._question.metadata, inputs)
         with cluster():
@@ -276,7 +276,7 @@ class CompareJob:
         self, workspace: Workspace, text: Stage, census: Census, inputs: list[Input]
     ) -> dict[str, Any]:
         targets, by, unit = self._targets, self._labelling.by, self._labelling.unit
-        design, vocabulary = self._design(census, inputs), self._model.vocabulary
+        design, vocabulary = self._design(census, inputs), self._model._vocabulary
         groups, asked = design.groups, self._question.reference
         reference = None if asked is None else design.number_of(asked)
         check_memory([comparison_footprint(self._lookup, len(groups))], workspace.resources)
@@ -322,7 +322,7 @@ class CompareJob:
 
     def _setting(self, design: Design) -> dict[str, Any]:
         """What was asked, and of which text."""
-        labelling, groups, rules = self._labelling, design.groups, self._model.vocabulary.rules
+        labelling, groups, rules = self._labelling, design.groups, self._model._vocabulary.rules
         names = (each.name if each.files else "the given text" for each in self._corpora.sources)
         return {
             "version": gramfold.__version__,

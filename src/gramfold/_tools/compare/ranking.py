@@ -28,7 +28,7 @@ from gramfold._engine.stage import StageWriter
 from gramfold._engine.workspace import Workspace
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.lookup import WordLookup
-from gramfold._model.parts import ModelParts
+from gramfold._model.model import Model
 from gramfold._model.uses import USE_REACH, USE_SCALE, context_sums
 from gramfold._tools.compare.concordance import HALF_WEIGHT, Concordance, Word
 from gramfold._tools.compare.contents import plain, records
@@ -322,15 +322,15 @@ def axis_problems(axes: Sequence[Axis]) -> list[str]:
 def axes_table(
     workspace: Workspace,
     concordance: Concordance,
-    model: ModelParts,
+    model: Model,
     axes: Sequence[Axis],
     words: Sequence[Ranked],
     groups: Sequence[Group],
 ) -> list[dict[str, Any]]:
     if not axes:
         return []
-    directions, use_map = np.array([axis.direction for axis in axes]), model.use_map
-    vocabulary, numbers = model.vocabulary, [word.number for word in words]
+    directions, use_map = np.array([axis.direction for axis in axes]), model._use_map
+    vocabulary, numbers = model._vocabulary, [word.number for word in words]
     # The concordance's vectors have weights already, but not those of `infer`.
     weights = vocabulary.weights(USE_SCALE) / vocabulary.weights(HALF_WEIGHT)
     place = functools.partial(_place, directions, use_map, weights[concordance.context_ranks])

@@ -14,8 +14,7 @@ from gramfold._base.errors import UsageError, warn
 from gramfold._base.progress import showing
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table, quoted, shortened_line
-from gramfold._model.model import Model, parts_of
-from gramfold._model.parts import ModelParts
+from gramfold._model.model import Model, load
 from gramfold._text.readers.files import escaped
 from gramfold._text.readers.options import Reading
 from gramfold._text.source import Source
@@ -120,7 +119,7 @@ def index(
     """
     from gramfold._tools.search.job import Addition, add_texts
 
-    parts = parts_of(model if isinstance(model, Model) else Model(model))
+    parts = load(model)
     reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
     with showing(progress):
         add_texts(index_folder(path), parts, Addition(corpus, reading, id_field, language))
@@ -136,8 +135,8 @@ class Index:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._place = index_folder(path)
         edition = Edition.current(self._place)
-        self._parts = ModelParts((self._place / MODEL_FILE).url, None)
-        self._ranker = Ranker(edition, self._parts.word_lookup())
+        self._parts = load((self._place / MODEL_FILE).url)
+        self._ranker = Ranker(edition, self._parts._word_layer("search").words)
 
     @overload
     def search(self, query: str, n: int = 10) -> Table: ...  # type: ignore[overload-overlap]
@@ -171,7 +170,7 @@ class Index:
         reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
         with showing(progress):
             add_texts(self._place, self._parts, Addition(corpus, reading, id_field))
-        self._ranker = Ranker(Edition.current(self._place), self._parts.word_lookup())
+        self._ranker = Ranker(Edition.current(self._place), self._parts._word_layer("search").words)
         remove_old_editions(self._place, self._ranker.edition.manifest)  # now that we hold none
         return self
 
@@ -187,7 +186,7 @@ class Index:
 
 
 def search_once(
-    parts: ModelParts, queries: list[str], source: Source, n: int, labels: Any = None
+    parts: Model, queries: list[str], source: Source, n: int, labels: Any = None
 ) -> list[Hits]:
     """Search through a temporary index. `labels` stand for the positions of the texts."""
     from gramfold._tools.search.job import Addition, add_texts
@@ -196,7 +195,9 @@ def search_once(
     with tempfile.TemporaryDirectory(prefix="gramfold-", ignore_cleanup_errors=True) as folder:
         place = index_folder(folder)
         add_texts(place, parts, Addition(source, source.reading, is_temporary=True))
-        tables = hits_for(Ranker(Edition.current(place), parts.word_lookup()), queries, n)
+        tables = hits_for(
+            Ranker(Edition.current(place), parts._word_layer("search").words), queries, n
+        )
     if labels is not None:
         for hits in tables:
             hits[:] = [(labels[position], *rest) for position, *rest in hits]

@@ -20,8 +20,7 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Resources, check_disk, check_memory
 from gramfold._engine.workers import local_resources, machine_memory
 from gramfold._engine.workspace import Workspace
-from gramfold._model.packing import write_model
-from gramfold._model.parts import ModelParts
+from gramfold._model.model import Model
 from gramfold._model.pooling import TextModel
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.source import Source
@@ -68,9 +67,9 @@ class Addition:
     is_temporary: bool = False  # then the index gets no copy of the model
 
 
-def add_texts(place: Folder, parts: ModelParts, addition: Addition) -> tuple[Manifest, Changes]:
+def add_texts(place: Folder, parts: Model, addition: Addition) -> tuple[Manifest, Changes]:
     tantivy()  # a missing extra is reported before any work
-    model = parts.text_model_for("weighted", None)
+    model = parts._text_model("weighted")
     threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
     resources = local_resources(None, threads)
     check_memory([indexing_footprint(model)], resources)
@@ -83,7 +82,7 @@ def add_texts(place: Folder, parts: ModelParts, addition: Addition) -> tuple[Man
 
 class _IndexJob:
     def __init__(
-        self, output: Output, resources: Resources, parts: ModelParts, model: TextModel
+        self, output: Output, resources: Resources, parts: Model, model: TextModel
     ) -> None:
         self._output, self._parts, self._model = output, parts, model
         self._workspace = Workspace(output.work, output.claim, resources)
@@ -152,7 +151,7 @@ class _IndexJob:
     def _source(self, corpus: Any, reading: Reading) -> Source:
         is_source = isinstance(corpus, Source)
         source = corpus if is_source else Source(corpus, reading, self._output.place.url)
-        if store := self._parts.store.root.url:  # a folder of texts may hold the model too
+        if store := self._parts._contents.location:  # a folder of texts may hold the model too
             inside = os.path.join(store, "")
             source.files = [file for file in source.files if not file.url.startswith(inside)]
         source.check_script(self._model.words.vocabulary.rules.tokenizer)
@@ -188,7 +187,7 @@ class _IndexJob:
                 old = held.rows_without(np.sort(np.array(changes.removed_rows, np.int64)))
             elif not self._is_temporary:
                 with staged.writing(MODEL_FILE) as stream:
-                    write_model(self._parts, stream)
+                    self._parts._write_portable(stream)
             rows = itertools.chain(old, new_rows(texts, vectors))
             write_rows(staged / manifest.edition_name, rows, manifest.rows, model.dim)
             copy_words(words, staged / manifest.edition_name / WORDS)

@@ -1,0 +1,111 @@
+"""The three loaders of a model: from a store, from a portable file and from a file of vectors."""
+
+import contextlib
+import itertools
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import gramfold
+from gramfold._base import progress
+from gramfold._base.errors import UsageError
+from gramfold._base.recipe import Layer, Recipe
+from gramfold._base.types import Array
+from gramfold._engine.folder import Folder
+from gramfold._model.contents import Contents, Group, LayerContents, Words, read_contents
+from gramfold._model.portable import SUFFIX, PortableFile, is_portable
+from gramfold._model.record import CorpusRecord
+from gramfold._model.stack import Stack
+from gramfold._model.store import Store
+from gramfold._text.readers.options import Reading
+from gramfold._text.tokenizers import TextRules
+
+# By Zipf's law in Mandelbrot's form, the word of rank r has uses in proportion to 1 / (r + 2.7).
+_RANK_OFFSET, _USES_SCALE = 2.7, 10**9
+_ALPHABETICAL = 0.9  # the share of rising steps; in a list by frequency it is about a half
+_SAMPLED_WORDS = 1000  # the first; later ones often have equal counts, and are sorted for that
+
+
+def load_contents(source: Any, model: str | None) -> Contents:
+    if store := store_at(source):
+        return _from_store(store, store.choose_model(model))
+    contents = _from_vectors(source) if is_imported(source) else PortableFile(source).contents
+    if model not in (None, contents.name):
+        raise UsageError(
+            f"`model` applies to a store, and this is the one model {contents.name!r}; leave it out"
+        )
+    return contents
+
+
+def store_at(source: Any) -> Store | None:
+    """The store at this place, or None for a file or an object. Anything else is refused."""
+    if not isinstance(source, str | os.PathLike) or (place := Folder.at(source)).is_file():
+        return None
+    if place.name.lower().endswith(SUFFIX) and not place.exists():
+        raise UsageError(f"there is no file {place}; gramfold export makes one from a store")
+    return Store.open(source)
+
+
+def is_imported(source: Any) -> bool:
+    """Whether this can only be a file of vectors, or an object that holds some."""
+    if not isinstance(source, str | os.PathLike):
+        return True
+    return Folder.at(source).is_file() and not is_portable(source)
+
+
+def _from_store(store: Store, name: str) -> Contents:
+    record = store.model_record(name)
+    stack = Stack.from_record(store, record)
+    stages = {stage.name: stage for stage in stack.stages()}
+
+    def find(name: str) -> Group:
+        stage = stages.get(name) or store.stage(name)
+        arrays = {each: stage.array(each) for each in stage.record.arrays}
+        sparse = {"matrix": stage.sparse()} if stage.record.sparse_shape else {}
+        return Group({**arrays, **sparse}, stage.summary)
+
+    return replace(read_contents(name, store.root.url, record, find), stack=stack)
+
+
+def _from_vectors(vectors: Any) -> Contents:
+    # These bring the readers of text files, which a query of a model does not need.
+    from gramfold._model.embedding import Column
+    from gramfold._model.vector_files import DistinctKeys, vector_source
+
+    source, distinct = vector_source(vectors), DistinctKeys(TextRules("prose"))
+    blocks = source.blocks()
+    first, known, own_counts = next(blocks), source.counts, []
+    with contextlib.closing(Column(np.float32, first.vectors.shape[1:], None)) as column:
+        for keys, rows in itertools.chain([first], blocks):
+            places = distinct.take(keys)
+            column.append(rows[places])
+            own_counts += [known[keys[place]] for place in places] if known else []
+            progress.tick(f"reading {len(distinct.seen):,} vectors")
+        matrix = np.asarray(column.to_array())
+    matrix.flags.writeable = False  # queries hand out views of it
+    words = distinct.words(source.name)
+    counts, counts_from = (
+        (np.array(own_counts, np.int64), "source") if known else _estimated_counts(words)
+    )
+    layer = Layer(dim=matrix.shape[1], normalize=False, rotation="none")
+    return Contents(
+        name=source.name,
+        location=source.file.url if source.file else "",
+        # Whitening would rest on frequencies that are only estimated.
+        recipe=Recipe(name="imported", tokenizer="prose", layers=(layer,), whiten=False),
+        corpus=CorpusRecord(fingerprint=source.fingerprint, reading=Reading()),
+        versions={"gramfold": gramfold.__version__},
+        words=Words(words, counts, int(counts.sum()), len(words), counts_from),
+        layers=(LayerContents(layer, matrix),),
+    )
+
+
+def _estimated_counts(words: Array) -> tuple[Array, str]:
+    """Each word's uses, and what they are taken from."""
+    steps = list(itertools.pairwise(words[:_SAMPLED_WORDS]))
+    if sum(word < following for word, following in steps) > _ALPHABETICAL * len(steps):
+        return np.ones(len(words), np.int64), "nothing"
+    ranks = np.arange(1, len(words) + 1)
+    return (_USES_SCALE / (ranks + _RANK_OFFSET)).astype(np.int64), "order"
