@@ -165,9 +165,11 @@ def test_no_label_of_the_projector_is_a_formula():
     assert set(pd.read_csv("v.csv")["key"]) == labels
 
 
-def test_an_unknown_ending_is_announced(words):
-    with pytest.warns(UserWarning, match=r"\.xlsx names no format.*NumPy \.npz"):
+def test_an_unknown_ending_is_refused_unless_a_format_is_named(words):
+    with pytest.raises(GramfoldError, match=r"\.xlsx names no format.*\.gramfold, \.npz"):
         gramfold.export(words, "v.xlsx")
+    assert not list(Path().iterdir())
+    assert gramfold.export(words, "v.w2v", "word2vec") == len(gramfold.load("v.w2v").words)
 
 
 def test_context_vectors_export(store, words):
@@ -187,8 +189,11 @@ def test_a_failed_export_leaves_the_old_file(words, store, monkeypatch):
         gramfold.export(words, store / "zarr.json")
 
 
-def test_zero_vectors_are_announced(text):
+def test_zero_vectors_are_left_out_for_tools_that_take_cosines(text):
     model = gramfold.build([*text.split("\n"), "hermit"], "s.zarr", "ppmi", dim=5)
     with pytest.warns(UserWarning, match=r"^1 of the [\d,]+ vectors are zero"):
-        gramfold.export(model, "v.bin")
-    assert not gensim.models.KeyedVectors.load_word2vec_format("v.bin", binary=True)["hermit"].any()
+        assert gramfold.export(model, "v.bin") == len(model.words) - 1
+    theirs = gensim.models.KeyedVectors.load_word2vec_format("v.bin", binary=True)
+    assert theirs.index_to_key == [word for word in model.words if word != "hermit"]
+    np.testing.assert_array_equal(theirs.vectors, model.transform(theirs.index_to_key))
+    assert gramfold.export(model, "v.csv") == len(model.words)  # a table keeps the model's rows

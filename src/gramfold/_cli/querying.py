@@ -47,7 +47,7 @@ def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, export, "write a portable model, or vectors for other tools")
     add_model(sub)
     add_output(sub, "FILE", "NAME.gramfold, a file of vectors, or a folder")
-    sub.add_argument("--format", choices=EXPORT_FORMATS, help="(default: by the name, else npz)")
+    sub.add_argument("--format", choices=EXPORT_FORMATS, help="(default: by the name's ending)")
     sub.add_argument("--context", action="store_true", help="the context vectors instead")
     sub.epilog = (
         "examples:\n"

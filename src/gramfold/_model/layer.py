@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class NoVectorError(UsageError, KeyError):
 class KeyedRows(NamedTuple):
     keys: Sequence[str]  # a phrase's or term's tokens are joined by one space
     dim: int
-    blocks: Iterable[Array]  # can be read once
+    blocks: Callable[[], Iterable[Array]]  # each call starts again
 
 
 class Neighbors(Table):
@@ -144,8 +144,8 @@ class FittedLayer:
     def keyed_rows(self) -> KeyedRows:
         """All the vectors. Those of a word layer include its terms."""
         if self.ngrams is None:
-            return KeyedRows(self.words.keys(), self.dim, self.words.blocks())
-        return KeyedRows(self.keys, self.dim, self.rows.blocks())
+            return KeyedRows(self.words.keys(), self.dim, self.words.blocks)
+        return KeyedRows(self.keys, self.dim, self.rows.blocks)
 
     @functools.cached_property
     def text_model(self) -> TextModel:

@@ -311,7 +311,7 @@ class Model:
         import pandas
 
         keys, dim, blocks = self.layers[-1].keyed_rows()
-        rows = np.concatenate([np.empty((0, dim), np.float32), *blocks])
+        rows = np.concatenate([np.empty((0, dim), np.float32), *blocks()])
         return pandas.DataFrame(rows, pandas.Index(list(keys), name="key"), copy=False)
 
     def to_torch(self, layer: int | None = None, *, extra_words: Iterable[str] = ()) -> Any:

@@ -106,7 +106,7 @@ def keyed_context_vectors(contents: Contents) -> KeyedRows:
     sides = ("left:", "right:") if around.separate else ("",)
     keys = [side + word for side in sides for word in contexts]
     keys += [label for each in stack.groups[1:] for label in each.group.labels(words, each.counts)]
-    return KeyedRows(keys, vectors.shape[1], [vectors])
+    return KeyedRows(keys, vectors.shape[1], lambda: [vectors])
 
 
 def reconstruct(contents: Contents, rows: Sequence[str], columns: Sequence[str]) -> Array:

@@ -1,4 +1,4 @@
-"""Stream vectors into the formats of other tools."""
+"""Write a model, its vectors, or the vectors of new text, in the formats of other tools."""
 
 import contextlib
 import itertools
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 _Arrays = dict[str, tuple[tuple[int, ...], Any, Iterable[Array]]]  # shape, type and blocks, by name
 _BY_SUFFIX = {
+    "": "npz",
+    SUFFIX: SUFFIX,
     ".npz": "npz",
     ".txt": "word2vec",
     ".vec": "word2vec",
@@ -48,29 +50,31 @@ _PROJECTOR_CONFIG = (
 
 
 def export(
-    model: Model,
+    model: Any,
     path: str | os.PathLike[str],
     format: str | None = None,
     *,
     layer: int | None = None,
     context: bool = False,
 ) -> int:
-    """Write a layer's vectors, by default the top one's, and return how many there are.
+    """Write a layer's vectors, by default the top one's. `model` is a Model, or what `load` opens.
 
     A name that ends in .gramfold gives the portable file: the whole model, which `load` opens,
     without the corpus. Otherwise `format` is "npz", "word2vec", "word2vec-binary", "csv" or
-    "parquet". Without it the name decides: .txt and .vec mean word2vec, .bin its binary form, and
-    an unknown ending npz. `context` writes the context vectors instead.
+    "parquet". Without it the name's ending decides: .txt and .vec mean word2vec, and .bin its
+    binary form. `context` writes the context vectors instead.
 
     Two formats are folders. "projector" is for TensorBoard. "model2vec" gives weighted pooling of
     the known words in model2vec and sentence-transformers, without spelling, terms or phrases.
+
+    Returns
+    -------
+    int
+        The number of vectors that were written.
     """
     model = load(model)
-    store = model._contents.location
-    suffix = os.path.splitext(Folder.at(path).name)[1].lower()
-    if suffix in (".gz", ".bz2", ".xz", ".zst"):
-        raise UsageError(f"exports are not compressed; drop {suffix} from the name")
-    if suffix == SUFFIX and format is None:
+    store, format = model._contents.location, _format_of(path, format)
+    if format == SUFFIX:
         if layer is not None or context:
             raise UsageError(
                 f"a {SUFFIX} file holds the whole model; leave out `layer` and `context`"
@@ -78,12 +82,6 @@ def export(
         with output_file(path, store) as stream:
             model._write_portable(stream)
         return len(model.layers[-1].keyed_rows().keys)
-    if format is None and suffix and suffix not in _BY_SUFFIX:
-        warn(
-            f"{suffix} names no format of vectors, so the file is a NumPy .npz; for another, end "
-            f"the name with one of {', '.join(_BY_SUFFIX)}, or give `format`"
-        )
-    format = one_of("format", format or _BY_SUFFIX.get(suffix, "npz"), EXPORT_FORMATS)
     if format == "model2vec":
         if context:
             raise UsageError("model2vec pools word vectors; leave out `context`")
@@ -94,46 +92,55 @@ def export(
     if context and layer not in (None, 0):
         raise UsageError("context vectors belong to layer 0; leave out `layer`")
     rows = keyed_context_vectors(model._contents) if context else model._layer(layer).keyed_rows()
-    rows = rows._replace(blocks=_noting_zeros(rows))
     if format == "projector":
         with output_folder(path, store, names=_PROJECTOR_FILES) as output:
+            rows = _without_zeros(rows)
             _write_projector(rows, output.staged)
         return len(rows.keys)
     with output_file(path, store) as stream:
-        if format == "npz":
-            _write_npz(rows, stream)
-        elif format == "csv":
-            _write_csv(rows, stream)
-        elif format == "parquet":
-            _write_parquet(rows, stream)
-        else:
+        if format in ("word2vec", "word2vec-binary"):
+            rows = _without_zeros(rows)
             _write_word2vec(rows, stream, binary=format == "word2vec-binary")
+        else:
+            {"npz": _write_npz, "csv": _write_csv, "parquet": _write_parquet}[format](rows, stream)
     return len(rows.keys)
+
+
+def _format_of(path: Location, format: str | None) -> str:
+    suffix = os.path.splitext(Folder.at(path).name)[1].lower()
+    if suffix in (".gz", ".bz2", ".xz", ".zst"):
+        raise UsageError(f"exports are not compressed; drop {suffix} from the name")
+    if format is not None:
+        return one_of("format", format, EXPORT_FORMATS)
+    if suffix not in _BY_SUFFIX:
+        raise UsageError(
+            f"{suffix} names no format of vectors; end the name with one of "
+            f"{', '.join(filter(None, _BY_SUFFIX))}, or give `format`"
+        )
+    return _BY_SUFFIX[suffix]
 
 
 def advice_on(model: Model, path: Location, format: str | None, layer: int | None) -> str:
     """What the user of an export should know of it, if anything."""
-    suffix = os.path.splitext(Folder.at(path).name)[1].lower()
     if format == "model2vec":
-        losses = model2vec.what_is_lost(
-            model._word_layer("model2vec", layer).words, model.layers[-1].span > 1
-        )
-        return f"It lacks {'; '.join(losses)}." if losses else ""
-    if (format or _BY_SUFFIX.get(suffix)) == "word2vec" and not model.recipe.keep_case:
+        words = model._word_layer("model2vec", layer).words
+        return model2vec.advice_on(words, has_phrases=model.layers[-1].span > 1)
+    if _format_of(path, format) == "word2vec" and not model.recipe.keep_case:
         return "Its words are in lower case, so spaCy's `init vectors` needs --attr LOWER."
     return ""
 
 
-def _noting_zeros(rows: KeyedRows) -> Iterator[Array]:
-    zeros = 0
-    for block in rows.blocks:
-        zeros += len(block) - int(block.any(axis=1).sum())
-        yield block
-    if zeros:
-        warn(
-            f"{zeros:,} of the {len(rows.keys):,} vectors are zero, for want of contexts, and "
-            "other tools give NaN for their cosines; a higher `min_count` leaves fewer"
-        )
+def _without_zeros(rows: KeyedRows) -> KeyedRows:
+    """For tools that take cosines. They would give NaN for a word that has no contexts."""
+    is_kept = np.concatenate([block.any(axis=1) for block in rows.blocks()])
+    if is_kept.all():
+        return rows
+    warn(
+        f"{np.count_nonzero(~is_kept):,} of the {len(is_kept):,} vectors are zero, for want of "
+        "contexts, and are left out"
+    )
+    keys = list(itertools.compress(rows.keys, is_kept))
+    return KeyedRows(keys, rows.dim, lambda: (block[block.any(axis=1)] for block in rows.blocks()))
 
 
 def _string_type(strings: Iterable[str], rows: int) -> np.dtype[Any]:
@@ -157,7 +164,7 @@ def _write_npz(rows: KeyedRows, stream: IO[bytes]) -> None:
     batches = iter(lambda: list(itertools.islice(keys, 2**24 // kind.itemsize + 1)), [])
     with zipfile.ZipFile(stream, "w") as archive:
         add_to_npz(archive, "keys", (count,), kind, (np.array(each, kind) for each in batches))
-        add_to_npz(archive, "vectors", (count, rows.dim), "<f4", rows.blocks)
+        add_to_npz(archive, "vectors", (count, rows.dim), "<f4", rows.blocks())
 
 
 def _without_spaces(keys: Iterable[str]) -> Iterator[str]:
@@ -176,12 +183,12 @@ def _without_spaces(keys: Iterable[str]) -> Iterator[str]:
 
 def _numbers(rows: KeyedRows, separator: str) -> Iterator[bytes]:
     template = separator.join(["%.9g"] * rows.dim)  # nine digits give back the same float32
-    return ((template % tuple(row.tolist())).encode() for block in rows.blocks for row in block)
+    return ((template % tuple(row.tolist())).encode() for block in rows.blocks() for row in block)
 
 
 def _write_word2vec(rows: KeyedRows, stream: IO[bytes], binary: bool) -> None:
     stream.write(f"{len(rows.keys)} {rows.dim}\n".encode())
-    packed = (row.astype("<f4").tobytes() for block in rows.blocks for row in block)
+    packed = (row.astype("<f4").tobytes() for block in rows.blocks() for row in block)
     keys = _without_spaces(rows.keys)
     for key, values in zip(keys, packed if binary else _numbers(rows, " "), strict=True):
         stream.write(b"%b %b\n" % (key.encode(), values))
@@ -208,7 +215,7 @@ def _write_parquet(rows: KeyedRows, stream: IO[bytes]) -> None:
     types = [pyarrow.string(), *[pyarrow.float32()] * rows.dim]
     schema, keys = pyarrow.schema(zip(_column_names(rows.dim), types, strict=True)), iter(rows.keys)
     with pyarrow.parquet.ParquetWriter(stream, schema, use_dictionary=False) as writer:
-        for block in rows.blocks:
+        for block in rows.blocks():
             columns = [list(itertools.islice(keys, len(block))), *block.T]
             writer.write_table(pyarrow.table(columns, schema=schema))
 

@@ -117,7 +117,7 @@ def _write_rows(words: WordLookup, stream: IO[bytes]) -> None:
     stream.write(np.zeros(words.dim, "<f4").tobytes())
 
 
-def what_is_lost(words: WordLookup, has_phrases: bool) -> list[str]:
+def advice_on(words: WordLookup, has_phrases: bool) -> str:
     tokenizer = words.vocabulary.rules.tokenizer
     losses = {
         "spelling, so unknown words are passed over": words.can_spell,
@@ -126,4 +126,5 @@ def what_is_lost(words: WordLookup, has_phrases: bool) -> list[str]:
         "ICU's word breaker, so put spaces between the words of a text first": tokenizer == "icu",
         "the rule that joined consonants of Indic scripts are one character": tokenizer == "chars",
     }
-    return [loss for loss, applies in losses.items() if applies]
+    lost = "; ".join(loss for loss, applies in losses.items() if applies)
+    return lost and f"It lacks {lost}."
