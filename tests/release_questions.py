@@ -15,7 +15,6 @@ TEXTS = ["a1 b2 a1000 c3", "", "h0 g1 f2 e3 d4"]  # a1000 is unknown
 def described(model):
     cosines = [[model.similarity(a, b) for b in model.keys[:12]] for a in model.keys[:12]]
     return {
-        "stages": sorted(model.info()["stages"]),
         "keys": list(model.keys),
         "singular_values": model.singular_values.tolist(),
         "cosines": cosines,

@@ -101,6 +101,7 @@ def test_the_answers_of_5bb5fff_stand(question):
         archive.extractall()
         expected = json.loads(archive.read("answers.json"))[question]
     expected.pop("search", None)  # the ranking by meaning alone has given way to an index's
+    expected.pop("stages", None)  # their digests are no promise
     # A solver may stop at another point within its tolerance. What is stored is read exactly.
     is_solved_again = "singular_values" in expected
     assert_holds(QUESTIONS[question](), expected, 1e-2 if is_solved_again else 1e-5)
