@@ -1,12 +1,6 @@
-"""Validated settings: recipes, and the choices that the command and the library share.
+"""Recipes: a weighted word table followed by a list of layers, with every setting checked.
 
-A recipe: a weighted word table followed by a list of layers.
-
-The settings of one layer.
-
-The settings of a context group that stands beside the window.
-
-Checks of single settings. Each returns the value in the one form in which it is stored.
+Each check returns its value in one form (1.0, never 1), because stage keys hash the settings.
 """
 
 from __future__ import annotations
@@ -16,7 +10,7 @@ import numbers
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -61,22 +55,46 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
-def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+def _choice(name: str, value: Any, *choices: str) -> str:
     """As `one_of`, in any letter case, as people type a recipe."""
     is_known = isinstance(value, str) and value.lower() in choices
     return one_of(name, value.lower() if is_known else value, choices)
 
 
-def switch(name: str, value: Any) -> bool:
+def _switch(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"{name} must be true or false, not {value!r}")
     return value
 
 
-def settle(frozen: object, **checked: object) -> None:
-    # Values are stored in one form (1.0, never 1), because stage keys hash them.
-    for name, value in checked.items():
-        object.__setattr__(frozen, name, value)
+def _number_or_all(name: str, value: Any) -> int | str:
+    return "all" if value == "all" else whole_number(name, value)
+
+
+def _weights(name: str, value: Any) -> tuple[float, ...]:
+    if not isinstance(value, list | tuple):
+        raise UsageError(f"{name} must be a list of numbers, not {value!r}")
+    return tuple(real_number(name, each, 1e-3, 1e3) for each in value)
+
+
+def _terms(name: str, value: Any) -> str | tuple[str, ...]:
+    if isinstance(value, list | tuple) and all(isinstance(term, str) for term in value):
+        return tuple(value)
+    if not isinstance(value, str) or value != "auto":
+        raise UsageError(f'{name} must be "auto" or a list of terms, not {value!r:.60}')
+    return value
+
+
+def _setting(default: Any, check: Callable[..., Any], *limits: Any) -> Any:
+    """A field whose value passes through `check(name, value, *limits)`."""
+    return field(default=default, metadata={"check": check, "limits": limits})
+
+
+def _check_settings(settings: Any, prefix: str = "") -> None:
+    for each in dataclasses.fields(settings):
+        if check := each.metadata.get("check"):
+            value = check(prefix + each.name, vars(settings)[each.name], *each.metadata["limits"])
+            object.__setattr__(settings, each.name, value)
 
 
 def field_names(cls: type) -> list[str]:
@@ -93,19 +111,15 @@ def refuse_unknown(keys: Mapping[str, Any], known: Sequence[str], kind: str) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupSettings:
-    kind: str
-    contexts: int = 500  # the most columns
-    weight: float = 1.0
-    offset: int = 0  # for a position: -1 is the word to the left, and 1 the word to the right
+    """A group of contexts that stands beside the window."""
+
+    kind: str = _setting(None, _choice, *GROUP_KINDS)
+    contexts: int = _setting(500, whole_number)  # the most columns
+    weight: float = _setting(1.0, real_number, 1e-6, 1e3)
+    offset: int = _setting(0, whole_number, -LONGEST_REACH, LONGEST_REACH)  # -1 is to the left
 
     def __post_init__(self) -> None:
-        settle(
-            self,
-            kind=choice("a group's kind", self.kind, GROUP_KINDS),
-            contexts=whole_number("a group's contexts", self.contexts),
-            weight=real_number("a group's weight", self.weight, 1e-6, 1e3),
-            offset=whole_number("a group's offset", self.offset, -LONGEST_REACH, LONGEST_REACH),
-        )
+        _check_settings(self, "a group's ")
         if (self.kind == "position") != (self.offset != 0):
             raise UsageError(
                 'a group of kind "position" needs an offset, such as -1 for the word to the '
@@ -113,7 +127,13 @@ class GroupSettings:
             )
 
 
-def group_settings(given: Any) -> GroupSettings:
+def _groups(name: str, value: Any) -> tuple[GroupSettings, ...]:
+    if not isinstance(value, list | tuple):
+        raise UsageError(f"{name} must be a list of groups ([[groups]] in TOML)")
+    return tuple(map(_group, value))
+
+
+def _group(given: Any) -> GroupSettings:
     if isinstance(given, GroupSettings):
         return given
     if not isinstance(given, Mapping) or "kind" not in given:
@@ -144,37 +164,21 @@ class Layer:
     sampling : which n-grams are taken: a "uniform" sample, or the most "frequent".
     """
 
-    span: int = 1
-    dim: int = 100
-    samples: int | Literal["all"] = 100_000
-    exponent: float = 1.0
-    normalize: bool = True
-    rotation: str = "svd"
-    weights: tuple[float, ...] = ()
-    add_context: bool = False
-    tolerance: float = 1e-4
-    sweeps: int = 0
-    spelling: float = 0.0
-    sampling: str = "uniform"
+    span: int = _setting(1, whole_number, 1, _LONGEST_SPAN)
+    dim: int = _setting(100, whole_number)
+    samples: int | Literal["all"] = _setting(100_000, _number_or_all)
+    exponent: float = _setting(1.0, real_number, 0, 2)
+    normalize: bool = _setting(True, _switch)
+    rotation: str = _setting("svd", _choice, *ROTATIONS)
+    weights: tuple[float, ...] = _setting((), _weights)
+    add_context: bool = _setting(False, _switch)
+    tolerance: float = _setting(1e-4, real_number, 1e-10, 1)
+    sweeps: int = _setting(0, whole_number, 0, _MOST_SWEEPS)
+    spelling: float = _setting(0.0, real_number, 0, 10)
+    sampling: str = _setting("uniform", _choice, "uniform", "frequent")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.weights, list | tuple):
-            raise UsageError(f"weights must be a list of numbers, not {self.weights!r}")
-        settle(
-            self,
-            span=whole_number("span", self.span, most=_LONGEST_SPAN),
-            dim=whole_number("dim", self.dim),
-            samples="all" if self.samples == "all" else whole_number("samples", self.samples),
-            exponent=real_number("exponent", self.exponent, 0, 2),
-            normalize=switch("normalize", self.normalize),
-            rotation=choice("rotation", self.rotation, ROTATIONS),
-            weights=tuple(real_number("weights", each, 1e-3, 1e3) for each in self.weights),
-            add_context=switch("add_context", self.add_context),
-            tolerance=real_number("tolerance", self.tolerance, 1e-10, 1),
-            sweeps=whole_number("sweeps", self.sweeps, 0, _MOST_SWEEPS),
-            spelling=real_number("spelling", self.spelling, 0, 10),
-            sampling=choice("sampling", self.sampling, ("uniform", "frequent")),
-        )
+        _check_settings(self)
         if self.span > 1 and (self.sweeps or self.spelling):
             raise UsageError(
                 f"{'sweeps' if self.sweeps else 'spelling'} needs a layer of single words "
@@ -198,25 +202,25 @@ class Recipe:
 
     layers: tuple[Layer, ...]
     name: str = field(default="custom", compare=False)
-    seed: int = 0
-    tokenizer: str = "standard"
-    keep_case: bool = False
-    pool_case: bool = False
-    min_count: int = 1
-    max_vocab: int | Literal["all"] = "all"
-    contexts: int | Literal["all"] = 250
-    window: int = 1
-    distance: str = "flat"
-    sides: str = "separate"
-    edges: bool = False
-    subsample: float = 0.0
-    weighting: str = "tfidf"
-    smoothing: float = 1.0
-    shift: float = 1.0
-    normalize_table: bool = True
-    groups: tuple[GroupSettings, ...] = ()
-    terms: Literal["auto"] | tuple[str, ...] = ()
-    whiten: bool = True
+    seed: int = _setting(0, whole_number, 0)
+    tokenizer: str = _setting("standard", _choice, *TOKENIZERS)
+    keep_case: bool = _setting(False, _switch)
+    pool_case: bool = _setting(False, _switch)
+    min_count: int = _setting(1, whole_number)
+    max_vocab: int | Literal["all"] = _setting("all", _number_or_all)
+    contexts: int | Literal["all"] = _setting(250, _number_or_all)
+    window: int = _setting(1, whole_number, 1, LONGEST_REACH)
+    distance: str = _setting("flat", _choice, "flat", "linear", "harmonic")
+    sides: str = _setting("separate", _choice, "separate", "joined")
+    edges: bool = _setting(False, _switch)
+    subsample: float = _setting(0.0, real_number, 0, 1)
+    weighting: str = _setting("tfidf", _choice, *WEIGHTINGS)
+    smoothing: float = _setting(1.0, real_number, 0, 1)
+    shift: float = _setting(1.0, real_number, 1e-6, 1e6)
+    normalize_table: bool = _setting(True, _switch)
+    groups: tuple[GroupSettings, ...] = _setting((), _groups)
+    terms: Literal["auto"] | tuple[str, ...] = _setting((), _terms)
+    whiten: bool = _setting(True, _switch)
 
     def __post_init__(self) -> None:
         layers = tuple(self.layers) if isinstance(self.layers, list | tuple) else ()
@@ -224,31 +228,8 @@ class Recipe:
             raise UsageError("layers must be a list of at least one layer ([[layers]] in TOML)")
         if not isinstance(self.name, str):
             raise UsageError(f"name must be text, not {self.name!r}")
-        if not isinstance(self.groups, list | tuple):
-            raise UsageError("groups must be a list of groups ([[groups]] in TOML)")
-        limits = {"max_vocab": self.max_vocab, "contexts": self.contexts}
-        settle(
-            self,
-            **{key: n if n == "all" else whole_number(key, n) for key, n in limits.items()},
-            layers=layers,
-            seed=whole_number("seed", self.seed, 0),
-            tokenizer=choice("tokenizer", self.tokenizer, TOKENIZERS),
-            keep_case=switch("keep_case", self.keep_case),
-            pool_case=switch("pool_case", self.pool_case),
-            min_count=whole_number("min_count", self.min_count),
-            window=whole_number("window", self.window, most=LONGEST_REACH),
-            distance=choice("distance", self.distance, ("flat", "linear", "harmonic")),
-            sides=choice("sides", self.sides, ("separate", "joined")),
-            edges=switch("edges", self.edges),
-            subsample=real_number("subsample", self.subsample, 0, 1),
-            weighting=choice("weighting", self.weighting, WEIGHTINGS),
-            smoothing=real_number("smoothing", self.smoothing, 0, 1),
-            shift=real_number("shift", self.shift, 1e-6, 1e6),
-            normalize_table=switch("normalize_table", self.normalize_table),
-            groups=tuple(map(group_settings, self.groups)),
-            terms=_checked_terms(self.terms),
-            whiten=switch("whiten", self.whiten),
-        )
+        object.__setattr__(self, "layers", layers)
+        _check_settings(self)
         self._check_stack()
 
     def _check_stack(self) -> None:
@@ -311,14 +292,6 @@ class Recipe:
                     "limit them with `min_count` or `max_vocab`"
                 )
         return dataclasses.replace(self, layers=layers, **changes)
-
-
-def _checked_terms(terms: Any) -> str | tuple[str, ...]:
-    if isinstance(terms, list | tuple) and all(isinstance(term, str) for term in terms):
-        return tuple(terms)
-    if not isinstance(terms, str) or terms != "auto":
-        raise UsageError(f'terms must be "auto" or a list of terms, not {terms!r:.60}')
-    return terms
 
 
 def from_mapping(values: Mapping[str, Any]) -> Recipe:
