@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from gramfold._base.recipe import Layer
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage, StageWriter
@@ -16,6 +18,8 @@ from gramfold._model.stack import Stack
 from gramfold._model.store import Store
 
 SMALLER_VECTORS = "lower `dim`, or keep fewer words with `min_count` or `max_vocab`"
+_KINDS_OF_VECTORS = ("svd1", "centered", "spelling", "vectors", "blended")
+_MOST_LABELLED_PHRASES = 10**6  # xarray reads every label into memory as it opens a group
 
 Summary = dict[str, Any]
 
@@ -99,6 +103,19 @@ class ModelWorkspace(Workspace):
         Store(self.root.url).raise_format()
 
 
+def _label_rows(writer: StageWriter, stack: Stack) -> None:
+    """Store each row's word or phrase under the dimension's name, where xarray looks for it."""
+    ngrams = stack.ngrams
+    if ngrams is not None and len(ngrams) > _MOST_LABELLED_PHRASES:
+        return
+    words = stack.vocabulary.array("words")[:]
+    labels = writer.create("row", (stack.rows,), "str", ("row",), compress=True)
+    for start in range(0, len(labels), labels.chunk_rows):
+        rows = slice(start, start + labels.chunk_rows)
+        keys = words[rows] if ngrams is None else list(map(" ".join, words[ngrams[rows]]))
+        labels.write(start, np.asarray(keys, object))
+
+
 @dataclass
 class Fitting:
     """Runs each step, unless its stage is already in the store."""
@@ -107,9 +124,15 @@ class Fitting:
     stack: Stack
 
     def run(self, step: Step) -> Summary:
+        def write(writer: StageWriter) -> Summary:
+            summary = step.write(writer, self.stack) or {}
+            if step.kind in _KINDS_OF_VECTORS:
+                _label_rows(writer, self.stack)
+            return summary
+
         stage = self.workspace.stage(
             step.kind,
-            lambda writer: step.write(writer, self.stack) or {},
+            write,
             parents=step.parents(self.stack),
             parameters=step.parameters,
             label=step.footprint.step,
