@@ -155,7 +155,7 @@ def test_the_portable_file_and_the_vectorizer(exported, text):
     ):
         np.testing.assert_array_equal(rows, model.embed(lines, "weighted"))
     np.testing.assert_array_equal(portable.infer("a0", lines), model.infer("a0", lines))
-    assert portable.info() == model.info()
+    assert portable.info() == model.info() | {"name": "vectors"}  # a file's name may be private
 
 
 def test_the_commands_take_a_file(exported, corpus):
@@ -191,3 +191,46 @@ def test_groups_are_compared_with_a_file(exported, text):
 def test_what_a_file_lacks_is_named(exported, name):
     with pytest.raises(GramfoldError, match="only words and their vectors"):
         getattr(gramfold.load("v.vec"), name)
+
+
+@pytest.mark.parametrize("blank", ["", " ", "\xa0", "\u200b"])
+@pytest.mark.parametrize("row", [0, 2])
+def test_a_row_with_a_blank_key_is_passed_over(blank, row):
+    keys = ["oak", "elm", "ash"]
+    text = as_text([*keys[:row], blank, *keys[row:]], MATRIX[:4])
+    for content in (text, f"4 6\n{text}"):
+        model = gramfold.load(write("v", content))
+        assert model.words == keys
+        np.testing.assert_array_equal(model.transform(keys), np.delete(MATRIX[:4], row, axis=0))
+
+
+@pytest.mark.filterwarnings("ignore:the vectors come without counts")
+def test_counts_that_gensim_made_up_are_not_taken_for_real():
+    keys = ["the", "oak", "the", "elm", "fir", "oak", "ash", "yew", "box", "bay"]
+    loaded = gensim.models.KeyedVectors.load_word2vec_format(write("v", f"10 6\n{as_text(keys)}"))
+    model, from_file = gramfold.load(loaded), gramfold.load("v")
+    assert (model.words, model.info()["counts_from"]) == (from_file.words, "order")
+    np.testing.assert_array_equal(model.word_counts, from_file.word_counts)
+    some = gramfold.load(loaded.vectors_for_all(["yew", "the", "elm"], copy_vecattrs=True))
+    assert (some.words, some.info()["counts_from"]) == (["the", "elm", "yew"], "order")
+    np.testing.assert_array_equal(some["yew"], MATRIX[7])
+
+
+@pytest.mark.filterwarnings("ignore:the vectors come without counts")
+@pytest.mark.parametrize(
+    ("keys", "text", "tokens"),
+    [
+        ("we won’t ﬁsh co\xadop", "We won't fish coop won’t", "we won't fish coop won't"),
+        ("we wo n’t 's son-in-law 've", "We won't've son-in-law’s", "we wo n't 've son-in-law 's"),
+        ("n't do don't", "don't", "do n't"),
+        ("don't do n't", "don't", "don't"),
+        ("le l' eau", "L’eau", "l' eau"),
+        ("我们 喜欢 北京", "我们喜欢北京", "我们 喜欢 北京"),
+    ],
+)
+def test_text_is_split_as_it_was_for_the_vectors(keys, text, tokens):
+    keys = keys.split()
+    gramfold.export(write("v", as_text(keys, MATRIX[: len(keys)])), "v.gramfold")
+    for model in map(gramfold.load, ["v", "v.gramfold"]):
+        rows = model.embed([text])
+        assert (rows.tokens.tolist(), rows.unknown_rate) == (tokens.split(), 0)

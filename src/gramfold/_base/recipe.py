@@ -27,7 +27,7 @@ _MOST_SWEEPS = 1000
 
 PRESET_FOLDER = Path(__file__).parents[1] / "presets"
 PRESETS = tuple(sorted(path.stem for path in PRESET_FOLDER.glob("*.toml")))
-TOKENIZERS = ("standard", "turkish", "whitespace", "chars", "words", "prose", "icu")
+TOKENIZERS = ("standard", "turkish", "whitespace", "chars", "words", "prose", "icu", "treebank")
 WEIGHTINGS = ("counts", "sqrt", "tfidf", "ppmi", "cca")
 SOLVERS = ("auto", "gram", "tsqr", "randomized")
 INPUTS = ("auto", "stored", "implicit")

@@ -20,12 +20,15 @@ from gramfold._model.record import CorpusRecord
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store
 from gramfold._text.readers.options import Reading
-from gramfold._text.tokenizers import TextRules
+from gramfold._text.tokenizers import TextRules, has_unspaced_script
 
 # By Zipf's law in Mandelbrot's form, the word of rank r has uses in proportion to 1 / (r + 2.7).
 _RANK_OFFSET, _USES_SCALE = 2.7, 10**9
 _ALPHABETICAL = 0.9  # the share of rising steps; in a list by frequency it is about a half
 _SAMPLED_WORDS = 1000  # the first; later ones often have equal counts, and are sorted for that
+_COMMON_WORDS = 200_000
+# Of these, the one that comes first shows how the makers of the vectors treated apostrophes.
+_TELLING_WORDS = {"n't": "treebank", "don't": "prose", "l'": "standard", "d'un": "prose"}
 
 
 def load_contents(source: Any, model: str | None) -> Contents:
@@ -90,16 +93,25 @@ def _from_vectors(vectors: Any) -> Contents:
         (np.array(own_counts, np.int64), "source") if known else _estimated_counts(words)
     )
     layer = Layer(dim=matrix.shape[1], normalize=False, rotation="none")
+    tokenizer = _tokenizer_for(words[:_COMMON_WORDS].tolist())
     return Contents(
         name=source.name,
         location=source.file.url if source.file else "",
         # Whitening would rest on frequencies that are only estimated.
-        recipe=Recipe(name="imported", tokenizer="prose", layers=(layer,), whiten=False),
+        recipe=Recipe(name="imported", tokenizer=tokenizer, layers=(layer,), whiten=False),
         corpus=CorpusRecord(fingerprint=source.fingerprint, reading=Reading()),
         versions={"gramfold": gramfold.__version__},
         words=Words(words, counts, int(counts.sum()), len(words), counts_from),
         layers=(LayerContents(layer, matrix),),
     )
+
+
+def _tokenizer_for(words: list[str]) -> str:
+    """The tokeniser that splits text as it was split for these words, the commonest first."""
+    for word in words:
+        if word in _TELLING_WORDS:
+            return _TELLING_WORDS[word]
+    return "standard" if sum(map(has_unspaced_script, words)) > len(words) / 4 else "prose"
 
 
 def _estimated_counts(words: Array) -> tuple[Array, str]:

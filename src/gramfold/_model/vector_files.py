@@ -1,7 +1,4 @@
-"""Other people's vectors as a stream of blocks, from a file or from gensim's KeyedVectors.
-
-Stream the formats of word2vec. GloVe and fastText write its text form too.
-"""
+"""Other people's vectors as a stream of blocks, from a file or from gensim's KeyedVectors."""
 
 import contextlib
 import functools
@@ -10,6 +7,7 @@ import itertools
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
@@ -38,6 +36,8 @@ _OTHER_FORMATS = {
     b"\x93NUMPY": f"a NumPy array without words; {FORMATS}",
 }
 _NPY_BLOCK_BYTES = 2**22
+_COPIED_ROWS = 2**13
+_SKEWED = 4  # the largest count over the median; counting down gives 2
 
 
 class KeyedBlock(NamedTuple):
@@ -134,7 +134,8 @@ def _fields(line: str) -> list[str]:
 
 def _count_values(number: int, line: str, name: str) -> int:
     """The numbers that end the first row. Its key may be a number too, or hold spaces."""
-    if dim := len(list(itertools.takewhile(_NUMBER.fullmatch, reversed(_fields(line)[1:])))):
+    values = _fields(line)[0 if line[0] in " \t" else 1 :]  # an indented line's key may be blank
+    if dim := len(list(itertools.takewhile(_NUMBER.fullmatch, reversed(values)))):
         return dim
     raise UsageError(
         f"{name} is not a gramfold store or a file of vectors (line {number}: expected a word and "
@@ -162,7 +163,8 @@ def _checked_entry(number: int, line: str, dim: int, name: str) -> tuple[str, st
     key, values = fields[:-dim], fields[-dim:]
     # A few keys hold a space. A number there means that the row is too long.
     is_too_long = len(key) > 1 and _NUMBER.fullmatch(key[-1])
-    if is_too_long or not key:
+    is_too_short = len(fields) < dim or (not key and line[0] not in " \t")  # else its key is blank
+    if is_too_long or is_too_short:
         problem = f"found {len(fields) - 1:,}"
     elif others := list(itertools.filterfalse(_NUMBER.fullmatch, values)):
         problem = f"found {quoted(others[0], 20)} among them"
@@ -210,13 +212,20 @@ class DistinctKeys:
         """The places of the keys that are new. A blank key names no word, and is passed over."""
         places = []
         for place, key in enumerate(keys):
-            word = " ".join(self._rules.normalize(key).split())
+            word = self._as_word(key)
             if word in self.seen:
                 self.repeated += 1
             elif word:
                 self.seen[word] = None
                 places.append(place)
         return places
+
+    def _as_word(self, key: str) -> str:
+        parts = self._rules.normalize(key).split()
+        if "\u2019" in key or not key.isprintable() or not unicodedata.is_normalized("NFKC", key):
+            # No text would find a curly apostrophe, soft hyphen or ligature that the rules undo.
+            parts = ["".join(self._rules.tokenize(part)) for part in parts]
+        return " ".join(filter(None, parts))
 
     def words(self, name: str) -> Array:
         """The keys that were taken, once all of the source with this name has been read."""
@@ -230,29 +239,41 @@ class DistinctKeys:
         return np.array(list(self.seen), object)
 
 
-def is_location(vectors: Any) -> bool:
-    return isinstance(vectors, str | os.PathLike)
-
-
 def vector_source(vectors: Any) -> VectorSource:
     """The vectors of a file, or of gensim's KeyedVectors. Nothing is read yet."""
-    if is_location(vectors):
+    if isinstance(vectors, str | os.PathLike):
         (file,) = find_files([vectors])
         return VectorSource(os.path.basename(file.name), lambda: _file_blocks(file), file)
     if not hasattr(vectors, "index_to_key"):
         remedy = "give its .wv" if hasattr(vectors, "wv") else FORMATS
         raise UsageError(f"expected a path or URL, or KeyedVectors, not {vectors!r:.60}; {remedy}")
-    keys, name = list(map(str, vectors.index_to_key)), type(vectors).__name__
-    if not keys:
+    return _gensim_source(vectors, type(vectors).__name__)
+
+
+def _gensim_source(vectors: Any, name: str) -> VectorSource:
+    # A file's repeated keys leave slots without one.
+    rows = np.flatnonzero([key is not None for key in vectors.index_to_key])
+    if not len(rows):
         raise UsageError(f"the {name} are empty; train or load them first")
-    counts = np.asarray(vectors.expandos.get("count", [])[: len(keys)])
-    # Where a file had no counts, gensim makes them up by counting down to 1.
-    has_counts = counts.any() and (counts != np.arange(len(counts), 0, -1)).any()
+    counts = np.asarray(vectors.expandos.get("count", np.zeros(rows[-1] + 1)))
+    rows = rows[np.argsort(-counts[rows], kind="stable")]  # even made-up counts tell the order
+    keys, counts = [str(vectors.index_to_key[row]) for row in rows], counts[rows]
+    batches = np.array_split(rows, len(rows) // _COPIED_ROWS + 1)
     return VectorSource(
         name,
-        lambda: keyed_blocks(keys, [vectors.vectors[: len(keys)]], name),
-        counts=dict(zip(keys, counts.tolist(), strict=True)) if has_counts else None,
+        lambda: keyed_blocks(keys, (vectors.vectors[batch] for batch in batches), name),
+        counts=dict(zip(keys, counts.tolist(), strict=True)) if _are_real(counts) else None,
     )
+
+
+def _are_real(counts: Array) -> bool:
+    """Where a file has no counts, gensim makes them up by counting down, and copies pass them on.
+
+    Such numbers all differ and are evenly spread. Real counts have ties, or a few far above most.
+    """
+    counts = counts[counts > 0]
+    has_ties = len(np.unique(counts)) < len(counts)
+    return has_ties or (len(counts) > 0 and bool(counts.max() > _SKEWED * np.median(counts)))
 
 
 def keyed_blocks(keys: list[str], matrices: Iterable[Array], name: str) -> Iterator[KeyedBlock]:

@@ -62,6 +62,10 @@ _ELIDED = (
 )
 _ELISION = rf"(?=[a-zA-Z]{{1,9}}')(?i:(?:{_ELIDED})'(?=[aeiouyhàâäæéèêëíìîïóòôöœúùûü0-9]))"
 
+# `treebank` parts English contractions as the Penn Treebank does, and many published vectors.
+_CLITIC = rf"(?i:n't|'(?:s|re|ve|ll|d|m))(?!{_LETTER})"
+_CLITIC_OR_HOST = rf"(?<=[\p{{L}}\p{{N}}]){_CLITIC}|{_LETTER}(?:-?{_LETTER})*?(?={_CLITIC})"
+
 # The scripts that are written without spaces. ICU's dictionaries find their words.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 # The common Chinese characters come first only because a range is quicker to test than a script.
@@ -91,6 +95,7 @@ _PATTERNS = {
     "icu": _prose_pattern(_ICU_WORD),
     "standard": _prose_pattern(_ICU_WORD, _ELISION),
     "turkish": _prose_pattern(_ICU_WORD),
+    "treebank": _prose_pattern(_PROSE_WORD, _CLITIC_OR_HOST),
     "chars": r"\X",
     "other widths": r"[０-９Ａ-Ｚａ-ｚ\uff66-\uff9f]+|(?<=[０-９])．(?=[０-９])",
     "ligatures": r"[\u0132\u0133\ufb00-\ufdff\ufe70-\ufefc]+",  # with Arabic's joined forms
@@ -100,6 +105,7 @@ _PATTERNS = {
     "long run": rf"[{_SCRIPTS}]{{8,}}",
 }
 WITH_DICTIONARIES = ("standard", "turkish", "icu")  # the tokenisers that call ICU
+FOR_PROSE = ("prose", "treebank", *WITH_DICTIONARIES)  # those that undo typesetting
 
 
 @functools.cache
@@ -143,7 +149,7 @@ class TextRules:
         return " ".join(parts)
 
     def _split(self, text: str) -> str:
-        if self.splitter in ("prose", *WITH_DICTIONARIES):
+        if self.splitter in FOR_PROSE:
             text = _without_typesetting(text)
         needs_dictionaries = self.splitter in WITH_DICTIONARIES and not text.isascii()
         text = self.normalize(_folded("other widths", text) if needs_dictionaries else text)
