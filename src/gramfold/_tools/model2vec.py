@@ -1,14 +1,14 @@
 """Write a folder that model2vec and sentence-transformers load.
 
 They take the mean of a text's rows, at unit length. With what each word adds to a text as its
-row, that is our weighted pooling.
-
-Our text rules, in the form of Hugging Face's `tokenizers` library.
+row, that is our weighted pooling. Our text rules are written in the form of Hugging Face's
+`tokenizers` library.
 """
 
 import json
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import IO, Any
 
@@ -16,78 +16,23 @@ import numpy as np
 
 from gramfold._engine.folder import Folder
 from gramfold._model.lookup import WordLookup
-from gramfold._text.tokenizers import (
-    _PATTERNS,
-    _PROSE_SPELLINGS,
-    WHITE_SPACE,
-    WITH_DICTIONARIES,
-    TextRules,
-)
-
-NO_WORD = "[no word]"  # it holds a space, so no token can be it
-_LATIN_LIGATURES = "Ĳĳﬀﬁﬂﬃﬄﬅﬆ"
-# The library lower-cases letter by letter, and so misses that Greek has another sigma at the end.
-_FINAL_SIGMA = r"(?<=\p{L})Σ(?!\p{L})"
+from gramfold._text import tokenizers
+from gramfold._text.tokenizers import FOR_PROSE, WHITE_SPACE, WITH_DICTIONARIES, TextRules
 
 FILES = ("model.safetensors", "tokenizer.json", "modules.json", "config.json")
 _MODULES = {"StaticEmbedding": ".", "Normalize": "1_Normalize"}
-
-
-def tokenizer_json(rules: TextRules, words: Iterable[str]) -> dict[str, Any]:
-    """A word's id is its place in `words`, and every other token has the next one."""
-    ids = {word: place for place, word in enumerate([*words, NO_WORD])}
-    return {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": [],
-        "normalizer": {"type": "Sequence", "normalizers": _normalizers(rules)},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": _splitters(rules)},
-        "post_processor": None,
-        "decoder": None,
-        "model": {"type": "WordLevel", "vocab": ids, "unk_token": NO_WORD},
-    }
-
-
-def _replacing(old: str, new: str, kind: str = "String") -> dict[str, Any]:
-    return {"type": "Replace", "pattern": {kind: old}, "content": new}
-
-
-def _normalizers(rules: TextRules) -> list[dict[str, Any]]:
-    steps = []
-    if rules.tokenizer in ("prose", *WITH_DICTIONARIES):
-        ligatures = {each: unicodedata.normalize("NFKC", each) for each in _LATIN_LIGATURES}
-        steps += [_replacing(*pair) for pair in (_PROSE_SPELLINGS | ligatures).items()]
-    steps += [_replacing("\ufeff", ""), {"type": "NFC"}]
-    if not rules.keep_case:
-        steps += [_replacing("İ", "i"), _replacing(_FINAL_SIGMA, "ς", "Regex")]
-        steps += [{"type": "Lowercase"}, {"type": "NFC"}]
-    if rules.tokenizer not in ("whitespace", "chars"):
-        steps.append(_replacing("\u2019", "'"))
-    return steps
-
-
-def _splitters(rules: TextRules) -> list[dict[str, Any]]:
-    patterns = [f"[^{WHITE_SPACE}]+"]
-    if rules.tokenizer != "whitespace":
-        name = "prose" if rules.tokenizer == "icu" else rules.tokenizer
-        patterns.append(_for_oniguruma(_PATTERNS[name]))
-    keeping_matches = {"type": "Split", "behavior": "Removed", "invert": True}
-    return [{**keeping_matches, "pattern": {"Regex": pattern}} for pattern in patterns]
-
-
-def _for_oniguruma(pattern: str) -> str:
-    """One of our patterns, in the syntax of the library's regular expressions."""
-    pattern = pattern.removeprefix("(?V1)").replace("{0,4}+", "{0,4}")
-    pattern = re.sub(r"--([^\]]+)\]", r"&&[^\1]]", pattern)  # a difference of sets
-    return re.sub(r"\\u(\w{4})|\\U(\w{8})", lambda code: chr(int(code[1] or code[2], 16)), pattern)
+_NO_WORD = "[no word]"  # it holds a space, so no token can be it
+# The library lower-cases letter by letter, and so misses that Greek has another sigma at the end.
+_FINAL_SIGMA = r"(?<=\p{L})Σ(?!\p{L})"
+_VARIANT_FORMS = "Ĳĳ" + "".join(map(chr, range(0xFB00, 0xFFA0)))  # ligatures and other widths
+_UNSPACED = tokenizers._UNSPACED_LETTER
 
 
 def write_model2vec(words: WordLookup, folder: Folder) -> None:
     with folder.writing("model.safetensors") as stream:
         _write_rows(words, stream)
     with folder.writing("tokenizer.json") as stream:
-        tokenizer = tokenizer_json(words.vocabulary.rules, words.vocabulary.words)
+        tokenizer = _tokenizer(words.vocabulary.rules, words.vocabulary.words.tolist())
         stream.write(json.dumps(tokenizer).encode())
     modules = [
         {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{name}"}
@@ -98,33 +43,109 @@ def write_model2vec(words: WordLookup, folder: Folder) -> None:
     folder.write_json("config.json", {"model_type": "model2vec", **settings})
 
 
+def advice_on(words: WordLookup, has_phrases: bool) -> str:
+    rules, known = words.vocabulary.rules, words.vocabulary.words
+    losses = {
+        "spelling, so unknown words are passed over": words.can_spell,
+        "the terms": words.terms,
+        "the phrase layers": has_phrases,
+        "ICU's word breaker, so text without spaces is cut into the longest known words": (
+            rules.tokenizer in WITH_DICTIONARIES and any(map(tokenizers.has_unspaced_script, known))
+        ),
+        "the rule that joined consonants of Indic scripts are one character": (
+            rules.tokenizer == "chars"
+        ),
+    }
+    lost = "; ".join(loss for loss, applies in losses.items() if applies)
+    version = "Load it with model2vec 0.10 or later; earlier ones cut long texts short."
+    return f"It lacks {lost}.\n{version}" if lost else version
+
+
 def _write_rows(words: WordLookup, stream: IO[bytes]) -> None:
     """In the safetensors format: the length of a header, that header, and the values."""
-    weighting = words.document_weighting
-    shape = (
-        len(weighting.weights) + 1,
-        words.dim,
-    )  # a last row of zeros stands for every unknown word
-    entry = {"dtype": "F32", "shape": shape, "data_offsets": [0, 4 * shape[0] * shape[1]]}
+    weighting, rows = words.document_weighting, len(words.vocabulary) + 1
+    entry = {"dtype": "F32", "shape": [rows, words.dim], "data_offsets": [0, 4 * rows * words.dim]}
     header = json.dumps({"embeddings": entry}).encode()
     header += b" " * (-len(header) % 8)
     stream.write(len(header).to_bytes(8, "little") + header)
     start = 0
     for block in words.table.blocks():
-        rows = weighting.rows(block, weighting.weights[start : start + len(block)])
-        stream.write(rows.astype("<f4").tobytes())
+        added = weighting.rows(block, weighting.weights[start : start + len(block)])
+        stream.write(added.astype("<f4").tobytes())
         start += len(block)
-    stream.write(np.zeros(words.dim, "<f4").tobytes())
+    stream.write(np.zeros(words.dim, "<f4").tobytes())  # for every unknown word
 
 
-def advice_on(words: WordLookup, has_phrases: bool) -> str:
-    tokenizer = words.vocabulary.rules.tokenizer
-    losses = {
-        "spelling, so unknown words are passed over": words.can_spell,
-        "the terms": bool(words.terms),
-        "the phrase layers": has_phrases,
-        "ICU's word breaker, so put spaces between the words of a text first": tokenizer == "icu",
-        "the rule that joined consonants of Indic scripts are one character": tokenizer == "chars",
+def _tokenizer(rules: TextRules, words: list[str]) -> dict[str, Any]:
+    """A word's id is its place in `words`, and every other token has the next one."""
+    ids = {word: place for place, word in enumerate([*words, _NO_WORD])}
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {"type": "Sequence", "normalizers": _normalizers(rules, words)},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": _splitters(rules, words)},
+        "model": {"type": "WordLevel", "vocab": ids, "unk_token": _NO_WORD},
     }
-    lost = "; ".join(loss for loss, applies in losses.items() if applies)
-    return lost and f"It lacks {lost}."
+
+
+def _replacing(old: str, new: str, kind: str = "String") -> dict[str, Any]:
+    return {"type": "Replace", "pattern": {kind: old}, "content": new}
+
+
+def _normalizers(rules: TextRules, words: list[str]) -> list[dict[str, Any]]:
+    steps = []
+    if rules.tokenizer in FOR_PROSE:
+        steps += [_replacing(*pair) for pair in tokenizers._PROSE_SPELLINGS.items()]
+    if rules.tokenizer in WITH_DICTIONARIES:
+        steps.append(_replacing("(?<=[０-９])．(?=[０-９])", ".", "Regex"))
+    # Each step is a pass over the text, so forms of letters that no word has get none.
+    letters, cased = (
+        set(unicodedata.normalize("NFD", "".join(words))),
+        TextRules(rules.tokenizer, True),
+    )
+    for form in _VARIANT_FORMS:
+        plain = unicodedata.normalize("NFKC", form)
+        is_undone = cased.tokenize(form) == cased.tokenize(plain) != [form]
+        if is_undone and letters >= set(
+            unicodedata.normalize("NFD", rules.normalize(plain).strip())
+        ):
+            steps.append(_replacing(form, plain))
+    steps += [_replacing("\ufeff", ""), {"type": "NFC"}]
+    if not rules.keep_case:
+        steps += [_replacing(each, rules.normalize(each)) for each in "Iİ"]
+        steps += [_replacing(_FINAL_SIGMA, "ς", "Regex"), {"type": "Lowercase"}, {"type": "NFC"}]
+    if rules.tokenizer not in ("whitespace", "chars"):
+        steps.append(_replacing("\u2019", "'"))
+    return steps
+
+
+def _splitters(rules: TextRules, words: list[str]) -> list[dict[str, Any]]:
+    def step(pattern: str, keeps_rest: bool = False) -> dict[str, Any]:
+        behavior = "Isolated" if keeps_rest else "Removed"
+        regex = {"Regex": _for_oniguruma(pattern)}
+        return {"type": "Split", "pattern": regex, "behavior": behavior, "invert": not keeps_rest}
+
+    steps = [step(f"[^{WHITE_SPACE}]+")]
+    if rules.tokenizer in WITH_DICTIONARIES:
+        unspaced = filter(tokenizers._pattern("run").fullmatch, words)
+        steps.append(step(rf"{_UNSPACED}+\p{{M}}*", keeps_rest=True))
+        if longest_word := _longest_of(unspaced):
+            steps.append(step(longest_word, keeps_rest=True))
+    if rules.tokenizer != "whitespace":
+        steps.append(step(tokenizers._PATTERNS[rules.tokenizer]))
+    return steps
+
+
+def _longest_of(words: Iterable[str]) -> str:
+    """A pattern for the longest of these words, which are all letters. It stands in for ICU."""
+    endings = defaultdict(list)  # by the first letter, so that few alternatives are tried
+    for word in sorted(words, key=len, reverse=True):
+        endings[word[0]].append(word[1:])
+    return "|".join(f"{first}(?:{'|'.join(rest)})" for first, rest in endings.items())
+
+
+def _for_oniguruma(pattern: str) -> str:
+    """One of our patterns, in the syntax of the library's regular expressions."""
+    pattern = pattern.removeprefix("(?V1)").replace("{0,4}+", "{0,4}")
+    pattern = re.sub(r"--([^\]]+)\]", r"&&[^\1]]", pattern)  # a difference of sets
+    return re.sub(r"\\u(\w{4})|\\U(\w{8})", lambda code: chr(int(code[1] or code[2], 16)), pattern)
