@@ -1,6 +1,5 @@
 """Test files and vector files as they are distributed."""
 
-import dataclasses
 import pickle
 
 import numpy as np
@@ -10,7 +9,6 @@ from test_reading import as_zip, write
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._tools.evaluate import open_vectors
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 WORDS = ["ant", "bee", "cow", "doe", "eel", "fox", "gnu", "hen"]
@@ -119,16 +117,14 @@ def test_semantic_and_syntactic_parts():
     assert (found["semantic"], found["syntactic"]) == ((0.5, 2, 2), (1, 3, 3))
 
 
-def test_a_model_that_can_spell_is_scored_on_all_pairs_too():
-    def spelled(keys):
-        return np.array([UNIT.get(key.removesuffix("s"), np.zeros(5)) for key in keys])
-
-    plain = open_vectors(write("v.txt", VECTORS))
-    speller = dataclasses.replace(plain, look_up=spelled, can_spell=True)
-    found = scored(write("t", table("", "{} {} {}", "ants bee 9.9\nzzz bee 0.1\n")), speller)
-    cosines = [*(UNIT[a] @ UNIT[b] for a, b, _ in PAIRS), UNIT["ant"] @ UNIT["bee"], 0]
-    rho = spearmanr(cosines, [*(float(gold) for *_, gold in PAIRS), 9.9, 0.1]).statistic
-    assert found == {"all": (pytest.approx(1), 15, 17), "all pairs": (pytest.approx(rho), 16, 17)}
+def test_a_model_that_can_spell_is_scored_on_all_pairs_too(corpus):
+    model = gramfold.build(corpus, "s.zarr", "ppmi", layers=[gramfold.Layer(dim=6, spelling=0.5)])
+    pairs = [("a0", word) for word in [*model.words[10:25], "a12x", "øøø"]]
+    with pytest.warns(UserWarning, match="spelling alone"):
+        cosines = [*(model.similarity(*pair) for pair in pairs[:-1]), 0]
+    found = scored(write("t", "".join(f"{a} {b} {n}\n" for n, (a, b) in enumerate(pairs))), model)
+    known, every = (pytest.approx(spearmanr(cosines[:n], range(n)).statistic) for n in (15, 17))
+    assert found == {"all": (known, 15, 17), "all pairs": (every, 16, 17)}
 
 
 def test_vector_files():

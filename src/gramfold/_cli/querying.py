@@ -1,11 +1,9 @@
-"""The verb that scores word vectors.
-
-The verbs that read a finished model.
-"""
+"""The verbs that read a finished model: neighbors, embed, export and evaluate."""
 
 import functools
 from argparse import Namespace
 
+import gramfold
 from gramfold._base.recipe import EXPORT_FORMATS
 from gramfold._base.table import Table
 from gramfold._cli.common import (
@@ -59,9 +57,8 @@ def add_verbs(verbs: Verbs) -> None:
 
 def neighbors(options: Namespace) -> None:
     from gramfold._model.layer import NEIGHBOR_COLUMNS, NoVectorError
-    from gramfold._model.model import load
 
-    model, phrase = load(options.store, options.model), " ".join(options.query)
+    model, phrase = gramfold.load(options.store, options.model), " ".join(options.query)
     nearest = functools.partial(
         model.neighbors, n=options.n, layer=options.layer, min_count=options.min_count
     )
@@ -83,11 +80,10 @@ def neighbors(options: Namespace) -> None:
 
 
 def embed(options: Namespace) -> None:
-    from gramfold._model.model import load
     from gramfold._text.source import Paths, Source
     from gramfold._tools.export import export_embedding
 
-    model = load(options.store, options.model)
+    model = gramfold.load(options.store, options.model)
     source = Source(Paths(options.text), reading_of(options), model._contents.location)
     result = export_embedding(
         model, source, options.output, options.pool, options.layer, options.per
@@ -105,12 +101,10 @@ def embed(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    from gramfold._model.model import load
     from gramfold._tools.export import advice_on
-    from gramfold._tools.export import export as write
 
-    model = load(options.store, options.model)
-    rows = write(
+    model = gramfold.load(options.store, options.model)
+    rows = gramfold.export(
         model, options.output, options.format, layer=options.layer, context=options.context
     )
     advice = advice_on(model, options.output, options.format, options.layer)
@@ -128,9 +122,11 @@ def add_evaluating_verbs(verbs: Verbs) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    from gramfold._tools.evaluate import evaluate as score
-    from gramfold._tools.evaluate import open_vectors
-
-    first = open_vectors(options.store, options.model, options.layer)
-    scores = score(first, options.tests, compare=options.compare, encoding=options.encoding)
+    scores = gramfold.evaluate(
+        gramfold.load(options.store, options.model),
+        options.tests,
+        compare=options.compare,
+        encoding=options.encoding,
+        layer=options.layer,
+    )
     show(options, scores, scores.to_records())

@@ -1,8 +1,7 @@
-"""Which files a model was built from, so that no output replaces one of them.
+"""A store as a whole: its format version, its models, and the stages that they need.
 
-The store holds only digests of their places and versions, which reveal no path or credential.
-
-The store as a whole: its format version, its models, and what they need.
+It also notes which files a model was built from, so that no output replaces one of them. It holds
+only digests of their places and versions, which reveal no path or credential.
 """
 
 import contextlib

@@ -197,11 +197,17 @@ class VectorSource:
         return digest.hexdigest()[:20]
 
 
-class DistinctKeys:
-    """Gives keys the form that text rules give to words.
+def as_word(key: str, rules: TextRules) -> str:
+    """A key in the form that these rules give to words."""
+    parts = rules.normalize(key).split()
+    if "\u2019" in key or not key.isprintable() or not unicodedata.is_normalized("NFKC", key):
+        # No text would find a curly apostrophe, soft hyphen or ligature that the rules undo.
+        parts = ["".join(rules.tokenize(part)) for part in parts]
+    return " ".join(filter(None, parts))
 
-    Of those that then agree, the first stands. In a file ordered by frequency it is the commonest.
-    """
+
+class DistinctKeys:
+    """Of keys that are one word, the first stands. In a usual file it is the commonest."""
 
     def __init__(self, rules: TextRules) -> None:
         self._rules = rules
@@ -212,20 +218,13 @@ class DistinctKeys:
         """The places of the keys that are new. A blank key names no word, and is passed over."""
         places = []
         for place, key in enumerate(keys):
-            word = self._as_word(key)
+            word = as_word(key, self._rules)
             if word in self.seen:
                 self.repeated += 1
             elif word:
                 self.seen[word] = None
                 places.append(place)
         return places
-
-    def _as_word(self, key: str) -> str:
-        parts = self._rules.normalize(key).split()
-        if "\u2019" in key or not key.isprintable() or not unicodedata.is_normalized("NFKC", key):
-            # No text would find a curly apostrophe, soft hyphen or ligature that the rules undo.
-            parts = ["".join(self._rules.tokenize(part)) for part in parts]
-        return " ".join(filter(None, parts))
 
     def words(self, name: str) -> Array:
         """The keys that were taken, once all of the source with this name has been read."""

@@ -1,27 +1,26 @@
-"""Spearman's ρ for word similarity; 3CosAdd and 3CosMul for analogies.
+"""Score word vectors: Spearman's ρ on similarity tests, and 3CosAdd and 3CosMul on analogies.
 
-Word vectors to be scored: those of a model, or of anything that `load` opens.
-
-Read similarity and analogy files as they are published.
+The first half reads the tests as they are published, and the second half scores.
 """
 
-import dataclasses
 import itertools
 import math
 import os
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import binomtest, spearmanr
 
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.table import Table
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
+from gramfold._model.lookup import WordLookup
 from gramfold._model.model import load
 from gramfold._text.readers.containers import Document, decode, lines_of, open_documents
 from gramfold._text.readers.delimited import split_lines
@@ -231,62 +230,39 @@ def _from_related_pairs(rows: list[list[str]], name: str) -> list[Analogy]:
     return [Analogy([a, b[0], c], d) for (a, b), (c, d) in itertools.permutations(pairs, 2)]
 
 
-@dataclass(frozen=True)
-class WordVectors:
-    name: str
-    words: list[str]  # the keys, most frequent first
-    key: Callable[[str], str]  # the form in which a word is looked up
-    has_key: Callable[[str], bool]
-    look_up: Callable[[Sequence[str]], Array]  # by keys: known ones, or any if it can spell
-    can_spell: bool = False
-
-    def knows(self, word: str) -> bool:
-        return self.has_key(self.key(word))
-
-    def vectors_of(self, words: Sequence[str]) -> Array:
-        return self.look_up([self.key(word) for word in words])
-
-
-def open_vectors(source: Any, name: str | None = None, layer: int | None = None) -> WordVectors:
-    if isinstance(source, WordVectors):
-        return source
-    source = load(source, name)
-    words = source._word_layer("evaluate", layer).words
-    return WordVectors(
-        source.name,
-        words.keys(),
-        words.key_of,
-        words.__contains__,
-        lambda keys: words.look_up(keys).vectors,
-        words.can_spell,
-    )
-
-
 def evaluate(
     vectors: Any,
     tests: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     compare: Sequence[Any] = (),
     encoding: str | None = None,
+    layer: int | None = None,
 ) -> Table:
     """Score word vectors on test files, with coverage and 95% intervals.
 
     `vectors`, and each of `compare`, is a `Model`, a store, a .gramfold file, or a file in
     word2vec, GloVe or .npz format. All are scored on the words that they share. A model with
     spelling is also scored on "all pairs" of a similarity test. Analogies are answered among the
-    30,000 most frequent shared words.
+    30,000 most frequent shared words. `layer` chooses among the word layers of `vectors`.
+
+    Returns
+    -------
+    Table
+        Rows of (vectors, test, section, measure, score, low, high, covered, total).
     """
     if isinstance(compare, str | os.PathLike) or not isinstance(compare, Sequence):
-        raise UsageError("compare must be a list of models or paths")
+        raise UsageError("`compare` must be a list of models or paths")
     paths = [tests] if isinstance(tests, str | os.PathLike) else tests
     files = [found for path in paths for found in read_questions(path, encoding)]
-    contestants = [open_vectors(each) for each in (vectors, *compare)]
+    models = [load(each) for each in (vectors, *compare)]
+    contestants = [models[0]._word_layer("evaluate", layer).words]
+    contestants += [model._word_layer("evaluate").words for model in models[1:]]
     table = Table(_COLUMNS)
     for questions in files:
         questions = _without_lemma_endings(questions, contestants[0])
         rows = list((_similarity if questions.pairs else _analogy)(questions, contestants))
         name = os.path.basename(questions.name)
-        table.extend((each.name, name, *rest) for each, *rest in rows)
+        table.extend((models[at].name, name, *rest) for at, *rest in rows)
         if any(row[3] is None for row in rows if row[1] == "all"):
             warn(
                 f"{questions.name} has no score: the vocabulary covers only {rows[0][-2]:,} of its "
@@ -295,94 +271,90 @@ def evaluate(
     return table
 
 
-def _without_lemma_endings(questions: Questions, vectors: WordVectors) -> Questions:
+def _knows(vectors: WordLookup, word: str) -> bool:
+    return vectors.key_of(word) in vectors
+
+
+def _unit_rows(vectors: WordLookup, words: Sequence[str]) -> Array:
+    """A word that even its spelling says nothing about has zeros, and so a cosine of 0."""
+    return normalize_rows(vectors.look_up(list(map(vectors.key_of, words))).vectors)
+
+
+def _without_lemma_endings(questions: Questions, vectors: WordLookup) -> Questions:
     words = {word for pair in questions.pairs for word in pair[:2]}
     if not words or not all(map(_LEMMA_ENDING.search, words)):
         return questions
-    if sum(map(vectors.knows, words)) >= sum(vectors.knows(word[:-2]) for word in words):
+    if sum(_knows(vectors, word[:-2]) - _knows(vectors, word) for word in words) <= 0:
         return questions
     warn(f"{questions.name}: the endings -n, -v and -j are taken for tags, and left off the words")
     pairs = [(first[:-2], second[:-2], gold) for first, second, gold in questions.pairs]
-    return dataclasses.replace(questions, pairs=pairs)
+    return replace(questions, pairs=pairs)
 
 
-def _unit_vectors(
-    words: Sequence[str], contestants: list[WordVectors]
-) -> tuple[list[str], list[Array]]:
-    """The words for which every contestant has a direction, and each one's vectors of them."""
-    shared = [word for word in words if all(each.knows(word) for each in contestants)]
-    found = [each.vectors_of(shared) for each in contestants]
-    usable = np.all([matrix.any(axis=1) for matrix in found], axis=0)
-    kept = [word for word, is_usable in zip(shared, usable, strict=True) if is_usable]
-    return kept, [normalize_rows(matrix[usable]) for matrix in found]
+def _shared_rows(
+    words: Iterable[str], contestants: list[WordLookup], most: int | None = None
+) -> tuple[dict[str, int], list[Array]]:
+    """The row of each word that has a direction for every contestant, and each one's matrix."""
+    known = (word for word in words if all(_knows(each, word) for each in contestants))
+    shared = list(itertools.islice(known, most))
+    matrices = [_unit_rows(each, shared) for each in contestants]
+    is_usable = np.all([matrix.any(axis=1) for matrix in matrices], axis=0)
+    place = {word: row for row, word in enumerate(itertools.compress(shared, is_usable))}
+    return place, [matrix[is_usable] for matrix in matrices]
 
 
-def _similarity(questions: Questions, contestants: list[WordVectors]) -> Iterator[tuple[Any, ...]]:
-    asked = sorted({word for pair in questions.pairs for word in pair[:2]})
-    words, matrices = _unit_vectors(asked, contestants)
-    place = {word: index for index, word in enumerate(words)}
-    covered = [
-        (place[a], place[b], gold) for a, b, gold in questions.pairs if {a, b} <= place.keys()
-    ]
-    for each, matrix in zip(contestants, matrices, strict=True):
-        cosines = [float(matrix[a] @ matrix[b]) for a, b, _ in covered]
-        score = _spearman(cosines, [gold for _, _, gold in covered])
-        yield each, "all", "spearman", *score, len(covered), len(questions.pairs)
-    for each in (each for each in contestants if each.can_spell):
-        # A word that even its spelling says nothing about has zeros, and so a cosine of 0.
-        unit = dict(zip(asked, normalize_rows(each.vectors_of(asked)), strict=True))
-        cosines = [float(unit[a] @ unit[b]) for a, b, _ in questions.pairs]
-        score = _spearman(cosines, [gold for _, _, gold in questions.pairs])
-        count = sum(bool(unit[a].any() and unit[b].any()) for a, b, _ in questions.pairs)
-        yield each, "all pairs", "spearman", *score, count, len(questions.pairs)
+def _similarity(questions: Questions, contestants: list[WordLookup]) -> Iterator[tuple[Any, ...]]:
+    pairs = questions.pairs
+    asked = sorted({word for pair in pairs for word in pair[:2]})
+    place, matrices = _shared_rows(asked, contestants)
+    covered = [(place[a], place[b], gold) for a, b, gold in pairs if {a, b} <= place.keys()]
+    for at, matrix in enumerate(matrices):
+        yield at, "all", "spearman", *_spearman(matrix, covered), len(covered), len(pairs)
+    for at, each in enumerate(contestants):
+        if each.can_spell:
+            unit = dict(zip(asked, _unit_rows(each, asked), strict=True))
+            count = sum(bool(unit[a].any() and unit[b].any()) for a, b, _ in pairs)
+            yield at, "all pairs", "spearman", *_spearman(unit, pairs), count, len(pairs)
 
 
-def _spearman(first: list[float], second: list[float]) -> tuple[float | None, ...]:
-    """ρ with the interval of Bonett and Wright (2000)."""
-    from scipy.stats import spearmanr
-
-    if len(first) < 3 or min(len(set(first)), len(set(second))) < 2:
+def _spearman(rows: Any, pairs: Sequence[tuple[Any, Any, float]]) -> tuple[float | None, ...]:
+    """ρ of the pairs' cosines and ratings, with the interval of Bonett and Wright (2000)."""
+    cosines, ratings = [float(rows[a] @ rows[b]) for a, b, _ in pairs], [pair[2] for pair in pairs]
+    if len(pairs) < 3 or min(len(set(cosines)), len(set(ratings))) < 2:
         return _NO_SCORE
-    rho = float(spearmanr(first, second).statistic)
+    rho = float(spearmanr(cosines, ratings).statistic)
     centre = math.atanh(max(min(rho, 1 - 1e-12), -1 + 1e-12))
-    reach = _Z * math.sqrt((1 + rho**2 / 2) / (len(first) - 3)) if len(first) > 3 else math.inf
+    reach = _Z * math.sqrt((1 + rho**2 / 2) / (len(pairs) - 3)) if len(pairs) > 3 else math.inf
     return rho, math.tanh(centre - reach), math.tanh(centre + reach)
 
 
 def _accuracy(correct: Array) -> tuple[float | None, ...]:
     """The share that is correct, with Wilson's interval."""
-    if not (n := len(correct)):
+    if not len(correct):
         return _NO_SCORE
-    share = float(correct.mean())
-    reach = _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n * n))
-    return share, *((share + _Z**2 / (2 * n) + s * reach) / (1 + _Z**2 / n) for s in (-1, 1))
+    interval = binomtest(int(correct.sum()), len(correct)).proportion_ci(method="wilson")
+    return float(correct.mean()), *map(float, interval)
 
 
-def _analogy(questions: Questions, contestants: list[WordVectors]) -> Iterator[tuple[Any, ...]]:
-    first, frequent = contestants[0], {}
-    for word in first.words:
-        if all(each.knows(word) for each in contestants):
-            frequent[word] = True
-            if len(frequent) == ANALOGY_WORDS:
-                break
-    words, matrices = _unit_vectors(list(frequent), contestants)
-    place = {word: index for index, word in enumerate(words)}
+def _analogy(questions: Questions, contestants: list[WordLookup]) -> Iterator[tuple[Any, ...]]:
+    first = contestants[0]
+    place, matrices = _shared_rows(first.keys(), contestants, ANALOGY_WORDS)
     sections = np.array([name for name, group in questions.analogies.items() for _ in group])
     asked = [question for group in questions.analogies.values() for question in group]
     spellings = {word for question in asked for word in question.given + question.answers}
-    ids = {word: place.get(first.key(word), -1) for word in spellings}
+    ids = {word: place.get(first.key_of(word), -1) for word in spellings}
     given = np.array([[ids[word] for word in question.given] for question in asked])
     accepted = [{ids[word] for word in question.answers} - {-1} for question in asked]
     covered = (given >= 0).all(axis=1) & np.array(list(map(bool, accepted)))
-    for each, matrix in zip(contestants, matrices, strict=True):
+    for at, matrix in enumerate(matrices):
         for measure, answers in _answer(matrix, given[covered]).items():
             correct = np.zeros(len(asked), bool)
-            for at, answer in zip(np.flatnonzero(covered), answers.tolist(), strict=True):
-                correct[at] = answer in accepted[at]
+            for row, answer in zip(np.flatnonzero(covered), answers.tolist(), strict=True):
+                correct[row] = answer in accepted[row]
             for part, names in _parts(list(questions.analogies)):
                 inside = np.isin(sections, names)
                 scored = correct[inside & covered]
-                yield each, part, measure, *_accuracy(scored), len(scored), int(inside.sum())
+                yield at, part, measure, *_accuracy(scored), len(scored), int(inside.sum())
 
 
 def _parts(sections: list[str]) -> Iterator[tuple[str, list[str]]]:

@@ -246,7 +246,7 @@ def export_embedding(
     if is_zarr and _is_taken(place):
         raise UsageError(f"{place} already exists; remove it, or choose another output")
     if per == "file" and pool == "none":
-        raise UsageError("--per file needs a way to pool a file's vectors; add --pool weighted")
+        raise UsageError("`per='file'` needs a way to pool; add `pool='weighted'`")
     source.check_script(model.recipe.tokenizer)
     text_model, notes = model._text_model(pool, layer), Notes()
     files: list[str] = []
