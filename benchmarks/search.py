@@ -1,4 +1,4 @@
-"""An index beside bm25s and all-MiniLM-L6-v2. It needs the search, icu and benchmark extras.
+"""An index beside bm25s and all-MiniLM-L6-v2. It needs the benchmark extra.
 
     python benchmarks/search.py quality [COLLECTION...]
     python benchmarks/search.py speed [REVIEWS]
@@ -111,10 +111,7 @@ def quality(*names):
         (records, queries, grades), language = collection(name), LANGUAGES[name]
         texts, ids = [each["text"] for each in records], np.array([each["id"] for each in records])
         (corpus := HOME / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)), "utf-8")
-        splitting = {"tokenizer": "icu"} if name == "xquad-zh" else {}
-        model, building = timed(
-            gramfold.build, corpus, HOME / f"{name}.zarr", "refined", dim=100, **splitting
-        )
+        model, building = timed(gramfold.build, corpus, HOME / f"{name}.zarr", "refined", dim=100)
         shutil.rmtree(place := HOME / f"{name}.index", ignore_errors=True)
         index, indexing = timed(gramfold.index, model, corpus, place, id_field="id")
         found = {"index": ([[hit[0] for hit in hits] for hits in index.search(queries)], indexing)}
