@@ -16,6 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+STATE_VARIABLES = ("XDG_STATE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
 SLOWEST_FILES = ("test_wine", "test_notebooks", "test_docs", "test_compare_page", "test_kills")
 
 
@@ -52,6 +53,15 @@ def store(corpus, tmp_path_factory) -> Path:
         for recipe in SMALL.values():
             gramfold.build(corpus, path, recipe)
     return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    """An index keeps its patterns there."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in STATE_VARIABLES:
+            patch.setenv(variable, str(tmp_path_factory.mktemp("state")))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,11 @@ today's default: it gets the value below, which says what the old release did. T
 add that value to its table.
 """
 
+import re
 from typing import Any
 
 FORMAT_VERSION = 3  # of stores, of portable files, and of the models' records in both
+INDEX_FORMAT = 2
 
 _OLD_RECIPE: dict[str, Any] = {
     "pool_case": False,
@@ -44,3 +46,25 @@ def current_record(record: dict[str, Any]) -> dict[str, Any]:
         # In format 1 the vocabulary holds the text itself, and so is its own segment.
         "segments": record.get("segments") or [record["stages"]["tokens"]],
     }
+
+
+def current_manifest(record: dict[str, Any]) -> dict[str, Any]:
+    """An index's manifest. The next change to the index writes all of it in today's format."""
+    if record["gramfold_index"] > 1:
+        return record
+    return record | {
+        "stemmer": None,
+        "has_forms": False,
+        "keep": [],
+        "reading": _OLD_READING | {"text_field": record["text_field"]},
+        "patterns": {},
+        "has_titles": False,
+    }
+
+
+def current_entry(record: dict[str, Any]) -> dict[str, Any]:
+    """A row of an index. In format 1 a removed row is empty, and only an id tells of a file."""
+    if not record or "file" in record:
+        return record
+    place = re.fullmatch(r"(.+?):(?![/\\])(.*:)?\d+(\.\d+)?", str(record["id"]))
+    return record | {"file": place[1] if place else None, "kept": {}}

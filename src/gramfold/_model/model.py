@@ -4,7 +4,7 @@ import functools
 import glob
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -273,12 +273,18 @@ class Model:
         return embed(self._text_model(pool, layer), source, pool, _labels_of(lines))
 
     def search(
-        self, query: Phrase, texts: Any, n: int = 10, **reading: Unpack[ReadingOptions]
+        self,
+        query: Phrase,
+        texts: Any,
+        n: int = 10,
+        *,
+        where: Mapping[str, Any] | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> Table:
         """Find the `n` texts that best match a query, by their words and their meaning.
 
         `texts` is given as to `embed`. They are indexed anew at each call, so for more than a few
-        queries make an index with `gramfold.index`.
+        queries make an index with `gramfold.index`. `where` filters a table's rows by their values.
 
         Returns
         -------
@@ -289,8 +295,8 @@ class Model:
         from gramfold._tools.search.index import search_once
 
         words = query if isinstance(query, str) else " ".join(self._vocabulary.tokens(query))
-        source = _source_of(texts, Reading.of(reading))
-        return search_once(self, [words], source, n, _labels_of(texts))[0]
+        _refuse_single_line(texts)
+        return search_once(self, [words], texts, n, where, reading, _labels_of(texts))[0]
 
     def infer(self, word: Phrase, texts: Any) -> Array:
         """Give a word or term a vector, from the words around its uses in these texts.
@@ -401,10 +407,14 @@ def _about_terms(count: int) -> str:
     return " (a build with `terms` gives vectors to terms of several words)"
 
 
-def _source_of(texts: Any, reading: Reading) -> Source:
+def _refuse_single_line(texts: Any) -> None:
     is_text = isinstance(texts, str) and " " in texts and "://" not in texts
     if is_text and not glob.glob(os.path.expanduser(texts)) and not os.path.exists(texts):
         raise UsageError(f"there is no file {quoted(texts)}; put a line of text in a list")
+
+
+def _source_of(texts: Any, reading: Reading) -> Source:
+    _refuse_single_line(texts)
     return Source(texts, reading, guess_paths=False)
 
 

@@ -1,16 +1,17 @@
-"""An index as one addition left it. Its files never change, so a reader needs no lock.
+"""The files of an index (docs/search.md).
 
-The files of an index, and the record that says which of them are current (docs/search.md).
+An edition is the index as one change left it. Its files never change, so a reader needs no lock.
 """
 
 import dataclasses
+import hashlib
 import json
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 import google_crc32c
 import numpy as np
@@ -21,16 +22,17 @@ from gramfold._engine.arrays import digest
 from gramfold._engine.claim import WORK_FOLDER
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import is_local
-from gramfold._tools.search.words import WordIndex, tantivy
+from gramfold._model.migrate import INDEX_FORMAT, current_entry, current_manifest
+from gramfold._tools.search.words import WordIndex
 
-INDEX_FORMAT = 1
 MANIFEST, MODEL_FILE, EDITION_PREFIX = "index.json", "model.gramfold", "edition-"
 TEXTS, OFFSETS, VECTORS, WORDS = "texts.jsonl", "offsets.npy", "vectors.npy", "words"
+FILES = "files.json"
 _CHECKED_AT_ONCE = 2**18
+_COPIED_AT_ONCE = 2**22
 
 TextId = str | int
-_REMOVED_LINE = b"{}\n"
-_COPIED_AT_ONCE = 2**22
+Item = TypeVar("Item")
 
 
 class DamagedIndexError(DamageError):
@@ -46,14 +48,18 @@ class DamagedIndexError(DamageError):
 
 @dataclass(frozen=True)
 class Manifest:
-    """All that an index says of itself. Replacing this one file makes an addition appear."""
+    """All that an index says of itself. Replacing this one file makes a change appear."""
 
     model: str  # a digest of the word vectors
     language: str
-    id_field: str | None
-    text_field: str | None
-    edition: int = 0  # how many additions there have been
-    rows: int = 0  # those of replaced texts among them
+    stemmer: str | None  # the version that made the stems
+    has_forms: bool = True  # see `Stemmer`
+    id_field: str | None = None
+    keep: list[str] = dataclasses.field(default_factory=list)
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)  # without its patterns
+    patterns: dict[str, str] = dataclasses.field(default_factory=dict)  # see `sources.py`
+    has_titles: bool = True  # a table's title is searched with its text
+    edition: int = 0  # how many changes there have been
     texts: int = 0
     next_number: int = 0  # the id of the next text that comes without one
     checksums: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -78,6 +84,7 @@ class Manifest:
                 )
             if record.pop("checksum") != digest(record):
                 raise altered
+            record = current_manifest(record)
             return cls(**{field.name: record[field.name] for field in dataclasses.fields(cls)})
         except UsageError:
             raise
@@ -87,11 +94,6 @@ class Manifest:
     def write(self, place: Folder) -> None:
         record = {"gramfold_index": INDEX_FORMAT, **dataclasses.asdict(self)}
         place.write_json(MANIFEST, {**record, "checksum": digest(record)})
-
-    def check_files(self, place: Folder) -> None:
-        """Read every file. tantivy checks nothing as it reads, and would give wrong hits."""
-        if name := first_altered(place, self.checksums):
-            raise DamagedIndexError(f"{place / name} is missing or altered")
 
 
 def index_folder(location: str | os.PathLike[str]) -> Folder:
@@ -109,7 +111,7 @@ def is_index(place: Folder) -> bool:
     return has_manifest or any(Path(place.system_path).glob(f"{EDITION_PREFIX}*/{OFFSETS}"))
 
 
-def checksum_of(file: Folder) -> int:
+def _checksum_of(file: Folder) -> int:
     checksum = 0
     with open(file.system_path, "rb") as stream:
         while content := stream.read(_CHECKED_AT_ONCE):
@@ -118,16 +120,16 @@ def checksum_of(file: Folder) -> int:
 
 
 def checksums_below(folder: Folder) -> dict[str, int]:
-    return {name: checksum_of(folder / name) for name in _visible_files(folder)}
+    return {name: _checksum_of(folder / name) for name in _visible_files(folder)}
 
 
 def first_altered(folder: Folder, checksums: dict[str, int]) -> str | None:
     present = set(_visible_files(folder))  # so that no name leads out of the folder
     for name, checksum in checksums.items():
         try:
-            if name not in present or checksum_of(folder / name) != checksum:
+            if name not in present or _checksum_of(folder / name) != checksum:
                 return name
-        except FileNotFoundError:  # an addition has just replaced the edition
+        except FileNotFoundError:  # a change has just replaced the edition
             return name
     return None
 
@@ -142,13 +144,33 @@ def _visible_files(folder: Folder) -> list[str]:
     return sorted(found)
 
 
+def key_of(*parts: TextId) -> int:
+    """The number by which the word index finds an id, a text, or a value of a kept column."""
+    content = " ".join(map(str, parts)).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1  # SQLite's are signed
+
+
+def kept_key(column: str, value: str) -> int:
+    return key_of("kept", json.dumps([column, value]))
+
+
 class Entry(NamedTuple):
     id: TextId
     text: str
+    file: str | None  # its key among the edition's files
+    kept: dict[str, str]
+
+    @classmethod
+    def from_line(cls, line: bytes) -> "Entry":
+        return cls(**json.loads(line))
+
+    def keys(self) -> list[int]:
+        keys = [key_of("id", self.id), *(kept_key(*pair) for pair in self.kept.items())]
+        return [*keys, key_of("text", self.text)] if isinstance(self.id, int) else keys
 
     def to_line(self) -> bytes:
         # A file's name may hold half a surrogate pair, which this writes as JSON's escape for it.
-        line = json.dumps({"id": self.id, "text": self.text}, ensure_ascii=False)
+        line = json.dumps(self._asdict(), ensure_ascii=False)
         return f"{line}\n".encode(errors="backslashreplace")
 
 
@@ -160,18 +182,20 @@ class EditionRows(NamedTuple):
 
 
 class Edition:
-    """The files are mapped, so they can be read even after a later addition has removed them."""
+    """The files are mapped, so they can be read even after a later change has removed them."""
 
     def __init__(self, place: Folder, manifest: Manifest) -> None:
-        tantivy()  # a missing extra must not pass for damage
-        manifest.check_files(place)
+        # tantivy checks nothing as it reads, and would give wrong hits.
+        if name := first_altered(place, manifest.checksums):
+            raise DamagedIndexError(f"{place / name} is missing or altered")
         self.manifest, self.folder = manifest, place / manifest.edition_name
         try:
             self.words = WordIndex(self.folder / WORDS)
             self.vectors: Array = np.asarray(np.load((self.folder / VECTORS).system_path, "r"))
             self._offsets: Array = np.asarray(np.load((self.folder / OFFSETS).system_path, "r"))
-            with self.folder.open(TEXTS) as stream:
-                self._texts = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            if len(self.vectors):  # an empty file cannot be mapped
+                with self.folder.open(TEXTS) as stream:
+                    self._texts = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         except (ValueError, FileNotFoundError) as error:
             raise DamagedIndexError(f"{self.folder} cannot be read ({error})") from None
 
@@ -182,25 +206,44 @@ class Edition:
             try:
                 return cls(place, manifest)
             except DamagedIndexError:
-                if Manifest.read(place) == manifest:  # or else an addition came in between
+                if Manifest.read(place) == manifest:  # or else a change came in between
                     raise
 
     def entry(self, row: int) -> Entry:
-        return Entry(**json.loads(self._texts[self._offsets[row] : self._offsets[row + 1]]))
+        line = self._texts[self._offsets[row] : self._offsets[row + 1]]
+        return Entry(**current_entry(json.loads(line)))
 
-    def rows_without(self, removed: Array) -> Iterator[EditionRows]:
-        """All the rows. The `removed` ones, which ascend, keep their places and lose the rest."""
-        start, dim = 0, self.vectors.shape[1]
+    def entries(self) -> Iterator[tuple[int, Entry]]:
         # Read, not mapped, so that the process does not seem to grow with the index.
-        with self.folder.open(TEXTS) as texts, self.folder.open(VECTORS) as stored:
-            stored.seek(-self.vectors.nbytes, 2)
-            while lines := texts.readlines(_COPIED_AT_ONCE // dim):
-                vectors = np.fromfile(stored, "<f4", len(lines) * dim).reshape(-1, dim)
-                first, last = np.searchsorted(removed, [start, start + len(lines)])
-                for place in removed[first:last] - start:
-                    lines[place], vectors[place] = _REMOVED_LINE, 0
-                yield EditionRows(lines, vectors)
-                start += len(lines)
+        with self.folder.open(TEXTS) as lines:
+            for row, line in enumerate(lines):
+                if record := current_entry(json.loads(line)):
+                    yield row, Entry(**record)
+
+    def rows(self, staying: Array) -> Iterator[EditionRows]:
+        """The rows that a mask selects."""
+        entries = ((row, entry) for row, entry in self.entries() if staying[row])
+        row_bytes = self.vectors.itemsize * self.vectors.shape[1]
+        for block in in_blocks(
+            entries, lambda each: len(each[1].text) + row_bytes, _COPIED_AT_ONCE
+        ):
+            rows = [row for row, _ in block]
+            # A map that lasts would make the process seem to grow, too.
+            vectors = np.load((self.folder / VECTORS).system_path, "r")[rows]
+            yield EditionRows([entry.to_line() for _, entry in block], vectors)
+
+
+def in_blocks(
+    items: Iterable[Item], size_of: Callable[[Item], int], most: int
+) -> Iterator[list[Item]]:
+    block, size = [], 0
+    for item in items:
+        block.append(item)
+        if (size := size + size_of(item)) >= most:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
 
 def write_rows(folder: Folder, blocks: Iterable[EditionRows], rows: int, dim: int) -> None:

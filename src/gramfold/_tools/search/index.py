@@ -1,14 +1,11 @@
-"""`gramfold.index` and `gramfold.Index`.
-
-The texts that a query found, and how they are shown.
-"""
+"""`gramfold.index` and `gramfold.Index`, and how their hits are shown."""
 
 import bisect
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Unpack, overload
 
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.progress import showing
@@ -16,57 +13,265 @@ from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table, quoted, shortened_line
 from gramfold._model.model import Model, load
 from gramfold._text.readers.files import escaped
-from gramfold._text.readers.options import Reading
-from gramfold._text.source import Source
-from gramfold._tools.search.edition import MODEL_FILE, Edition, index_folder
+from gramfold._text.readers.headers import named_column
+from gramfold._text.readers.options import Reading, ReadingOptions, cell_text
+from gramfold._tools.search.edition import MODEL_FILE, Edition, TextId, index_folder, kept_key
 from gramfold._tools.search.ranking import Ranker
-from gramfold._tools.search.words import Stemmer
+from gramfold._tools.search.words import STEMMER_VERSION, Filter, Stemmer
 
 SHOWN_CHARACTERS = 160
 _LEAD_IN = 30  # characters before the first match of a passage
 _MOST_WEIGHED = 2000  # matches of one text, in choosing its passage
-Span = tuple[int, int]
+_MOST_LISTED = 3
+_OWN_NAMES = ("id", "score", "text", "matches", "query")  # a kept column such as score is score_
 
-_LISTED_QUERIES = 3
+Span = tuple[int, int]
+Where = Mapping[str, Any] | None
+
+
+def index(
+    model: Model | str | os.PathLike[str],
+    corpus: Any,
+    path: str | os.PathLike[str],
+    *,
+    id_field: str | None = None,
+    language: str | None = None,
+    keep: str | Sequence[str] = (),
+    progress: bool | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> "Index":
+    """Save all that a search of these texts needs in the folder `path`, or bring it up to date.
+
+    `corpus` is given as to `build`, and is read as the index's or else the model's text was.
+    `id_field` is the column that names each text, and a text replaces the one of the same id.
+    `keep` names columns that hits show, and can be filtered by. `language` picks stems and stop
+    words; by default the text's stop words tell it.
+
+    Returns
+    -------
+    Index
+        The index, open for searching.
+    """
+    from gramfold._tools.search.job import Request, change_index
+
+    request = Request(corpus, reading, id_field, language, _strings(keep))
+    with showing(progress):
+        change_index(index_folder(path), load(model), request)
+    return Index(path)
+
+
+class Index:
+    """Texts that can be searched by their words and their meaning together. `index` makes one.
+
+    It answers from the texts that the folder held when it was opened, or at its own last change.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._place = index_folder(path)
+        self._open()
+        if (version := self._ranker.edition.manifest.stemmer) not in (None, STEMMER_VERSION):
+            warn(
+                f"the index's stems were made by {version!s:.40}, but {STEMMER_VERSION} is "
+                f"installed, so a few words may not match; gramfold index -o {self._place} makes "
+                "them again"
+            )
+
+    def _open(self) -> None:
+        edition = Edition.current(self._place)
+        self._ranker = Ranker(edition, load((self._place / MODEL_FILE).url))
+
+    @overload
+    def search(self, query: str, n: int = 10, *, where: Where = None) -> Table: ...  # type: ignore[overload-overlap]
+    @overload
+    def search(self, query: Iterable[str], n: int = 10, *, where: Where = None) -> list[Table]: ...
+    def search(
+        self, query: str | Iterable[str], n: int = 10, *, where: Where = None
+    ) -> Table | list[Table]:
+        """Find the `n` best texts. A query is plain text: no sign in it is an operator.
+
+        `where` maps kept columns to the value that a text must have, or to a list of such values.
+
+        Returns
+        -------
+        Table or list of Table
+            Rows of id, score, text and the kept columns, best first. A list of queries gives a
+            table for each. Scores only compare the hits of one query.
+        """
+        is_list = isinstance(query, Iterable) and not isinstance(query, str | bytes)
+        tables = _hits_for(self._ranker, list(query) if is_list else [query], n, where)
+        return tables if is_list else tables[0]
+
+    def add(
+        self,
+        corpus: Any,
+        *,
+        id_field: str | None = None,
+        keep: str | Sequence[str] = (),
+        progress: bool | None = None,
+        **reading: Unpack[ReadingOptions],
+    ) -> "Index":
+        """Add texts, all of them or none, as `index` would.
+
+        Returns
+        -------
+        Index
+            This index.
+        """
+        return self._change(
+            progress, corpus=corpus, reading=reading, id_field=id_field, keep=_strings(keep)
+        )
+
+    def remove(self, ids: TextId | Iterable[TextId], *, progress: bool | None = None) -> "Index":
+        """Remove texts by their ids, or by the file or folder that their ids begin with.
+
+        Returns
+        -------
+        Index
+            This index.
+        """
+        return self._change(progress, remove=_strings(ids))
+
+    def _change(self, progress: bool | None, **request: Any) -> "Index":
+        from gramfold._tools.search.job import Request, change_index
+
+        with showing(progress):
+            change_index(self._place, None, Request(**request), reopen=self._open)
+        return self
+
+    def __len__(self) -> int:
+        return self._ranker.edition.manifest.texts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index, (self._place.url,)
+
+    def __repr__(self) -> str:
+        language = self._ranker.edition.manifest.language
+        return f"<gramfold.Index {self._place}: {len(self):,} texts, language {language}>"
+
+    def _repr_html_(self) -> str:
+        edition = self._ranker.edition
+        manifest = edition.manifest
+        columns = Reading.of({}, manifest.reading).text_columns
+        facts = {
+            "texts": f"{manifest.texts:,}",
+            "language": manifest.language,
+            "vectors": f"{edition.vectors.shape[1]} dimensions",
+            "id column": manifest.id_field,
+            "text columns": ", ".join(columns),
+            "kept columns": ", ".join(manifest.keep),
+        }
+        if manifest.texts:
+            _, first = next(edition.entries())
+            facts["first text"] = shortened_line(f"{first.id}: {first.text}", SHOWN_CHARACTERS)
+        rows = [(name, fact) for name, fact in facts.items() if fact]
+        return Table(("index", str(self._place)), rows)._repr_html_()
+
+
+def search_once(
+    model: Model,
+    queries: list[str],
+    texts: Any,
+    n: int,
+    where: Where,
+    reading: Mapping[str, Any],
+    labels: Any = None,
+) -> list[Table]:
+    """Search through a temporary index. `labels` stand for the positions of the texts."""
+    from gramfold._tools.search.job import Request, change_index
+
+    whole_number("n", n)
+    request = Request(texts, reading, keep=_strings(where or ()), is_temporary=True)
+    with tempfile.TemporaryDirectory(prefix="gramfold-", ignore_cleanup_errors=True) as folder:
+        change_index(place := index_folder(folder), model, request)
+        tables = _hits_for(Ranker(Edition.current(place), model), queries, n, where)
+    if labels is not None:  # unlike ids, they may repeat or be of any type
+        for hits in tables:
+            hits[:] = [(labels[position], *rest) for position, *rest in hits]
+    return tables
+
+
+def _hits_for(ranker: Ranker, queries: list[Any], n: int, where: Where) -> list[Table]:
+    """The hits of each query, and one warning for all those that match no word."""
+    whole_number("n", n)
+    for query in queries:
+        if not isinstance(query, str):
+            raise UsageError(f"a query must be a string, not {query!r:.60}")
+    texts = [query.encode(errors="replace").decode() for query in queries]  # no lone surrogates
+    edition, kept = ranker.edition, ranker.edition.manifest.keep
+    rankings = ranker.rank(texts, int(n), _filter_for(edition, where))
+    tables: list[Table] = []
+    unmatched = []
+    for text, ranking in zip(texts, rankings, strict=True):
+        entries = ((edition.entry(row), score) for row, score in ranking.best)
+        rows = [(each.id, score, each.text, *map(each.kept.get, kept)) for each, score in entries]
+        tables.append(Hits(rows, kept, text, ranker.stemmer))
+        if not ranking.has_matching_word:
+            unmatched.append(text)
+    if unmatched:
+        warn(f"no text has a word of {listed(unmatched)}, so any hits are by meaning alone")
+    return tables
+
+
+def _filter_for(edition: Edition, where: Where) -> Filter:
+    if not isinstance(where, Mapping | None):
+        raise UsageError(f"`where` must map columns to values, not be {where!r:.60}")
+    kept, keys = edition.manifest.keep, []
+    for name, wanted in (where or {}).items():
+        if not kept:
+            raise UsageError(f"the index has no column {name!r}; index the texts with `keep`")
+        column, values = named_column(str(name), kept, "the index"), _strings(wanted)
+        keys.append([kept_key(column, value) for value in values])
+        if lacking := [v for v in values if not edition.words.count(kept_key(column, v))]:
+            warn(f"no text has {listed(lacking)} in the column {column!r}")
+    return keys
+
+
+def _strings(values: Any) -> list[str]:
+    """One value or several, each as a table's cell would be read."""
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    return [
+        each if isinstance(each, str) else cell_text(each)
+        for each in (values if is_list else [values])
+    ]
+
+
+def listed(names: Sequence[TextId]) -> str:
+    first = ", ".join(quoted(str(name)) for name in names[:_MOST_LISTED])
+    return f"{first} and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else first
 
 
 class Hits(Table):
-    """Rows of (id, score, text). They hold whole texts, and print the passage that matches best."""
+    """The rows hold whole texts, and print the passage that matches best."""
 
-    def __init__(self, rows: Iterable[tuple[Any, ...]], query: str, stemmer: Stemmer) -> None:
-        super().__init__(("id", "score", "text"), rows)
+    def __init__(
+        self, rows: Iterable[tuple[Any, ...]], kept: Sequence[str], query: str, stemmer: Stemmer
+    ) -> None:
+        names = (f"{name}_" if name in _OWN_NAMES else name for name in kept)
+        super().__init__(("id", "score", "text", *names), rows)
         self._query, self._stemmer = query, stemmer
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.columns, list(self))  # a stemmer cannot be pickled
 
+    def _matches(self) -> Iterator[list[Span]]:
+        return (list(self._stemmer.matches(row[2], self._query)) for row in self)
+
     def _cells(self) -> list[list[str]]:
-        return passages_of(self)._cells()
-
-
-def matches_of(hits: Hits) -> Iterator[list[Span]]:
-    """For each hit, where the query's words stand in its text."""
-    wanted = set(hits._stemmer.stems(hits._query))
-    return (list(hits._stemmer.matches(text, wanted)) for _, _, text in hits)
+        """The long passage comes last. An id is a name, so it gets no commas."""
+        rows = []
+        for (name, score, text, *kept), spans in zip(self, self._matches(), strict=True):
+            values = (value and shortened_line(value, SHOWN_CHARACTERS) for value in kept)
+            rows.append((escaped(str(name)), score, *values, _marked_passage(text, spans)))
+        return Table(("id", "score", *self.columns[3:], "text"), rows)._cells()
 
 
 def records_of(hits: Any) -> list[dict[str, Any]]:
     """The hits for programs, each with the places of its matches."""
-    pairs = zip(hits.to_records(), matches_of(hits), strict=True)
+    pairs = zip(hits.to_records(), hits._matches(), strict=True)
     return [{**record, "matches": spans} for record, spans in pairs]
 
 
-def passages_of(hits: Hits) -> Table:
-    """The rows for people. An id is a name, so it gets no commas."""
-    pairs = zip(hits, matches_of(hits), strict=True)
-    rows = [
-        (escaped(str(name)), score, marked_passage(text, spans))
-        for (name, score, text), spans in pairs
-    ]
-    return Table(hits.columns, rows)
-
-
-def marked_passage(text: str, spans: list[Span]) -> str:
+def _marked_passage(text: str, spans: list[Span]) -> str:
     """One line of the text, with each match between pairs of asterisks."""
     start = _passage_start(text, spans[:_MOST_WEIGHED])
     stop = start + SHOWN_CHARACTERS
@@ -94,132 +299,3 @@ def _passage_start(text: str, spans: list[Span]) -> int:
     if start <= 0:
         return 0
     return max(text.find(" ", start, first_match) + 1, start)
-
-
-def index(
-    model: Model | str | os.PathLike[str],
-    corpus: Any,
-    path: str | os.PathLike[str],
-    *,
-    id_field: str | None = None,
-    language: str | None = None,
-    encoding: str | None = None,
-    errors: str = "strict",
-    text_field: str | None = None,
-    exclude: str | Sequence[str] = (),
-    drop: str | Sequence[str] = (),
-    paragraphs: bool = False,
-    progress: bool | None = None,
-) -> "Index":
-    """Save all that a search of these texts needs in the folder `path`, or add them to it.
-
-    `corpus` is given as to `build`. `id_field` is the column that names each text, and a text
-    replaces the one of the same id. `language` picks stems and stop words; by default the text's
-    stop words tell it. This needs the search extra.
-    """
-    from gramfold._tools.search.job import Addition, add_texts
-
-    parts = load(model)
-    reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
-    with showing(progress):
-        add_texts(index_folder(path), parts, Addition(corpus, reading, id_field, language))
-    return Index(path)
-
-
-class Index:
-    """Texts that can be searched by their words and their meaning together. `index` makes one.
-
-    It answers from the texts that the folder held when it was opened, or at its own last `add`.
-    """
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._place = index_folder(path)
-        edition = Edition.current(self._place)
-        self._parts = load((self._place / MODEL_FILE).url)
-        self._ranker = Ranker(edition, self._parts._word_layer("search").words)
-
-    @overload
-    def search(self, query: str, n: int = 10) -> Table: ...  # type: ignore[overload-overlap]
-    @overload
-    def search(self, query: Iterable[str], n: int = 10) -> list[Table]: ...
-    def search(self, query: str | Iterable[str], n: int = 10) -> Table | list[Table]:
-        """The `n` best (id, score, text) rows, or for a list of queries a list of such tables.
-
-        A query is plain text: no sign in it is an operator. Scores compare the hits of one query.
-        """
-        is_list = isinstance(query, Iterable) and not isinstance(query, str | bytes)
-        tables: list[Table] = list(hits_for(self._ranker, list(query) if is_list else [query], n))
-        return tables if is_list else tables[0]
-
-    def add(
-        self,
-        corpus: Any,
-        *,
-        id_field: str | None = None,
-        encoding: str | None = None,
-        errors: str = "strict",
-        text_field: str | None = None,
-        exclude: str | Sequence[str] = (),
-        drop: str | Sequence[str] = (),
-        paragraphs: bool = False,
-        progress: bool | None = None,
-    ) -> "Index":
-        """Add texts to the folder, all of them or none, as `index` would. Returns this index."""
-        from gramfold._tools.search.job import Addition, add_texts, remove_old_editions
-
-        reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
-        with showing(progress):
-            add_texts(self._place, self._parts, Addition(corpus, reading, id_field))
-        self._ranker = Ranker(Edition.current(self._place), self._parts._word_layer("search").words)
-        remove_old_editions(self._place, self._ranker.edition.manifest)  # now that we hold none
-        return self
-
-    def __len__(self) -> int:
-        return self._ranker.edition.manifest.texts
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Index, (self._place.url,)
-
-    def __repr__(self) -> str:
-        language = self._ranker.edition.manifest.language
-        return f"<gramfold.Index {self._place}: {len(self):,} texts, language {language}>"
-
-
-def search_once(
-    parts: Model, queries: list[str], source: Source, n: int, labels: Any = None
-) -> list[Hits]:
-    """Search through a temporary index. `labels` stand for the positions of the texts."""
-    from gramfold._tools.search.job import Addition, add_texts
-
-    whole_number("n", n)
-    with tempfile.TemporaryDirectory(prefix="gramfold-", ignore_cleanup_errors=True) as folder:
-        place = index_folder(folder)
-        add_texts(place, parts, Addition(source, source.reading, is_temporary=True))
-        tables = hits_for(
-            Ranker(Edition.current(place), parts._word_layer("search").words), queries, n
-        )
-    if labels is not None:
-        for hits in tables:
-            hits[:] = [(labels[position], *rest) for position, *rest in hits]
-    return tables
-
-
-def hits_for(ranker: Ranker, queries: list[Any], n: int) -> list[Hits]:
-    """The hits of each query, and one warning for all those that match no word."""
-    whole_number("n", n)
-    tables, unmatched = [], []
-    for query in queries:
-        if not isinstance(query, str):
-            raise UsageError(f"a query must be a string, not {query!r:.60}")
-        text = query.encode(errors="replace").decode()  # without halves of surrogate pairs
-        ranking = ranker.rank(text, int(n))
-        entries = ((ranker.edition.entry(row), score) for row, score in ranking.best)
-        rows = [(entry.id, score, entry.text) for entry, score in entries]
-        tables.append(Hits(rows, text, ranker.stemmer))
-        if not ranking.has_matching_word:
-            unmatched.append(quoted(text))
-    if unmatched:
-        rest = len(unmatched) - _LISTED_QUERIES
-        listed = ", ".join(unmatched[:_LISTED_QUERIES]) + (f" and {rest:,} more" * (rest > 0))
-        warn(f"no text has a word of {listed}, stop words aside, so any hits are by meaning alone")
-    return tables

@@ -1,11 +1,10 @@
-"""Make an index, or add texts to one. Each run writes a new edition, and then points to it."""
+"""Make or change an index. Each run writes a new edition, and then points to it."""
 
 import dataclasses
 import hashlib
 import itertools
-import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,189 +12,289 @@ import dask
 import numpy as np
 
 from gramfold._base import progress
-from gramfold._base.errors import UsageError, warn
+from gramfold._base.errors import DamageError, UsageError, warn
+from gramfold._base.types import Array
 from gramfold._engine.claim import Output
 from gramfold._engine.execute import local_threads, threads_only
 from gramfold._engine.folder import Folder
-from gramfold._engine.memory import Resources, check_disk, check_memory
+from gramfold._engine.memory import Footprint, check_disk, check_memory
+from gramfold._engine.stage import Part, StageWriter
 from gramfold._engine.workers import local_resources, machine_memory
-from gramfold._engine.workspace import Workspace
-from gramfold._model.model import Model
-from gramfold._model.pooling import TextModel
+from gramfold._engine.workspace import Workspace, run_blocks
+from gramfold._model.model import Model, load
+from gramfold._model.pooling import Tally, TextModel, pooled_rows
 from gramfold._text.readers.options import Notes, Reading
-from gramfold._text.source import Source
+from gramfold._text.readers.records import Record, read_texts
+from gramfold._text.source import Source, check_options
 from gramfold._tools.outputs import output_folder
-from gramfold._tools.search.edition import (
-    EDITION_PREFIX,
-    MANIFEST,
-    MODEL_FILE,
-    WORDS,
-    Edition,
-    EditionRows,
-    Manifest,
-    checksums_below,
-    is_index,
-    write_rows,
-)
-from gramfold._tools.search.texts import (
-    LARGEST_TEXT_BLOCK,
-    Changes,
-    Intake,
-    NewTexts,
-    indexing_footprint,
-    labels_of,
-    new_rows,
-    text_vectors,
-    word_index,
-)
-from gramfold._tools.search.words import Stemmer, copy_words, language_named, language_of, tantivy
+from gramfold._tools.search import edition, words
+from gramfold._tools.search.edition import MODEL_FILE, WORDS, Edition, EditionRows, Entry, Manifest
+from gramfold._tools.search.index import listed
+from gramfold._tools.search.sources import IndexedFiles, remembered_reading, remembering
+from gramfold._tools.search.texts import Changes, Incoming, Intake, labels_of
 
 _MOST_THREADS = 4  # they share Python's lock, so more would take memory and save no time
 _MEMORY_OF_A_THREAD = 10**9
-_FREQUENT_WORDS = 100
+_LARGEST_BLOCK = 2**23
+_COPIES_OF_A_BLOCK = 16  # as text, token ids, weights and sparse rows
+_BLOCKS_IN_A_COMMIT = 8  # a kill loses at most these, and each commit slows the queries a little
+_SAMPLE_CHARACTERS, _FREQUENT_WORDS = 2**15, 100  # which tell the language
 _FIRST_RUN = "first"  # in the work folder: all that lies in the index's folder is this job's
 
 
 @dataclass(frozen=True)
-class Addition:
-    """What the user asked for. None leaves a choice to the index, or else to the text."""
+class Request:
+    """What the user asked for. What is not given is left to the index, the model or the text."""
 
-    corpus: Any
-    reading: Reading
+    corpus: Any = None
+    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     id_field: str | None = None
     language: str | None = None
-    is_temporary: bool = False  # then the index gets no copy of the model
+    keep: Sequence[str] = ()
+    remove: Sequence[str] = ()
+    is_temporary: bool = False  # for one search: it holds no model, and numbers labelled texts
 
 
-def add_texts(place: Folder, parts: Model, addition: Addition) -> tuple[Manifest, Changes]:
-    tantivy()  # a missing extra is reported before any work
-    model = parts._text_model("weighted")
-    threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
-    resources = local_resources(None, threads)
-    check_memory([indexing_footprint(model)], resources)
+def change_index(
+    place: Folder,
+    model: Model | None,
+    request: Request,
+    reopen: Callable[[], None] = lambda: None,
+) -> tuple[Manifest, Changes]:
+    """Only a new index needs a model. A reader lets go of the old edition in `reopen`."""
     # tantivy writes to a disk of this machine, so a cluster has no part in the job.
+    threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
     with output_folder(place.url) as output, threads_only(), dask.config.set(num_workers=threads):
-        manifest, changes = _IndexJob(output, resources, parts, model).run(addition)
-        remove_old_editions(place, manifest)
+        workspace = Workspace(output.work, output.claim, local_resources(None, threads))
+        manifest, changes = _IndexJob(output, workspace, model, request).run()
+        reopen()
+        for name in place.names():
+            number = name.removeprefix(edition.EDITION_PREFIX)
+            if number != name and number.isdecimal() and name != manifest.edition_name:
+                shutil.rmtree((place / name).system_path, ignore_errors=True)
+                if (place / name).exists():  # on Windows, a reader holds its files
+                    warn(
+                        f"{place / name} is still open, and holds the texts as they were; close "
+                        "the program that reads it and run gramfold index again, which removes it"
+                    )
     return manifest, changes
 
 
 class _IndexJob:
     def __init__(
-        self, output: Output, resources: Resources, parts: Model, model: TextModel
+        self, output: Output, workspace: Workspace, model: Model | None, request: Request
     ) -> None:
-        self._output, self._parts, self._model = output, parts, model
-        self._workspace = Workspace(output.work, output.claim, resources)
-        self._held = _held_edition(output)
+        self._output, self._workspace, self._request = output, workspace, request
+        self._held = held = _held_edition(output) if model else Edition.current(output.place)
+        own = output.place / MODEL_FILE
+        if held and model and _digest_of(model) != held.manifest.model:
+            raise UsageError(
+                f"{output.place} was made with another model; add to it with {own} as the model, "
+                "or index all the texts in a new folder"
+            )
+        self._whole_model = model if model and not held else load(own.url)
+        self._model = self._whole_model._word_layer("search").text_model
+        check_memory([_footprint(self._model)], workspace.resources)
+        self._block_bytes = min(workspace.resources.budget.block_bytes, _LARGEST_BLOCK)
+        # The texts that get rows lie in scratch files. Their digest covers the blocks' bounds.
+        self._blocks: list[Part] = []
+        self._new_rows, self._new_bytes, self._digest = 0, 0, hashlib.sha256()
+        self._sample = ""
 
-    def run(self, addition: Addition) -> tuple[Manifest, Changes]:
-        before, self._is_temporary = self._settings(addition), addition.is_temporary
-        reading = dataclasses.replace(addition.reading, text_field=before.text_field)
-        source = self._source(addition.corpus, reading)
-        intake = Intake(source, labels_of(addition.corpus), self._held)
-        texts, changes = self._read(source, intake, before.id_field), intake.changes
-        if not texts.count and not changes.removed_rows:
-            if self._held is None:
-                raise source.empty()
-            return before, changes
-        after = dataclasses.replace(
-            before,
-            language=before.language or self._language_of(texts),
-            edition=before.edition + 1,
-            rows=before.rows + texts.count,
-            texts=before.texts + texts.count - len(changes.removed_rows),
+    def run(self) -> tuple[Manifest, Changes]:
+        request, held = self._request, self._held
+        manifest, source = self._source(self._settings())
+        # A pipe has the same name each time, so it is not a file that the index can know.
+        lasting = [file for file in source.files if file.version or "://" in file.url]
+        files = IndexedFiles(self._output.place, held, source.paths, lasting, not manifest.id_field)
+        labels = None if request.is_temporary else labels_of(request.corpus)
+        intake = Intake(manifest, held, labels, request.remove)
+        with progress.step("read"):
+            if request.corpus is not None:
+                self._set_aside(intake.sort(_records(source, files, manifest)))
+            intake.sweep(files.covered)
+        if not (held or self._new_rows or request.is_temporary):
+            raise source.empty()
+        locations = {key: at for key, at in files.locations.items() if key in intake.files}
+        frequent = self._model.words.vocabulary.words[:_FREQUENT_WORDS]  # for a short sample
+        manifest = dataclasses.replace(
+            manifest,
+            language=manifest.language or words.language_of(" ".join([self._sample, *frequent])),
+            texts=int(intake.staying.sum()) + self._new_rows,
             next_number=intake.next_number,
         )
-        self._workspace.repairing(lambda: self._write(after, texts, changes, source.token_lists))
-        after = self._publish(after)
-        if changes.replaced and source.files and not before.id_field:
-            warn(
-                f"{changes.replaced:,} text(s) took the place of others from the same file and "
-                "line; if a file is not the one that was indexed before, give it another name"
-            )
-        return after, changes
+        if held and (held.manifest, files.held) == (manifest, locations) and not self._new_rows:
+            return manifest, intake.changes
+        manifest = dataclasses.replace(manifest, edition=manifest.edition + 1)
+        self._workspace.repairing(lambda: self._write(manifest, intake.staying, source.token_lists))
+        (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
+        manifest = self._publish(manifest)
+        if gone := intake.unasked:
+            warn(f"removed {len(gone):,} text(s) that the corpus no longer has: {listed(gone)}")
+        return manifest, intake.changes
 
-    def _settings(self, addition: Addition) -> Manifest:
-        """The manifest to add to. An index keeps its model, its language and its kind of id."""
-        place, model = self._output.place, _digest_of(self._model)
-        language = "" if addition.language is None else language_named(addition.language)
-        id_field = None if addition.id_field is None else str(addition.id_field)
-        text_field = addition.reading.text_field
-        if self._held is None:
-            return Manifest(model, language, id_field, text_field)
-        held = self._held.manifest
-        if model != held.model:
+    def _settings(self) -> Manifest:
+        """The manifest to go on from. An index keeps its language and its kind of id."""
+        request, place = self._request, self._output.place
+        language = "" if request.language is None else words.language_named(request.language)
+        id_field = None if request.id_field is None else str(request.id_field)
+        if self._held:
+            manifest = self._held.manifest
+        else:
+            manifest = Manifest(_digest_of(self._whole_model), language, None, id_field=id_field)
+        if language not in ("", manifest.language):
             raise UsageError(
-                f"{place} was made with another model; add to it with {place / MODEL_FILE} as "
-                "the model, or index all the texts in a new folder"
+                f"the language of {place} is {manifest.language}; leave out `language`, or index "
+                "all the texts in a new folder"
             )
-        if language not in ("", held.language):
-            raise UsageError(
-                f"the language of {place} is {held.language}; leave out `language`, or index all "
-                "the texts in a new folder"
-            )
-        if held.id_field:  # then every corpus is a table, and most likely has the same columns
-            id_field, text_field = id_field or held.id_field, text_field or held.text_field
-        elif id_field:
+        if id_field and not manifest.id_field:
             raise UsageError(
                 f"{place} was made without `id_field`, so its ids cannot be matched with these; "
                 "leave it out, or index all the texts in a new folder"
             )
-        return dataclasses.replace(held, id_field=id_field, text_field=text_field)
+        columns = request.reading.get("text_field")
+        return dataclasses.replace(
+            manifest,
+            stemmer=words.STEMMER_VERSION,
+            has_forms=True,
+            id_field=id_field or manifest.id_field,
+            keep=list(dict.fromkeys([*manifest.keep, *request.keep])),
+            has_titles=manifest.has_titles
+            if columns is None
+            else not Reading(text_field=columns).text_field,
+        )
 
-    def _language_of(self, texts: NewTexts) -> str:
-        """The model's frequent words decide where there is too little text to tell."""
-        frequent = self._model.words.vocabulary.words[:_FREQUENT_WORDS]
-        return language_of(" ".join([texts.sample, *frequent]))
-
-    def _source(self, corpus: Any, reading: Reading) -> Source:
-        is_source = isinstance(corpus, Source)
-        source = corpus if is_source else Source(corpus, reading, self._output.place.url)
-        if store := self._parts._contents.location:  # a folder of texts may hold the model too
-            inside = os.path.join(store, "")
-            source.files = [file for file in source.files if not file.url.startswith(inside)]
+    def _source(self, manifest: Manifest) -> tuple[Manifest, Source]:
+        """The corpus, read as the index or else the model was, and a manifest that says how."""
+        request = self._request
+        if request.corpus is None:
+            return manifest, Source([], Reading.of(request.reading))
+        if self._held:
+            reading = remembered_reading(manifest, request.reading)
+        else:
+            reading = Reading.of(request.reading, self._whole_model._contents.corpus.reading)
+        source = Source(request.corpus, reading, self._output.place.url, not request.is_temporary)
+        if not source.paths and "paragraphs" in reading.inherited:  # each item is one text
+            source.reading = dataclasses.replace(reading, paragraphs=False)
         source.check_script(self._model.words.vocabulary.rules.tokenizer)
-        return source
+        return manifest if request.is_temporary else remembering(manifest, reading), source
 
-    def _read(self, source: Source, intake: Intake, id_field: str | None) -> NewTexts:
-        folder, notes = self._output.work / "texts", Notes()
-        block_bytes = min(self._workspace.resources.budget.block_bytes, LARGEST_TEXT_BLOCK)
-        with progress.step("read"):
-            incoming = intake.sort(source.records(notes, [id_field] if id_field else []))
-            texts = NewTexts.set_aside(incoming, folder, block_bytes, self._model.dim)
-        source.check_unchanged()
-        notes.warn()
-        return texts
+    def _set_aside(self, texts: Iterable[Incoming]) -> None:
+        row_bytes = 4 * self._model.dim
+        for block in edition.in_blocks(
+            texts, lambda text: len(text.clean_text) + row_bytes, self._block_bytes
+        ):
+            lines = b"".join(text.entry.to_line() for text in block)
+            clean = "".join(f"{text.clean_text}\n" for text in block).encode()
+            part = Part(self._output.work / "texts", str(len(self._blocks)), "")
+            part.write(lines=np.frombuffer(lines, np.uint8), clean=np.frombuffer(clean, np.uint8))
+            self._blocks.append(part)
+            self._digest.update(lines + clean)
+            self._new_rows += len(block)
+            self._new_bytes += len(lines) + row_bytes * len(block)
+            if not self._sample:
+                spread = block[:: len(clean) // _SAMPLE_CHARACTERS + 1]
+                self._sample = " ".join(text.entry.text for text in spread)[:_SAMPLE_CHARACTERS]
+            progress.tick(f"{self._new_rows:,} texts")
 
-    def _write(
-        self, manifest: Manifest, texts: NewTexts, changes: Changes, token_lists: bool
-    ) -> None:
+    def _write(self, manifest: Manifest, staying: Array, token_lists: bool) -> None:
         """Stage the new edition, and with the first one the model."""
-        workspace, model, held = self._workspace, self._model, self._held
-        staged = self._output.staged
+        held, staged = self._held, self._output.staged
         staged.remove()
         # The new texts and vectors lie twice on the disk for a while, and so does the old edition.
-        new_bytes = texts.size + 4 * model.dim * texts.count
         held_bytes = held.folder.size() if held else 0
-        check_disk("the index", 2 * new_bytes + held_bytes, staged.free_space())
-        vectors = text_vectors(workspace, texts, model, manifest.model, token_lists)
-        stemmer = Stemmer(manifest.language, model.words.vocabulary.rules)
-        words = word_index(workspace, texts, stemmer, held, changes.removed_rows)
+        check_disk("the index", 2 * self._new_bytes + held_bytes, staged.free_space())
+        rows = itertools.chain(
+            held.rows(staying) if held else (), self._embedded(manifest, token_lists)
+        )
+        folder = staged / manifest.edition_name
         with progress.step("save"):
-            old: Iterator[EditionRows] = iter(())
-            if held:
-                old = held.rows_without(np.sort(np.array(changes.removed_rows, np.int64)))
-            elif not self._is_temporary:
+            edition.write_rows(folder, rows, manifest.texts, self._model.dim)
+            if not held and not self._request.is_temporary:
                 with staged.writing(MODEL_FILE) as stream:
-                    self._parts._write_portable(stream)
-            rows = itertools.chain(old, new_rows(texts, vectors))
-            write_rows(staged / manifest.edition_name, rows, manifest.rows, model.dim)
-            copy_words(words, staged / manifest.edition_name / WORDS)
+                    self._whole_model._write_portable(stream)
+        words.copy_words(self._word_index(manifest, folder, staying), folder / WORDS)
+
+    def _embedded(self, manifest: Manifest, token_lists: bool) -> Iterator[EditionRows]:
+        """Compute the new texts' vectors now, and give their rows later."""
+
+        def embed(block: Part, result: Part) -> None:
+            pieces = [block.read("clean").tobytes()]
+            rows = pooled_rows(self._model, pieces, token_lists, "weighted", Tally())
+            result.write(vectors=np.vstack(list(rows)))
+
+        def write(writer: StageWriter) -> dict[str, int]:
+            _shared_by_the_threads = self._model.words.hold().document_weighting
+            pairs = [
+                (block, Part(writer.folder, block.name, writer.name)) for block in self._blocks
+            ]
+            run_blocks(writer, "vectors", embed, pairs)
+            return {"texts": self._new_rows}
+
+        inputs = {"texts": self._digest.hexdigest(), "model": manifest.model, "lists": token_lists}
+        stage = self._workspace.stage("text-vectors", write, parameters=inputs, label="vectors")
+        return (
+            EditionRows(
+                block.read("lines").tobytes().splitlines(keepends=True),
+                Part(stage.folder, block.name, stage.name).read("vectors"),
+            )
+            for block in self._blocks
+        )
+
+    def _word_index(self, manifest: Manifest, texts: Folder, staying: Array) -> Folder:
+        """The folder of a word index of the staged texts.
+
+        tantivy only marks a row as deleted, and its words stay in the files. So the held word
+        index is carried over only if it loses no row, and is otherwise made anew.
+        """
+        held, rules = self._held, self._model.words.vocabulary.rules
+        stemmer = words.Stemmer(manifest.language, rules)
+
+        def terms(row: int, line: bytes) -> tuple[int, list[int], str, str]:
+            if row % 1000 == 0:
+                progress.tick(f"{row:,}/{manifest.texts:,} texts")
+            entry = Entry.from_line(line)
+            return row, entry.keys(), *stemmer.terms(entry.text)
+
+        def write(writer: StageWriter) -> dict[str, dict[str, int]]:
+            folder, commits = writer.folder / WORDS, writer.scratch.marked("words")
+            done = max(commits, default=0)
+            if done and not edition.first_altered(folder, commits[done]):
+                progress.say(
+                    f"resuming words: {done:,} of {manifest.texts:,} texts are already done"
+                )
+            elif held and held.manifest.stemmer == manifest.stemmer and staying.all():
+                folder.remove()
+                words.copy_words(held.folder / WORDS, folder)
+                done = len(staying)
+            else:
+                folder.remove()
+                words.add_words(folder, [])
+                done = 0
+            with texts.open(edition.TEXTS) as lines:
+                rows = itertools.islice(enumerate(lines), done, None)
+                most = _BLOCKS_IN_A_COMMIT * self._block_bytes
+                for block in edition.in_blocks(rows, lambda row: len(row[1]), most):
+                    words.add_words(folder, itertools.starmap(terms, block))
+                    done += len(block)
+                    writer.scratch.mark("words", done, edition.checksums_below(folder))
+            return {"checksums": edition.checksums_below(folder)}
+
+        inputs = {
+            "texts": self._digest.hexdigest(),
+            "staying": hashlib.sha256(staying.tobytes()).hexdigest(),
+            "held": held.manifest.checksums if held else None,
+            "stems": [manifest.language, manifest.stemmer, rules.tokenizer],
+        }
+        stage = self._workspace.stage("word-index", write, parameters=inputs, label="words")
+        if name := edition.first_altered(stage.folder / WORDS, stage.summary["checksums"]):
+            raise DamageError(f"{stage.folder / WORDS / name} is missing or altered", stage.name)
+        return stage.folder / WORDS
 
     def _publish(self, manifest: Manifest) -> Manifest:
         """Move the staged files in beside the current ones, and only then replace the manifest."""
         place, staged = self._output.place, self._output.staged
-        checksums = checksums_below(staged)
+        checksums = edition.checksums_below(staged)
         if self._held:
             checksums[MODEL_FILE] = self._held.manifest.checksums[MODEL_FILE]
         self._output.claim.confirm()
@@ -204,16 +303,39 @@ class _IndexJob:
             (staged / name).move_to(place / name)
         manifest = dataclasses.replace(manifest, checksums=checksums)
         manifest.write(place)
-        self._held = None  # Windows cannot remove what is mapped
         return manifest
+
+
+def _records(
+    source: Source, files: IndexedFiles, manifest: Manifest
+) -> Iterator[tuple[Record, str | None]]:
+    """Each record with the key of its file. Its values are the kept ones, and then its id."""
+    notes, columns = Notes(), [*manifest.keep, *filter(None, [manifest.id_field])]
+    if not source.paths:
+        yield from ((record, None) for record in source.records(notes, columns))
+    for file in source.files:
+        key, is_read = files.keys.get(file.url), bool(file.version) and not file.size
+        for text in () if is_read else read_texts(file, source.reading, notes):
+            is_read = True
+            for record in text.records(columns):
+                if key and not manifest.id_field:  # an archive's member follows the file's name
+                    record = record._replace(file=key + record.file.removeprefix(file.name))
+                yield record, key
+        if not is_read:  # it was skipped, which says nothing of its texts
+            files.covered.discard(key)
+    check_options([source], notes)
+    source.check_unchanged()
+    notes.warn()
+    if summary := notes.summary():
+        progress.say(summary)
 
 
 def _held_edition(output: Output) -> Edition | None:
     """What the folder holds, or None if it is free for a new index."""
     place, names = output.place, output.place.names()
-    if (output.work / _FIRST_RUN).exists() and MANIFEST not in names:
+    if (output.work / _FIRST_RUN).exists() and edition.MANIFEST not in names:
         return None
-    if is_index(place):
+    if edition.is_index(place):
         return Edition.current(place)
     if any(not name.startswith(".") for name in names):
         raise UsageError(f"{place} holds other files, and is not an index; choose another output")
@@ -221,18 +343,21 @@ def _held_edition(output: Output) -> Edition | None:
     return None
 
 
-def _digest_of(model: TextModel) -> str:
+def _digest_of(model: Model) -> str:
     """The same for a model in a store and in a portable file."""
-    words = model.words
-    checksum = hashlib.sha256(repr([words.vocabulary.rules.tokenizer, words.keys()]).encode())
-    for block in words.blocks():
+    lookup = model._word_layer("search").words
+    checksum = hashlib.sha256(repr([lookup.vocabulary.rules.tokenizer, lookup.keys()]).encode())
+    for block in lookup.blocks():
         checksum.update(np.ascontiguousarray(block, "<f4").data)
     return checksum.hexdigest()[:20]
 
 
-def remove_old_editions(place: Folder, manifest: Manifest) -> None:
-    for name in place.names():
-        number = name.removeprefix(EDITION_PREFIX)
-        if number != name and number.isdecimal() and int(number) < manifest.edition:
-            # On Windows a reader may hold some files. A later addition removes those.
-            shutil.rmtree((place / name).system_path, ignore_errors=True)
+def _footprint(model: TextModel) -> Footprint:
+    word_bytes = 4 * len(model.words.vocabulary) * model.dim
+    return Footprint(
+        "indexing",
+        state=_COPIES_OF_A_BLOCK * _LARGEST_BLOCK,
+        client=3 * word_bytes + 3 * words.WRITER_BYTES,  # spelling takes about twice the words'
+        blocks=0,
+        remedy="use a model with fewer words or dimensions",
+    )

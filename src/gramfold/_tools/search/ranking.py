@@ -7,15 +7,16 @@ vectors (Rocchio 1971; Lavrenko and Croft 2001). That finds texts which say it i
 import functools
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfold._base.types import Array
-from gramfold._model.lookup import WordLookup
+from gramfold._model.model import Model
 from gramfold._tools.search.edition import Edition
-from gramfold._tools.search.words import Phrase, Stemmer
+from gramfold._tools.search.words import STEMS, Filter, Phrase, Stemmer
 
 CANDIDATES = 100  # from the words, and as many from the vectors
 COSINE_SHARE = 0.2
@@ -33,29 +34,40 @@ class Ranking(NamedTuple):
 
 
 class Ranker:
-    def __init__(self, edition: Edition, lookup: WordLookup) -> None:
-        self.edition, self._lookup = edition, lookup
-        self.stemmer = Stemmer(edition.manifest.language, lookup.vocabulary.rules)
+    def __init__(self, edition: Edition, model: Model) -> None:
+        self.edition, self._lookup = edition, model._word_layer("search").words
+        manifest, rules = edition.manifest, self._lookup.vocabulary.rules
+        self.stemmer = Stemmer(manifest.language, rules, manifest.has_forms)
         rarity = functools.partial(_rarity, edition)
         self._rarity = functools.lru_cache(_REMEMBERED_RARITIES)(rarity)
 
-    def rank(self, query: str, count: int) -> Ranking:
+    def rank(self, queries: list[str], count: int, keys: Filter) -> Iterator[Ranking]:
+        """The best rows for each query, among those that pass the filter."""
+        passing = np.array(self.edition.words.rows_with(keys), np.int64) if keys else None
+        return (self._rank(query, count, keys, passing) for query in queries)
+
+    def _rank(self, query: str, count: int, keys: Filter, passing: Array | None) -> Ranking:
+        rows_in_all = len(self.edition.vectors if passing is None else passing)
+        if not (depth := min(max(count, CANDIDATES), rows_in_all)):
+            return Ranking([], has_matching_word=True)  # the words are not what is lacking
         stems, direction = self.stemmer.stems(query), self._direction(query)
-        depth = min(max(count, CANDIDATES), self.edition.manifest.rows)
-        phrases = _phrases_of(stems)
-        by_words = self.edition.words.best(phrases, depth)
-        near = self._nearest(direction, depth)
+        phrases: dict[Phrase, float] = defaultdict(float, Counter(self.stemmer.query(query)))
+        for pair in itertools.pairwise(stems):
+            phrases[STEMS, *pair] += PAIR_WEIGHT
+        by_words = self.edition.words.best(phrases, depth, keys)
+        near = self._nearest(direction, depth, passing)
         rows, scores = self._fused(by_words, near, direction)
         has_matching_word = len(by_words[0]) > 0
         if has_matching_word:  # or else the best hits are too unsure to learn from
             best, weights = rows[:FEEDBACK_TEXTS], np.exp(scores[:FEEDBACK_TEXTS] / FEEDBACK_FALL)
             weights /= weights.sum()
+            added = max(len(stems), 1) * FEEDBACK_STEM_SHARE / (1 - FEEDBACK_STEM_SHARE)
             for stem, share in self._telling_stems(best, weights).items():
-                added = share * len(stems) * FEEDBACK_STEM_SHARE / (1 - FEEDBACK_STEM_SHARE)
-                phrases[(stem,)] = phrases.get((stem,), 0) + added
+                phrases[STEMS, stem] += share * added
             direction = direction + FEEDBACK_VECTOR_WEIGHT * weights @ self.edition.vectors[best]
             # A second product with all the vectors would double the time, and finds no more.
-            rows, scores = self._fused(self.edition.words.best(phrases, depth), near, direction)
+            by_words = self.edition.words.best(phrases, depth, keys)
+            rows, scores = self._fused(by_words, near, direction)
         pairs = zip(rows[:count].tolist(), scores[:count].tolist(), strict=True)
         return Ranking(list(pairs), has_matching_word)
 
@@ -66,10 +78,13 @@ class Ranker:
         direction: Array = total / (np.linalg.norm(total) or 1)
         return direction
 
-    def _nearest(self, direction: Array, count: int) -> Array:
+    def _nearest(self, direction: Array, count: int, passing: Array | None) -> Array:
         cosines = self.edition.vectors @ direction.astype(np.float32)
-        rows = np.argpartition(cosines, -count)[-count:]
-        return rows[cosines[rows] > 0]  # a replaced row is zeros
+        if passing is None:
+            rows = np.argpartition(cosines, -count)[-count:]
+        else:
+            rows = passing[np.argpartition(cosines[passing], -count)[-count:]]
+        return rows[cosines[rows] > 0]  # a text without a vector is zeros
 
     def _fused(
         self, by_words: tuple[Array, Array], near: Array, direction: Array
@@ -101,13 +116,7 @@ class Ranker:
 
 def _rarity(edition: Edition, stem: str) -> float:
     """BM25's inverse document frequency."""
-    return math.log((edition.manifest.rows + 1) / (edition.words.texts_with(stem) + 0.5))
-
-
-def _phrases_of(stems: list[str]) -> dict[Phrase, float]:
-    singles, pairs = Counter(stems), Counter(itertools.pairwise(stems))
-    weights: dict[Phrase, float] = {(stem,): count for stem, count in singles.items()}
-    return weights | {pair: PAIR_WEIGHT * count for pair, count in pairs.items()}
+    return math.log((len(edition.vectors) + 1) / (edition.words.texts_with(stem) + 0.5))
 
 
 def _of_the_best(scores: Array) -> Array:

@@ -1,47 +1,21 @@
-"""The steps of an addition: set the new texts aside, embed them, and index their words.
-
-Give each text its id, and tell new texts from those that the index holds.
-"""
+"""Give each text its id, and tell what it changes in the index."""
 
 import contextlib
-import hashlib
-import json
 import numbers
 import sqlite3
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfold._base import progress
-from gramfold._base.errors import DamageError, UsageError
+from gramfold._base.errors import UsageError
 from gramfold._base.table import quoted
-from gramfold._engine.folder import Folder
-from gramfold._engine.memory import Footprint
-from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, run_blocks
-from gramfold._model.pooling import Tally, TextModel, pooled_rows
 from gramfold._text.readers.records import Record
-from gramfold._text.source import Source
-from gramfold._tools.search.edition import (
-    WORDS,
-    Edition,
-    EditionRows,
-    Entry,
-    TextId,
-    checksums_below,
-    first_altered,
-)
-from gramfold._tools.search.words import WRITER_BYTES, Stemmer, copy_words, writing_words
+from gramfold._tools.search.edition import Edition, Entry, Manifest, TextId, key_of
 
 _MOST_DIGITS = 15  # of an id that later numbers must avoid; counting never reaches a longer one
-
-LARGEST_TEXT_BLOCK = 2**23
-_COPIES_OF_A_BLOCK = 16  # as text, token ids, weights and sparse rows
-_BLOCKS_IN_A_COMMIT = 8  # a kill loses at most these, and each commit slows the queries a little
-_SAMPLE_CHARACTERS = 2**15
 
 
 class Incoming(NamedTuple):
@@ -49,19 +23,17 @@ class Incoming(NamedTuple):
 
     entry: Entry
     clean_text: str
-    keys: list[int]  # by which a later addition finds it
 
 
 @dataclass
 class Changes:
-    """What an addition does to an index."""
+    """How many texts a run added and so on, and the ids of those that it removed."""
 
     added: int = 0
     replaced: int = 0
-    removed: int = 0  # by an empty text
     unchanged: int = 0
     empty: int = 0
-    removed_rows: list[int] = field(default_factory=list)  # the replaced texts' too
+    removed: list[TextId] = field(default_factory=list)
 
 
 def labels_of(corpus: Any) -> Any:
@@ -72,49 +44,89 @@ def labels_of(corpus: Any) -> Any:
     return None if corpus.index.equals(pandas.RangeIndex(len(corpus))) else corpus.index
 
 
-def _key(kind: str, value: TextId) -> int:
-    content = f"{kind} {value}".encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1  # SQLite's are signed
-
-
 class Intake:
-    """Sorts one corpus's records into `changes`, and passes on those that get a row."""
+    """Sorts a corpus's records into `changes`, and passes on those that get a row."""
 
-    def __init__(self, source: Source, labels: Any, held: Edition | None) -> None:
+    def __init__(
+        self, manifest: Manifest, held: Edition | None, labels: Any, unwanted: Sequence[str]
+    ) -> None:
         self.changes = Changes()
-        self.next_number = held.manifest.next_number if held else 0
-        self._labels, self._held = labels, held
-        self._has_files = bool(source.files)
-        # A pipe has the same name each time, so its lines cannot be named after it.
-        pipes = (file for file in source.files if not file.version and "://" not in file.url)
-        self._pipe_names = {file.name for file in pipes}
+        self.next_number = manifest.next_number
+        self.files: set[str | None] = set()  # that have texts in the new edition
+        self.unasked: list[TextId] = []  # removed because their files no longer hold them
+        self.staying = np.zeros(len(held.vectors) if held else 0, bool)  # of the held rows
+        self._met = np.zeros_like(self.staying)
+        self._manifest, self._held, self._labels = manifest, held, labels
+        self._unwanted, self._unfound = set(unwanted), dict.fromkeys(unwanted)
         self._last_place, self._at_last_place = "", 0
         self._follows_held_text = False
 
-    def sort(self, records: Iterable[Record]) -> Iterator[Incoming]:
+    def sort(self, records: Iterable[tuple[Record, str | None]]) -> Iterator[Incoming]:
+        """Each record comes with the key of its file, if it has one, and is named after that."""
         # A nameless database lies in a temporary file, so memory does not grow with the ids.
         with contextlib.closing(sqlite3.connect("")) as seen:
             seen.execute("CREATE TABLE ids (key INTEGER PRIMARY KEY, text INTEGER)")
-            for record in records:
-                given = self._given_id(record)
+            for record, file in records:
+                if record.title and self._manifest.has_titles:
+                    record = record._replace(text=f"{record.title}\r{record.text}".rstrip("\r"))
+                given = self._given_id(record, file)
+                kept = dict(zip(self._manifest.keep, record.values, strict=False))
+                entry = Entry(
+                    self.next_number if given is None else given, record.shown, file, kept
+                )
                 if given is None:
-                    yield from self._numbered(record)
-                elif given == "" and not record.shown.strip():
+                    entry, is_new = self._numbered(entry)
+                elif given == "" and not entry.text.strip():
                     self.changes.empty += 1
-                elif self._is_first_with_id(seen, record, given):
-                    yield from self._named(record, given)
+                    continue
                 else:
-                    self.changes.unchanged += 1
+                    is_new = self._is_first_with_id(seen, record, given) and self._is_new(entry)
+                if is_new:
+                    self.files.add(file)
+                    yield Incoming(entry, record.text)
 
-    def _given_id(self, record: Record) -> TextId | None:
-        if record.values:
-            return record.values[0]
+    def sweep(self, covered: set[str]) -> None:
+        """Settle the held texts that no record has met. Those of the `covered` files go."""
+        for row, entry in self._held.entries() if self._held else ():
+            if not self._met[row]:
+                if self._is_unwanted(entry):
+                    self.changes.removed.append(entry.id)
+                elif entry.file in covered:
+                    self._remove_unasked(entry)
+                else:
+                    self.staying[row] = True
+            if self.staying[row]:
+                self.files.add(entry.file)
+        if self._unfound:
+            name = quoted(next(iter(self._unfound)))
+            raise UsageError(f"no text has the id {name}, so nothing was changed; correct `remove`")
+
+    def _remove_unasked(self, entry: Entry) -> None:
+        self.changes.removed.append(entry.id)
+        self.unasked.append(entry.id)
+
+    def _is_unwanted(self, entry: Entry) -> bool:
+        """Whether `remove` names the text, or the file or a folder that its id begins with."""
+        if not self._unwanted:
+            return False
+        names = {name := str(entry.id)}
+        if entry.file and not self._manifest.id_field:
+            names |= {
+                name[:end] for at, sign in enumerate(name) if sign in ":/" for end in (at, at + 1)
+            }
+        for each in names & self._unwanted:
+            self._unfound.pop(each, None)
+        return bool(names & self._unwanted)
+
+    def _given_id(self, record: Record, file: str | None) -> TextId | None:
+        if self._manifest.id_field:
+            return record.values[-1]
         if self._labels is not None:
             label = self._labels[record.line - 1]
             if isinstance(label, numbers.Integral):
                 return int(label)
             return "" if sys.modules["pandas"].isna(label) is True else str(label)
-        if not self._has_files or record.file in self._pipe_names:
+        if file is None:
             return None
         place = f"{record.file}:{record.line}"  # which a page's paragraphs may share
         self._at_last_place = self._at_last_place + 1 if place == self._last_place else 1
@@ -123,194 +135,69 @@ class Intake:
 
     def _is_first_with_id(self, seen: sqlite3.Connection, record: Record, given: TextId) -> bool:
         """False for a record that repeats an earlier one, in both its id and its text."""
-        remedy = "leave out `id_field`" if record.values else "use reset_index(drop=True)"
+        remedy = "leave out `id_field`" if self._manifest.id_field else "use reset_index(drop=True)"
         if given == "":
             raise UsageError(f"{record.place}: the text has no id; give it one, or {remedy}")
-        key, text = _key("id", given), hash(record.text)
+        key, text = key_of("id", given), hash((record.text, record.values))
         if seen.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (key, text)).rowcount:
             return True
         if seen.execute("SELECT text FROM ids WHERE key = ?", (key,)).fetchone() == (text,):
+            self.changes.unchanged += 1
             return False
         raise UsageError(
             f"{record.place}: an earlier text has the id {quoted(str(given))} too; give each "
             f"text its own, or {remedy}"
         )
 
-    def _named(self, record: Record, given: TextId) -> Iterator[Incoming]:
-        entry, key = Entry(given, record.shown), _key("id", given)
-        if (digits := str(given)).isdecimal() and len(digits) <= _MOST_DIGITS:
-            self.next_number = max(self.next_number, int(digits) + 1)
-        held = {row: old.text for row, old in self._held_with(key) if str(old.id) == str(given)}
-        if entry.text in held.values():
-            self.changes.unchanged += 1
-            return
-        self.changes.removed_rows += held
-        if not entry.text.strip():
-            self.changes.removed += len(held)
-            self.changes.empty += not held
-            return
-        if held:
-            self.changes.replaced += 1
-        else:
-            self.changes.added += 1
-        yield Incoming(entry, record.text, [key])
+    def _is_new(self, entry: Entry) -> bool:
+        """Whether a text with an id needs a row. It replaces the text that has this id."""
+        if (name := str(entry.id)).isdecimal() and len(name) <= _MOST_DIGITS:
+            self.next_number = max(self.next_number, int(name) + 1)
+        if self._is_unwanted(entry):
+            return False
+        has_text = bool(entry.text.strip())
+        for row, old in self._held_with(key_of("id", name)):
+            if str(old.id) != name:
+                continue
+            self._met[row] = True
+            if not has_text:
+                self._remove_unasked(old)
+            elif (old.text, old.kept) == (entry.text, entry.kept):
+                self.changes.unchanged += 1
+                self.staying[row] = old.file == entry.file  # or else it is now the new file's
+            else:
+                self.changes.replaced += 1
+            return has_text and not self.staying[row]
+        self.changes.added += has_text
+        self.changes.empty += not has_text
+        return has_text
 
-    def _numbered(self, record: Record) -> Iterator[Incoming]:
-        """A text without an id is known by its words, so that a list may be given again."""
-        entry, key = Entry(self.next_number, record.shown), _key("text", record.shown)
+    def _numbered(self, entry: Entry) -> tuple[Entry, bool]:
+        """A text without an id, and whether it needs a row.
+
+        It is known by its words, so that a list may be given again, also with more kept columns.
+        """
         if not entry.text.strip():
             self.changes.empty += 1
             self.next_number += not self._follows_held_text  # numbers stay places in the list
-            return
-        self._follows_held_text = any(old.text == entry.text for _, old in self._held_with(key))
-        if self._follows_held_text:
-            self.changes.unchanged += 1
-            return
+            return entry, False
+        self._follows_held_text = True
+        for row, old in self._held_with(key_of("text", entry.text)):
+            if old.text != entry.text or not old.kept.items() <= entry.kept.items():
+                continue
+            if old.kept == entry.kept:
+                self.changes.unchanged += 1
+                return entry, False
+            if not self._met[row]:
+                self._met[row] = True
+                self.changes.replaced += 1
+                return entry._replace(id=old.id), True
+        self._follows_held_text = False
         self.changes.added += 1
         self.next_number += 1
-        yield Incoming(entry, record.text, [_key("id", entry.id), key])
+        return entry, True
 
-    def _held_with(self, key: int) -> list[tuple[int, Entry]]:
-        if self._held is None:
-            return []
-        return [(row, self._held.entry(row)) for row in self._held.words.rows_with(key)]
-
-
-def indexing_footprint(model: TextModel) -> Footprint:
-    words = len(model.words.vocabulary)
-    model_bytes = 3 * 4 * words * model.dim  # the n-grams of spelling take about twice the words'
-    return Footprint(
-        "indexing",
-        state=_COPIES_OF_A_BLOCK * LARGEST_TEXT_BLOCK,
-        client=model_bytes + 2 * WRITER_BYTES,
-        blocks=0,
-        remedy="use a model with fewer words or dimensions",
-    )
-
-
-@dataclass(frozen=True)
-class NewTexts:
-    """The texts that an addition gives rows to, in scratch files."""
-
-    blocks: list[Part]
-    count: int
-    size: int  # in bytes
-    digest: str  # of the texts and of the blocks' bounds
-    sample: str
-
-    @classmethod
-    def set_aside(
-        cls, texts: Iterable[Incoming], folder: Folder, block_bytes: int, dim: int
-    ) -> "NewTexts":
-        blocks: list[Part] = []
-        count, size, checksum, sample = 0, 0, hashlib.sha256(), ""
-        for batch in _in_blocks(texts, block_bytes, 4 * dim):
-            contents = {
-                "lines": b"".join(text.entry.to_line() for text in batch),
-                "clean": "".join(f"{text.clean_text}\n" for text in batch).encode(),
-                "keys": json.dumps([text.keys for text in batch]).encode(),
-            }
-            blocks.append(part := Part(folder, str(len(blocks)), ""))
-            part.write(**{name: np.frombuffer(each, np.uint8) for name, each in contents.items()})
-            for content in contents.values():
-                checksum.update(content)
-            count, size = count + len(batch), size + len(contents["lines"])
-            sample = sample or _sample_of(batch)
-            progress.tick(f"{count:,} texts")
-        return cls(blocks, count, size, checksum.hexdigest(), sample)
-
-
-def _in_blocks(texts: Iterable[Incoming], most: int, row_bytes: int) -> Iterator[list[Incoming]]:
-    batch, size = [], 0
-    for text in texts:
-        batch.append(text)
-        if (size := size + len(text.clean_text) + row_bytes) >= most:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _sample_of(batch: list[Incoming]) -> str:
-    """Some text from all over the block."""
-    step = sum(len(text.entry.text) for text in batch) // _SAMPLE_CHARACTERS + 1
-    return " ".join(text.entry.text for text in batch[::step])[:_SAMPLE_CHARACTERS]
-
-
-def _lines_of(block: Part) -> list[bytes]:
-    return block.read("lines").tobytes().splitlines(keepends=True)
-
-
-def text_vectors(
-    workspace: Workspace, texts: NewTexts, model: TextModel, model_digest: str, token_lists: bool
-) -> Stage:
-    def embed_block(block: Part, result: Part) -> None:
-        pieces = [block.read("clean").tobytes()]
-        rows = pooled_rows(model, pieces, token_lists, "weighted", Tally())
-        result.write(vectors=np.vstack(list(rows)))
-
-    def write(writer: StageWriter) -> dict[str, int]:
-        _shared_by_the_threads = model.words.hold().document_weighting
-        blocks = [(block, Part(writer.folder, block.name, writer.name)) for block in texts.blocks]
-        run_blocks(writer, "vectors", embed_block, blocks)
-        return {"texts": texts.count}
-
-    parameters = {"texts": texts.digest, "model": model_digest, "token_lists": token_lists}
-    disk = 4 * model.dim * texts.count
-    return workspace.stage("text-vectors", write, parameters=parameters, label="vectors", disk=disk)
-
-
-def new_rows(texts: NewTexts, vectors: Stage) -> Iterator[EditionRows]:
-    for block in texts.blocks:
-        result = Part(vectors.folder, block.name, vectors.name)
-        yield EditionRows(_lines_of(block), result.read("vectors"))
-
-
-def word_index(
-    workspace: Workspace,
-    texts: NewTexts,
-    stemmer: Stemmer,
-    held: Edition | None,
-    removed: list[int],
-) -> Folder:
-    """The folder of a word index that has the held rows, less the removed, and then the new."""
-
-    def write(writer: StageWriter) -> dict[str, dict[str, int]]:
-        folder, commits = writer.folder / WORDS, writer.scratch.marked("words")
-        done = max(commits, default=0)
-        if done and not first_altered(folder, commits[done]["checksums"]):
-            row = commits[done]["row"]
-            progress.say(f"resuming words: {done} of {len(texts.blocks)} blocks are already done")
-        else:
-            done, row = 0, held.manifest.rows if held else 0
-            folder.remove()
-            if held:
-                copy_words(held.folder / WORDS, folder)
-                with writing_words(folder) as word_writer:
-                    word_writer.remove(removed)
-        while done < len(texts.blocks):
-            with writing_words(folder) as word_writer:
-                for block in texts.blocks[done : done + _BLOCKS_IN_A_COMMIT]:
-                    for line, keys in zip(_lines_of(block), _keys_of(block), strict=True):
-                        word_writer.add(row, keys, stemmer.spaced(json.loads(line)["text"]))
-                        row += 1
-                    done += 1
-                    progress.tick(f"{done}/{len(texts.blocks)} blocks")
-            writer.scratch.mark("words", done, {"row": row, "checksums": checksums_below(folder)})
-        return {"checksums": checksums_below(folder)}
-
-    parameters = {
-        "texts": texts.digest,
-        "stems": stemmer.settings,
-        "held": held.manifest.checksums if held else None,
-        "removed": hashlib.sha256(np.array(removed, np.int64).tobytes()).hexdigest(),
-    }
-    stage = workspace.stage("word-index", write, parameters=parameters, label="words")
-    if name := first_altered(stage.folder / WORDS, stage.summary["checksums"]):
-        raise DamageError(f"{stage.folder / WORDS / name} is missing or altered", stage.name)
-    return stage.folder / WORDS
-
-
-def _keys_of(block: Part) -> list[list[int]]:
-    keys: list[list[int]] = json.loads(block.read("keys").tobytes())
-    return keys
+    def _held_with(self, key: int) -> Iterator[tuple[int, Entry]]:
+        if self._held:
+            rows = sorted(self._held.words.rows_with([[key]]))
+            yield from ((row, self._held.entry(row)) for row in rows)
