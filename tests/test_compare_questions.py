@@ -178,7 +178,7 @@ def test_few_regroupings_are_all_tried(model, talks):
     ("options", "message"),
     [
         ({"within": "talk"}, r"no stratum with two groups \(t0 has only B.*wider strata"),
-        ({"within": "year/0"}, "--within year/0"),
+        ({"within": "year/0"}, "`within` 'year/0'"),
         ({"axes": {"a": (["w1"], ["zz", "yy"])}}, "pole without a word that the model knows: 'zz'"),
         ({"axes": {"a": ["w1", "w2", "w3"]}}, "needs two poles"),
         ({"axes": {"a": ("w1", "W1")}}, "are alike"),

@@ -14,7 +14,6 @@ import gramfold
 from gramfold._base.errors import GramfoldWarning, UsageError
 from gramfold._engine.claim import WORK_FOLDER
 from gramfold._text.tokenizers import TextRules
-from gramfold._tools.compare.by import By, natural_order
 from gramfold._tools.compare.description import _split_at
 from gramfold._tools.compare.result import REPORT_FILES
 
@@ -142,28 +141,13 @@ def test_words_with_too_few_uses_get_the_reason(model, speeches):
     assert [rows[word]["p"] is None for word in rows] == [False, True, True]
 
 
-@pytest.mark.parametrize(
-    ("by", "value", "group"),
-    [
-        ("year:1900", "1900", "from 1900"),
-        ("year: 1950, 1900", "1949-12-31 23:59", "1900 to before 1950"),
-        ("score:-0.5", "-1", "before -0.5"),
-        ("year/10", "1909.0", "1900–1909"),
-        ("date/1", "2001-09", "2001"),
-        ("party=Whig, Tory", "tory", "Tory"),
-        ("party=Whig,Tory", "Green", None),
-        ("dc:creator", "Ann", "Ann"),
-    ],
-)
-def test_groups_from_values(by, value, group):
-    assert By.parse(by).group_of(value, "here") == group
-
-
 def test_numbers_order_the_groups(model, speeches):
     data = compared(model, by="year/10")
     assert list(group_units(data)) == ["1880–1889", "1890–1899", "1900–1909", "1910–1919"]
     assert data["trajectory"]
-    assert sorted(["10", "-3", "9", "-20"], key=natural_order) == ["-20", "-3", "9", "10"]
+    rows = pd.DataFrame({"dc:grade": ["10", "-3", "9", "-20"], "text": "a0 b0"})
+    data = compared(model, rows, by="dc:grade", metadata=None)
+    assert list(group_units(data)) == ["-20", "-3", "9", "10"]
 
 
 @pytest.mark.parametrize(

@@ -1,30 +1,48 @@
-"""`--by`: from the values of a column to groups, and the order of those groups.
+"""`by` and `within`: from the values of a column to groups, and the order of those groups.
 
-Dates as people write them. What could be read in two ways is never guessed.
+A date must have one of the forms that are listed here. What can be read in two ways is not guessed.
 """
 
 import bisect
-import contextlib
 import datetime
 import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-
-from dateutil import parser
 
 from gramfold._base.errors import UsageError
 from gramfold._base.table import quoted
 
 DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
-_YEAR = re.compile(r"(?<![\d:.+])\d{4}(?![\d:])|(?<=\d\.)\d{4}(?![\d:])")
-_YEAR_FIRST = re.compile(r"(\d{4})\s*[-/.年]\s*(\d\d?)(?:\s*[-/.月]\s*(\d\d?))?[月日]?(?:[T ,].*)?")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})(?:[T ,].*)?")
-_MONTH_AND_YEAR = re.compile(r"(\d\d?)[-/](\d{4})")
-_COMPACT = re.compile(r"([12]\d{3})(\d\d)(\d\d)")
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july", "august"),
+    *("september", "october", "november", "december"),
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?(?: ?[a-z]{1,5})?(?: ?[+-][\d:]{2,5})?"
+_YEAR, _MONTH, _NAME = r"(?P<year>\d{4})", r"(?P<month>\d\d?)", r"(?P<month>[a-z]{3,9})\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_DAYS = r"\d\d? ?[-–] ?\d\d?"  # a span of days gives only the month
+_SWAPPABLE = r"(?P<day>\d\d?)(?P<sign>[-/.]) ?(?P<month>\d\d?)(?P=sign) ?(?P<year>\d{4})"
+_DATES = [
+    re.compile(rf"{_WEEKDAY}{form}(?:(?:t|,? (?:at )?){_TIME})?")
+    for form in (
+        _SWAPPABLE,  # 14/03/1990, 3/14/1990, 14.03.1990
+        rf"{_YEAR} ?[-/.年] ?{_MONTH}(?: ?[-/.月] ?{_DAY})?[月日]?",  # 1990-03-14, 1990/3
+        r"(?P<year>[12]\d{3})(?P<month>\d\d)(?P<day>\d\d)",  # 19900314
+        rf"{_MONTH}[-/]{_YEAR}",  # 3/1990
+        rf"(?:(?:{_DAY}|{_DAYS})(?: of)?[ /-])?{_NAME},?[ /-]{_YEAR}",  # 14 March 1990, Mar-1990
+        rf"{_NAME} (?:{_DAY}|{_DAYS})(?: {_TIME})?,? {_YEAR}",  # Mar 14, 1990; Mar 14 09:05 1990
+        rf"{_YEAR},?[ /-]{_NAME}(?:[ /-]{_DAY})?",  # 1990 March 14
+    )
+]
+# Excel's numbers for the days from 1954 to 2064, and Unix times in seconds or milliseconds.
+_CODED_DATE = re.compile(r"(?:([2-5]\d{4})|(\d{9,10})(?:\d{3})?)(?:\.\d+)?")
+_PLAIN_YEAR = re.compile(r"-?\d{1,4}(?:\.\d+)?")
+_TELLING_VALUES = 10_000  # of a column: they say whether it holds dates
 
 _NUMBER = r"-?\d+(?:\.\d+)?"
 _CUT = rf"\d{{4}}-\d\d?(?:-\d\d?)?|{_NUMBER}"
@@ -33,6 +51,7 @@ _MISSPELT_CUT = re.compile(r".+:\s*\d+[-/.]\d+[-/.]\d+.*")
 _WIDTH = re.compile(r"(?i)(.+)/\s*(\d+|year|month)")
 _ORDER = re.compile(rf"(?i)(.+)@({DAY_FIRST}|{MONTH_FIRST})")
 _YEAR_AND_MORE = re.compile(r"(\d{4})[-/]\d\d?(?:[-/]\d\d?(?:[T ].*)?)?")  # also 1990/91
+_YEAR_CUTS = re.compile(r"[12]\d{3}(\s*,\s*[12]\d{3})*")
 _WHOLE_FLOAT = re.compile(r"(-?\d+)\.0")
 
 
@@ -48,35 +67,31 @@ class Date(NamedTuple):
 @functools.lru_cache(2**14)
 def readings(text: str) -> dict[str, Date]:
     """The date for each order of day and month that is possible; none if the text is no date."""
-    if found := _YEAR_LAST.fullmatch(text):
-        first, second, year = int(found[1]), int(found[3]), int(found[4])
-        dates = {DAY_FIRST: Date(year, second, first), MONTH_FIRST: Date(year, first, second)}
-        if found[2] == "." and _exists(dates[DAY_FIRST]):  # as everywhere that dots are usual
+    text = " ".join(_without_float_zero(text).lower().split())
+    if coded := _CODED_DATE.fullmatch(text):
+        days = int(coded[1] or 0) or int(coded[2]) // 86400 + 25569  # 1970 began on Excel's 25569th
+        day = datetime.date(1899, 12, 30) + datetime.timedelta(days)
+        return dict.fromkeys((DAY_FIRST, MONTH_FIRST), Date(day.year, day.month, day.day))
+    if not (found := next(filter(None, (form.fullmatch(text) for form in _DATES)), None)):
+        return {}
+    parts = found.groupdict()
+    date = Date(int(parts["year"]), _month(parts["month"]), int(parts.get("day") or 0))
+    dates = dict.fromkeys((DAY_FIRST, MONTH_FIRST), date)
+    if "sign" in parts:
+        dates[MONTH_FIRST] = Date(date.year, date.day, date.month)
+        if parts["sign"] == "." and _exists(date):  # as everywhere that dots are usual
             del dates[MONTH_FIRST]
-        return {order: date for order, date in dates.items() if date.day and _exists(date)}
-    date = _unambiguous(text)
-    return dict.fromkeys((DAY_FIRST, MONTH_FIRST), date) if date and _exists(date) else {}
+    return {order: each for order, each in dates.items() if _exists(each)}
 
 
-def could_be_swapped(text: str) -> bool:
-    return bool(_YEAR_LAST.fullmatch(text))
+def _month(text: str) -> int:
+    """From a number, or an English name or its start. It is 0 for any other word."""
+    named = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(text))
+    return int(text) if text.isdigit() else next(named, 0)
 
 
-def _unambiguous(text: str) -> Date | None:
-    if found := _YEAR_FIRST.fullmatch(text) or _COMPACT.fullmatch(text):
-        return Date(*(int(part or 0) for part in found.groups()))
-    if found := _MONTH_AND_YEAR.fullmatch(text):
-        return Date(int(found[2]), int(found[1]))
-    if len(text) < 60 and _YEAR.search(text) and re.search("[A-Za-z]{3}", text):
-        # dateutil fills in what is missing from a default, so two defaults show what was given.
-        with contextlib.suppress(ValueError, OverflowError):
-            one, other = (
-                parser.parse(text, default=datetime.datetime(year, month, day), ignoretz=True)
-                for year, month, day in ((2000, 1, 1), (2004, 3, 9))
-            )
-            if (one.year, one.month) == (other.year, other.month):
-                return Date(one.year, one.month, one.day if one.day == other.day else 0)
-    return None
+def _could_be_swapped(text: str) -> bool:
+    return bool(_DATES[0].fullmatch(" ".join(text.lower().split())))
 
 
 def _exists(date: Date) -> bool:
@@ -115,39 +130,74 @@ class Division:
     by_month: bool = False  # date/month
     cut_names: tuple[str, ...] = ()  # only where some cut is a date, as in date:2020-03-11
     day_order: str = ""  # of dates such as 03/04/2020, once it is known
-    flag: str = "--by"  # for messages
+    holds_dates: bool = False  # so that 43535 is a day, and not a number
+    may_want_years: bool = False  # by the look of its cuts or its width
+    option: str = "by"  # for messages
 
     @classmethod
-    def parse(cls, text: str, flag: str = "--by") -> "Division":
-        if found := _ORDER.fullmatch(text := text.strip()):
-            division = cls.parse(found[1], flag)
+    def parse(cls, text: str, option: str = "by") -> "Division":
+        given = f"`{option}` {quoted(text := text.strip())}"
+        if found := _ORDER.fullmatch(text):
+            division = cls.parse(found[1], option)
             if not division.is_scaled:
-                raise UsageError(
-                    f"{flag} {text}: @{found[2]} needs a cut or a width, as in date/month"
-                )
-            return replace(division, day_order=found[2].lower())
+                raise UsageError(f"{given}: @{found[2]} needs a cut or a width, as in date/month")
+            return replace(division, day_order=found[2].lower(), holds_dates=True)
         if found := _CUTS.fullmatch(text):
-            cuts = dict(sorted(_cut(each.strip(), flag) for each in found[2].split(",")))
+            cuts = dict(sorted(_cut(each.strip(), given) for each in found[2].split(",")))
             has_dates = any("-" in name[1:] for name in cuts.values())
-            names = tuple(cuts.values()) if has_dates else ()
-            return cls(found[1].strip(), cuts=tuple(cuts), cut_names=names, flag=flag)
-        if "=" not in text and _MISSPELT_CUT.fullmatch(text):
-            raise UsageError(
-                f"{flag} {text}: write a cut with the year first, as in date:2020-03-11"
+            return cls(
+                found[1].strip(),
+                cuts=tuple(cuts),
+                cut_names=tuple(cuts.values()) if has_dates else (),
+                holds_dates=has_dates,
+                may_want_years=bool(_YEAR_CUTS.fullmatch(found[2])),
+                option=option,
             )
+        if "=" not in text and _MISSPELT_CUT.fullmatch(text):
+            raise UsageError(f"{given}: write a cut with the year first, as in date:2020-03-11")
         if found := _WIDTH.fullmatch(text):
-            if (unit := found[2].lower()) == "month":
-                return cls(found[1].strip(), by_month=True, flag=flag)
-            if not (width := 1 if unit == "year" else int(unit)):
-                raise UsageError(
-                    f"{flag} {text} makes groups of no width; for decades, write year/10"
-                )
-            return cls(found[1].strip(), width=width, flag=flag)
+            division, unit = cls(found[1].strip(), option=option), found[2].lower()
+            if not unit.isdigit():
+                width = int(unit == "year")
+                return replace(division, width=width, by_month=not width, holds_dates=True)
+            if not int(unit):
+                raise UsageError(f"{given} makes groups of no width; for decades, write year/10")
+            return replace(division, width=int(unit), may_want_years=int(unit) <= 100)
         column, sign, values = text.partition("=")
         chosen = {label_key(value): value.strip() for value in values.split(",") if value.strip()}
         if sign and len(chosen) < 2:
-            raise UsageError(f"{flag} {text} needs two values or more, as in party=Whig,Democratic")
-        return cls(column.strip(), chosen=tuple(chosen.values()), flag=flag)
+            raise UsageError(f"{given} needs two values or more, as in party=Whig,Democratic")
+        return cls(column.strip(), chosen=tuple(chosen.values()), option=option)
+
+    def settled(self, values: Iterator[str]) -> "Division":
+        """Learn from the column as a whole what one value may not tell: how it writes dates."""
+        if not self.is_scaled:
+            return self
+        first = list(itertools.islice(values, _TELLING_VALUES))
+        order = self.day_order
+        if self.needs_months and not order and any(map(_could_be_swapped, first)):
+            orders = (list(readings(value)) for value in itertools.chain(first, values))
+            order = next((possible[0] for possible in orders if len(possible) == 1), "")
+        return replace(self, day_order=order, holds_dates=self._are_dates(first))
+
+    def _are_dates(self, values: list[str]) -> bool:
+        if self.holds_dates or not all(re.fullmatch(_NUMBER, value) for value in values):
+            return self.holds_dates or any(
+                readings(value) for value in values if not re.fullmatch(_NUMBER, value)
+            )
+        coded = [value for value in values if not _PLAIN_YEAR.fullmatch(value)]
+        if not (self.may_want_years and coded and all(map(readings, coded))):
+            return False
+        # Read as numbers, they would all lie beyond the cuts; and 19900314 is no count.
+        if len(coded) == len(values) and (self.cuts or not any(map(_CODED_DATE.fullmatch, coded))):
+            return True
+        if not all(1000 <= float(value) < 3000 for value in {*values} - {*coded}):
+            return False
+        raise UsageError(
+            f"{self.column} has values such as {quoted(coded[0])}, which may be numbers, or dates "
+            f"as Excel or Unix counts them. For dates, give `{self.option}` a form such as "
+            "date/year or date:2000-01-01; for numbers, cuts such as price:2000.0"
+        )
 
     @property
     def is_scaled(self) -> bool:
@@ -204,7 +254,7 @@ class Division:
 
     def _number(self, value: str) -> float:
         """A number as it is, or a date's year."""
-        if re.fullmatch(_NUMBER, value):
+        if re.fullmatch(_PLAIN_YEAR if self.holds_dates else _NUMBER, value):
             return float(value)
         if found := _YEAR_AND_MORE.fullmatch(value):
             return float(found[1])
@@ -217,7 +267,7 @@ class Division:
         if others:
             raise UsageError(
                 f"which may be {date} or {others[0]}, and no other value settles it; add "
-                f"@{DAY_FIRST} to {self.flag} if the day comes first, or @{MONTH_FIRST} if the "
+                f"@{DAY_FIRST} to `{self.option}` if the day comes first, or @{MONTH_FIRST} if the "
                 f"month does, as in date/month@{DAY_FIRST}"
             )
         return date
@@ -225,12 +275,12 @@ class Division:
     def _dates(self, value: str) -> list[Date]:
         """The one or two dates that a value may be."""
         if not (dates := readings(value)):
-            wanted = "no date" if self.needs_months else "no number and no date"
+            wanted = "no date" if self.holds_dates else "no number and no date"
             raise UsageError(
-                f"which is {wanted} such as 1900-12-31; correct it, or give {self.flag} the "
+                f"which is {wanted} such as 1900-12-31; correct it, or give `{self.option}` the "
                 "column's name alone"
             )
-        if not (self.day_order and could_be_swapped(value)):
+        if not (self.day_order and _could_be_swapped(value)):
             return list(dict.fromkeys(dates.values()))
         if self.day_order not in dates:
             first = "day" if self.day_order == DAY_FIRST else "month"
@@ -246,11 +296,10 @@ class By:
     text: str
 
     @classmethod
-    def parse(cls, texts: str | Sequence[str], flag: str = "--by") -> "By":
-        listed = [str(each) for each in texts] if isinstance(texts, list | tuple) else [str(texts)]
-        by = cls(tuple(Division.parse(text, flag) for text in listed), ", ".join(listed))
-        if not listed or len(set(map(label_key, by.columns))) < len(listed):
-            raise UsageError(f"{flag} needs one column or several different ones, not {listed}")
+    def parse(cls, texts: Sequence[str], option: str = "by") -> "By":
+        by = cls(tuple(Division.parse(text, option) for text in texts), ", ".join(texts))
+        if len(set(map(label_key, by.columns))) < len(texts):
+            raise UsageError(f"`{option}` needs one column or several different ones, not {texts}")
         return by
 
     def __str__(self) -> str:
@@ -266,9 +315,8 @@ class By:
         crossed = itertools.product(*(division.expected for division in self.divisions))
         return [", ".join(names) for names in crossed]
 
-    def group_of(self, values: str | Mapping[str, str], place: str) -> str | None:
+    def group_of(self, row: Mapping[str, str], place: str) -> str | None:
         """The name of a record's group, or None if a value is not among the chosen ones."""
-        row = dict.fromkeys(self.columns, values) if isinstance(values, str) else values
         names = [division.group_of(row[division.column], place) for division in self.divisions]
         return None if None in names else ", ".join(filter(None, names))
 
@@ -287,12 +335,12 @@ class By:
         return bool(self.expected) or all(re.search(r"\d", name) for name in names)
 
 
-def _cut(text: str, flag: str) -> tuple[float, str]:
+def _cut(text: str, given: str) -> tuple[float, str]:
     """A cut's place on the scale, and its name."""
     if re.fullmatch(_NUMBER, text):
         return float(text), f"{float(text):.15g}"
     if not (date := readings(text).get(DAY_FIRST)):
-        raise UsageError(f"{flag}: there is no date {text}; write a cut as in date:2020-03-11")
+        raise UsageError(f"{given}: there is no date {text}; write a cut as in date:2020-03-11")
     return _on_scale(date), str(date)
 
 

@@ -372,7 +372,7 @@ def _cut_short(table: str, words: int) -> Iterator[str]:
 
 def _labelling(question: Question, reading: Reading) -> Labelling:
     by = By.parse(question.by) if question.by else None
-    within = By.parse(question.within, "--within") if question.within else None
+    within = By.parse(question.within, "within") if question.within else None
     unit = question.unit.strip()
     unit = unit.lower() if unit.lower() in (LINE, FILE) else unit
     labelling = Labelling(by, within, unit, reading)

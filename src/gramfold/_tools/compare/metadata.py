@@ -1,8 +1,6 @@
-"""The group, the stratum and the unit of each record.
+"""The group, the stratum and the unit of each record, from its own columns or from `metadata`.
 
-`--metadata`: a table with a row for each file, matched to the files by their names.
-
-Which column of a metadata table names the files, and which rows name a given file.
+That is a table with a row for each file. Its column of file names is found by trying each.
 """
 
 import itertools
@@ -13,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from gramfold._base.errors import UsageError, warn
+from gramfold._base.errors import UsageError
 from gramfold._base.table import quoted
 from gramfold._text.readers.files import File, escaped, neutral_path
 from gramfold._text.readers.options import Notes, Reading, cell_text, label_text
@@ -21,16 +19,13 @@ from gramfold._text.readers.records import Record, read_records, read_texts
 from gramfold._text.readers.tables import SmallTable, read_table
 from gramfold._text.source import Frame
 from gramfold._text.tokenizers import TextRules
-from gramfold._tools.compare.by import By, Division, could_be_swapped, label_key, readings
+from gramfold._tools.compare.by import By, label_key
 
 _ENDING = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{0,7}$")
 _NUMBER = re.compile(r"0*(\d+?)(\.0)?")
 _FILE_HEADING = re.compile(r"(?i)file([ _.]?(name|path))?|path")
 _ROW_NUMBER_HEADING = re.compile(r"(?i)1|unnamed: 0|x|\.\.\.1|index")  # "1" is an empty heading
 _DECIDING_FILES = 50  # that match some column; they decide which column names the files
-
-# Excel's numbers for the days from 1954 to 2064, 19900314, and Unix times in s or ms.
-_CODED_DATE = re.compile(r"([2-5]\d{4}|[12]\d{3}[01]\d[0-3]\d|\d{9,10}|\d{12,13})(\.\d+)?")
 
 LINE, FILE = "line", "file"  # the units that are no columns
 _SHOWN_VALUES = 20  # of those that --by did not choose
@@ -117,8 +112,8 @@ def find_naming_column(table: SmallTable, documents: Iterable[str]) -> NamingCol
     for other in rivals:
         _check_agreement(table, best, other, matches[best])
     if best.is_row_numbers and not all(map(str.isdigit, table.names)):
-        warn(
-            f"the files are matched to {table.name} by a column that looks like its row numbers; "
+        raise UsageError(
+            f"the files match only a column of {table.name} that looks like its row numbers; "
             "name it 'file' if that is right, or else add a column with the files' names"
         )
     return best
@@ -278,40 +273,8 @@ def settle_dates(by: By, files: Sequence[File], reading: Reading, metadata: Meta
         records = (r for file in files for r in read_records(file, reading, Notes(), [column]))
         return filter(None, (record.values[0] for record in records))
 
-    divisions = []
-    for division in by.divisions:
-        if division.needs_months and not division.day_order:
-            division = replace(division, day_order=_day_order(values(division.column)))
-        elif division.is_scaled and not division.needs_months:
-            _check_years(division, values(division.column))
-        divisions.append(division)
+    divisions = (division.settled(values(division.column)) for division in by.divisions)
     return replace(by, divisions=tuple(divisions))
-
-
-def _day_order(values: Iterator[str]) -> str:
-    """The order in the first date that allows only one; empty if there is none."""
-    first = list(itertools.islice(values, 1000))
-    if not any(map(could_be_swapped, first)):
-        return ""
-    orders = (list(readings(value)) for value in itertools.chain(first, values))
-    return next((possible[0] for possible in orders if len(possible) == 1), "")
-
-
-def _check_years(division: Division, values: Iterator[str]) -> None:
-    """Object where years seem to be asked for, but every value looks like a date in code."""
-    if not (all(1000 <= cut < 3000 for cut in division.cuts) and division.width <= 100):
-        return
-    first = list(itertools.islice(values, 3))
-    if not first or not all(map(_CODED_DATE.fullmatch, itertools.chain(first, values))):
-        return
-    problem = (
-        f"the values of {division.column} ({', '.join(map(quoted, first))}, ...) are no years. If "
-        "they are Excel's numbers for days, Unix times or dates without hyphens, save them as "
-        "dates such as 1990-03-14"
-    )
-    if division.cuts:  # all would fall into one group
-        raise UsageError(problem)
-    warn(problem)
 
 
 class Input(NamedTuple):
