@@ -282,3 +282,23 @@ def test_a_model_is_chosen_alike_everywhere(store):
     with pytest.raises(GramfoldError, match=r"choose one of one, ppmi, two with `model`"):
         gramfold.load(store)
     assert "with --model" in call("neighbors", store, "a0").stderr
+
+
+@pytest.mark.parametrize("name", ["ppmi", "two"])
+def test_the_vectors_are_labelled_for_xarray(store, name):
+    model = gramfold.load(store, name)
+    array = model.to_xarray()
+    assert (array.dims, array.chunks) == (("key", "dim"), model.vectors.chunks)
+    np.testing.assert_allclose(array.sel(key=model.keys[7]), model[model.keys[7]], atol=1e-5)
+
+
+def test_a_notebook_shows_a_summary(store, text):
+    page = gramfold.load(store, "two")._repr_html_()
+    [(word, count)] = Counter(text.split()).most_common(1)
+    assert f"{len(text.split()):,} tokens" in page
+    assert f"{word} ({count:,})" in page
+    assert "phrases of 3 words, 12 dimensions" in page
+    Path("v.txt").write_text("<script> 1 0\nb 0 1\n")
+    page = gramfold.load("v.txt")._repr_html_()
+    assert "&lt;script&gt;, b" in page
+    assert "tokens" not in page

@@ -1,14 +1,19 @@
-"""What `info` says of a model."""
+"""What `info` and a notebook say of a model."""
 
 import json
+from collections.abc import Sized
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from gramfold._base.errors import human_size
-from gramfold._base.table import Table, format_cell
+from gramfold._base.table import Table, format_cell, shortened_line
 from gramfold._model.contents import Blend, Contents
+from gramfold._model.lookup import WordLookup
 from gramfold._model.stack import PhraseLayer, Stack
 
+_EXAMPLES = 8
 _COUNTS_FROM = {
     "source": "as they came with the vectors",
     "order": "estimated from the order of the rows",
@@ -98,6 +103,30 @@ def about_start(info: dict[str, Any]) -> list[str]:
     return lines
 
 
+def summary(contents: Contents, words: WordLookup) -> Table:
+    """What a user can ask of a model. It reads no vectors."""
+    vocabulary, tokens = words.vocabulary, contents.words.tokens
+    rows = [] if contents.is_imported else [("corpus", f"{tokens:,} tokens")]
+    for index, layer in enumerate(contents.layers):
+        keys = "words" if layer.ngrams is None else f"phrases of {layer.settings.span} words"
+        shape = _layer(contents, index)
+        rows.append((f"layer {index}", f"{shape['rows']:,} {keys}, {shape['dim']} dimensions"))
+    if contents.terms:
+        rows.append(("terms", _terms(len(contents.terms.keys), contents.recipe.terms)))
+    rows.append(
+        ("unknown words", "get vectors by spelling" if words.can_spell else "get no vectors")
+    )
+    # From frequent to rare, to show how far down the text still says something of a word.
+    ranks = np.unique(np.geomspace(1, len(contents.words.keys), _EXAMPLES).round().astype(int)) - 1
+    examples = [
+        f"{word} ({count:,})" if vocabulary.has_counts else word
+        for word, count in zip(vocabulary.words[ranks], vocabulary.counts[ranks], strict=True)
+    ]
+    rows.append(("some words", ", ".join(shortened_line(each, 40) for each in examples)))
+    rows.append(("try", ".neighbors(word), .dimensions(), .info()"))
+    return Table(("model", contents.name), rows)
+
+
 def overview(info: dict[str, Any]) -> Table:
     if "counts_from" in info:
         rows = [
@@ -135,12 +164,16 @@ def overview(info: dict[str, Any]) -> Table:
     if "start" in info:
         rows.append(("start", f"weight {info['start']['weight']:g}; {about_start(info)[0]}"))
     if terms:
-        source = "found by association" if terms == "auto" else f"of {len(terms):,} listed"
-        rows.append(("terms", f"{info['terms']:,} {source}"))
+        rows.append(("terms", _terms(info["terms"], terms)))
     if "stages" in info:
         size = sum(stage["bytes"] for stage in info["stages"].values())
         rows += [("counts", info["counts"]), ("size", human_size(size))]
     return Table(("model", info["name"]), [*rows, ("versions", _settings(info["versions"]))])
+
+
+def _terms(count: int, asked: Sized) -> str:
+    source = "found by association" if asked == "auto" else f"of {len(asked):,} listed"
+    return f"{count:,} {source}"
 
 
 def _settings(values: dict[str, Any]) -> str:

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,16 +43,25 @@ class Neighbors(Table):
     `count` is how often the corpus uses a word or term, and None where that is not known.
     """
 
-    def __init__(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        super().__init__(NEIGHBOR_COLUMNS[:2], (row[:2] for row in rows))
+    def __init__(
+        self, rows: Sequence[tuple[Any, ...]], columns: Sequence[str] = NEIGHBOR_COLUMNS
+    ) -> None:
+        super().__init__(columns[:2], (row[:2] for row in rows))
+        self._all_columns = columns
         self._details = {row[0]: row[2:] for row in rows}  # by key, as the list may be sorted
 
     def in_full(self) -> Table:
-        return Table(NEIGHBOR_COLUMNS, (pair + self._details[pair[0]] for pair in self))
+        return Table(self._all_columns, (pair + self._details[pair[0]] for pair in self))
 
     def _shown(self) -> Table:
-        is_known = any(value is not None for row in self._details.values() for value in row)
-        return self.in_full() if is_known else Table(self.columns, self)
+        """Without the columns of which nothing is known."""
+        full = self.in_full()
+        is_shown = [
+            at < 2 or any(row[at] is not None for row in full) for at in range(len(full.columns))
+        ]
+        return Table(
+            list(compress(full.columns, is_shown)), (list(compress(row, is_shown)) for row in full)
+        )
 
     def to_records(self) -> list[dict[str, Any]]:
         return self.in_full().to_records()
@@ -206,33 +216,30 @@ class FittedLayer:
         has_counts = self.span == 1 and vocabulary.has_counts
         counts = vocabulary.counts[rows].tolist() if has_counts else [None] * len(rows)
         found = list(zip(self.keys.take(rows), cosines.tolist(), counts, strict=True))
-        if self.span == 1 and self.words.terms:
-            found += self._nearest_terms(direction, count, min_count)
+        if self.span == 1 and (terms := self.words.term_rows):
+            rows, cosines = terms.nearest(direction, count, self._rare_terms(min_count))
+            keys, counts = self._terms
+            found += zip(keys[rows].tolist(), cosines.tolist(), counts[rows].tolist(), strict=True)
             found.sort(key=lambda row: -row[1])
         kept = [row for row in found if row[0] not in left_out]
         return Neighbors(kept[:n])
 
-    def _nearest_terms(
-        self, direction: Array, count: int, min_count: int | None
-    ) -> Iterator[tuple[str, float, int | None]]:
-        keys, counts = self._terms
-        is_rare = None
-        if min_count is not None and counts is not None:
-            is_rare = counts < min_count
-        elif min_count is not None:  # a term is no commoner than its rarest word
-            vocabulary = self.words.vocabulary
-            ranks = (vocabulary.ids(key.split(" ")) for key in keys)
-            is_rare = np.array([vocabulary.counts[each].min() < min_count for each in ranks])
-        assert self.words.term_rows
-        for row, cosine in zip(
-            *self.words.term_rows.nearest(direction, count, is_rare), strict=True
-        ):
-            yield keys[row], float(cosine), None if counts is None else int(counts[row])
-
     @functools.cached_property
-    def _terms(self) -> tuple[list[str], Array | None]:
-        counts = self._contents.terms.counts if self._contents.terms else None
-        return list(self.words.terms), None if counts is None else counts[:]
+    def _terms(self) -> tuple[Array, Array]:
+        """Their keys, and their counts or else None for each."""
+        keys, stored = np.array(list(self.words.terms), object), self._contents.terms
+        counts = stored.counts if stored else None
+        return keys, np.full(len(keys), None) if counts is None else counts[:]
+
+    def _rare_terms(self, min_count: int | None) -> Array | None:
+        if min_count is None:
+            return None
+        (keys, counts), vocabulary = self._terms, self.words.vocabulary
+        if counts[0] is None:  # a term is no commoner than its rarest word
+            counts = np.array(
+                [vocabulary.counts[vocabulary.ids(key.split())].min() for key in keys]
+            )
+        return np.asarray(counts < min_count)
 
 
 def report_origins(words: WordLookup, origins: dict[str, int], strict: bool, outcome: str) -> None:

@@ -93,7 +93,7 @@ class Model:
         return f"<gramfold.Model {self.name!r}: {', '.join(repr(x)[1:-1] for x in self.layers)}>"
 
     def _repr_html_(self) -> str:
-        return describe.overview(self.info())._repr_html_()
+        return describe.summary(self._contents, self.layers[-1].words)._repr_html_()
 
     def info(self) -> dict[str, Any]:
         """Describe the model.
@@ -319,6 +319,22 @@ class Model:
         keys, dim, blocks = self.layers[-1].keyed_rows()
         rows = np.concatenate([np.empty((0, dim), np.float32), *blocks()])
         return pandas.DataFrame(rows, pandas.Index(list(keys), name="key"), copy=False)
+
+    def to_xarray(self) -> Any:
+        """Label `vectors` with `keys`. This needs the notebook extra.
+
+        Returns
+        -------
+        xarray.DataArray
+            With the dimensions key and dim. The keys are read at once, and the values lazily.
+        """
+        try:
+            import xarray
+        except ModuleNotFoundError as error:
+            raise UsageError(missing_extra("to_xarray", "notebook")) from error
+
+        labels = {"key": np.asarray(self.keys), "dim": np.arange(self.layers[-1].dim)}
+        return xarray.DataArray(self.vectors, labels, ("key", "dim"), name=self.name)
 
     def to_torch(self, layer: int | None = None, *, extra_words: Iterable[str] = ()) -> Any:
         """Make the model trainable. This needs the torch extra.
