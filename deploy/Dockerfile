@@ -3,7 +3,7 @@ FROM python:3.13-slim
 
 COPY pyproject.toml README.md /source/
 COPY src /source/src
-RUN pip install --no-cache-dir "/source[s3,dashboard]" \
+RUN pip install --no-cache-dir "/source[azure,dashboard,s3]" \
     && rm -r /source \
     && useradd --uid 1000 --create-home gramfold \
     && install -d -o gramfold /data

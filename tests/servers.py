@@ -1,8 +1,11 @@
-"""S3 (moto) on 127.0.0.1, behind a relay that records requests and can fail them."""
+"""Object stores on 127.0.0.1: Azurite, and S3 (moto) behind a relay that can fail requests."""
 
+import base64
 import contextlib
 import http.client
 import http.server
+import os
+import shutil
 import socket
 import sys
 import threading
@@ -114,3 +117,24 @@ def running_s3():
             wait_until(lambda: is_listening(port))
             server.fs.mkdir("bucket")
             yield server
+
+
+@contextlib.contextmanager
+def running_azurite():
+    """Azure's emulator with the container "box", which this process and its children then use."""
+    pytest.importorskip("adlfs")
+    if not (program := shutil.which("azurite-blob")):
+        pytest.skip("needs Azure's emulator on the PATH: npm install azurite")
+    port, key = free_port(), base64.b64encode(SECRET.encode()).decode()
+    command = [program, "--blobHost", "127.0.0.1", "--blobPort", port, "--disableTelemetry"]
+    command += ["--inMemoryPersistence", "--skipApiVersionCheck", "--silent"]
+    connection = f"AccountName=test;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/test"
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        background(command, env=os.environ | {"AZURITE_ACCOUNTS": f"test:{key}"}),
+    ):
+        patch.setenv("AZURE_STORAGE_CONNECTION_STRING", connection)
+        wait_until(lambda: is_listening(port))
+        fs = fsspec.filesystem("az", connection_string=connection, use_listings_cache=False)
+        fs.mkdir("box")
+        yield fs

@@ -12,7 +12,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.memory import MemoryFileSystem
 from helpers import SMALL, assert_same_model, blocks_of, call
 from pyarrow.fs import LocalFileSystem
-from servers import running_s3
+from servers import running_azurite, running_s3
 
 import gramfold
 from gramfold import GramfoldError
@@ -263,6 +263,25 @@ def test_googles_and_azures_answers_are_not_network_trouble(monkeypatch, answer,
     else:
         assert Folder.at("mockgs://b").read_range("o", 50, 60) == outcome
     assert len(asked) == requests
+
+
+def test_a_models_whole_life_on_azure(corpus, small):
+    store = "az://box/s.zarr"
+    with running_azurite() as azure:
+        azure.pipe({"box/in/a.txt": corpus.read_bytes(), "box/in/empty.txt": b""})
+        model = gramfold.build("az://box/in", store, SMALL["ppmi"])
+        assert_same_model(model, small[1])
+        gramfold.export(model, "az://box/out/m.gramfold")
+        gramfold.export(model, "az://box/out/shown", "projector")
+        assert gramfold.load("az://box/out/m.gramfold").keys == model.keys
+        assert call("export", store, "-o", "az://box/in/a.txt").returncode == 2
+        azure.rm_file(max(name for name in azure.find(store) if "/matrix/c/" in name))
+        assert call("info", store, "--verify").returncode == 1
+        assert_same_model(gramfold.build("az://box/in", store, SMALL["ppmi"]), small[1])
+        gramfold.build("az://box/in", store, SMALL["ppmi"], dim=4, overwrite=True)
+        assert "freed" in call("prune", store).stdout
+        assert call("info", store, "--verify").returncode == 0
+        assert not [name for name in azure.find("box") if "/scratch/" in name or "/." in name]
 
 
 def test_a_file_is_removed_where_find_gives_only_its_name():

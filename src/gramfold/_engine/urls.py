@@ -37,6 +37,7 @@ _STATUS_BY_WORDS = {"Forbidden: ": 403, "Bad Request: ": 400}
 _PAST_THE_END = 416
 _WORTH_REPEATING = (408, 409, 429)  # timed out, met another request, or came too soon
 
+_EXTRAS = {"s3": "s3", "s3a": "s3", "az": "azure", "abfs": "azure", "abfss": "azure"}
 _READ_ONLY = ("zip://", "tar://", "http://", "https://")
 
 
@@ -63,8 +64,8 @@ def filesystem(url: str) -> tuple[Any, str]:
     try:
         fs, path = fsspec.core.url_to_fs(url)
     except (ImportError, ValueError, zipfile.BadZipFile) as error:
-        if url.startswith(("s3://", "s3a://")):
-            raise UsageError(missing_extra("an s3:// URL", "s3")) from None
+        if isinstance(error, ImportError) and (scheme := url.partition("://")[0]) in _EXTRAS:
+            raise UsageError(missing_extra(f"an {scheme}:// URL", _EXTRAS[scheme])) from None
         raise UsageError(without_credentials(f"cannot open {url}: {error}")) from None
     fs.invalidate_cache()  # other processes write here too
     return fs, path
