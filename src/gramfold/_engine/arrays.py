@@ -118,13 +118,6 @@ def read_record(folder: Files, stage: str) -> dict[str, Any] | None:
     return record
 
 
-def stage_names(record: dict[str, Any]) -> list[str]:
-    """Every stage that a model points to."""
-    groups = [record["stages"], *record["layers"]]
-    names = [name for group in groups for name in group.values()]
-    return list(dict.fromkeys([*record.get("segments", []), *names]))
-
-
 def missing(place: Folder, stage: str, state: str = "is missing") -> DamageError:
     """The error for a stage, or a file in it, that is not there: lost, or pruned on purpose."""
     problem, folder = f"{place} {state}", place

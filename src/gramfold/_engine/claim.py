@@ -27,8 +27,7 @@ from gramfold._engine.folder import Folder, explaining_refusal
 from gramfold._engine.urls import canonical, is_local
 
 LEASE_SECONDS = 30.0
-# Ids of this process's claims that are over, but whose files an outage kept it from removing.
-_abandoned: set[str] = set()
+_abandoned: set[str] = set()  # this process's claims that are over, but whose files remain
 
 WORK_FOLDER = ".gramfold-unfinished"  # hidden, so that it is never read as part of a corpus
 

@@ -58,18 +58,13 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
     """Compute Dask collections together, counting them off as they finish."""
     if not tasks:
         return []
-    # Each task has a core; BLAS threads inside tasks would only fight for it.
-    with _thread_pools(len(sys.modules)).limit(limits=1), _closing_what_failed_tasks_hold():
-        client = active_client()
-        return _on_cluster(client, tasks) if hasattr(client, "gather") else _on_threads(tasks)
-
-
-@contextlib.contextmanager
-def _closing_what_failed_tasks_hold() -> Iterator[None]:
-    """A traceback keeps a task's open files alive, and Windows could then not remove them."""
+    client = active_client()
     try:
-        yield
+        # Each task has a core; BLAS threads inside tasks would only fight for it.
+        with _thread_pools(len(sys.modules)).limit(limits=1):
+            return _on_cluster(client, tasks) if hasattr(client, "gather") else _on_threads(tasks)
     except GramfoldError as error:
+        # A traceback keeps a task's open files alive, and Windows could then not remove them.
         traceback.clear_frames(error.__traceback__)
         raise
 
@@ -83,8 +78,15 @@ def _thread_pools(_imported_modules: int) -> Any:
 def _on_cluster(client: Any, tasks: Sequence[Any]) -> list[Any]:
     from distributed import as_completed
 
-    futures = _submit(client, tasks)
+    futures = []
     try:
+        # A solver's panel rides in the graph, because scattered data would die with its worker.
+        # Dask's warning about that is for whoever studies a slow build, so it goes to the log.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            futures = client.compute(list(tasks))
+        for warning in caught:
+            _log.info("%s", warning.message)
         with _cancelling_without_workers(client, futures):
             for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
                 if future.status != "finished":
@@ -93,26 +95,11 @@ def _on_cluster(client: Any, tasks: Sequence[Any]) -> list[Any]:
                     progress.tick(f"{done}/{len(tasks)} blocks")
             return list(client.gather(futures))
     except BaseException as error:
-        _check_connected(client, error)
+        if client.status != "running" and not isinstance(error, KeyboardInterrupt):
+            lost = "the connection to the scheduler was lost; start the cluster again"
+            raise ClusterError(lost) from None
         client.cancel(futures)
         raise
-
-
-def _submit(client: Any, tasks: Sequence[Any]) -> list[Any]:
-    _check_connected(client)
-    # A solver's panel rides in the graph, because scattered data would die with its worker.
-    # Dask's warning about that is for whoever studies a slow build, so it goes to the log.
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        futures: list[Any] = client.compute(list(tasks))
-    for warning in caught:
-        _log.info("%s", warning.message)
-    return futures
-
-
-def _check_connected(client: Any, error: BaseException | None = None) -> None:
-    if client.status != "running" and not isinstance(error, KeyboardInterrupt):
-        raise ClusterError("the connection to the scheduler was lost; start the cluster again")
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ import numpy as np
 from gramfold._base.errors import DamageError
 from gramfold._base.types import Array
 from gramfold._engine.arrays import (
+    METADATA,
     StoredArray,
     StoredSparse,
     digest,
@@ -129,7 +130,7 @@ def stage_folder(root: Folder, name: str) -> Folder:
 
 def discard_stage(root: Folder, name: str) -> None:
     # The mark goes first and the block marks next, so that no crash leaves a false "done".
-    (stage_folder(root, name) / "zarr.json").remove()
+    (stage_folder(root, name) / METADATA).remove()
     (root / "scratch" / name).remove()
     stage_folder(root, name).remove()
 
@@ -137,7 +138,7 @@ def discard_stage(root: Folder, name: str) -> None:
 def _stamp(folder: Folder) -> str:
     """It changes with any file's size or time."""
     files = folder.files()
-    return digest({name: version_of(files[name]) for name in files if name != "zarr.json"})
+    return digest({name: version_of(files[name]) for name in files if name != METADATA})
 
 
 def _metadata_checksum(folder: Folder, name: str) -> int:
@@ -173,20 +174,14 @@ class StageRecord:
     stamp: str = ""
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "StageRecord":
+    def read(cls, root: Folder, name: str) -> "StageRecord | None":
+        if (fields := read_record(stage_folder(root, name), name)) is None:
+            return None
         arrays = {
-            name: Layout(**layout | {"shape": tuple(layout["shape"])})
-            for name, layout in fields["arrays"].items()
+            array: Layout(**layout | {"shape": tuple(layout["shape"])})
+            for array, layout in fields["arrays"].items()
         }
-        return replace(cls(**fields), arrays=arrays)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-def _read_stage_record(root: Folder, name: str) -> StageRecord | None:
-    fields = read_record(stage_folder(root, name), name)
-    return None if fields is None else StageRecord.from_json(fields)
+        return cls(**fields | {"arrays": arrays})
 
 
 @dataclass(frozen=True)
@@ -199,7 +194,7 @@ class Stage:
 
     @classmethod
     def find(cls, root: Folder, name: str) -> "Stage | None":
-        record = _read_stage_record(root, name)
+        record = StageRecord.read(root, name)
         return cls(stage_folder(root, name), name, record) if record and record.complete else None
 
     @property
@@ -262,14 +257,6 @@ class Scratch:
     def part(self, name: str) -> Part:
         return Part(self.folder, name, self.stage)
 
-    def save_state(self, name: str, state: dict[str, Array]) -> None:
-        self.part(f"state-{name}").write(**state)
-
-    def load_state(self, name: str) -> dict[str, Array] | None:
-        """What an iterative solver last saved, if anything."""
-        part = self.part(f"state-{name}")
-        return part.read_all() if (self.folder / part.name).is_file() else None
-
     def mark(self, step: str, block: int, result: Any) -> None:
         write_record(self.folder / f"{step}-done" / str(block), {"result": result})
 
@@ -288,18 +275,14 @@ class StageWriter:
         self.name = name
         self.scratch = Scratch(root / "scratch" / name, name)
         self._started = time.perf_counter()
-        plan = earlier.plan if (earlier := _read_stage_record(root, name)) else {}
+        plan = earlier.plan if (earlier := StageRecord.read(root, name)) else {}
         # An earlier plan stands, whatever the workers now are, unless its blocks are far too big.
         if plan.get("scratch") != SCRATCH_VERSION or plan["block_bytes"] > 2 * budget.block_bytes:
             discard_stage(root, name)
-            plan = {
-                "scratch": SCRATCH_VERSION,
-                "block_bytes": budget.block_bytes,
-                "threads": budget.threads,
-            }
+            plan = {"scratch": SCRATCH_VERSION, **asdict(budget)}
         self.budget = Budget(plan["block_bytes"], plan["threads"])
         self._record = StageRecord(**identity, plan=plan)
-        write_record(self.folder, self._record.to_json())
+        write_record(self.folder, asdict(self._record))
 
     def create(
         self,
@@ -339,7 +322,7 @@ class StageWriter:
         for name in self.folder.files():
             if name.endswith(".partial"):  # left by a writer that was killed
                 (self.folder / name).remove()
-            elif name.endswith("/zarr.json"):
+            elif name.endswith(f"/{METADATA}"):
                 metadata[name] = _metadata_checksum(self.folder, name)
         record = replace(
             self._record,
@@ -349,6 +332,6 @@ class StageWriter:
             seconds=round(time.perf_counter() - self._started, 3),
             stamp=_stamp(self.folder),
         )
-        write_record(self.folder, record.to_json())
+        write_record(self.folder, asdict(record))
         self.scratch.folder.remove()
         return Stage(self.folder, self.name, record)

@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import importlib
 import os
 import socket
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, Protocol, TypeVar
+from typing import IO, Any, Protocol
 
 import dask
 import dask.utils
@@ -24,7 +24,6 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Resources
 from gramfold._engine.urls import version_of
 
-Answer = TypeVar("Answer")
 _FILES_CHECKED = 200
 _THREAD_BLOCK = 2**25  # bytes; a task costs so little on threads that larger blocks gain nothing
 _CONTAINER_LIMITS = (
@@ -82,7 +81,7 @@ def code_version() -> str:
     return f"{gramfold.__version__}+{checksum.hexdigest()[:8]}"
 
 
-def find_problem(files: Sequence[Input], folder: Folder, marker: str, problem: str) -> str | None:
+def _find_problem(files: Sequence[Input], claim_file: Folder, problem: str) -> str | None:
     """Runs on a worker."""
     for file in files:
         try:
@@ -94,83 +93,62 @@ def find_problem(files: Sequence[Input], folder: Folder, marker: str, problem: s
         if version_of(details) != file.version:
             return f"sees another {file.name} than this machine does; use one shared copy"
     try:
-        if folder.read(marker) is None:
+        if not claim_file.is_file():
             raise FileNotFoundError("it is not there")
-        probe = f"probe-{os.urandom(8).hex()}"
-        folder.write_json(probe, {})
-        (folder / probe).remove()
+        probe = claim_file.parent / f"probe-{os.urandom(8).hex()}"
+        probe.parent.write_json(probe.name, {})
+        probe.remove()
     except Exception as error:
         return problem.format(error=error)
     return None
 
 
-def _version_probe() -> Callable[[], str]:
-    # A nested function is sent by value, so it runs even where gramfold is missing.
-    def installed_version() -> str:
-        import importlib
-
-        try:
-            return str(importlib.import_module("gramfold._engine.workers").code_version())
-        except Exception as error:  # missing, too old, or broken by its own dependencies
-            return f"that cannot be imported ({error})"
-
-    return installed_version
-
-
-@dataclass(frozen=True)
-class _Offer:
-    """What one worker has."""
-
-    host: str
-    threads: int
-    memory: int | None
-    pauses_at: float | None  # the share of its memory at which it starts no more tasks
-
-
-def _offer(dask_worker: Any) -> _Offer:
-    """Runs on a worker."""
-    manager = dask_worker.memory_manager
-    pauses_at = manager.memory_pause_fraction or None
-    return _Offer(socket.gethostname(), dask_worker.state.nthreads, manager.memory_limit, pauses_at)
-
-
-def _refuse(problems: dict[str, str | None]) -> None:
-    if lines := [f"{who} {problem}" for who, problem in problems.items() if problem]:
+def _refuse(problems: dict[str, str | None], who: str = "worker ") -> None:
+    if lines := [f"{who}{name} {problem}" for name, problem in problems.items() if problem]:
         raise UsageError(without_credentials("\n".join(lines)))
 
 
-def _by_worker(answers: dict[str, Answer]) -> dict[str, Answer]:
-    return {f"worker {address}": answer for address, answer in answers.items()}
+@dataclasses.dataclass(frozen=True)
+class _Offer:
+    host: str
+    threads: int
+    memory: int | None
+    pauses_at: float  # the share of its memory at which the worker starts no more tasks
 
 
-def _check_versions(versions: dict[str, str]) -> None:
-    ours = code_version()
-    _refuse(
-        {
-            who: f"has gramfold {version}, but this machine has {ours}; install the same"
-            for who, version in versions.items()
-            if version != ours
-        }
-    )
+def _offer(dask_worker: Any) -> _Offer:
+    manager = dask_worker.memory_manager
+    pauses_at = manager.memory_pause_fraction or 1
+    return _Offer(socket.gethostname(), dask_worker.state.nthreads, manager.memory_limit, pauses_at)
 
 
 def cluster_resources(client: Any, memory_limit: str | int | None) -> Resources:
     """What a client's workers offer, once it is sure that they all run this code."""
+    ours = code_version()
+
+    # A nested function is sent by value, so it runs even where gramfold is missing.
+    def compare_code() -> str | None:
+        try:
+            theirs = importlib.import_module("gramfold._engine.workers").code_version()
+        except Exception as error:  # missing, too old, or broken by its own dependencies
+            theirs = f"that cannot be imported ({error})"
+        problem = f"has gramfold {theirs}, but this machine has {ours}; install the same"
+        return None if theirs == ours else problem
+
     # The scheduler unpacks every graph, so it needs the code too.
-    _check_versions({"the scheduler": client.run_on_scheduler(_version_probe())})
-    while not (versions := client.run(_version_probe())):
+    _refuse({"scheduler": client.run_on_scheduler(compare_code)}, "the ")
+    while not (problems := client.run(compare_code)):
         progress.say("waiting for a worker to join the scheduler")
         client.submit(int, pure=False).result()  # a task also wakes an adaptive cluster
-    _check_versions(_by_worker(versions))
-    offers = client.run(_offer, workers=list(versions)).values()
+    _refuse(problems)
+    offers = client.run(_offer, workers=list(problems)).values()
     limits = [offer.memory // offer.threads for offer in offers if offer.memory]
     threads = sum(offer.threads for offer in offers)
     resources = local_resources(memory_limit or min(limits, default=None), threads)
-    pauses = [offer.pauses_at for offer in offers if offer.memory and offer.pauses_at]
     return dataclasses.replace(
         resources,
         local_threads=sum(each.threads for each in offers if each.host == socket.gethostname()),
-        usable=min([resources.usable, *pauses]),
+        usable=min([resources.usable, *(offer.pauses_at for offer in offers if offer.memory)]),
     )
 
 
@@ -183,8 +161,8 @@ def check_workers(
 ) -> Resources:
     """The active client's workers, or else this machine's threads.
 
-    Each worker must reach the files, see the file `marker` in `folder`, and be able to write
-    there. `problem` says so when one cannot, with the cause in place of `{error}`.
+    Each worker must reach the files, and be able to write to the claimed folder. `problem` says so
+    when one cannot, with the cause in place of `{error}`.
     """
     client = active_client()
     if not hasattr(client, "run"):
@@ -193,11 +171,10 @@ def check_workers(
         return dataclasses.replace(resources, block_bytes=block_bytes)
     resources = cluster_resources(client, memory_limit)
     spread = files[:: -(-len(files) // _FILES_CHECKED) or 1]
-    _refuse(_by_worker(client.run(find_problem, spread, folder, marker, problem)))
+    _refuse(client.run(_find_problem, spread, folder / marker, problem))
     return resources
 
 
 def enlist(files: Sequence[Input], claim: Claim, memory_limit: str | int | None) -> Resources:
-    """The workers for a job, which must all reach its inputs and its claimed folder."""
     claim.confirm()
     return check_workers(files, claim.folder, claim.name, memory_limit)

@@ -155,8 +155,8 @@ def run_blocks(
     `common` is a task that loads something large which all blocks need. It runs once, and its
     result becomes the function's first argument.
     """
-    marking = functools.wraps(function)(functools.partial(_run_and_mark, function))
     after = () if common is None else (common,)
+    marking = functools.wraps(function)(functools.partial(_run_and_mark, function))
     tasks = [
         task(marking, writer.scratch, step, index, block, after=after)
         for index, block in enumerate(blocks)
@@ -259,7 +259,9 @@ def write_matrix(
 ) -> None:
     """Store a lazy matrix, dense or sparse, as the stage's main result."""
     if is_sparse(matrix):
-        sizes = run_marked(writer, "rows", per_block(_write_sparse, matrix, shared(writer.scratch)))
+        sizes = run_marked(
+            writer, "rows", per_block(_write_sparse, matrix, shared(writer.scratch))
+        )
         assemble_sparse(writer, matrix.shape, range(len(sizes)), sizes, matrix.dtype.name)
         return
     step = writer.budget.rows(*matrix.shape)

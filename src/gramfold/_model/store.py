@@ -18,7 +18,7 @@ from gramfold._base.errors import (
     without_credentials,
 )
 from gramfold._engine import local
-from gramfold._engine.arrays import digest, read_record, write_group, write_record
+from gramfold._engine.arrays import digest, read_group, read_record, write_group, write_record
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import (
     Stage,
@@ -49,10 +49,7 @@ def check_model_name(name: str) -> str:
 
 def format_of(folder: Folder) -> int | None:
     """The format of the store whose root this is, or None if it is no store's root."""
-    try:
-        version = folder.read_json("zarr.json")["attributes"]["gramfold_format"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return None
+    version = (read_group(folder) or {}).get("gramfold_format")
     return version if isinstance(version, int) else None
 
 
@@ -102,7 +99,7 @@ class Store:
 
     def raise_format(self) -> None:
         """Mark an older store as today's format. Call it before writing a stage or a model."""
-        attributes = self.root.read_json("zarr.json")["attributes"]
+        attributes = read_group(self.root) or {}
         if attributes["gramfold_format"] < FORMAT_VERSION:
             write_group(self.root, {**attributes, "gramfold_format": FORMAT_VERSION})
 
