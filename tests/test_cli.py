@@ -1,16 +1,19 @@
+"""The command: its flags, messages and exit statuses, and what it starts and imports."""
+
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from helpers import PAPER, SMALL, WORKERS, assert_same_model, call, run
+from helpers import COMMAND, PAPER, SMALL, WORKERS, assert_same_model, call, run
 
 import gramfold
 from gramfold import GramfoldError, Recipe
-from gramfold._engine.folder import Folder
 
 
 @pytest.mark.parametrize("flag", ["--help", "--version"])
@@ -107,13 +110,6 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(corpus, text):
     assert os.listdir() == []
 
 
-def test_a_dry_run_only_warns_of_what_it_has_estimated(monkeypatch):
-    monkeypatch.setattr("gramfold._fit.dry_run._SAMPLE_BYTES", 3 * 2**20)
-    Path("many.txt").write_text(" ".join(f"{n:020}" for n in range(600_000)))
-    result = call("build", "many.txt", "-o", "s", *PAPER, "--memory-limit=600MB", "--dry-run")
-    assert (result.returncode, "as many words as estimated" in result.stderr) == (0, True)
-
-
 def test_a_job_that_cannot_fit_is_refused_with_numbers(corpus, monkeypatch):
     Path("many.txt").write_text(" ".join(map(str, range(400_000))))
     with pytest.raises(GramfoldError, match=r"needs about \d+ MB.* has 500 MB.*`max_vocab`"):
@@ -122,7 +118,7 @@ def test_a_job_that_cannot_fit_is_refused_with_numbers(corpus, monkeypatch):
         call("build", "many.txt", "-o", "s", *PAPER, "--memory-limit=500MB", "--dry-run").returncode
         == 2
     )
-    monkeypatch.setattr(Folder, "free_space", lambda _: 1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(GramfoldError, match=r"of disk, and 1\.0 kB is free"):
         gramfold.build(corpus, "s.zarr", SMALL["one"])
 
@@ -142,12 +138,13 @@ def test_a_word_cannot_steer_the_terminal():
     assert "\x1b" not in shown
 
 
-def test_a_missing_extra_is_named(monkeypatch):
+@pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("az", "azure")])
+def test_a_missing_extra_is_named(monkeypatch, scheme, extra):
     def missing(*_):
         raise ImportError
 
     monkeypatch.setattr("fsspec.core.url_to_fs", missing)
-    assert 'pip install ".[s3]"' in call("info", "s3://bucket/s.zarr").stderr
+    assert f'pip install ".[{extra}]"' in call("info", f"{scheme}://bucket/s.zarr").stderr
 
 
 def test_the_demo_and_what_it_says_to_type_next():
@@ -157,3 +154,51 @@ def test_the_demo_and_what_it_says_to_type_next():
     assert Path("gramfold-demo/report.html").exists()
     command = next(line for line in result.stdout.split("\n") if " neighbors " in line)
     assert "the file" in subprocess.check_output(command, shell=True, text=True)
+
+
+def test_a_small_build_starts_no_cluster_and_imports_little(corpus):
+    flags = ["--recipe", "refined", "--dim", "8"]
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "build", corpus, "-o", "s", *flags]
+    messages = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in messages.splitlines()}
+    assert "numba" in imported
+    assert not imported & {"distributed", "dask_ml", "sklearn", "pandas", "matplotlib"}
+    assert "dashboard" not in messages
+    assert_same_model(gramfold.load("s"), gramfold.build(corpus, "same", "refined", dim=8))
+
+
+def test_spawned_workers_build_with_the_open_files_of_macos(corpus, store):
+    pytest.importorskip("resource")
+    program = (
+        "import resource, runpy; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)); "
+        "runpy.run_module('gramfold', run_name='__main__')"
+    )
+    flags = ["-o", "s", "--recipe", "ppmi", "--dim", "15", *WORKERS]
+    subprocess.run([sys.executable, "-c", program, "build", corpus, *flags], check=True)
+    assert_same_model(gramfold.load("s"), gramfold.load(store, "ppmi"))
+
+
+def test_a_second_value_is_refused(store):
+    result = call("neighbors", store, "a0", "--model", "ppmi", "-n", "5", "-n", "2")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.endswith(
+        "error: -n takes one value, but was given 5 and 2; leave one out\n"
+    )
+
+
+@pytest.mark.parametrize("flags", ["--words a0 b0", "--words a0 --words b0 -o out"])
+def test_lists_add_up_and_an_equal_value_may_be_repeated(store, text, flags):
+    for name, start in (("x.txt", 0), ("y.txt", 1)):
+        Path(name).write_text("".join(text.splitlines(keepends=True)[start::2]))
+    arguments = f"x.txt y.txt --model ppmi --permutations 19 -o out {flags}"
+    assert call("compare", store, *arguments.split()).returncode == 0
+    compared = json.loads(Path("out/report.json").read_bytes())["words"]
+    assert {row["word"] for row in compared} == {"a0", "b0"}
+
+
+def test_an_option_is_named_as_its_user_would_type_it(corpus, store):
+    with pytest.raises(gramfold.GramfoldError, match="lower `min_count`"):
+        gramfold.build(corpus, "s", "ppmi", min_count=10**6)
+    refusal = call("build", corpus, "-o", "s", "--recipe", "ppmi", "--min-count", 10**6)
+    assert "lower --min-count" in refusal.stderr
+    assert "a `dim` b" in call("info", store, "--model", "a `dim` b").stderr

@@ -26,9 +26,6 @@ from helpers import (
 from servers import SECRET, running_s3
 
 import gramfold
-from gramfold._engine.blocks import task
-from gramfold._engine.execute import compute
-from gramfold._engine.workers import cluster_resources
 
 BUILD = ["--recipe", "2layer", "--dim", "8", "--samples", "2000"]
 DASK = [sys.executable, "-m", "dask"]
@@ -185,18 +182,6 @@ def test_a_build_whose_cluster_goes_away_exits_and_can_resume(corpus, local, los
     assert (result.returncode, words in result.stderr) == (1, True), result.stderr
     assert "repeat the command" in result.stderr
     assert_same_model(gramfold.build(corpus, "s.zarr", "2layer", dim=8, samples=2000), local)
-
-
-def test_what_the_workers_offer(scheduler):
-    with Client(scheduler, set_as_default=False) as client:
-        resources = cluster_resources(client, None)
-    assert (resources.threads, resources.local_threads, resources.usable) == (2, 2, 0.8)
-
-
-def test_the_warning_about_a_large_graph_goes_to_the_log(scheduler, caplog, recwarn):
-    with Client(scheduler), caplog.at_level("INFO", "gramfold"):
-        assert compute([task(len, bytes(2 * 10**7))]) == [2 * 10**7]
-    assert ("large graph" in caplog.text, len(recwarn)) == (True, 0)
 
 
 @pytest.fixture

@@ -1,14 +1,13 @@
 """What can be checked of the deployment files without a container engine."""
 
 import re
+import tomllib
 
 import kubernetes_validate
 import pytest
 import yaml
 from dask.utils import parse_bytes
-from helpers import ROOT
-
-from gramfold._cli.main import make_parser
+from helpers import ROOT, call
 
 DEPLOY = ROOT / "deploy"
 
@@ -43,9 +42,9 @@ def test_what_the_schemas_miss(manifests):
         for limit in re.findall(r"--memory-limit=(\S+)", " ".join(command)):
             assert parse_bytes(limit) < parse_bytes(memory + "B")
         if command[0] == "gramfold":
-            assert (
-                make_parser().parse_args(command[1:]).scheduler == "tcp://gramfold-scheduler:8786"
-            )
+            assert re.search(r"--scheduler[= ]tcp://gramfold-scheduler:8786\b", " ".join(command))
+            refusal = call(*command[1:], "--unknown").stderr  # so nothing is run
+            assert "unrecognized arguments: --unknown;" in refusal
 
 
 def test_containers_publish_nothing_and_are_not_root():
@@ -53,3 +52,10 @@ def test_containers_publish_nothing_and_are_not_root():
         assert not {"ports", "network_mode"} & set(service)
         assert "1000" in service["user"]
     assert "\nUSER 1000\n" in (DEPLOY / "Dockerfile").read_text()
+
+
+def test_the_image_has_every_cloud_and_needs_no_extra_to_read_or_search():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    installed = re.search(r"/source\[(.*)\]", (DEPLOY / "Dockerfile").read_text())[1].split(",")
+    outside_containers = {"benchmark", "dev", "notebook", "slurm", "torch"}
+    assert set(installed) == set(project["optional-dependencies"]) - outside_containers

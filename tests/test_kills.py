@@ -13,6 +13,7 @@ import dask
 import numpy as np
 import psutil
 import pytest
+import zarr
 from helpers import (
     COMMAND,
     WORKERS,
@@ -23,13 +24,10 @@ from helpers import (
     run,
     wait_until,
 )
-from killing.sitecustomize import SIGKILL, normal_path
+from killing.sitecustomize import SIGKILL, noting_writes
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._cli.cluster import Cluster
-from gramfold._engine.folder import Folder
-from gramfold._tools.compare.result import REPORT_FILES
 
 BLOCK = "200kB"
 BUILD = "build ../a.txt -o s.zarr --name new"
@@ -66,23 +64,15 @@ def prepare(home, name, place):
 
 def call_on_threads(name):
     """The command in this process, with the blocks that two workers would get."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Cluster, "connect", contextlib.nullcontext)
-        with dask.config.set({"num_workers": 2, "gramfold.block-size": BLOCK}):
-            return call(*COMMANDS[name][0].split())
+    with dask.config.set({"num_workers": 2, "gramfold.block-size": BLOCK}):
+        return call(*COMMANDS[name][0].split())
 
 
 @functools.cache
 def clean_run(home, name):
     """Where the clean result is, and the paths that were written for it, in order."""
-    folder, written, writing = prepare(home, name, f"clean-{name}"), [], Folder.writing
-
-    def noting(folder, name, exclusive=False):
-        written.append(normal_path(folder, name))
-        return writing(folder, name, exclusive)
-
-    with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Folder, "writing", noting)
+    folder = prepare(home, name, f"clean-{name}")
+    with contextlib.chdir(folder), noting_writes() as written:
         result = call_on_threads(name)
     assert result.returncode == 0, result.stderr
     return folder, [path for path in written if "/claims/" not in path]
@@ -139,20 +129,20 @@ def assert_same_store(store, clean):
     ours, theirs = gramfold.load(store, "new"), gramfold.load(clean, "new")
     assert_same_model(ours, theirs, 1e-3)
     assert list(ours.info()["stages"]) == list(theirs.info()["stages"])
-    for stage in ours._contents.stack.stages():
-        if stage.record.kind in ("terms", "spelling"):  # no part of `vectors`
-            expected = theirs._contents.stack.vocabulary.sibling(stage.name)
-            for name in stage.record.arrays:
-                values = stage.array(name)[:]
+    for stage in ours.info()["stages"]:
+        if stage.startswith(("terms", "spelling")):  # no part of `vectors`
+            expected = zarr.open_group(clean / "stages" / stage, mode="r")
+            for name, array in expected.arrays():
+                values = zarr.open_array(store / "stages" / stage / name, mode="r")[:]
                 assert values.size
                 if values.dtype.kind == "f":
-                    np.testing.assert_allclose(values, expected.array(name)[:], atol=1e-3)
+                    np.testing.assert_allclose(values, array[:], atol=1e-3)
                 else:
-                    np.testing.assert_array_equal(values, expected.array(name)[:])
+                    np.testing.assert_array_equal(values, array[:])
 
 
 def assert_same_comparison(folder, clean):
-    assert sorted(os.listdir(folder)) == sorted(REPORT_FILES)
+    assert sorted(os.listdir(folder)) == sorted(os.listdir(clean))
     ours, theirs = (json.loads((each / "report.json").read_bytes()) for each in (folder, clean))
     assert (ours["groups"], len(ours["words"])) == (theirs["groups"], len(theirs["words"]))
     for row, expected in zip(ours["words"], theirs["words"], strict=True):

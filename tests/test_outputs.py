@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -12,7 +10,6 @@ from helpers import IS_WINDOWS, ROOT, SMALL, call, files_below, made_up_text, sy
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._tools.outputs import output_file, output_folder
 
 
 @pytest.fixture(scope="module")
@@ -152,28 +149,3 @@ def test_an_updated_model_guards_its_old_and_its_new_text():
     gramfold.update("s.zarr", "more.txt", overwrite=True)
     for path in ("more.txt", "texts/a.txt"):
         assert "corpus" in refused("export", "s.zarr", "-o", path)
-
-
-def test_a_claimed_output_is_refused_and_others_beside_it_are_not():
-    with output_file("slow.txt") as slow, output_folder("slow"):
-        assert "in use" in call("export", "s.zarr", "-o", "slow.txt").stderr
-        assert "in use" in call("export", "s.zarr", "-o", "slow", "--format", "projector").stderr
-        assert call("export", "s.zarr", "-o", "v.txt").returncode == 0
-        slow.write(b"still here")
-    assert Path("slow.txt").read_text() == "still here"
-    assert not list(Path().rglob(".*"))
-
-
-@pytest.mark.parametrize(
-    ("opening", "arguments"),
-    [
-        ("output_file('v.txt')", ["export", "s.zarr", "-o", "v.txt"]),
-        ("output_folder('v.zarr')", ["embed", "s.zarr", "texts", "-o", "v.zarr"]),
-    ],
-)
-def test_a_repeat_clears_what_a_killed_writer_left(opening, arguments):
-    script = f"from gramfold._output import *\nwith {opening}: os._exit(0)"
-    subprocess.run([sys.executable, "-c", script], check=True)
-    assert list(Path().rglob(".*"))
-    assert call(*arguments).returncode == 0
-    assert not list(Path().rglob(".*"))

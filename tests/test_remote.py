@@ -329,3 +329,13 @@ def test_a_zipped_store_is_read_and_not_written(small, corpus, inside):
     assert gramfold.build(corpus, url, SMALL["ppmi"]).name == "ppmi"
     with pytest.raises(GramfoldError, match="can only be read"):
         gramfold.build(corpus, url, SMALL["one"])
+
+
+@pytest.mark.parametrize("place", ["here", "memory://ranges"])
+def test_reading_a_range(place):
+    folder = Folder.at(place)
+    with folder.writing("digits") as stream:
+        stream.write(b"0123456789")
+    for start, stop in [(0, 3), (4, 4), (8, 20), (15, 20)]:
+        assert folder.read_range("digits", start, stop) == b"0123456789"[start:stop]
+        assert folder.read_range("absent", start, stop) is None

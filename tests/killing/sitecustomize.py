@@ -23,6 +23,22 @@ def normal_path(folder, name):
 
 
 @contextlib.contextmanager
+def noting_writes():
+    """Yields a list that fills with the paths at which this process could have been killed."""
+    written = []
+
+    def noting(folder, name, exclusive=False):
+        written.append(normal_path(folder, name))
+        return _writing(folder, name, exclusive)
+
+    Folder.writing = noting
+    try:
+        yield written
+    finally:
+        Folder.writing = _writing
+
+
+@contextlib.contextmanager
 def _writing_until_killed(folder, name, exclusive=False):
     with _writing(folder, name, exclusive) as stream:
         yield stream

@@ -259,9 +259,7 @@ def write_matrix(
 ) -> None:
     """Store a lazy matrix, dense or sparse, as the stage's main result."""
     if is_sparse(matrix):
-        sizes = run_marked(
-            writer, "rows", per_block(_write_sparse, matrix, shared(writer.scratch))
-        )
+        sizes = run_marked(writer, "rows", per_block(_write_sparse, matrix, shared(writer.scratch)))
         assemble_sparse(writer, matrix.shape, range(len(sizes)), sizes, matrix.dtype.name)
         return
     step = writer.budget.rows(*matrix.shape)
