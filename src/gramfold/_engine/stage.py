@@ -181,7 +181,7 @@ class StageRecord:
             array: Layout(**layout | {"shape": tuple(layout["shape"])})
             for array, layout in fields["arrays"].items()
         }
-        return cls(**fields | {"arrays": arrays})
+        return replace(cls(**fields), arrays=arrays)
 
 
 @dataclass(frozen=True)
