@@ -103,7 +103,7 @@ def test_texts_without_ids_are_numbered_and_never_replaced(model):
 
 def test_a_table_given_again_with_a_kept_column_is_not_doubled(model):
     rows = pd.DataFrame({"text": ["a1 b1", "a1 b2", "a1 b1"], "year": [2001, 2002, 2003]})
-    found = index(model, rows, "index").add(rows, keep="year").add(rows)
+    found = index(model, rows, "index").add(rows, keep="year").add(rows, keep="Year")
     assert held() == dict(enumerate(rows["text"]))
     assert [hit[0] for hit in found.search("a1", where={"year": 2003})] == [2]
 
@@ -353,6 +353,14 @@ def test_a_refused_addition_changes_nothing(command, rows, flags, message):
     assert (held(), files_below("index")) == before
 
 
+@pytest.mark.parametrize("flag", ["--drop", "--exclude", "--keep"])
+def test_an_option_for_reading_needs_files_to_read(model, flag):
+    index(model, ["a1 secret"], "index")
+    before, result = files_below("index"), call("index", "-o", "index", flag, "secret")
+    assert (result.returncode, "name a model, and then the files" in result.stderr) == (2, True)
+    assert files_below("index") == before
+
+
 def test_only_the_same_model_serves_for_adding(model, store):
     index(model, ["a1 b1"], "index")
     with pytest.raises(GramfoldError, match="another model"):
@@ -387,6 +395,9 @@ def test_no_index_is_made_of_nothing_or_among_other_files(model, store):
     assert os.listdir() == ["model.gramfold"]
     with pytest.raises(GramfoldError, match="not an index"):
         Index(".")
+    assert "is not an index" in call("index", "-o", "mistyped", "--remove", "x").stderr
+    with pytest.raises(GramfoldError, match="not NoneType"):
+        index(model, ["a1"], "index").add(None)
 
 
 def test_a_second_run_on_the_same_output_is_refused(model, command):

@@ -299,6 +299,8 @@ def test_a_filter_that_cannot_match_says_why(posts, notes):
     with pytest.warns(UserWarning, match="no text has '1999' in the column 'year'"):
         assert Index(posts).search("a1", where={"year": 1999}) == []
     assert Index(posts).search("a1", where={"year": []}) == []
+    with pytest.warns(UserWarning, match="a word of 'zz' among those that `where` selects"):
+        Index(posts).search("zz", where={"year": 2020})
     assert (
         "did you mean 'year'" in call("search", posts, "--query", "a", "--where", "yaer=1").stderr
     )

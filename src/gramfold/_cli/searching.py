@@ -76,13 +76,16 @@ def index(options: Namespace) -> None:
     from gramfold._model.model import load
     from gramfold._text.source import Paths
     from gramfold._tools.search.edition import index_folder
-    from gramfold._tools.search.job import Request, change_index
+    from gramfold._tools.search.job import NO_CORPUS, Request, change_index
 
+    reading = reading_options(options)
+    if not options.corpus and (reading or options.keep or options.id_field):
+        raise UsageError("these options apply as files are read; name a model, and then the files")
     if options.store and not (options.corpus or options.remove):
         raise UsageError("name a model, and then the texts to index")
     request = Request(
-        Paths(options.corpus) if options.corpus else None,
-        reading_options(options),
+        Paths(options.corpus) if options.corpus else NO_CORPUS,
+        reading,
         options.id_field,
         options.language,
         options.keep,

@@ -208,7 +208,8 @@ def _hits_for(ranker: Ranker, queries: list[Any], n: int, where: Where) -> list[
         if not ranking.has_matching_word:
             unmatched.append(text)
     if unmatched:
-        warn(f"no text has a word of {listed(unmatched)}, so any hits are by meaning alone")
+        among = " among those that `where` selects" if where else ""
+        warn(f"no text has a word of {listed(unmatched)}{among}, so any hits are by meaning alone")
     return tables
 
 

@@ -23,6 +23,7 @@ from gramfold._engine.workers import local_resources, machine_memory
 from gramfold._engine.workspace import Workspace, run_blocks
 from gramfold._model.model import Model, load
 from gramfold._model.pooling import Tally, TextModel, pooled_rows
+from gramfold._text.readers.headers import find_column
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.records import Record, read_texts
 from gramfold._text.source import Source, check_options
@@ -40,13 +41,14 @@ _COPIES_OF_A_BLOCK = 16  # as text, token ids, weights and sparse rows
 _BLOCKS_IN_A_COMMIT = 8  # a kill loses at most these, and each commit slows the queries a little
 _SAMPLE_CHARACTERS, _FREQUENT_WORDS = 2**15, 100  # which tell the language
 _FIRST_RUN = "first"  # in the work folder: all that lies in the index's folder is this job's
+NO_CORPUS = object()  # a user's None is a mistake
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked for. What is not given is left to the index, the model or the text."""
 
-    corpus: Any = None
+    corpus: Any = NO_CORPUS
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     id_field: str | None = None
     language: str | None = None
@@ -62,6 +64,8 @@ def change_index(
     reopen: Callable[[], None] = lambda: None,
 ) -> tuple[Manifest, Changes]:
     """Only a new index needs a model. A reader lets go of the old edition in `reopen`."""
+    if model is None or request.corpus is NO_CORPUS:
+        Manifest.read(place)  # refuses what is no index, before a claim makes it look like one
     # tantivy writes to a disk of this machine, so a cluster has no part in the job.
     threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
     with output_folder(place.url) as output, threads_only(), dask.config.set(num_workers=threads):
@@ -110,7 +114,7 @@ class _IndexJob:
         labels = None if request.is_temporary else labels_of(request.corpus)
         intake = Intake(manifest, held, labels, request.remove)
         with progress.step("read"):
-            if request.corpus is not None:
+            if request.corpus is not NO_CORPUS:
                 self._set_aside(intake.sort(_records(source, files, manifest)))
             intake.sweep(files.covered)
         if not (held or self._new_rows or request.is_temporary):
@@ -152,13 +156,16 @@ class _IndexJob:
                 f"{place} was made without `id_field`, so its ids cannot be matched with these; "
                 "leave it out, or index all the texts in a new folder"
             )
-        columns = request.reading.get("text_field")
+        columns, keep = request.reading.get("text_field"), list(manifest.keep)
+        for column in request.keep:
+            if find_column(column, keep) is None:
+                keep.append(column)
         return dataclasses.replace(
             manifest,
             stemmer=words.STEMMER_VERSION,
             has_forms=True,
             id_field=id_field or manifest.id_field,
-            keep=list(dict.fromkeys([*manifest.keep, *request.keep])),
+            keep=keep,
             has_titles=manifest.has_titles
             if columns is None
             else not Reading(text_field=columns).text_field,
@@ -167,8 +174,8 @@ class _IndexJob:
     def _source(self, manifest: Manifest) -> tuple[Manifest, Source]:
         """The corpus, read as the index or else the model was, and a manifest that says how."""
         request = self._request
-        if request.corpus is None:
-            return manifest, Source([], Reading.of(request.reading))
+        if request.corpus is NO_CORPUS:
+            return manifest, Source([], Reading())
         if self._held:
             reading = remembered_reading(manifest, request.reading)
         else:
