@@ -2,31 +2,31 @@
 
 numba's own cache watches a kernel's file but not the code that it inlines, and trusts what it
 reads. Here an entry is one file: a SHA-256, then numba's pickle. The hash covers the pickle, and
-the source of the kernel's module with all that it imports from its own package. So an entry that
-is stale, damaged or unwritable costs only time.
+the kernel's module with the numbers, arrays and kernels that it imports. So an entry that is
+stale, damaged or unwritable costs only time.
 """
 
-import ast
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 import pickle
-import re
 import sys
-from collections.abc import Callable, Iterator
-from importlib.util import resolve_name
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import llvmlite
 import numba
+import numpy as np
 from numba.core import caching, serialize
+from numba.core.dispatcher import Dispatcher
+from numba.core.extending import _Intrinsic
 
 from gramfold._base import progress
 
 _HASH_BYTES = 32
-_IMPORT = re.compile(rb"^(?:from|import) [^(\n]*(?:\([^)]*\))?", re.MULTILINE)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "no_cfunc_wrapper": True}
@@ -92,42 +92,18 @@ def _explain_the_wait() -> None:
 
 
 @functools.cache
-def _source_hash(module: str) -> bytes:
-    found: dict[str, bytes] = {}
-    waiting = [module]
-    while waiting:
-        # This module and what only it imports make no code.
-        if (name := waiting.pop()) not in found and name != __name__:
-            found[name], imported = _read_module(name)
-            waiting += imported
-    return hashlib.sha256(b"".join(found[name] for name in sorted(found))).digest()
-
-
-@functools.cache
-def _read_module(name: str) -> tuple[bytes, list[str]]:
-    """The module's source, and the names in its package that it imports."""
-    module = sys.modules.get(name)
-    if not (file := getattr(module, "__file__", None)):  # `name` is that of a function, say
-        return b"", []
-    source, package = Path(file).read_bytes(), name.partition(".")[0]
-    names = _imported_names(source, getattr(module, "__package__", ""))
-    return source, [each for each in names if each.partition(".")[0] == package]
-
-
-def _imported_names(source: bytes, package: str) -> Iterator[str]:
-    """Of the imports at the top level, since a kernel sees only its module's globals."""
-    # Parsing only up to the last import saves a tenth of a second at each start.
-    end = max((found.end() for found in _IMPORT.finditer(source)), default=0)
-    try:
-        statements = ast.parse(source[:end]).body
-    except SyntaxError:  # that was a line of a docstring
-        statements = ast.parse(source).body
-    for statement in statements:
-        if isinstance(statement, ast.Import):
-            yield from (alias.name for alias in statement.names)
-        elif isinstance(statement, ast.ImportFrom):
-            origin = resolve_name("." * statement.level + (statement.module or ""), package)
-            yield from (origin, *(f"{origin}.{alias.name}" for alias in statement.names))
+def _source_hash(name: str) -> bytes:
+    """Of all that a module's kernels are made from: its source, and the globals that they see."""
+    module, package = sys.modules[name], name.partition(".")[0]
+    digest = hashlib.sha256(Path(inspect.getfile(module)).read_bytes())
+    for value in vars(module).values():
+        if isinstance(value, int | float | np.generic | np.ndarray):
+            digest.update(pickle.dumps(value))
+        elif isinstance(value, Dispatcher | _Intrinsic) and value.__module__ != name:
+            digest.update(_source_hash(value.__module__))
+        elif inspect.ismodule(value) and value.__name__.startswith(f"{package}."):
+            digest.update(Path(inspect.getfile(value)).read_bytes())
+    return digest.digest()
 
 
 def compiled(function: Function) -> Function:
