@@ -136,7 +136,7 @@ def test_sparse_products(rows, columns, width, dtype):
 
 
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_matrix])
-@pytest.mark.parametrize("density", [0, 0.1, 1])
+@pytest.mark.parametrize("density", [0, 0.07, 1])
 @pytest.mark.parametrize("shape", [(1, 1), (700, 75), (3, 300)])
 def test_gram_of_a_block(shape, density, kind):
     random = np.random.default_rng(0)

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from gramfold._base.types import Array, Block, Sparse, dense
-from gramfold._linalg.jit import bare, compiled
+from gramfold._linalg.jit import bare
 from gramfold._linalg.lanes import LANES, add_scaled, load, store, zero_lanes
 
 _TILE_COLUMNS = 1024  # their share of the panel, 128 kB, stays in the second-level cache
 _BAND_ROWS = 1024
 
 _SLAB_VALUES = 2**21
-_GRAM_BAND_ROWS = 128  # one strip of a band, 32 kB, stays in the first-level cache
-_SPARSE_BELOW = 0.4  # the share of non-zeros up to which skipping them beats BLAS
+_THIN_SHARE = 0.07  # of non-zeros in a row, up to which SciPy's sparse product beats BLAS
 
 
 def gather(values: Array, offsets: Array, chosen: Array) -> Array:
@@ -104,10 +103,8 @@ def csr_arrays(block: Sparse) -> tuple[Array, Array, Array]:
 def _strips(panel: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
     """The panel's columns in contiguous strips of LANES, the last one padded."""
     for start in range(0, panel.shape[1], LANES):
-        lanes, strip = (
-            slice(start, min(start + LANES, panel.shape[1])),
-            zero_lanes(len(panel), dtype),
-        )
+        lanes = slice(start, min(start + LANES, panel.shape[1]))
+        strip = zero_lanes(len(panel), dtype)
         strip[:, : lanes.stop - start] = panel[:, lanes]
         yield lanes, strip
 
@@ -157,50 +154,15 @@ def _sweep_tiles(
 
 
 def block_gram(block: Block) -> Array:
-    """XᵀX in float64, from slabs small enough to densify."""
-    rows, columns = block.shape
+    """XᵀX in float64. BLAS takes the rows in slabs, except those that are nearly empty."""
+    columns = block.shape[1]
+    total = np.zeros((columns, columns))
+    if not isinstance(block, np.ndarray):
+        is_thin = np.diff(block.indptr) < _THIN_SHARE * columns
+        thin, block = block[is_thin].astype(np.float64), block[~is_thin]
+        total += (thin.T @ thin).toarray()
     step = max(columns, _SLAB_VALUES // columns)
-    slabs = (dense(block[start : start + step]) for start in range(0, rows, step))
-    sampled = dense(block[:: rows // 64 + 1])
-    if columns < 4 * LANES or np.count_nonzero(sampled) > _SPARSE_BELOW * sampled.size:
-        total = np.zeros((columns, columns))
-        for slab in slabs:
-            slab = slab.astype(np.float64, copy=False)
-            total += slab.T @ slab
-        return total
-    strips = -(-columns // LANES)
-    sums = zero_lanes(strips * columns, np.float64)
-    for slab in slabs:
-        _add_gram(np.ascontiguousarray(slab), zero_lanes(_GRAM_BAND_ROWS, np.float64), sums)
-    upper = np.hstack(np.split(sums, strips))[:, :columns]
-    return np.where(np.tri(columns, dtype=bool), upper.T, upper)
-
-
-@compiled
-def _add_gram(slab: Array, strip: Array, sums: Array) -> None:
-    """The upper triangle, skipping zeros: most of a trigram matrix is zeros.
-
-    sums[s · columns + i] is row i of the Gram, in the s-th strip of LANES columns.
-    """
-    columns = slab.shape[1]
-    places = np.empty((columns, _GRAM_BAND_ROWS + 1), np.uint8)
-    values, counts = np.empty(places.shape, slab.dtype), np.empty(columns, np.uint64)
-    for first in range(0, len(slab), _GRAM_BAND_ROWS):
-        band = slab[first : first + _GRAM_BAND_ROWS]
-        for start in range(0, columns, LANES):
-            stop = min(start + LANES, columns)
-            for row in range(len(band)):
-                source = band[row, start:stop]
-                for lane in range(len(source)):
-                    strip[row, lane] = source[lane]
-            for lane in range(stop - start):
-                count = np.uint64(0)
-                for row in range(len(band)):
-                    places[start + lane, count], values[start + lane, count] = row, strip[row, lane]
-                    count += np.uint64(strip[row, lane] != 0)
-                counts[start + lane] = count
-            for column in range(stop):
-                total = load(sums, start // LANES * columns + column)
-                for at in range(counts[column]):
-                    total = add_scaled(total, values[column, at], load(strip, places[column, at]))
-                store(sums, start // LANES * columns + column, total)
+    for start in range(0, block.shape[0], step):
+        slab = dense(block[start : start + step]).astype(np.float64, copy=False)
+        total += slab.T @ slab
+    return total
