@@ -16,8 +16,7 @@ import numpy as np
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer
 from gramfold._base.types import Array
-from gramfold._engine.blocks import task, tree
-from gramfold._engine.execute import compute
+from gramfold._engine.blocks import task
 from gramfold._engine.memory import Footprint, check_disk
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
@@ -30,9 +29,12 @@ from gramfold._model.stack import Stack
 from gramfold._text.ids import TokenIds, places_of, token_ids
 from gramfold._text.kernels import HASH_RANGE, absorb
 
-SKETCH_SIZE = 4096
+_PILOT_PLACES = 2**15  # where half of the n-grams are distinct, the estimate is good to 1%
 _MOST_STORED_BYTES = 10**9  # of a layer's input, unless the user asks for more
 _LOOKUP_BYTES = 80  # for each word, to read the ids
+
+# A part of distinct n-grams, with pairs of a count and how many of the n-grams have it.
+_Tallied = tuple[Part, Any]
 
 
 def sample_step(layer: Layer, sizes: Sizes, seed: int) -> Step:
@@ -42,18 +44,17 @@ def sample_step(layer: Layer, sizes: Sizes, seed: int) -> Step:
     def write(writer: StageWriter, stack: Stack) -> Summary:
         ngrams = _CorpusNgrams(writer, stack.vocabulary, span, seed)
         distinct = ngrams.estimate_distinct()
-        if not distinct:
-            raise UsageError(
-                f"no line has {span} known words in a row; give longer lines, lower `min_count`, "
-                "or use a recipe for single words, such as refined"
-            )
         wanted = places_of(stack.vocabulary) if layer.samples == "all" else layer.samples
         needed = 0.9 * min(wanted, distinct) * (12 * span + 4 * layer.dim)  # by the whole layer
         written = writer.scratch.folder.size() + writer.folder.size()
         check_disk(f"span {span}", needed - written, writer.folder.free_space())
         choose = _most_frequent if is_frequent else _smallest_hashes
         parts, lengths = choose(ngrams, wanted, distinct)
-        rows = min(sum(lengths), wanted)
+        if not (rows := min(sum(lengths), wanted)):
+            raise UsageError(
+                f"no line has {span} known words in a row; give longer lines, lower `min_count`, "
+                "or use a recipe for single words, such as refined"
+            )
         target = writer.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
         assemble(writer, target, parts, lengths, "ngrams")
         return {"rows": rows}
@@ -138,10 +139,6 @@ class Ngrams(NamedTuple):
     counts: Array  # n, or empty where nobody needs them
 
 
-def no_ngrams(span: int) -> Ngrams:
-    return Ngrams(np.empty((0, span), np.int32), np.empty(0, np.int64))
-
-
 def add_ngrams(parts: Sequence[Ngrams], seed: int) -> Ngrams:
     """The distinct n-grams of parts in any order, with their counts added."""
     ids, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
@@ -172,28 +169,6 @@ def _starts_of_runs(rows: Array) -> Array:
     return first
 
 
-def smallest_hashes(hashes: Array) -> Array:
-    """A sketch: the smallest distinct hashes. The sketch of joined sketches is the whole's."""
-    hashes = np.sort(hashes)
-    return hashes[_starts_of_runs(hashes[:, None])][:SKETCH_SIZE]
-
-
-def sketch_ngrams(ids: Array, span: int, seed: int) -> Array:
-    for largest in (HASH_RANGE >> 6, HASH_RANGE - 1):  # the first try spares sorting them all
-        ngrams = ngrams_up_to(ids, span, seed, np.uint64(largest))
-        sketch = smallest_hashes(hash_ngrams(ngrams, seed))
-        if len(sketch) == SKETCH_SIZE:
-            break
-    return sketch
-
-
-def estimate_distinct(sketch: Array) -> int:
-    """Exact below the sketch's size; above it the standard error is 1.6%."""
-    if len(sketch) < SKETCH_SIZE:
-        return len(sketch)
-    return (SKETCH_SIZE - 1) * HASH_RANGE // int(sketch[-1])
-
-
 @dataclass(frozen=True)
 class _CorpusNgrams:
     writer: StageWriter
@@ -210,24 +185,23 @@ class _CorpusNgrams:
         ]
 
     def estimate_distinct(self) -> int:
-        ids = task(token_ids, self.vocabulary)
-        sketches = [task(_sketch, *block, after=[ids]) for block in self._blocks()]
-        return estimate_distinct(compute([tree(sketches, _join_sketches)])[0])
+        """From a small share of the hashes, or exactly if the corpus is short."""
+        share = min(1.0, _PILOT_PLACES / places_of(self.vocabulary))
+        found = sum(_sizes(self.distinct("pilot", share, _PILOT_PLACES, counted=False)))
+        return int(max(found, 1) / share)
 
-    def distinct(self, share: float, expected: int, counted: bool) -> list[tuple[Part, Any]]:
-        """The n-grams in the lowest `share` of the hashes, in parts of equal ranges of hash.
-
-        With each part comes a tally: pairs of a count, and how many of its n-grams have it.
-        """
+    def distinct(self, step: str, share: float, expected: int, counted: bool) -> list[_Tallied]:
+        """The n-grams in the lowest `share` of the hashes, in parts of equal ranges of hash."""
         count = -(-expected // self.writer.budget.share(expected, 4 * self.span + 24))
         limit, scratch = int(share * HASH_RANGE), self.writer.scratch
         bounds = [limit * index // count for index in range(count + 1)]
         add = functools.partial(add_ngrams, seed=self.seed)
         split = functools.partial(split_ngrams, seed=self.seed)
+        empty = Ngrams(np.empty((0, self.span), np.int32), np.empty(0, np.int64))
         tallies = shuffle(
             self.writer,
-            f"ngrams-{limit:x}",
-            Merging(no_ngrams(self.span), split, add),
+            f"{step}-{limit:x}",
+            Merging(empty, split, add),
             _collect,
             [(*block, limit, counted) for block in self._blocks()],
             bounds,
@@ -236,14 +210,6 @@ class _CorpusNgrams:
         )
         parts = [_distinct_part(scratch, *keys) for keys in itertools.pairwise(bounds)]
         return list(zip(parts, tallies, strict=True))
-
-
-def _sketch(start: int, stop: int, span: int, seed: int, ids: TokenIds) -> Array:
-    return sketch_ngrams(ids[start:stop], span, seed)
-
-
-def _join_sketches(first: Array, second: Array) -> Array:
-    return smallest_hashes(np.concatenate([first, second]))
 
 
 def _collect(
@@ -267,14 +233,18 @@ def _store_distinct(
     return list(np.column_stack(np.unique(counts, return_counts=True)).tolist())
 
 
+def _sizes(found: list[_Tallied]) -> list[int]:
+    return [sum(ngrams for _, ngrams in tally) for _, tally in found]
+
+
 def _smallest_hashes(
     ngrams: _CorpusNgrams, wanted: int, distinct: int
 ) -> tuple[list[Part], list[int]]:
     # Only the hashes that can make the sample are shuffled; the margin is many standard errors.
     share = min(1.0, (1.15 * wanted + 100) / distinct)
     while True:
-        found = ngrams.distinct(share, int(share * distinct) + 1, counted=False)
-        sizes = [size for _, [[_, size]] in found]
+        found = ngrams.distinct("ngrams", share, int(share * distinct) + 1, counted=False)
+        sizes = _sizes(found)
         if sum(sizes) >= wanted or share == 1:
             return [part for part, _ in found], sizes
         share = min(1.0, 2 * share)
@@ -283,7 +253,7 @@ def _smallest_hashes(
 def _most_frequent(
     ngrams: _CorpusNgrams, wanted: int, distinct: int
 ) -> tuple[list[Part], list[int]]:
-    found = ngrams.distinct(1.0, distinct, counted=True)
+    found = ngrams.distinct("ngrams", 1.0, distinct, counted=True)
     tally: Counter[int] = Counter()
     for _, part_tally in found:
         tally.update(dict(part_tally))
