@@ -135,7 +135,7 @@ def test_terms_that_cannot_be():
     st.integers(0, 30),
 )
 def test_the_finder_finds_every_use_once(ids, terms, cut):
-    finder, array = kernel.TermFinder(terms, 3), np.array(ids, np.int32)
+    finder, array = kernel.TermFinder(terms), np.array(ids, np.int32)
     cut = min(cut, len(ids))
     parts = [finder.uses(array, 0, cut, 0), finder.uses(array, cut, len(ids), 0)]
     counts = np.bincount(kernel.sample_uses(parts).terms, minlength=len(terms))

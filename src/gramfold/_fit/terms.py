@@ -1,8 +1,6 @@
 """Multi-word terms: choose them, gather a sample of the uses of each, and give them vectors.
 
 The words' own vectors are only read, so adding terms leaves them as they are.
-
-Find multi-word terms by association, and the uses of given terms, in a block of ranks.
 """
 
 import functools
@@ -23,6 +21,7 @@ from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import assemble, run_blocks
+from gramfold._fit.phrases import hash_ngrams
 from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model.stack import Stack
@@ -57,7 +56,7 @@ _PASSAGE = 500  # places
 _FRAGMENT_SHARE = 0.9  # of a pair's uses: if so many lie in one longer term, the pair is no term
 
 MOST_USES = 200  # from which a term's vector is made
-_ORDER_BITS = 40  # a use's key is its term's number, followed by this many bits of a hash
+_ORDER_BITS = 40
 
 MOST_FOUND = 50_000  # the most frequent terms, where they are found automatically
 _MOST_LISTED = 1_000_000  # the list is part of the recipe, which every task may be sent
@@ -163,14 +162,14 @@ def add_candidates(parts: Sequence[Candidates]) -> Candidates:
     return Candidates(keys[firsts], np.add.reduceat(counts[order], firsts))
 
 
-def most_frequent(parts: Sequence[Candidates], count: int) -> Candidates:
+def _most_frequent(*parts: Candidates) -> Candidates:
     """The most frequent candidates of parts that share none, by count and then by key."""
     keys, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
-    order = np.lexsort((keys, -counts))[:count]
+    order = np.lexsort((keys, -counts))[:MOST_FOUND]
     return Candidates(keys[order], counts[order])
 
 
-def whole_terms(found: Candidates) -> list[tuple[int, ...]]:
+def whole_terms(found: Candidates) -> list[Term]:
     """The terms' ranks, without a pair such as "york city" that is only part of a longer term."""
     runs = [tuple(r for r in ranks if r != _NO_WORD) for ranks in _unpacked(found.keys).tolist()]
     counts = dict(zip(runs, found.counts.tolist(), strict=True))
@@ -185,7 +184,7 @@ def whole_terms(found: Candidates) -> list[tuple[int, ...]]:
 
 
 class Uses(NamedTuple):
-    keys: Array  # n, ascending uint64: see `first_key`
+    keys: Array  # n, ascending uint64: the term's number, and then _ORDER_BITS of a hash
     around: Array  # n × 2·USE_REACH, from `neighbourhoods`
 
     @property
@@ -196,67 +195,37 @@ class Uses(NamedTuple):
 NO_USES = Uses(np.empty(0, np.uint64), np.empty((0, 2 * USE_REACH), np.int32))
 
 
-def first_key(term: int) -> int:
-    """The uses of a term have the keys from here up to the next term's first."""
-    return term << _ORDER_BITS
-
-
 class TermFinder:
-    """A tree of the terms' words, which all places of a block descend together, level by level."""
+    """Looks up the runs of a block among the terms of their length, by their hashes."""
 
-    def __init__(self, terms: Sequence[tuple[int, ...]], words: int) -> None:
-        self._words = words
-        # For each level: which words occur there, its edges in order, and the term that each ends.
-        # An edge is the number of the edge before it, times `words`, plus its own word.
-        self._levels: list[tuple[Array, Array, Array]] = []
-        lengths = np.array([len(term) for term in terms], np.int64)
-        alive, nodes = np.arange(len(terms)), np.zeros(len(terms), np.int64)
-        while len(alive):
-            depth = len(self._levels)
-            ranks = np.array([terms[number][depth] for number in alive.tolist()], np.int64)
-            occurs = np.zeros(words + 2, bool)  # the last two are reached by the negative ids
-            occurs[ranks] = True
-            edges, nodes = np.unique(nodes * words + ranks, return_inverse=True)
-            ended, is_end = np.full(len(edges), -1), lengths[alive] == depth + 1
-            ended[nodes[is_end]] = alive[is_end]
-            self._levels.append((occurs, edges, ended))
-            alive, nodes = alive[~is_end], nodes[~is_end]
-
-    @property
-    def longest(self) -> int:
-        return len(self._levels)
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.longest = max(map(len, terms))
+        # For each length: the terms' hashes in order, with their numbers and their words.
+        self._tables: dict[int, tuple[Array, Array, Array]] = {}
+        for length in sorted(set(map(len, terms))):
+            numbers = np.flatnonzero([len(term) == length for term in terms])
+            words = np.array([terms[number] for number in numbers], np.int32)
+            hashes = hash_ngrams(words, 0)
+            order = np.argsort(hashes)
+            self._tables[length] = hashes[order], numbers[order], words[order]
 
     def uses(self, ids: Array, start: int, stop: int, offset: int) -> Uses:
-        """A sample of the uses that begin from `start` up to `stop`, in ids that begin at place
-        `offset` of the corpus."""
+        """A sample of the uses that begin in ids[start:stop]. `offset` is the place of ids[0]."""
         found = [NO_USES]
-        for length, starts, terms in self._matches(ids, start, stop):
+        for length, (hashes, numbers, words) in self._tables.items():
+            starts = np.arange(start, min(stop, len(ids) - length + 1))
+            for slot in range(length):  # few runs have the right kind of word in every slot
+                starts = starts[np.isin(ids[starts + slot], words[:, slot], kind="table")]
+            runs = ids[starts[:, None] + np.arange(length)]
+            places = np.searchsorted(hashes, hash_ngrams(runs, 0)) % len(hashes)
+            is_term = (words[places] == runs).all(axis=1)
+            starts, terms = starts[is_term], numbers[places[is_term]]
             order = (starts + offset).astype(np.uint64) * np.uint64(_SPREAD)
             keys = terms.astype(np.uint64) << np.uint64(_ORDER_BITS)
             keys |= order >> np.uint64(64 - _ORDER_BITS)
             kept = _sampled(keys)
             found.append(Uses(keys[kept], neighbourhoods(ids, starts[kept], length)))
         return sample_uses(found)
-
-    def _matches(self, ids: Array, start: int, stop: int) -> Iterator[tuple[int, Array, Array]]:
-        """For each length, the places at which a term of that length starts, and its number."""
-        stop = min(stop, len(ids) - 1)
-        # Every term has two words at least, and few places pass this first test.
-        could_start = (
-            self._levels[0][0][ids[start:stop]] & self._levels[1][0][ids[start + 1 : stop + 1]]
-        )
-        starts = start + np.flatnonzero(could_start)
-        nodes = np.zeros(len(starts), np.int64)
-        for depth, (occurs, edges, ended) in enumerate(self._levels):
-            ranks = ids.take(starts + depth, mode="clip")
-            goes_on = occurs[ranks] & (starts + depth < len(ids))
-            starts, wanted = starts[goes_on], nodes[goes_on] * self._words + ranks[goes_on]
-            # The first level's edges are its words, so a count of them saves the search.
-            nodes = np.searchsorted(edges, wanted) if depth else np.cumsum(occurs)[wanted] - 1
-            is_edge = edges.take(nodes, mode="clip") == wanted
-            starts, nodes = starts[is_edge], nodes[is_edge]
-            is_end = ended[nodes] >= 0
-            yield depth + 1, starts[is_end], ended[nodes[is_end]]
 
 
 def sample_uses(parts: Sequence[Uses]) -> Uses:
@@ -378,7 +347,7 @@ def _find_terms(writer: StageWriter, vocabulary: Stage) -> list[Term]:
         task(_load_for_counting, vocabulary, statistics),
     )
     passed = [task(_read_passing, writer.scratch.part(f"passing-{low:x}")) for low in bounds[:-1]]
-    (found,) = compute([tree(passed, _join_passing)])
+    (found,) = compute([tree(passed, _most_frequent)])
     return whole_terms(found)
 
 
@@ -410,15 +379,11 @@ def _keep_passing(
     scratch: Scratch, statistics: Part, parts: Sequence[Candidates], low: int, high: int
 ) -> None:
     passing = _association(statistics).passing(add_candidates(parts))
-    scratch.part(f"passing-{low:x}").write(**most_frequent([passing], MOST_FOUND)._asdict())
+    scratch.part(f"passing-{low:x}").write(**_most_frequent(passing)._asdict())
 
 
 def _read_passing(part: Part) -> Candidates:
     return Candidates(**part.read_all())
-
-
-def _join_passing(first: Candidates, second: Candidates) -> Candidates:
-    return most_frequent([first, second], MOST_FOUND)
 
 
 def _term_vectors(
@@ -429,7 +394,7 @@ def _term_vectors(
     # Most terms have far fewer uses than the sample could hold.
     uses = min(len(terms) * MOST_USES, places_of(stack.vocabulary))
     bounds = writer.budget.bounds(len(terms), uses * _USE_BYTES / len(terms) + 8 * stack.width)
-    keys = [first_key(term) for term in sorted(set(bounds))]
+    keys = [term << _ORDER_BITS for term in sorted(set(bounds))]
     kept = shuffle(
         writer,
         "uses",
@@ -448,7 +413,7 @@ def _word_rows(stack: Stack, ranks: Array) -> Array:
 
 
 def _load_for_matching(vocabulary: Stage, terms: list[Term]) -> tuple[TokenIds, TermFinder]:
-    return token_ids(vocabulary), TermFinder(terms, vocabulary.summary["words"])
+    return token_ids(vocabulary), TermFinder(terms)
 
 
 def _collect_uses(loaded: tuple[TokenIds, TermFinder], start: int, stop: int) -> Iterator[Uses]:
