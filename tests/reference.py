@@ -86,6 +86,8 @@ def seeded_hash(seed, values):
 
 def subsample(lines, counts, threshold, seed):
     total, index, kept = sum(map(len, lines)), 0, []
+    if threshold * total < 1:
+        return lines
     for line in lines:
         kept.append([])
         for word in line:

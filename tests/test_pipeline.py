@@ -92,7 +92,7 @@ def test_a_deep_stack_with_weights(text, corpus, inputs):
     block=st.sampled_from([300, 700, 2500]),
     longest=st.sampled_from([5, 40, 10_000]),
     window=st.sampled_from([1, 3, 20]),
-    subsample=st.sampled_from([0, 0.01, 0.0005]),
+    subsample=st.sampled_from([0, 0.01, 0.0021, 0.0005]),
     options=st.tuples(
         st.sampled_from(["flat", "linear", "harmonic"]), st.booleans(), st.booleans()
     ),
@@ -143,7 +143,7 @@ def test_no_choice_of_cuts_changes_counts_or_samples(
 
 
 def test_a_sample_is_whole_even_if_the_estimate_of_ngrams_is_far_off(text, corpus, monkeypatch):
-    monkeypatch.setattr(kernels, "estimate_distinct", lambda _: 10**5)
+    monkeypatch.setattr(kernels._CorpusNgrams, "estimate_distinct", lambda _: 10**5)
     model = gramfold.build(corpus, "s.zarr", SMALL["one"])
     assert (model.layers[0].word_ids.compute() == reference.sample(plain(text)[1], 3, 3000)).all()
 

@@ -228,10 +228,8 @@ def _add(
                     bits &= bits - one
                     total, sums[column] = sums[column], 0
                     while total > 0:
-                        sum_indices[size], sum_values[size] = (
-                            column,
-                            total if total < largest else largest,
-                        )
+                        sum_indices[size] = column
+                        sum_values[size] = total if total < largest else largest
                         total -= largest
                         size += one
         lengths[row] = size - row_start

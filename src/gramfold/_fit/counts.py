@@ -30,7 +30,7 @@ from gramfold._model import matrices
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
 from gramfold._model.stack import CountedGroup, Stack
 from gramfold._text.ids import TokenIds, places_of, token_ids
-from gramfold._text.kernels import keep_chances, subsample
+from gramfold._text.kernels import subsample
 from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
 
 ENTRY_BYTES = 8  # of a stored matrix: a column, and a count or weight
@@ -171,10 +171,14 @@ def _count_tokens(ids: Array) -> int:
     return int(np.count_nonzero(ids != LINE_END))
 
 
-def chances_of(vocabulary: Stage, group: NeighbourGroup) -> Array:
-    return keep_chances(
-        vocabulary.array("counts")[:], vocabulary.summary["tokens"], group.subsample
-    )
+def _keep_chances(vocabulary: Stage, group: NeighbourGroup) -> Array:
+    """For each word, the chance that subsampling keeps one of its uses."""
+    counts = vocabulary.array("counts")[:]
+    spared_uses = group.subsample * vocabulary.summary["tokens"]
+    # In a text so short that even a word of one use would be thinned, no word is frequent.
+    if spared_uses < 1:
+        return np.ones(len(counts))
+    return np.asarray(np.minimum(1.0, np.sqrt(spared_uses / counts)))
 
 
 def _heads(vocabulary: Stage) -> Array:
@@ -182,7 +186,7 @@ def _heads(vocabulary: Stage) -> Array:
 
 
 def kept_tokens(vocabulary: Stage, group: NeighbourGroup) -> KeptTokens:
-    chances = chances_of(vocabulary, group) if group.subsample else None
+    chances = _keep_chances(vocabulary, group) if group.subsample else None
     heads = _heads(vocabulary) if group.pools_case else None
     return KeptTokens(token_ids(vocabulary), chances, group.seed, heads)
 
@@ -203,7 +207,7 @@ def numbered_ranges(
 
 def most_entries(vocabulary: Stage, group: NeighbourGroup) -> Array:
     """For each word, about the most non-zeros that its row can have."""
-    kept_uses = vocabulary.array("counts")[:] * chances_of(vocabulary, group)
+    kept_uses = vocabulary.array("counts")[:] * _keep_chances(vocabulary, group)
     if group.pools_case:
         heads = _heads(vocabulary)
         kept_uses = np.bincount(heads, kept_uses)[heads]
@@ -220,8 +224,8 @@ def _write_neighbours(writer: StageWriter, vocabulary: Stage, group: NeighbourGr
     entries = write_sum(writer, matrix, count_range, blocks, task(kept_tokens, vocabulary, group))
     if not entries and group.name == "window":
         raise UsageError(
-            "no word has a neighbour: the corpus needs lines of two or more words"
-            + (", or more text to outlast subsampling" if group.subsample else "")
+            "no word has a neighbour: the corpus needs lines of two or more words that are "
+            "frequent enough for `min_count`"
         )
     return {"entries": entries}
 
