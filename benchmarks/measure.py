@@ -1,6 +1,7 @@
 """Time a whole process, and watch the memory of its tree."""
 
 import contextlib
+import os
 import subprocess
 import tempfile
 import time
@@ -18,12 +19,18 @@ class Run:
     stderr: str
     worker_sizes: list[tuple[float, int]]  # the time of day, and the largest child's size then
     proportional_peak: int  # like `peak`, but a page that processes share counts once
+    cpu_seconds: float  # of the process and of the children that it waited for
+
+
+def _children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def measure(command: list[str], proportional: bool = False) -> Run:
     """`proportional` works only on Linux."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), _children_cpu()
         process = subprocess.Popen(command, stdout=out, stderr=err)
         root = psutil.Process(process.pid)
         peak = worker_peak = proportional_peak = samples = 0
@@ -45,9 +52,8 @@ def measure(command: list[str], proportional: bool = False) -> Run:
         seconds = time.perf_counter() - started
         out.seek(0)
         err.seek(0)
-        run = Run(
-            seconds, peak, worker_peak, out.read(), err.read(), worker_sizes, proportional_peak
-        )
+        output, cpu = (out.read(), err.read()), _children_cpu() - cpu_before
+        run = Run(seconds, peak, worker_peak, *output, worker_sizes, proportional_peak, cpu)
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{run.stderr[-3000:]}")
     return run
