@@ -1,10 +1,6 @@
 """Measures of focality, for any Dask, NumPy or SciPy matrix whose rows are vectors.
 
-Gather the few rows that a discrimination task needs.
-
-Classifiers that read one dimension, or a few.
-
-Correlations as a reduction: per block, combine, finish.
+Each is a reduction over the matrix's blocks, or gathers only the few rows that it needs.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,8 +1,6 @@
-"""The last stage of a word layer that has a start: its vectors, in the start's space.
+"""A start: its copy in the store, how well it covers a vocabulary, and the blend with it.
 
-Copy a start into the store, and see how much of a vocabulary it covers.
-
-With that copy, an update or a repair needs no file.
+With that copy, an update or a repair needs no file. The formulas are in `_model/start.py`.
 """
 
 import itertools

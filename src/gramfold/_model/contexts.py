@@ -254,13 +254,8 @@ class Position(NeighbourGroup):
         left, right = (weights, ()) if settings.offset < 0 else ((), weights)
         self.around = Neighbourhood(left, right, min(settings.contexts, words), edges=recipe.edges)
         self.most_columns = self.around.columns
-        self.weighting = Weighting(
-            recipe.weighting,
-            recipe.smoothing,
-            recipe.shift,
-            int(recipe.normalize_table),
-            settings.weight,
-        )
+        sides, factor = int(recipe.normalize_table), settings.weight
+        self.weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides, factor)
 
     def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
         return self._side_labels(words, f"{self._offset:+}")
