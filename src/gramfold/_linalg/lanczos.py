@@ -16,31 +16,41 @@ from gramfold._linalg.kernels import gram_multiply
 
 _MAX_PASSES = 300
 _PASSES_BETWEEN_SAVES = 4  # saving the basis costs a small part of one pass
+_TIE = 1e-5  # squares that differ by a smaller share are equal
 _SLAB = 2048  # columns that are copied at a time, so that the copy stays in the cache
 
 
 class Subspace(NamedTuple):
     basis: Array  # dim × columns, close to the leading right singular vectors
+    squares: Array  # of the singular values
     residuals: Array  # ‖XᵀX·v − σ²·v‖ / σ² for each
     passes: int
 
 
-def krylov_shape(columns: int, dim: int) -> tuple[int, int]:
+def krylov_shape(columns: int, dim: int, is_wide: bool = False) -> tuple[int, int]:
     """The panel's width, and the most basis vectors that are kept."""
-    width = 32 if dim <= 128 else 64
+    width = dim if is_wide else 32 if dim <= 128 else 64
     return min(width, columns), min(2 * dim + 4 * width, columns)
 
 
 def leading_subspace(
     matrix: Lazy, dim: int, tolerance: float, dtype: Any, scratch: Scratch | None
 ) -> Subspace:
-    solver, name = _Lanczos(matrix, dim, tolerance, dtype), f"state-{np.dtype(dtype).name}"
-    if scratch and (scratch.folder / name).is_file():
-        solver.restore(scratch.part(name).read_all())
-        progress.say(f"resuming the SVD after pass {solver.passes}")
-    while (subspace := solver.advance()) is None:
-        if scratch and solver.passes % _PASSES_BETWEEN_SAVES == 0:
-            scratch.part(name).write(**solver.state())
+    """A panel finds no more vectors of one singular value than it is wide. So where that many are
+    tied, as in text whose lines share no words, a second run takes a panel as wide as `dim`."""
+    for is_wide in (False, True):
+        width, capacity = krylov_shape(matrix.shape[1], dim, is_wide)
+        solver = _Lanczos(matrix, dim, tolerance, dtype, width, capacity)
+        name = f"state-{np.dtype(dtype).name}-{width}"
+        if scratch and (scratch.folder / name).is_file():
+            solver.restore(scratch.part(name).read_all())
+            progress.say(f"resuming the SVD after pass {solver.passes}")
+        while (subspace := solver.advance()) is None:
+            if scratch and solver.passes % _PASSES_BETWEEN_SAVES == 0:
+                scratch.part(name).write(**solver.state())
+        squares = subspace.squares[subspace.squares > _TIE * subspace.squares[0]]
+        if width >= dim or not (squares[width - 1 :] > (1 - _TIE) * squares[: 1 - width]).any():
+            break
     return subspace
 
 
@@ -51,9 +61,10 @@ def gram_times(matrix: Lazy, rows: Array) -> Array:
 
 
 class _Lanczos:
-    def __init__(self, matrix: Lazy, dim: int, tolerance: float, dtype: Any) -> None:
-        self._matrix, self._dim, self._tolerance = matrix, dim, tolerance
-        self._width, capacity = krylov_shape(matrix.shape[1], dim)
+    def __init__(
+        self, matrix: Lazy, dim: int, tolerance: float, dtype: Any, width: int, capacity: int
+    ) -> None:
+        self._matrix, self._dim, self._tolerance, self._width = matrix, dim, tolerance, width
         self._random = np.random.default_rng(0)
         self._basis = np.empty((capacity, matrix.shape[1]), dtype)  # `_size` rows are in use
         self._projected = np.zeros((capacity, capacity))  # XᵀX in that basis
@@ -101,7 +112,8 @@ class _Lanczos:
         progress.tick(f"pass {self.passes}, {converged}/{dim} converged")
         if size == columns or converged == dim or self.passes >= _MAX_PASSES:
             residuals = misses / np.maximum(squares[:dim], 1e-30)
-            return Subspace(_combine(ritz[:dim], basis).copy(), residuals, self.passes)
+            vectors = _combine(ritz[:dim], basis).copy()
+            return Subspace(vectors, squares[:dim], residuals, self.passes)
         if size + self._width > capacity and capacity < columns:
             # The next panel must be orthogonal to what the restart drops, too.
             fresh -= fresh @ basis.T @ basis
