@@ -169,8 +169,8 @@ def _most_frequent(*parts: Candidates) -> Candidates:
     return Candidates(keys[order], counts[order])
 
 
-def whole_terms(found: Candidates) -> list[Term]:
-    """The terms' ranks, without a pair such as "york city" that is only part of a longer term."""
+def whole_terms(found: Candidates) -> dict[Term, int]:
+    """Each term's count, without a pair such as "york city" that is only part of a longer term."""
     runs = [tuple(r for r in ranks if r != _NO_WORD) for ranks in _unpacked(found.keys).tolist()]
     counts = dict(zip(runs, found.counts.tolist(), strict=True))
     fragments = {
@@ -180,7 +180,7 @@ def whole_terms(found: Candidates) -> list[Term]:
         for pair in (run[:2], run[1:])
         if counts[run] >= _FRAGMENT_SHARE * counts.get(pair, 0)
     }
-    return [run for run in runs if run not in fragments]
+    return {run: count for run, count in counts.items() if run not in fragments}
 
 
 class Uses(NamedTuple):
@@ -272,9 +272,13 @@ def terms_step(recipe: Recipe, sizes: Sizes) -> Step:
     def write(writer: StageWriter, stack: Stack) -> Summary:
         stack = stack.word_level()
         words = stack.vocabulary.array("words")[:].tolist()
-        terms = _find_terms(writer, stack.vocabulary) if is_auto else _ranked(listed, words)
+        counts = _find_terms(writer, stack.vocabulary) if is_auto else {}
+        terms = list(counts) if is_auto else _ranked(listed, words)
         parts, kept = _term_vectors(writer, stack, terms) if terms else ([], [])
-        keys = [" ".join(words[rank] for rank in terms[at]) for each in kept for at in each]
+        terms = [terms[number] for numbers in kept for number in numbers]
+        keys = [" ".join(words[rank] for rank in term) for term in terms]
+        if is_auto:
+            writer.write("counts", np.array([counts[term] for term in terms], np.int64), ("term",))
         writer.write("keys", np.array(keys, object), ("term",))
         target = writer.create("matrix", (len(keys), stack.width), "float32", ("term", "dimension"))
         assemble(writer, target, parts, [len(each) for each in kept], "vectors")
@@ -330,7 +334,7 @@ def _split(records: Any, keys: Sequence[int]) -> list[Any]:
     return [type(records)(*(column[piece] for column in records)) for piece in pieces]
 
 
-def _find_terms(writer: StageWriter, vocabulary: Stage) -> list[Term]:
+def _find_terms(writer: StageWriter, vocabulary: Stage) -> dict[Term, int]:
     """Count the candidates of each block, add them up by key, and keep those that pass."""
     blocks = _blocks(writer, vocabulary)
     bounds = [KEY_RANGE * index // len(blocks) for index in range(len(blocks) + 1)]
