@@ -25,7 +25,7 @@ from gramfold._linalg import svd
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.stack import Stack
 from gramfold._model.start import Bridge, Words, blend, fit_bridge
-from gramfold._model.vector_files import DistinctKeys, VectorSource
+from gramfold._model.vector_files import DistinctKeys, VectorSource, as_word
 from gramfold._text.tokenizers import TextRules
 
 LACKING = -1
@@ -112,7 +112,8 @@ class Match:
         self.words: list[str] = vocabulary.array("words")[:].tolist()
         self.counts: Array = vocabulary.array("counts")[:]
         # Where case is kept, "The" may take the vector of "the", which is all that many files have.
-        folded = list(map(TextRules().normalize, self.words))
+        plain = TextRules()
+        folded = [as_word(word, plain) for word in self.words]
         wanted, keys = {*self.words, *folded}, start.array("words")
         found: dict[str, int] = {}
         for first in range(0, len(keys), keys.chunk_rows):
