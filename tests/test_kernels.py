@@ -7,20 +7,36 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import reference
+import reference_documents
+import reference_paper
+import reference_words
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gramfold import Recipe
 from gramfold import diagnostics as thresholds
 from gramfold._fit import phrases
 from gramfold._fit.count_kernels import _lowest_bit
+from gramfold._fit.refine.kernels import (
+    FixedAxes,
+    GroupTotals,
+    VectorSums,
+    cells_of,
+    code_steps,
+    fixed_side,
+    solve_rows,
+    unpack,
+)
+from gramfold._fit.terms import TermFinder, sample_uses
 from gramfold._linalg import kernels as gram
 from gramfold._linalg import kernels as sparse
 from gramfold._linalg import lanes, rotations
 from gramfold._linalg.jit import inner
 from gramfold._model import kernels as pair_gram
+from gramfold._model.contexts import context_groups
 from gramfold._text.kernels import count_words, intern, paginate, ranks_in, split_block
-from gramfold._text.tokenizers import UNKNOWN, TextRules
+from gramfold._text.tokenizers import UNKNOWN, CaseVariants, TextRules, variants_of
 
 AWKWARD = "\ufe0f👍中 \n\r\t\x85\xa0\u2028\x0c\x1c\0'’-"
 AWKWARD += "\u200c\u200d\ufeffİIıΣσςaé\u0301\u0307\u093e\u094dक1."
@@ -196,3 +212,124 @@ def test_the_handwritten_instructions_compile_for_arm(triple):
     module.triple, module.data_layout = triple, str(machine.target_data)
     instructions = machine.emit_assembly(module)
     assert all(each in instructions for each in ("fmla", "scvtf", "prfm"))
+
+
+def dense_cells(cells):
+    weights, targets = np.empty((2, cells.nnz), np.float32)
+    unpack(cells.data, weights.view(np.uint32), targets)
+    layout = (cells.indices, cells.indptr)
+    return [
+        scipy.sparse.csr_matrix((v, *layout), cells.shape).toarray() for v in (weights, targets)
+    ]
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.sampled_from([1, 31, 32, 70]), st.sampled_from([1, 1.4]))
+def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
+    random = np.random.default_rng(seed)
+    # Rows of every length, with counts from far below the floor to far above the cap.
+    counts = np.exp(random.uniform(0, 13, (9, 75))).astype(np.int32)
+    counts *= random.random(counts.shape) < np.linspace(0, 1, 9)[:, None]
+    totals = GroupTotals(counts.sum(axis=0, dtype=float), 60, 0.5)
+    rows = cells_of([scipy.sparse.csr_matrix(counts)], [totals])
+    cells = scipy.sparse.csr_matrix((rows.cells, rows.indices, rows.indptr), counts.shape)
+    f, t = dense_cells(cells)
+    expected_f, expected_t, a, b = reference_words.cells([(counts / 60, 0.5)])
+    np.testing.assert_allclose(rows.row_sums, counts.sum(axis=1) / 60)
+    np.testing.assert_array_equal(rows.column_lengths, (expected_f > 0).sum(axis=0))
+    np.testing.assert_allclose(f, expected_f, rtol=2**-8)
+    np.testing.assert_allclose(t, expected_t, atol=5e-4)
+
+    x, y = (random.standard_normal((rows, dim)).astype(np.float32) for rows in counts.shape)
+    turns = np.eye(dim) / 2, np.eye(dim) * 2
+    moments, blocks = VectorSums.of(y, b), [y[:40], y[40:]]
+    axes = FixedAxes.of(moments, turns)
+    steps = code_steps(*map(axes.largest, blocks))
+    fixed = fixed_side(3, moments, axes, steps, *(axes.codes(each, steps) for each in blocks))
+    found, loss = solve_rows((cells.indptr, cells.indices, cells.data), a, x, fixed, stride)
+    expected = reference_words.solve(f, t, a, b, x / 2.0, y * 2.0, 3, stride)
+    np.testing.assert_allclose(found / 2, expected, atol=1e-3)
+    expected_loss = reference_words.loss(f, t, a, b, expected, y * 2.0, 3)
+    assert loss + fixed.penalty == pytest.approx(expected_loss, rel=1e-3)
+
+
+@given(
+    st.lists(st.integers(-2, 2), max_size=30),
+    st.lists(
+        st.lists(st.integers(0, 2), min_size=2, max_size=4).map(tuple), min_size=1, unique=True
+    ),
+    st.integers(0, 30),
+)
+def test_the_finder_finds_every_use_once(ids, terms, cut):
+    finder, array = TermFinder(terms), np.array(ids, np.int32)
+    cut = min(cut, len(ids))
+    parts = [finder.uses(array, 0, cut, 0), finder.uses(array, cut, len(ids), 0)]
+    counts = np.bincount(sample_uses(parts).terms, minlength=len(terms))
+    assert counts.tolist() == [len(reference_documents.uses_of(term, [ids])) for term in terms]
+
+
+@pytest.mark.parametrize(
+    ("word", "shape", "suffix"),
+    [
+        ("Walking", "Aa", "king"),
+        ("МОСКВА", "A", "сква"),
+        ("3.14", "0.0", "3.14"),
+        ("well-known", "a-a", "nown"),
+        ("किताबें", "x", "ाबें"),
+        ("２０年", "0x", "２０年"),
+        ("a1" * 10**5, "a0a0a0", "a1a1"),
+    ],
+    ids=range(7),
+)
+def test_features_in_any_script(word, shape, suffix):
+    _, suffixes, shapes = context_groups(Recipe.load("syntax"), words=10)
+    assert shapes.features(word) == [f"shape {shape}"]
+    assert suffixes.features(word)[-1] == f"-{suffix}"
+
+
+@given(st.lists(st.text("aAbB", min_size=1, max_size=3), min_size=1, unique=True))
+def test_every_variant_comes_once(words):
+    heads = CaseVariants(words).heads
+    wanted = np.unique(heads)[::2]
+    found = []
+    for ranks, sources in variants_of(heads, wanted):
+        assert len(set(sources)) == len(sources)
+        found += zip(ranks.tolist(), wanted[sources].tolist(), strict=True)
+    lowered = [word.lower() for word in words]
+    pairs = [(rank, lowered.index(word)) for rank, word in enumerate(lowered)]
+    assert sorted(found) == [pair for pair in pairs if pair[1] in wanted]
+
+
+def mixed_topics(seed, rows=1500, dim=8):
+    """Rows that are each large on one of `dim` axes, seen through a random rotation."""
+    random = np.random.default_rng(seed)
+    sparse = np.eye(dim)[random.integers(dim, size=rows)] + random.normal(0, 0.15, (rows, dim))
+    return reference.normalise(sparse) @ np.linalg.qr(random.normal(size=(dim, dim)))[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fast_varimax_finds_the_axes_of_kaisers_method(seed):
+    rows = mixed_topics(seed)
+    ours, theirs = rows @ rotations.fast_varimax(rows).matrix, reference.varimax(rows, sweeps=20)
+    cosines = reference.normalise(ours.T) @ reference.normalise(theirs.T).T
+    assert np.abs(cosines).max(axis=1).min() > 0.9999
+    assert (ours.max(axis=0) > -ours.min(axis=0)).all()
+    assert (np.diff((ours**2).sum(axis=0)) <= 0).all()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [np.zeros((5, 3)), np.ones((5, 3)), np.ones((1, 1)), np.eye(4)[:2], 1e-30 * mixed_topics(0)],
+    ids=["zeros", "rank one", "one value", "fewer rows than columns", "tiny"],
+)
+def test_degenerate_rows_lose_nothing(rows):
+    matrix = rotations.fast_varimax(rows).matrix
+    np.testing.assert_allclose(matrix.T @ matrix, np.eye(len(matrix)), atol=1e-12)
+    assert np.linalg.cond(rotations.oblique(rows).matrix) < 20
+
+
+def test_oblique_axes_lean_towards_their_rows():
+    rows = mixed_topics(0, rows=300, dim=103)
+    expected = rotations.fast_varimax(rows).matrix
+    expected[:, :100] = reference_paper.leaning_axes(rows, expected[:, :100])
+    np.testing.assert_allclose(rotations.oblique(rows).matrix, expected, atol=1e-12)

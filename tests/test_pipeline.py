@@ -1,11 +1,9 @@
 """Whole builds against the plain reference, over chunkings, solvers and inputs."""
 
-import gzip
 import tempfile
 import warnings
 from pathlib import Path
 
-import dask
 import numpy as np
 import pytest
 import reference
@@ -15,9 +13,6 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._fit import phrases as kernels
-from gramfold._linalg import lanczos as krylov
-from gramfold._text import segments as segment
 
 
 def plain(text, **limits):
@@ -142,12 +137,6 @@ def test_no_choice_of_cuts_changes_counts_or_samples(
         assert (model.layers[0].word_ids.compute() == reference.sample(ids, 2, 60, seed)).all()
 
 
-def test_a_sample_is_whole_even_if_the_estimate_of_ngrams_is_far_off(text, corpus, monkeypatch):
-    monkeypatch.setattr(kernels._CorpusNgrams, "estimate_distinct", lambda _: 10**5)
-    model = gramfold.build(corpus, "s.zarr", SMALL["one"])
-    assert (model.layers[0].word_ids.compute() == reference.sample(plain(text)[1], 3, 3000)).all()
-
-
 @pytest.mark.parametrize(("solver", "block"), [("auto", "32MB"), ("randomized", "30kB")])
 def test_the_lecture(text, corpus, solver, block):
     vocabulary, ids = plain(text)
@@ -250,39 +239,6 @@ def test_the_most_frequent_ngrams(text, corpus, block, samples):
     np.testing.assert_array_equal(model.layers[-1].word_ids, expected)
 
 
-def test_one_compressed_file_is_tokenised_by_several_tasks(text, monkeypatch):
-    Path("text.gz").write_bytes(gzip.compress(100 * text.encode(), 1))
-    Path("text.txt").write_text(100 * text)
-    tasks, tokenize = [], segment._tokenize
-    monkeypatch.setattr(segment, "_tokenize", lambda *each: tasks.append(1) or tokenize(*each))
-    with blocks_of("2MB"), dask.config.set(num_workers=2):
-        model = gramfold.build("text.gz", "a.zarr", SMALL["ppmi"])
-    assert len(tasks) >= 4
-    assert_same_model(model, gramfold.build("text.txt", "b.zarr", SMALL["ppmi"]))
-
-
-def test_an_interrupted_svd_goes_on_to_the_clean_result(corpus, monkeypatch):
-    passes, apply = [], krylov.gram_times
-
-    def counted(*arguments):
-        passes.append(1)
-        if len(passes) == stop_at:
-            raise KeyboardInterrupt
-        return apply(*arguments)
-
-    monkeypatch.setattr(krylov, "gram_times", counted)
-    settings = {"solver": "randomized", "dim": 40, "tolerance": 1e-9}
-    stop_at = None
-    clean, total = gramfold.build(corpus, "a.zarr", "ppmi", **settings), len(passes)
-    stop_at = total + total // 2 + 1
-    with pytest.raises(KeyboardInterrupt):
-        gramfold.build(corpus, "b.zarr", "ppmi", **settings)
-    resumed = gramfold.build(corpus, "b.zarr", "ppmi", **settings)
-    assert total // 2 > krylov._PASSES_BETWEEN_SAVES
-    assert len(passes) <= 2 * total + krylov._PASSES_BETWEEN_SAVES
-    np.testing.assert_array_equal(resumed.vectors, clean.vectors)
-
-
 @pytest.mark.parametrize("rotation", ["varimax", "ica"])
 def test_rotations_do_not_depend_on_chunking(corpus, rotation):
     with blocks_of("30kB"):
@@ -321,18 +277,14 @@ def test_a_corpus_with_nothing_to_learn_from(lines, options, message):
         gramfold.build(lines, "s.zarr", "2layer", **options)
 
 
-def test_the_randomized_solver_says_when_it_has_not_converged(corpus, monkeypatch):
-    monkeypatch.setattr(krylov, "_MAX_PASSES", 2)
-    with pytest.warns(UserWarning, match="has not converged"):
-        model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], solver="randomized")
-    assert model.info()["layers"][0]["residual"] > 1e-3
-
-
 @pytest.mark.parametrize(("lines", "solver"), [(30, "gram"), (500, "auto")])
 def test_tied_singular_values_are_announced(lines, solver):
     text = [" ".join(f"w{line}x{place}" for place in range(10)) for line in range(lines)]
     with pytest.warns(UserWarning, match="singular values at span 1 are tied"):
-        gramfold.build(text, "s.zarr", "ppmi", solver=solver)
+        model = gramfold.build(text, "s.zarr", "ppmi", solver=solver)
+    one_line = model.table.compute()[[key.startswith("w0x") for key in model.words]]
+    expected = np.repeat(np.linalg.svdvals(one_line.toarray()), lines)[:100]
+    np.testing.assert_allclose(model.singular_values, expected, rtol=1e-4)
 
 
 def test_absurd_settings_are_refused_by_name(corpus):

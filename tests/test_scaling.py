@@ -1,6 +1,7 @@
 """How a build's file traffic and memory grow with its blocks."""
 
 import contextlib
+import functools
 import tracemalloc
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -37,6 +38,14 @@ def around_stages(patch, measuring):
             return stage(self, kind, write, **options)
 
     patch.setattr(Workspace, "stage", measured)
+
+
+@contextlib.contextmanager
+def noting_peak(peaks, label):
+    tracemalloc.start()
+    yield
+    peaks[label] = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
 
 
 class EnoughError(Exception):
@@ -99,16 +108,9 @@ def test_each_stage_stays_within_its_predicted_memory(zipfian, recipe, settings,
     """On one thread, this process is the client and one worker, beyond their baselines."""
     block, peaks = 2**20, {}
 
-    @contextlib.contextmanager
-    def measuring(label):
-        tracemalloc.start()
-        yield
-        peaks[label] = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-
     lines = zipfian.read_text().splitlines()[:100]
     gramfold.build(lines, "warm.zarr", recipe, **settings)  # imports are part of the baseline
-    around_stages(monkeypatch, measuring)
+    around_stages(monkeypatch, functools.partial(noting_peak, peaks))
     with dask.config.set(num_workers=1), blocks_of(block):
         model = gramfold.build(zipfian, "s.zarr", recipe, **settings)
     info, inputs = model.info(), settings.get("inputs", "auto")
@@ -130,3 +132,18 @@ def test_a_task_must_stay_below_the_point_where_its_worker_pauses():
     check_memory(steps, Resources(10**10, 1, 10**10))
     with pytest.raises(GramfoldError, match="80% is usable"):
         check_memory(steps, Resources(10**10, 1, 10**10, usable=0.8))
+
+
+def test_refinement_and_spelling_stay_within_their_predicted_memory(monkeypatch):
+    block, peaks = 2**19, {}
+    recipe = Recipe.load("refined").replace(dim=64, sweeps=1, min_count=1, subsample=0.01)
+    ranks = np.exp(np.random.default_rng(0).uniform(0, np.log(9000), (2000, 20))).astype(int)
+    lines = [" ".join(f"word{rank}" for rank in line) for line in ranks]
+    gramfold.build(lines[:50], "warm.zarr", recipe)  # imports are part of the baseline
+    around_stages(monkeypatch, functools.partial(noting_peak, peaks))
+    with dask.config.set(num_workers=1), blocks_of(block):
+        model = gramfold.build(lines, "s.zarr", recipe)
+    steps = Pipeline(recipe, ranks.size, len(model.words), "auto", "auto").footprints()
+    predicted = {need.step: need.blocks * block + need.state + need.client for need in steps}
+    for step in ("refine", "renormalise, span 1", "spelling"):
+        assert peaks[step] <= predicted[step], step

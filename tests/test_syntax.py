@@ -2,20 +2,16 @@
 
 import pickle
 import shutil
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pytest
 import reference_paper
 from helpers import blocks_of, call, made_up_text
-from hypothesis import given
-from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Layer, Recipe
-from gramfold._base.recipe import PRESET_FOLDER
-from gramfold._model.contexts import context_groups
-from gramfold._text.tokenizers import CaseVariants, variants_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*from spelling alone")
 PRESET = Recipe.load("syntax")
@@ -105,39 +101,7 @@ def test_after_normalising_a_variant_takes_its_heads_vector(lines):
     assert np.linalg.norm(model["Zzz17"]) == pytest.approx(1, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("word", "shape", "suffix"),
-    [
-        ("Walking", "Aa", "king"),
-        ("МОСКВА", "A", "сква"),
-        ("3.14", "0.0", "3.14"),
-        ("well-known", "a-a", "nown"),
-        ("किताबें", "x", "ाबें"),
-        ("２０年", "0x", "２０年"),
-        ("a1" * 10**5, "a0a0a0", "a1a1"),
-    ],
-    ids=range(7),
-)
-def test_features_in_any_script(word, shape, suffix):
-    _, suffixes, shapes = context_groups(PRESET, words=10)
-    assert shapes.features(word) == [f"shape {shape}"]
-    assert suffixes.features(word)[-1] == f"-{suffix}"
-
-
-@given(st.lists(st.text("aAbB", min_size=1, max_size=3), min_size=1, unique=True))
-def test_every_variant_comes_once(words):
-    heads = CaseVariants(words).heads
-    wanted = np.unique(heads)[::2]
-    found = []
-    for ranks, sources in variants_of(heads, wanted):
-        assert len(set(sources)) == len(sources)
-        found += zip(ranks.tolist(), wanted[sources].tolist(), strict=True)
-    lowered = [word.lower() for word in words]
-    pairs = [(rank, lowered.index(word)) for rank, word in enumerate(lowered)]
-    assert sorted(found) == [pair for pair in pairs if pair[1] in wanted]
-
-
 def test_a_recipe_pasted_from_a_web_page():
-    text = (PRESET_FOLDER / "syntax.toml").read_text("utf-8")
+    text = (files("gramfold") / "presets" / "syntax.toml").read_text("utf-8")
     Path("mine.toml").write_bytes(text.replace(" = ", "\xa0=\xa0").replace("\n", "\r").encode())
     assert Recipe.load("mine.toml") == PRESET

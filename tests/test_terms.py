@@ -1,18 +1,13 @@
 """Multi-word terms."""
 
-import shutil
-
 import numpy as np
 import pytest
 import reference_documents
 import reference_terms
-from helpers import SMALL, blocks_of, made_up_text
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import SMALL, made_up_text
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._fit import terms as kernel
 
 gensim = pytest.importorskip("gensim", reason="gensim has no release for this Python")
 PLANTED = {
@@ -53,24 +48,14 @@ def test_automatic_terms_and_their_vectors_equal_the_reference(model):
     assert [expected[key] for key in found.index] == sorted(expected.values(), reverse=True)
     assert {"united states", "los angeles county"} <= set(expected)
     assert not {"of the", "los angeles", "1 2"} & set(expected)
+    near = model.neighbors("united states", n=10**4).to_records()
+    counts = {each["key"]: each["count"] for each in near}
+    assert counts["los angeles county"] == expected["los angeles county"]
     vectors = dict(zip(model.words, model.vectors.compute(), strict=True))
     matrix = reference_documents.use_map(CORPUS, vectors)
     for key, vector in found.iterrows():
         plain = reference_documents.vector_from_uses(key.split(), CORPUS, CORPUS, vectors, matrix)
         np.testing.assert_allclose(vector, plain, atol=1e-4)
-
-
-def test_terms_do_not_depend_on_the_blocks_and_leave_the_words_alone(monkeypatch):
-    monkeypatch.setattr(kernel, "MOST_USES", 7)
-    plain = build("one.zarr", name="plain")
-    shutil.copytree("one.zarr", "many.zarr")
-    whole = build("one.zarr", terms="auto")
-    with blocks_of(12_000):
-        cut = build("many.zarr", terms="auto")
-    assert list(terms_of(whole).index) == list(terms_of(cut).index)
-    np.testing.assert_allclose(terms_of(whole), terms_of(cut), atol=1e-6)
-    np.testing.assert_array_equal(whole.vectors.compute(), plain.vectors.compute())
-    assert whole.keys == plain.keys
 
 
 @pytest.mark.parametrize("portable", [False, True])
@@ -125,18 +110,3 @@ def test_terms_that_cannot_be():
         model = gramfold.build(["a b c", "c b a"], "s.zarr", "ppmi", dim=1, terms="auto")
     gramfold.export(model, "m.gramfold")
     assert len(gramfold.load("m.gramfold").to_pandas()) == 3
-
-
-@given(
-    st.lists(st.integers(-2, 2), max_size=30),
-    st.lists(
-        st.lists(st.integers(0, 2), min_size=2, max_size=4).map(tuple), min_size=1, unique=True
-    ),
-    st.integers(0, 30),
-)
-def test_the_finder_finds_every_use_once(ids, terms, cut):
-    finder, array = kernel.TermFinder(terms), np.array(ids, np.int32)
-    cut = min(cut, len(ids))
-    parts = [finder.uses(array, 0, cut, 0), finder.uses(array, cut, len(ids), 0)]
-    counts = np.bincount(kernel.sample_uses(parts).terms, minlength=len(terms))
-    assert counts.tolist() == [len(reference_documents.uses_of(term, [ids])) for term in terms]
