@@ -204,7 +204,7 @@ class TermFinder:
         self._tables: dict[int, tuple[Array, Array, Array]] = {}
         for length in sorted(set(map(len, terms))):
             numbers = np.flatnonzero([len(term) == length for term in terms])
-            words = np.array([terms[number] for number in numbers], np.int32)
+            words = np.array([terms[number] for number in numbers.tolist()], np.int32)
             hashes = hash_ngrams(words, 0)
             order = np.argsort(hashes)
             self._tables[length] = hashes[order], numbers[order], words[order]

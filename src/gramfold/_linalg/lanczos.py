@@ -38,7 +38,8 @@ def leading_subspace(
 ) -> Subspace:
     """A panel finds no more vectors of one singular value than it is wide. So where that many are
     tied, as in text whose lines share no words, a second run takes a panel as wide as `dim`."""
-    for is_wide in (False, True):
+
+    def run(is_wide: bool) -> Subspace:
         width, capacity = krylov_shape(matrix.shape[1], dim, is_wide)
         solver = _Lanczos(matrix, dim, tolerance, dtype, width, capacity)
         name = f"state-{np.dtype(dtype).name}-{width}"
@@ -48,10 +49,12 @@ def leading_subspace(
         while (subspace := solver.advance()) is None:
             if scratch and solver.passes % _PASSES_BETWEEN_SAVES == 0:
                 scratch.part(name).write(**solver.state())
-        squares = subspace.squares[subspace.squares > _TIE * subspace.squares[0]]
-        if width >= dim or not (squares[width - 1 :] > (1 - _TIE) * squares[: 1 - width]).any():
-            break
-    return subspace
+        return subspace
+
+    found, (width, _) = run(is_wide=False), krylov_shape(matrix.shape[1], dim)
+    squares = found.squares[found.squares > _TIE * found.squares[0]]
+    fills_a_panel = width < dim and (squares[width - 1 :] > (1 - _TIE) * squares[: 1 - width]).any()
+    return run(is_wide=True) if fills_a_panel else found
 
 
 def gram_times(matrix: Lazy, rows: Array) -> Array:
