@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -179,14 +180,16 @@ def test_context_vectors_export(store, words):
         np.testing.assert_allclose(saved["vectors"], words.context_vectors, atol=1e-6)
 
 
-def test_a_failed_export_leaves_the_old_file(words, store, monkeypatch):
-    Path("v.txt").write_text("old")
-    monkeypatch.setattr("gramfold._model.lookup.row_blocks", lambda _: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        gramfold.export(words, "v.txt")
-    assert {path.name: path.read_text() for path in Path().iterdir()} == {"v.txt": "old"}
+def test_a_failed_export_leaves_the_old_file(words, store):
+    broken = Path(shutil.copytree(store, "broken.zarr"))
+    shutil.rmtree(broken / words.info()["layers"][0]["vectors"] / "matrix" / "c")
+    Path("out").mkdir()
+    Path("out/v.txt").write_text("old")
+    with pytest.raises(GramfoldError, match="the store is damaged"):
+        gramfold.export(gramfold.load(broken, "ppmi"), "out/v.txt")
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == {"v.txt": "old"}
     with pytest.raises(GramfoldError, match="lies in the store"):
-        gramfold.export(words, store / "zarr.json")
+        gramfold.export(words, store / "zarr.json", "npz")
 
 
 def test_zero_vectors_are_left_out_for_tools_that_take_cosines(text):

@@ -1,12 +1,13 @@
 """What is exported for others holds nothing private: no path, no pattern and no absent term."""
 
 import io
+import json
 import zipfile
 from pathlib import Path
 
 import numcodecs
 import pytest
-from helpers import ROOT, SMALL, made_up_text
+from helpers import ROOT, SMALL, TRIGRAMS, made_up_text
 from portable_files import members_of, records_of, save, with_record
 
 import gramfold
@@ -74,6 +75,27 @@ def test_no_export_of_a_store_holds_a_private_name(text):
     Path("only-model").mkdir()
     Path("index/model.gramfold").rename("only-model/model.gramfold")
     assert not has_marker("only-model")
+
+
+def test_a_portable_file_holds_only_the_fields_that_its_format_lists(corpus):
+    page = (ROOT / "docs/portable-format.md").read_text("utf-8")
+    start = gramfold.build(corpus, "s.zarr", SMALL["ppmi"])
+    layers = [Layer(dim=6, sweeps=1, spelling=0.5, rotation="varimax"), TRIGRAMS]
+    model = gramfold.build(corpus, "s.zarr", "refined", layers=layers, start=start, terms=["e0 f0"])
+    gramfold.export(model, "m.gramfold")
+    members = members_of("m.gramfold")
+    for path in records_of(members):
+        record = json.loads(members[path])["attributes"]
+        assert set(record.pop("recipe", {})) <= set(vars(model.recipe))
+        assert [key for key in keys_in(record) if f"`{key}`" not in page] == []
+
+
+def keys_in(value):
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for each in value if isinstance(value, list) else []:
+        yield from keys_in(each)
 
 
 def plant(record):

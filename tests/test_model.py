@@ -7,11 +7,11 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 import reference
+import small_limits
 import zarr
 from helpers import SMALL, call
 from hypothesis import given
@@ -19,19 +19,14 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer
-from gramfold._model import embedding
-from gramfold._model import lookup as rows
-from gramfold._model import lookup as search
-from gramfold._model import pooling as sliding
 
 
 @pytest.mark.parametrize(("name", "query"), [("two", "A0"), ("two", "a0 b0 c1"), ("ppmi", "b2")])
 @pytest.mark.parametrize("streamed", [False, True])
 def test_neighbours_equal_a_full_sort(store, name, query, streamed, monkeypatch):
     if streamed:
-        monkeypatch.setattr(rows, "_SMALL_BYTES", 0)
-        monkeypatch.setattr(rows, "_MEMORY_SHARE", 0)
-    monkeypatch.setattr(search, "_BLOCK_VALUES", 700)
+        small_limits.lower(monkeypatch, "streamed rows")
+    small_limits.lower(monkeypatch, "row blocks")
     model = gramfold.load(store, name)
     layer = model.layers[" " in query]
     unit = reference.normalise(layer.vectors.compute())
@@ -138,12 +133,16 @@ def test_a_vector_that_fits_two_layers_finds_its_own(corpus):
         model.neighbors(np.arange(10))
 
 
-@given(st.lists(st.sampled_from([np.nan, -1, 0, 0.5, 1]) | st.floats(-1, 1)), st.integers(1, 9))
-def test_the_quick_selection_equals_a_stable_sort(scores, count):
-    with mock.patch.object(rows, "_GROUPS", 6):
-        found = rows._highest(np.array(scores), count)
-    ranked = sorted(np.flatnonzero(~np.isnan(scores)), key=lambda place: -scores[place])
-    assert found.tolist() == ranked[:count]
+@given(st.lists(st.tuples(*[st.integers(-2, 2)] * 2), min_size=1), st.integers(1, 9))
+def test_neighbours_with_ties_and_zero_rows_equal_a_stable_sort(points, count):
+    """Each row is a multiple of one of a few directions, so that ties are exact."""
+    rows = np.float32([(length * np.eye(3)[axis % 3]) for length, axis in points])
+    np.savez("v.npz", keys=[f"w{at}" for at in range(len(rows))], vectors=rows)
+    with pytest.MonkeyPatch.context() as patch:
+        small_limits.lower(patch, "score groups")
+        found = gramfold.load("v.npz").neighbors([1.0, 2.0, 4.0], count)
+    ranked = sorted(np.flatnonzero(rows.any(axis=1)), key=lambda at: -np.sign(rows[at]) @ [1, 2, 4])
+    assert [key for key, _ in found] == [f"w{at}" for at in ranked[:count]]
 
 
 def test_a_query_loads_neither_dask_nor_numba(store):
@@ -167,9 +166,7 @@ def windows(model, tokens):
 def test_embedding_equals_transforming_each_window(corpus, text, span, small_blocks, monkeypatch):
     model = gramfold.build(corpus, "s.zarr", SMALL["one"], layers=(Layer(span=span, dim=5),))
     if small_blocks:
-        monkeypatch.setattr(sliding, "_BLOCK_VALUES", 40)
-        monkeypatch.setattr(embedding, "_IN_MEMORY_BYTES", 0)
-        monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 11)
+        small_limits.lower(monkeypatch, "embedding")
     lines = ["", "a0", *text.split("\n")[:12], "A0 unseen b1", "", ""]
     Path("new.txt").write_text("\n".join([*lines, ""]))
     tokens = [line.lower().split() for line in lines]
@@ -244,10 +241,11 @@ def test_several_words_are_each_answered(store):
     assert ask("two", "a0", "b0", "c0") == ask("two", "a0 b0 c0")  # a phrase stays a phrase
 
 
-@pytest.mark.parametrize("small_bytes", [0, 2**28], ids=["streamed", "held"])
+@pytest.mark.parametrize("streamed", [True, False])
 @pytest.mark.parametrize(("name", "query"), [("ppmi", "a9"), ("two", "a0 b0 c0")])
-def test_rare_neighbours_can_be_left_out(store, name, query, small_bytes, monkeypatch):
-    monkeypatch.setattr("gramfold._model.lookup._SMALL_BYTES", small_bytes)
+def test_rare_neighbours_can_be_left_out(store, name, query, streamed, monkeypatch):
+    if streamed:
+        small_limits.lower(monkeypatch, "rows held at the second query")
     model = gramfold.load(store, name)
     found = [key for key, _ in model.neighbors(query, min_count=40)]
     counts = dict(zip(model.words, model.word_counts, strict=True))

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import small_limits
 import zarr
 from helpers import ROOT, call
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._base.recipe import PRESETS
-from gramfold._model import portable
 
+PRESETS = [path.stem for path in sorted(Path(gramfold.__file__).parent.glob("presets/*.toml"))]
 TEXTS = ["a0 b1 new c0 a1x", "", "d0 e2 new f0"]
 
 
@@ -44,7 +44,7 @@ def file(store):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_file_answers_as_its_store_did(corpus, preset, monkeypatch):
-    monkeypatch.setattr(portable, "_CHUNK_BYTES", 20_000)
+    small_limits.lower(monkeypatch, "portable chunks")
     model = gramfold.build(corpus, "s.zarr", preset, dim=8)
     expected = answers(model)
     assert gramfold.export(model, "m.gramfold") == len(model.keys)
@@ -101,7 +101,7 @@ def test_a_damaged_file_never_gives_another_answer(file, checked_at_once, monkey
         return model.neighbors("a0"), model.neighbors("a0 b0 c0")
 
     if not checked_at_once:
-        monkeypatch.setattr(portable, "_CHECKED_AT_ONCE", 0)
+        small_limits.lower(monkeypatch, "portable check")
     whole, expected, refused = file.read_bytes(), ask(), 0
     random = np.random.default_rng(0)
     ends = [*range(0, 200, 9), *range(len(whole) - 200, len(whole), 3)]

@@ -92,7 +92,9 @@ def test_ids_of_the_wrong_shape(torch, models):
 
 def test_without_the_extra_the_install_command_is_named(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "gramfold._model.trainable", raising=False)
+    for name in [name for name in sys.modules if name.startswith("gramfold")]:
+        if "torch" in vars(sys.modules[name]):  # an earlier test has imported it
+            monkeypatch.delitem(sys.modules, name)
     with pytest.raises(GramfoldError, match=r'pip install "\.\[torch\]"'):
         gramfold.load(store, "one").to_torch()
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference_documents
+import reference_words
 import zarr
 from helpers import TRIGRAMS, call
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._model.spelling import spelling_of
 
 SPELLED = "'a12x' is not in the vocabulary; its vector is from spelling alone"
 UNSPELLED = "'øøø' is not in the vocabulary, and no part of its spelling is known"
@@ -33,14 +33,17 @@ def model(path):
 
 
 @pytest.fixture
-def spelled(model):
-    return spelling_of(model._contents.stack)(["a12x"])[0][0]
+def spelled(path):
+    root = zarr.open_group(path, mode="r")
+    stage = root[f"stages/{root['models/refined'].attrs['layers'][0]['spelling']}"]
+    ngrams = reference_words.ngram_matrix(["a12x"], stage["keys"][:].tolist())
+    return reference_words.unit(ngrams @ stage["ngram_vectors"][:].astype(float))[0]
 
 
 def test_every_query_spells_and_says_so(model, spelled, path):
     assert "a12x" not in model
     with pytest.warns(UserWarning, match=SPELLED):
-        np.testing.assert_array_equal(model["A12x"], spelled)
+        np.testing.assert_allclose(model["A12x"], spelled, atol=1e-6)
     with pytest.warns(UserWarning, match=SPELLED):
         found = model.neighbors("a12x")
     assert [key for key, _ in found] == [key for key, _ in model.neighbors(spelled)]

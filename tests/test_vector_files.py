@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import small_limits
 from helpers import call
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -41,8 +42,7 @@ def as_npz(keys=KEYS, vectors=MATRIX):
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr("gramfold._model.vector_files._BLOCK_VALUES", 18)
-    monkeypatch.setattr("gramfold._model.vector_files._NPY_BLOCK_BYTES", 100)
+    small_limits.lower(monkeypatch, "vector files")
 
 
 @pytest.mark.parametrize(
