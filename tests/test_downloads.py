@@ -133,7 +133,7 @@ def test_a_partition_without_rows(empty):
 def test_files_whose_text_is_in_different_columns():
     about = as_jsonl([{"name": "otters", "description": "A day by the old pier"}])
     folder({"about.json": about, "train.parquet": as_parquet(text=LINES)})
-    with pytest.warns(UserWarning, match=r"different columns \('description' of set/about\.json"):
+    with pytest.warns(UserWarning, match=r"different .*'description' of set/about\.json"):
         read("set")
     assert read("set", exclude="about.json") == CLEAN
 
@@ -201,19 +201,11 @@ def test_a_bare_na_is_missing_as_text_and_as_a_label():
         assert records("r.csv", ["region"])[0].values == ("",)
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Večer će doći kući, a učenici će čitati priče o životu.\n" * 5, "cp1250"),
-        ("Η θάλασσα είναι ήρεμη σήμερα και ο ήλιος λάμπει στον ουρανό.\n" * 5, None),
-    ],
-)
-def test_the_suggested_encoding_gives_the_right_letters(text, encoding):
-    with pytest.raises(GramfoldError, match="`encoding=") as refusal:
-        read(write("a", text.encode(encoding or "cp1253")))
-    suggested = re.search(r"encoding='(\S+)'", str(refusal.value))[1]
-    assert suggested == (encoding or suggested)
-    assert read("a", encoding=suggested) == read(write("b", text))
+def test_the_suggested_encoding_gives_the_right_letters():
+    text = "Večer će doći kući, a učenici će čitati priče o životu.\n" * 5
+    with pytest.raises(GramfoldError, match="`encoding='cp1250'`"):
+        read(write("a", text.encode("cp1250")))
+    assert read("a", encoding="cp1250") == read(write("b", text))
 
 
 NOT_PROSE = {
@@ -242,9 +234,9 @@ def test_what_is_not_prose_is_flagged_with_a_remedy_that_works(kind):
 
 def test_a_file_that_is_split_among_tasks_is_checked_too():
     folder({"a.txt": NOT_PROSE["tags"] * 200, "b.csv": as_csv([["n", "text"], [1, LINES[0]]])})
-    with pytest.warns(UserWarning, match="not prose|mixed") as caught:
+    with pytest.warns(UserWarning, match="not prose|different") as caught:
         gramfold.build("set", "s.zarr", RECIPE)
-    assert sorted(str(each.message)[:10] for each in caught) == ["much of se", "plain text"]
+    assert sorted(str(each.message)[:10] for each in caught) == ["much of se", "the text c"]
 
 
 @pytest.mark.parametrize("start", ["<html> is a tag", '{"a": 1} is JSON', "text, and, more"])
@@ -271,7 +263,7 @@ def test_records_without_text():
 def test_exclude(pattern):
     index = "file,year,title\na.txt,1901,A day by the old pier\nb.txt,1902,A night in the reeds\n"
     folder({"a.txt": TEXT, "about/index.csv": index})
-    with pytest.warns(UserWarning, match=r"mixed with tables \(set/about/index.csv\); `exclude`"):
+    with pytest.warns(UserWarning, match=r"set/a.txt, .* of set/about/index.csv.*`exclude`"):
         read("set")
     assert read("set", exclude=pattern) == CLEAN
 

@@ -30,6 +30,14 @@ def test_order_and_matching_ignore_the_systems_slash_and_accents(form):
     assert records(root)[0].file == "texts/a/x.txt"
 
 
+def test_the_steps_of_a_pattern():
+    root = folder_of("a.txt", "b/c.txt", "b/d/e.md", "b/d/f.txt", "g/.h.txt", "g/s/zarr.json")
+    assert texts(f"{root}/*/*.txt") == ["b/c.txt"]
+    assert texts(f"{root}/*/") == texts(f"{root}/[b]") == ["b/c.txt", "b/d/e.md", "b/d/f.txt"]
+    assert texts(f"{root}/**/d/**/*.txt") == ["b/d/f.txt"]
+    assert texts(f"{root}/*/.*") == ["g/.h.txt"]
+
+
 def test_what_a_system_leaves_in_a_folder_is_no_text():
     left = [".DS_Store", "._a.txt", "sub/desktop.ini", "Thumbs.db", "~$draft.docx", "__MACOSX/a"]
     root = folder_of("a.txt", *left)

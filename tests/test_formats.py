@@ -1,4 +1,8 @@
-"""The records that files and data frames give. Other tests use `records` and `read`."""
+"""The records that files and data frames give.
+
+A build for each of some hundred inputs would take minutes, so the reader is called here as a kernel
+is. The tests of the formats use `records`, `read` and `texts`, and know nothing else of it.
+"""
 
 import re
 
@@ -10,7 +14,7 @@ import pyarrow
 import pytest
 from test_reading import as_jsonl, as_zip, write
 
-from gramfold._base.errors import UsageError
+from gramfold import GramfoldError
 from gramfold._engine.folder import Folder
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.tables import read_table
@@ -83,7 +87,7 @@ def test_only_quotes_make_a_label_of_a_word_for_missing():
 def test_folders_are_columns():
     write("all/Whig/1850/a.txt", ONE)
     write("all/Tory/1900.zip", as_zip({"b.csv": f"text,n\n{TWO},1\n"}))
-    with pytest.warns(UserWarning, match="mixed with tables"):
+    with pytest.warns(UserWarning, match="different kinds of places"):
         found = [each.values for each in records("all", ["folder2", "Folder"])]
     assert found == [("Tory", "1900.zip"), ("Whig", "1850")]
 
@@ -124,9 +128,9 @@ def test_one_column_in_any_wrapping():
     for column in (*wrapped, pandas.DataFrame({0: both}), {"body": both}):
         assert list(only_column(column)) == both
     assert list(only_column({"n": [1, 2], "Text": both})) == both
-    with pytest.raises(UsageError, match="not a table of 'q', 'a'"):
+    with pytest.raises(GramfoldError, match="not a table of 'q', 'a'"):
         only_column({"q": both, "a": both})
-    with pytest.raises(UsageError, match="row 2: expected text"):
+    with pytest.raises(GramfoldError, match="row 2: expected text"):
         records(pandas.DataFrame({"text": [ONE, 42], "n": 1}), ["n"], text_field="text")
 
 
@@ -184,7 +188,8 @@ def test_the_options_of_a_model_fill_in_and_need_not_apply():
     stored = Reading(text_field="body", drop="boat", exclude="old", paragraphs=True).record()
     write("a.csv", f"n,text\n1,{ONE}\n")
     for given, text in (({}, ONE.replace("boat", " ")), ({"drop": "", "errors": None}, ONE)):
-        source = Source("a.csv", Reading.of(given, stored))
-        assert [each.text for each in source.records(Notes())] == [text]
+        source, notes = Source("a.csv", Reading.of(given, stored)), Notes()
+        assert [each.text for each in source.records(notes)] == [text]
+        notes.warn()
     with pytest.raises(TypeError, match="'paragraph'"):
         Reading.of({"paragraph": True})

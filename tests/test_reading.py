@@ -162,7 +162,6 @@ REFUSED = {
     "blank": (b"\xef\xbb\xbf \n\n", "no text in blank"),
     "cp1251": (RUSSIAN.encode("cp1251"), "cp1251, line 1: .*`encoding"),
     "cp1250": ("Zażółć gęślą jaźń, była mała łąka.\n".encode("cp1250") * 3, "`encoding"),
-    "shift-jis": ("これは日本語の文章です。\n".encode("shift_jis") * 3, "`encoding"),
     "mac": ("le café était fermé, déjà préparé\n".encode("mac_roman") * 3, "`encoding"),
     "bad byte": (RAW + b"a \xff b\n" + RAW, "bad byte, line 16: .*`errors='replace'`"),
     "bad byte first": (b"a \xe9\r\n" + LONG * 12 + RAW, "line 1: .*`errors='replace'`"),
@@ -239,6 +238,19 @@ def test_windows_1252_is_read_with_one_warning():
     with pytest.warns(UserWarning, match="Windows-1252") as caught:
         assert counted("texts") == expected()
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("これは日本語の文章です。\n", "shift_jis"),
+        ("Η θάλασσα είναι ήρεμη σήμερα και ο ήλιος λάμπει στον ουρανό.\n", "cp1253"),
+        ("Вчера мы долго гуляли по берегу реки и говорили о старых друзьях.\n", "koi8-r"),
+    ],
+)
+def test_an_evident_legacy_encoding_is_read_and_named(text, encoding):
+    with pytest.warns(UserWarning, match="not UTF-8, so read as"):
+        assert counted(write("a", text.encode(encoding) * 3)) == counted(write("b", text * 3))
 
 
 def test_the_remedies_work():

@@ -26,7 +26,6 @@ _OLD_READING: dict[str, Any] = {  # these stand in the record's `corpus`
     "exclude": [],
     "drop": [],
     "paragraphs": False,
-    "keeps_licences": True,
 }
 # Format 2 put this key into some recipes, so that still older releases would refuse them.
 _VERSION_MARK = "this model needs gramfold 0.3 or later"

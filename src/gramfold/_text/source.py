@@ -1,8 +1,6 @@
 """What a user passes as a corpus: paths, or lines, token lists and tables in Python."""
 
 import contextlib
-import copy
-import functools
 import itertools
 import os
 import re
@@ -10,24 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gramfold._base.errors import UsageError, without_credentials
+from gramfold._base.errors import UsageError, warn, without_credentials
 from gramfold._engine.urls import is_local
+from gramfold._text.readers import records as reader
 from gramfold._text.readers.files import File, escaped, find_files
 from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
-from gramfold._text.readers.options import NO_COLUMN, OPTIONS, Notes, Origin, Reading
-from gramfold._text.readers.plain import plain_records
-from gramfold._text.readers.records import (
-    Record,
-    Text,
-    Watch,
-    checked_text,
-    dropper,
-    joined,
-    read_file,
-    read_texts,
-    record_text,
-)
-from gramfold._text.readers.tables import Paragraphs, RecordTable, sampled
+from gramfold._text.readers.options import NO_COLUMN, Expansion, Notes, Origin, Reading
+from gramfold._text.readers.records import Record, Text
+from gramfold._text.readers.tables import RecordTable, Rows, sampled
 from gramfold._text.tokenizers import is_unspaced, needs_spaces
 
 TABLE = "the given table"
@@ -69,26 +57,26 @@ class Frame:
             raise UsageError(f"{TABLE} has two columns named {found!r}; rename one")
         return self._keys[self.names.index(found)]
 
-    def column(self, name: str) -> Any:
-        return self._table[self._key(name)]
+    def as_table(self, reading: Reading) -> RecordTable:
+        """pandas' index becomes the column `id`, unless it only counts the rows."""
 
-    def samples(self, reading: Reading) -> dict[str, list[Any]]:
-        """The first values of each column. They are left empty where names tell the text."""
-        is_named = any(find_column(each, self.names) for each in (reading.heading, "text"))
-        rows = itertools.islice(self.rows(self.names), 0 if is_named else _SAMPLE_ITEMS)
-        return sampled(enumerate(rows), self.names).samples
+        def rows(names: Sequence[str]) -> Rows:
+            found = self.rows([name for name in dict.fromkeys(names) if name in self.names])
+            if index is not None:
+                found = (row | {"id": each} for row, each in zip(found, index, strict=True))
+            return enumerate(found, 1)
 
-    def index_labels(self) -> Iterable[Any] | None:
-        """pandas' index, unless it only counts the rows."""
-        if not hasattr(self._table, "iloc") or hasattr(type(self._table), "to_delayed"):
-            return None
-        index = self._table.index
-        return None if index.equals(self._table.iloc[:, :0].reset_index(drop=True).index) else index
+        table, index = self._table, None
+        if hasattr(table, "iloc") and not _is_dask(table) and not label_column(self.names):
+            is_count = table.index.equals(table.iloc[:, :0].reset_index(drop=True).index)
+            index = None if is_count else table.index
+        named = [find_column(each, self.names) for each in (*reading.text_columns, "text")]
+        samples = sampled(enumerate(self.rows([*filter(None, named)] or self.names)), self.names)
+        return RecordTable(samples.samples | ({} if index is None else {"id": []}), rows)
 
     def rows(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-        keys, parts = list(map(self._key, names)), [self._table]
-        if hasattr(type(self._table), "to_delayed"):
-            parts = _computed_parts(self._table[list(dict.fromkeys(keys))])  # type: ignore[assignment]
+        keys, table = list(map(self._key, names)), self._table
+        parts = _computed_parts(table[list(dict.fromkeys(keys))]) if _is_dask(table) else [table]
         for part in parts:
             for row in zip(*(_values_of(part[key]) for key in keys), strict=True):
                 yield dict(zip(names, row, strict=True))
@@ -100,6 +88,10 @@ def _has_equal_columns(table: Mapping[Any, Any]) -> bool:
         return is_listed and not isinstance(values, str | bytes | set)
 
     return all(map(is_column, table.values())) and len(set(map(len, table.values()))) == 1
+
+
+def _is_dask(collection: Any) -> bool:
+    return hasattr(type(collection), "to_delayed")
 
 
 def _computed_parts(collection: Any) -> Iterator[Any]:
@@ -124,7 +116,8 @@ def only_column(texts: Any) -> Iterator[Any]:
         if len(frame.names) > 1 and column is None:
             listed = ", ".join(map(repr, frame.names[:10]))
             raise UsageError(f"expected one column of texts, not a table of {listed}; pass one")
-        texts = frame.column(column or frame.names[0])
+        name = column or frame.names[0]
+        return (row[name] for row in frame.rows([name]))
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
         kind = "a string" if isinstance(texts, str) else type(texts).__name__
         raise UsageError(f"expected a list or one column of texts, not {kind}")
@@ -166,32 +159,15 @@ def _is_token_list(item: Any) -> bool:
     return isinstance(item, Iterable) and not isinstance(item, str | bytes)
 
 
-def _text_in(columns: Sequence[str], item: Any) -> Any:
-    row = _as_row(item)
-    values = [row[named_column(column, list(row), TABLE)] for column in columns]
-    return values[0] if len(values) == 1 else "\r".join(record_text(x, TABLE) for x in values)
-
-
 def _as_row(item: Any) -> dict[str, Any]:
     if not isinstance(item, Mapping):
         raise UsageError(f"the corpus mixes dicts with other things, such as {item!r:.60}")
     return {str(key): value for key, value in item.items()}
 
 
-def read_items(items: Iterable[Any], token_lists: bool, origin: Origin) -> Text:
-    """Python's lines or token lists, as a text with one record for each."""
-
-    def lines() -> Iterator[str]:
-        for number, value in enumerate(items, 1):
-            text = checked_text(value, number, origin)
-            if text and _is_token_list(value) != token_lists:
-                raise origin.fault(number, "lines and token lists are mixed; give only one kind")
-            yield text.removesuffix("\r")
-
-    origin = replace(origin, reading=replace(origin.reading, text_field=NO_COLUMN))
-    chunks = joined(lines())
-    records = plain_records(chunks, "", origin)
-    return Text(origin, chunks if records is None else Paragraphs(records), Watch(origin.name))
+def _first_filled(items: Iterable[Any]) -> list[Any]:
+    filled = (item for item in items if _is_token_list(item) or (isinstance(item, str) and item))
+    return list(itertools.islice(filled, _SAMPLE_ITEMS))
 
 
 class Source:
@@ -210,12 +186,12 @@ class Source:
         self.files: list[File] = []
         self.items: Iterator[Any] | None = None
         self.collection: Any = None
-        self._first: list[Any] = []  # of the items that are not empty
-        self._frame: Frame | None = None  # the table that the items come from,
-        self._dicts: Iterator[Any] = iter(())  # or else its rows,
-        self._columns: list[str] = []  # and where they have their text
-        self.notes, self._checks_options = Notes(), check_options  # notes of the listing
-        dropper(Origin("", reading))  # refuses a malformed pattern at once
+        self.columns: list[str] = []  # those with the text, if the items are rows of a table
+        self._table: RecordTable | None = None
+        self._first: list[Any] = []  # of the texts in Python that are not empty
+        self.notes = Notes()  # of the listing
+        self._checked = [self] if check_options else []
+        reader.dropper(Origin("", reading))  # refuses a malformed pattern at once
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
             paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
             self.paths = [os.fspath(each) for each in paths]
@@ -224,99 +200,82 @@ class Source:
             self.notes.warn()
         else:
             self._take_items(corpus)
-            self._check_options(self.notes)
 
     def _take_items(self, corpus: Any) -> None:
+        self.collection = corpus if _is_dask(corpus) else None
         if frame := Frame.of(corpus):
-            self._frame = frame
-            columns = self._choose_columns(frame.samples(self.reading))
-            corpus = frame.column(columns[0]) if len(columns) == 1 else frame.rows(columns)
-        if hasattr(type(corpus), "to_delayed"):
-            self.collection = corpus
+            self._table, corpus = frame.as_table(self.reading), ()
+        elif _is_dask(corpus):
             corpus = itertools.chain.from_iterable(_computed_parts(corpus))
-        corpus = _values_of(corpus)
         if isinstance(corpus, bytes | Mapping | set) or not isinstance(corpus, Iterable):
             raise UsageError(
                 "the corpus must be a path, a list of paths, or lines or token lists in a fixed "
                 f"order, not {type(corpus).__name__}"
             )
-        items, ahead = itertools.tee(corpus)  # which holds only what is looked at here
-        first = list(itertools.islice(copy.copy(ahead), 1))
-        if first and isinstance(first[0], Mapping):
-            rows = map(_as_row, itertools.islice(copy.copy(ahead), _SAMPLE_ITEMS))
-            columns = self._columns or self._choose_columns(sampled(enumerate(rows)).samples)
-            text_in, self._dicts = functools.partial(_text_in, columns), items
-            self.items = map(text_in, items)
-            self.collection = None if self.collection is None else self.collection.map(text_in)
-            values: Iterable[Any] = map(text_in, ahead)
-        else:
-            self.items, values = items, ahead
-        texts = (x for x in values if _is_token_list(x) or (isinstance(x, str) and x))
-        self._first = list(itertools.islice(texts, _SAMPLE_ITEMS))
+        self.items, ahead = itertools.tee(_values_of(corpus))  # which holds only the sample
+        self._first = _first_filled(ahead)
+        if self._first and isinstance(self._first[0], Mapping):
+            self._table = sampled(enumerate(map(_as_row, self.items), 1))
+        if self._table:
+            self.notes.add("table")
+            self.columns = text_columns(self._table.samples, self.reading, TABLE)
+            self._first = _first_filled(self._table.samples[self.columns[0]])
         self.token_lists = any(map(_is_token_list, self._first[:1]))
         self.notes.add("tokens" if self.token_lists else "text")
+        check_options(self._checked, self.notes)
 
-    def _choose_columns(self, samples: Mapping[str, Sequence[Any]]) -> list[str]:
-        self.notes.add("table")
-        self._columns = text_columns(samples, self.reading, TABLE)
-        return self._columns
+    def _python_text(self, items: Iterator[Any], notes: Notes) -> Text:
+        if self._table:
+            reading = replace(self.reading, text_field=self.columns)
+            origin = Origin(TABLE, reading, notes, numbering="row")
+            return Text(origin, self._table, Expansion(origin))
+        origin = Origin(self.name, self.reading, notes)
 
-    def _check_options(self, notes: Notes) -> None:
-        if self._checks_options:
-            check_options([self], notes)
+        def line(number: int, value: Any) -> str:
+            text = reader.checked_text(value, number, origin)
+            if text and _is_token_list(value) != self.token_lists:
+                raise origin.fault(number, "lines and token lists are mixed; give only one kind")
+            return text.removesuffix("\r")
+
+        lines = itertools.starmap(line, enumerate(items, 1))
+        return reader.clean_text(reader.joined(lines), self.name, self.reading, notes)
 
     def texts(self, notes: Notes) -> Iterator[Text]:
         """The text of each file or member. Read each before taking the next."""
         if self.items is not None:
-            yield read_items(self.items, self.token_lists, Origin(LINES, self.reading, notes))
+            yield self._python_text(self.items, notes)
         has_records = self.items is not None
         for file in self.files:
-            for text in read_texts(file, self.reading, notes):
+            for text in reader.read_texts(file, self.reading, notes):
                 yield text
-                has_records = has_records or text.watch.unpacked > 0
+                has_records = has_records or text.expansion.unpacked > 0
         if not has_records:
             notes.warn()
             raise self.empty()
-        self._check_options(notes)
+        check_options(self._checked, notes)
 
     def pieces(self, notes: Notes) -> Iterator[bytes]:
         return (piece for text in self.texts(notes) for piece in text.pieces())
 
     def records(self, notes: Notes, columns: Sequence[str] = ()) -> Iterator[Record]:
-        if not self._columns:
-            return (record for text in self.texts(notes) for record in text.records(columns))
-        reading = replace(self.reading, text_field=self._columns)
-        origin = Origin(TABLE, reading, notes, is_table=True, numbering="row")
-        return Text(origin, self._table(columns), Watch(TABLE)).records(columns)
-
-    def _table(self, columns: Sequence[str]) -> RecordTable:
-        """The data frame or the dicts that were given, with these columns beside the text."""
-        if self._frame is None:
-            return sampled(enumerate(map(_as_row, self._dicts), 1))
-        label, index = label_column(self._frame.names), self._frame.index_labels()
-        title = find_column("title", self._frame.names)
-        wanted = [*self._columns, *columns, *filter(None, [label, title])]
-        rows = self._frame.rows(names := list(dict.fromkeys(wanted)))
-        if label is None and index is not None and "id" not in names:
-            rows = (row | {"id": each} for row, each in zip(rows, index, strict=True))
-        return sampled(enumerate(rows, 1), names)
+        return (record for text in self.texts(notes) for record in text.records(columns))
 
     def check_script(self, tokenizer: str, spooled: Sequence[File] = ()) -> None:
         """Warn now if the tokeniser would make words of whole clauses. No text is used up."""
         if needs_spaces(tokenizer) and not self.token_lists and is_unspaced(self.sample(spooled)):
-            notes = Notes()
-            notes.add("unspaced")
-            notes.warn()
+            warn(
+                "much of the text is in a script without spaces, such as Chinese or Thai, so whole "
+                "clauses become words; build the model with `tokenizer='standard'`"
+            )
 
     def sample(self, spooled: Sequence[File] = ()) -> str:
         """The starts of some files or items. A pipe gives nothing until it has been spooled."""
         files = spooled or [file for file in self.files if file.version]
-        starts = [
-            x[:_SCRIPT_SAMPLE_SIZE] for x in self._first if isinstance(x, str) and not spooled
-        ]
+        texts = [] if spooled else self._first
+        starts = [text[:_SCRIPT_SAMPLE_SIZE] for text in texts if isinstance(text, str)]
         for file in files[:: 1 + len(files) // _SCRIPT_SAMPLES]:
             with contextlib.suppress(UsageError):  # reported when the file is read
-                pieces = filter(None, read_file(file, self.reading, Notes()))
+                pieces = filter(None, reader.read_file(file, self.reading, Notes()))
                 starts.append(next(pieces, b"")[:_SCRIPT_SAMPLE_SIZE].decode(errors="ignore"))
         return "\n".join(starts)
 
@@ -330,14 +289,14 @@ class Source:
             return  # what can be read only once is checked when it has been spooled
         for index, file in enumerate(files):
             if not has_text or (file.named and index < 100) or _idle_option([self], notes):
-                for pieces in map(Text.pieces, read_texts(file, self.reading, notes)):
-                    has_text |= any(piece.replace(b"\xef\xbb\xbf", b"").strip() for piece in pieces)
+                for pieces in map(Text.pieces, reader.read_texts(file, self.reading, notes)):
+                    has_text |= any(map(bytes.strip, pieces))
                     if has_text and not _idle_option([self], notes):
                         break
         if not has_text:
             notes.warn()
             raise self.empty()
-        self._check_options(notes)
+        check_options(self._checked, notes)
 
     def check_unchanged(self) -> None:
         """Remote files are spared this second look: each was checked when it had been read."""
@@ -350,18 +309,16 @@ def _idle_option(sources: Sequence[Source], notes: Notes) -> str | None:
     """What is wrong with the first option that has applied to nothing so far."""
     met = set(notes.kinds).union(*(source.notes.kinds for source in sources))
     reading, name = sources[0].reading, ", ".join(source.name for source in sources[:3])
-    reading = Reading.of({key: getattr(reading, key) for key in {*OPTIONS} - reading.inherited})
-    if reading.text_field not in (None, "", NO_COLUMN) and "table" not in met:
-        return (
-            f"`text_field`: there is no column {reading.text_field!r} in the plain text of {name}"
-        )
-    if reading.paragraphs and not met & {"text", "wrapped"}:
+    own = {key: value for key, value in reading.record().items() if key not in reading.inherited}
+    if (field := own.get("text_field")) not in (None, NO_COLUMN) and "table" not in met:
+        return f"`text_field`: there is no column {field!r} in the plain text of {name}"
+    if own.get("paragraphs") and not met & {"text", "wrapped"}:
         return f"`paragraphs`: there are no lines to join in the records of {name}"
-    idle = [each for each in reading.exclude if f"excluded: {each}" not in met]
+    idle = [each for each in own.get("exclude", ()) if f"excluded: {each}" not in met]
     return f"`exclude` {idle[0]!r} matches no file in {name}" if idle else None
 
 
 def check_options(sources: Sequence[Source], notes: Notes) -> None:
     """Refuse an option that applied to none of the sources. `notes` are those of reading them."""
-    if problem := _idle_option(sources, notes):
+    if problem := sources and _idle_option(sources, notes):
         raise UsageError(f"{problem}; correct the option, or leave it out")

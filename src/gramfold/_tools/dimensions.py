@@ -29,7 +29,7 @@ from gramfold._model.stack import Stack
 from gramfold._text.ids import token_ids
 from gramfold._text.readers.containers import Document, open_documents
 from gramfold._text.readers.delimited import tagged_sentences, token_rows
-from gramfold._text.readers.headers import find_column, is_prose, text_column
+from gramfold._text.readers.headers import find_column, is_prose, text_columns
 from gramfold._text.readers.options import Notes, Origin, Reading, cell_text
 from gramfold._text.readers.records import table_records
 from gramfold._text.readers.tables import RecordTable, format_of_lines, lines_or_table, text_table
@@ -213,7 +213,7 @@ def _unedited(examples: Iterator[Any], origin: Origin) -> Iterator[Any]:
 def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[Any, list[str]]]:
     if not any(table.samples.values()):
         return
-    text = text_column(table.samples, origin.reading.text_field, origin.name)
+    text = text_columns(table.samples, origin.reading, origin.name)[0]
     others = [column for column, sample in table.samples.items() if column != text and sample]
     label = find_column("label", others)
     if label is None and len(others) == 1 and not is_prose(table.samples[others[0]]):

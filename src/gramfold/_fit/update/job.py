@@ -306,7 +306,7 @@ def _changes(stack: Stack, earlier: Stack, origin: Stage, record: ModelRecord) -
 
 def _joined(stored: CorpusRecord, corpus: Corpus) -> CorpusRecord:
     """The record of the old and the new text together. It keeps the old reading options."""
-    added = [corpus.fingerprint, corpus.reading.key_fields()]
+    added = [corpus.fingerprint, corpus.reading.record()]
     return replace(
         stored,
         fingerprint=digest([stored.fingerprint, added]),

@@ -13,19 +13,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gramfold._base.errors import UsageError, warn
+from gramfold._text.readers import options
 from gramfold._text.readers.headers import Header, Row, filled_cells, find_header
-from gramfold._text.readers.options import (
-    AS_PLAIN_TEXT,
-    MAX_RECORD_CHARACTERS,
-    MISSING_WORDS,
-    Origin,
-    Unquoted,
-)
+from gramfold._text.readers.options import AS_PLAIN_TEXT, MAX_RECORD_CHARACTERS, Origin
 
 _DELIMITERS = "\t|;,"
-_QUOTED_MISSING_WORD = re.compile('(?<!")"(' + "|".join(MISSING_WORDS) + ')"(?!")')
-_TOKEN_NAMES = ("token", "word", "form")
-_LABEL_NAMES = ("label", "tag", "upos", "pos")  # in the order of preference
+_QUOTED_MISSING_WORD = re.compile('(?<!")"(' + "|".join(options.MISSING_WORDS) + ')"(?!")')
+_HEADINGS = ("token", "word", "form"), ("label", "tag", "upos", "pos")  # in order of preference
 _MANY_ROWS = 100  # enough to tell labels, which recur, from words and headings
 
 
@@ -35,10 +29,6 @@ class Layout:
     is_quoted: bool
     header: Header
     is_double_spaced: bool  # as Python's csv module writes on Windows, unless it is told not to
-
-    @property
-    def is_table(self) -> bool:
-        return self.header.is_even and (len(self.header.names) > 1 or self.header.is_named)
 
 
 def _outside_quotes(text: str, delimiters: str) -> str:
@@ -61,7 +51,7 @@ def _common_delimiter(lines: list[str], columns: int) -> str | None:
 
 
 def without_backslashes(head: list[str], lines: Iterator[str]) -> Iterator[str]:
-    """All lines. If quotation marks are escaped as Spark and R do it, they are doubled instead."""
+    """If quotation marks are escaped as Spark and R do it, they are doubled instead."""
 
     def doubled(text: str) -> str:
         return re.sub(r"\\.", lambda escape: escape[0].replace('\\"', '""'), text)
@@ -69,7 +59,7 @@ def without_backslashes(head: list[str], lines: Iterator[str]) -> Iterator[str]:
     def strays(text: str) -> int:
         return _outside_quotes(text, _DELIMITERS).count('"')
 
-    text, lines = "\n".join(head), itertools.chain(head, lines)
+    text = "\n".join(head)
     is_escaped = '\\"' in text and strays(doubled(text)) <= 1 < strays(text)
     return map(doubled, lines) if is_escaped else lines
 
@@ -116,7 +106,7 @@ def _split_rows(
     )
     try:
         for cells in reader:
-            yield start, [Unquoted(cell) if cell in MISSING_WORDS else cell for cell in cells]
+            yield start, list(map(options.unquoted, cells))
             start, size = reader.line_num + 1, 0
     except csv.Error as error:
         remedy = f"close its quotes, and keep it under {MAX_RECORD_CHARACTERS:,} characters"
@@ -144,7 +134,8 @@ def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
     candidates = dict.fromkeys(["\t" if is_punctuation else common, common, usual, *_DELIMITERS])
 
     def merit(layout: Layout) -> tuple[bool, ...]:
-        return layout.header.is_named, layout.is_table, layout.is_table and not layout.header.doubt
+        header = layout.header
+        return header.is_named, header.is_table, header.is_table and not header.doubt
 
     may_be_named, layouts = wanted.lower() in text.lower(), []
     for delimiter in (each for each in candidates if each in text or each == "\t"):
@@ -158,7 +149,8 @@ def has_columns(lines: list[str]) -> bool:
     """Whether lines have even columns, with a delimiter that is more than punctuation."""
     for delimiter in _DELIMITERS:
         unspaced = sum(delimiter in line.rstrip().replace(f"{delimiter} ", "") for line in lines)
-        if unspaced > max(1, 0.3 * len(lines)) and _layout(lines, delimiter, "text").is_table:
+        is_common = unspaced > max(1, 0.3 * len(lines))
+        if is_common and _layout(lines, delimiter, "text").header.is_table:
             return True
     return False
 
@@ -215,16 +207,12 @@ def _width(cells: list[str]) -> int:
 
 def _columns(rows: list[Row], width: int, name: str) -> tuple[int, int, int]:
     """The number of rows above the data, the token's column and the label's."""
-    filled = [row for row in rows[:_MANY_ROWS] if row[1]]
-    for wanted in _TOKEN_NAMES:
-        header = find_header(filled, wanted, " ")
-        names = [name.lower() for name in header.names]
-        labels = [names.index(each) for each in _LABEL_NAMES if each in names]
-        above = sum(line < header.first_line for line, _ in rows[:_MANY_ROWS])
+    for above, (_, cells) in enumerate(rows[:5], 1):
+        names = [cell.lower() for cell in cells]
+        tokens, labels = ([names.index(x) for x in each if x in names] for each in _HEADINGS)
         # Further down, "word POS" could be a row of data, and then its label recurs.
-        recurs = any(cells[1:2] == header.names[1:2] for _, cells in rows[above:])
-        if header.is_named and labels and (above == 1 or (above <= 5 and not recurs)):
-            return above, names.index(wanted), labels[0]
+        if tokens and labels and (above == 1 or all(x[1:2] != cells[1:2] for _, x in rows[above:])):
+            return above, tokens[0], labels[0]
     data = [cells for _, cells in rows if _width(cells) == width]
     token = int(width > 2 and all(cells[0].isdigit() for cells in data))  # after its number
     if width > token + 2:

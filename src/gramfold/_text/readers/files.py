@@ -5,7 +5,6 @@ What a name says is the same on every system.
 
 import contextlib
 import fnmatch
-import functools
 import glob
 import io
 import os
@@ -15,23 +14,14 @@ import stat
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 from gramfold._base.errors import UsageError, printable, without_credentials
-from gramfold._engine import local
-from gramfold._engine.urls import (
-    RangeReader,
-    absolute,
-    filesystem,
-    info_of,
-    is_local,
-    request,
-    version_of,
-)
-from gramfold._text.readers.options import CHUNK_BYTES, Notes
+from gramfold._engine import local, urls
+from gramfold._engine.urls import is_local
+from gramfold._text.readers.options import CHUNK_BYTES, Notes, Origin
 
 _HIDDEN = re.compile(
     r"(^|/)\.(?!\.?(/|$))"
@@ -84,7 +74,7 @@ def folder_name(path: str, column: str) -> str | None:
     return escaped(folders[-height]) if height <= len(folders) else ""
 
 
-def is_hidden(path: str) -> bool:
+def _is_hidden(path: str) -> bool:
     return bool(_HIDDEN.search(neutral_path(path)))
 
 
@@ -100,13 +90,19 @@ def is_excluded(name: str, path: str, exclude: Sequence[str], notes: Notes) -> b
     return bool(hits)
 
 
-def is_about_data(name: str, path: str, beside_text: bool, notes: Notes) -> bool:
+def _is_about_data(name: str, path: str, beside_text: bool, notes: Notes) -> bool:
     """Whether a file only accompanies a corpus. With nothing beside it, a README is the corpus."""
     path = neutral_path(path)
     is_document = beside_text and DOCUMENTATION.search(path) and not _TABLE.search(path)
     if found := bool(is_document or _BOOKKEEPING.search(path)):
         notes.add("not data", _shown_name(name))
     return found
+
+
+def is_wanted_member(archive: Origin, path: str) -> bool:
+    name, notes = f"{archive.name}:{path}", archive.notes
+    is_out = _is_hidden(path) or is_excluded(name, path, archive.reading.exclude, notes)
+    return not (is_out or _is_about_data(name, path, True, notes))
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,6 +113,7 @@ class File:
     version: str = ""  # empty for a pipe or a download, which is read only once
     named: bool = True  # given by the user, rather than found in a folder
     lines: bool = False  # spooled from Python: known to be clean text
+    numbering: str = "line"  # "row" for a table spooled from Python
 
     def open(self, read_ahead: int = CHUNK_BYTES) -> IO[bytes]:
         if self.url == STDIN:
@@ -125,8 +122,8 @@ class File:
             with _naming_faults(self.name):
                 return open(local.system_path(self.url), "rb")
         if self.version:
-            return io.BufferedReader(RangeReader(self.url, self.size), read_ahead)
-        return request(self.url, _downloaded)
+            return io.BufferedReader(urls.RangeReader(self.url, self.size), read_ahead)
+        return urls.request(self.url, _downloaded)
 
     @contextlib.contextmanager
     def reading(self, read_ahead: int = CHUNK_BYTES) -> Iterator[IO[bytes]]:
@@ -145,7 +142,7 @@ class File:
         return None
 
     def check_unchanged(self) -> None:
-        if self.version and version_of(self.details() or {"size": None}) != self.version:
+        if self.version and urls.version_of(self.details() or {"size": None}) != self.version:
             raise UsageError(f"{self.name} changed while it was being read; run again")
 
 
@@ -174,7 +171,7 @@ def _serves_ranges(fs: Any, path: str) -> bool:
 
 def _details(url: str) -> Details:
     if not is_local(url):
-        return info_of(url)
+        return urls.info_of(url)
     status = os.stat(local.system_path(url))
     kinds = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
     return {
@@ -188,106 +185,80 @@ def _details(url: str) -> Details:
 
 def file_at(url: str, name: str, named: bool = True, lines: bool = False) -> File:
     details = _details(url)
-    return File(url, name, details["size"], version_of(details), named, lines)
-
-
-def _is_own(folder: str) -> bool:
-    """Whether a local folder is a store or an index."""
-    names = set(os.listdir(local.system_path(folder)))
-    is_index = "index.json" in names and any(name.startswith("edition-") for name in names)
-    return is_index or bool({"zarr.json", ".zgroup"} & names)
+    return File(url, name, details["size"], urls.version_of(details), named, lines)
 
 
 def _walk(
-    folder: str, is_out: Callable[[str], bool], seen: set[str]
-) -> Iterator[tuple[str, Details]]:
-    """The files below a local folder. Links are followed, and stores and indexes left out."""
-    entries = os.scandir(local.system_path(folder))
-    paths = {entry.name: os.path.join(folder, entry.name) for entry in entries}
-    real = local.real_path(folder)
-    if real not in seen and not _is_own(folder):
-        seen.add(real)
-        wanted = [path for name, path in paths.items() if not (is_hidden(name) or is_out(path))]
-        for path in sorted(wanted, key=neutral_path):
-            if (details := _details(path))["type"] == "directory":
-                yield from _walk(path, is_out, seen)
-            else:
-                yield path, details
+    folder: str, steps: list[str], is_out: Callable[[str], bool], seen: set[tuple[str, int]]
+) -> Iterator[str]:
+    """What lies below a local folder and matches the steps of a pattern; without steps, all of it.
+
+    Links are followed. Stores and indexes are left out.
+    """
+    entries = {entry.name: entry for entry in os.scandir(local.system_path(folder))}
+    is_index = "index.json" in entries and any(name.startswith("edition-") for name in entries)
+    visit = local.real_path(folder), len(steps)
+    if visit in seen or is_index or "zarr.json" in entries or ".zgroup" in entries:
+        return
+    seen.add(visit)
+    step, *later = steps or ["*"]
+    if step == "**":  # which may stand for no folder, or for any number
+        yield from _walk(folder, later, is_out, seen)
+    for name in sorted(entries, key=neutral_path):
+        path, is_shown = os.path.join(folder, name), _is_hidden(step) or not _is_hidden(name)
+        if not (is_shown and fnmatch.fnmatch(neutral_path(name), step or "*")):
+            continue
+        if entries[name].is_dir() and not is_out(path):
+            yield from _walk(path, steps if step == "**" else later, is_out, seen)
+        elif not later and not entries[name].is_dir():
+            yield path
 
 
 def _listed(root: str, pattern: str) -> dict[str, Details]:
-    """The remote entries below `root` that match, from one listing."""
-    base = filesystem(root)[1].rstrip("/")
-    found = request(root, lambda fs, _: fs.glob(f"{glob.escape(base)}/{pattern}", detail=True))
+    """The remote files below `root` that match or lie in a folder that does."""
+    base = urls.filesystem(root)[1].rstrip("/")
+    found = urls.request(root, lambda fs, _: fs.glob(f"{glob.escape(base)}/{pattern}", detail=True))
     stores = tuple(path[: own.start() + 1] for path in found if (own := _OWN_FILE.search(path)))
-    kept = [p for p in found if not is_hidden(p[len(base) :]) and not p.startswith(stores)]
-    urls = {root + path[len(base) :]: found[path] for path in kept if path.rstrip("/") != base}
-    # Only a listing's entity tag is sure to be what a later look-up of the file gives.
-    return {url: d if {"ETag", "etag"} & set(d) else _details(url) for url, d in urls.items()}
-
-
-def _matches(root: str, pattern: str) -> dict[str, Details]:
-    if not is_local(root):
-        return _listed(root, pattern)
-    # The drive of a long path holds a question mark, which is no wildcard.
-    drive, rest = os.path.splitdrive(local.system_path(root))
-    found = set()
-    for form in {unicodedata.normalize(each, pattern) for each in ("NFC", "NFD")} | {pattern}:
-        steps = [drive + glob.escape(rest), *form.split("/")]
-        for depth in range(1, len(steps)):  # glob passes over a folder that it cannot list
-            for folder in glob.glob(os.sep.join([*steps[:depth], ""]), recursive=True):
-                os.scandir(folder).close()
-        found.update(glob.glob(os.sep.join(steps), recursive=True))
-    is_own, top = functools.cache(_is_own), Path(local.system_path(root) + os.sep)
-    return {
-        absolute(path): _details(path)
-        for path in found
-        if (is_hidden(pattern) or not is_hidden(os.path.basename(path)))
-        and not any(is_own(str(above)) for above in Path(path).parents if above.is_relative_to(top))
-    }
-
-
-def _split_pattern(given: str) -> tuple[str, str]:
-    """The folders before the first wildcard, and the rest; that is empty without a wildcard."""
-    path = _slashed(given) if is_local(given) else given
-    wildcard = _WILDCARD.search(path, len(os.path.splitdrive(given)[0]))
-    cut = path.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(path)
-    return given[:cut], path[cut:]
-
-
-def _in_order(entries: Iterable[tuple[str, Details]]) -> list[tuple[str, Details]]:
-    return sorted(entries, key=lambda entry: (neutral_path(entry[0]), entry[0]))
+    files: dict[str, Details] = {}
+    for path, details in found.items():
+        url = root + path[len(base) :]
+        if path.rstrip("/") == base or _is_hidden(path[len(base) :]) or path.startswith(stores):
+            continue
+        if details["type"] != "directory":
+            # Only a listing's entity tag is sure to be what a later look-up of the file gives.
+            files[url] = details if {"ETag", "etag"} & set(details) else _details(url)
+        elif pattern != "**":
+            files |= _listed(url.rstrip("/"), "**")
+    return files
 
 
 def _expand(given: str, exclude: Sequence[str], notes: Notes) -> tuple[str, dict[str, Details]]:
-    """The folder that a name starts from, and the files that the name stands for."""
-    url, (fixed, pattern) = absolute(given), _split_pattern(given)
-    try:
-        found = {url: _details(url)}  # a name with brackets is a name before it is a pattern
-        root = url if found[url]["type"] == "directory" else os.path.dirname(url)
-    except OSError as error:  # Windows calls a name with a wildcard invalid, not missing
-        if not (pattern or isinstance(error, FileNotFoundError)):
-            raise
-        root = absolute(fixed or ".")
-        found = _matches(root.rstrip("/" + os.sep), pattern) if pattern else {}
-    root = root.rstrip("/" + os.sep)
-    if not found:
-        raise UsageError(f"{escaped(without_credentials(given))} does not exist; check the path")
+    """The folder that a name starts from, and the files that the name stands for, in order."""
 
     def is_out(path: str) -> bool:
         return is_excluded(path, path[len(root) + 1 :], exclude, notes)
 
-    files = {}
-    for each, details in _in_order(found.items()):
-        if details["type"] != "directory":
-            files[each] = details
-        elif is_local(each):
-            files |= _in_order(_walk(each, is_out, set()))
-        else:
-            files |= _in_order(_listed(each.rstrip("/"), "**").items())
-    return root, {
-        path: d for path, d in files.items() if d["type"] != "directory" and not is_out(path)
-    }
+    url, slashed = urls.absolute(given), _slashed(given) if is_local(given) else given
+    wildcard = _WILDCARD.search(slashed, len(os.path.splitdrive(given)[0]))
+    try:
+        found, pattern = {url: _details(url)}, ""  # a name with brackets is first of all a name
+        root = url if found[url]["type"] == "directory" else os.path.dirname(url)
+    except OSError as error:  # Windows calls a name with a wildcard invalid, not missing
+        if not (wildcard or isinstance(error, FileNotFoundError)):
+            raise
+        cut = slashed.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(given)
+        found, root, pattern = {}, urls.absolute(given[:cut] or "."), slashed[cut:]
+    is_folder, top, root = bool(found) and root == url, root, root.rstrip("/" + os.sep)
+    if not is_local(url) and (pattern or is_folder):
+        found = _listed(root, pattern or "**")
+    elif is_folder or (pattern and os.path.isdir(local.system_path(top))):
+        paths = _walk(top, neutral_path(pattern).split("/"), is_out, set())
+        # What is excluded need not be readable.
+        found = {path: {} if is_out(path) else _details(path) for path in paths}
+    if not (found or is_folder):
+        raise UsageError(f"{escaped(without_credentials(given))} does not exist; check the path")
+    in_order = sorted(found, key=lambda path: (neutral_path(path), path))
+    return root, {path: found[path] for path in in_order if not is_out(path)}
 
 
 def find_files(
@@ -306,24 +277,22 @@ def find_files(
             continue
         with _naming_faults(given):
             root, found = _expand(given, exclude, notes)
-        whole = absolute(given)
+        whole = urls.absolute(given)
         has_text = not all(DOCUMENTATION.search(neutral_path(url)) for url in found)
         for url, details in found.items():
             named, is_pipe = url == whole, details["type"] == "pipe"
             is_in_store = store and _slashed(url).startswith(_slashed(store) + "/")
             if is_in_store or (is_pipe and not named):
                 continue
-            if (named_tables or not named) and is_about_data(
-                url, url[len(root) :], has_text, notes
-            ):
+            is_found = named_tables or not named
+            if is_found and _is_about_data(url, url[len(root) :], has_text, notes):
                 continue
             name = escaped(without_credentials(given)) if named else _shown_name(url)
             if is_local(url) and not os.access(local.system_path(url), os.R_OK):
                 raise UsageError(f"cannot read {name}: Permission denied; check its permissions")
             if url.startswith(("http://", "https://")):
-                is_pipe = not details["size"] or not request(url, _serves_ranges)
-            file = File(
-                url, name, details["size"] or 0, "" if is_pipe else version_of(details), named
-            )
+                is_pipe = not details["size"] or not urls.request(url, _serves_ranges)
+            version = "" if is_pipe else urls.version_of(details)
+            file = File(url, name, details["size"] or 0, version, named)
             files.setdefault(details.get("identity", url), file)
     return list(files.values())

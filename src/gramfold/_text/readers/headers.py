@@ -1,12 +1,9 @@
 """Which row of a table is its header, and which column holds the text."""
 
-import functools
-import itertools
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gramfold._base.errors import UsageError, suggestion
 from gramfold._text.readers.options import AS_PLAIN_TEXT, NotTextError, Reading
@@ -72,30 +69,20 @@ def text_columns(samples: Mapping[str, Sequence[Any]], reading: Reading, name: s
     return prose
 
 
-def text_column(samples: Mapping[str, Sequence[Any]], field: Any, name: str) -> str:
-    return text_columns(samples, Reading(text_field=field), name)[0]
-
-
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     names: list[str]  # "1", "2" and so on for a table without a header
     first_line: int  # of the data
     is_named: bool  # it has the column that is sought
-    is_even: bool  # there are rows, and nearly all are as wide as the header; in one column, all
+    is_table: bool  # it has several columns or a named one, and nearly all rows have them
     doubt: str  # the kind of note that it calls for, if any
 
 
-@dataclass(frozen=True)
-class _Signs:
+class _Signs(NamedTuple):
     """How a row compares with the rows below it."""
 
     recurs: bool  # one of its cells comes again in its column, perhaps with other digits
     names_numbers: bool  # it has a word above a column of numbers or dates
     differs: bool  # it has a new value above a column of few values, or none above numbers
-
-    @property
-    def is_heading(self) -> bool:
-        return self.names_numbers and not self.recurs
 
 
 def filled_cells(cells: list[str]) -> int:
@@ -116,8 +103,7 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     header, body = table[at], table[at + 1 :]
     if wanted.isdigit() and not is_sure:  # only a column without a name has a number
         place = int(wanted) - 1
-        is_heading_empty = place in range(len(header)) and not header[place]
-        has_header = has_header and is_heading_empty
+        has_header = has_header and place in range(len(header)) and not header[place]
         is_sure = True
     if delimiter == "\t" and len(header) == width - 1 and all(row[0].isdigit() for row in body):
         header = ["", *header]  # R writes no heading above its row numbers
@@ -125,25 +111,20 @@ def find_header(rows: list[Row], wanted: str, delimiter: str) -> Header:
     if len(body) > 1 and all(cell.startswith('{"ImportId"') for cell in body[1]):
         at, body, is_sure = at + 2, body[2:], True  # Qualtrics' questions, and their ids
     is_sure_header = is_sure and has_header
-    is_even = _is_even(body, len(names)) and (is_sure_header or _is_title(table[:at], body, width))
-    if is_sure_header and body and _is_second_header(body):
-        doubt = "second header"
-    else:
-        is_empty = has_header and width > 1 and not body
-        doubt = "" if is_sure or is_empty else "header"
-    return Header(names, rows[at][0] + has_header, named is not None, is_even, doubt)
+    ragged = sum(len(row) != len(names) for row in body)
+    is_even = ragged < 0.1 * len(body) if len(names) > 1 else named is not None and not ragged
+    is_table = bool(body) and is_even and (is_sure_header or _is_title(table[:at], body, width))
+    doubt = "" if is_sure or (has_header and width > 1 and not body) else "header"
+    doubt = "second header" if is_sure_header and body and _is_second_header(body) else doubt
+    return Header(names, rows[at][0] + has_header, named is not None, is_table, doubt)
 
 
 def _is_second_header(body: Grid) -> bool:
     """Whether the first row holds Qualtrics' questions, or units such as (kg) or [%]."""
     filled = [cell.strip() for cell in body[0] if cell.strip()]
     has_only_units = len(body[0]) > 1 and bool(filled) and all(map(_UNIT.fullmatch, filled))
-    return has_only_units or _compare(body[0], body[1:]).is_heading
-
-
-def _is_even(body: Grid, width: int) -> bool:
-    ragged = sum(len(row) != width for row in body)
-    return bool(body) and (ragged < 0.1 * len(body) if width > 1 else not ragged)
+    signs = _compare(body[0], body[1:])
+    return has_only_units or (signs.names_numbers and not signs.recurs)
 
 
 def _is_title(above: Grid, body: Grid, width: int) -> bool:
@@ -173,23 +154,19 @@ def _naming_row(table: Grid, wanted: str, first_full: int) -> int | None:
 
 def _guess(table: Grid, full: list[int]) -> tuple[int, bool, bool]:
     """The first row below any title, whether it is a header, and whether that is sure."""
-
-    @functools.cache
-    def signs(at: int) -> _Signs:
-        return _compare(table[at], table[at + 1 :])
-
-    def words_in(at: int) -> int:
-        return sum(bool(_WORD.match(cell.strip())) for cell in table[at])
-
-    above_data = list(itertools.takewhile(lambda at: not signs(at).recurs, full))
-    headings = [at for at in above_data if signs(at).names_numbers]
-    at = max(headings, key=words_in, default=full[0])
-    looks_like_data = any(is_prose([cell]) or _NUMBER.fullmatch(cell) for cell in table[at])
-    if signs(at).recurs:
+    above_data: dict[int, _Signs] = {}
+    for at in full:
+        if (signs := _compare(table[at], table[at + 1 :])).recurs:
+            break
+        above_data[at] = signs
+    if not above_data:
         skips_prose = any(is_prose([cell]) for row in table[:at] for cell in row)
-        return at, False, not (skips_prose or signs(at).names_numbers)
-    has_signs = signs(at).names_numbers or signs(at).differs
-    is_sure = has_signs and at == above_data[-1] and not looks_like_data
+        return at, False, not (skips_prose or signs.names_numbers)
+    headings = [at for at, signs in above_data.items() if signs.names_numbers]
+    words = {at: sum(bool(_WORD.match(cell.strip())) for cell in table[at]) for at in headings}
+    at = max(words, key=words.__getitem__, default=full[0])
+    looks_like_data = any(is_prose([cell]) or _NUMBER.fullmatch(cell) for cell in table[at])
+    is_sure = any(above_data[at]) and at == max(above_data) and not looks_like_data
     return at, bool(headings) or not looks_like_data, is_sure
 
 

@@ -1,23 +1,19 @@
 """The paragraphs of HTML, which lexbor parses as a browser would, and of XML such as TEI."""
 
+import codecs
+import collections
 import contextlib
 import html.entities
+import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 from xml.parsers import expat
 
 from gramfold._base.errors import UsageError
-from gramfold._text.readers.options import (
-    AS_PLAIN_TEXT,
-    HEAD_BYTES,
-    MAX_RECORD_CHARACTERS,
-    NotTextError,
-    Numbered,
-    Origin,
-    Reading,
-)
+from gramfold._text.readers.options import AS_PLAIN_TEXT, HEAD_BYTES, NotTextError, Numbered, Origin
 
 NOTE_MARK = re.compile(r"[\[(]?\d[\d,–\s-]*[\])]?")  # if it is raised
 _MARKUP_START = re.compile(
@@ -55,8 +51,9 @@ def declared_encoding(head: bytes) -> str | None:
 
     if found := _DECLARED.search(head[:4096]):
         known = webencodings.lookup(label := found[1].decode())
-        with contextlib.suppress(UsageError):
-            encoding = Reading(known.codec_info.name if known else label).encoding or "utf-8"
+        with contextlib.suppress(LookupError, UnicodeError):
+            encoding = codecs.lookup(known.codec_info.name if known else label).name
+            "a".encode(encoding)  # refuses codecs that are not for text
             return None if encoding.startswith("utf") else encoding.replace("gbk", "gb18030")
     return None
 
@@ -67,7 +64,7 @@ def markup_paragraphs(chunks: Iterator[str], head: str, origin: Origin) -> Numbe
     if _HTML_START.search(start) or _HTML_NAME.search(origin.name):
         origin.numbering = "paragraph"
         return enumerate(html_paragraphs(chunks, origin), 1)
-    first = next(chunks).lstrip("\ufeff")
+    first = next(chunks)
     if first.lstrip().startswith("<?xml"):  # expat allows nothing before the declaration
         whole = itertools.chain([first.lstrip()], chunks)
     elif "<!DOCTYPE" in first[:HEAD_BYTES]:
@@ -75,19 +72,14 @@ def markup_paragraphs(chunks: Iterator[str], head: str, origin: Origin) -> Numbe
     else:  # many corpora are a series of <doc> elements without a root
         whole = itertools.chain(["<root>", first], chunks, ["</root>"])
     dialect = next(each for each in _DIALECTS if re.search(each.sign, head[:HEAD_BYTES]))
-    events = _xml_events(whole, origin)
-    return _paragraphs(_content(_Event(1), events, dialect, False), origin)
-
-
-def _slices(chunks: Iterable[str]) -> Iterator[str]:
-    return (each[at : at + HEAD_BYTES] for each in chunks for at in range(0, len(each), HEAD_BYTES))
+    return _paragraphs(_xml_pieces(whole, dialect, origin), origin)
 
 
 def html_paragraphs(chunks: Iterable[str], origin: Origin) -> Iterator[str]:
     """A tree takes many times the memory of its source, so a long page is parsed in parts."""
     pending: list[str] = []
     tags, enough = 0, 2
-    for piece in _slices(chunks):
+    for piece in (x[at : at + HEAD_BYTES] for x in chunks for at in range(0, len(x), HEAD_BYTES)):
         pending.append(piece)
         tags += piece.count("<")
         if len(pending) * HEAD_BYTES > _MAX_MARKUP or tags > _MAX_TAGS:
@@ -121,10 +113,6 @@ def _split(text: str) -> Iterator[str]:
     return filter(None, (_WRAPPING.sub(" ", each).strip() for each in text.split("\u2029")))
 
 
-def _names(names: str = "") -> frozenset[str]:
-    return frozenset(names.split())
-
-
 @dataclass(frozen=True)
 class _Dialect:
     """What the elements of a vocabulary mean for its text. Names are in lower case.
@@ -133,177 +121,149 @@ class _Dialect:
     """
 
     sign: str  # in the start of a file
-    paragraphs: frozenset[str] = _names("p ab l s head item cell speaker para sentence")
-    spaced: frozenset[str] = _names("w pc tok token lb pb cb br gap space")
-    inline: frozenset[str] = _names(
-        "a b i u em strong span hi emph italic bold style sub sup xref name persname placename "
-        "orgname choice app c g"
-    )
-    asides: frozenset[str] = _names("note stage")  # records, while their paragraph goes on
-    skipped: frozenset[str] = _names()
-    choices: frozenset[str] = _names()  # their children are alternatives
+    paragraphs: str = "p ab l s head item cell speaker para sentence"
+    spaced: str = "w pc tok token lb pb cb br gap space"
+    skipped: str = ""
+    choices: str = ""  # their children are alternatives
+
+    def roles(self) -> dict[str, str]:
+        listed = {"inline": _INLINE, "aside": _ASIDES, "paragraph": self.paragraphs}
+        listed |= {"spaced": self.spaced, "skipped": self.skipped}
+        return {name: role for role, names in listed.items() for name in names.split()}
 
 
+_ASIDES = "note stage"  # they are records, while their paragraph goes on
+_INLINE = (
+    "a b i u em strong span hi emph italic bold style sub sup xref name persname placename "
+    "orgname choice app c g"
+)
 _DIALECTS = (
     _Dialect(
         r"(?i)<(\w+:)?tei(corpus|header|\.2)?[\s>/]|tei-c\.org/ns",
-        paragraphs=_Dialect.paragraphs | {"u"},
-        spaced=_Dialect.spaced | _names("pause vocal kinesic incident shift"),
-        skipped=_names("teiheader facsimile standoff fw del figdesc desc wit witdetail"),
-        choices=_names("choice app rdggrp"),
+        paragraphs=f"{_Dialect.paragraphs} u",
+        spaced=f"{_Dialect.spaced} pause vocal kinesic incident shift",
+        skipped="teiheader facsimile standoff fw del figdesc desc wit witdetail",
+        choices="choice app rdggrp",
     ),
     _Dialect(
         r"<(\w+:)?PcGts[\s>]",  # PAGE may give the text of a region, its lines and their words
-        paragraphs=_names("textregion"),
-        spaced=_names("textline word"),
-        skipped=_names("metadata plaintext"),
-        choices=_names("textregion textline word glyph"),
+        paragraphs="textregion",
+        spaced="textline word",
+        skipped="metadata plaintext",
+        choices="textregion textline word glyph",
     ),
     _Dialect(
         r"<(\w+:)?alto[\s>]",
-        paragraphs=_names("textblock"),
-        spaced=_names("textline string"),
-        skipped=_names("description styles tags alternative glyph"),
+        paragraphs="textblock",
+        spaced="textline string",
+        skipped="description styles tags alternative glyph",
     ),
     _Dialect(""),
 )
 _RANKS = dict.fromkeys(["lem", "corr", "reg", "expan"], -1)
 _RANKS |= dict.fromkeys(["rdg", "sic", "orig", "abbr"], 1)
 _CUT_WORD = re.compile(r"(?<=\w)[-¬⸗\xad] *\n\s*")
+_JOINT = re.compile(f"[-¬\xad]? ?{_JOIN}[ {_JOIN}]*")
+_MAX_DEPTH = 1000
 _Piece = tuple[int, str]  # a line, and text or a mark
 
 
 @dataclass(slots=True)
-class _Event:
-    """The start of an element if it has a name, else text if it has any, else an element's end."""
+class _Element:
+    name: str
+    pieces: Any  # where its text goes: with its parent's, unless it is skipped or an alternative
+    after: str = ""
+    in_text: bool = False
+    is_raised: bool = False
+    alternatives: list[tuple[str, list[_Piece]]] = field(default_factory=list)
 
-    line: int
-    name: str = ""
-    attributes: dict[str, str] = field(default_factory=dict)
-    text: str = ""
 
-
-def _xml_events(chunks: Iterable[str], origin: Origin) -> Iterator[_Event]:
+def _xml_pieces(chunks: Iterable[str], dialect: _Dialect, origin: Origin) -> Iterator[_Piece]:
     """expat fetches no other file, and refuses entities that expand without bounds."""
-    parser, fed = expat.ParserCreate(), 0
-    events: list[_Event] = []
+    roles, choices = dialect.roles(), dialect.choices.split()
+    parser, root, fed = expat.ParserCreate(), _Element("", []), 0
+    around = [root]
 
-    def add(tag: str = "", attributes: dict[str, str] | None = None, text: str = "") -> None:
-        name = tag.rpartition(":")[2].lower()
-        events.append(_Event(parser.CurrentLineNumber, name, attributes or {}, text))
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        name, parent = tag.rpartition(":")[2].lower(), around[-1]
+        role, pieces = roles.get(name, "inline" if parent.in_text else "block"), parent.pieces
+        if role == "skipped":
+            pieces = collections.deque(maxlen=0)
+        elif parent.name in choices:
+            parent.alternatives.append((name, pieces := []))
+        before, after = _marks(name, role, attributes)
+        pieces.append((parser.CurrentLineNumber, before))
+        in_text = parent.in_text or role == "paragraph" or name in choices
+        is_raised = name in ("sup", "xref") or "sup" in attributes.get("rend", "")
+        around.append(_Element(name, pieces, after, in_text, is_raised or parent.is_raised))
+        if len(around) > _MAX_DEPTH:
+            raise origin.fault(parser.CurrentLineNumber, "elements are nested without end")
 
-    parser.StartElementHandler = add
-    parser.EndElementHandler = lambda _: add()
-    parser.CharacterDataHandler = lambda text: add(text=text)
+    def end(_: str) -> None:
+        element, line = around.pop(), parser.CurrentLineNumber
+        element.pieces.extend([*_chosen(element.alternatives, dialect), (line, element.after)])
+
+    def add(text: str) -> None:
+        if (element := around[-1]).name not in choices:
+            element.in_text = element.in_text or not text.isspace()
+            is_mark = element.is_raised and NOTE_MARK.fullmatch(text)
+            element.pieces.append((parser.CurrentLineNumber, f" {text} " if is_mark else text))
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = add
     parser.UseForeignDTD(True)  # so that &eacute; and its like are passed to the next handler
-    parser.SkippedEntityHandler = lambda name, _: add(text=html.entities.html5.get(f"{name};", " "))
+    parser.SkippedEntityHandler = lambda name, _: add(html.entities.html5.get(f"{name};", " "))
     try:
-        for chunk in chunks:
-            parser.Parse(chunk)
-            yield from events
-            events.clear()
-            fed += len(chunk)
-            if fed - parser.CurrentByteIndex > _MAX_MARKUP:  # a tag that never ends
-                raise origin.too_long(parser.CurrentLineNumber)
-        parser.Parse(b"", True)
+        for chunk in itertools.chain(filter(None, chunks), [""]):
+            parser.Parse(chunk, not chunk)
+            yield from root.pieces
+            root.pieces.clear()
+            if (fed := fed + len(chunk)) - parser.CurrentByteIndex > _MAX_MARKUP:
+                raise origin.fault(parser.CurrentLineNumber, "a tag never ends; close it")
     except expat.ExpatError as error:
-        raise NotTextError(
-            f"{origin.name} is not well-formed XML ({error}); correct it, or else {AS_PLAIN_TEXT}"
-        ) from None
-    yield from events
+        problem = f"{origin.name} is not well-formed XML ({error})"
+        raise NotTextError(f"{problem}; correct it, or else {AS_PLAIN_TEXT}") from None
 
 
-def _content(
-    start: _Event, events: Iterator[_Event], dialect: _Dialect, in_text: bool, raised: bool = False
-) -> Iterator[_Piece]:
-    """What lies in an element. The events are taken up to its end."""
-    raised |= start.name in ("sup", "xref") or "sup" in start.attributes.get("rend", "")
-    children = []
-    for event in itertools.takewhile(lambda event: event.name or event.text, events):
-        if start.name in dialect.choices:
-            if event.name and event.name not in dialect.skipped:
-                children.append((event.name, list(_element(event, events, dialect, True, raised))))
-            elif event.name:
-                _skip(events)
-        elif event.name:
-            yield from _element(event, events, dialect, in_text, raised)
-        else:
-            in_text = in_text or not event.text.isspace()
-            is_mark = raised and NOTE_MARK.fullmatch(event.text)
-            yield event.line, f" {event.text} " if is_mark else event.text
-    if children:
-        yield from _chosen(start, children, dialect)
+def _marks(name: str, role: str, attributes: dict[str, str]) -> tuple[str, str]:
+    """What stands before and after the text of an element."""
+    if attributes.get("break") == "no" or name == "hyp":  # the word goes on in the next line
+        return "", _JOIN
+    if role == "spaced":  # ALTO has its words in an attribute
+        is_cut = attributes.get("SUBS_TYPE") == "HypPart1"
+        return " " + attributes.get("CONTENT", ""), _JOIN if is_cut else " "
+    if role == "aside":
+        return _OPEN_ASIDE, _CLOSE_ASIDE
+    return {"paragraph": (_BREAK, _BREAK), "block": (_BREAK, " ")}.get(role, ("", ""))
 
 
-def _skip(events: Iterator[_Event]) -> None:
-    for event in itertools.takewhile(lambda event: event.name or event.text, events):
-        if event.name:
-            _skip(events)
-
-
-def _element(
-    start: _Event, events: Iterator[_Event], dialect: _Dialect, in_text: bool, raised: bool
-) -> Iterator[_Piece]:
-    name, attributes, before, after = start.name, start.attributes, "", ""
-    if name in dialect.skipped:
-        return _skip(events)
-    if name in dialect.asides:
-        before, after = _OPEN_ASIDE, _CLOSE_ASIDE
-    elif attributes.get("break") == "no" or name == "hyp":  # the word goes on in the next line
-        after = _JOIN
-    elif name in dialect.spaced:
-        before = " " + attributes.get("CONTENT", "")  # where ALTO has its words
-        after = _JOIN if attributes.get("SUBS_TYPE") == "HypPart1" else " "
-    elif name in dialect.paragraphs:
-        before = after = _BREAK
-    elif not in_text and name not in dialect.inline:
-        before, after = _BREAK, " "
-    yield start.line, before
-    in_text = in_text or name in dialect.paragraphs
-    yield from _content(start, events, dialect, in_text, raised)
-    yield start.line, after
-
-
-def _chosen(
-    start: _Event, children: list[tuple[str, list[_Piece]]], dialect: _Dialect
-) -> list[_Piece]:
+def _chosen(children: list[tuple[str, list[_Piece]]], dialect: _Dialect) -> list[_Piece]:
     """One reading: in TEI the editor's or else the first, and in PAGE that of the largest part."""
+    if not children:
+        return []
     if "textregion" in dialect.choices:
         texts = [(name, "".join(text for _, text in pieces).strip()) for name, pieces in children]
         own = next((text for name, text in texts if name == "textequiv" and text), None)
         parts = "\n".join(text for _, text in texts if text)
-        return [(start.line, _CUT_WORD.sub("", own or parts).replace(_BREAK, " "))]
-    asides = [piece for name, pieces in children if name in dialect.asides for piece in pieces]
-    readings = [each for each in children if each[0] not in dialect.asides]
+        line = children[0][1][0][0]
+        return [(line, _CUT_WORD.sub("", own or parts).replace(_BREAK, " "))]
+    asides = [piece for name, pieces in children if name in _ASIDES.split() for piece in pieces]
+    readings = [each for each in children if each[0] not in _ASIDES.split()]
     return min(readings, key=lambda each: _RANKS.get(each[0], 0), default=("", []))[1] + asides
 
 
-@dataclass
-class _Paragraph:
-    line: int = 0  # 0 until it has a visible character
-    parts: list[str] = field(default_factory=list)
-    size: int = 0
-
-
 def _paragraphs(pieces: Iterable[_Piece], origin: Origin) -> Numbered:
-    unfinished, is_joining = [_Paragraph()], False  # there is one more for each open aside
+    # Each has the line of its first visible character. There is one more for each open aside.
+    unfinished = [(0, io.StringIO())]
     for line, text in itertools.chain(pieces, [(0, _BREAK)]):
-        paragraph = unfinished[-1]
+        first, paragraph = unfinished[-1]
         if text == _OPEN_ASIDE:
-            unfinished.append(_Paragraph())
+            unfinished.append((0, io.StringIO()))
         elif text in (_BREAK, _CLOSE_ASIDE):
-            unfinished[-1:] = [_Paragraph()] if text == _BREAK else []
-            if paragraph.line:
-                yield paragraph.line, _WRAPPING.sub(" ", "".join(paragraph.parts)).strip()
-        elif text == _JOIN:
-            while paragraph.parts and not paragraph.parts[-1].strip():
-                paragraph.parts.pop()
-            paragraph.parts[-1:] = [each.rstrip().rstrip("-\xad¬") for each in paragraph.parts[-1:]]
-            is_joining = True
-        elif text := text.lstrip() if is_joining or not paragraph.line else text:
-            is_joining = False
-            paragraph.line = paragraph.line or line
-            paragraph.parts.append(text)
-            paragraph.size += len(text)
-            if paragraph.size > MAX_RECORD_CHARACTERS:
-                raise origin.too_long(paragraph.line)
+            unfinished[-1:] = [(0, io.StringIO())] if text == _BREAK else []
+            if first:
+                yield first, _JOINT.sub("", _WRAPPING.sub(" ", paragraph.getvalue())).strip()
+        elif first or text.strip().strip(_JOIN):
+            unfinished[-1] = first or line, paragraph
+            paragraph.write(text)
+            origin.check_length(first or line, paragraph.tell())

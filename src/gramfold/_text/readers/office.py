@@ -11,17 +11,10 @@ from typing import IO, Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from gramfold._text.readers import options
 from gramfold._text.readers.headers import Row
 from gramfold._text.readers.markup import NOTE_MARK, declared_encoding, html_paragraphs
-from gramfold._text.readers.options import (
-    HEAD_BYTES,
-    MISSING_WORDS,
-    Merged,
-    NotTextError,
-    Origin,
-    Unquoted,
-    cell_text,
-)
+from gramfold._text.readers.options import MISSING_WORDS, NotTextError, Origin
 
 _MAX_UNIT_BYTES = 5_000_000  # of XML, in a paragraph or a row
 _BATCH_BYTES = 2**18
@@ -80,7 +73,7 @@ def _units(
     unit: Any = None
     held = 0
     with archive.open(part) as stream:
-        while chunk := stream.read(HEAD_BYTES):
+        while chunk := stream.read(options.HEAD_BYTES):
             if (held := held + len(chunk)) > _MAX_UNIT_BYTES:
                 raise OverflowError(f"a paragraph or row takes over {_MAX_UNIT_BYTES:,} bytes")
             parser.feed(chunk)
@@ -240,26 +233,14 @@ def _count_cells(archive: zipfile.ZipFile, part: str, origin: Origin) -> int:
 
 def _rows(sheet: Any) -> Iterator[Row]:
     left = (sheet.start or (0, 0))[1]  # calamine leaves out the columns before it, but no rows
-    last_rows = {
-        (row, column - left): last for (row, column), (last, _) in sheet.merged_cell_ranges
-    }
+    last_rows = {(row, at - left): last for (row, at), (last, _) in sheet.merged_cell_ranges}
     merged: dict[int, tuple[int, str]] = {}  # by column, the last row and the value
-    for at, values in enumerate(sheet.iter_rows()):
-        cells = {place: _as_text(value) for place, value in enumerate(values) if value != ""}
-        merged = {place: span for place, span in merged.items() if at <= span[0]}
-        below = {place: value for place, (_, value) in merged.items()}
-        for place, cell in cells.items():
-            if (at, place) in last_rows:
-                merged[place] = (
-                    last_rows[at, place],
-                    cell if cell in MISSING_WORDS else Merged(cell),
-                )
+    for row, values in enumerate(sheet.iter_rows()):
+        cells = {at: options.unquoted(value) for at, value in enumerate(values) if value != ""}
+        below = {at: value for at, (last, value) in merged.items() if row <= last}
+        for at, cell in cells.items():
+            if last := last_rows.get((row, at)):
+                merged[at] = last, cell if cell in MISSING_WORDS else options.Merged(cell)
         cells |= below
-        if filled := [place for place, cell in cells.items() if cell.strip()]:
-            yield at + 1, [cells.get(place, "") for place in range(max(filled) + 1)]
-
-
-def _as_text(value: Any) -> str:
-    if not isinstance(value, str):
-        return cell_text(value)
-    return Unquoted(value) if value in MISSING_WORDS else value
+        if filled := [at for at, cell in cells.items() if cell.strip()]:
+            yield row + 1, [cells.get(at, "") for at in range(max(filled) + 1)]

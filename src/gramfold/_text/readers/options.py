@@ -9,7 +9,6 @@ from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import one_of
 from gramfold._engine.local import for_shell
 
-MAX_RUN_BYTES = 1_000_000  # without white space
 MAX_RECORD_CHARACTERS = 20_000_000
 HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**20
@@ -20,11 +19,6 @@ AS_PLAIN_TEXT = f"`text_field='{NO_COLUMN}'` reads it as plain text"
 MISSING_WORDS = frozenset(["NA", "#N/A", "N/A", "n/a", "NaN", "nan", "<NA>", "NaT", "NULL"])
 
 Numbered = Iterator[tuple[int, str]]  # each record after the number by which it is cited
-
-
-def most_held_bytes(file_size: int) -> int:
-    """How much of a file may be unpacked in memory at once. No real text packs so well."""
-    return max(2**28, 100 * file_size)
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -51,7 +45,6 @@ class Reading:
     exclude: Sequence[str] = ()
     drop: Sequence[str] = ()
     paragraphs: bool | None = None  # None joins the files that are recognised as wrapped prose
-    keeps_licences: bool = False  # licences, time codes and tags; only a stored model says so
     # The options that come from a model or an index, and so need not apply to this text.
     inherited: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
@@ -59,13 +52,15 @@ class Reading:
         one_of("errors", self.errors, ("strict", "replace"))
         if not isinstance(self.paragraphs, bool | None):
             raise UsageError(f"`paragraphs` must be True, False or None, not {self.paragraphs!r}")
-        fields = self.text_field if isinstance(self.text_field, list | tuple) else [self.text_field]
-        columns = [*dict.fromkeys(str(each) for each in fields if each not in (None, ""))]
+        for option, given in (("exclude", self.exclude), ("drop", self.drop)):
+            if not all(isinstance(each, str) for each in _listed(given)):
+                raise UsageError(f"`{option}` must be a pattern or a list of them, not {given!r}")
+        columns = list(dict.fromkeys(map(str, _listed(self.text_field))))
         vars(self).update(  # the way to settle the fields of a frozen class
             encoding=_codec(self.encoding) if self.encoding else None,
             text_field=columns if len(columns) > 1 else next(iter(columns), None),
-            exclude=_patterns("exclude", self.exclude),
-            drop=_patterns("drop", self.drop),
+            exclude=_listed(self.exclude),
+            drop=_listed(self.drop),
         )
 
     @classmethod
@@ -77,19 +72,12 @@ class Reading:
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
         given = {key: value for key, value in options.items() if value is not None}
         record = stored.record() if isinstance(stored, Reading) else stored or {}
-        rest = {key: record[key] for key in cls().record() if key in record and key not in given}
+        rest = {key: record[key] for key in OPTIONS if key in record and key not in given}
         return cls(**given, **rest, inherited=frozenset(rest))
-
-    @classmethod
-    def from_record(cls, stored: Mapping[str, Any]) -> "Reading":
-        return cls.of({}, stored)
-
-    def key_fields(self) -> dict[str, Any]:
-        return self.record()
 
     def record(self) -> dict[str, Any]:
         """As a model or an index stores it, and as it enters a stage's key."""
-        return {key: value for key, value in vars(self).items() if key != "inherited"}
+        return {key: getattr(self, key) for key in OPTIONS}
 
     def differences(self, stored: Mapping[str, Any]) -> list[str]:
         old, new = self.of({}, stored).record(), self.record()
@@ -99,9 +87,7 @@ class Reading:
     @property
     def text_columns(self) -> list[str]:
         """The columns that `text_field` names."""
-        return (
-            [self.text_field] if isinstance(self.text_field, str) else list(self.text_field or ())
-        )
+        return _listed(self.text_field)
 
     @property
     def heading(self) -> str:
@@ -117,12 +103,10 @@ def _codec(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def _patterns(option: str, given: Any) -> list[str]:
-    """An empty pattern is none, so that a flag can set aside those of a model."""
-    patterns = given if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(each, str | None) for each in patterns):
-        raise UsageError(f"`{option}` must be a pattern or a list of patterns, not {given!r}")
-    return [each for each in patterns if each]
+def _listed(given: Any) -> list[Any]:
+    """An empty value is none, so that a flag can set aside those of a model."""
+    values = given if isinstance(given, list | tuple) else [given]
+    return [each for each in values if each not in (None, "")]
 
 
 class NotTextError(UsageError):
@@ -134,7 +118,7 @@ class ForeignError(NotTextError):
 
 
 _WORDING = {
-    "cp1252": "not UTF-8, so read as Windows-1252 (if that is wrong, pass `encoding`): {names}",
+    "guessed": "not UTF-8, so read as {detail} (if that is wrong, pass `encoding`): {names}",
     "replaced": "replaced {count:,} undecodable byte(s) with U+FFFD in {names}",
     "skipped": "skipped {count:,} file(s) that are not text: {names}{reasons}",
     "no words": "there is no text in {names}; a scan needs text recognition (OCR) first",
@@ -145,10 +129,7 @@ _WORDING = {
     ),
     "included": "{names} includes a file that cannot be read; open it in Word and save it again",
     "error cells": "read {count:,} cell(s) with an error such as #REF! as missing in {names}",
-    "formulas": (
-        "read {count:,} formula(s) without a saved value as missing in {names}; open the workbook "
-        "in Excel and save it again"
-    ),
+    "formulas": "read {count:,} formula(s) without a saved value as missing; save {names} in Excel",
     "not data": "skipped {count:,} file(s) that accompany a corpus but are not its text: {names}",
     "no text": "read {count:,} record(s) without the text column as empty in {names}",
     "NA": "read {count:,} bare NA as missing text, as R writes it (quote it to keep it): {names}",
@@ -159,11 +140,6 @@ _WORDING = {
     "second header": "{names} looks like a second header, but is read as text; delete it if it is",
     "totals": "{names} looks like a row of totals, but is read as text; delete it if it is",
     "not prose": "much of {names} is not prose, and its {detail}",
-    "unspaced": (
-        "much of the text is in a script without spaces, such as Chinese or Thai, so whole clauses "
-        "become words; build the model with `tokenizer='standard'`, or segment the text first "
-        "(`tokenizer='chars'` gives single characters, not words)"
-    ),
 }
 _SUMMARY = {
     "joined": "joined wrapped lines in {:,} file(s)",
@@ -211,16 +187,11 @@ class Notes:
                 warn(_WORDING[kind].format(**fields))
             elif kind == "dropped" and not count:
                 warn(f"`drop` {for_shell(detail)} matches nothing in {listed}")
-            elif kind == "table in a folder" and "text in a folder" in self.kinds:
-                warn(f"plain text is mixed with tables ({listed}); `exclude` leaves files out")
-        columns = [
-            f"{kind.removeprefix('column: ')!r} of {names[0]}"
-            for kind, (_, names) in self.kinds.items()
-            if kind.startswith("column: ")
-        ]
-        if len(columns) > 1:
-            remedy = "`text_field` names one, and `exclude` leaves files out"
-            warn(f"the text comes from different columns ({', '.join(columns[:5])}); {remedy}")
+        kinds = [kind for kind in self.kinds if kind.startswith("from: ")]
+        if len(kinds) > 1:
+            listed = ", ".join(f"{x.removeprefix('from: ')} {self.kinds[x][1][0]}" for x in kinds)
+            remedy = "`text_field` names one column, and `exclude` leaves files out"
+            warn(f"the text comes from different kinds of places ({listed:.500}); {remedy}")
 
 
 @dataclasses.dataclass
@@ -231,15 +202,14 @@ class Origin:
     reading: Reading = dataclasses.field(default_factory=Reading)
     notes: Notes = dataclasses.field(default_factory=Notes)
     named: bool = True  # given by the user, rather than found in a folder or archive
-    is_table: bool = False
-    has_tags: bool = False  # of HTML, strewn in text that is no page
     numbering: str = "line"  # what a record is cited by: "line", "row", "page" or "paragraph"
     path: str = ""  # the name with all its folders
+    file_size: int = 0  # of the outermost file, as it is stored; 0 where it is not known
 
     def note(self, kind: str, count: int = 1) -> None:
         self.notes.add(kind, self.name, count)
 
-    def skip(self, error: NotTextError) -> None:
+    def skip(self, error: UsageError) -> None:
         """Pass over what cannot be read, unless the user asked for this very file."""
         if self.named:
             raise error
@@ -250,9 +220,25 @@ class Origin:
     def fault(self, line: int, problem: str) -> UsageError:
         return UsageError(f"{self.name}, {self.numbering} {line}: {problem}")
 
-    def too_long(self, line: int) -> UsageError:
-        limit = f"{MAX_RECORD_CHARACTERS:,} characters"
-        return self.fault(line, f"a record is longer than {limit}; split it")
+    def check_length(self, line: int, characters: int) -> None:
+        if characters > MAX_RECORD_CHARACTERS:
+            limit = f"{MAX_RECORD_CHARACTERS:,} characters"
+            raise self.fault(line, f"a record is longer than {limit}; split it")
+
+
+@dataclasses.dataclass
+class Expansion:
+    """Counts what comes out of a file, and refuses one that packs better than any real text."""
+
+    origin: Origin
+    times: int = 100  # for what is held in memory at once
+    unpacked: int = 0
+
+    def add(self, size: int, remedy: str) -> None:
+        self.unpacked += size
+        if self.origin.file_size and self.unpacked > max(2**28, self.times * self.origin.file_size):
+            problem = f"unpacks to over {self.times:,} times its size, as no real text does"
+            raise UsageError(f"{self.origin.name} {problem}; {remedy}")
 
 
 class Unquoted(str):
@@ -261,6 +247,12 @@ class Unquoted(str):
 
 class Merged(str):
     """The value of a merged cell, in a row below its first."""
+
+
+def unquoted(value: Any) -> str:
+    """The text of a cell that had no quotes around it."""
+    text = value if isinstance(value, str) else cell_text(value)
+    return Unquoted(text) if text in MISSING_WORDS else text
 
 
 def is_null(value: Any) -> bool:

@@ -6,10 +6,10 @@ sets no bound on what a page costs, which only a process can be held to.
 
 import atexit
 import contextlib
+import functools
 import itertools
 import json
 import os
-import queue
 import re
 import shutil
 import signal
@@ -32,7 +32,7 @@ _ACCENTS = dict(zip("`´ˆ˜¯˘˙¨˚˝ˇ¸˛", _COMBINING, strict=True))
 _ACCENT = re.compile(f"[{''.join(_ACCENTS)}]")
 _DIGIT_AFTER_WORD = re.compile(r"(?<=[^\s\d])\d")
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff]{2,}")
-_IDLE: "queue.SimpleQueue[subprocess.Popen[bytes]]" = queue.SimpleQueue()
+_LOCK = threading.Lock()
 
 
 @dataclass
@@ -43,43 +43,33 @@ class PdfText:
 
 
 def read_pdf(stream: IO[bytes]) -> PdfText:
-    with tempfile.TemporaryDirectory() as folder:
+    result = PdfText(problem="PDFium crashed on it; save it anew in a PDF viewer")
+    with tempfile.TemporaryDirectory() as folder, _LOCK:
         with open(path := os.path.join(folder, "copy.pdf"), "wb") as copy:
             shutil.copyfileobj(stream, copy)
-        process = _idle_process()
+        process = _process()
         try:
-            process.stdin.write(json.dumps(path).encode() + b"\n")
-            process.stdin.flush()
-            answer = process.stdout.readline()
-            crashed = PdfText(problem="PDFium crashed on it; save it anew in a PDF viewer")
-            result = PdfText(**json.loads(answer)) if answer else crashed
-        except BaseException:
-            _end(process)
-            raise
-        if result.problem:
-            _end(process)
-        else:
-            _IDLE.put(process)
+            print(json.dumps(path), file=process.stdin, flush=True)
+            if answer := process.stdout.readline():
+                result = PdfText(**json.loads(answer))
+        finally:
+            if result.problem:
+                _process.cache_clear()
+                _end(process)
     return result
 
 
-def _idle_process() -> Any:
-    """Starting one takes as long as reading twenty pages, so they are used again."""
-    with contextlib.suppress(queue.Empty):
-        return _IDLE.get_nowait()
-    command, pipe = [sys.executable, "-P", __file__], subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=tempfile.gettempdir())
+@functools.cache  # starting one takes as long as reading twenty pages
+def _process() -> Any:
+    command, pipe, place = [sys.executable, "-P", __file__], subprocess.PIPE, tempfile.gettempdir()
+    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=place)
+    atexit.register(_end, process)
+    return process
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    process.kill()
-    process.communicate()
-
-
-@atexit.register
-def _end_idle_processes() -> None:
-    while not _IDLE.empty():
-        _end(_IDLE.get())
+def _end(process: Any) -> None:
+    with process:
+        process.kill()
 
 
 def _serve() -> None:

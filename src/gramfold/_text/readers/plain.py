@@ -4,18 +4,13 @@ import html
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import regex
 
 from gramfold._text.readers.containers import lines_of
-from gramfold._text.readers.options import (
-    MAX_RECORD_CHARACTERS,
-    NO_COLUMN,
-    Numbered,
-    Origin,
-    Reading,
-)
+from gramfold._text.readers.options import NO_COLUMN, Numbered, Origin
 
 _SAMPLE_CHARACTERS = 2**17
 _LICENCE_LINES = 1000  # Project Gutenberg's has about 360
@@ -32,40 +27,45 @@ LAYOUT_TAG = re.compile(r"(?i)</?(?:br|p|div|span|a|doc)(?: [\w-]+=[^<>]*| ?/)?>
 _CAPTION_TAG = re.compile(r"</?[\w:][^<>]*>|\{\\[^{}]*\}")
 
 
-def plain_records(chunks: Iterable[str], head: str, origin: Origin) -> Numbered | None:
-    """The records of a text that starts with `head`, or None if they are simply its lines.
+@dataclass(frozen=True)
+class Paragraphs:
+    """Records without columns. Lines to be joined are parted by LF, so that `drop` sees them."""
 
-    Lines that are to be joined are parted by LF, so that `drop` can still see them.
-    """
-    reading, head = origin.reading, head[:_SAMPLE_CHARACTERS].replace("\ufeff", "")
+    numbered: Numbered
+    verbatim: Iterator[str] | None = None  # to be read instead, if its lines are the records
+    has_tags: bool = False
+
+
+def plain_paragraphs(chunks: Iterator[str], head: str, origin: Origin) -> Paragraphs:
+    """The records of a text that starts with `head`."""
+    reading = origin.reading
+    head = "" if reading.text_field == NO_COLUMN else head[:_SAMPLE_CHARACTERS]
     lines: Numbered = enumerate(lines_of(chunks, origin), 1)
-    is_examined = reading.text_field != NO_COLUMN
-    is_cleaned = is_examined and not reading.keeps_licences
-    if is_cleaned and _CAPTIONS.match(head):
+    records = lines
+    if _CAPTIONS.match(head):
         origin.note("captions")
-        return _caption_records(lines)
-    start = _BOOK_START.search(head) if is_cleaned and _OF_GUTENBERG.search(head[:500]) else None
-    if start:
+        return Paragraphs(_caption_records(lines))
+    if _OF_GUTENBERG.search(head[:500]) and (start := _BOOK_START.search(head)):
         origin.note("licence")
-        lines = _without_licences(lines)
+        records = _without_licences(lines)
         head = _BOOK_END.split(head[start.end() :])[0]
     if reading.paragraphs:
-        return paragraphs_of(lines, origin)
-    if reading.paragraphs is None and is_examined:
+        records = paragraphs_of(records, origin)
+    elif reading.paragraphs is None:
         sample = [line.rstrip() for line in head.split("\n")]
         full = _full_length(sample)
         has_blanks = _is_wrapped_between_blanks(sample, full)
         if has_blanks or _is_wrapped_without_blanks(sample, full):
             origin.note("joined")
-            return paragraphs_of(lines, origin, 0 if has_blanks else full)
-    return lines if start else None
+            records = paragraphs_of(records, origin, 0 if has_blanks else full)
+    is_verbatim = records is lines and not reading.drop and not has_tags(head)
+    return Paragraphs(records, chunks if is_verbatim else None, has_tags(head))
 
 
-def has_tags(sample: str, reading: Reading) -> bool:
+def has_tags(sample: str) -> bool:
     """Whether text has the tags that scrapers and WikiExtractor leave."""
     sample = sample[:_SAMPLE_CHARACTERS]
-    is_cleaned = reading.text_field != NO_COLUMN and not reading.keeps_licences
-    return is_cleaned and len(LAYOUT_TAG.findall(sample)) > max(1, sample.count("\n") / 100)
+    return len(LAYOUT_TAG.findall(sample)) > max(1, sample.count("\n") / 100)
 
 
 def _full_length(lines: list[str]) -> float:
@@ -113,16 +113,15 @@ def paragraphs_of(lines: Numbered, origin: Origin, least: float = 0) -> Numbered
         if text := line.strip():
             first = first or number
             parts.append(line)
-            if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
-                raise origin.too_long(first)
+            origin.check_length(first, size := size + len(line))
         if parts and (not text or len(line) < least):
             yield first, "\n".join(parts)
             parts, first, size = [], 0, 0
 
 
-def unwrapped(text: str) -> str:
+def unwrapped(lines: Iterable[str]) -> str:
     """In Chinese and Japanese, a line may end inside a word."""
-    text = "\n".join(line.strip() for line in text.split("\n"))
+    text = "\n".join(map(str.strip, lines))
     return (text if text.isascii() else _UNSPACED_WRAP.sub("", text)).replace("\n", " ")
 
 

@@ -8,38 +8,22 @@ import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import regex
 
 from gramfold._base.errors import UsageError
-from gramfold._text.readers.containers import SHEET, Document, lines_of, open_documents
+from gramfold._text.readers import headers, options, plain
+from gramfold._text.readers.containers import SHEET, Document, chunks_of, open_documents
 from gramfold._text.readers.delimited import has_columns
 from gramfold._text.readers.files import File, folder_name
-from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
-from gramfold._text.readers.options import (
-    CHUNK_BYTES,
-    MAX_RECORD_CHARACTERS,
-    MAX_RUN_BYTES,
-    NO_COLUMN,
-    Merged,
-    Notes,
-    NotTextError,
-    Origin,
-    Reading,
-    Unquoted,
-    cell_text,
-    is_null,
-    label_text,
-)
-from gramfold._text.readers.plain import LAYOUT_TAG, has_tags, paragraphs_of, unwrapped
-from gramfold._text.readers.tables import Content, Paragraphs, RecordTable, content_of
+from gramfold._text.readers.options import NO_COLUMN, Expansion, Notes, Origin, Reading, label_text
+from gramfold._text.readers.tables import RecordTable, content_of
 from gramfold._text.tokenizers import READY_MADE, WHITE_SPACE
 
-Part = TypeVar("Part")
-_SAMPLE_BYTES = 2**15
+_SAMPLE_CHARACTERS = 2**15
+_MAX_RUN_BYTES = 1_000_000  # without white space
 _MAX_EXPANSION = 2000  # twice what gzip can do, and far beyond any real text
-_FREE_EXPANSION_BYTES = 2**28
 _TAG = r"<(?i:[a-z]+ [\w:-]+=|/[a-z]{2,}>|/?p>|br ?/?>)"  # but not <unk> or </s>
 _IDS = r"^(?:[^\s\d]*\d\S*\t|[^\w\s]*\d[\d:._@-]* |__label__\S+)"
 _TIMES = r"^\d+$|^.*\d --> \d.*|\d\d:\d\d:\d\d\S*|\[\d\d:[\d.]+\]"
@@ -59,48 +43,7 @@ _ANY_SPACE = re.compile(f"[{WHITE_SPACE}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LABEL_CHARACTERS = 100
 _DROP_SECONDS = 5  # for one line: only a pattern that backtracks without end takes so long
-
-_SPACES = [bytes([byte]) for byte in b" \n\t\r\v\f"]
-
-
-def _note_oddities(start: bytes, origin: Origin) -> None:
-    """Judge a document by its first lines of clean text."""
-    if origin.reading.text_field == NO_COLUMN:  # the user has said that it is plain text
-        return
-    sample = start[:_SAMPLE_BYTES].decode(errors="ignore").replace("\r", "\n")
-    lines = [line for line in sample.split("\n") if line.strip()]
-    for kind, (sign, share, remedy) in _KINDS.items():
-        if sum(map(bool, map(sign.search, lines))) > max(1, share * len(lines)):
-            choice = ", or choose a column with `text_field`" if remedy == _IDS else ""
-            advice = f"remove them with `drop` '{remedy}'{choice}"
-            origin.note(f"not prose: {kind} become words; {advice}")
-            return
-    if not origin.is_table and has_columns(lines):
-        origin.note("not prose: columns become words; choose one with `text_field`")
-
-
-@dataclass
-class Watch:
-    """Checks that the text of one file is prose, in a believable amount, as it passes."""
-
-    name: str
-    size: int = 0  # 0 where it is not known
-    unpacked: int = 0
-
-    def over(
-        self, parts: Iterable[Part], text_of: Callable[[Part], bytes], origin: Origin
-    ) -> Iterator[Part]:
-        start, limit = b"", max(_FREE_EXPANSION_BYTES, _MAX_EXPANSION * self.size)
-        for part in parts:
-            self.unpacked += len(text := text_of(part))
-            start += text[: _SAMPLE_BYTES - len(start)]
-            if self.size and self.unpacked > limit:
-                raise UsageError(
-                    f"{self.name} unpacks to over {_MAX_EXPANSION:,} times its size, as no "
-                    "real text does; if it is meant to, save it as a plain file"
-                )
-            yield part
-        _note_oddities(start, origin)
+_SPACE = re.compile(rb"\s")
 
 
 class Record(NamedTuple):
@@ -133,7 +76,7 @@ def record_text(value: Any, place: str) -> str:
                 token = next(filter(_ANY_SPACE.search, tokens))[:40]
                 raise UsageError(f"{place}: the token {token!r} holds white space; split it")
             return " ".join(tokens)
-    elif is_null(value):
+    elif options.is_null(value):
         return ""
     raise UsageError(f"{place}: expected text or a list of tokens, not {value!r:.60}")
 
@@ -149,39 +92,39 @@ def checked_text(value: Any, line: int, origin: Origin) -> str:
     return _SURROGATE.sub("\ufffd", text)
 
 
-def dropper(origin: Origin) -> Callable[[str], str]:
-    """The function that puts a space for each match of `drop`, line by line, and for tags."""
+def dropper(origin: Origin, has_tags: bool = False) -> Callable[[str], str]:
+    """The function that puts a space for each match of `drop` and each tag, and joins lines."""
     name, patterns = origin.name, origin.reading.drop
     try:
-        unmatched = dict(compiled := {each: regex.compile(each) for each in patterns})
+        compiled = {each: regex.compile(each) for each in patterns}
     except regex.error as error:
         raise UsageError(f"`drop` {error.pattern!r} is no regular expression: {error}") from None
     if "drop" not in origin.reading.inherited:
         origin.notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
-    if origin.has_tags:
+    if has_tags:
         origin.note("tags")
 
     def drop(text: str) -> str:
-        if "\r" in text:
+        if "\r" in text and (patterns or has_tags or "\n" in text):
             return "\r".join(map(drop, text.split("\r")))
+        if "\n" in text:
+            return plain.unwrapped(map(drop, text.split("\n")))
         for pattern, expression in compiled.items():
             try:
-                text, count = expression.subn(
-                    lambda match: " " if match[0] else "", text, timeout=_DROP_SECONDS
-                )
+                text, count = expression.subn(lambda x: x[0] and " ", text, timeout=_DROP_SECONDS)
             except TimeoutError:
                 raise UsageError(f"`drop` {pattern!r} is too slow on {name}; simplify it") from None
-            if count and unmatched.pop(pattern, None):
+            if count:
                 origin.note(f"dropped: {pattern}")
-        return LAYOUT_TAG.sub(" ", text) if origin.has_tags else text
+        return plain.LAYOUT_TAG.sub(" ", text) if has_tags else text
 
-    return drop if patterns or origin.has_tags else str
+    return drop
 
 
-def _joined_lines(paragraph: str, drop: Callable[[str], str]) -> str:
-    if "\n" not in paragraph:
-        return drop(paragraph)
-    return unwrapped("\n".join(map(drop, paragraph.split("\n"))))
+def _text_columns(table: RecordTable, origin: Origin) -> list[str]:
+    """None for a table without rows, as Spark writes it for an empty partition."""
+    has_rows = table.samples if origin.reading.text_field else any(table.samples.values())
+    return headers.text_columns(table.samples, origin.reading, origin.name) if has_rows else []
 
 
 def table_records(
@@ -191,82 +134,73 @@ def table_records(
     as_text: Callable[[Any], str] = label_text,
     with_labels: bool = False,
 ) -> Iterator[Record]:
-    if _is_empty(table, origin.reading):
+    name, reading, names = origin.name, origin.reading, list(table.samples)
+    if not (texts := _text_columns(table, origin)):
         return
-    name, reading = origin.name, origin.reading
-    texts = text_columns(table.samples, reading, name)
     if not origin.named:
-        origin.note(f"column: {texts[0].lower()}")
+        origin.note(f"from: column {texts[0].lower()!r} of")
     sample = [each for column in texts for each in table.samples[column] if isinstance(each, str)]
-    origin.has_tags = bool(origin.path) and has_tags("\n".join(sample), reading)
-    drop = dropper(origin)
-    names = list(table.samples)
-    lacking = (each for each in columns if find_column(each, names) is None)
+    drop = dropper(origin, bool(origin.path) and plain.has_tags("\n".join(sample)))
+    lacking = (each for each in columns if headers.find_column(each, names) is None)
     folders = {c: folder for c in lacking if (folder := folder_name(origin.path, c)) is not None}
-    others = [each if each in folders else named_column(each, names, name) for each in columns]
+    others = [x if x in folders else headers.named_column(x, names, name) for x in columns]
     beside = [each for each in names if each not in texts and with_labels]
-    label, title = label_column(beside), find_column("title", beside)
+    label, title = headers.label_column(beside), headers.find_column("title", beside)
 
     def text_in(column: str, line: int, row: dict[str, Any]) -> str:
         if column not in row and reading.errors == "strict":
             remedy = "`errors='replace'` reads such records as empty"
             raise origin.fault(line, f"the record has no {column!r}; {remedy}")
-        if column not in row or (isinstance(row[column], Unquoted) and row[column] == "NA"):
+        value = row.get(column)
+        if column not in row or (isinstance(value, options.Unquoted) and value == "NA"):
             origin.note("NA" if column in row else "no text")
             return ""
-        if isinstance(row[column], Merged):  # a label holds for each row, but text counts once
+        if isinstance(value, options.Merged):  # a label holds for each row, but text counts once
             return ""
-        text = checked_text(row[column], line, origin)
-        if len(text) > MAX_RECORD_CHARACTERS:
-            raise origin.too_long(line)
+        origin.check_length(line, len(text := checked_text(value, line, origin)))
+        if not isinstance(value, str):
+            return " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
         if reading.paragraphs and "\r" in text:
             origin.note("wrapped")
-            paragraphs = paragraphs_of(enumerate(text.split("\r"), 1), origin)
-            return "\r".join(_joined_lines(each, drop) for _, each in paragraphs)
-        if isinstance(row[column], list):
-            return " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
+            paragraphs = plain.paragraphs_of(enumerate(text.split("\r"), 1), origin)
+            text = "\r".join(each for _, each in paragraphs)
         return drop(text)
 
     wanted = [*texts, *others, *filter(None, [label, title])]
     for line, row in table.rows([each for each in wanted if each not in folders]):
         text = "\r".join(filter(None, [text_in(each, line, row) for each in texts]))
         values = tuple([as_text(row.get(each, folders.get(each))) for each in others])
-        row_label = cell_text(row.get(label))[:_LABEL_CHARACTERS] if label else ""
+        row_label = options.cell_text(row.get(label))[:_LABEL_CHARACTERS] if label else ""
         row_title = drop(checked_text(label_text(row.get(title)), line, origin)) if title else ""
         yield Record(name, line, text, values, origin.numbering, row_label, row_title)
 
 
-def _is_empty(table: RecordTable, reading: Reading) -> bool:
-    """Spark writes a file even for a partition without rows."""
-    return not (table.samples if reading.text_field else any(table.samples.values()))
-
-
-@dataclass(frozen=True)
+@dataclass
 class Text:
     """The content of a file, of an archive's member or of Python's lines. It can be read once."""
 
     origin: Origin
-    content: Content
-    watch: Watch
+    content: RecordTable | plain.Paragraphs
+    expansion: Expansion  # of the whole file
+    start: str = ""  # of what has been read
 
     @property
-    def is_verbatim(self) -> bool:
-        """Whether its lines are its records, with nothing left out."""
-        is_edited = self.origin.reading.drop or self.origin.has_tags
-        return not (is_edited or isinstance(self.content, RecordTable | Paragraphs))
+    def verbatim(self) -> Iterator[str] | None:
+        """Its chunks, if its lines are its records, with nothing left out."""
+        return None if isinstance(self.content, RecordTable) else self.content.verbatim
 
     def pieces(self) -> Iterator[bytes]:
         """Clean UTF-8, in pieces that end at white space."""
-        chunks: Any = self.content
-        if not self.is_verbatim:
-            chunks = joined(record.text for record in self._records((), False))
-        pieces = _cut_at_spaces(map(str.encode, chunks), self.origin)
-        return self.watch.over(pieces, bytes, self.origin)
+        chunks = self.verbatim or joined(record.text for record in self._records((), False))
+        yield from _cut_at_spaces((self._counted(chunk).encode() for chunk in chunks), self.origin)
+        self._note_oddities()
 
     def records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
         """One record for each LF of the pieces, with the values of the given columns."""
-        records = self._records(columns, True)
-        return self.watch.over(records, lambda each: f"{each.shown}\n".encode(), self.origin)
+        for record in self._records(columns, True):
+            self._counted(record.text + "\n")
+            yield record
+        self._note_oddities()
 
     def _records(self, columns: Sequence[str], with_labels: bool) -> Iterator[Record]:
         origin, content = self.origin, self.content
@@ -276,48 +210,62 @@ class Text:
         if lacking := [column for column, folder in folders.items() if folder is None]:
             hint = ", only 'folder'" if origin.path else ""
             raise UsageError(f"{origin.name}: plain text has no column {lacking[0]!r}{hint}")
-        values, drop = tuple(folders[column] or "" for column in columns), dropper(origin)
-        if not isinstance(content, Paragraphs):
-            content = Paragraphs(enumerate(lines_of(content, origin), 1))
-        return (
-            Record(origin.name, number, _joined_lines(text, drop), values, origin.numbering)
-            for number, text in content.numbered
-        )
+        values = tuple(folders[column] or "" for column in columns)
+        drop, name, numbering = dropper(origin, content.has_tags), origin.name, origin.numbering
+        return (Record(name, at, drop(text), values, numbering) for at, text in content.numbered)
+
+    def _counted(self, text: str) -> str:
+        self.expansion.add(len(text), "if it is meant to, save it as a plain file")
+        self.start += text[: _SAMPLE_CHARACTERS - len(self.start)]
+        return text
+
+    def _note_oddities(self) -> None:
+        if self.origin.reading.text_field == NO_COLUMN:  # the user has said that it is plain text
+            return
+        lines = list(filter(str.strip, re.split("[\r\n]", self.start.replace(READY_MADE, ""))))
+        for kind, (sign, share, remedy) in _KINDS.items():
+            if sum(map(bool, map(sign.search, lines))) > max(1, share * len(lines)):
+                choice = ", or choose a column with `text_field`" if remedy == _IDS else ""
+                advice = f"remove them with `drop` '{remedy}'{choice}"
+                self.origin.note(f"not prose: {kind} become words; {advice}")
+                return
+        if not isinstance(self.content, RecordTable) and has_columns(lines):
+            self.origin.note("not prose: columns become words; choose one with `text_field`")
+
+
+def clean_text(chunks: Iterator[str], name: str, reading: Reading, notes: Notes) -> Text:
+    """Lines from Python, which are records whatever they look like."""
+    origin = Origin(name, replace(reading, text_field=NO_COLUMN), notes)
+    return Text(origin, plain.plain_paragraphs(chunks, "", origin), Expansion(origin))
 
 
 def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
     """The text of the file, or of each member of an archive. Read each before taking the next."""
-    watch = Watch(file.name, file.size)
     if file.lines:
         with file.open() as stream:
-            chunks = codecs.iterdecode(iter(lambda: stream.read(CHUNK_BYTES), b""), "utf-8")
-            yield Text(Origin(file.name, Reading(text_field=NO_COLUMN)), chunks, watch)
+            chunks = codecs.iterdecode(chunks_of(stream), "utf-8")
+            yield clean_text(chunks, file.name, Reading(), Notes())
         return
+    expansion = Expansion(Origin(file.name, file_size=file.size), _MAX_EXPANSION)
     for document in open_documents(file, reading, notes):
         try:
-            text = text_of(document, watch)
-        except NotTextError as error:
+            yield text_of(document, expansion)
+        except options.NotTextError as error:
             document.skip(error)
-        else:
-            yield text
 
 
-def text_of(document: Document, watch: Watch) -> Text:
-    notes = document.notes
-    document = replace(document, notes=Notes())  # those of a table that is passed over are idle
-    content = content_of(document)
-    if isinstance(content, RecordTable) and not _is_empty(content, document.reading):
+def text_of(document: Document, expansion: Expansion) -> Text:
+    if isinstance(content := content_of(document), RecordTable):
         try:
-            text_columns(content.samples, document.reading, document.name)
+            _text_columns(content, document)
         except UsageError as error:  # a workbook may have a sheet of codes beside that of texts
-            raise NotTextError(str(error)) if document.kind == SHEET else error from None
-    notes.merge(document.notes.kinds)
-    document.notes, document.is_table = notes, isinstance(content, RecordTable)
-    if document.head.strip():  # for the checks of options and of mixed folders
-        notes.add(kind := "table" if document.is_table else "text")
+            raise options.NotTextError(str(error)) if document.kind == SHEET else error from None
+        document.note("table")
+    elif document.head.strip():
+        document.note("text")  # as "table" is, for the check of the options
         if not document.named:
-            document.note(f"{kind} in a folder")
-    return Text(document, content, watch)
+            document.note("from: the plain text of")
+    return Text(document, content, expansion)
 
 
 def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
@@ -336,41 +284,24 @@ def joined(records: Iterable[str]) -> Iterator[str]:
     for record in records:
         batch.append(record)
         size += len(record) + 1
-        if size >= CHUNK_BYTES:
+        if size >= options.CHUNK_BYTES:
             yield "\n".join([*batch, ""])
             batch, size = [], 0
     yield "\n".join([*batch, ""])
 
 
-def _after_last_space(text: bytes, start: int, stop: int) -> int:
-    last = text.rfind(b" ", start, stop)
-    return max(last, *(text.rfind(space, max(start, last), stop) for space in _SPACES[1:])) + 1
-
-
-def _overlong_run(text: bytes) -> int | None:
-    """Where the first run past the limit starts, if there is one."""
-    start = 0
-    while len(text) - start > MAX_RUN_BYTES:
-        following = _after_last_space(text, start, start + MAX_RUN_BYTES + 1)
-        if not following:
-            return start
-        start = following
-    return None
-
-
 def _cut_at_spaces(chunks: Iterable[bytes], origin: Origin) -> Iterator[bytes]:
     """Move each cut back to white space, and end the last line."""
-    line, rest, is_ended = 1, b"", True
-    for chunk in filter(None, chunks):
-        text = rest + chunk
-        if (start := _overlong_run(text)) is not None:
-            problem = f"more than {MAX_RUN_BYTES:,} bytes without white space cannot be a word"
-            line += text.count(b"\n", 0, start)
+    line, rest, text, most = 1, b"", b"\n", _MAX_RUN_BYTES
+    for part in (chunk[at : at + most] for chunk in chunks for at in range(0, len(chunk), most)):
+        text = rest + part
+        if len(text) > most and not _SPACE.search(text, 0, most + 1):
+            problem = f"more than {most:,} bytes without white space cannot be a word"
             raise origin.fault(line, f"{problem}; remove them, or break the text into lines")
-        cut = _after_last_space(text, 0, len(text))
-        line, rest, is_ended = line + chunk.count(b"\n"), text[cut:], text.endswith(b"\n")
-        yield text[:cut]
-    if not is_ended:
+        rest = b"" if text[-1:].isspace() else text.rsplit(None, 1)[-1]
+        line += part.count(b"\n")
+        yield text.removesuffix(rest)
+    if not text.endswith(b"\n"):
         yield rest + b"\n"
 
 
@@ -378,16 +309,9 @@ def read_range(file: File, start: int, stop: int) -> bytes:
     """The part of a plain file between the first white space at or after each bound."""
     with file.reading(read_ahead=2**12) as stream:
         stream.seek(start)
-        text, tail = stream.read(stop - start), b""
-        while not (space := re.search(rb"\s", tail)) and len(tail) <= MAX_RUN_BYTES:
-            if not (more := stream.read(256 + len(tail))):
-                break
-            tail += more
-    text += tail[: space.start()] if space else tail
-    if _overlong_run(text) is not None:
-        for _ in read_file(file, Reading(), Notes()):  # raises, with the line's number
-            pass
-    if start:
-        first = re.search(rb"\s", text)
-        text = text[first.start() :] if first else b""
+        text = stream.read(stop - start)
+        while not (last := _SPACE.search(text, stop - start)) and (more := stream.read(2**12)):
+            text += more
+    text = text[: last.start()] if last else text
+    text = re.sub(rb"\S*", b"", text, count=1) if start else text
     return text + b"\n" if stop >= file.size else text
