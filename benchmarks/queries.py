@@ -33,7 +33,8 @@ def loops() -> None:
     file, vectors = WORK / "words.gramfold", WORK / "words.bin"
     for path in (file, vectors):
         gramfold.export(gramfold.load(STORE), path)
-    show("a first query, as a whole process", command("neighbors", file, "paris"))
+    for place in (STORE, file):
+        show(f"a first query of {place.name} (1.2 s or less)", command("neighbors", place, "paris"))
     ours, theirs = gramfold.load(file), KeyedVectors.load_word2vec_format(vectors, binary=True)
     ratio("the file / the vectors", file.stat().st_size / theirs.vectors.nbytes, "1.25 or less")
     pairs = np.random.default_rng(0).choice(ours.words[:30_000], (QUERIES, 2)).tolist()
