@@ -2,6 +2,7 @@
 
 import gzip
 import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -15,9 +16,8 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
-from gramfold._base.recipe import PRESETS
-from gramfold._cli.building import PURPOSES, _changes
-from gramfold._fit import svd_layers as decomposition
+
+PRESETS = ["refined", "topics", "syntax", "words", "ppmi", "focal", "1layer", "2layer"]
 
 
 @pytest.fixture
@@ -120,13 +120,14 @@ def test_context_vectors_are_kept_until_the_text_has_grown_or_is_full_of_new_wor
 def test_the_reported_movement_is_what_the_vectors_show(texts):
     old = gramfold.build(texts[0], "s.zarr", SMALL["ppmi"], min_count=2)
     words, before = list(old.words), reference.normalise(old.vectors.compute())
-    new = gramfold.update("s.zarr", texts[1], overwrite=True)
+    printed = call("update", "s.zarr", texts[1], "--overwrite").stdout
+    new = gramfold.load("s.zarr")
     assert call("prune", "s.zarr").returncode == call("info", "s.zarr", "--verify").returncode == 0
     cosines = (before * reference.normalise(new.transform(words))).sum(axis=1)
     found = new.info()["corpus"]["update"]
     assert found["new_words"] == len(new.words) - len(words) > 0
     assert found["moved"]["median_cosine"] == pytest.approx(np.median(cosines), abs=1e-5)
-    assert f"median cosine of {np.median(cosines):.3f}" in _changes(found)[1]
+    assert f"median cosine of {np.median(cosines):.3f}" in printed
 
 
 def test_text_that_the_model_holds_is_not_counted_twice(texts):
@@ -165,7 +166,7 @@ def test_names_are_not_taken_by_accident(texts):
 def test_an_interrupted_update_leaves_the_old_model_whole(texts, monkeypatch):
     old = gramfold.build(texts[0], "s.zarr", SMALL["two"]).vectors.compute()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(decomposition, "vectors_stage", lambda *_: 1 / 0)
+        patch.setattr(np, "percentile", lambda *_: 1 / 0)  # once the new stages are written
         gramfold.update("s.zarr", texts[1], overwrite=True)
     np.testing.assert_array_equal(gramfold.load("s.zarr").vectors, old)
     gramfold.build(texts[0], "clean.zarr", SMALL["two"])
@@ -228,8 +229,7 @@ def test_a_model_is_replaced_by_another_only_if_both_are_named(texts):
 
 @pytest.mark.parametrize("block", ["3kB", "1MB"])
 @pytest.mark.parametrize(("name", "header"), [("log.txt", ""), ("log.csv", "id,text\n")])
-def test_a_file_that_grows_adds_its_new_part(name, header, block, monkeypatch):
-    monkeypatch.setattr("gramfold._text.segments.PAGE_WORDS", 50)  # so that pages cut records
+def test_a_file_that_grows_adds_its_new_part(name, header, block):
     lines = made_up_text(400).splitlines(keepends=True)
     lines = [f"{at},{line}" for at, line in enumerate(lines)] if header else lines
     with blocks_of(block):
@@ -246,15 +246,52 @@ def test_a_file_that_grows_adds_its_new_part(name, header, block, monkeypatch):
     assert (model.counts.compute() != full.counts.compute()).nnz == 0
 
 
+def test_a_record_that_is_longer_than_a_page_of_words_is_known_again():
+    long = " ".join(f"w{number}" for number in range(70_000))
+    Path("log.txt").write_text(f"{made_up_text(200)}{long}\n")
+    tokens = gramfold.build("log.txt", "s.zarr", SMALL["ppmi"], min_count=2).info()["tokens"]
+    Path("log.txt").write_text(f"{made_up_text(200)}{long}\nthree more words\n")
+    with pytest.warns(UserWarning, match="added only the rest"):
+        assert gramfold.update("s.zarr", "log.txt", overwrite=True).info()["tokens"] == tokens + 3
+
+
+@pytest.mark.parametrize("tokenizer", ["standard", "chars"])
+def test_held_text_is_found_in_any_shape_and_new_text_is_not(tokenizer):
+    def in_lines_of(length, seed):
+        words = made_up_text(500, seed=seed).split()
+        return [" ".join(words[at : at + length]) for at in range(0, len(words), length)]
+
+    gramfold.build(in_lines_of(100, 0), "s.zarr", SMALL["ppmi"], tokenizer=tokenizer, dim=5)
+    for length in (37, 10_000):
+        with pytest.raises(GramfoldError, match=r"already holds about (7.|8.|9.|100)%"):
+            gramfold.update("s.zarr", in_lines_of(length, 0), name="twice")
+    mixed = in_lines_of(100, 1) + in_lines_of(100, 0)[:12]
+    with pytest.warns(UserWarning, match=r"about (18|19|20)% of the new text repeats"):
+        gramfold.update("s.zarr", mixed, "ppmi", "mixed")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*repeats passages")
+        gramfold.update("s.zarr", in_lines_of(100, 1), "ppmi", "new")
+
+
+def test_lines_too_short_to_be_sure_of_get_a_warning():
+    titles = [" ".join(line.split()[:3]) for line in made_up_text().splitlines()]
+    gramfold.build(titles, "s.zarr", SMALL["ppmi"])
+    with pytest.warns(UserWarning, match=r"about (7|8|9).% of the new text repeats"):
+        gramfold.update("s.zarr", titles[50:], overwrite=True)
+
+
+def test_a_reading_option_replaces_only_itself(texts):
+    gramfold.build(texts[0], "s.zarr", SMALL["ppmi"], drop="novel|b0")
+    assert "novel" not in gramfold.update("s.zarr", texts[1], name="a", encoding="utf-8")
+    assert "novel" in gramfold.update("s.zarr", texts[1], "ppmi", "b", drop="")
+
+
 def test_another_column_of_a_held_file_is_added(texts):
     columns = zip(*(Path(each).read_text().splitlines() for each in texts), strict=False)
     Path("t.csv").write_text("text,reply\n" + "".join(f"{a},{b}\n" for a, b in columns))
     gramfold.build("t.csv", "s.zarr", SMALL["ppmi"])
     with pytest.warns(UserWarning, match="nothing to add"):
         assert "novel" not in gramfold.update("s.zarr", "t.csv", overwrite=True, text_field="text")
-    Path("u.csv").write_text("id,reply\n1,a0 b0\n")
-    with pytest.warns(UserWarning, match="holds t.csv as read with another `text_field`"):
-        gramfold.update("s.zarr", ["t.csv", "u.csv"], overwrite=True, text_field="reply")
     assert "novel" in gramfold.update("s.zarr", "t.csv", overwrite=True, text_field="reply")
 
 
@@ -294,7 +331,3 @@ def test_a_store_of_format_1_is_updated_and_says_what_it_lost(texts):
     with pytest.warns(UserWarning, match=r"format 1, without its \d+ rarest words"):
         model = gramfold.update("rare.zarr", texts[1], overwrite=True)
     assert "novel" in model
-
-
-def test_the_help_says_what_each_preset_is_for():
-    assert set(PURPOSES) >= set(PRESETS)

@@ -1,7 +1,4 @@
-"""The verbs that describe, verify and tidy a store.
-
-The verbs that build models.
-"""
+"""The verbs that build a store's models, and those that describe, verify and tidy it."""
 
 from argparse import Namespace
 from contextlib import ExitStack
@@ -25,12 +22,13 @@ from gramfold._cli.common import (
     add_verb,
     cluster_of,
     overrides_of,
-    reading_of,
+    reading_options,
     running_of,
     show,
 )
 
 if TYPE_CHECKING:
+    from gramfold._model.model import Model
     from gramfold._model.store import Store
 
 PURPOSES = {
@@ -54,20 +52,22 @@ def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, build, "build a model from text")
     add_corpus(sub)
     add_output(sub, "STORE", "a Zarr store: a path or URL")
-    recipes = f"{'; '.join(f'{name}: {use}' for name, use in PURPOSES.items())}; or a TOML file"
-    sub.add_argument("--recipe", metavar="NAME|FILE", help=recipes)
-    sub.add_argument("--name", metavar="MODEL", help="the model's name (default: the recipe's)")
+    sub.usage = "gramfold build CORPUS... -o STORE [options]"
+    sub.add_argument("--recipe", metavar="NAME|FILE", help="a recipe from below, or a TOML file")
+    named = "the model's name in the store (default: the recipe's)"
+    sub.add_argument("--model", "--name", metavar="NAME", help=named)
     sub.add_argument("--overwrite", action="store_true", help="replace a model of that name")
-    sub.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
-    starts = "pretrained word vectors to start from: a word2vec, GloVe or .vec file, or a model"
+    starts = "pretrained vectors to start from: a word2vec, GloVe or .vec file, or a model"
     sub.add_argument("--start", metavar="VECTORS", help=starts)
-    weight = "how much the start counts, from 0 to 1, which leaves it as it is (default 0.5)"
-    sub.add_argument("--start-weight", type=float, metavar="W", help=weight)
+    terms = "also give vectors to terms such as 'united states': find them, or read a list"
+    sub.add_argument("--terms", metavar="auto|FILE", help=terms)
+    sub.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
     add_overrides(sub)
     add_reading(sub)
     add_running(sub)
+    recipes = "".join(f"  {name:9}{purpose}\n" for name, purpose in PURPOSES.items())
     sub.epilog = (
-        "examples:\n"
+        f"recipes:\n{recipes}\nexamples:\n"
         "  gramfold build texts -o model.zarr\n"
         "  gramfold build texts -o model.zarr --start cc.en.300.vec.gz"
     )
@@ -92,15 +92,12 @@ def demo(options: Namespace) -> None:
 
 
 def build(options: Namespace) -> None:
-    from gramfold._fit.build import BuildJob, default_recipe
+    from gramfold._fit.build import BuildJob
     from gramfold._text.source import Paths
 
-    corpus, reading, overrides = Paths(options.corpus), reading_of(options), overrides_of(options)
-    recipe, name = options.recipe, options.name
-    if recipe is None:
-        recipe, name = default_recipe(options.output, name, options.overwrite)
-    start = (options.start, options.start_weight)
-    job = BuildJob.of(corpus, options.output, recipe, name, reading, overrides, *start)
+    names = options.output, options.recipe, options.model, options.overwrite
+    given = reading_options(options) | overrides_of(options)
+    job = BuildJob.of(Paths(options.corpus), *names, given, options.start, options.start_weight)
     if options.dry_run:
         from gramfold._fit.dry_run import make_plan
         from gramfold._fit.start import Start
@@ -114,8 +111,8 @@ def build(options: Namespace) -> None:
         show(options, plan, plan.to_json())
         plan.check()
         return
-    info = job.run(running_of(options), options.overwrite).info()
-    show(options, _summary(info, options.output), info)
+    model = job.run(running_of(options))
+    show(options, _summary(model, options.output), model.info())
 
 
 def update(options: Namespace) -> None:
@@ -125,24 +122,22 @@ def update(options: Namespace) -> None:
 
     names = (options.model, options.name, options.overwrite)
     corpus = Paths(options.corpus) if options.corpus else None
-    job = Update.of(options.store, corpus, *names, reading_of(options))
+    job = Update.of(options.store, corpus, *names, reading_options(options))
     before = job.store.model_record(job.old_name)
-    info = job.run(Running(cluster=cluster_of(options).connect)).info()
-    lines = [_summary(info, options.store)]
+    model = job.run(Running(cluster=cluster_of(options).connect))
+    lines, info = [_summary(model, options.store)], model.info()
     if info["corpus"]["fingerprint"] != before.corpus.fingerprint:
         lines += _changes(info["corpus"]["update"])
     show(options, "\n".join(lines), info)
 
 
-def _summary(info: dict[str, Any], store: str) -> str:
-    from gramfold._model.describe import about_start
+def _summary(model: "Model", store: str) -> str:
+    from gramfold._fit.build import remarks
 
-    top = info["layers"][-1]
-    terms = f" and {info['terms']:,} terms" if info["terms"] else ""
+    info = model.info()
+    top, terms = info["layers"][-1], f" and {info['terms']:,} terms" if info["terms"] else ""
     vectors = f"{top['rows']:,} vectors of {top['dim']} dimensions{terms}"
-    return "\n".join(
-        [f"{info['name']}: {vectors} in {without_credentials(store)}", *about_start(info)]
-    )
+    return "\n".join([f"{model.name}: {vectors} in {without_credentials(store)}", *remarks(model)])
 
 
 def _changes(update: dict[str, Any]) -> list[str]:

@@ -1,7 +1,4 @@
-"""The flags of every verb that reads text.
-
-The flags that several verbs share, and how a verb prints its result.
-"""
+"""The flags that several verbs share, and how a verb prints its result."""
 
 import argparse
 import errno
@@ -74,21 +71,22 @@ def _number_or_all(text: str) -> int | str:
 
 
 def add_overrides(parser: ArgumentParser, rotation: bool = True) -> None:
-    add = parser.add_argument_group("overrides of the recipe").add_argument
-    add("--seed", type=int, metavar="N", help="for sampling and subsampling (default 0)")
-    add("--min-count", type=int, metavar="N", help="leave out words that are rarer")
+    """The flags that most people need stand among the verb's own, and the others apart."""
+    parser.add_argument("--dim", type=int, metavar="N", help="dimensions of the vectors")
+    parser.add_argument("--min-count", type=int, metavar="N", help="leave out words that are rarer")
+    add = parser.add_argument_group("the recipe, for experts").add_argument
     add("--max-vocab", type=int, metavar="N", help="keep only the N most frequent words")
     add("--window", type=int, metavar="N", help="context words on each side")
-    add("--tokenizer", choices=TOKENIZERS, help="how a line is split into tokens")
+    add("--tokenizer", choices=TOKENIZERS, help="how a line is split (default: by the text)")
     add("--keep-case", action="store_true", default=None, help="do not lower-case the text")
-    add("--dim", type=int, metavar="N", help="dimensions of the top layer")
     add("--samples", type=_number_or_all, metavar="N|all", help="n-grams in the top layer")
+    add("--seed", type=int, metavar="N", help="for sampling and subsampling (default 0)")
     if rotation:
         add("--rotation", choices=ROTATIONS, help="the rotation of the top layer")
         spelling = "how much a word's spelling counts; with 0, unknown words get no vector"
         add("--spelling", type=float, metavar="WEIGHT", help=spelling)
-        terms = "also give vectors to terms such as 'united states': find them, or read a list"
-        add("--terms", metavar="auto|FILE", help=terms)
+        weight = "how much --start counts, from 0 to 1, which leaves it as it is (default 0.5)"
+        add("--start-weight", type=float, metavar="W", help=weight)
 
 
 def overrides_of(options: Namespace) -> dict[str, Any]:
@@ -96,7 +94,7 @@ def overrides_of(options: Namespace) -> dict[str, Any]:
 
 
 def add_running(parser: ArgumentParser, inputs: str | None = "auto") -> None:
-    add = parser.add_argument_group("running").add_argument
+    add = parser.add_argument_group("running, for large corpora").add_argument
     add("--workers", type=int, metavar="N", help="local worker processes (default: by cores)")
     add("--memory-limit", metavar="SIZE", help="for each worker, such as 2GB")
     add("--scheduler", metavar="ADDRESS", help="use this Dask scheduler instead of local workers")
@@ -119,7 +117,7 @@ def running_of(options: Namespace) -> "Running":
 
 
 def add_reading(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("reading").add_argument
+    add = parser.add_argument_group("reading, where files are misread").add_argument
     faults = "stop at, or go on past, undecodable bytes and records without text"
     add("--encoding", metavar="NAME", help="of the files, where it is not recognised")
     add("--errors", choices=("strict", "replace"), help=faults)

@@ -57,9 +57,7 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
     with running.cluster(len(text)):  # one cluster for both builds
         running = dataclasses.replace(running, cluster=contextlib.nullcontext)
         words, trigrams = (
-            BuildJob.of(corpus, store, recipe, None, Reading(), settings).run(
-                running, overwrite=True
-            )
+            BuildJob.of(corpus, store, recipe, None, True, settings).run(running)
             for store, recipe, settings in (
                 (word_store, "refined", {"dim": _DIM, "terms": _TERMS}),
                 (trigram_store, "2layer", {}),

@@ -28,8 +28,8 @@ from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, sp
 from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._model import matrices
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
+from gramfold._model.ids import TokenIds, places_of, token_ids
 from gramfold._model.stack import CountedGroup, Stack
-from gramfold._text.ids import TokenIds, places_of, token_ids
 from gramfold._text.kernels import subsample
 from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
 

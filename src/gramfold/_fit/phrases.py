@@ -25,8 +25,8 @@ from gramfold._fit.steps import Sizes, Step, Summary, in_role
 from gramfold._linalg.jit import bare
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model import matrices
+from gramfold._model.ids import TokenIds, places_of, token_ids
 from gramfold._model.stack import Stack
-from gramfold._text.ids import TokenIds, places_of, token_ids
 from gramfold._text.kernels import HASH_RANGE, absorb
 
 _PILOT_PLACES = 2**15  # where half of the n-grams are distinct, the estimate is good to 1%

@@ -31,6 +31,7 @@ from gramfold._fit.update.counts import added_counts_step
 from gramfold._model.contexts import context_groups
 from gramfold._model.stack import Stack
 from gramfold._text.segments import (
+    Segment,
     segment_footprint,
     segment_stage,
     vocabulary_footprint,
@@ -170,7 +171,7 @@ def corpus_vocabulary(
     return vocabulary_of(workspace, [segment_stage(workspace, corpus, rules)], recipe)
 
 
-def vocabulary_of(workspace: ModelWorkspace, segments: Sequence[Stage], recipe: Recipe) -> Stage:
+def vocabulary_of(workspace: ModelWorkspace, segments: Sequence[Segment], recipe: Recipe) -> Stage:
     def check_fit(tokens: int, words: int) -> None:
         pipeline = Pipeline(recipe, tokens, words, workspace.solver, workspace.inputs)
         check_memory(pipeline.footprints(), workspace.resources)

@@ -1,12 +1,6 @@
-"""The last step of a build or an update: the record that makes finished stages a model.
-
-One writer's time with a store and a corpus: claim, spool, survey, and run the stages.
-
-Create or open a store for one writer, and remove a new one that was refused at once.
-"""
+"""One writer's time with a store and a corpus: claim, spool, run stages, and record a model."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib.metadata
 import platform
@@ -38,34 +32,6 @@ _TELLING_WORDS = 5000  # ICU's version matters only if it has split one of the m
 _LIBRARIES = ("numpy", "scipy", "dask", "dask-ml", "zarr", "regex")
 
 
-@contextlib.contextmanager
-def claim_store(source: Source, store: Store) -> Iterator[Claim]:
-    """Hold the store for one writer.
-
-    A store that cannot be written is refused only when the claim is confirmed, so that a build
-    that is already finished succeeds on a read-only mount or a full disk.
-    """
-    is_new = not store.exists()
-    source.check_readable()
-    was_there = store.root.exists()
-    with contextlib.ExitStack() as holding:
-        try:
-            with explaining_refusal(store.root):
-                store.create()
-                claim = holding.enter_context(Claim(store.root))
-        except (UnwritableError, AccessError, OSError) as error:
-            if is_new or (isinstance(error, OSError) and error.errno not in DISK_FULL):
-                raise
-            claim = DeniedClaim(store.root, error)
-        try:
-            yield claim
-        except UsageError:
-            if is_new and not store.holds_work():
-                holding.close()
-                store.remove(keep_folder=was_there)
-            raise
-
-
 @dataclass(frozen=True)
 class Running:
     """How to run; none of it changes a result beyond rounding."""
@@ -90,7 +56,6 @@ class Session:
         self.claim, self._cleanup = claim, cleanup
         self.signature = signature(source.files)  # taken before anything is read
         self._files: list[File] | None = None
-        self._workspace: ModelWorkspace | None = None
 
     def spooled_files(self) -> list[File]:
         """The corpus as files. What can be read only once is copied to the store, once."""
@@ -98,26 +63,20 @@ class Session:
             self._files = spool(self.source, self.store.root / "scratch" / "spool")
         return self._files
 
-    def start_workers(self) -> ModelWorkspace:
-        """Start or join the cluster, unless that is done, and return the place to run stages."""
-        self._workspace = self._workspace or self._enlist()
-        return self._workspace
-
-    @property
+    @functools.cached_property
     def workspace(self) -> ModelWorkspace:
-        assert self._workspace, "the workers have not been started"
-        return self._workspace
-
-    def _enlist(self) -> ModelWorkspace:
+        """The place to run stages. Its first use starts or joins the cluster."""
         running = self._running
         # A pipe is read before the cluster's processes can inherit it.
         files = self.spooled_files() if self.source.collection is None else []
         self._cleanup.enter_context(running.cluster(sum(file.size for file in files)))
         lasting = [file for file in self.source.files if file.version]
         resources = enlist(lasting, self.claim, running.memory_limit)
-        return ModelWorkspace(
-            self.store.root, self.claim, resources, running.solver, running.inputs
-        )
+        methods = running.solver, running.inputs
+        return ModelWorkspace(self.store.root, self.claim, resources, *methods)
+
+    def start_workers(self) -> ModelWorkspace:
+        return self.workspace
 
     @functools.cached_property
     def corpus(self) -> Corpus:
@@ -133,22 +92,46 @@ class Session:
         rules = TextRules(recipe.tokenizer, recipe.keep_case)
         return rules.for_token_lists() if self.source.token_lists else rules
 
-    def check_corpus_unchanged(self) -> None:
+    def save_model(
+        self, name: str, record: ModelRecord, extends: str | None = None, start: File | None = None
+    ) -> None:
+        """`extends` names the model whose text this one holds too. `start` is a file of vectors."""
         self.source.check_unchanged()
+        self.claim.confirm()
+        self.store.raise_format()
+        sources = [(file.url, file.version) for file in [*self.source.files, start] if file]
+        note_sources(self.store, name, sources, extends)
+        self.store.save_model(name, record)
 
 
 @contextlib.contextmanager
 def open_session(source: Source, store: Store, running: Running) -> Iterator[Session]:
-    with claim_store(source, store) as claim, ExitStack() as cleanup:
-        cleanup.callback((store.root / "scratch" / "spool").remove)
-        yield Session(source, store, running, claim, cleanup)
+    """Hold the store for one writer, and remove a new one that was refused before any work.
 
-
-def with_token_rules(recipe: Recipe, source: Source, chosen: bool) -> Recipe:
-    """Queries of a model built from ready-made tokens should not split them either."""
-    if source.token_lists and not chosen:
-        return dataclasses.replace(recipe, tokenizer="whitespace")
-    return recipe
+    A store that cannot be written is refused only when the claim is confirmed, so that a build
+    that is already finished succeeds on a read-only mount or a full disk.
+    """
+    is_new = not store.exists()
+    source.check_readable()
+    was_there = store.root.exists()
+    with ExitStack() as holding:
+        try:
+            with explaining_refusal(store.root):
+                store.create()
+                claim = holding.enter_context(Claim(store.root))
+        except (UnwritableError, AccessError, OSError) as error:
+            if is_new or (isinstance(error, OSError) and error.errno not in DISK_FULL):
+                raise
+            claim = DeniedClaim(store.root, error)
+        try:
+            with ExitStack() as cleanup:
+                cleanup.callback((store.root / "scratch" / "spool").remove)
+                yield Session(source, store, running, claim, cleanup)
+        except UsageError:
+            if is_new and not store.holds_work():
+                holding.close()
+                store.remove(keep_folder=was_there)
+            raise
 
 
 def model_record(recipe: Recipe, corpus: CorpusRecord, stack: Stack) -> ModelRecord:
@@ -162,19 +145,3 @@ def model_record(recipe: Recipe, corpus: CorpusRecord, stack: Stack) -> ModelRec
         **(breaker_version(recipe.tokenizer) if has_unspaced_script(frequent) else {}),
     }
     return ModelRecord(recipe=recipe, corpus=corpus, versions=versions, **stack.to_record())
-
-
-def save_model(
-    session: Session,
-    name: str,
-    record: ModelRecord,
-    extends: str | None = None,
-    start: File | None = None,
-) -> None:
-    """`extends` names the model whose text this one holds too. `start` is a file of vectors."""
-    session.check_corpus_unchanged()
-    session.claim.confirm()
-    session.store.raise_format()
-    sources = [(file.url, file.version) for file in [*session.source.files, start] if file]
-    note_sources(session.store, name, sources, extends)
-    session.store.save_model(name, record)

@@ -24,6 +24,7 @@ from gramfold._engine.workspace import assemble, run_blocks
 from gramfold._fit.phrases import hash_ngrams
 from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._linalg.projection import GRAM_COLUMNS
+from gramfold._model.ids import TokenIds, places_of, token_ids
 from gramfold._model.stack import Stack
 from gramfold._model.uses import (
     LONGEST_TERM,
@@ -35,7 +36,6 @@ from gramfold._model.uses import (
     use_weights,
     vectors_from_sums,
 )
-from gramfold._text.ids import TokenIds, places_of, token_ids
 from gramfold._text.tokenizers import TextRules
 
 # A candidate is two or three ranks packed into 63 bits. Its key is that number times an odd

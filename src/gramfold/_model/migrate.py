@@ -6,7 +6,15 @@ add that value to its table.
 """
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfold._base.errors import warn
+
+if TYPE_CHECKING:
+    from gramfold._engine.stage import Stage
+    from gramfold._text.segments import Segment
 
 FORMAT_VERSION = 3  # of stores, of portable files, and of the models' records in both
 INDEX_FORMAT = 2
@@ -31,6 +39,35 @@ _OLD_READING: dict[str, Any] = {  # these stand in the record's `corpus`
 _VERSION_MARK = "this model needs gramfold 0.3 or later"
 
 
+def segment_names(vocabulary: "Stage") -> list[str]:
+    """In format 1 the vocabulary holds the text itself, and so is its own segment."""
+    return list(vocabulary.summary.get("segments", [vocabulary.name]))
+
+
+def current_segment(stage: "Stage") -> "Segment":
+    """Format 1 has its text as one page, whose words are the vocabulary, and lists no files."""
+    from gramfold._text.segments import Segment  # it needs numba
+
+    if "words" not in stage.record.arrays:
+        return Segment.of(stage)
+    ids, counts = stage.array("ids"), stage.array("counts")
+    letters = np.frombuffer("\n".join([*stage.array("words")[:], ""]).encode(), np.uint8)
+    pages = np.array([[0, 0, 0], [len(ids), len(counts), len(letters)]])
+    return Segment(stage, ids, counts, letters, pages, np.empty(0, int), np.empty(0, object))
+
+
+def warn_of_lost_words(first: "Stage") -> None:
+    """Before text is added to a model whose first segment this is."""
+    if "words" in first.record.arrays and (lost := first.summary["types"] - first.summary["words"]):
+        uses = first.summary["tokens"] - int(first.array("counts")[:].sum())
+        warn(
+            f"this model's first text was stored in format 1, without its {lost:,} rarest words "
+            f"({uses / first.summary['tokens']:.1%} of its tokens). Their uses there cannot count, "
+            "so fewer of them enter the vocabulary than in a full build. To avoid that, build the "
+            "model again from its text into a new store"
+        )
+
+
 def current_record(record: dict[str, Any]) -> dict[str, Any]:
     """A model's record from a store or a portable file, as today's gramfold would have put it."""
     if "format" in record:
@@ -42,7 +79,6 @@ def current_record(record: dict[str, Any]) -> dict[str, Any]:
         "format": FORMAT_VERSION,
         "recipe": recipe,
         "corpus": _OLD_READING | record["corpus"],
-        # In format 1 the vocabulary holds the text itself, and so is its own segment.
         "segments": record.get("segments") or [record["stages"]["tokens"]],
     }
 

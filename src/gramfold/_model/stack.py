@@ -12,6 +12,7 @@ from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import Projection
 from gramfold._model.contexts import ContextGroup, Window, context_groups
 from gramfold._model.encoder import Encoder, PhraseMap
+from gramfold._model.migrate import segment_names
 from gramfold._model.record import ModelRecord
 from gramfold._model.store import Store
 
@@ -90,7 +91,7 @@ class Stack:
 
     def to_record(self) -> dict[str, Any]:
         return {
-            "segments": self.vocabulary.summary.get("segments", [self.vocabulary.name]),
+            "segments": segment_names(self.vocabulary),
             "stages": {role: stage.name for role, stage in self._stages_by_role().items()},
             "layers": [{role: s.name for role, s in each.stages.items()} for each in self.layers],
             **({"start_weight": self.start_weight} if self.blended else {}),

@@ -180,7 +180,7 @@ def use_weights(stack: Stack) -> Array:
 
 def corpus_sample(vocabulary: Stage) -> Array:
     """Evenly spaced stretches of the corpus's ids, or all of them if they are few."""
-    from gramfold._text.ids import token_ids  # it needs numba
+    from gramfold._model.ids import token_ids  # it needs numba
 
     ids = token_ids(vocabulary)
     if len(ids) <= _STRETCHES * _STRETCH_TOKENS:

@@ -1,10 +1,7 @@
-"""Seeded choices that depend on content alone, never on chunking: passages and subsampling.
+"""Compiled work on text, without a Python object for each token.
 
-Look lists of words up in a vocabulary. Both are bytes, with LF after each word.
-
-Lists of words with their counts: adding, ranking, and dealing them out by hash.
-
-Turn a block of UTF-8 into token ids, without a Python object for each token.
+In order: splitting UTF-8 into ids, cutting ids into pages, adding up lists of words, looking words
+up in a vocabulary, and seeded choices that depend on content alone, never on chunking.
 
 A list of words travels as one bytes object, each word followed by LF.
 """
@@ -38,6 +35,7 @@ _KIND_OF_BYTE = bytes(
     for byte in range(256)
 )
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIXER_INVERSE = np.uint64(pow(int(_MIXER), -1, 2**64))
 
 BUCKETS = 2**16
 
@@ -367,35 +365,40 @@ def absorb(state: Any, value: Any) -> Any:
     return state ^ (state >> np.uint64(31))
 
 
-_ROLLING_BASE = np.uint64(0x9E3779B97F4A7C15)
+def sampled_passages(ids: Array, word_bits: Array, least_bits: int, largest: np.uint64) -> Array:
+    """A row of hash, tokens and bits for each passage whose hash is at most `largest`.
 
-
-def sampled_passages(ids: Array, length: int, largest: np.uint64) -> Array:
-    """The hashes, up to `largest`, of all runs of `length` places. Line ends count as words."""
-    hashes = np.empty(len(ids), np.uint64)
-    return hashes[: _fill_passages(ids, length, largest, hashes)]
+    A passage is a shortest run within a line whose words have `least_bits` in all, or a whole line
+    that has fewer. Its tokens are those that no earlier passage of the line has.
+    """
+    found = np.empty((len(ids), 3), np.uint64)
+    return found[: _fill_passages(ids, word_bits, least_bits, largest, found)]
 
 
 @bare
-def _fill_passages(ids: Array, length: int, largest: np.uint64, hashes: Array) -> int:
-    found = 0
-    rolling, leaving = np.uint64(0), np.uint64(1)  # a polynomial, and its highest power
-    for place in range(len(ids)):
-        rolling = rolling * _ROLLING_BASE + np.uint64(ids[place])
-        if place < length:
-            leaving *= _ROLLING_BASE
-        else:
-            rolling -= leaving * np.uint64(ids[place - length])
-        hashes[found] = absorb(np.uint64(0), rolling)
-        found += place >= length - 1 and hashes[found] <= largest
-    return found
-
-
-def keep_chances(counts: Array, tokens: int, threshold: float) -> Array:
-    if not threshold:
-        return np.ones(len(counts))
-    chances: Array = np.minimum(1.0, np.sqrt(threshold * tokens / counts))
-    return chances
+def _fill_passages(
+    ids: Array, word_bits: Array, least_bits: int, largest: np.uint64, found: Array
+) -> int:
+    size = first = covered = bits = 0  # the run starts at `first`; passages end before `covered`
+    rolling, power = np.uint64(0), np.uint64(1)  # a polynomial, and the base to the run's length
+    for place, word in enumerate(ids):
+        if word != LINE_END:
+            rolling, power = rolling * _MIXER + np.uint64(word + 3), power * _MIXER
+            bits += word_bits[word]
+            while bits - word_bits[ids[first]] >= least_bits:
+                power *= _MIXER_INVERSE
+                rolling -= power * np.uint64(ids[first] + 3)
+                bits -= word_bits[ids[first]]
+                first += 1
+        if (0 < bits < least_bits) if word == LINE_END else bits >= least_bits:
+            stop, hashed = place + (word != LINE_END), absorb(np.uint64(0), rolling)
+            found[size, 0], found[size, 1], found[size, 2] = hashed, stop - covered, bits
+            size += hashed <= largest
+            covered = stop
+        if word == LINE_END:
+            first = covered = place + 1
+            rolling, power, bits = np.uint64(0), np.uint64(1), 0
+    return size
 
 
 def subsample(ids: Array, first_index: int, chances: Array, seed: int) -> Array:

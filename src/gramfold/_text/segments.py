@@ -1,6 +1,7 @@
-"""Segments → the vocabulary: their words, added up and ranked.
+"""Text → segments → the vocabulary.
 
-Text → a segment: one batch of text, with every word that it holds and ids of its own.
+A segment is one batch of text, with every word that it holds and ids of its own. The vocabulary is
+the words of some segments, added up and ranked.
 
 The text is stored in pages. A page lists its distinct words, and its ids index that list. So
 tokenising needs no agreement between tasks, and any later vocabulary can be laid over the segment.
@@ -16,27 +17,23 @@ import numpy as np
 
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
+from gramfold._base.types import Array
+from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import even_bounds
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import Workspace, assemble, batches, run_blocks
 from gramfold._text import kernels
-from gramfold._text.ids import PAGE_WORDS, is_format_1, word_list
-from gramfold._text.kernels import (
-    BUCKETS,
-    Bucketed,
-    WordCounts,
-    join_word_counts,
-    paginate,
-    split_block,
-    take_words,
-)
+from gramfold._text.kernels import BUCKETS, Bucketed, WordCounts, join_word_counts
 from gramfold._text.readers.files import File
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.records import read_file, read_range
 from gramfold._text.survey import Corpus
 from gramfold._text.tokenizers import TextRules, breaker_version
+
+PAGE_CODES = 2**16
+PAGE_WORDS = PAGE_CODES - 3  # the last three codes are the negative marks, wrapped around
 
 _TEXT_COPIES = 4  # a block of text swells to about this many times its size
 
@@ -45,24 +42,29 @@ _STRING_BYTES = 200  # and on the client, where words are sorted as Python objec
 _MERGING = Merging(kernels.NO_WORDS, kernels.split_bucketed, kernels.add_bucketed)
 
 
+@dataclass(frozen=True)
+class Segment:
+    stage: Stage
+    ids: StoredArray  # at each place, a mark or an index into the words of its page
+    counts: StoredArray  # of each page's words
+    letters: StoredArray | Array  # those words in UTF-8, each followed by LF
+    pages: StoredArray | Array  # where each page begins in those three, and where the last ends
+    file_records: StoredArray | Array  # how many records each file has
+    file_fingerprints: StoredArray | Array
+
+    @classmethod
+    def of(cls, stage: Stage) -> "Segment":
+        return cls(stage, **{name: stage.array(name) for name in stage.record.arrays})
+
+
 def segment_footprint(tokens: int) -> Footprint:
     # Two bytes of ids and one of word lists for each token, first in scratch and then in place.
     return Footprint("tokenise", 0, disk=6 * tokens)
 
 
-def segment_fields(corpus: Corpus, rules: TextRules) -> dict[str, Any]:
-    return {
-        "corpus": corpus.fingerprint,
-        **corpus.reading.record(),
-        **asdict(rules),
-        **breaker_version(rules.tokenizer),
-    }
-
-
-def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Stage:
+def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Segment:
     def write(writer: StageWriter) -> dict[str, Any]:
-        notes = Notes()
-        notes.merge(corpus.notes)
+        notes = Notes([corpus.notes])
         blocks, records = _tokenize_corpus(writer, corpus, rules, notes)
         tokens = sum(block["tokens"] for block in blocks)
         if not tokens:
@@ -73,8 +75,10 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Sta
         writer.write("file_fingerprints", np.array(corpus.file_fingerprints, object), ("file",))
         return {"tokens": tokens, "notes": notes.kinds}
 
-    fields = segment_fields(corpus, rules)
-    return workspace.stage("segment", write, parameters=fields, label="tokenise", revision=2)
+    fields = corpus.reading.record() | asdict(rules) | breaker_version(rules.tokenizer)
+    fields["corpus"] = corpus.fingerprint
+    stage = workspace.stage("segment", write, parameters=fields, label="tokenise", revision=2)
+    return Segment.of(stage)
 
 
 def _store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
@@ -196,9 +200,9 @@ def _tokenize(
 
 
 def _write_block(text: bytes, rules: TextRules, part: Part) -> dict[str, Any]:
-    block_ids, words = split_block(text, rules)
-    ids, page_words, counts, ends = paginate(block_ids, words.count(b"\n"), PAGE_WORDS)
-    letters = np.frombuffer(take_words(words, page_words), np.uint8)
+    block_ids, words = kernels.split_block(text, rules)
+    ids, page_words, counts, ends = kernels.paginate(block_ids, words.count(b"\n"), PAGE_WORDS)
+    letters = np.frombuffer(kernels.take_words(words, page_words), np.uint8)
     part.write(ids=ids, counts=counts, letters=letters)
     letter_ends = np.r_[0, np.flatnonzero(letters == 10) + 1][ends[:, 1]]
     return {
@@ -212,18 +216,15 @@ def vocabulary_footprint(words: int) -> Footprint:
     return Footprint("vocabulary", 0, client=_STRING_BYTES * words)
 
 
-def vocabulary_fields(text_fields: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
-    return {**text_fields, "min_count": recipe.min_count, "max_vocab": recipe.max_vocab}
-
-
 def vocabulary_stage(
     workspace: Workspace,
-    segments: Sequence[Stage],
+    segments: Sequence[Segment],
     recipe: Recipe,
     check_fit: Callable[[int, int], None],
 ) -> Stage:
     """`check_fit(tokens, words)` may refuse the vocabulary before it comes to the client."""
-    tokens = sum(segment.summary["tokens"] for segment in segments)
+    stages = [segment.stage for segment in segments]
+    tokens = sum(stage.summary["tokens"] for stage in stages)
 
     def write(writer: StageWriter) -> dict[str, Any]:
         ranked, types = _rank_words(writer, segments, recipe, functools.partial(check_fit, tokens))
@@ -234,19 +235,19 @@ def vocabulary_stage(
             "tokens": tokens,
             "types": types,
             "words": len(words),
-            "notes": segments[-1].summary["notes"],
-            "segments": [segment.name for segment in segments],
+            "notes": stages[-1].summary["notes"],
+            "segments": [stage.name for stage in stages],
         }
 
-    # One segment is stated by its fields, as format 1 did it; several are named as parents.
-    is_single = len(segments) == 1 and not is_format_1(segments[0])
-    fields = vocabulary_fields(segments[0].record.parameters if is_single else {}, recipe)
-    parents = [] if is_single else segments
-    return workspace.stage("tokens", write, parents=parents, parameters=fields, label="vocabulary")
+    fields = {"min_count": recipe.min_count, "max_vocab": recipe.max_vocab}
+    return workspace.stage("tokens", write, parents=stages, parameters=fields, label="vocabulary")
 
 
 def _rank_words(
-    writer: StageWriter, segments: Sequence[Stage], recipe: Recipe, check_fit: Callable[[int], None]
+    writer: StageWriter,
+    segments: Sequence[Segment],
+    recipe: Recipe,
+    check_fit: Callable[[int], None],
 ) -> tuple[WordCounts, int]:
     """Each task adds up the words of some hash buckets, so none holds every distinct token."""
     limit = None if recipe.max_vocab == "all" else recipe.max_vocab
@@ -271,11 +272,9 @@ def _rank_words(
     return join_word_counts(found).ranked(limit), sum(types)
 
 
-def _word_blocks(writer: StageWriter, segment: Stage) -> list[tuple[Stage, slice, slice]]:
+def _word_blocks(writer: StageWriter, segment: Segment) -> list[tuple[Segment, slice, slice]]:
     """The segment's word lists in runs of whole pages, as slices of its counts and letters."""
-    if is_format_1(segment):
-        return [(segment, slice(None), slice(None))]
-    _, words, letters = segment.array("pages")[:].T.tolist()
+    _, words, letters = segment.pages[:].T.tolist()
     sizes = (_WORD_BYTES * np.diff(words) + np.diff(letters)).tolist()
     runs = batches(range(len(sizes)), sizes, writer.budget.share(sum(sizes), 1))
     bounds = [0, *(run[-1] + 1 for run in runs)]
@@ -285,9 +284,8 @@ def _word_blocks(writer: StageWriter, segment: Stage) -> list[tuple[Stage, slice
     ]
 
 
-def _read_words(segment: Stage, words: slice, letters: slice) -> Iterator[Bucketed]:
-    listed = word_list(segment) if is_format_1(segment) else segment.array("letters")[letters]
-    yield kernels.bucketed([WordCounts(bytes(listed), segment.array("counts")[words])])
+def _read_words(segment: Segment, words: slice, letters: slice) -> Iterator[Bucketed]:
+    yield kernels.bucketed([WordCounts(segment.letters[letters].tobytes(), segment.counts[words])])
 
 
 def _keep_frequent(

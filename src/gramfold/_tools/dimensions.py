@@ -24,9 +24,9 @@ from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.contents import Matrix
 from gramfold._model.embedding import embed
+from gramfold._model.ids import token_ids
 from gramfold._model.model import Model
 from gramfold._model.stack import Stack
-from gramfold._text.ids import token_ids
 from gramfold._text.readers.containers import Document, open_documents
 from gramfold._text.readers.delimited import tagged_sentences, token_rows
 from gramfold._text.readers.headers import find_column, is_prose, text_columns

@@ -102,7 +102,7 @@ def run_study(
                 with step(f"seed {seed}"), showing(False):
                     study = _Seed(session, table, recipes, seed, strict="dim" in overrides)
                     runs.append(workspace.repairing(study.measure))
-            session.check_corpus_unchanged()
+            session.source.check_unchanged()
             warn_of_shortfalls(study.stack)
         summary = {key: table.vocabulary.summary[key] for key in ("tokens", "types", "words")}
         report = _report(runs, summary, dataclasses.asdict(recipes["1LAYER"]))

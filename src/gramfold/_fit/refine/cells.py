@@ -32,9 +32,9 @@ from gramfold._fit.refine.kernels import (
 )
 from gramfold._linalg.kernels import gram_multiply, multiply
 from gramfold._model.contexts import column_sums
+from gramfold._model.ids import new_ranks
 from gramfold._model.matrices import read_matrix
 from gramfold._model.stack import CountedGroup, Stack
-from gramfold._text.ids import new_ranks
 
 _CELL_BYTES = 8  # a column, and the packed weight and target
 

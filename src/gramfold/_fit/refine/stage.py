@@ -43,9 +43,9 @@ from gramfold._fit.svd_layers import renormalizing_step
 from gramfold._linalg import svd
 from gramfold._linalg.lanes import LANES
 from gramfold._linalg.projection import normalize_rows, square_root
+from gramfold._model.ids import new_ranks
 from gramfold._model.matrices import svd1_of
 from gramfold._model.stack import Stack
-from gramfold._text.ids import new_ranks
 
 _RIDGE = 30.0
 # On a small corpus that ridge would outweigh the data, and shrink most dimensions to nothing.

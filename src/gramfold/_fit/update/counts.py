@@ -24,8 +24,8 @@ from gramfold._fit.counts import SparseSum, write_sum
 from gramfold._fit.steps import Step, Summary
 from gramfold._linalg.jit import bare
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood
+from gramfold._model.ids import new_ranks, places_of
 from gramfold._model.stack import CountedGroup, Stack
-from gramfold._text.ids import new_ranks, places_of
 from gramfold._text.tokenizers import LINE_END
 
 _Entries = tuple[Array, Array, Array]  # rows, columns and weights

@@ -1,12 +1,9 @@
-"""`update`: add text to a stored model, and keep its axes.
-
-Repair a model from the text that its store holds, by repeating its build and its updates.
-"""
+"""`update`: add text to a stored model and keep its axes, or repair it from its stored text."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 from gramfold._base import progress
 from gramfold._base.errors import DamageError, GramfoldError, UsageError, warn
@@ -16,101 +13,23 @@ from gramfold._engine.arrays import digest
 from gramfold._engine.stage import Stage
 from gramfold._fit.build import warn_of_shortfalls
 from gramfold._fit.pipeline import fit_model, vocabulary_of
-from gramfold._fit.session import Running, Session, model_record, open_session, save_model
+from gramfold._fit.session import Running, Session, model_record, open_session
 from gramfold._fit.start import Start
-from gramfold._fit.steps import ModelWorkspace
 from gramfold._fit.update.alignment import cosine_with_origin, movement, origin_stage
-from gramfold._fit.update.new_text import (
-    NewText,
-    check_overlap,
-    store_new_text,
-    warn_of_skipped,
-    without_held_files,
-)
+from gramfold._fit.update.new_text import NewText, check_overlap, store_new_text
+from gramfold._model.ids import new_ranks, segments_of
+from gramfold._model.migrate import current_segment, warn_of_lost_words
 from gramfold._model.model import Model, load
 from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store, check_model_name
-from gramfold._text.ids import is_format_1, new_ranks, segments_of
-from gramfold._text.readers.options import Reading
+from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import Source
 from gramfold._text.survey import Corpus
 from gramfold._text.tokenizers import check_breaker_version
 
 _FAR_MOVED = 0.95  # a median cosine below which what was saved from a model fits it badly
 _NAMED_TERMS = 5
-
-
-def whole_record(
-    workspace: ModelWorkspace,
-    store: Store,
-    name: str,
-    thorough: bool,
-    store_text: Callable[[Sequence[Stage]], object],
-) -> ModelRecord:
-    """The model's record, once all its stages are whole.
-
-    If stored text is damaged, `store_text(whole segments)` may store it again from a user's files.
-    """
-    record = store.model_record(name)
-    damaged = {
-        stage: found for stage in record.stage_names if (found := store.damage(stage, thorough))
-    }
-    if not damaged:
-        return record
-    for stage in damaged:
-        store.note_damage(stage)
-    names = record.segments
-    if not damaged.keys().isdisjoint(names):
-        store_text([store.stage(each) for each in names if each not in damaged])
-        for number, each in enumerate(names):
-            if each in damaged and (found := store.damage(each)):
-                raise _lost_text(name, number, found[0])
-    start = None
-    if (start_name := record.start) in damaged:
-        raise GramfoldError(
-            f"the stored start of {name!r} is damaged: {damaged[start_name][0].problem}. To store "
-            "it again, build any text into this store with the same `start` and another `name`"
-        )
-    if start_name and record.start_weight is not None:
-        start = Start.stored(store.stage(start_name), record.start_weight)
-    progress.say(f"repairing {name} from its stored text")
-    segments = [store.stage(each) for each in names]
-    record = workspace.repairing(
-        lambda: _fit_again(workspace, record, segments, start), kept=[*names, start_name or ""]
-    )
-    workspace.claim.confirm()
-    store.save_model(name, record)
-    return record
-
-
-def _lost_text(name: str, number: int, damage: DamageError) -> GramfoldError:
-    batch = f"update number {number}" if number else "build"
-    return GramfoldError(
-        f"the stored text of {name!r} is damaged: {damage.problem}. To store it again, give "
-        f"gramfold update --overwrite the files of the model's {batch}; or build a new model"
-    )
-
-
-def _fit_again(
-    workspace: ModelWorkspace, record: ModelRecord, segments: list[Stage], start: Start | None
-) -> ModelRecord:
-    """Stages that are whole are found by their keys. Pruned ones of earlier models come back."""
-    recipe = record.recipe
-    stacks: list[Stack] = []
-    for count in range(1, len(segments) + 1):
-        if count == 1 and is_format_1(segments[0]):
-            vocabulary = segments[0]
-        else:
-            vocabulary = vocabulary_of(workspace, segments[:count], recipe)
-        wanted = recipe if count == len(segments) else replace(recipe, terms=())
-        earlier = stacks[-1] if stacks else None
-        stacks.append(fit_model(workspace, wanted, vocabulary, earlier=earlier, start=start))
-    fitted = stacks[-1].to_record()
-    if record.corpus.update and "origin" in record.stages:
-        updates = record.corpus.update["since_first"]["updates"]
-        fitted["stages"]["origin"] = origin_stage(workspace, stacks[-1 - updates]).name
-    return replace(record, **fitted)
 
 
 def update(
@@ -120,18 +39,11 @@ def update(
     name: str | None = None,
     overwrite: bool = False,
     *,
-    encoding: str | None = None,
-    errors: str = "strict",
-    text_field: str | None = None,
-    exclude: str | Sequence[str] = (),
-    drop: str | Sequence[str] = (),
-    paragraphs: bool = False,
     memory_limit: str | int | None = None,
     progress: bool | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Model:
     """Add text to a model, without its old files. Vectors from before and after stay comparable.
-
-    `info()["corpus"]["update"]` of the result says how far the old words moved.
 
     Parameters
     ----------
@@ -142,11 +54,15 @@ def update(
     name : the new model's name. The old model then stays as it is.
     overwrite : replace the old model. If `name` is taken, the text is added to that model,
         unless `model` names another to start from.
-    encoding, errors, text_field, exclude, drop, paragraphs : how to read files. If none is given,
-        they are read as the model's own text was.
     memory_limit, progress : as for `build`.
+    **reading : `encoding`, `errors`, `text_field`, `exclude`, `drop` and `paragraphs`. Those that
+        are not given are the model's own.
+
+    Returns
+    -------
+    Model
+        The updated model. Its `info()["corpus"]["update"]` says how far the old words moved.
     """
-    reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
     job = Update.of(store, corpus, model, name, overwrite, reading)
     with showing(progress):
         return job.run(Running(memory_limit=memory_limit))
@@ -160,7 +76,6 @@ class Update:
     old_name: str
     name: str
     overwrite: bool
-    is_inherited: bool  # the reading options are the model's own
     has_text: bool
 
     @classmethod
@@ -171,13 +86,12 @@ class Update:
         model: str | None,
         name: str | None,
         overwrite: bool,
-        reading: Reading,
+        reading: Mapping[str, Any],
     ) -> "Update":
         store, has_text = Store.open(location), corpus is not None
         old_name = _model_to_update(store, model, name, overwrite)
         name = old_name if name is None else check_model_name(name)
-        is_inherited = reading == Reading()
-        if not has_text and (name != old_name or overwrite or not is_inherited):
+        if not has_text and (name != old_name or overwrite or any(reading.values())):
             raise UsageError(
                 "give the text to add; without it, update only repairs a model, and takes no "
                 "`name`, `overwrite=True` or reading flag"
@@ -188,13 +102,11 @@ class Update:
                 f"{old_name!r}"
             )
         record = store.model_record(old_name)
-        if is_inherited:
-            reading = record.corpus.reading
-        given = corpus if has_text else iter(())
-        source = Source(given, reading, store.root.url, check_options=not is_inherited)
+        chosen = Reading.of(reading, record.corpus.reading)
+        source = Source(corpus if has_text else iter(()), chosen, store.root.url)
         source.check_script(record.recipe.tokenizer)
         check_breaker_version(record.versions)
-        return cls(source, store, model, old_name, name, overwrite, is_inherited, has_text)
+        return cls(source, store, model, old_name, name, overwrite, has_text)
 
     def run(self, running: Running) -> Model:
         with open_session(self.source, self.store, running) as session:
@@ -209,34 +121,52 @@ class Update:
         return load(self.store.root.url, self.name)
 
     def _run(self, session: Session) -> None:
-        workspace = session.start_workers()
-        recipe = self.store.model_record(self.old_name).recipe
-
-        def store_text(segments: Sequence[Stage]) -> None:
-            if self.has_text and (corpus := self._new_files(session, segments)).files:
-                store_new_text(workspace, corpus, session.rules(recipe), segments)
-
-        record = whole_record(workspace, self.store, self.old_name, not self.has_text, store_text)
+        workspace, record = session.start_workers(), self._whole_record(session)
         if not self.has_text:
             return
         earlier = Stack.from_record(self.store, record)
-        segments, new = segments_of(earlier.vocabulary), None
-        # Format 1 knows only the fingerprint of its whole corpus.
-        if is_format_1(segments[0]) and session.corpus.fingerprint == record.corpus.fingerprint:
-            warn_of_skipped(session.corpus.files, is_all=True)
-        elif (corpus := self._new_files(session, segments)).files:
-            rules, kept = session.rules(recipe), record.stage_names
-            new = workspace.repairing(
-                lambda: store_new_text(workspace, corpus, rules, segments), kept
-            )
+        rules, held = session.rules(record.recipe), segments_of(earlier.vocabulary)
+        new = workspace.repairing(
+            lambda: store_new_text(workspace, session.corpus, rules, held), record.stage_names
+        )
         if new is None:
             if self.name != self.old_name and not self._is_done(record.corpus):
-                save_model(session, self.name, record, self.old_name)
+                session.save_model(self.name, record, extends=self.old_name)
         elif not self._is_done(_joined(record.corpus, new.corpus)):
             self._add(session, record, earlier, new)
 
-    def _new_files(self, session: Session, segments: Sequence[Stage]) -> Corpus:
-        return without_held_files(session.corpus, segments, self.is_inherited)
+    def _whole_record(self, session: Session) -> ModelRecord:
+        """The old model's record, once all its stages are whole."""
+        store, name, workspace = self.store, self.old_name, session.workspace
+        record, thorough = store.model_record(name), not self.has_text
+        damaged = [stage for stage in record.stage_names if store.damage(stage, thorough)]
+        if not damaged:
+            return record
+        for stage in damaged:
+            store.note_damage(stage)
+        if record.start in damaged:
+            raise GramfoldError(
+                f"the stored start of {name!r} is damaged: {store.damage(record.start)[0].problem}"
+                ". To store it again, build any text into this store with the same `start` and "
+                "another `name`"
+            )
+        whole = [current_segment(store.stage(s)) for s in record.segments if s not in damaged]
+        if self.has_text and len(whole) < len(record.segments):
+            store_new_text(workspace, session.corpus, session.rules(record.recipe), whole)
+        for number, segment in enumerate(record.segments):
+            if segment in damaged and (found := store.damage(segment)):
+                batch = f"update number {number}" if number else "build"
+                raise GramfoldError(
+                    f"the stored text of {name!r} is damaged: {found[0].problem}. To store it "
+                    f"again, give gramfold update --overwrite the files of the model's {batch}; "
+                    "or build a new model"
+                )
+        progress.say(f"repairing {name} from its stored text")
+        kept = [*record.segments, record.start or ""]
+        repaired = workspace.repairing(lambda: _fit_again(session, record), kept)
+        workspace.claim.confirm()
+        store.save_model(name, repaired)
+        return repaired
 
     def _is_done(self, corpus: CorpusRecord) -> bool:
         """Whether the new name has this very model already. Another model there is refused."""
@@ -261,25 +191,45 @@ class Update:
 
     def _add(self, session: Session, record: ModelRecord, earlier: Stack, new: NewText) -> None:
         workspace, recipe = session.workspace, record.recipe
-        _warn_of_lost_words(earlier.vocabulary)
-        check_overlap(workspace, new, earlier.vocabulary)
+        segments = [*segments_of(earlier.vocabulary), new.segment]
+        warn_of_lost_words(segments[0].stage)
+        check_overlap(new.segment, earlier.vocabulary, workspace.resources.budget)
 
         def work() -> tuple[Stack, Stage]:
-            segments = [*segments_of(earlier.vocabulary), new.segment]
             vocabulary = vocabulary_of(workspace, segments, recipe)
             stack = fit_model(workspace, recipe, vocabulary, earlier=earlier)
             origin = record.stages.get("origin")
             return stack, self.store.stage(origin) if origin else origin_stage(workspace, earlier)
 
-        stack, origin = workspace.repairing(work, kept=[*record.stage_names, new.segment.name])
+        stack, origin = workspace.repairing(work, [*record.stage_names, new.segment.stage.name])
         changes = {"of": self.old_name, **_changes(stack, earlier, origin, record)}
         described = replace(_joined(record.corpus, new.corpus), update=changes)
         updated = model_record(recipe, described, stack)
         updated.stages["origin"] = origin.name
-        save_model(session, self.name, updated, self.old_name)
+        session.save_model(self.name, updated, extends=self.old_name)
         warn_of_shortfalls(stack)
         _warn_of_lost_terms(stack, earlier)
         _warn_of_drift(**changes["since_first"])
+
+
+def _fit_again(session: Session, record: ModelRecord) -> ModelRecord:
+    """Repeat a model's build and its updates. Stages that are whole are found by their keys."""
+    workspace, store, recipe = session.workspace, session.store, record.recipe
+    segments = [current_segment(store.stage(name)) for name in record.segments]
+    start = None
+    if record.start and record.start_weight is not None:
+        start = Start.stored(store.stage(record.start), record.start_weight)
+    stacks: list[Stack] = []
+    for count in range(1, len(segments) + 1):
+        vocabulary = vocabulary_of(workspace, segments[:count], recipe)
+        wanted = recipe if count == len(segments) else replace(recipe, terms=())
+        earlier = stacks[-1] if stacks else None
+        stacks.append(fit_model(workspace, wanted, vocabulary, earlier=earlier, start=start))
+    fitted = stacks[-1].to_record()
+    if record.corpus.update and "origin" in record.stages:
+        updates = record.corpus.update["since_first"]["updates"]
+        fitted["stages"]["origin"] = origin_stage(workspace, stacks[-1 - updates]).name
+    return replace(record, **fitted)
 
 
 def _model_to_update(store: Store, model: str | None, name: str | None, overwrite: bool) -> str:
@@ -335,16 +285,4 @@ def _warn_of_drift(updates: int, median_cosine: float | None) -> None:
         warn(
             f"after {updates} updates, the vectors have a median cosine of {median_cosine:.2f} "
             "with the first model's; embed again what you saved from that model"
-        )
-
-
-def _warn_of_lost_words(vocabulary: Stage) -> None:
-    first = segments_of(vocabulary)[0]
-    if is_format_1(first) and (lost := first.summary["types"] - first.summary["words"]):
-        uses = first.summary["tokens"] - int(first.array("counts")[:].sum())
-        warn(
-            f"this model's first text was stored in format 1, without its {lost:,} rarest words "
-            f"({uses / first.summary['tokens']:.1%} of its tokens). Their uses there cannot count, "
-            "so fewer of them enter the vocabulary than in a full build. To avoid that, build the "
-            "model again from its text into a new store"
         )
