@@ -240,6 +240,7 @@ def test_the_language_is_told_from_stop_words(model, data, notes):
     told = [language_of(path.read_text("utf-8").splitlines()[:100]) for path in paths]
     assert sorted(told) == ["german", "none", "none", "russian"]
     assert language_of(list(NOTES.values()) * 5) == "english"
+    assert language_of(["Kapılar açıldı, ışıklar yandı."] * 20) == "turkish"
     assert language_of(["a1 b2"]) == language_of(["a1"], language="Chinese") == "none"
     with pytest.raises(GramfoldError, match="did you mean 'german'"):
         language_of(["a1"], language="germn")

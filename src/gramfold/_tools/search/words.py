@@ -24,7 +24,7 @@ import tantivy
 from gramfold._base.errors import UsageError, suggestion
 from gramfold._base.types import Array
 from gramfold._engine.folder import Folder
-from gramfold._text.tokenizers import TextRules
+from gramfold._text.tokenizers import TextRules, fitting_tokenizer
 
 NO_LANGUAGE = "none"
 _WITH_STOP_WORDS = {
@@ -132,6 +132,8 @@ def language_named(name: str) -> str:
 
 def language_of(sample: str) -> str:
     """The language whose stop words make up most of this text, if they are a fair share of it."""
+    if fitting_tokenizer(sample) == "turkish":  # told by its letters
+        return "turkish"
     words = [match[0] for match in _PIECE.finditer(sample.lower())]
     stopped = {}
     for language in _WITH_STOP_WORDS.values():
