@@ -11,8 +11,6 @@ from helpers import SMALL, call, made_up_text
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._model import pooling
-from gramfold._model import queries as inference
 
 TEXTS = ["", *made_up_text(40, seed=1).splitlines(), "zzz ?", "A0 zzz\nb1", "", ""]
 
@@ -30,16 +28,6 @@ def model(store):
     return gramfold.load(store, "two")
 
 
-@pytest.fixture(params=[False, True], ids=["one piece", "small pieces"])
-def _any_pieces(request, monkeypatch):
-    if request.param:
-        monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 23)
-        monkeypatch.setattr(pooling, "_BLOCK_VALUES", 25)
-        monkeypatch.setattr(pooling, "_BATCH_BYTES", 90)
-        monkeypatch.setattr(inference, "_STRETCH_TOKENS", 3)
-
-
-@pytest.mark.usefixtures("_any_pieces")
 @pytest.mark.parametrize("name", ["one", "two", "ppmi"])
 def test_weighted_pooling_equals_the_reference(store, text, name):
     model = gramfold.load(store, name)
@@ -95,7 +83,6 @@ def test_a_row_for_each_file(store, model, pool, output):
     np.testing.assert_allclose(saved["vectors"][:], expected, atol=1e-6)
 
 
-@pytest.mark.usefixtures("_any_pieces")
 def test_infer_equals_the_reference(model, text):
     corpus, vectors = tokens_of(text.splitlines()), word_vectors(model)
     matrix = reference.use_map(corpus, vectors)

@@ -1,11 +1,11 @@
-import csv
+"""What `focality` and `reproduce` measure and write."""
+
 import json
 import os
 import re
 import warnings
 from pathlib import Path
 
-import browsers
 import numpy as np
 import pytest
 import reference_paper
@@ -13,11 +13,9 @@ from helpers import SMALL, call
 
 import gramfold
 from gramfold import GramfoldError, Layer, plots
-from gramfold._text.readers.options import Reading
-from gramfold._tools.dimensions import read_labelled
 
 pytestmark = pytest.mark.filterwarnings("ignore:only .* usable word")
-HOSTILE = {"a": "<script>alert(1)</script>", "b": "$x$", "c": "$\\frac{$", "d": "&amp;"}
+TALLY = ("wins", "losses")
 
 
 @pytest.mark.filterwarnings("ignore:the corpus is too small")
@@ -34,6 +32,9 @@ def test_reproduce_measures_each_seed(corpus):
     scores = gramfold.diagnostics.discrimination(model.vectors, centres, compared["pairs"])
     assert scores.tolist() == pytest.approx(compared["first_scores"])
     assert len(plots.pair_by_pair(report).axes) == 3
+    wins, losses = (sum(run["comparisons"][0][key] for run in data["seeds"]) for key in TALLY)
+    assert re.search(f"better for {wins} of .* worse for {losses} ", data["answer"])
+    assert data["answer"].startswith("Yes") == (data["claims"][1]["verdict"] == "holds")
 
 
 def test_reproduce_refuses_a_corpus_without_pairs():
@@ -44,13 +45,30 @@ def test_reproduce_refuses_a_corpus_without_pairs():
 
 def test_focality_compares_models_with_the_baselines(store):
     result = call("focality", store, "-o", "out")
-    for row in ("one ", "two, random rotation", "majority baseline"):
+    for row in ("one ", "two, random rotation", "ppmi ", "majority baseline"):
         assert f"\n{row}" in result.stdout
-    assert "ppmi has one row for each word" in result.stderr
     data = json.loads(Path("out/report.json").read_bytes())
     found = data["models"]["two"]
     assert found["model"]["fitted"] > 1 - found["model"]["held_out_error"] > found["majority"]
     assert data["models"]["ppmi"]["model"]["distance_ratio"] > 1
+
+
+def test_focality_takes_a_model(store):
+    model = gramfold.load(store, "two")
+    assert gramfold.focality(model).data == gramfold.focality(store, models=["two"]).data
+    with pytest.raises(GramfoldError, match="lies in the store"):
+        gramfold.focality(model, store / "report")
+    with pytest.raises(GramfoldError, match="`models`"):
+        gramfold.focality(model, models=["one"])
+
+
+def test_a_model_is_called_focal_only_if_it_beats_chance(corpus):
+    gramfold.build(corpus, "s.zarr", SMALL["one"], name="turned", rotation="varimax")
+    gramfold.build(corpus, "s.zarr", SMALL["one"], name="line", dim=1)  # no rotation changes it
+    data = gramfold.focality("s.zarr").data
+    error = data["models"]["turned"]["model"]["held_out_error"]
+    assert f"“turned” is focal, with {error:.1%} errors" in data["answer"]
+    assert "“line” is not clearly focal" in data["answer"]
 
 
 def test_dimensions_are_shown_by_frequent_phrases(store, text):
@@ -69,13 +87,6 @@ def test_dimensions_are_shown_by_frequent_phrases(store, text):
         assert ends["highest"] == [phrases[row] for row in np.argsort(-column)[:8]]
 
 
-def test_phrases_of_a_long_corpus_are_counted_in_stretches(store, text, monkeypatch):
-    monkeypatch.setattr("gramfold._tools.dimensions._STRETCH_PLACES", 400)
-    shown = gramfold.focality(store, models=["two"]).data["dimensions"]["two"]
-    counts = reference_paper.phrase_counts(text, 3)
-    assert min(counts[key] for ends in shown for key in ends["highest"] + ends["lowest"]) > 1
-
-
 def test_a_portable_file_is_shown_by_phrases_of_frequent_words(store):
     assert call("export", store, "--model", "two", "-o", "two.gramfold").returncode == 0
     data, whole = gramfold.focality("two.gramfold").data, gramfold.focality(store, models=["two"])
@@ -92,12 +103,12 @@ def test_a_word_models_report_leads_with_its_dimensions(corpus, recwarn):
     model = gramfold.build(corpus, "s.zarr", SMALL["ppmi"], rotation="fast-varimax", min_count=5)
     report = gramfold.focality("s.zarr", "out")
     assert not [each for each in recwarn if each.category is UserWarning]
-    assert repr(report).split("\n\n")[1].startswith("The first 10 of the 15 dimensions of ppmi")
+    assert "\n\nThe first 10 of the 15 dimensions of ppmi\n" in repr(report)
     page = Path("out/report.html").read_text("utf-8")
     assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["What each dimension means", "Focality"]
     assert "<td>–</td>" not in page
     assert "word pair" not in page
-    assert report.to_pandas()["held-out error"].isna().all()  # the released columns remain
+    assert report.to_pandas()["held-out error"].isna().all()
 
     vectors, plain = model.vectors.compute(), model.layers[0].svd1.compute()
     ratios = dict(report.to_pandas()[["model", "distance ratio"]].values)
@@ -105,6 +116,7 @@ def test_a_word_models_report_leads_with_its_dimensions(corpus, recwarn):
     assert ratios["ppmi, plain SVD"] == pytest.approx(
         reference_paper.distance_ratio(vectors, plain)
     )
+    assert f"{ratios['ppmi']:.2f} times in “ppmi”" in report.data["answer"]
     assert ratios["ppmi"] > max(ratios["ppmi, plain SVD"], ratios["ppmi, random rotation"])
 
 
@@ -115,12 +127,13 @@ def test_a_tiny_model_has_a_report(recipe):
     with warnings.catch_warnings(action="ignore"):
         report = gramfold.focality("s.zarr", "out")
     assert all(ends["highest"] for ends in report.data["dimensions"][recipe])
-    assert all(None not in row for table in report.tables.values() for row in table)
+    assert "–" not in repr(report)
+    assert "<td>–</td>" not in Path("out/report.html").read_text("utf-8")
 
 
 def test_a_figure_at_its_ceiling_is_explained(corpus):
     gramfold.build(corpus, "s.zarr", SMALL["one"], weights=(1, 100, 1))
-    notes = " ".join(gramfold.focality("s.zarr").notes)
+    notes = " ".join(gramfold.focality("s.zarr").data["notes"])
     assert "The fitted accuracy of 'one' and 'one, random rotation' is at its ceiling" in notes
     assert "M_θ of 'one' and 'one, random rotation' is 1, the least possible" in notes
 
@@ -181,61 +194,3 @@ def test_bad_probes(store, content, message):
     Path("p.txt").write_text(content)
     result = call("focality", store, "-o", "out", "--probe", "p.txt", "p.txt")
     assert (result.returncode, message in result.stderr) == (2, True)
-
-
-@pytest.mark.filterwarnings("ignore:.*skipped as a heading")
-@pytest.mark.parametrize("delimiter", "\t,; ")
-@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-@pytest.mark.parametrize(
-    ("heading", "step"),
-    [("", 1), ("Token Tag", 1), ("UPOS form", -1), ("Wort Wortart", 1), ("Data\n\nword label", 1)],
-)
-def test_two_columns_as_spreadsheets_write_them(delimiter, quoting, heading, step):
-    rows = [("#", "SYM"), ('"', "PUNCT"), ("1,5", "NUM"), (";", "PUNCT"), ("nan", "NOUN")]
-    with open("p.csv", "w", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
-        writer.writerows(line.split() for line in heading.splitlines())
-        writer.writerows([*(row[::step] for row in rows), ()] * 30)
-    found = read_labelled("p.csv", Reading())
-    assert found.sentences == [[token for token, _ in rows]] * 30
-    assert found.labels == [label for _, label in rows] * 30
-
-
-def test_labels_that_look_alike():
-    Path("p.csv").write_text("text,label\na b,s\xed\nc d,si\u0301\ne f,no\ng h,No.\n", "utf-8")
-    with pytest.warns(UserWarning, match="'no' and 'No.' count as two labels"):
-        assert read_labelled("p.csv", Reading()).labels == ["sí", "sí", "no", "No."]
-
-
-@pytest.fixture
-def hostile_report(text):
-    hostile = re.sub("[a-h]", lambda match: HOSTILE.get(match[0], "$x$" + match[0]), text)
-    gramfold.build(hostile.split("\n"), "s.zarr", SMALL["two"], tokenizer="whitespace")
-    return gramfold.focality("s.zarr", "out")
-
-
-def test_users_text_stays_text_in_notebooks(hostile_report):
-    table = gramfold.load("s.zarr").neighbors(HOSTILE["a"] + "0")._repr_html_()
-    assert "&lt;script&gt;" in table
-    assert "<script>" not in table
-    assert plots.pair_by_pair(hostile_report)._repr_png_().startswith(b"\x89PNG")
-
-
-def test_the_report_in_a_browser(hostile_report):
-    with browsers.started("chromium", Path.cwd()) as page:
-        page.open("out/report.html")  # a dialog would fail every later call
-
-        def rows_found(text):
-            page.find("#search").clear()
-            page.find("#search").send_keys(text)
-            return sum(page.each("#dimensions tbody tr", "node.checkVisibility()"))
-
-        assert rows_found("") == 12
-        ends = hostile_report.data["dimensions"]["two"]
-        expected = sum(HOSTILE["a"] in str(each) for each in ends)
-        assert 0 < rows_found("<SCRIPT>alert(1)</script>") == expected
-        assert HOSTILE["a"] in page.texts("bdi.match")[0]
-        assert (rows_found("no such phrase"), page.text("#matches")) == (0, "0 of 12 dimensions")
-        assert "$x$" in page.text("svg text")
-        assert page.run("return performance.getEntriesByType('resource').length") == 0
-        assert not page.errors

@@ -226,9 +226,9 @@ def dimension_curves(report: Any) -> Figure:
         dimensions = np.arange(1, len(each["model"]) + 1)
         axes.plot(dimensions, each["model"], "o-", color=f"C{index}", markersize=4, label=name)
         axes.plot(dimensions, each["random"], "--", color=f"C{index}", label=f"{name}, random")
-    axes.set(xlabel="dimensions", ylabel="held-out accuracy, mean over word pairs")
+    axes.set(xlabel="dimensions", ylabel="mean held-out accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    add_legend(axes, loc="center left", bbox_to_anchor=(1, 0.5))
+    add_legend(axes, loc="lower right")
     return figure
 
 

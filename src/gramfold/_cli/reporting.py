@@ -1,5 +1,6 @@
 """The verbs that write reports on focality."""
 
+import contextlib
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
@@ -68,7 +69,7 @@ def focality(options: Namespace) -> None:
         options.probe,
         options.seed,
         reading_of(options),
-        cluster.connect if is_wanted else None,
+        cluster.connect if is_wanted else contextlib.nullcontext,
     )
     _show_report(options, report)
 

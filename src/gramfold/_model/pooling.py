@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -76,11 +76,7 @@ class TextModel:
     steps: tuple[PhraseMap, ...]
     span: int
     dim: int
-    turn: Array | None = None
-
-    def turned(self, turn: Array) -> "TextModel":
-        """The same model, with every vector multiplied by a k × k matrix before any pooling."""
-        return replace(self, turn=turn)
+    turn: Array | None = None  # k × k: it multiplies every window's vector
 
     def rules(self, token_lists: bool) -> TextRules:
         rules = self.words.vocabulary.rules

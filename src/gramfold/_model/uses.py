@@ -30,8 +30,8 @@ _DAMPED_DIRECTIONS, _DAMPING_POWER = 15, 0.75
 _WHITENING_WORDS = 2**14  # the most frequent; they settle those directions, and queries stay quick
 _CONTENT = regex.compile(r"[\p{L}\p{N}\p{So}]")  # a letter, a digit, or a symbol such as an emoji
 
-# A million tokens from all over the corpus. Four times as many fit the map no better.
-_STRETCHES, _STRETCH_TOKENS = 32, 2**15
+_SAMPLED_TOKENS = 2**20  # four times as many fit the map from uses to vectors no better
+_STRETCHES = 32
 
 
 def frequency_weights(counts: Array, tokens: int, scale: float) -> Array:
@@ -178,15 +178,16 @@ def use_weights(stack: Stack) -> Array:
     )
 
 
-def corpus_sample(vocabulary: Stage) -> Array:
+def corpus_sample(vocabulary: Stage, tokens: int = _SAMPLED_TOKENS) -> Array:
     """Evenly spaced stretches of the corpus's ids, or all of them if they are few."""
     from gramfold._model.ids import token_ids  # it needs numba
 
     ids = token_ids(vocabulary)
-    if len(ids) <= _STRETCHES * _STRETCH_TOKENS:
+    if len(ids) <= tokens:
         return ids[:]
     starts = [len(ids) * index // _STRETCHES for index in range(_STRETCHES)]
-    return np.concatenate([np.r_[ids[at : at + _STRETCH_TOKENS], LINE_END] for at in starts])
+    length = tokens // _STRETCHES
+    return np.concatenate([np.r_[ids[at : at + length], LINE_END] for at in starts])
 
 
 def use_map_of(stack: Stack, rows_of: Callable[[Array], Array]) -> Array:

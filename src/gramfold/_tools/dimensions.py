@@ -1,32 +1,25 @@
-"""How well a model's dimensions, singly and together, give the user's own labels.
-
-Labelled text for probes: tagged tokens, or labelled sentences.
-
-What each dimension means: the frequent words or phrases at its ends.
-
-How readable dimensions are: the distance ratio of word intrusion.
-"""
+"""What a model's dimensions mean, how readable they are, and how well they give a user's labels."""
 
 import os
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas
 from scipy.spatial.distance import cdist, pdist
 
 from gramfold import diagnostics
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.types import Array
+from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.contents import Matrix
 from gramfold._model.embedding import embed
-from gramfold._model.ids import token_ids
 from gramfold._model.model import Model
-from gramfold._model.stack import Stack
+from gramfold._model.uses import corpus_sample
 from gramfold._text.readers.containers import Document, open_documents
 from gramfold._text.readers.delimited import tagged_sentences, token_rows
 from gramfold._text.readers.headers import find_column, is_prose, text_columns
@@ -34,22 +27,18 @@ from gramfold._text.readers.options import Notes, Origin, Reading, cell_text
 from gramfold._text.readers.records import table_records
 from gramfold._text.readers.tables import RecordTable, format_of_lines, lines_or_table, text_table
 from gramfold._text.source import Source, check_options
-from gramfold._text.tokenizers import LINE_END
 
-TOP_WORDS = 10
-LEAST_WORDS = 2 * TOP_WORDS  # so that a dimension's top words are not among its intruders
+_TOP_WORDS = 10
+_LEAST_WORDS = 2 * _TOP_WORDS  # so that a dimension's top words are not among its intruders
 _INTRUDERS = 200  # for each dimension; more move the ratio only in its fourth digit
 
-_SHOWN_KEYS = 8  # at each end
+_STRONGEST = 5  # dimensions of a key
 # Rare words and phrases crowd the ends of a dimension and explain little, so only frequent ones
 # compete. A small corpus has few of those, and makes up their number with any that are repeated.
 _MOST_CANDIDATES = 10_000
 _FREQUENT = 5
 _ENOUGH_CANDIDATES = 500
-# Phrases are counted in evenly spread stretches of a long corpus, which bounds time and memory.
-_STRETCHES = 16
-_STRETCH_PLACES = 2**18
-_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # odd, and with well-mixed bits
+_COUNTED_TOKENS = 2**22  # in which phrases are counted; this bounds time and memory
 
 
 def distance_ratio(vectors: Array, coordinates: Array, seed: int) -> float | None:
@@ -61,7 +50,7 @@ def distance_ratio(vectors: Array, coordinates: Array, seed: int) -> float | Non
     """
     has_direction = vectors.any(axis=1)
     units, coordinates = normalize_rows(vectors[has_direction]), coordinates[has_direction]
-    if len(units) < LEAST_WORDS:
+    if len(units) < _LEAST_WORDS:
         return None
     lower_half = np.arange(len(units) // 2, len(units))
     intruders = np.random.default_rng(seed).permutation(lower_half)[:_INTRUDERS]
@@ -69,7 +58,7 @@ def distance_ratio(vectors: Array, coordinates: Array, seed: int) -> float | Non
     for column in coordinates.T.astype(np.float64):
         skew = np.sum((column - column.mean()) ** 3)
         ranking = np.argsort(-column if skew >= 0 else column, kind="stable")
-        top = units[ranking[:TOP_WORDS]]
+        top = units[ranking[:_TOP_WORDS]]
         # Words with one and the same vector, as rare words can have, say nothing of readability.
         if not np.allclose(top, top[0], atol=1e-5):
             ratios.append(cdist(top, units[ranking[intruders]]).mean() / pdist(top).mean())
@@ -77,46 +66,58 @@ def distance_ratio(vectors: Array, coordinates: Array, seed: int) -> float | Non
 
 
 @dataclass(frozen=True)
-class ShownRows:
-    """The keys that compete for the ends of the dimensions."""
+class Candidates:
+    """The words or phrases that compete for the ends of the dimensions, most frequent first."""
 
     keys: list[str]
     vectors: Array
     description: str
 
+    def ends(self, n: int = 8) -> list[dict[str, list[str]]]:
+        """The `n` keys at both ends of each dimension."""
 
-def candidates(model: Model) -> ShownRows:
+        def top(values: Array) -> list[str]:
+            return [self.keys[row] for row in np.argsort(-values, kind="stable")[:n]]
+
+        return [{"highest": top(column), "lowest": top(-column)} for column in self.vectors.T]
+
+    def strongest(self) -> list[list[tuple[int, float]]]:
+        """For each key, the dimensions where it lies most standard deviations from the mean."""
+        spread = self.vectors.std(axis=0)
+        scores = (self.vectors - self.vectors.mean(axis=0)) / np.where(spread > 0, spread, 1)
+        order = np.argsort(-np.abs(scores), axis=1, kind="stable")[:, :_STRONGEST].tolist()
+        return [
+            [(at, round(float(row[at]), 1)) for at in dimensions if has_vector]
+            for row, dimensions, has_vector in zip(scores, order, self.vectors.any(1), strict=True)
+        ]
+
+
+def candidates(model: Model) -> Candidates:
     top, stack, words = model.layers[-1], model._contents.stack, model._vocabulary.words
     if top.ngrams is None:
-        count = _how_many(model.word_counts)
-        description = _described(model.word_counts[:count], "words")
-        return ShownRows(words[:count].tolist(), top.rows.take(np.arange(count)), description)
-    none: Array = np.empty(0, np.int64)
-    ngrams, counts = _frequent_ngrams(stack) if stack else (none, none)
-    if len(ngrams):
-        description = _described(counts, "phrases")
+        counts = model._vocabulary.counts[: _how_many(model._vocabulary.counts)]
+        description = _described(counts, "words")
+        if model._contents.is_imported:  # its counts may be estimates
+            description = f"the first {len(counts):,} words"
+        rows = np.arange(len(counts))
+        return Candidates(words[rows].tolist(), top.rows.take(rows), description)
+    if stack and len(frequent := _frequent_ngrams(stack.vocabulary, top.span)):
+        ngrams, description = np.array(list(frequent.index)), _described(frequent.values, "phrases")
     else:
-        ngrams = _ngrams_of_frequent_words(top.ngrams)
+        # The best guess without a corpus: the tenth of the sample whose rarest word is commonest.
+        sample = top.ngrams[: min(len(top.ngrams), 10 * _MOST_CANDIDATES)]
+        count = max(len(sample) // 10, _ENOUGH_CANDIDATES)
+        ngrams = sample[np.argsort(sample.max(axis=1), kind="stable")[:count]]
         description = f"the {len(ngrams):,} stored phrases whose words are the most frequent"
     phrases = words[ngrams].tolist()
-    vectors = top.encode(phrases)
-    return ShownRows([" ".join(phrase) for phrase in phrases], vectors, description)
-
-
-def ends(found: ShownRows) -> list[dict[str, list[str]]]:
-    """The keys at both ends of each dimension."""
-
-    def leading(values: Array) -> list[str]:
-        return [found.keys[row] for row in np.argsort(-values, kind="stable")[:_SHOWN_KEYS]]
-
-    return [{"highest": leading(column), "lowest": leading(-column)} for column in found.vectors.T]
+    return Candidates([" ".join(phrase) for phrase in phrases], top.encode(phrases), description)
 
 
 def _how_many(counts: Array) -> int:
     """How many keys compete, given their counts in falling order."""
     frequent, repeated = int((counts >= _FREQUENT).sum()), int((counts > 1).sum())
     count = max(frequent, min(repeated, _ENOUGH_CANDIDATES))
-    return min(count if count >= LEAST_WORDS else len(counts), _MOST_CANDIDATES)
+    return min(count if count >= _LEAST_WORDS else len(counts), _MOST_CANDIDATES)
 
 
 def _described(counts: Array, kind: str) -> str:
@@ -125,30 +126,14 @@ def _described(counts: Array, kind: str) -> str:
     return f"the {len(counts):,} most frequent {kind}{uses}"
 
 
-def _frequent_ngrams(stack: Stack) -> tuple[Array, Array]:
-    """The competing n-grams of the corpus as word ids (n × span), and their counts."""
-    corpus = token_ids(stack.vocabulary)
-    if len(corpus) <= _STRETCHES * _STRETCH_PLACES:
-        ids = corpus[:]
-    else:
-        starts = np.arange(_STRETCHES) * len(corpus) // _STRETCHES
-        ids = np.concatenate([np.r_[corpus[at : at + _STRETCH_PLACES], LINE_END] for at in starts])
-    windows = np.lib.stride_tricks.sliding_window_view(ids, stack.span)
-    whole = np.flatnonzero(windows.min(axis=1) >= 0)  # no line end and no unknown word
-    hashes = np.zeros(len(whole), np.uint64)
-    for place in range(stack.span):
-        hashes = hashes * _HASH_FACTOR + windows[whole, place].astype(np.uint64)
-    _, first, counts = np.unique(hashes, return_index=True, return_counts=True)
-    order = np.lexsort((first, -counts))
-    order = order[: _how_many(counts[order])]
-    return windows[whole[first[order]]], counts[order]
-
-
-def _ngrams_of_frequent_words(sample: Matrix) -> Array:
-    """The best guess without a corpus: the tenth of the sample whose rarest word is commonest."""
-    ngrams = sample[: min(len(sample), 10 * _MOST_CANDIDATES)]
-    count = max(len(ngrams) // 10, _ENOUGH_CANDIDATES)
-    return ngrams[np.argsort(ngrams.max(axis=1), kind="stable")[:count]]
+def _frequent_ngrams(vocabulary: Stage, span: int) -> Any:
+    """The counts of the competing n-grams, as a Series that is indexed by their words' ids."""
+    ids = corpus_sample(vocabulary, _COUNTED_TOKENS)
+    windows = np.lib.stride_tricks.sliding_window_view(ids, span)
+    whole = pandas.DataFrame(windows[windows.min(axis=1) >= 0])  # no line end, no unknown word
+    counts = whole.groupby(list(whole), sort=False).size()
+    counts = counts.sort_values(ascending=False, kind="stable")
+    return counts.iloc[: _how_many(counts.values)]
 
 
 @dataclass
@@ -161,6 +146,9 @@ class Labelled:
     @property
     def by_token(self) -> bool:
         return isinstance(self.sentences[0], list)
+
+    def tokens(self) -> list[str]:
+        return [token.lower() for sentence in self.sentences for token in sentence]
 
 
 def read_labelled(path: str | os.PathLike[str], reading: Reading) -> Labelled:
@@ -213,8 +201,8 @@ def _unedited(examples: Iterator[Any], origin: Origin) -> Iterator[Any]:
 def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[Any, list[str]]]:
     if not any(table.samples.values()):
         return
-    text = text_columns(table.samples, origin.reading, origin.name)[0]
-    others = [column for column, sample in table.samples.items() if column != text and sample]
+    texts = text_columns(table.samples, origin.reading, origin.name)
+    others = [name for name, sample in table.samples.items() if name not in texts and sample]
     label = find_column("label", others)
     if label is None and len(others) == 1 and not is_prose(table.samples[others[0]]):
         label = others[0]
@@ -230,7 +218,47 @@ def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[An
             raise origin.fault(record.line, "the label is empty; fill it or drop the row")
 
 
-def check_probe(train: Labelled, test: Labelled) -> None:
+@dataclass(frozen=True)
+class Probe:
+    """A user's labelled text, on which a model's dimensions are scored singly and together."""
+
+    train: Labelled
+    test: Labelled
+
+    def baselines(self) -> dict[str, float]:
+        train, test = self.train, self.test
+        majority = Counter(train.labels).most_common(1)[0][0]
+        scores = {"majority baseline": test.labels.count(majority) / len(test.labels)}
+        if train.by_token:
+            seen: dict[str, Counter[str]] = defaultdict(Counter)
+            for token, label in zip(train.tokens(), train.labels, strict=True):
+                seen[token][label] += 1
+            usual = {token: labels.most_common(1)[0][0] for token, labels in seen.items()}
+            guesses = np.array([usual.get(token, majority) for token in test.tokens()])
+            scores["each word's most frequent label"] = float(np.mean(guesses == test.labels))
+        return scores
+
+    def score(self, model: Model, turn: Array) -> dict[str, Any]:
+        """`turn` is the random rotation that the model is shown beside."""
+        train, test, plain = self.train, self.test, model.layers[-1].text_model
+        results: dict[str, Any] = {}
+        # Pooling picks maxima dimension by dimension, so the rotation must come before it.
+        for name, embedder in (("model", plain), ("random", replace(plain, turn=turn))):
+            sources = (Source(iter(part.sentences), Reading()) for part in (train, test))
+            pool = "none" if train.by_token else "max"
+            first, second = (embed(embedder, source, pool) for source in sources)
+            results["unknown_rate"] = second.unknown_rate
+            labels = diagnostics.probe(first, train.labels, second, test.labels)
+            results[name] = {
+                "one_dimension": float(np.mean([row[-1] for row in labels])),
+                "all_dimensions": _linear_accuracy(first, train.labels, second, test.labels),
+                "labels": labels.to_records(),
+            }
+        return results
+
+
+def read_probe(paths: Sequence[str | os.PathLike[str]], reading: Reading) -> Probe:
+    train, test = (read_labelled(path, reading) for path in paths)
     if train.by_token != test.by_token:
         raise UsageError("one probe file labels tokens and the other sentences; use one kind")
     for part, labelled in (("training", train), ("test", test)):
@@ -239,9 +267,10 @@ def check_probe(train: Labelled, test: Labelled) -> None:
                 f"the probe's {part} file has only one class, {labelled.labels[0]!r}; "
                 "give examples of at least two"
             )
+    return Probe(train, test)
 
 
-def linear_accuracy(train: Array, train_labels: Any, test: Array, test_labels: Any) -> float:
+def _linear_accuracy(train: Array, train_labels: Any, test: Array, test_labels: Any) -> float:
     """Logistic regression on all dimensions."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
@@ -252,39 +281,3 @@ def linear_accuracy(train: Array, train_labels: Any, test: Array, test_labels: A
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the score is held out either way
         return float(classifier.fit(train, train_labels).score(test, test_labels))
-
-
-def baselines(train: Labelled, test: Labelled) -> dict[str, float]:
-    majority = Counter(train.labels).most_common(1)[0][0]
-    scores = {"majority baseline": test.labels.count(majority) / len(test.labels)}
-    if train.by_token:
-        seen: dict[str, Counter[str]] = defaultdict(Counter)
-        for token, label in zip(_tokens(train), train.labels, strict=True):
-            seen[token][label] += 1
-        guesses = [seen[t].most_common(1)[0][0] if t in seen else majority for t in _tokens(test)]
-        scores["each word's most frequent label"] = float(np.mean(np.array(guesses) == test.labels))
-    return scores
-
-
-def _tokens(labelled: Labelled) -> list[str]:
-    return [token.lower() for sentence in labelled.sentences for token in sentence]
-
-
-def probe_model(model: Model, train: Labelled, test: Labelled, turn: Array) -> dict[str, Any]:
-    """`turn` is the random rotation that the model is shown beside."""
-    pool = "none" if train.by_token else "max"
-    plain = model.layers[-1].text_model
-    # Pooling picks maxima dimension by dimension, so the rotation must come before it.
-    turned = plain.turned(turn)
-    results: dict[str, Any] = {}
-    for name, embedder in (("model", plain), ("random", turned)):
-        sources = (Source(iter(part.sentences), Reading()) for part in (train, test))
-        first, second = (embed(embedder, source, pool) for source in sources)
-        results["unknown_rate"] = second.unknown_rate
-        labels = diagnostics.probe(first, train.labels, second, test.labels)
-        results[name] = {
-            "one_dimension": float(np.mean([row[-1] for row in labels])),
-            "all_dimensions": linear_accuracy(first, train.labels, second, test.labels),
-            "labels": labels.to_records(),
-        }
-    return results

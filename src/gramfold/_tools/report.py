@@ -1,7 +1,4 @@
-"""A study's results: as data, as text, and as one HTML file that works offline.
-
-What both studies measure, in the form that reports and plots hold.
-"""
+"""Results as data, as text and as one offline page; and what the two studies of focality share."""
 
 import abc
 import base64
@@ -15,6 +12,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,14 +26,10 @@ from gramfold._engine.blocks import Lazy, sum_blocks
 from gramfold._engine.folder import Folder
 from gramfold._tools.outputs import Location, output_folder
 
-LEAST_ROWS = 5  # of a word in the sample, so that each fold can hold one
+_LEAST_ROWS = 5  # of a word in the sample, so that each fold can hold one
+SIGNIFICANCE = 0.01  # of a sign test, as in the paper
 _EDGES = np.linspace(-8, 0, 65)
-
-_PLOTS = {
-    "curves": ("dimension_curves", "Accuracy against the number of dimensions"),
-    "correlations": ("correlation_histograms", "Correlations between dimensions"),
-    "comparisons": ("pair_by_pair", "Word pair by word pair"),
-}
+_PANEL_INCHES = 3.3  # at which a plot's text has its natural size on a telephone
 
 
 def correlation_summary(vectors: Lazy) -> dict[str, Any] | None:
@@ -48,10 +42,9 @@ def correlation_summary(vectors: Lazy) -> dict[str, Any] | None:
     return {"mean": float(values.mean()), "counts": counts.tolist(), "edges": _EDGES.tolist()}
 
 
-def centre_counts(word_ids: Lazy, words: int) -> Array:
-    """How many sampled n-grams are centred on each word."""
-    counts: Array = sum_blocks(_count_centres, word_ids, words)
-    return counts
+def is_sampled(word_ids: Lazy, words: int) -> Array:
+    """Whether each word is the centre of enough sampled phrases to be one of a pair."""
+    return np.asarray(sum_blocks(_count_centres, word_ids, words) >= _LEAST_ROWS)
 
 
 def _count_centres(ngrams: Array, words: int) -> Array:
@@ -70,6 +63,11 @@ def comparison(
         "first_scores": scores[first].tolist(),
         "second_scores": scores[second].tolist(),
     }
+
+
+def is_better(compared: dict[str, Any]) -> bool:
+    """Whether the first side of a `comparison` wins by more than chance."""
+    return bool(compared["wins"] > compared["losses"] and compared["p"] < SIGNIFICANCE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,41 +156,59 @@ class Study(Report):
 
     title: str
     tables: dict[str, Table]
-    notes: list[str]
-    details: dict[str, Table] = field(default_factory=dict)
-    _main: Table | None = None  # the main table with its blank columns, which programs may expect
-    # A report that has these leads with its dimensions: a few in text, and all in the HTML file.
-    _previews: dict[str, Table] = field(default_factory=dict)
+    _template: str
+    _page_values: dict[str, Any] = field(default_factory=dict)
 
     def to_pandas(self) -> Any:
         """The main table, as a DataFrame."""
-        return (self._main or next(iter(self.tables.values()))).to_pandas()
+        return next(iter(self.tables.values())).to_pandas()
 
     def _summary(self) -> list[str]:
-        return self.notes
+        return [self.title, self.data["answer"], *self.data["notes"]]
 
     def _tables(self) -> list[tuple[str, Table]]:
-        return [*self._previews.items(), *self.tables.items()]
+        return [(title, _without_blanks(table)) for title, table in self.tables.items()]
 
     def _page(self) -> str:
-        figures = {
-            title: _svg(getattr(gramfold.plots, function)(self), key)
-            for key, (function, title) in _PLOTS.items()
-            if self.data.get(key)
-        }
+        values = {"title": self.title, "data": self.data, **self._page_values}
+        values["tables"] = {title: table for title, table in self._tables() if table}
         return render_page(
-            Path(__file__).with_name("report.html.jinja"),
-            report=self,
-            previews=self._previews,
-            figures=figures,
+            Path(__file__).with_name("pages") / self._template,
+            **values,
+            plots=_panels(self.data),
+            significance=SIGNIFICANCE,
             version=gramfold.__version__,
         )
+
+
+def _without_blanks(table: Table) -> Table:
+    """The table without the rows and columns that hold no figure."""
+    rows = [row for row in table if any(value is not None for value in row[1:])]
+    kept = [at for at in range(len(table.columns)) if any(row[at] is not None for row in rows)]
+    return Table([table.columns[at] for at in kept], [[row[at] for at in kept] for row in rows])
+
+
+def _panels(data: dict[str, Any]) -> dict[str, list[str]]:
+    """Each panel of each plot as a drawing of its own, so that a narrow page can stack them."""
+    from gramfold import plots
+
+    def drawn(plot: Any, key: str, parts: Iterable[Any]) -> list[str]:
+        figures = (plot(SimpleNamespace(data={key: part})) for part in parts if part)
+        return [_svg(figure, f"{key}{at}") for at, figure in enumerate(figures)]
+
+    histograms = ({name: each} for name, each in data["correlations"].items())
+    return {
+        "curves": drawn(plots.dimension_curves, "curves", [data.get("curves")]),
+        "comparisons": drawn(plots.pair_by_pair, "comparisons", zip(data["comparisons"])),
+        "correlations": drawn(plots.correlation_histograms, "correlations", histograms),
+    }
 
 
 def _svg(figure: Any, salt: str) -> str:
     import matplotlib
 
     drawing = io.StringIO()
+    figure.set_size_inches(_PANEL_INCHES, _PANEL_INCHES)
     # Text stays text: the browser has fonts for scripts that matplotlib lacks.
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": salt, "text.usetex": False}
     with matplotlib.rc_context(settings), warnings.catch_warnings():

@@ -2,9 +2,8 @@
 
 import contextlib
 import dataclasses
-import os
+import functools
 import tempfile
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,24 +14,18 @@ from gramfold._base.progress import showing, step
 from gramfold._base.recipe import Recipe, whole_number
 from gramfold._base.table import Table
 from gramfold._engine.execute import threads_only
+from gramfold._engine.memory import Budget
 from gramfold._fit.build import warn_of_shortfalls
 from gramfold._fit.pipeline import fit_model
-from gramfold._fit.session import Running, Session, open_session
+from gramfold._fit.session import Running, open_session
 from gramfold._linalg import svd
 from gramfold._model import matrices
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store
-from gramfold._text.readers.options import Reading
+from gramfold._text.readers.options import OPTIONS, Reading
 from gramfold._text.source import Source
 from gramfold._tools.outputs import Location, output_folder
-from gramfold._tools.report import (
-    LEAST_ROWS,
-    Study,
-    centre_counts,
-    comparison,
-    correlation_summary,
-)
-from gramfold.diagnostics import gather
+from gramfold._tools.report import Study, comparison, correlation_summary, is_better, is_sampled
 
 _ARCHITECTURES = ("1LAYER", "2LAYER")
 _COMPARED = (
@@ -40,40 +33,34 @@ _COMPARED = (
     ("2LAYER SVD2", "1LAYER SVD2"),
     ("2LAYER SVD2", "2LAYER SVD1"),
 )
-_SIGNIFICANCE = 0.01  # the paper's
 _NOTES = [
-    "Wins, ties and losses count the word pairs on which one dimension and one threshold tell the "
-    "two centre words apart better, as well, or worse. A claim about them holds if the wins of all "
-    "seeds outnumber the losses, with p < 0.01 in a sign test.",
-    "SVD2 is an orthogonal rotation of SVD1: cosines and neighbours are the same in both.",
-    "SVD2's columns are orthogonal by construction, so their correlation is exactly "
-    "−μᵢμⱼ/(σᵢσⱼ). The drop in correlation is no evidence of focality.",
-    "The paper's task scores the rows it was fitted on, and is near its ceiling. "
-    "gramfold focality scores held-out rows, and the focal recipe uses a rotation that helps.",
+    "SVD2's columns are orthogonal by construction, so the drop in correlation is no evidence of "
+    "focality.",
+    "The paper's task scores the phrases it was fitted on, and is near its ceiling. "
+    "gramfold focality scores held-out phrases, and the focal recipe uses a rotation that helps.",
 ]
 
 
 def reproduce(
     corpus: Any,
-    directory: str | os.PathLike[str] | None = None,
+    directory: Location | None = None,
     *,
     seeds: int = 10,
-    encoding: str | None = None,
-    errors: str = "strict",
-    text_field: str | None = None,
-    exclude: str | Sequence[str] = (),
-    drop: str | Sequence[str] = (),
-    paragraphs: bool = False,
     progress: bool | None = None,
     **overrides: Any,
 ) -> Study:
     """Compare SVD1 with SVD2, and 1LAYER with 2LAYER, as the paper does.
 
     The report is also written to `directory`, which a cluster's workers must be able to reach.
-    Without one the study runs on this machine. The tokeniser is "whitespace" unless overridden;
-    the other arguments are those of `build`.
+    Without one the study runs on this machine. Other keywords say how files are read, or change
+    the recipe, as in `build`. The tokeniser is "whitespace" unless one is named.
+
+    Returns
+    -------
+    A report, whose main table has each claim of the paper with a verdict.
     """
-    source = Source(corpus, Reading(encoding, errors, text_field, exclude, drop, paragraphs))
+    reading = Reading.of({key: overrides.pop(key) for key in OPTIONS if key in overrides})
+    source = Source(corpus, reading)
     with contextlib.ExitStack() as context:
         context.enter_context(showing(progress))
         if directory is None:
@@ -87,67 +74,58 @@ def run_study(
 ) -> Study:
     whole_number("`seeds`", seeds)
     if fixed := {"rotation", "span", "layers"} & set(overrides):
-        raise UsageError(f"the study sets {fixed.pop()} itself; leave it out")
-    settings = {"tokenizer": "whitespace", **overrides}
+        raise UsageError(f"the study sets `{fixed.pop()}` itself; leave it out")
+    settings = {"tokenizer": "whitespace", **overrides, "terms": ()}
     recipes = {name: Recipe.load(name.lower()).replace(**settings) for name in _ARCHITECTURES}
-    inputs = tuple(file.url for file in source.files)
-    first, runs = recipes["1LAYER"].seed, []
+    first, inputs, runs = recipes["1LAYER"], tuple(file.url for file in source.files), []
     with output_folder(directory, inputs=inputs, names=Study.FILES) as output:
         with open_session(source, Store((output.work / "study.zarr").url), running) as session:
             workspace = session.start_workers()
-            table = Stack(workspace.repairing(lambda: session.vocabulary(recipes["1LAYER"])))
-            counts = table.vocabulary.array("counts")[:]
-            diagnostics.word_pairs(counts, n=1)  # refuses a tiny corpus
-            for seed in range(first, first + seeds):
+            vocabulary = workspace.repairing(lambda: session.vocabulary(first))
+            diagnostics.word_pairs(vocabulary.array("counts")[:], n=1)  # refuses a tiny corpus
+            stacks: dict[str, Stack] = {}
+
+            def run(seed: int) -> dict[str, Any]:
+                for name, recipe in recipes.items():
+                    seeded = dataclasses.replace(recipe, seed=seed)
+                    stacks[name] = fit_model(workspace, seeded, vocabulary, "dim" in overrides)
+                return _measure(stacks, workspace.resources.budget, seed)
+
+            for seed in range(first.seed, first.seed + seeds):
                 with step(f"seed {seed}"), showing(False):
-                    study = _Seed(session, table, recipes, seed, strict="dim" in overrides)
-                    runs.append(workspace.repairing(study.measure))
-            session.source.check_unchanged()
-            warn_of_shortfalls(study.stack)
-        summary = {key: table.vocabulary.summary[key] for key in ("tokens", "types", "words")}
-        report = _report(runs, summary, dataclasses.asdict(recipes["1LAYER"]))
+                    runs.append(workspace.repairing(functools.partial(run, seed)))
+            source.check_unchanged()
+            warn_of_shortfalls(stacks["2LAYER"])
+        summary = {key: vocabulary.summary[key] for key in ("tokens", "types", "words")}
+        report = _report(runs, summary, dataclasses.asdict(first))
         report._write(output.staged)
     return dataclasses.replace(report, _inputs=inputs)
 
 
-@dataclasses.dataclass
-class _Seed:
-    session: Session
-    stack: Stack
-    recipes: dict[str, Recipe]
-    seed: int
-    strict: bool
-
-    def _fit(self, recipe: Recipe) -> Stack:
-        recipe = dataclasses.replace(recipe, seed=self.seed, terms=())
-        return fit_model(self.session.workspace, recipe, self.stack.vocabulary, self.strict)
-
-    def measure(self) -> dict[str, Any]:
-        stacks = {name: self._fit(recipe) for name, recipe in self.recipes.items()}
-        self.stack, budget = stacks["2LAYER"], self.session.workspace.resources.budget
-        word_ids = matrices.read_matrix(self.stack.top.stages["sample"].matrix(), budget)
-        counts = self.stack.vocabulary.array("counts")[:]
-        usable = centre_counts(word_ids, len(counts)) >= LEAST_ROWS
-        pairs = diagnostics.word_pairs(counts * usable, seed=self.seed)
-        scores, correlations = {}, {}
-        for name, stack in stacks.items():
-            svd1, projection = matrices.svd1_of(stack, budget), stack.top.projection()
-            rows, centres = gather(svd1, word_ids[:, 1], pairs.ravel())
-            correlations[name] = {
-                "SVD1": correlation_summary(svd1),
-                "SVD2": correlation_summary(svd.rotate(svd1, projection)),
-            }
-            if correlations[name]["SVD1"] is None:
-                raise UsageError("correlations need at least two dimensions; raise `dim`")
-            for which, vectors in (("SVD1", rows), ("SVD2", projection.rotate(rows))):
-                scores[f"{name} {which}"] = diagnostics.discrimination(vectors, centres, pairs)
-        words = self.stack.vocabulary.array("words")[:][pairs].tolist()
-        return {
-            "seed": self.seed,
-            "accuracy": {name: float(each.mean()) for name, each in scores.items()},
-            "correlations": correlations,
-            "comparisons": [comparison(*names, scores, words) for names in _COMPARED],
+def _measure(stacks: dict[str, Stack], budget: Budget, seed: int) -> dict[str, Any]:
+    """Both architectures have one vocabulary and one sample of phrases."""
+    vocabulary, sample = stacks["2LAYER"].vocabulary, stacks["2LAYER"].top.stages["sample"]
+    word_ids, counts = matrices.read_matrix(sample.matrix(), budget), vocabulary.array("counts")[:]
+    pairs = diagnostics.word_pairs(counts * is_sampled(word_ids, len(counts)), seed=seed)
+    scores, correlations = {}, {}
+    for name, stack in stacks.items():
+        svd1, projection = matrices.svd1_of(stack, budget), stack.top.projection()
+        rows, centres = diagnostics.gather(svd1, word_ids[:, 1], pairs.ravel())
+        correlations[name] = {
+            "SVD1": correlation_summary(svd1),
+            "SVD2": correlation_summary(svd.rotate(svd1, projection)),
         }
+        if correlations[name]["SVD1"] is None:
+            raise UsageError("correlations need at least two dimensions; raise `dim`")
+        for which, vectors in (("SVD1", rows), ("SVD2", projection.rotate(rows))):
+            scores[f"{name} {which}"] = diagnostics.discrimination(vectors, centres, pairs)
+    words = vocabulary.array("words")[:][pairs].tolist()
+    return {
+        "seed": seed,
+        "accuracy": {name: float(each.mean()) for name, each in scores.items()},
+        "correlations": correlations,
+        "comparisons": [comparison(*names, scores, words) for names in _COMPARED],
+    }
 
 
 def _range(values: list[float], form: str) -> str:
@@ -174,6 +152,16 @@ def _pooled(runs: list[dict[str, Any]], index: int) -> dict[str, Any]:
     return comparison(first, second, scores, [pair for one in each for pair in one["pairs"]])
 
 
+def _answer(second_svd: dict[str, Any], second_layer: dict[str, Any]) -> str:
+    verdict = "Yes" if is_better(second_svd) else "Not on this corpus"
+    layers = "do better" if is_better(second_layer) else "do not do clearly better"
+    return (
+        f"{verdict}: after the second SVD, one dimension tells two words apart better for "
+        f"{second_svd['wins']:,} of {len(second_svd['pairs']):,} word pairs and worse for "
+        f"{second_svd['losses']:,} (p = {second_svd['p']:.2g}), and two layers {layers} than one."
+    )
+
+
 def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str, Any]) -> Study:
     drops = [_drop(run) for run in runs]
     claims = Table(("claim", "paper", "measured", "p", "verdict"))
@@ -186,9 +174,8 @@ def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str
     for index, (claim, paper) in enumerate(papers.items()):
         total, gains = pooled[index], [run["comparisons"][index]["gain"] for run in runs]
         tally = "/".join(f"{total[key] / len(runs):.0f}" for key in ("wins", "ties", "losses"))
-        holds = total["wins"] > total["losses"] and total["p"] < _SIGNIFICANCE
         measured = f"{tally}, {_range(gains, '+.2f')} points"
-        claims.append((claim, paper, measured, total["p"], _verdict(holds)))
+        claims.append((claim, paper, measured, total["p"], _verdict(is_better(total))))
     models = list(runs[0]["accuracy"])
     by_seed = Table(("seed", "drop in log10|c|", *models, *papers))
     for run, drop in zip(runs, drops, strict=True):
@@ -197,6 +184,7 @@ def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str
         ]
         by_seed.append((run["seed"], drop, *run["accuracy"].values(), *tallies))
     data = {
+        "answer": _answer(pooled[0], pooled[1]),
         "corpus": corpus,
         "recipe": recipe,
         "claims": claims.to_records(),
@@ -206,7 +194,6 @@ def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str
         "notes": _NOTES,
     }
     title = f"The paper's claims on {corpus['tokens']:,} tokens, over {len(runs)} seed(s)"
-    notes = [*_NOTES, "The histograms show the first seed; the pair plots show all seeds."]
     tables = {title: claims, "Mean accuracy and wins/ties/losses, by seed": by_seed}
     question = "Do two SVDs produce more focal representations?"
-    return Study(data, title=question, tables=tables, notes=notes)
+    return Study(data, title=question, tables=tables, _template="reproduce.html.jinja")
