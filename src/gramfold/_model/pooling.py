@@ -143,38 +143,30 @@ def pooled_rows(
     if pool == "weighted":
         blocks = _weighted_rows(model.words, pieces, model.rules(token_lists), tally)
     else:
-        pooler = _Pooler(pool, model.dim, tally)
-        blocks = map(pooler.add, model.token_rows(pieces, token_lists))
+        blocks = _window_rows(model.token_rows(pieces, token_lists), pool, tally)
     for block in blocks:
         tally.empty += len(block) - int(np.count_nonzero(block.any(axis=1)))
         yield block
 
 
-class _Pooler:
-    """Turns blocks of token rows into one row for each line; a line may span many blocks."""
-
-    def __init__(self, pool: str, dim: int, tally: Tally) -> None:
-        self._tally = tally
-        self._is_max = pool == "max"
-        self._line = 0
-        self._open, self._open_count = np.zeros(dim), 0
-
-    def add(self, block: _TokenRows) -> Array:
-        """The rows of the lines that this block ends."""
-        self._tally.add_tokens(block.origins)
-        combine = np.maximum if self._is_max else np.add
-        lines = block.lines - self._line
-        pooled = np.zeros((block.lines_ended - self._line + 1, len(self._open)))
+def _window_rows(blocks: Iterable[_TokenRows], pool: str, tally: Tally) -> Iterator[Array]:
+    """Each line's maximum or mean over its tokens' rows. A line may span many blocks."""
+    combine = np.maximum if pool == "max" else np.add
+    first_line, open_row, open_count = 0, np.empty(0), 0
+    for block in blocks:
+        tally.add_tokens(block.origins)
+        lines = block.lines - first_line
+        pooled = np.zeros((block.lines_ended - first_line + 1, block.vectors.shape[1]))
         counts = np.bincount(lines, minlength=len(pooled))
         if len(lines):
             starts = np.flatnonzero(np.diff(lines, prepend=-1))
             pooled[lines[starts]] = combine.reduceat(block.vectors, starts, axis=0)
-        if self._open_count:
-            pooled[0] = combine(pooled[0], self._open) if counts[0] else self._open
-            counts[0] += self._open_count
-        self._line, self._open, self._open_count = block.lines_ended, pooled[-1], counts[-1]
-        scale = 1 if self._is_max else np.maximum(counts[:-1, None], 1)
-        return (pooled[:-1] / scale).astype(np.float32)
+        if open_count:
+            pooled[0] = combine(pooled[0], open_row) if counts[0] else open_row
+            counts[0] += open_count
+        first_line, open_row, open_count = block.lines_ended, pooled[-1], counts[-1]
+        scale = 1 if pool == "max" else np.maximum(counts[:-1, None], 1)
+        yield (pooled[:-1] / scale).astype(np.float32)
 
 
 def _weighted_rows(
