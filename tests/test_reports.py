@@ -116,7 +116,7 @@ def test_a_word_models_report_leads_with_its_dimensions(corpus, recwarn):
     assert ratios["ppmi, plain SVD"] == pytest.approx(
         reference_paper.distance_ratio(vectors, plain)
     )
-    assert f"{ratios['ppmi']:.2f} times in “ppmi”" in report.data["answer"]
+    assert f"({ratios['ppmi']:.2f} against " in report.data["answer"]
     assert ratios["ppmi"] > max(ratios["ppmi, plain SVD"], ratios["ppmi, random rotation"])
 
 

@@ -201,7 +201,7 @@ def pair_by_pair(report: Any) -> Figure:
         axes.scatter(x, y, s=16, alpha=0.55, linewidths=0)
         named: list[float] = []
         for index in np.argsort(-np.abs(y - x), kind="stable")[: 3 * _LABELLED_PAIRS]:
-            is_clear = all(abs(y[index] - other) > (1 - low) / 18 for other in named)
+            is_clear = all(abs(y[index] - other) > (1 - low) / 12 for other in named)
             if is_clear and len(named) < _LABELLED_PAIRS:
                 named.append(y[index])
                 axes.annotate(
@@ -210,12 +210,13 @@ def pair_by_pair(report: Any) -> Figure:
                     xytext=(0, 4),
                     textcoords="offset points",
                     ha="right" if x[index] > (1 + low) / 2 else "left",
-                    fontsize="x-small",
+                    fontsize="small",
                     parse_math=False,
                 )
         axes.set_xlabel(f"accuracy of {each['second']}", parse_math=False)
         axes.set_ylabel(f"accuracy of {each['first']}", parse_math=False)
-        axes.set_title("{wins} wins, {ties} ties, {losses} losses".format(**each), size="medium")
+        tally = "{wins} wins, {ties} ties, {losses} losses".format(**each)
+        axes.set_title(tally, size="medium", pad=12)  # a pair's name may stand above the frame
     return figure
 
 

@@ -87,8 +87,8 @@ class Candidates:
         scores = (self.vectors - self.vectors.mean(axis=0)) / np.where(spread > 0, spread, 1)
         order = np.argsort(-np.abs(scores), axis=1, kind="stable")[:, :_STRONGEST].tolist()
         return [
-            [(at, round(float(row[at]), 1)) for at in dimensions if has_vector]
-            for row, dimensions, has_vector in zip(scores, order, self.vectors.any(1), strict=True)
+            [(at, round(float(row[at]), 1)) for at in dimensions] if vector.any() else []
+            for row, dimensions, vector in zip(scores, order, self.vectors, strict=True)
         ]
 
 

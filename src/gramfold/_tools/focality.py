@@ -29,6 +29,7 @@ from gramfold._tools.report import (
 
 THETAS = (0.95, 0.99)
 _CEILING = 0.995  # above this accuracy, models differ by less than their seeds do
+_CLEAR_GAIN = 0.05  # in the distance ratio
 _CURVE_DIMENSIONS = _PREVIEWED_DIMENSIONS = 10
 
 
@@ -231,8 +232,8 @@ def _plot_data(data: dict[str, Any]) -> dict[str, Any]:
 
 def _answer(data: dict[str, Any]) -> str:
     """One sentence that answers the report's title."""
-    clauses = []
-    for (name, found), test in zip(_scored(data["models"]).items(), data["comparisons"]):  # noqa: B905
+    clauses, scored = [], _scored(data["models"])
+    for (name, found), test in zip(scored.items(), data["comparisons"], strict=False):
         own, random = (found[variant]["held_out_error"] for variant in ("model", "random"))
         verdict = "focal" if is_better(test) else "not clearly focal"
         clauses.append(f"“{name}” is {verdict}, with {own:.1%} errors against {random:.1%}")
@@ -242,10 +243,11 @@ def _answer(data: dict[str, Any]) -> str:
     for name, found in data["models"].items():
         own, random = (found[variant].get("distance_ratio") for variant in ("model", "random"))
         if own and random:
-            clauses.append(f"{own:.2f} times in “{name}”, against {random:.2f} for random axes")
+            verdict = "more" if own > random + _CLEAR_GAIN else "not clearly more"
+            figures = f"{own:.2f} against {random:.2f}"
+            clauses.append(f"“{name}” is {verdict} readable than its random rotation ({figures})")
     if clauses:
-        task = "A dimension's top words lie closer to each other than to an intruder"
-        return f"{task}: {'; '.join(clauses)}."
+        return f"By how far an intruder stands out from a dimension's words, {'; '.join(clauses)}."
     return "No score of readability applies here, so judge by what stands at each dimension's ends."
 
 

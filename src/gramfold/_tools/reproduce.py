@@ -193,7 +193,8 @@ def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str
         "comparisons": pooled,
         "notes": _NOTES,
     }
-    title = f"The paper's claims on {corpus['tokens']:,} tokens, over {len(runs)} seed(s)"
+    seeds = f"{len(runs)} seeds" if len(runs) > 1 else "one seed"
+    title = f"The paper's claims on {corpus['tokens']:,} tokens, with {seeds}"
     tables = {title: claims, "Mean accuracy and wins/ties/losses, by seed": by_seed}
     question = "Do two SVDs produce more focal representations?"
     return Study(data, title=question, tables=tables, _template="reproduce.html.jinja")
