@@ -215,5 +215,5 @@ def _svg(figure: Any, salt: str) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(drawing, format="svg", metadata=blank)
-    svg = drawing.getvalue()
+    svg = re.sub(r'<g id="[^"]*"', "<g", drawing.getvalue())  # every drawing has the same ids
     return re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)
