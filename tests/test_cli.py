@@ -156,15 +156,20 @@ def test_the_demo_and_what_it_says_to_type_next():
     assert "the file" in subprocess.check_output(command, shell=True, text=True)
 
 
-def test_a_small_build_starts_no_cluster_and_imports_little(corpus):
-    flags = ["--recipe", "refined", "--dim", "8"]
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "build", corpus, "-o", "s", *flags]
+def imports_and_messages(*arguments):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
     messages = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in messages.splitlines()}
-    assert "numba" in imported
-    assert not imported & {"distributed", "dask_ml", "sklearn", "pandas", "matplotlib"}
-    assert "dashboard" not in messages
+    return {line.rpartition("|")[2].strip() for line in messages.splitlines()}, messages
+
+
+def test_a_small_build_starts_no_cluster_and_a_query_imports_little(corpus):
+    imported, messages = imports_and_messages("build", corpus, "-o", "s", "--dim", "8")
+    assert {"numba", "zarr", "dask.array", "dask_ml"} <= imported
+    assert "matplotlib" not in imported
+    assert not re.search(r"dashboard:|start \d+ worker", messages)
     assert_same_model(gramfold.load("s"), gramfold.build(corpus, "same", "refined", dim=8))
+    imported, _ = imports_and_messages("neighbors", "s", "a0")
+    assert not imported & {"dask", "numba", "sklearn", "pandas", "matplotlib"}
 
 
 def test_spawned_workers_build_with_the_open_files_of_macos(corpus, store):

@@ -58,7 +58,7 @@ def spellings(path):
 )
 def test_an_export_keeps_off(path, reason):
     for spelling in spellings(path):
-        assert reason in refused("export", "s.zarr", "-o", spelling), spelling
+        assert reason in refused("export", "s.zarr", "-o", spelling, "--format=npz"), spelling
 
 
 def test_embedding_keeps_off_its_input():
@@ -78,7 +78,8 @@ def test_a_corpus_is_known_after_an_edit_or_a_move(original):
 
 def test_another_store_and_the_files_of_an_output_folder_are_guarded():
     shutil.copytree("s.zarr", "other.zarr")
-    assert "lies in the store" in refused("export", "s.zarr", "-o", "other.zarr/zarr.json")
+    message = refused("export", "s.zarr", "-o", "other.zarr/zarr.json", "--format=npz")
+    assert "lies in the store" in message
     Path("out").mkdir()
     symlink("../texts/a.txt", "out/metadata.tsv")
     assert "corpus" in refused("export", "s.zarr", "-o", "out", "--format", "projector")

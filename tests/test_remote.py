@@ -108,7 +108,8 @@ def test_an_output_replaces_no_remote_input_or_store(s3, uploaded):
     s3.fs.pipe("bucket/new.txt", b"a0 b0")
     s3.fs.pipe("bucket/input", b"a0 b0")
     assert call("embed", uploaded, "s3://bucket/input", "-o", "s3a://bucket/input").returncode == 2
-    assert call("export", uploaded, "-o", "s3a://bucket/small.zarr/zarr.json").returncode == 2
+    inside = call("export", uploaded, "-o", "s3a://bucket/small.zarr/zarr.json", "--format=npz")
+    assert (inside.returncode, "lies in the store" in inside.stderr) == (2, True)
     assert call("export", uploaded, "-o", "s3://bucket/new.txt").returncode == 0
     assert s3.fs.cat_file("bucket/input") == b"a0 b0"
 
