@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import reference
 import small_limits
@@ -300,3 +301,13 @@ def test_a_notebook_shows_a_summary(store, text):
     page = gramfold.load("v.txt")._repr_html_()
     assert "&lt;script&gt;, b" in page
     assert "tokens" not in page
+
+
+def test_texts_are_given_alike_everywhere(store):
+    model, texts = gramfold.load(store, "ppmi"), ["a0 new b0", "c0 new d1"]
+    frame = pandas.DataFrame({"id": [7, 9], "text": texts})
+    frame.rename(columns={"text": "said"}).assign(other="e0 new f0").to_csv("t.csv")
+    for given_texts, reading in ((frame, {}), ("t.csv", {"text_field": "said"})):
+        inferred = model.infer("new", given_texts, **reading)
+        np.testing.assert_array_equal(inferred, model.infer("new", texts))
+        np.testing.assert_array_equal(model.embed(given_texts, **reading), model.embed(texts))

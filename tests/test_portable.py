@@ -15,7 +15,7 @@ from helpers import ROOT, call
 import gramfold
 from gramfold import GramfoldError
 
-PRESETS = [path.stem for path in sorted(Path(gramfold.__file__).parent.glob("presets/*.toml"))]
+PRESETS = [path.stem for path in sorted(ROOT.glob("src/gramfold/presets/*.toml"))]
 TEXTS = ["a0 b1 new c0 a1x", "", "d0 e2 new f0"]
 
 

@@ -298,7 +298,7 @@ class Model:
         _refuse_single_line(texts)
         return search_once(self, [words], texts, n, where, reading, _labels_of(texts))[0]
 
-    def infer(self, word: Phrase, texts: Any) -> Array:
+    def infer(self, word: Phrase, texts: Any, **reading: Unpack[ReadingOptions]) -> Array:
         """Give a word or term a vector, from the words around its uses in these texts.
 
         `texts` is given as to `embed`. About ten uses are enough. The model is not changed.
@@ -308,7 +308,8 @@ class Model:
         ndarray
             A unit vector in the space of the model's words.
         """
-        total = queries.context_sum(self._word_layer("infer"), word, _source_of(texts, Reading()))
+        source = _source_of(texts, Reading.of(reading))
+        total = queries.context_sum(self._word_layer("infer"), word, source)
         vector: Array = vectors_from_sums(total, self._use_map)[0]
         return vector
 
