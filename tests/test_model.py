@@ -311,3 +311,23 @@ def test_texts_are_given_alike_everywhere(store):
         inferred = model.infer("new", given_texts, **reading)
         np.testing.assert_array_equal(inferred, model.infer("new", texts))
         np.testing.assert_array_equal(model.embed(given_texts, **reading), model.embed(texts))
+
+
+def test_a_dimension_shows_the_frequent_keys_at_its_ends(store):
+    model = gramfold.load(store, "ppmi")
+    counts, frame = model.word_counts, model.to_pandas()
+    frequent = frame[counts >= 2]  # in so small a corpus, every repeated word competes
+    table = model.dimensions(n=3)
+    assert table == [
+        (at, list(column.nlargest(3).index), list(column.nsmallest(3).index))
+        for at, column in frequent.items()
+    ]
+    assert " · ".join(table[0][1]) in str(table)
+    gramfold.export(gramfold.load(store, "two"), "m.gramfold")
+    for phrases in (gramfold.load(store, "two"), gramfold.load("m.gramfold")):
+        at, highest, lowest = phrases.dimensions()[5]
+        values = phrases.transform([*highest, *reversed(lowest)])[:, at]
+        assert len(values) == 16
+        assert (np.diff(values) <= 1e-6).all()
+    with pytest.raises(GramfoldError, match="whole number"):
+        model.dimensions(0)

@@ -120,6 +120,13 @@ class Vocabulary:
         return self.ranks[tokens[0]]
 
 
+class KeyList(list[str]):
+    """A few keys in one cell of a table."""
+
+    def __str__(self) -> str:
+        return " · ".join(self)  # a key may hold spaces and commas
+
+
 class Keys(Sequence[str]):
     """The word or phrase of each row, tokens joined by one space. Read only when asked for."""
 

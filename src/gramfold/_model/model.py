@@ -10,13 +10,13 @@ from typing import IO, TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from gramfold._base.errors import UsageError, missing_extra
-from gramfold._base.recipe import Recipe
+from gramfold._base.recipe import Recipe, whole_number
 from gramfold._base.table import Table, quoted
 from gramfold._base.types import Array
 from gramfold._linalg.projection import GRAM_COLUMNS, normalize_rows
 from gramfold._model import describe, queries
 from gramfold._model.contents import Contents
-from gramfold._model.keys import Keys
+from gramfold._model.keys import KeyList, Keys
 from gramfold._model.layer import READING, FittedLayer, Neighbors, NoVectorError, Tokens, lazy
 from gramfold._model.loading import load_contents, store_at
 from gramfold._model.lookup import WordLookup
@@ -312,6 +312,22 @@ class Model:
         total = queries.context_sum(self._word_layer("infer"), word, source)
         vector: Array = vectors_from_sums(total, self._use_map)[0]
         return vector
+
+    def dimensions(self, n: int = 8) -> Table:
+        """Show what each dimension of the top layer means. Only frequent keys compete.
+
+        Returns
+        -------
+        Table
+            Rows of (dimension, highest, lowest), with a list of `n` keys from each end.
+        """
+        from gramfold._tools.dimensions import candidates
+
+        rows = [
+            (at, KeyList(ends["highest"]), KeyList(ends["lowest"]))
+            for at, ends in enumerate(candidates(self).ends(whole_number("n", n)))
+        ]
+        return Table(("dimension", "highest", "lowest"), rows)
 
     def to_pandas(self) -> Any:
         """Return the top layer's vectors as a DataFrame, indexed by key. Terms follow words."""
