@@ -6,6 +6,7 @@ Remove a line only together with an upgrade step in CHANGELOG.md.
 
 import inspect
 import re
+import typing
 
 from helpers import ROOT, call
 
@@ -31,9 +32,17 @@ def python_names(path, value, shown):
             if parameter.name in shown:
                 is_positional = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
                 yield f"{path}({place if is_positional else 'keyword'}: {parameter.name})"
+            yield from (f"{path}(keyword: {name})" for name in unpacked(parameter) & shown)
     for name in members(value):
         if name in shown:
             yield from python_names(f"{path}.{name}", getattr(value, name), shown)
+
+
+def unpacked(parameter):
+    """The keywords behind `**options: Unpack[...]`."""
+    if typing.get_origin(parameter.annotation) is not typing.Unpack:
+        return set()
+    return set(typing.get_args(parameter.annotation)[0].__annotations__)
 
 
 def members(value):
