@@ -33,14 +33,17 @@ def ngram_matrix(words, keys):
     return unit(ones.reshape(len(words), len(keys)))
 
 
-def conjugate_gradients(matrix, target, start, preconditioner, steps):
+def conjugate_gradients(matrix, target, start, preconditioner, steps, last_matrix=None):
+    """The length of the last step comes from `last_matrix`, if there is one."""
     solution, residual = start, target - matrix @ start
     direction, last = 0, 1
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         descent = preconditioner(residual)
         if (slope := descent @ residual) < 1e-30:
             break
         direction, last = descent + slope / last * direction, slope
+        if step == steps and last_matrix is not None:
+            matrix = last_matrix
         length = slope / (direction @ matrix @ direction)
         solution, residual = solution + length * direction, residual - length * matrix @ direction
     return solution
@@ -76,6 +79,14 @@ def cells(groups):
     return np.hstack(weights), np.hstack(targets), row_masses, np.concatenate(column_masses)
 
 
+def a_quarter_if_long(weights):
+    cells = np.flatnonzero(weights)
+    if len(cells) <= 256:
+        return weights
+    kept = weights * np.isin(np.arange(len(weights)), cells[::4][: len(cells) // 4])
+    return kept * weights.sum() / kept.sum()
+
+
 def solve(f, t, a, b, x, y, ridge, stride):
     """Two steps for each row of x, on its normal equations."""
     all_weights = f + np.outer(a, b)
@@ -84,7 +95,8 @@ def solve(f, t, a, b, x, y, ridge, stride):
     for row, start in enumerate(x):
         inverse = np.linalg.inv((a[row] + f[row].sum() / b.sum()) * spread + penalty)
         normal = y.T * all_weights[row] @ y + penalty
-        solved[row] = conjugate_gradients(normal, pulls[row], start, inverse.dot, 2)
+        rough = y.T * (a_quarter_if_long(f[row]) + a[row] * b) @ y + penalty
+        solved[row] = conjugate_gradients(normal, pulls[row], start, inverse.dot, 2, rough)
     return x + stride * (solved - x)
 
 

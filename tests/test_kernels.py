@@ -193,7 +193,7 @@ def test_varimax_matches_kaisers_method():
 
 def use_every_intrinsic(floats, codes, bits):
     lanes.prefetch(codes, bits)
-    held = lanes.add_scaled(lanes.load(floats, 0), floats[1], lanes.load_floats(codes, 0))
+    held = lanes.add_scaled(lanes.load(floats, 0), floats[1], lanes.load(codes, 0))
     lanes.store(floats, 0, lanes.divide(lanes.add_product(lanes.zeros(), held, held), held))
     return lanes.sum_each((held, held, held, held))[_lowest_bit(bits) & 3]
 
@@ -226,9 +226,19 @@ def dense_cells(cells):
 @settings(max_examples=25)
 @given(st.integers(0, 999), st.sampled_from([1, 31, 32, 70]), st.sampled_from([1, 1.4]))
 def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
+    check_one_solve(seed, dim, stride, columns=75, loss_error=1e-3)
+
+
+@pytest.mark.parametrize("dim", [1, 17, 70])
+def test_long_rows_match_the_reference(dim):
+    # Their last step is measured on a part of their cells, so their loss is an estimate.
+    check_one_solve(0, dim, 1.4, columns=475, loss_error=3e-2)
+
+
+def check_one_solve(seed, dim, stride, columns, loss_error):
     random = np.random.default_rng(seed)
     # Rows of every length, with counts from far below the floor to far above the cap.
-    counts = np.exp(random.uniform(0, 13, (9, 75))).astype(np.int32)
+    counts = np.exp(random.uniform(0, 13, (9, columns))).astype(np.int32)
     counts *= random.random(counts.shape) < np.linspace(0, 1, 9)[:, None]
     totals = GroupTotals(counts.sum(axis=0, dtype=float), 60, 0.5)
     rows = cells_of([scipy.sparse.csr_matrix(counts)], [totals])
@@ -250,7 +260,7 @@ def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
     expected = reference_words.solve(f, t, a, b, x / 2.0, y * 2.0, 3, stride)
     np.testing.assert_allclose(found / 2, expected, atol=1e-3)
     expected_loss = reference_words.loss(f, t, a, b, expected, y * 2.0, 3)
-    assert loss + fixed.penalty == pytest.approx(expected_loss, rel=1e-3)
+    assert loss + fixed.penalty == pytest.approx(expected_loss, rel=loss_error)
 
 
 @given(

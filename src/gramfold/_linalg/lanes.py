@@ -1,7 +1,7 @@
-"""A row of 32 floats as one value, which compiled loops keep in vector registers.
+"""A row of 32 or 16 floats as one value, which compiled loops keep in vector registers.
 
 An inner loop over the row spends most of its time on checks for length and overlap instead.
-The arrays must be C-contiguous. Whatever their shape, they are read as rows of LANES values.
+The arrays must be C-contiguous. Whatever their shape, they are read as rows of that many values.
 """
 
 from typing import Any
@@ -15,43 +15,66 @@ from numba.extending import intrinsic, models, register_model
 from gramfold._base.types import Array
 
 LANES = 32
+HALF = 16  # for loops that hold many rows at once: AVX2 has room for only four of 32
 
 
-def zero_lanes(rows: int, dtype: Any) -> Array:
+def zero_lanes(rows: int, dtype: Any, width: int = LANES) -> Array:
     """Rows that start on a cache line; one that straddles a line costs half as much again."""
-    size = rows * LANES * np.dtype(dtype).itemsize
+    size = rows * width * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
-    return np.asarray(memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(rows, LANES))
+    return np.asarray(memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(rows, width))
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _Lanes) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, LANES))
+        super().__init__(manager, kind, ir.VectorType(element, kind.width))
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, values: Any, width: int) -> Any:
     array, row = signature.args[:2]
     data = context.make_array(array)(context, builder, values[0]).data
-    rows = builder.bitcast(data, context.get_value_type(_Lanes(array.dtype)).as_pointer())
+    rows = builder.bitcast(data, context.get_value_type(_Lanes(array.dtype, width)).as_pointer())
     return builder.gep(rows, [context.cast(builder, values[1], row, types.intp)])
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def load(_typing: Any, array: Any, row: Any) -> Any:
-    """array[row]"""
+def _loading(width: int) -> Any:
+    def load(_typing: Any, array: Any, row: Any) -> Any:
+        """array[row]. Signed integers become float32."""
+        is_integer = isinstance(array.dtype, types.Integer)
+        lanes = _Lanes(types.float32 if is_integer else array.dtype, width)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=1)
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            found = builder.load(_address(context, builder, signature, values, width), align=1)
+            return builder.sitofp(found, context.get_value_type(lanes)) if is_integer else found
 
-    return _Lanes(array.dtype)(array, row), generate
+        return lanes(array, row), generate
+
+    return intrinsic(load)
+
+
+def _zeroing(width: int) -> Any:
+    def zeros(_typing: Any) -> Any:
+        """Lanes of float32 zeros."""
+        lanes = _Lanes(types.float32, width)
+
+        def generate(context: Any, _builder: Any, _signature: Any, _values: Any) -> Any:
+            return ir.Constant(context.get_value_type(lanes), None)
+
+        return lanes(), generate
+
+    return intrinsic(zeros)
+
+
+load, load_half = _loading(LANES), _loading(HALF)
+zeros, zeros_half = _zeroing(LANES), _zeroing(HALF)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -59,7 +82,9 @@ def store(_typing: Any, array: Any, row: Any, lanes: Any) -> Any:
     """array[row] = lanes"""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values), align=1)
+        builder.store(
+            values[2], _address(context, builder, signature, values, lanes.width), align=1
+        )
 
     return types.void(array, row, lanes), generate
 
@@ -72,24 +97,12 @@ def add_scaled(_typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
         factor, index = context.cast(builder, values[1], scale, total.dtype), ir.IntType(32)
         first = builder.insert_element(ir.Constant(values[0].type, None), factor, index(0))
         spread = builder.shuffle_vector(
-            first, first, ir.Constant(ir.VectorType(index, LANES), None)
+            first, first, ir.Constant(ir.VectorType(index, total.width), None)
         )
         scaled = builder.fmul(spread, values[2], flags=["contract"])
         return builder.fadd(values[0], scaled, flags=["contract"])
 
     return total(total, scale, lanes), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def load_floats(_typing: Any, array: Any, row: Any) -> Any:
-    """array[row].astype(float32), of an array of signed integers"""
-    floats = _Lanes(types.float32)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        integers = builder.load(_address(context, builder, signature, values), align=1)
-        return builder.sitofp(integers, context.get_value_type(floats))
-
-    return floats(array, row), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -105,17 +118,6 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, flag(0), flag(3), flag(1)])  # read, keep, data
 
     return types.void(array, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def zeros(_typing: Any) -> Any:
-    """Lanes of float32 zeros."""
-    floats = _Lanes(types.float32)
-
-    def generate(context: Any, _builder: Any, _signature: Any, _values: Any) -> Any:
-        return ir.Constant(context.get_value_type(floats), None)
-
-    return floats(), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -154,8 +156,9 @@ def sum_each(_typing: Any, group: Any) -> Any:
             upper = [place + run // 2 for place in lower]
             return builder.fadd(pick(left, right, lower), pick(left, right, upper))
 
-        run = LANES // 2
-        vectors = [fold(v, v, LANES, LANES) for v in cgutils.unpack_tuple(builder, values[0])]
+        width = group.dtype.width
+        run = width // 2
+        vectors = [fold(v, v, width, width) for v in cgutils.unpack_tuple(builder, values[0])]
         while run > 1:
             size = vectors[0].type.count
             if len(vectors) > 1:

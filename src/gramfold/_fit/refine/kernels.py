@@ -23,18 +23,17 @@ from gramfold._base.types import Array, Sparse
 from gramfold._linalg.jit import bare, inner
 from gramfold._linalg.kernels import csr_arrays
 from gramfold._linalg.lanes import (
-    LANES,
+    HALF,
     add_product,
     add_scaled,
     divide,
-    load,
-    load_floats,
     prefetch,
     store,
     sum_each,
     zero_lanes,
-    zeros,
 )
+from gramfold._linalg.lanes import load_half as load
+from gramfold._linalg.lanes import zeros_half as zeros
 from gramfold._linalg.projection import square_root
 
 # As in GloVe: a count's weight grows less than the count, and not at all beyond this.
@@ -53,7 +52,9 @@ _UNSEEN_TARGET = -2.0
 _STEPS = 2  # of conjugate gradients; more sweeps gain more than more steps do
 _LARGEST_CODE = 2**15 - 1
 _AHEAD = 16  # cells; enough to hide a fetch from memory
-_BATCH = 8  # cells whose vectors stay in the first-level cache, as floats, between their two uses
+_BATCH = HALF  # cells whose vectors stay in the first-level cache between their two uses
+# The last step needs the cells only for its length. In a long row, a part of them gives that.
+_LONG_ROW, _PART = 256, 4
 
 
 @dataclass(frozen=True)
@@ -234,7 +235,7 @@ class FixedSide:
     to match, and a moving vector is scaled the other way, which leaves every x·y as it was.
     """
 
-    codes: Array  # (columns · strips) × LANES: each vector, padded to whole strips
+    codes: Array  # (columns · strips) × HALF: each vector, padded to whole strips
     into: Array  # k × width, from a moving vector as it was stored to these axes
     back: Array  # width × k, from these axes to vectors that go with the fixed ones as stored
     spread: Array  # width: the diagonal of Σ b·y·yᵀ
@@ -248,7 +249,7 @@ class FixedSide:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # On the way to another worker, the codes lose their place on the cache lines.
-        vars(self).update(state, codes=zero_lanes(len(state["codes"]), np.int16))
+        vars(self).update(state, codes=zero_lanes(len(state["codes"]), np.int16, HALF))
         self.codes[:] = state["codes"]
 
 
@@ -265,7 +266,7 @@ class FixedAxes:
         """The k × k `turns` apply to moving and fixed vectors."""
         moving_turn, turn = turns
         spread, axes = np.linalg.eigh(turn.T @ moments.weighted_gram @ turn)
-        padding = (0, -len(axes) % LANES)
+        padding = (0, -len(axes) % HALF)
         axes = np.pad(axes, ((0, 0), padding))
         return cls(moving_turn @ axes, turn @ axes, np.pad(np.maximum(spread, 0), padding))
 
@@ -292,7 +293,7 @@ def code_steps(*largest_in_blocks: Array) -> Array:
 def fixed_side(
     ridge: float, moments: VectorSums, axes: FixedAxes, steps: Array, *coded_blocks: Array
 ) -> FixedSide:
-    codes = zero_lanes(moments.rows * len(steps) // LANES, np.int16)
+    codes = zero_lanes(moments.rows * len(steps) // HALF, np.int16, HALF)
     np.concatenate(coded_blocks, out=codes.reshape(moments.rows, -1))
     return FixedSide(
         codes,
@@ -316,14 +317,14 @@ def solve_rows(
     """
     rows = start @ fixed.into
     indptr, indices, packed = cells
-    strips, room = rows.shape[1] // LANES, np.diff(indptr).max(initial=0) + _BATCH + _AHEAD
+    strips, room = rows.shape[1] // HALF, np.diff(indptr).max(initial=0) + _BATCH + _AHEAD
     places, weights, targets = (np.zeros(room, each) for each in (np.int64, np.float32, np.float32))
     row_cells = (places, weights, weights.view(np.uint32), targets)
-    vectors = zero_lanes(5 * strips, np.float32).reshape(5, -1)
-    batch = (zero_lanes(_BATCH * strips, np.float32), np.zeros(_BATCH, np.float32))
+    vectors = zero_lanes(5 * strips, np.float32, HALF).reshape(5, -1)
+    factors = zero_lanes(1, np.float32, _BATCH).ravel()
     side = (fixed.codes, fixed.spread, fixed.pull, fixed.ridge, np.float32(fixed.mass))
     moving = (masses.astype(np.float32), rows, np.float32(stride))
-    loss = _solve(indptr, indices, packed, *side, *moving, *row_cells, vectors, *batch)
+    loss = _solve(indptr, indices, packed, *side, *moving, *row_cells, vectors, factors)
     return rows @ fixed.back, loss + _UNSEEN_TARGET**2 * float(masses.sum()) * fixed.mass
 
 
@@ -345,7 +346,6 @@ def _solve(
     weight_bits: Array,
     targets: Array,
     vectors: Array,
-    floats: Array,
     factors: Array,
 ) -> float:
     """Move each of the n × width `rows`, and return their loss but for its constant.
@@ -353,7 +353,7 @@ def _solve(
     A row takes all its steps at once, while the vectors of its cells are still in the cache.
     The arrays after `stride` are room to work in.
     """
-    strips, loss = len(spread) // LANES, 0.0
+    strips, loss = len(spread) // HALF, 0.0
     diagonal, estimate, gradient = vectors[0], vectors[1], vectors[2]
     direction, image = vectors[3], vectors[4]
     for row in range(len(rows)):
@@ -377,8 +377,8 @@ def _solve(
             store(gradient, strip, add_product(pulled, curve, load(x, strip)))
             own = add_product(own, load(x, strip), add_scaled(load(gradient, strip), 1, pulled))
             store(direction, strip, zeros())
-        row_cells = (places, weights, targets, size, codes, floats, factors)
-        loss += _sum(own) + _misfit(*row_cells, x, gradient, np.bool_(True))
+        row_cells = (places, weights, targets, codes, factors)
+        loss += _sum(own) + _misfit(*row_cells, size, x, gradient, np.bool_(True))
         for at in range(size):
             targets[at] = 0  # from here on the cells give curvature alone
         last_slope = np.float32(1)
@@ -395,11 +395,10 @@ def _solve(
                 store(direction, strip, uphill)
                 store(image, strip, add_product(zeros(), load(diagonal, strip), uphill))
                 curvatures = add_product(curvatures, uphill, load(image, strip))
-            # Turning back, the pass first meets the vectors that the last one left in the cache.
-            for at in range(size // 2):
-                places[at], places[size - 1 - at] = places[size - 1 - at], places[at]
-                weights[at], weights[size - 1 - at] = weights[size - 1 - at], weights[at]
-            curvature = _sum(curvatures) + _misfit(*row_cells, direction, image, step + 1 < _STEPS)
+            is_last = step + 1 == _STEPS
+            if is_last and size > _LONG_ROW:
+                size = _keep_a_part(places, weights, size, cells_weight)
+            curvature = _sum(curvatures) + _misfit(*row_cells, size, direction, image, not is_last)
             length, last_slope = slope / curvature, slope
             for strip in range(strips):
                 store(
@@ -418,14 +417,26 @@ def _sum(lanes: Any) -> Any:
 
 
 @inner
+def _keep_a_part(places: Array, weights: Array, size: int, whole_weight: np.float32) -> int:
+    """Keep evenly spaced cells, which take on the weight of all, and return how many they are."""
+    kept, kept_weight = size // _PART, np.float32(0)
+    for at in range(kept):
+        places[at], weights[at] = places[_PART * at], weights[_PART * at]
+        kept_weight += weights[at]
+    scale = whole_weight / kept_weight
+    for at in range(kept + _BATCH):
+        weights[at] = weights[at] * scale if at < kept else 0
+    return kept
+
+
+@inner
 def _misfit(
     places: Array,
     weights: Array,
     targets: Array,
-    size: int,
     codes: Array,
-    floats: Array,
     factors: Array,
+    size: int,
     x: Array,
     gradient: Array,
     with_gradient: Any,
@@ -435,44 +446,39 @@ def _misfit(
     The first `size` of `places`, `weights` and `targets` are the cells; a place is where y starts
     in `codes`. Cells of weight zero must follow, to fill the last batch.
     """
-    strips, misfit = len(x) // LANES, 0.0
+    strips, misfits = len(x) // HALF, zeros()
     for first in range(0, size, _BATCH):
-        for cell in range(0, _BATCH, 4):
+        filled = min(_BATCH, size - first)
+        for cell in range(0, filled, 4):
             ys, ahead = _four(places, first + cell), _four(places, first + cell + _AHEAD)
             a = b = c = d = zeros()
             for strip in range(strips):
                 for place in ahead:
-                    prefetch(codes, (place + strip) * LANES)
+                    prefetch(codes, (place + strip) * HALF)
                 lanes = load(x, strip)
-                y_a, y_b = load_floats(codes, ys[0] + strip), load_floats(codes, ys[1] + strip)
-                y_c, y_d = load_floats(codes, ys[2] + strip), load_floats(codes, ys[3] + strip)
-                a, b = add_product(a, lanes, y_a), add_product(b, lanes, y_b)
-                c, d = add_product(c, lanes, y_c), add_product(d, lanes, y_d)
-                if with_gradient:
-                    kept = strip * _BATCH + cell
-                    store(floats, kept, y_a)
-                    store(floats, kept + 1, y_b)
-                    store(floats, kept + 2, y_c)
-                    store(floats, kept + 3, y_d)
+                a = add_product(a, lanes, load(codes, ys[0] + strip))
+                b = add_product(b, lanes, load(codes, ys[1] + strip))
+                c = add_product(c, lanes, load(codes, ys[2] + strip))
+                d = add_product(d, lanes, load(codes, ys[3] + strip))
             at = np.uint64(cell)
             for product in sum_each((a, b, c, d)):
                 factors[at] = product
                 at += np.uint64(1)
-        batch_misfit = np.float32(0)
-        for cell in range(_BATCH):
-            error = factors[cell] - targets[np.uint64(first + cell)]
-            factors[cell] = weights[np.uint64(first + cell)] * error
-            batch_misfit += factors[cell] * error
-        misfit += float(batch_misfit)
-        for strip in range(strips if with_gradient else 0):
-            total = load(gradient, strip)
-            for cell in range(_BATCH):
-                total = add_scaled(total, factors[cell], load(floats, strip * _BATCH + cell))
-            store(gradient, strip, total)
-    return np.float32(misfit)
+        errors = add_scaled(load(factors, 0), -1, load(targets, first // _BATCH))
+        weighted = add_product(zeros(), errors, load(weights, first // _BATCH))
+        misfits = add_product(misfits, errors, weighted)
+        store(factors, 0, weighted)
+        for cell in range(0, filled if with_gradient else 0, 4):
+            ys, scales = _four(places, first + cell), _four(factors, cell)
+            for strip in range(strips):
+                total = load(gradient, strip)
+                for which in range(4):
+                    total = add_scaled(total, scales[which], load(codes, ys[which] + strip))
+                store(gradient, strip, total)
+    return _sum(misfits)
 
 
 @inner
-def _four(values: Array, at: int) -> tuple[Any, Any, Any, Any]:
-    four = values[at:]
-    return four[0], four[1], four[2], four[3]
+def _four(values: Array, start: int) -> tuple[Any, Any, Any, Any]:
+    at, one = np.uint64(start), np.uint64(1)  # unsigned, which spares a check for each
+    return values[at], values[at + one], values[at + one + one], values[at + one + one + one]

@@ -41,7 +41,7 @@ from gramfold._fit.refine.kernels import (
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary, in_role
 from gramfold._fit.svd_layers import renormalizing_step
 from gramfold._linalg import svd
-from gramfold._linalg.lanes import LANES
+from gramfold._linalg.lanes import HALF
 from gramfold._linalg.projection import normalize_rows, square_root
 from gramfold._model.ids import new_ranks
 from gramfold._model.matrices import svd1_of
@@ -84,7 +84,7 @@ def refinement_step(
         }
 
     earlier_solution = earlier.layers[0].stages["svd"] if earlier else None
-    padded = dim + -dim % LANES
+    padded = dim + -dim % HALF
     # A worker holds the fixed side at two bytes a value, and twice while it arrives.
     state = 2 * 2 * max(sizes.words, sizes.columns) * padded + 20 * 8 * padded**2
     state = max(state, svd.tall_svd_bytes(dim))
