@@ -56,11 +56,12 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
                 stream.write(text)
     with running.cluster(len(text)):  # one cluster for both builds
         running = dataclasses.replace(running, cluster=contextlib.nullcontext)
+        no_methods = dataclasses.replace(running, solver="auto", inputs="auto")
         words, trigrams = (
-            BuildJob.of(corpus, store, recipe, None, True, settings).run(running)
-            for store, recipe, settings in (
-                (word_store, "refined", {"dim": _DIM, "terms": _TERMS}),
-                (trigram_store, "2layer", {}),
+            BuildJob.of(corpus, store, recipe, None, True, settings).run(how)
+            for store, recipe, settings, how in (
+                (word_store, "refined", {"dim": _DIM, "terms": _TERMS}, no_methods),
+                (trigram_store, "2layer", {}, running),
             )
         )
     word_lines, word_data = _tour_of_words(words, corpus)

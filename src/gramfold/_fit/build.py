@@ -15,7 +15,7 @@ from gramfold._engine import local
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import canonical
 from gramfold._engine.workspace import stage_name
-from gramfold._fit.pipeline import fit_model
+from gramfold._fit.pipeline import fit_model, refuse_idle_settings
 from gramfold._fit.session import Running, Session, model_record, open_session
 from gramfold._fit.start import Start, start_fields, start_stage
 from gramfold._fit.svd_layers import check_rank
@@ -35,6 +35,7 @@ from gramfold._text.tokenizers import fitting_tokenizer
 
 DEFAULT_RECIPE = "refined"
 _TIE = 1e-6  # singular values that differ by less are equal, as far as float32 entries can tell
+_TINY_TEXT = 2000  # bytes
 _HASHED_HERE = 2**30  # up to this size, reading the corpus again beats starting a cluster
 
 
@@ -107,6 +108,7 @@ class BuildJob:
     overwrite: bool
     is_dim_explicit: bool
     is_tokenizer_open: bool  # nobody chose one, so the text decides
+    is_min_count_open: bool  # only a preset chose it
     start: "_GivenStart | None"
 
     @classmethod
@@ -136,13 +138,16 @@ class BuildJob:
         is_open = chosen.tokenizer == "standard" and "tokenizer" not in overrides
         listed_terms(chosen)  # refuses a bad list before any work
         given = _GivenStart.of(start, start_weight, chosen, source)
-        return cls(source, store, chosen, name, overwrite, "dim" in overrides, is_open, given)
+        chosen_by = "dim" in overrides, is_open, recipe in PRESETS and "min_count" not in overrides
+        return cls(source, store, chosen, name, overwrite, *chosen_by, given)
 
     def run(self, running: Running) -> Model:
+        refuse_idle_settings(self.recipe, running.solver, running.inputs, self.start is not None)
         with open_session(self.source, self.store, running) as session:
             stored = None if self.overwrite else _readable_record(self.store, self.name)
             job = self._with_tokenizer(session, stored) if self.is_tokenizer_open else self
-            if stored and job._is_built(session, stored):
+            job = job._with_min_count(session) if self.is_min_count_open else job
+            if stored and job._is_built(session, stored) and self._was_built_by(running, stored):
                 say(f"{self.name} is already built")
             else:
                 stack = session.workspace.repairing(lambda: job._build_stack(session))
@@ -160,6 +165,26 @@ class BuildJob:
             session.start_workers()
             tokenizer = fitting_tokenizer(self.source.sample(session.spooled_files()))
         return replace(self, recipe=self.recipe.replace(tokenizer=tokenizer))
+
+    def _with_min_count(self, session: Session) -> "BuildJob":
+        """A preset's minimum would leave a few sentences with nothing but "the"."""
+        if self.recipe.min_count == 1 or self.source.collection is not None:
+            return self
+        if sum(file.size for file in session.spooled_files()) > _TINY_TEXT:
+            return self
+        say("the text is very short, so every word is kept")
+        return replace(self, recipe=self.recipe.replace(min_count=1))
+
+    def _was_built_by(self, running: Running, record: ModelRecord) -> bool:
+        """Whether the stored model took the solver and the inputs that are asked for."""
+        for layer, roles in zip(record.recipe.layers, record.layers, strict=True):
+            solver = self.store.stage(roles["svd"]).summary["solver"]
+            if not layer.sweeps and running.solver not in ("auto", solver):
+                return False
+            inputs = "stored" if "inputs" in roles else "implicit"
+            if layer.span > 1 and running.inputs not in ("auto", inputs):
+                return False
+        return True
 
     def _build_stack(self, session: Session) -> Stack:
         start = None

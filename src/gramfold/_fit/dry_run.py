@@ -7,7 +7,7 @@ from gramfold._base.errors import UsageError, human_size, warn
 from gramfold._base.recipe import Recipe
 from gramfold._base.table import Table
 from gramfold._engine.memory import CLIENT_BASELINE, Footprint, Resources, check_disk, check_memory
-from gramfold._fit.pipeline import Pipeline
+from gramfold._fit.pipeline import Pipeline, refuse_idle_settings
 from gramfold._fit.start import Start
 from gramfold._text.kernels import WordCounts, add_word_counts, count_words
 from gramfold._text.readers.containers import kind_of
@@ -89,6 +89,7 @@ def make_plan(
     free: int | None,
     start: Start | None = None,
 ) -> Plan:
+    refuse_idle_settings(recipe, solver, inputs, start is not None)
     rules, size, is_exact = TextRules(recipe.tokenizer, recipe.keep_case), 0, True
     blocks: list[WordCounts] = []
     for piece in source.pieces(Notes()):

@@ -5,10 +5,11 @@ segments → vocabulary → counts → weighted table → word layers → phrase
 A layer is [sample →] SVD1 or refinement → renormalise [→ spelling] → SVD2, or another rotation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gramfold._base.recipe import Layer, Recipe
+from gramfold._base.errors import UsageError
+from gramfold._base.recipe import PRESETS, Layer, Recipe
 from gramfold._engine.memory import Footprint, check_memory
 from gramfold._engine.stage import Stage
 from gramfold._fit.counts import ENTRY_BYTES, counts_step, weighting_step
@@ -142,6 +143,48 @@ class Pipeline:
         if layer.spelling:
             steps.run(spelling_step(layer, sizes))
         return sizes
+
+
+def refuse_idle_settings(recipe: Recipe, solver: str, inputs: str, has_start: bool) -> None:
+    """Refuse what was asked for, and no step would read. What a preset brings was not asked for."""
+    if solver != "auto" and all(layer.sweeps for layer in recipe.layers):
+        raise UsageError(
+            f"`solver` chooses the route to an SVD of the counts, and {recipe.name!r} fits them by "
+            "least squares instead; leave it out, or use a recipe such as words"
+        )
+    if inputs != "auto" and recipe.layers[-1].span == 1:
+        raise UsageError(
+            f"`inputs` says whether the matrix of phrases is stored, and {recipe.name!r} has only "
+            "single words; leave it out, or use a recipe such as 1layer"
+        )
+    preset = Recipe.load(recipe.name) if recipe.name in PRESETS else Recipe(layers=(Layer(),))
+    for owner, key, harmless, reason in _idle_settings(recipe, has_start):
+        brought = [getattr(each, key) for each in ([preset] if owner is recipe else preset.layers)]
+        if (value := getattr(owner, key)) not in (*harmless, *brought):
+            raise UsageError(f"`{key}` {value!r} cannot be applied, since {reason}; leave it out")
+
+
+def _idle_settings(
+    recipe: Recipe, has_start: bool
+) -> Iterator[tuple[Recipe | Layer, str, list[object], str]]:
+    """Each setting that no step reads, with the values that claim nothing, and the reason."""
+    first = recipe.layers[0]
+    if first.sweeps:
+        reason = "refinement fits the PMI of the counts themselves, unless `sweeps` is 0"
+        yield recipe, "weighting", ["ppmi"], reason
+        yield recipe, "normalize_table", [False], reason
+        yield recipe, "smoothing", [1], reason
+        yield recipe, "shift", [1], reason
+        yield first, "tolerance", [Layer().tolerance], "refinement stops after its `sweeps`"
+    if recipe.weighting not in ("ppmi", "cca"):
+        yield recipe, "smoothing", [1], "it belongs to the weightings ppmi and cca"
+    if recipe.weighting != "ppmi":
+        yield recipe, "shift", [1], "it belongs to the weighting ppmi"
+    word_layers = [layer for layer in recipe.layers if layer.span == 1]
+    for layer in word_layers:
+        yield layer, "samples", ["all", Layer().samples], "a layer of span 1 takes every word"
+        if layer.spelling or (has_start and layer is word_layers[-1]):
+            yield layer, "normalize", [True], "`spelling` and `start` give rows of unit length"
 
 
 def fit_model(
