@@ -21,9 +21,8 @@ class CorpusRecord:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "CorpusRecord":
-        reading = Reading.of({}, fields)
-        others = {key: value for key, value in fields.items() if key not in reading.record()}
-        return cls(reading=reading, **others)
+        own = {key: fields[key] for key in cls.__dataclass_fields__ if key in fields}
+        return cls(reading=Reading.of({}, fields), **own)
 
     def to_json(self) -> dict[str, Any]:
         fields = vars(self) | self.reading.record()
