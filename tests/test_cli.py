@@ -151,6 +151,8 @@ def test_the_demo_and_what_it_says_to_type_next():
     result = run("demo", "--quiet")
     assert (result.returncode, result.stderr) == (0, "")
     assert re.search(r"must: .*\bshould\b", result.stdout)
+    first, second = map(float, re.findall(r"([\d.]+) after SVD[12]", result.stdout))
+    assert 0 < second < first
     assert Path("gramfold-demo/report.html").exists()
     command = next(line for line in result.stdout.split("\n") if " neighbors " in line)
     assert "the file" in subprocess.check_output(command, shell=True, text=True)

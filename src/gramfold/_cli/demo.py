@@ -9,6 +9,9 @@ import sysconfig
 import warnings
 from typing import Any
 
+import numpy as np
+
+from gramfold import diagnostics
 from gramfold._base.errors import UsageError
 from gramfold._engine.folder import Folder
 from gramfold._engine.local import for_shell
@@ -71,13 +74,17 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
         ["neighbors", trigram_store, "open the file"],
         ["neighbors", word_store, "exeption"],
         ["search", word_store, corpus, "--query", "compress data"],
-        ["build", "YOUR_TEXT", "-o", "words.zarr", "--recipe", "refined"],
+        ["build", "YOUR_TEXT", "-o", "words.zarr"],
     ]
     lines = [
         *word_lines,
         f"\nThe paper's model gives vectors to any three words, and is in {trigram_store}",
         *_listed({query: near[query] for query in _TRIGRAM_QUERIES if " " in query}),
-        f"  {os.path.join(directory, 'report.html')} shows what each of its dimensions means.",
+        "\nIt takes two SVDs. The mean correlation between its dimensions is",
+        f"  {_mean_correlation(trigrams.layers[-1].svd1):.4f} after SVD1, whose rows are then "
+        "scaled to unit length",
+        f"  {_mean_correlation(trigrams.vectors):.4f} after SVD2, which only turns those rows",
+        f"  {os.path.join(directory, 'report.html')} shows what each dimension means.",
         "\nNext, try:",
         *(f"  {for_shell(*_command(), *arguments)}" for arguments in suggestions),
     ]
@@ -103,6 +110,11 @@ def _tour_of_words(model: Model, corpus: str) -> tuple[list[str], dict[str, Any]
         *(f"  {text}" for text in found),
     ]
     return lines, {"model": info, "neighbors": near, "search": found}
+
+
+def _mean_correlation(vectors: Any) -> float:
+    matrix = diagnostics.correlations(vectors)
+    return float(np.abs(matrix[np.triu_indices(len(matrix), 1)]).mean())
 
 
 def _nearest(model: Model, query: str) -> list[str]:
