@@ -276,7 +276,7 @@ def test_held_text_is_found_in_any_shape_and_new_text_is_not(tokenizer):
 def test_lines_too_short_to_be_sure_of_get_a_warning():
     titles = [" ".join(line.split()[:3]) for line in made_up_text().splitlines()]
     gramfold.build(titles, "s.zarr", SMALL["ppmi"])
-    with pytest.warns(UserWarning, match=r"about (7|8|9).% of the new text repeats"):
+    with pytest.warns(UserWarning, match=r"about (9.|100)% of the new text repeats"):
         gramfold.update("s.zarr", titles[50:], overwrite=True)
 
 
