@@ -49,19 +49,29 @@ def conjugate_gradients(matrix, target, start, preconditioner, steps, last_matri
     return solution
 
 
-def spell(words, counts, vectors, weight):
+def spell(words, counts, vectors, weight, check=True):
     """The keys of the n-grams, their vectors, and the blended word vectors."""
     holders = Counter(ngram_key(ngram) for word in words for ngram in ngrams(word))
     keys = sorted(key for key, count in holders.items() if count >= 2)
     holds, importance = ngram_matrix(words, keys), np.log1p(counts) / np.log1p(counts).mean()
-    normal = holds.T * importance @ holds + np.eye(len(keys))
-    columns = [
-        conjugate_gradients(normal, target, 0 * target, lambda r: r / np.diag(normal), 6)
-        for target in unit(vectors).T * importance @ holds
-    ]
-    fitted = np.column_stack(columns)
-    shares = weight * (1 + 30 / counts[:, None])
-    return keys, fitted, unit(unit(vectors) + shares * unit(holds @ fitted))
+    vectors, ranks = unit(vectors), np.arange(len(words))
+
+    def regression(weights, steps):
+        normal = holds.T * weights @ holds + np.eye(len(keys))
+        columns = [
+            conjugate_gradients(normal, target, 0 * target, lambda r: r / np.diag(normal), steps)
+            for target in vectors.T * weights @ holds
+        ]
+        return np.column_stack(columns)
+
+    fitted, predicted = regression(importance, 6), np.zeros_like(vectors)
+    for fold in (ranks % 3 == each for each in range(3)):
+        predicted[fold] = holds[fold] @ regression(importance * ~fold, 4)
+    agreements = (unit(predicted[:, :96]) * unit(vectors[:, :96])).sum(axis=1)
+    trust = np.clip(agreements[counts >= 20].mean() / 0.43, 0, 1) ** 3
+    shares = 2 * trust * np.clip((agreements - 0.15) / 0.35, 0, 1) + ranks / 2**16 * 48 / counts
+    shares = weight * (shares if check else 1 + 30 / counts)
+    return keys, fitted, unit(vectors + shares[:, None] * unit(holds @ fitted))
 
 
 def cells(groups):

@@ -22,7 +22,9 @@ def described(model):
 
 
 def build(preset):
-    return described(gramfold.build("first.txt", "built.zarr", preset, dim=24))
+    return described(
+        gramfold.build("first.txt", "built.zarr", preset, dim=24, check_spelling=False)
+    )
 
 
 def update():

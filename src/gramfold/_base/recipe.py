@@ -161,6 +161,7 @@ class Layer:
     sweeps : rounds of refinement by weighted least squares (a first layer of span 1 only).
     spelling : how much a word's spelling counts beside its uses; above 0, unknown words get
         vectors too (span 1 only).
+    check_spelling : a word's spelling counts only as far as it agrees with the word's uses.
     sampling : which n-grams are taken: a "uniform" sample, or the most "frequent".
     """
 
@@ -176,6 +177,7 @@ class Layer:
     sweeps: int = _setting(0, whole_number, 0, _MOST_SWEEPS)
     spelling: float = _setting(0.0, real_number, 0, 10)
     sampling: str = _setting("uniform", _choice, "uniform", "frequent")
+    check_spelling: bool = _setting(True, _switch)
 
     def __post_init__(self) -> None:
         _check_settings(self)

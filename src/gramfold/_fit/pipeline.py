@@ -141,7 +141,7 @@ class Pipeline:
         if not sizes.is_implicit or layer.rotation == "none":
             steps.run((centering_step if layer.sweeps else renormalizing_step)(layer, sizes))
         if layer.spelling:
-            steps.run(spelling_step(layer, sizes))
+            steps.run(spelling_step(layer, sizes, earlier))
         return sizes
 
 

@@ -3,12 +3,14 @@
 G has a row for each word and a column for each n-gram, and A is the ridge regression of the word
 vectors W on G. With u for scaling to unit length, a word gets u(u(W) + s·u(G·A)).
 
-Ridge regression on a sparse matrix, by a few steps of conjugate gradients.
+Its share s follows its agreement: the cosine of W with what its spelling predicts, in a regression
+that has not seen the word. "walked" is used as "walks" and "talked" suggest; "weather" is not used
+as "wider" is.
 """
 
 import functools
 import itertools
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -16,11 +18,13 @@ import scipy.sparse
 from gramfold._base.recipe import Layer
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds, task
+from gramfold._engine.blocks import even_bounds, shared, task, tree
+from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import row_ranges, run_blocks, write_rows
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary
+from gramfold._fit.update.alignment import turn_onto
 from gramfold._linalg.jit import bare
 from gramfold._linalg.kernels import csr_arrays
 from gramfold._linalg.lanes import (
@@ -34,6 +38,7 @@ from gramfold._linalg.lanes import (
     zeros,
 )
 from gramfold._linalg.projection import normalize_rows
+from gramfold._model.ids import new_ranks
 from gramfold._model.spelling import BATCH, ngram_keys, ngram_matrix
 from gramfold._model.stack import Stack
 
@@ -43,7 +48,14 @@ _MOST_FITTED = 2**18  # the most frequent words; rarer ones would add more noise
 _MOST_NGRAMS = 2**17  # those in the most words: 79 MB at 300 dimensions
 _LEAST_WORDS = 2  # an n-gram of one word alone would only repeat that word's vector
 _PENALTY, _STEPS = 1.0, 6
-_RARE_COUNT = 30  # a word with so few uses leans twice as much on its spelling
+_FOLDS, _FOLD_STEPS = 3, 4
+_CHECKED = 96  # leading dimensions, so that an agreement means the same in a wider model
+_AGREEMENTS = (0.15, 0.5)  # between these, a word's share grows from nothing to all
+_WELL_KNOWN_USES = 20
+_FULLY_TRUSTED = 0.43  # the mean agreement of such words
+_FEW_USES = 48  # a rare word with so many uses gets half as much as one that agrees
+_RARE_RANK = 2**16
+_UNCHECKED_FEW_USES = 30  # without the check, a word with so few uses gets a double share
 _CHUNK_ROWS = 1024  # a query reads one chunk for each of a word's n-grams, so chunks are small
 _NGRAMS_IN_A_WORD = 25  # as is typical of English
 
@@ -135,31 +147,41 @@ def _descend(
     store(slope, 0, slopes)
 
 
-def spelling_step(layer: Layer, sizes: Sizes) -> Step:
-    """From the top layer's SVD1 rows: the blended rows, and `keys` and `ngram_vectors`."""
-    weight = layer.spelling
+def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
+    """From the top layer's SVD1 rows: the blended rows, `keys`, `ngram_vectors` and `agreements`.
+
+    An update that has kept the context vectors keeps the spelling of the `earlier` model too.
+    """
+
+    def kept(stack: Stack) -> Stage | None:
+        if not (earlier and layer.sweeps and layer.check_spelling):
+            return None
+        old, new = (each.top.stages["svd"].summary["context_tokens"] for each in (earlier, stack))
+        return earlier.top.stages["spelling"] if old == new else None
 
     def write(writer: StageWriter, stack: Stack) -> Summary:
-        words, counts = stack.vocabulary.array("words"), stack.vocabulary.array("counts")
-        keys = writer.scratch.part("keys")
-        [ngrams] = run_blocks(writer, "keys", _choose_keys, [(words, keys)])
-        writer.write("keys", keys.read("keys"), ("ngram",))
-
+        words, spelled = stack.vocabulary.array("words"), kept(stack)
+        keys = spelled.array("keys")[:] if spelled else _choose_keys(writer, words)
+        writer.write("keys", keys, ("ngram",))
         rows, shape = stack.top.unrotated.array("matrix"), (stack.rows, stack.width)
         ranges = row_ranges(writer, shape)
         features = {start: writer.scratch.part(f"features-{start}") for start, _ in ranges}
-        blocks = [(words, start, stop, keys, features[start]) for start, stop in ranges]
-        run_blocks(writer, "features", _write_features, blocks)
+        blocks = [(words, rows, start, stop, features[start]) for start, stop in ranges]
+        run_blocks(writer, "features", _write_features, blocks, shared(keys))
 
         vectors = writer.create(
-            "ngram_vectors", (ngrams, stack.width), "float16", ("ngram", "dimension"), _CHUNK_ROWS
+            "ngram_vectors", (len(keys), shape[1]), "float16", ("ngram", "dimension"), _CHUNK_ROWS
         )
-        fitted = [part for start, part in features.items() if start < _MOST_FITTED]
-        _fit(writer, fitted, rows, counts, vectors)
-
-        blend = functools.partial(_blend, rows, counts, features, weight)
-        write_rows(writer, shape, blend, task(_in_single_precision, vectors))
-        return {"ngrams": ngrams}
+        counts = stack.vocabulary.array("counts")[:]
+        if earlier and spelled:
+            agreements = _carry_over(earlier, stack, vectors)
+        else:
+            fitted = [part for start, part in features.items() if start < _MOST_FITTED]
+            agreements = _fit(writer, fitted, rows, counts, vectors, layer.check_spelling)
+        writer.write("agreements", agreements, ("word",))
+        blend = functools.partial(_blend, layer, rows, features)
+        write_rows(writer, shape, blend, task(_Blending.of, vectors, counts, agreements))
+        return {"ngrams": len(keys)}
 
     def attach(stack: Stack, spelled: Stage) -> Stack:
         return stack.with_stages(unspelled=stack.top.unrotated, spelling=spelled, svd1=spelled)
@@ -172,26 +194,39 @@ def spelling_step(layer: Layer, sizes: Sizes) -> Step:
     state = max(fitting, 6 * ngrams * dim)
     return Step(
         kind="spelling",
-        parents=lambda stack: [stack.top.unrotated],
-        parameters={"weight": weight},
+        parents=lambda stack: [stack.top.unrotated, kept(stack)],
+        parameters={"weight": layer.spelling, "checked": layer.check_spelling},
         footprint=Footprint("spelling", state, disk=disk, remedy=SMALLER_VECTORS, blocks=5),
         write=write,
         attach=attach,
     )
 
 
-def _choose_keys(words: StoredArray, output: Part) -> int:
-    fitted = words[:_MOST_FITTED].tolist()
-    found = [ngram_keys(fitted[at : at + BATCH])[1] for at in range(0, len(fitted), BATCH)]
-    keys, holders = np.unique(np.concatenate(found), return_counts=True)
+def _choose_keys(writer: StageWriter, words: StoredArray) -> Array:
+    ranges = itertools.pairwise(even_bounds(min(len(words), _MOST_FITTED), BATCH))
+    counted = [task(_count_holders, words, start, stop) for start, stop in ranges]
+    [(keys, holders)] = compute([tree(counted, _add_holders)])
     count = min(_MOST_NGRAMS, int((holders >= _LEAST_WORDS).sum()))
-    output.write(keys=np.sort(keys[np.argsort(-holders, kind="stable")[:count]]))
-    return count
+    return np.sort(keys[np.argsort(-holders, kind="stable")[:count]])
 
 
-def _write_features(words: StoredArray, start: int, stop: int, keys: Part, output: Part) -> None:
-    rows = ngram_matrix(words[start:stop].tolist(), keys.read("keys"))
-    output.write(indptr=rows.indptr, indices=rows.indices, data=rows.data)
+def _count_holders(words: StoredArray, start: int, stop: int) -> tuple[Array, Array]:
+    return np.unique(ngram_keys(words[start:stop].tolist())[1], return_counts=True)
+
+
+def _add_holders(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    keys, holders = (np.concatenate(each) for each in zip(first, second, strict=True))
+    order = np.argsort(keys, kind="stable")  # which only has to merge two sorted runs
+    starts = np.flatnonzero(np.diff(keys[order], prepend=~keys[order[:1]]))
+    return keys[order[starts]], np.add.reduceat(holders[order], starts)
+
+
+def _write_features(
+    keys: Array, words: StoredArray, rows: StoredArray, start: int, stop: int, output: Part
+) -> None:
+    holds = ngram_matrix(words[start:stop].tolist(), keys)
+    lengths = np.linalg.norm(rows[start:stop], axis=1)
+    output.write(indptr=holds.indptr, indices=holds.indices, data=holds.data, lengths=lengths)
 
 
 def _read_features(part: Part, ngrams: int) -> Sparse:
@@ -204,70 +239,129 @@ def _fit(
     writer: StageWriter,
     features: list[Part],
     rows: StoredArray,
-    counts: StoredArray,
+    counts: Array,
     vectors: StoredArray,
-) -> None:
-    """Each dimension is a regression of its own, so a task takes all words and a few dimensions."""
-    ngrams, dim = vectors.shape
-    strips = [slice(*each) for each in itertools.pairwise(even_bounds(dim, LANES))]
-    parts = [writer.scratch.part(f"strip-{strip.start}") for strip in strips]
-    if ngrams:
-        blocks = [(rows, *each) for each in zip(strips, parts, strict=True)]
-        run_blocks(
-            writer, "fit", _fit_strip, blocks, task(_weighted, features, ngrams, rows, counts)
-        )
-        run_blocks(writer, "join", _join_strips, [(parts, vectors)])
+    check: bool,
+) -> Array:
+    """Fill `vectors`, and return each word's agreement, or NaN if the fit has not seen the word.
+
+    Each dimension is a regression of its own, so a task takes all words and a few dimensions.
+    """
+    (ngrams, dim), agreements = vectors.shape, np.full(len(rows), np.nan, np.float32)
+    if not ngrams:
+        return agreements
+    strips = list(itertools.pairwise(even_bounds(dim, LANES)))
+    jobs: list[tuple[int, int, int | None]] = [(*strip, None) for strip in strips]
+    jobs += [(*s, fold) for s in strips if check and s[0] < _CHECKED for fold in range(_FOLDS)]
+    parts = [writer.scratch.part(f"fit-{number}") for number in range(len(jobs))]
+    blocks = [(rows, *job, part) for job, part in zip(jobs, parts, strict=True)]
+    run_blocks(writer, "fit", _fit_strip, blocks, task(_weighted, features, ngrams, counts))
+    run_blocks(writer, "join", _join_strips, [(parts[: len(strips)], vectors)])
+    for fold in range(_FOLDS * check):
+        sums = sum(part.read("sums") for part in parts[len(strips) + fold :: _FOLDS])
+        agreements[fold:_MOST_FITTED:_FOLDS] = _cosines(np.asarray(sums))
+    return agreements
 
 
-def _weighted(
-    parts: list[Part], ngrams: int, rows: StoredArray, counts: StoredArray
-) -> tuple[Sparse, Array]:
+def _weighted(parts: list[Part], ngrams: int, counts: Array) -> tuple[Sparse, Array]:
     """Gᵀ with each word weighted, and the factors that turn the words' rows into targets."""
     weights = np.log1p(counts[:_MOST_FITTED])
     roots, fitted = np.sqrt(weights / weights.mean()).astype(np.float32), len(weights)
     features = scipy.sparse.vstack([_read_features(part, ngrams) for part in parts], format="csr")
     features.resize(fitted, ngrams)
     features.data *= np.repeat(roots, np.diff(features.indptr))
-    chunks = (rows[start:stop] for start, stop in _chunk_ranges(rows, fitted))
-    lengths = np.sqrt(np.concatenate([np.einsum("ij,ij->i", each, each) for each in chunks]))
+    lengths = np.concatenate([part.read("lengths") for part in parts])[:fitted]
     return features.T.tocsr(), roots / np.where(lengths > 0, lengths, 1)
 
 
-def _chunk_ranges(rows: StoredArray, count: int) -> Iterator[tuple[int, int]]:
-    return itertools.pairwise(even_bounds(count, rows.chunk_rows))
-
-
 def _fit_strip(
-    weighted: tuple[Sparse, Array], rows: StoredArray, strip: slice, output: Part
+    weighted: tuple[Sparse, Array],
+    rows: StoredArray,
+    first: int,
+    last: int,
+    fold: int | None,
+    output: Part,
 ) -> None:
+    """Fit some dimensions. With a fold, fit them on the other words, and predict the fold's."""
     by_ngram, factors = weighted
-    targets = np.empty((len(factors), strip.stop - strip.start), np.float32)
-    for start, stop in _chunk_ranges(rows, len(factors)):
-        targets[start:stop] = rows[start:stop, strip] * factors[start:stop, None]
-    output.write(strip=ridge_regression(by_ngram, targets, _PENALTY, _STEPS).astype(np.float16))
+    targets = np.empty((len(factors), last - first), np.float32)
+    for start, stop in itertools.pairwise(even_bounds(len(factors), rows.chunk_rows)):
+        targets[start:stop] = rows[start:stop, first:last] * factors[start:stop, None]
+    if fold is None:
+        output.write(strip=ridge_regression(by_ngram, targets, _PENALTY, _STEPS).astype(np.float16))
+        return
+    unseen = np.arange(len(targets)) % _FOLDS == fold
+    vectors = ridge_regression(by_ngram[:, ~unseen], targets[~unseen], _PENALTY, _FOLD_STEPS)
+    output.write(sums=_products(by_ngram[:, unseen].T @ vectors, targets[unseen]))
+
+
+def _products(first: Array, second: Array) -> Array:
+    """3 × n: the sums that the rows' cosines are made of."""
+    pairs = (first, second), (first, first), (second, second)
+    return np.array([np.einsum("ij,ij->i", *pair) for pair in pairs])
+
+
+def _cosines(products: Array) -> Array:
+    return _ratio(products[0], np.sqrt(products[1] * products[2]))
 
 
 def _join_strips(parts: list[Part], vectors: StoredArray) -> None:
     vectors.write(0, np.hstack([part.read("strip") for part in parts]))
 
 
-def _in_single_precision(vectors: StoredArray) -> Array:
-    return vectors[:].astype(np.float32)
+def _carry_over(earlier: Stack, stack: Stack, vectors: StoredArray) -> Array:
+    """As `_fit`, from the earlier model's spelling. A refined layer's axes turn a little."""
+    stages = earlier.top.stages
+    turn = turn_onto(earlier.with_stages(svd1=stages["unspelled"]), stack).T.astype(np.float32)
+    old = stages["spelling"].array("ngram_vectors")
+    ranges = itertools.pairwise(even_bounds(len(old), 16 * vectors.chunk_rows) if len(old) else [])
+    compute([task(_turn_vectors, old, turn, vectors, *each) for each in ranges])
+    places = new_ranks(stack.vocabulary, earlier.vocabulary)
+    return np.where(places < 0, np.nan, stages["spelling"].array("agreements")[:][places.clip(0)])
+
+
+def _turn_vectors(old: StoredArray, turn: Array, new: StoredArray, start: int, stop: int) -> None:
+    new.write(start, (old[start:stop].astype(np.float32) @ turn).astype(np.float16))
+
+
+class _Blending(NamedTuple):
+    vectors: Array
+    counts: Array
+    agreements: Array
+    trust: float
+
+    @classmethod
+    def of(cls, vectors: StoredArray, counts: Array, agreements: Array) -> "_Blending":
+        """Spelling is trusted as far as it predicts the words whose uses are well known."""
+        telling = agreements[(counts >= _WELL_KNOWN_USES) & ~np.isnan(agreements)]
+        mean = float(telling.sum()) / max(len(telling), 1)
+        trust = float(np.clip(mean / _FULLY_TRUSTED, 0, 1)) ** 3
+        return cls(vectors[:].astype(np.float32), counts, agreements, trust)
 
 
 def _blend(
+    layer: Layer,
     unspelled: StoredArray,
-    counts: StoredArray,
     features: dict[int, Part],
-    weight: float,
-    vectors: Array,
+    blending: _Blending,
     start: int,
     stop: int,
 ) -> Array:
     """Each row keeps its length. A row of zeros becomes its spelled vector."""
-    rows = unspelled[start:stop]
-    spelled = normalize_rows(_read_features(features[start], len(vectors)) @ vectors)
-    spelled *= (weight * (1 + _RARE_COUNT / counts[start:stop, None])).astype(np.float32)
+    rows, counts = unspelled[start:stop], blending.counts[start:stop]
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    blended: Array = normalize_rows(normalize_rows(rows) + spelled)
+    holds = _read_features(features[start], len(blending.vectors))
+    rows, spelled = normalize_rows(rows), normalize_rows(holds @ blending.vectors)
+    if layer.check_spelling:
+        agreements = blending.agreements[start:stop]
+        unseen = _cosines(_products(rows[:, :_CHECKED], spelled[:, :_CHECKED]))
+        agreed = np.interp(np.where(np.isnan(agreements), unseen, agreements), _AGREEMENTS, (0, 1))
+        # A word that is rare in a large corpus is mostly made of parts. In a small one, a word
+        # with as few uses is a common word, whose letters say little.
+        rareness = np.minimum(np.arange(start, stop) / _RARE_RANK, 1)
+        shares = 2 * blending.trust * agreed + rareness * _FEW_USES / counts
+    else:
+        shares = 1 + _UNCHECKED_FEW_USES / counts
+    shares = np.where(lengths > 0, layer.spelling * shares[:, None], 1).astype(np.float32)
+    blended: Array = normalize_rows(rows + shares * spelled)
     return blended * np.where(lengths > 0, lengths, 1)

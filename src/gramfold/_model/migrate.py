@@ -29,6 +29,7 @@ _OLD_LAYER: dict[str, Any] = {
     "sweeps": 0,
     "spelling": 0.0,
     "sampling": "uniform",
+    "check_spelling": False,
 }
 _OLD_READING: dict[str, Any] = {  # these stand in the record's `corpus`
     "exclude": [],
