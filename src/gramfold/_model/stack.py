@@ -141,7 +141,7 @@ class Stack:
 
     @property
     def table(self) -> Stage:
-        assert self.weighted, "lazy.table_of derives the table of a refined model"
+        assert self.weighted, "matrices.table_of derives the table of a refined model"
         return self.weighted
 
     @property
@@ -151,10 +151,6 @@ class Stack:
     @property
     def phrase_layers(self) -> list[PhraseLayer]:
         return [stored for stored in self.layers if isinstance(stored, PhraseLayer)]
-
-    @property
-    def has_word_rows(self) -> bool:
-        return not self.phrase_layers
 
     @property
     def ngrams(self) -> StoredArray | None:
