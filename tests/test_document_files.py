@@ -371,6 +371,11 @@ def test_a_folder_of_pdf_and_word_files_builds():
     assert model.word_counts[model.words.index("harbour")] == 2
 
 
+def test_xml_that_is_nested_without_end_is_refused():
+    with pytest.raises(GramfoldError, match="line 1: elements are nested without end"):
+        texts(write("a.xml", "<a>" * 5000))
+
+
 def test_xml_reads_no_other_file():
     write("secret.txt", "secret")
     xml = '<?xml version="1.0"?><!DOCTYPE a [<!ENTITY s SYSTEM "secret.txt">]><a>open &s;</a>'

@@ -184,6 +184,13 @@ def test_a_title_is_kept_beside_the_text():
         assert [(each.title, each.text) for each in records(corpus)] == [("Boats", ONE), ("", TWO)]
 
 
+def test_a_frame_gives_the_records_of_its_file():
+    frame = pandas.DataFrame({"n": [1, 2], "text": [f"{ONE}\n{TWO}\n\nboat", TWO]})
+    options = {"paragraphs": True, "drop": "today"}
+    assert read(frame, **options) == read(write("a.csv", frame.to_csv(index=False)), **options)
+    assert len(read(frame, **options)) == 3
+
+
 def test_the_options_of_a_model_fill_in_and_need_not_apply():
     stored = Reading(text_field="body", drop="boat", exclude="old", paragraphs=True).record()
     write("a.csv", f"n,text\n1,{ONE}\n")

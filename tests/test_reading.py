@@ -253,6 +253,11 @@ def test_an_evident_legacy_encoding_is_read_and_named(text, encoding):
         assert counted(write("a", text.encode(encoding) * 3)) == counted(write("b", text * 3))
 
 
+def test_one_last_byte_of_windows_1252():
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert counted(write("a", "to the café".encode("cp1252"))) == expected("to the café")
+
+
 def test_the_remedies_work():
     assert counted(write("a", RUSSIAN.encode("cp1251")), encoding="cp1251") == expected(RUSSIAN)
     with pytest.warns(UserWarning, match="replaced 2 "):

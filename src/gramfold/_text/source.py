@@ -13,7 +13,7 @@ from gramfold._engine.urls import is_local
 from gramfold._text.readers import records as reader
 from gramfold._text.readers.files import File, escaped, find_files
 from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
-from gramfold._text.readers.options import NO_COLUMN, Expansion, Notes, Origin, Reading
+from gramfold._text.readers.options import NO_COLUMN, Notes, Origin, Reading
 from gramfold._text.readers.records import Record, Text
 from gramfold._text.readers.tables import RecordTable, Rows, sampled
 from gramfold._text.tokenizers import is_unspaced, needs_spaces
@@ -227,8 +227,7 @@ class Source:
     def _python_text(self, items: Iterator[Any], notes: Notes) -> Text:
         if self._table:
             reading = replace(self.reading, text_field=self.columns)
-            origin = Origin(TABLE, reading, notes, numbering="row")
-            return Text(origin, self._table, Expansion(origin))
+            return Text(Origin(TABLE, reading, notes, numbering="row"), self._table)
         origin = Origin(self.name, self.reading, notes)
 
         def line(number: int, value: Any) -> str:
@@ -248,7 +247,7 @@ class Source:
         for file in self.files:
             for text in reader.read_texts(file, self.reading, notes):
                 yield text
-                has_records = has_records or text.expansion.unpacked > 0
+                has_records = has_records or bool(text.start)
         if not has_records:
             notes.warn()
             raise self.empty()

@@ -24,8 +24,8 @@ from gramfold._engine.workspace import batches
 from gramfold._text.readers.containers import Document, chunks_of, kind_of
 from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.headers import find_column
-from gramfold._text.readers.options import CHUNK_BYTES, HEAD_BYTES, Expansion, Notes, Reading
-from gramfold._text.readers.records import Record, text_of
+from gramfold._text.readers.options import CHUNK_BYTES, HEAD_BYTES, Notes, Reading
+from gramfold._text.readers.records import Record, Text, checked_content
 from gramfold._text.readers.tables import format_by_name
 from gramfold._text.source import LINES, TABLE, Source
 
@@ -140,8 +140,8 @@ def _is_verbatim(file: File, start: bytes, reading: Reading, notes: Notes) -> bo
     lines, head = io.BytesIO(start.decode(errors="ignore").encode()), start[:HEAD_BYTES]
     document = Document(file.name, reading, notes, file.named, stream=lines, head=head)
     with contextlib.suppress(UsageError):  # reported when the file is read
-        if (text := text_of(document, Expansion(document))).verbatim:
-            return bool(list(text.pieces()))  # for the notes, which its ranges are read without
+        if (content := checked_content(document)).verbatim:
+            return bool(list(Text(document, content).pieces()))  # for the notes that it adds
     return False
 
 

@@ -263,14 +263,14 @@ def _decoded(chunks: Iterator[bytes], encoding: str | None, origin: Origin) -> I
 def _guess(sample: bytes, origin: Origin) -> str:
     """UTF-8 if much of it is, or else the legacy encoding that chardet finds."""
     good, bad = _as_utf8(sample)
-    if not bad or (good and bad <= max(2 * good, 3)):
+    if not sample or (good and bad <= max(2 * good, 3)):
         return "utf-8"
     import chardet
 
     guesses = chardet.detect_all(sample, ignore_threshold=True)
     ratings = {codecs.lookup(g["encoding"]).name: g["confidence"] for g in guesses if g["encoding"]}
     least = max(ratings.values(), default=0) - _DOUBT
-    likely = {sample.decode(x, "replace"): x for x in reversed(ratings) if ratings[x] > least}
+    likely = {sample.decode(each, "replace") for each in ratings if ratings[each] > least}
     is_western = sample.decode("cp1252", "replace") in likely
     if is_western and good:  # with some UTF-8 among it, the other bytes are faults
         return "utf-8"

@@ -236,7 +236,7 @@ class Expansion:
 
     def add(self, size: int, remedy: str) -> None:
         self.unpacked += size
-        if self.origin.file_size and self.unpacked > max(2**28, self.times * self.origin.file_size):
+        if self.unpacked > max(2**28, self.times * self.origin.file_size):
             problem = f"unpacks to over {self.times:,} times its size, as no real text does"
             raise UsageError(f"{self.origin.name} {problem}; {remedy}")
 

@@ -20,6 +20,7 @@ import threading
 import time
 import unicodedata
 from collections import Counter
+from concurrent import futures
 from dataclasses import asdict, dataclass, field
 from typing import IO, Any
 
@@ -73,30 +74,24 @@ def _end(process: Any) -> None:
 
 
 def _serve() -> None:
-    """Answer each path on standard input with a line of JSON."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    for line in sys.stdin:
-        path, result, done = json.loads(line), PdfText(), threading.Event()
-        watch = threading.Thread(target=_watch, args=(path, result, done), daemon=True)
-        watch.start()
-        _read(path, result)
-        done.set()
-        watch.join()
-        print(json.dumps(asdict(result)), flush=True)
-
-
-def _watch(path: str, result: PdfText, done: threading.Event) -> None:
+    """Answer each path on standard input with a line of JSON, and watch what the reading costs."""
     import psutil
 
-    started = time.process_time()
-    seconds = _FREE_SECONDS + os.stat(path).st_size // _BYTES_PER_SECOND
-    while not done.wait(0.02):
-        is_slow = time.process_time() - started > seconds
-        if is_slow or psutil.Process().memory_info().rss > _MAX_BYTES:
-            limit = f"{seconds} seconds" if is_slow else f"{_MAX_BYTES // 10**6} MB of memory"
-            problem = f"at page {len(result.pages) + 1} it takes more than {limit}"
-            print(json.dumps({"problem": f"{problem}; save it as plain text"}), flush=True)
-            os._exit(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    pool = futures.ThreadPoolExecutor(1)
+    for path in map(json.loads, sys.stdin):
+        seconds = _FREE_SECONDS + os.stat(path).st_size // _BYTES_PER_SECOND
+        result, deadline = PdfText(), time.process_time() + seconds
+        reading = pool.submit(_read, path, result)
+        while not futures.wait([reading], 0.02).done:
+            is_slow = time.process_time() > deadline
+            if is_slow or psutil.Process().memory_info().rss > _MAX_BYTES:
+                limit = f"{seconds} seconds" if is_slow else f"{_MAX_BYTES // 10**6} MB of memory"
+                problem = f"at page {len(result.pages) + 1} it takes more than {limit}"
+                print(json.dumps({"problem": f"{problem}; save it as plain text"}), flush=True)
+                os._exit(1)
+        reading.result()
+        print(json.dumps(asdict(result)), flush=True)
 
 
 def _read(path: str, result: PdfText) -> None:

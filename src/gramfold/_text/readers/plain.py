@@ -2,7 +2,6 @@
 
 import html
 import itertools
-import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -51,13 +50,9 @@ def plain_paragraphs(chunks: Iterator[str], head: str, origin: Origin) -> Paragr
         head = _BOOK_END.split(head[start.end() :])[0]
     if reading.paragraphs:
         records = paragraphs_of(records, origin)
-    elif reading.paragraphs is None:
-        sample = [line.rstrip() for line in head.split("\n")]
-        full = _full_length(sample)
-        has_blanks = _is_wrapped_between_blanks(sample, full)
-        if has_blanks or _is_wrapped_without_blanks(sample, full):
-            origin.note("joined")
-            records = paragraphs_of(records, origin, 0 if has_blanks else full)
+    elif reading.paragraphs is None and (least := _wrapping(head)) is not None:
+        origin.note("joined")
+        records = paragraphs_of(records, origin, least)
     is_verbatim = records is lines and not reading.drop and not has_tags(head)
     return Paragraphs(records, chunks if is_verbatim else None, has_tags(head))
 
@@ -68,11 +63,17 @@ def has_tags(sample: str) -> bool:
     return len(LAYOUT_TAG.findall(sample)) > max(1, sample.count("\n") / 100)
 
 
-def _full_length(lines: list[str]) -> float:
-    """The length from which a line runs to the margin. Without a margin, none does."""
+def _wrapping(head: str) -> float | None:
+    """For wrapped prose, the length below which a line ends its paragraph; 0 if blank lines do."""
+    lines = [line.rstrip() for line in head.split("\n")]
     lengths = sorted(map(len, filter(None, lines))) or [0]
     margin, longest = lengths[len(lengths) * 9 // 10], lengths[len(lengths) * 97 // 100]
-    return 0.75 * margin if 25 <= margin <= 135 and longest <= 1.15 * margin else math.inf
+    if not (25 <= margin <= 135 and longest <= 1.15 * margin):
+        return None
+    full = 0.75 * margin  # from this length on, a line runs to the margin
+    if _is_wrapped_between_blanks(lines, full):
+        return 0
+    return full if _is_wrapped_without_blanks(lines, full) else None
 
 
 def _run_on(pairs: list[tuple[str, str]], full: float) -> bool:

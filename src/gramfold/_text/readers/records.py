@@ -181,17 +181,12 @@ class Text:
 
     origin: Origin
     content: RecordTable | plain.Paragraphs
-    expansion: Expansion  # of the whole file
+    expansion: Expansion | None = None  # of the whole file, if its size is known
     start: str = ""  # of what has been read
-
-    @property
-    def verbatim(self) -> Iterator[str] | None:
-        """Its chunks, if its lines are its records, with nothing left out."""
-        return None if isinstance(self.content, RecordTable) else self.content.verbatim
 
     def pieces(self) -> Iterator[bytes]:
         """Clean UTF-8, in pieces that end at white space."""
-        chunks = self.verbatim or joined(record.text for record in self._records((), False))
+        chunks = self.content.verbatim or joined(each.text for each in self._records((), False))
         yield from _cut_at_spaces((self._counted(chunk).encode() for chunk in chunks), self.origin)
         self._note_oddities()
 
@@ -215,7 +210,8 @@ class Text:
         return (Record(name, at, drop(text), values, numbering) for at, text in content.numbered)
 
     def _counted(self, text: str) -> str:
-        self.expansion.add(len(text), "if it is meant to, save it as a plain file")
+        if self.expansion:
+            self.expansion.add(len(text), "if it is meant to, save it as a plain file")
         self.start += text[: _SAMPLE_CHARACTERS - len(self.start)]
         return text
 
@@ -236,7 +232,7 @@ class Text:
 def clean_text(chunks: Iterator[str], name: str, reading: Reading, notes: Notes) -> Text:
     """Lines from Python, which are records whatever they look like."""
     origin = Origin(name, replace(reading, text_field=NO_COLUMN), notes)
-    return Text(origin, plain.plain_paragraphs(chunks, "", origin), Expansion(origin))
+    return Text(origin, plain.plain_paragraphs(chunks, "", origin))
 
 
 def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
@@ -249,12 +245,12 @@ def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
     expansion = Expansion(Origin(file.name, file_size=file.size), _MAX_EXPANSION)
     for document in open_documents(file, reading, notes):
         try:
-            yield text_of(document, expansion)
+            yield Text(document, checked_content(document), expansion if file.size else None)
         except options.NotTextError as error:
             document.skip(error)
 
 
-def text_of(document: Document, expansion: Expansion) -> Text:
+def checked_content(document: Document) -> RecordTable | plain.Paragraphs:
     if isinstance(content := content_of(document), RecordTable):
         try:
             _text_columns(content, document)
@@ -265,7 +261,7 @@ def text_of(document: Document, expansion: Expansion) -> Text:
         document.note("text")  # as "table" is, for the check of the options
         if not document.named:
             document.note("from: the plain text of")
-    return Text(document, content, expansion)
+    return content
 
 
 def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:

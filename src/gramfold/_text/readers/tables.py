@@ -43,6 +43,7 @@ _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 class RecordTable:
     samples: dict[str, list[Any]]  # the first values of each column
     rows: Callable[[Sequence[str]], Rows]  # with at least the given columns; to be called once
+    verbatim = None  # as in `Paragraphs`
 
 
 def content_of(document: Document) -> RecordTable | Paragraphs:
