@@ -26,7 +26,7 @@ from test_reading import LONG, RAW, RECIPE, as_parquet, as_zip, counted, expecte
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._text import segments as segment
+from gramfold._text import kernels
 from gramfold._text.readers.files import File, find_files
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.records import read_range
@@ -138,9 +138,9 @@ def test_is_refused_in_bounded_memory(name):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_one_long_line_is_split_among_tasks(pack, monkeypatch):
     text, sizes = LONG.replace(b"\n", b" ") * 12, []
-    tokenize = segment.split_block
+    tokenize = kernels.split_block
     monkeypatch.setattr(
-        segment, "split_block", lambda t, rules: sizes.append(len(t)) or tokenize(t, rules)
+        kernels, "split_block", lambda t, rules: sizes.append(len(t)) or tokenize(t, rules)
     )
     with blocks_of("500kB"):
         assert counted(write("line", pack(text))) == expected(text.decode())
@@ -148,7 +148,7 @@ def test_one_long_line_is_split_among_tasks(pack, monkeypatch):
     assert max(sizes) < len(text)
 
 
-@pytest.mark.parametrize("step", ["_text.segments.split_block", "_fit.counts.count_runs"])
+@pytest.mark.parametrize("step", ["_text.kernels.split_block", "_fit.counts.count_runs"])
 def test_a_file_that_changes_during_the_build(step, monkeypatch):
     module, name = f"gramfold.{step}".rsplit(".", 1)
     original = getattr(__import__(module, fromlist=[name]), name)
