@@ -9,7 +9,6 @@ import pandas as pd
 from helpers import SMALL, made_up_text
 
 import gramfold
-from gramfold._base.errors import GramfoldWarning
 
 HOSTILE = "</script><img/src=x/onerror=alert(1)>\x1b[31m$x$"
 AXES = {"war or peace": (["war"], ["peace"])}
@@ -50,7 +49,7 @@ def _model():
 def compare_debate(corpus=None, **options):
     options = {"unit": "speaker", "permutations": 99, "text_field": "text", "axes": AXES} | options
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", GramfoldWarning)
+        warnings.simplefilter("ignore", UserWarning)
         return gramfold.compare(_model()[0], debate() if corpus is None else corpus, **options)
 
 
@@ -62,6 +61,13 @@ def periods():
 @functools.cache
 def parties():
     return compare_debate(by="party", within="year/50", words=["tax", "war", "tariff", "never"])
+
+
+@functools.cache
+def three_parties():
+    frame = debate()
+    frame = frame.assign(party=frame["party"].mask(frame["speaker"] < "speaker 2", "Green"))
+    return compare_debate(frame, by="party=Right,Left,Green", words=["tax", "war"])
 
 
 @functools.cache

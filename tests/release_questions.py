@@ -52,7 +52,7 @@ def commands():
 def compare():
     """What is measured stays. Tests and intervals may be corrected, so only their names do."""
     groups = {"first": "first.txt", "second": "second.txt"}
-    result = gramfold.compare("terms.gramfold", groups, words=["a0", "a1", "b0", "c0", "d1"])
+    result = gramfold.compare("terms.gramfold", groups, ["a0", "a1", "b0", "c0", "d1"], "line")
     words = result.to_pandas().set_index("word")
     result.save("report")
     with open("report/report.json", encoding="utf-8") as file:

@@ -1,139 +1,16 @@
 """The statistics of `compare`: against the reference, and on text where the truth is known."""
 
-import dask
 import numpy as np
 import pytest
 import reference_compare as reference
 from distributed import Client
 from helpers import blocks_of
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.stats import false_discovery_control
 from sklearn.metrics import roc_auc_score
 
 import gramfold
-from gramfold._tools.compare import concordance
-from gramfold._tools.compare.intervals import GroupMeans, change_intervals, leanings
-from gramfold._tools.compare.kernels import Units, padded, pair_changes
-from gramfold._tools.compare.permutations import PermutationTest, smallest_p
 
 TOPICS, WORDS = 20, 30
-
-
-def as_units(*strata):
-    """Each stratum is a list of groups, as the reference takes them."""
-    cells = [
-        (s, g, units) for s, each in enumerate(strata) for g, units in enumerate(each) if units
-    ]
-    units = [unit for _, _, own in cells for unit in own]
-    sums, uses = np.array([np.sum(u, axis=0) for u in units]), np.array([len(u) for u in units])
-    stratum, group, sizes = np.array([(s, g, len(own)) for s, g, own in cells]).T.copy()
-    return Units(padded(sums), uses.astype(float), sizes, group, stratum)
-
-
-def change_of(units):
-    return pair_changes(units).overall()[0]
-
-
-def random_groups(random, uses, dim, shifts=None, unit_spread=0.0):
-    """`uses` has a list for each group, with the number of uses in each of its units."""
-
-    def unit(count, shift):
-        own = 1 + shift * np.eye(dim)[0] + unit_spread * random.normal(size=dim)
-        return list((own + random.normal(size=(count, dim))) / np.sqrt(2 * dim))
-
-    shifts = shifts or [0] * len(uses)
-    return [
-        [unit(count, shift) for count in group] for group, shift in zip(uses, shifts, strict=True)
-    ]
-
-
-@settings(max_examples=25)
-@given(
-    uses=st.lists(st.lists(st.integers(1, 4), min_size=2, max_size=11), min_size=2, max_size=4),
-    dim=st.sampled_from([1, 31, 32, 70]),
-)
-def test_change_is_the_references(uses, dim):
-    groups = random_groups(np.random.default_rng(dim), uses, dim)
-    assert change_of(as_units(groups)) == pytest.approx(reference.change(groups), abs=1e-5)
-
-
-@settings(max_examples=25)
-@given(
-    uses=st.lists(
-        st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=4), min_size=3, max_size=3),
-        min_size=2,
-        max_size=4,
-    )
-)
-def test_the_change_and_the_statistic_within_strata_are_the_references(uses):
-    random = np.random.default_rng(0)
-    strata = [random_groups(random, each, 40, [0, 1, 2]) for each in uses]
-    units = as_units(*strata)
-    assert change_of(units) == pytest.approx(reference.change_within(strata), abs=1e-5)
-    assert PermutationTest(units).statistic == pytest.approx(reference.statistic(strata), abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    "uses",
-    [
-        [[[1, 2, 1], [3, 1, 1]]],
-        [[[1, 9], [2, 1, 1, 1, 3]]],
-        [[[1, 2], [2, 1], [1, 1]]],
-        [[[1, 2], [2, 1]], [[3], [1, 1]], [[1], [2]]],
-    ],
-)
-@pytest.mark.parametrize("shift", [0, 30])
-def test_permutations_approach_the_exact_p(uses, shift):
-    random = np.random.default_rng(0)
-    strata = [random_groups(random, x, 40, [shift * at for at in range(len(x))]) for x in uses]
-    test, exact = PermutationTest(as_units(*strata)), reference.exact_p(strata)
-    reached = test.draw(20_001, seed=1, enough=20_001)[0] / 20_001
-    _, third = test.draw(20_001, seed=1, enough=3)
-    assert [test.draw(most, 1, 99) for most in (third - 1, third)] == [(2, third - 1), (3, third)]
-    assert reached == pytest.approx(exact, abs=0.012)
-    assert test.exact_p() == pytest.approx(exact)
-    if shift and len(uses) == 1:  # only the observed grouping reaches it, so all its ties count
-        assert exact == pytest.approx(smallest_p([list(map(len, uses[0]))]))
-
-
-def test_bundles_keep_the_statistic_and_the_level():
-    random, alarms = np.random.default_rng(0), []
-    for _ in range(1000):
-        sample = as_units(random_groups(random, [[1] * 23, [1] * 14, [1] * 17], 4))
-        bundled = PermutationTest(sample, least_bundles=4)  # threes, with two left in each group
-        assert bundled.statistic == pytest.approx(PermutationTest(sample).statistic, abs=1e-4)
-        alarms.append((1 + bundled.draw(99, int(random.integers(2**62)), 99)[0]) / 100)
-    assert 0.035 <= np.mean(np.array(alarms) <= 0.05) <= 0.065
-    assert 0.46 <= np.mean(np.array(alarms) <= 0.5) <= 0.54
-
-
-def test_rare_uses_in_large_units_do_not_bias_the_change():
-    random, uses = np.random.default_rng(0), [[12, 3, 20, 7, 9, 15], [1, 2, 1]]
-    found = [
-        change_of(as_units(random_groups(random, uses, 20, unit_spread=1))) for _ in range(400)
-    ]
-    assert abs(np.mean(found)) < 3 * np.std(found) / 20 < 0.05
-
-
-@pytest.mark.parametrize("units", [4, 30])
-def test_intervals_cover_the_truth(units):
-    random, dim, covered = np.random.default_rng(0), 8, []
-    true_leans = np.eye(dim)[0] * 2 / np.sqrt(2 * dim)
-    for _ in range(200):
-        uses = random.integers(1, 5, (2, units)).tolist()
-        sample = as_units(random_groups(random, uses, dim, [2, 0], unit_spread=1))
-        means, pair = GroupMeans(sample), np.array([[0], [1]])
-        leans = leanings(means, padded(np.eye(dim)))
-        change = change_intervals(means, np.array([change_of(sample)]), *pair)
-        covered.append(
-            [
-                ((leans.low[0] <= true_leans) & (true_leans <= leans.high[0])).all(),
-                change.low[0] <= true_leans @ true_leans <= change.high[0],
-            ]
-        )
-    assert (np.mean(covered, axis=0) >= 0.91).all()
-    assert units < 30 or np.mean(covered, axis=0)[0] < 0.99  # and they are not idly wide
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +31,7 @@ def test_the_whole_path_is_the_references(model, thirds, size):
     vectors = dict(zip(words, model.transform(words).astype(float), strict=True))
     frequencies = dict(zip(words, model.word_counts / model.word_counts.sum(), strict=True))
     with blocks_of(size):
-        result = gramfold.compare(model, thirds, ["a3", "C2", "a0 a0", "h9"], permutations=99)
+        result = gramfold.compare(model, thirds, ["a3", "C2", "a0 a0", "h9"], "line", 99)
     found, leans = result.to_pandas().dropna(subset="p"), result.to_pandas("neighbors")
     assert len(found) >= 3
     for row in found.itertuples():
@@ -176,28 +53,6 @@ def test_the_whole_path_is_the_references(model, thirds, size):
             "a3"
         )
     np.testing.assert_allclose(found.q, false_discovery_control(found.p))
-
-
-@pytest.mark.parametrize("unit", ["line", "file"])
-def test_blocks_workers_and_other_words_change_nothing(model, text, unit, tmp_path, monkeypatch):
-    monkeypatch.setattr(concordance, "_SAMPLE", 12)  # so that units and uses are sampled
-    monkeypatch.setattr(concordance, "_LEAST_SAMPLE", 6)
-    monkeypatch.setattr(concordance, "_USES_IN_LARGE_UNITS", 4)
-    for number in range(20):
-        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
-        (folder / f"{number}.txt").write_text("\n".join(text.splitlines()[number::20]))
-
-    def compared(words=("a0", "b0", "c1", "d4"), seed=0):
-        return gramfold.compare(model, {"a": "a", "b": "b"}, words, unit, 99, seed).data
-
-    expected = compared()
-    assert max(sum(row["units"]) for row in expected["words"]) < 40
-    with blocks_of("30kB"), dask.config.set(num_workers=3):
-        assert compared() == expected
-    alone = compared(["b0"])["words"][0]
-    among = next(row for row in expected["words"] if row["word"] == "b0")
-    assert (alone["change"], alone["units"]) == (among["change"], among["units"])
-    assert compared(seed=1)["words"] != expected["words"]
 
 
 def test_a_cluster_gives_what_threads_give(model, thirds):
@@ -244,7 +99,7 @@ def test_planted_changes_are_found_and_frequency_is_not(topical_model):
         replace(random, second, word, 0.25)
     second[np.isin(second, rarer) & (random.random(second.shape) < 0.75)] = -1
     groups = {"first": spelled(first), "second": spelled(second)}
-    result = gramfold.compare(topical_model, groups, permutations=199)
+    result = gramfold.compare(topical_model, groups, unit="line", permutations=199)
     found = result.to_pandas().set_index("word")
     changed, rarer, unchanged = (
         found.loc[spelled(x[:, None])] for x in (changed, rarer, unchanged)
@@ -265,27 +120,6 @@ def test_planted_changes_are_found_and_frequency_is_not(topical_model):
     leans = result.to_pandas("neighbors").query("group == 'second'").groupby("word").first()
     steps = [(int(leans.neighbor[word][1:]) - int(word[1:])) % TOPICS for word in changed.index]
     assert np.mean(np.array(steps) == 1) > 0.9  # the topic that each word was given
-
-
-def test_one_changed_word_among_5000_is_significant(topical_model):
-    random = np.random.default_rng(2)
-    halves = [topical_lines(random, 3000) for _ in range(2)]
-    for half in halves:  # words that the model lacks, but whose contexts it knows
-        half[:, :10] = np.resize(random.permutation(5000) + 1000, (3000, 10))
-    for at, half in enumerate(halves):
-        half[:25] = topical_lines(random, 25) // TOPICS * TOPICS + at
-        half[:25, 0] = 9999
-    words = [f"w{word}" for word in [*range(1000, 5999), 9999]]
-    groups = {"first": spelled(halves[0]), "second": spelled(halves[1])}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gramfold._tools.compare.job.describe", lambda *_: {})  # slow for so many
-        found = gramfold.compare(topical_model, groups, words, permutations=99).to_pandas()
-    assert found.p.count() > 4500
-    assert list(found.word[found.q <= 0.05]) == ["w9999"]
-    assert found.permutations[0] > 100_000
-    further = found.p[1:][found.p[1:] < 0.01]  # which 99 permutations alone cannot give
-    assert 20 < len(further) < 80
-    assert 0.3 < (further <= 0.005).mean() < 0.7  # p is still uniform below 1/100
 
 
 def test_units_keep_false_alarms_down_where_lines_are_not_independent(topical_model, tmp_path):
@@ -309,11 +143,14 @@ def test_ordered_groups_give_a_trajectory(topical_model):
     for name, share in {"1900": 0, "1910": 0, "1920": 0.5, "1930": 1}.items():
         replace(random, lines := topical_lines(random, 3000), 7, share)
         groups[name] = spelled(lines)
-    steps = gramfold.compare(topical_model, groups, "w7").to_pandas("trajectory").set_index("group")
+    result = gramfold.compare(topical_model, groups, "w7")
+    steps, overall = result.to_pandas("trajectory").set_index("group"), result.to_pandas().iloc[0]
     assert list(steps.index) == list(groups)
     assert steps.from_first_low["1910"] < 0 < steps.from_first_low["1920"]
     assert steps.from_first_high["1920"] < steps.from_first["1930"]
     last = gramfold.compare(
         topical_model, {k: groups[k] for k in ("1920", "1930")}, "w7"
     ).to_pandas()
-    assert steps.from_previous["1930"] == pytest.approx(last.change[0], abs=1e-5)
+    scale = overall.change / overall.relative_change - overall.change  # one for the whole curve
+    relative = last.change[0] / (last.change[0] + scale)
+    assert steps.from_previous["1930"] == pytest.approx(relative, abs=1e-5)

@@ -14,8 +14,7 @@ from browsers import started
 from helpers import wait_until
 from selenium.webdriver import ActionChains, Keys
 
-WIDE, NARROW = 1280, 390
-COMMAND = ("gramfold", "compare", "my model.zarr", "debate.csv", "--by", "year/50")
+WIDE, NARROW = 1280, 360
 WORDS = "#words tbody a"
 PASTE_KEY = Keys.COMMAND if sys.platform == "darwin" else Keys.CONTROL
 
@@ -30,7 +29,7 @@ def report(tmp_path_factory):
     next(lean for lean in data["neighbors"] if lean["word"] == "tax")["low"] = -75.0
     next(row for row in data["words"] if row["word"] == "america's")["described"] = False
     folder = tmp_path_factory.mktemp("report")
-    dataclasses.replace(debate.periods(), data=data, _command=COMMAND).save(folder)
+    dataclasses.replace(debate.periods(), data=data).save(folder)
     return folder / "report.html"
 
 
@@ -82,20 +81,21 @@ def test_a_search_opens_only_the_word_that_was_typed(page):
     assert (page.texts(WORDS), page.texts("#detail h2")) == (["crisis"], [])
     assert page.is_seen(page.find("#matches"))
     type_into(page, "search", "ai")
-    assert "the text does not have it" in page.text("#detail")
+    assert "the tested text does not have it" in page.text("#detail")
     assert (set(page.texts(WORDS)), page.texts("#detail h2")) == ({"haiti", "railway"}, [])
 
 
 def test_a_search_gives_the_real_cause_or_the_word(page):
     type_into(page, "search", "social security")
     assert "a phrase is compared only if it is named" in page.text("#matches")
-    assert shlex.split(page.text("pre")) == [
-        *COMMAND,
-        *("--words", "social security", "-o", "word-report"),
-    ]
+    assert shlex.split(page.texts("pre")[0]) == ["--words", "social security"]
+    type_into(page, "search", "U.S.")
+    assert "several tokens, and a phrase is compared only if it is named" in page.text("#matches")
+    type_into(page, "search", "Tax.")
+    assert page.text("#detail h2") == "tax"
     type_into(page, "search", "America’s")
     assert page.text("#detail h2") == "america's"
-    assert shlex.split(page.text("pre"))[-3] == "america's"
+    assert shlex.split(page.texts("pre")[0])[1] == "america's"
     type_into(page, "least", "99999")
     assert "The filters hide “america's”" in page.text("#matches")
     assert page.text("#detail h2") == "america's"
@@ -179,14 +179,14 @@ def test_a_saved_figure_stands_alone(window, report):
     saved = window.saved_by("#detail figure button", ".svg")
     texts = list(ET.parse(saved).getroot().itertext())
     assert saved.name.startswith("Change-in-the-use-of-railway")
-    assert {"change", "year/50", "2000–2026"} <= set(texts)
+    assert {"relative change", "year", "2000–2026"} <= set(texts)
     window.driver.get(saved.as_uri())
     assert window.each("svg *", looks) == on_the_page
 
 
 def test_the_whole_filtered_table_is_saved_and_printed(window, report):
     window.open(report, "#least=25")
-    expected = debate.periods().to_pandas().query("uses >= 25").sort_values("rank")
+    expected = debate.periods().to_pandas().query("uses >= 25")
     assert len(window.texts(WORDS)) < len(expected)
     saved = pd.read_csv(window.saved_by("#save-table", ".csv"))
     assert list(saved["word"]) == list(expected["word"])
@@ -242,7 +242,63 @@ def test_the_first_screen_says_what_was_compared(window):
     assert "It is more frequent in Right" in window.text("#detail")
     type_into(window, "search", "peace")
     assert "only the words that were named" in window.text("#matches")
-    assert window.text("pre") == 'words=["peace"]'
+    assert window.texts("pre")[1] == 'words=["peace"]'
+
+
+def test_no_number_is_cut_off_by_a_wide_font(window, report):
+    for place in ("#search=t", "#view=frequency", "#view=axes"):
+        window.open(report, place)
+        window.run("document.body.style.font = '15px/1.5 DejaVu Sans, Verdana'")
+        window.run("document.body.style.letterSpacing = '.5px'")
+        assert window.each("#list", "node.scrollWidth <= node.clientWidth") == [True]
+
+
+def test_a_link_to_a_search_lands_on_its_result_and_a_list_stays_open(window, report):
+    window.open(report, "#search=railway")
+    assert window.is_seen(window.find("#detail h2"))
+    window.find_all("#detail summary")[1].click()
+    width = window.each("#detail svg", "node.width.baseVal.value")[0]
+    window.resize(700)
+    wait_until(lambda: window.each("#detail svg", "node.width.baseVal.value")[0] != width)
+    assert window.each("#detail details", "node.open")[:3] == [False, True, False]
+
+
+def test_a_controlled_result_shows_the_tested_text_and_saves_what_it_compares(window):
+    result = debate.parties()
+    result.save("out")
+    window.open("out/report.html", "#word=tariff&view=frequency")
+    left, right = result.to_pandas("frequency").query("word == 'tariff'").per_million
+    assert f"tokens, within year/50: Left {left:.1f}, Right {right:.1f}." in window.text("#detail")
+    assert "(−∞ to -" in window.text("#detail figcaption")
+    window.open("out/report.html", "#word=tax&view=axes")
+    row = next(row for row in result.data["words"] if row["word"] == "tax")
+    size = f"{row['uses_in_units'][0]:,} uses in {row['units'][0]} units"
+    assert window.texts("h4 small")[0].startswith(size)
+    saved = pd.read_csv(window.saved_by("#save-table", ".csv")).iloc[0]
+    assert list(saved[["group", "against", "towards", "within"]]) == [
+        "Left",
+        "Right",
+        "war",
+        "year/50",
+    ]
+    figure = " ".join(ET.parse(window.saved_by("figure button", ".svg")).getroot().itertext())
+    assert all(part in figure for part in ("Left", "Right", "war", "(+)", "year/50"))
+
+
+def test_the_overviews_name_the_groups_and_the_upper_pole(window, report):
+    window.open(report)
+    assert "by year, from 1810–1849 to 2000–2026" in window.text("svg .title")
+    window.open(report, "#view=axes")
+    assert "Above 0: nearer to war in 1810–1849" in window.text("svg text")
+
+
+def test_parties_are_no_time_series(window):
+    debate.three_parties().save("out")
+    window.open("out/report.html", "#word=tax")
+    assert window.text("h1") == "How word use differs between “Right”, “Left” and “Green”"
+    assert "party=" not in window.text("header, main")
+    assert len(window.find_all("svg")) > 3
+    assert window.find_all("svg path[fill=none]") == []
 
 
 def test_text_stays_text(window):

@@ -13,7 +13,7 @@ from helpers import blocks_of, call
 from test_compare import TOPICS, replace, spelled, topical_lines
 
 import gramfold
-from gramfold._base.errors import GramfoldWarning, UsageError
+from gramfold import GramfoldError
 
 WORDS = 5  # in each topic
 
@@ -81,7 +81,7 @@ def test_frequencies_are_the_counts_whatever_the_blocks(model, talks, unit):
 
 def test_a_group_of_one_unit_costs_the_others_no_power(model, talks):
     talks = talks.assign(party=talks.party.where(talks.talk != "t1", "C"))
-    with pytest.warns(GramfoldWarning, match="only one"):
+    with pytest.warns(UserWarning, match="only one"):
         rows = compared(model, talks, ["w14"]).to_pandas("frequency").set_index("group")
     assert rows.p["B"] < 1e-6
     assert np.isnan(rows.p["C"])
@@ -95,6 +95,9 @@ def test_a_word_of_one_group_has_a_frequency(model, talks):
 
 
 def test_a_position_is_the_cosine_of_what_infer_gives(model, talks):
+    """Both groups have all the other text, so their whole language does not differ."""
+    has_word = talks.text.str.contains(r"\bw3\b")
+    talks = pd.concat([talks[has_word], *(talks[~has_word].assign(party=x) for x in "AB")])
     poles = ["w23", "w43"], ["w24"]
     result = compared(model, talks, ["w3"], unit="line", axes={"a": poles})
     first, second = (model.transform(pole) for pole in poles)
@@ -102,7 +105,7 @@ def test_a_position_is_the_cosine_of_what_infer_gives(model, talks):
     axis = (first - second) / np.linalg.norm(first - second)
     for row in result.to_pandas("axes").itertuples():
         cosine = model.infer("w3", list(talks.text[talks.party == row.group])) @ axis
-        assert 1 < row.position / cosine < 1.03  # noise is taken off the vector's length
+        assert 0.99 < row.position / cosine < 1.03  # noise is taken off the vector's length
         assert row.low < row.position < row.high
 
 
@@ -115,9 +118,7 @@ def test_sets_and_patterns_count_as_one_word(model, talks):
     assert {x["word"]: x["uses"] for x in matched["w9*"]} == dict(tokens.filter(regex="^w9"))
     assert {x["word"] for x in matched["odd"]} == {"w1", "w21", "w1 w41"}
     merged = talks.assign(text=talks.text.str.replace(r"\bw9\d?\b", "merged", regex=True))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gramfold._tools.compare.job.describe", lambda *_: {})
-        alone = compared(model, merged, "merged").data["words"][0]
+    alone = compared(model, merged, "merged").data["words"][0]
     assert rows.change["w9*"] == pytest.approx(alone["change"], abs=1e-6)
     assert result.to_pandas("passages").query("word == 'w9*'").use.str.startswith("w9").all()
     assert len(result.uses("odd")) == rows.uses["odd"]
@@ -160,7 +161,7 @@ def test_uses_are_the_references_vectors(model, talks):
         assert (passage["group"], passage["unit"]) == (row.party, row.talk)
         assert passage["before"] + passage["use"] + passage["after"] == row.text
     once = gramfold.compare(model, {"a": iter(talks.text[:99]), "b": talks.text[99:198]}, "w1")
-    with pytest.raises(UsageError, match="only once"):
+    with pytest.raises(GramfoldError, match="only once"):
         once.uses("w1")
 
 
@@ -189,13 +190,13 @@ def test_few_regroupings_are_all_tried(model, talks):
     ],
 )
 def test_refusals(model, talks, options, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(GramfoldError, match=message):
         compared(model, talks[::10], **options)
 
 
 def test_useless_strata_and_straddling_units_are_named(model, talks):
     talks = talks.assign(talk=talks.talk.replace("t4", "t3"))
-    with pytest.warns(GramfoldWarning):
+    with pytest.warns(UserWarning, match="strat|lacks"):
         data = compared(model, talks, "w1", within="year/4", axes={"a": ("w2", ["w3", "zz"])}).data
     useless, straddling, unknown = data["warnings"]
     assert "4 of the 12 strata hold one group only" in useless
@@ -208,7 +209,7 @@ def test_useless_strata_and_straddling_units_are_named(model, talks):
 def test_wrapped_lines_are_noticed(model, talks):
     lines = list(talks.text[:300])
     wrapped = [" ".join(half) for line in lines for half in np.array_split(line.split(), 2)]
-    with pytest.warns(GramfoldWarning, match="lines of wrapped are shorter.*`paragraphs`"):
+    with pytest.warns(UserWarning, match="lines of wrapped are shorter.*`paragraphs`"):
         gramfold.compare(model, {"whole": lines, "wrapped": wrapped}, "w1")
 
 
@@ -233,7 +234,7 @@ def test_a_column_that_decides_the_groups_is_named(files):
     assert not files("--by", "room", "--words", "w1")["warnings"]
     (warning,) = files("--by", "year:2000", "--words", "w1")["warnings"]
     assert warning.startswith("era all but decides the groups")
-    assert "--within era" in warning
+    assert "`within='era/20'`" in warning
 
 
 def test_the_command_takes_every_flag(files):

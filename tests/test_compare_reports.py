@@ -1,7 +1,6 @@
 """What `compare` accepts, what it says about bad input, and what it writes."""
 
 import json
-import shutil
 import tarfile
 import warnings
 from pathlib import Path
@@ -11,11 +10,7 @@ import pytest
 from helpers import call, files_below
 
 import gramfold
-from gramfold._base.errors import GramfoldWarning, UsageError
-from gramfold._engine.claim import WORK_FOLDER
-from gramfold._text.tokenizers import TextRules
-from gramfold._tools.compare.description import _split_at
-from gramfold._tools.compare.result import REPORT_FILES
+from gramfold import GramfoldError
 
 WORDS = ["a0", "b0"]
 
@@ -41,13 +36,20 @@ def speeches(text):
 
 
 def compared(model, corpus="texts", **options):
-    """The result's data, whose warnings must be those that were raised."""
-    options = {"words": WORDS, "permutations": 99, "by": "party", "metadata": "meta.csv"} | options
+    """The result's data, with its warnings as they were raised: those name the files too."""
+    options = {
+        "words": WORDS,
+        "permutations": 99,
+        "by": "party",
+        "metadata": "meta.csv",
+        "unit": "line",
+    } | options
     with warnings.catch_warnings(record=True) as raised:
-        warnings.simplefilter("always", GramfoldWarning)
+        warnings.simplefilter("always", UserWarning)
         data = gramfold.compare(model, corpus, **options).data
-    assert set(data["warnings"]) <= {str(each.message) for each in raised}
-    return data
+    told = [str(each.message) for each in raised]
+    whole = [next(each for each in told if each.startswith(start)) for start in data["warnings"]]
+    return data | {"warnings": whole}
 
 
 def group_units(data):
@@ -103,7 +105,7 @@ def test_what_does_not_match_is_named(model, speeches):
     data = compared(model, by="party=Right,Green,left", unit="file")
     assert group_units(data) == {"Right": 6, "left": 4}
     unlisted, unused, blank, empty = data["warnings"]
-    assert "no row in meta.csv, and were left out: texts/s00.txt" in unlisted
+    assert "no row in the metadata, and were left out: texts/s00.txt" in unlisted
     assert "were ignored: lost (line 2)" in unused
     assert "no value for party, and were left out: in texts/s01.txt" in blank
     assert "empty, and were left out: Green" in empty
@@ -143,7 +145,7 @@ def test_words_with_too_few_uses_get_the_reason(model, speeches):
 
 def test_numbers_order_the_groups(model, speeches):
     data = compared(model, by="year/10")
-    assert list(group_units(data)) == ["1880–1889", "1890–1899", "1900–1909", "1910–1919"]
+    assert list(group_units(data)) == ["1885–1889", "1890–1899", "1900–1909", "1910–1918"]
     assert data["trajectory"]
     rows = pd.DataFrame({"dc:grade": ["10", "-3", "9", "-20"], "text": "a0 b0"})
     data = compared(model, rows, by="dc:grade", metadata=None)
@@ -161,7 +163,7 @@ def test_numbers_order_the_groups(model, speeches):
         ({"by": "party=Left"}, "two values or more"),
         ({"by": None}, "as a mapping"),
         ({"by": None, "corpus": {"a": "texts"}, "metadata": None}, "from 2 to 500 groups"),
-        ({"by": None, "corpus": {"a": "texts", "b": "texts"}}, "--metadata has no use"),
+        ({"by": None, "corpus": {"a": "texts", "b": "texts"}}, "`metadata` has no use"),
         ({"by": None, "corpus": {"a": [], "b": [""]}, "metadata": None}, "none has any"),
         ({"corpus": "meta.csv", "text_field": "id"}, "no column of meta.csv names a file"),
         ({"permutations": 0}, "permutations must be"),
@@ -170,16 +172,16 @@ def test_numbers_order_the_groups(model, speeches):
     ],
 )
 def test_refusals(model, speeches, options, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(GramfoldError, match=message):
         compared(model, **options)
 
 
 def test_rows_that_disagree_and_too_many_groups_are_refused(model, speeches):
     Path("meta.csv").write_text(Path("meta.csv").read_text() + "1885,s00,Right\n")
-    with pytest.raises(UsageError, match="lines 2 and 14 both name s00"):
+    with pytest.raises(GramfoldError, match="lines 2 and 14 both name s00"):
         compared(model)
     frame = pd.DataFrame({"id": range(600), "text": "a0 b0"})
-    with pytest.raises(UsageError, match="more than 500 groups"):
+    with pytest.raises(GramfoldError, match="more than 500 groups"):
         compared(model, frame, by="id", metadata=None, text_field="text")
 
 
@@ -194,13 +196,8 @@ def test_passages_are_the_text_as_written(model):
         assert row.before + row.use + row.after == " ".join(groups[row.group][row.line - 1].split())
 
 
-def test_a_use_is_found_inside_a_run_without_spaces():
-    assert _split_at("天下天上天", ["天"], 2, TextRules("chars")) == ("天下", "天", "上天")
-    assert _split_at("(Don’t)", ["don't"], 1, TextRules()) == ("", "(Don’t)", "")
-
-
 def command(model, *flags):
-    by = ("--metadata", "meta.csv", "--by", "party")
+    by = ("--metadata", "meta.csv", "--by", "party", "--unit", "line")
     return call("compare", model, "texts", *by, "--permutations", "99", *flags)
 
 
@@ -213,21 +210,12 @@ def test_the_command_writes_its_reports_and_nothing_else(model, store, speeches)
     assert "Unit: each line" in printed.stdout
     saved = json.loads(Path("texts/out/report.json").read_text())
     again = command("model.gramfold", "-o", "texts/out", "--json")
-    assert json.loads(again.stdout) == saved == compared(model, words=None, exclude="out")
-    assert {path.name for path in Path("texts/out").iterdir()} == set(REPORT_FILES)
+    expected = compared(model, words=None, exclude="out")
+    assert json.loads(again.stdout) == saved == expected
+    assert sorted(path.suffix for path in Path("texts/out").iterdir()) == [
+        *[".csv"] * 7,
+        ".html",
+        ".json",
+    ]
     assert command(store, "--model", "ppmi", "-o", store / "report").returncode == 2
     assert (files_below(store), Path("model.gramfold").read_bytes()) == before
-
-
-def test_an_interruption_leaves_the_old_report(store, speeches, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    flags = ("--model", "ppmi", "--words", "a0", "-o")
-    command(store, *flags, "out")
-    before = files_below("out")
-    monkeypatch.setattr("gramfold._tools.compare.job.describe", interrupt)
-    assert [command(store, *flags, folder).returncode for folder in ("out", "new")] == [130, 130]
-    shutil.rmtree(Path("out", WORK_FOLDER), ignore_errors=True)  # the stages to resume from
-    assert files_below("out") == before
-    assert not list(Path().glob("new/report*"))

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gramfold import plots
-from gramfold._base.errors import UsageError
-from gramfold._tools.compare.contents import COLUMNS
+from gramfold import GramfoldError, plots
+
+TABLES = "words", "frequency", "axes", "neighbors", "passages", "trajectory", "gaps"
 
 
 def edited(result):
@@ -31,11 +31,10 @@ def drawn_intervals(axes):
     return np.array([segment[:, 0] for segment in axes.collections[0].get_segments()])
 
 
-@pytest.mark.parametrize("table", ["words", *COLUMNS])
+@pytest.mark.parametrize("table", TABLES)
 def test_each_csv_file_holds_its_table(table, saved_periods):
     expected = debate.periods().to_pandas(table)
-    if table == "words":
-        expected = expected.sort_values("rank", ignore_index=True)
+    assert table != "words" or list(expected["rank"]) == list(range(1, len(expected) + 1))
     path = saved_periods / f"report-{table}.csv"
     assert path.read_bytes().startswith(b'\xef\xbb\xbf"word",')
     assert len(expected)
@@ -109,14 +108,46 @@ def test_the_trajectory_has_one_scale_gaps_and_a_sign_of_cut_intervals():
     values = [step["from_first"] for step in steps]
     np.testing.assert_array_equal(lines["o"].get_ydata(), [*values[:2], np.nan, *values[2:]])
     assert (list(lines["x"].get_xdata()), lines["^"].get_xdata()[-1]) == ([2], 4)
-    expected = {"2000–2026", "year/50", "change from 1810–1849", "the interval goes on"}
+    expected = {"2000–2026", "year", "relative change\nfrom 1810–1849", "the interval goes on"}
     assert expected <= texts_of(figure)
+
+
+def test_a_curve_has_the_measure_and_the_verdict_of_the_table():
+    result = debate.compare_debate(by="year:1950", reference="before 1950", words=["tax", "a2"])
+    rows, steps = result.to_pandas().set_index("word"), result.to_pandas("trajectory")
+    last = steps[steps.group == "from 1950"].set_index("word")
+    np.testing.assert_allclose(last.from_first, rows.relative_change)
+    np.testing.assert_allclose(last.baseline, rows.baseline)
+    for word, row in rows.iterrows():
+        title = plots.trajectory(result, word).axes[0].get_title()
+        assert f"{row.relative_change:.2f} overall" in title
+        assert f"above {int(row.percentile)}% of" in title
+
+
+def test_groups_that_are_no_series_are_joined_by_no_line():
+    figure = plots.trajectory(debate.three_parties(), "tax")
+    curves = [line for line in figure.axes[0].lines if len(line.get_xdata()) == 3]
+    assert [line.get_linestyle() for line in curves] == ["None", "None"]
+    assert "between “Right”, “Left” and “Green”" in " ".join(figure.get_suptitle().split())
+    assert not any("party=" in text for text in texts_of(figure))
+
+
+def test_saved_tables_name_the_groups_the_upper_pole_and_the_control():
+    debate.parties().save("out")
+    words, axes = (pd.read_csv(f"out/report-{table}.csv") for table in ("words", "axes"))
+    assert {"uses_Left", "uses_Right"} <= set(words)
+    assert set(axes.towards) == {"war"}
+    assert set(words.within) == set(axes.within) == {"year/50"}
+    for table in TABLES[1:]:
+        assert set(debate.periods().to_pandas(table).group) <= {
+            *("1810–1849", "1850–1899", "1900–1949", "1950–1999", "2000–2026")
+        }
 
 
 def test_leans_are_drawn_on_one_scale():
     result = debate.periods()
     panels = plots.leaning(result, "tax").axes
-    leans = result.to_pandas("neighbors").query("word == 'tax' and group == '2000–2049'")
+    leans = result.to_pandas("neighbors").query("word == 'tax' and group == '2000–2026'")
     assert len({axes.get_xlim() for axes in panels}) == 1 < len(panels)
     assert [label.get_text() for label in panels[-1].get_yticklabels()] == list(leans["neighbor"])
     np.testing.assert_allclose(drawn_intervals(panels[-1]), leans[["low", "high"]])
@@ -134,10 +165,13 @@ def test_frequencies_and_positions_are_drawn_as_they_are(table, plot, scale):
     (axes,) = figure.axes
     rows = debate.parties().to_pandas(table).query("group == 'Left'").set_index("word")
     words = [label.get_text() for label in axes.get_yticklabels()]
-    np.testing.assert_allclose(drawn_intervals(axes), rows.loc[words, ["low", "high"]])
+    rows = rows.loc[words]  # where an interval has no end, an arrow starts at the estimate
+    ends = [rows[end].fillna(rows.get("log_ratio", 0)) for end in ("low", "high")]
+    np.testing.assert_allclose(drawn_intervals(axes), np.transpose(ends))
+    assert len(axes.texts) == rows[["low", "high"]].isna().to_numpy().sum()
     assert axes.get_xlabel().startswith(scale[0])
     assert axes.get_xlabel().endswith(scale[1])
-    assert "within year/50" in " ".join(figure.get_suptitle().split())
+    assert "“Left” and “Right”, within year/50" in " ".join(figure.get_suptitle().split())
     assert "2000–2026" in texts_of(plot(debate.periods()))
 
 
@@ -152,5 +186,5 @@ def test_frequencies_and_positions_are_drawn_as_they_are(table, plot, scale):
     ],
 )
 def test_what_cannot_be_plotted_is_named(plot, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(GramfoldError, match=message):
         plot()

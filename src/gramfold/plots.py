@@ -1,12 +1,6 @@
 """Plots as matplotlib figures: a map of words, and those of comparisons and of the two studies.
 
-The plots of a comparison. Shape and fill carry the meaning, so they can be printed in grey.
-
-The plots of `reproduce` and `focality`.
-
-A map of words, with labels that do not overlap.
-
-What all plots share.
+Shape and fill carry the meaning, so that the figures can be printed in grey.
 """
 
 import io
@@ -234,7 +228,7 @@ def dimension_curves(report: Any) -> Figure:
 
 
 def trajectory(result: "Comparison", words: str | Iterable[str]) -> Figure:
-    """Each word's change along ordered groups, beside that of other words of its frequency."""
+    """Each word's relative change along the groups, beside that of words of its frequency."""
     contents = result._contents
     if not contents.data["trajectory"]:
         raise UsageError(
@@ -245,20 +239,25 @@ def trajectory(result: "Comparison", words: str | Iterable[str]) -> Figure:
     courses = [contents.records("trajectory", row["word"]) for row in rows]
     if lacking := [row["word"] for row, steps in zip(rows, courses, strict=True) if not steps]:
         raise UsageError(f"{quoted(lacking[0])} has too few uses in the reference group")
-    figure, panels = _figure_of(len(rows), 3.5 if len(rows) > 1 else 6, 3.1)
+    figure, panels = _figure_of(len(rows), 3.5 if len(rows) > 1 else 6, 3.3)
     limits = _limits_of_courses([step for steps in courses for step in steps])
     for axes, row, steps in zip(panels, rows, courses, strict=True):
         _draw_course(axes, contents, steps, limits)
-        axes.set_title(f"{_label(row['word'])} (q = {row['q']:.2g})", size="medium")
-        axes.set_ylabel(f"change from {_label(contents.labels[steps[0]['start']])}")
-        axes.set_xlabel(_label(contents.data["by"] or "group"))
+        verdict = (
+            f"{_label(row['word'])}: {row['relative_change']:.2f} overall (q = {row['q']:.2g})"
+        )
+        if row["percentile"] is not None:
+            verdict += f",\nabove {int(row['percentile'])}% of words of its frequency"
+        axes.set_title(verdict, size="medium")
+        axes.set_ylabel(f"relative change\nfrom {_label(steps[0]['start'])}")
+        axes.set_xlabel(_label(" and ".join(contents.data["by_columns"]) or "group"))
     keys = {"the word, with 95% intervals": _key(marker="o")}
-    keys["words of its frequency"] = _key(color=_GREY, linestyle="--")
-    if any(len(steps) < len(contents.labels) for steps in courses):
+    keys["words of its frequency"] = _key(color=_GREY, **_usual_style(contents))
+    if any(len(steps) < len(contents.groups) for steps in courses):
         keys["too few uses or units"] = _key(color=_GREY, marker="x", linestyle="")
     if any(_overshoots(step, limits) for steps in courses for step in steps):
         keys["the interval goes on"] = _key(marker="^", linestyle="")
-    return _finished(figure, contents, "Change in use", keys)
+    return _finished(figure, contents, "How use differs", keys)
 
 
 def leaning(result: "Comparison", word: str) -> Figure:
@@ -272,9 +271,9 @@ def leaning(result: "Comparison", word: str) -> Figure:
     for axes, (group, leans) in zip(panels, groups.items(), strict=True):
         _draw_intervals(axes, leans, "lean", [contents.is_supported(each) for each in leans])
         _name_rows(axes, [each["neighbor"] for each in leans])
-        axes.set_title(_label(contents.labels[group]), size="medium")
+        axes.set_title(_label(group), size="medium")
         axes.set_xlabel("lean (difference of cosines)")
-    title = f"What “{_label(row['word'])}” leans to (p = {row['p']:.2g})"
+    title = f"What “{_label(row['word'])}” leans to (p = {row['p']:.2g}),"
     return _finished(figure, contents, title, _fill_keys("more than chance"))
 
 
@@ -282,11 +281,13 @@ def axis(result: "Comparison", name: str) -> Figure:
     """Where words lie between two poles in each group: those named, or those that differ most."""
     contents = result._contents
     if name not in (poles := contents.data["poles"]):
-        known = f"it has {', '.join(map(quoted, poles))}" if poles else "give compare some in axes="
+        known = (
+            f"it has {', '.join(map(quoted, poles))}" if poles else "give compare some in `axes`"
+        )
         raise UsageError(f"this comparison has no axis {quoted(str(name))}; {known}")
     placed = [each for each in contents.by_strength("axes") if each["position"] is not None]
     records = [each for each in placed if each["axis"] == name]
-    share_a_panel = len(contents.labels) <= len(_STYLES)
+    share_a_panel = len(contents.groups) <= len(_STYLES)
     most = _LEADING_WORDS if share_a_panel else _LEADING_IN_A_PANEL
     words = dict(_leading(contents, list(_split(records, "word").items()), most))
     if not words:
@@ -294,7 +295,7 @@ def axis(result: "Comparison", name: str) -> Figure:
     draw = _positions_together if share_a_panel else _positions_apart
     figure, keys = draw(contents, words)
     first, second = (_label(", ".join(pole)) for pole in poles[name])
-    title = f"Positions on “{_label(name)}”, with 95% intervals"
+    title = f"How positions on “{_label(name)}” differ"
     return _finished(figure, contents, title, keys, f"← {second}     (cosine)     {first} →")
 
 
@@ -303,16 +304,16 @@ def frequency(result: "Comparison") -> Figure:
     contents = result._contents
     measured = [each for each in contents.by_strength("frequency") if each["log_ratio"] is not None]
     found = _split(measured, "group")
-    groups = {name: found[name] for name in contents.labels if name in found}
+    groups = {name: found[name] for name in contents.groups if name in found}
     if not groups:
         raise UsageError("no word has enough uses to compare its frequency; add text")
-    if len(contents.labels) == 2:  # the second group mirrors the first
-        first, second = map(_label, contents.labels.values())
+    if len(contents.groups) == 2:  # the second group mirrors the first
+        first, second = map(_label, contents.groups)
         shown = {"": _leading(contents, next(iter(groups.values())), _LEADING_WORDS)}
         scale = f"← more in {second}     (log₂ of the ratio)     more in {first} →"
     else:
         shown = {
-            contents.labels[name]: _leading(contents, records, _LEADING_IN_A_PANEL)
+            name: _leading(contents, records, _LEADING_IN_A_PANEL)
             for name, records in groups.items()
         }
         scale = "log₂ of the ratio to the other groups"
@@ -322,7 +323,9 @@ def frequency(result: "Comparison") -> Figure:
         _draw_intervals(axes, records, "log_ratio", list(map(contents.is_significant, records)))
         _name_rows(axes, [each["word"] for each in records])
         axes.set_title(_label(title), size="medium")
-    return _finished(figure, contents, "How often words are used", _fill_keys("significant"), scale)
+    return _finished(
+        figure, contents, "How the frequency of words differs", _fill_keys("significant"), scale
+    )
 
 
 def _described(contents: "Contents", word: str) -> "Record":
@@ -330,14 +333,12 @@ def _described(contents: "Contents", word: str) -> "Record":
     if (row := contents.find(word)) is None:
         raise UsageError(
             f"{quoted(word)} is not in this comparison{suggestion(word, contents.words)}; "
-            "name it in compare's words="
+            "name it in `words`"
         )
     if row["p"] is None:
         raise UsageError(f"{quoted(word)} cannot be plotted, as there are {row['reason']}")
     if not row["described"]:
-        raise UsageError(
-            f"{quoted(word)} was ranked but not described; name it in compare's words="
-        )
+        raise UsageError(f"{quoted(word)} was ranked but not described; name it in `words`")
     return row
 
 
@@ -400,47 +401,53 @@ def _draw_intervals(
 ) -> None:
     color, marker = style
     rows = range(len(records)) if places is None else places
-    axes.hlines(rows, _column(records, "low"), _column(records, "high"), color, linewidth=1.2)
+    lows, values, highs = (_column(records, name) for name in ("low", value, "high"))
+    axes.hlines(rows, np.fmin(lows, values), np.fmax(highs, values), color, linewidth=1.2)
+    for record, row in zip(records, rows, strict=True):  # an interval without an end gets an arrow
+        for end, reach in (("low", -22), ("high", 22)):
+            if record[end] is None and record.get("p") is not None:
+                arrow = {"arrowprops": {"arrowstyle": "<-", "color": color, "shrinkB": 0}}
+                axes.annotate(
+                    "", (record[value], row), (reach, 0), textcoords="offset points", **arrow
+                )
     faces = [color if is_filled else "white" for is_filled in filled]
     dots = {"marker": marker, "facecolors": faces, "edgecolors": color, "zorder": 3}
-    axes.scatter(_column(records, value), rows, s=24, **dots)
+    axes.scatter(values, rows, s=24, **dots)
 
 
 def _positions_together(
     contents: "Contents", words: dict[str, list["Record"]]
 ) -> tuple[Figure, dict[str, Line2D]]:
     """A row for each word, and a marker for each group."""
-    count, keys = len(contents.labels), {}
+    count, keys = len(contents.groups), {}
     figure, (axes,) = _figure_of(1, 6.5, 1 + len(words) * (0.12 + 0.09 * count))
     row_of = {word: row for row, word in enumerate(words)}
     groups = _split((each for records in words.values() for each in records), "group")
-    for at, ((name, label), style) in enumerate(
-        zip(contents.labels.items(), _STYLES, strict=False)
-    ):
+    for at, (name, style) in enumerate(zip(contents.groups, _STYLES, strict=False)):
         records, shift = groups.get(name, []), 0.6 * (at + 0.5) / count - 0.3
         places = [row_of[each["word"]] + shift for each in records]
         filled = list(map(contents.is_significant, records))
         _draw_intervals(axes, records, "position", filled, places, style)
-        keys[_label(label)] = _key(color=style[0], marker=style[1])
+        keys[_label(name)] = _key(color=style[0], marker=style[1])
     axes.axvline(0, color=_GREY, linewidth=0.8)
     axes.set_ylim(len(words) - 0.5, -0.5)
     for row in range(1, len(words), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     _name_rows(axes, list(words))
     hollow = _key(color=_GREY, marker="o", markerfacecolor="white", linestyle="")
-    return figure, keys | {"hollow: no significant difference": hollow}
+    return figure, keys | {"hollow: may be chance": hollow, "95% interval": _key(color=_GREY)}
 
 
 def _positions_apart(
     contents: "Contents", words: dict[str, list["Record"]]
 ) -> tuple[Figure, dict[str, Line2D]]:
     """A panel for each word, and a row for each group."""
-    row_of = {name: row for row, name in enumerate(contents.labels)}
+    row_of = {name: row for row, name in enumerate(contents.groups)}
     figure, panels = _panels_of_rows([len(row_of)] * len(words))
     for axes, (word, records) in zip(panels, words.items(), strict=True):
         filled = list(map(contents.is_significant, records))
         _draw_intervals(axes, records, "position", filled, [row_of[r["group"]] for r in records])
-        _name_rows(axes, list(contents.labels.values()))
+        _name_rows(axes, contents.groups)
         axes.set_title(_label(word), size="medium")
     return figure, _fill_keys("differs from the other groups")
 
@@ -465,15 +472,17 @@ def _draw_course(
     axes: Any, contents: "Contents", steps: Sequence["Record"], limits: tuple[float, float]
 ) -> None:
     by_group = {step["group"]: step for step in steps}
-    course = [by_group.get(name, {}) for name in contents.labels]
+    course = [by_group.get(name, {}) for name in contents.groups]
     places, values = np.arange(len(course)), _column(course, "from_first")
     low, high = _column(course, "from_first_low"), _column(course, "from_first_high")
     bottom, top = limits
     margin = 0.07 * ((top - bottom) or 1)
     axes.axhline(0, color="0.8", linewidth=0.8)
-    axes.plot(places, _column(course, "baseline"), "--", color=_GREY, linewidth=1.2)
+    axes.plot(
+        places, _column(course, "baseline"), color=_GREY, linewidth=1.2, **_usual_style(contents)
+    )
     axes.vlines(places, low.clip(bottom), high.clip(max=top), _INK, linewidth=0.9)
-    axes.plot(places, values, "o-", color=_INK, markersize=4)
+    axes.plot(places, values, "o-" if contents.data["ordered"] else "o", color=_INK, markersize=4)
     for chosen, height, marker, color in (
         (high > top, top, "^", _INK),
         (low < bottom, bottom, "v", _INK),
@@ -482,9 +491,15 @@ def _draw_course(
         axes.plot(places[chosen], np.full(chosen.sum(), height), marker, color=color, markersize=4)
     axes.set(xlim=(-0.5, len(course) - 0.5), ylim=(bottom - margin, top + margin))
     every = -(-len(course) // _MOST_TICKS)
-    names = [_label(label) for label in contents.labels.values()][::every]
+    names = [_label(label) for label in contents.groups][::every]
     axes.set_xticks(places[::every], names, rotation=45, ha="right", rotation_mode="anchor")
     axes.tick_params(labelsize="small")
+
+
+def _usual_style(contents: "Contents") -> dict[str, Any]:
+    """A line would make a time series of groups that are none."""
+    is_series = contents.data["ordered"]
+    return {"linestyle": "--"} if is_series else {"linestyle": "", "marker": "_", "markersize": 14}
 
 
 def _key(**style: Any) -> Line2D:
@@ -503,7 +518,8 @@ def _fill_keys(meaning: str) -> dict[str, Line2D]:
 def _finished(
     figure: Figure, contents: "Contents", title: str, keys: dict[str, Line2D], scale: str = ""
 ) -> Figure:
-    """Add the title with what was controlled for, the legend, and the name of the scale."""
+    """Add the title with the groups and any control, the legend, and the name of the scale."""
+    title += " " + printable(shortened_line(contents.subject, 120)).replace("$", r"\$")
     if within := contents.data["within"]:
         title += f", within {_label(' and '.join(within))}"
     figure.suptitle(textwrap.fill(title, int(10 * figure.get_figwidth())))

@@ -4,7 +4,6 @@ import functools
 from argparse import Namespace
 
 from gramfold._base import progress
-from gramfold._base.errors import without_credentials
 from gramfold._cli.common import (
     Verbs,
     add_corpus,
@@ -13,7 +12,7 @@ from gramfold._cli.common import (
     add_running,
     add_verb,
     cluster_of,
-    reading_of,
+    reading_options,
     show,
 )
 
@@ -22,17 +21,11 @@ _EXAMPLES = """examples:
   gramfold compare model.zarr speeches/ --metadata metadata.csv -o report \\
       --by party=Democratic,Republican --within year/20 --unit president \\
       --words tax=tax,taxes 'immigra*' freedom --axis war,battle:peace,treaty"""
-# The options that a command must repeat to compare other words in the same way.
-_REPEATED = (
-    *("model", "metadata", "by", "within", "unit", "reference", "axis", "permutations", "seed"),
-    *("encoding", "errors", "text_field", "exclude", "drop", "paragraphs"),
-)
 
 
 def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, compare, "find the words that periods or groups use differently")
     sub.epilog = _EXAMPLES
-    sub.set_defaults(default_of=sub.get_default)
     sub.add_argument("store", metavar="MODEL", help="one model for all the groups")
     add_corpus(sub)
     add_output(sub, "DIR", "for report.html, report.json and the tables as CSV")
@@ -56,9 +49,9 @@ def add_verbs(verbs: Verbs) -> None:
     add("--metadata", metavar="TABLE", help="a row for each file, with its columns")
     add(
         "--unit",
-        default="line",
         metavar="line|file|COLUMN",
-        help="what is independent, and so is shuffled as a whole (default line)",
+        help="what is independent, and so is shuffled as a whole (default: file if the groups "
+        "have enough files, and otherwise long runs of lines)",
     )
     add(
         "--words",
@@ -85,11 +78,15 @@ def compare(options: Namespace) -> None:
     from gramfold._model.model import load
     from gramfold._text.source import Paths
     from gramfold._tools.compare.job import CompareJob, Question, parse_axis, parse_word
+    from gramfold._tools.compare.reading import distinct_ends
 
     cluster = cluster_of(options)
     corpora: list[tuple[str | None, Paths]] = [(None, Paths(options.corpus))]
-    if options.by is None:
-        corpora = [(without_credentials(name), Paths([name])) for name in options.corpus]
+    reference = options.reference
+    if options.by is None:  # a group's name shows no more folders than it must
+        names = distinct_ends(options.corpus, [1] * len(options.corpus))
+        corpora = [(name, Paths([path])) for name, path in zip(names, options.corpus, strict=True)]
+        reference = dict(zip(options.corpus, names, strict=True)).get(reference, reference)
     question = Question(
         words=options.words and list(map(parse_word, options.words)),
         unit=options.unit,
@@ -98,24 +95,11 @@ def compare(options: Namespace) -> None:
         by=options.by or [],
         metadata=options.metadata,
         within=options.within or [],
-        reference=options.reference,
+        reference=reference,
         axes={text: parse_axis(text) for text in options.axis or ()},
     )
     model = load(options.store, options.model)
-    job = CompareJob(model, corpora, reading_of(options), question, options.output)
-    comparison = job.run(functools.partial(cluster.connect, job.text_bytes), _command(options))
+    job = CompareJob(model, corpora, reading_options(options), question, options.output)
+    comparison = job.run(functools.partial(cluster.connect, job.text_bytes))
     show(options, comparison, comparison.data)
     progress.say(f"wrote {options.output}/report.html, with report.json and the tables as CSV")
-
-
-def _command(options: Namespace) -> tuple[str, ...]:
-    """The command as it was given, without its words, its output and how it ran."""
-    arguments = ["gramfold", "compare", options.store, *options.corpus]
-    for name in _REPEATED:
-        flag, given = f"--{name.replace('_', '-')}", getattr(options, name)
-        if given is True:
-            arguments.append(flag)
-        elif given != options.default_of(name):
-            for value in map(str, given if isinstance(given, list) else [given]):
-                arguments += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-    return tuple(map(without_credentials, arguments))

@@ -328,11 +328,10 @@ class By:
                 return division.position(value), _without_float_zero(value)
         return None
 
-    def is_ordered(self, names: Iterable[str]) -> bool:
-        """Whether the groups form one series: it was given, or their names hold numbers."""
-        if len(self.divisions) > 1:
-            return False
-        return bool(self.expected) or all(re.search(r"\d", name) for name in names)
+
+def is_series(by: By | None, names: Iterable[str]) -> bool:
+    """Whether the groups follow each other, as periods do: their names hold numbers."""
+    return (by is None or len(by.divisions) == 1) and all(re.search(r"\d", name) for name in names)
 
 
 def _cut(text: str, given: str) -> tuple[float, str]:

@@ -1,9 +1,4 @@
-"""Every use of one word with its vector, for models that `compare` does not offer.
-
-The uses of the compared words, sorted by word, so that a task reads only those of its words.
-
-Rows in order of a key, as the shuffle moves them.
-"""
+"""The uses of the compared words, sorted by word, so that a task reads only those of its words."""
 
 import functools
 import hashlib
@@ -31,7 +26,6 @@ from gramfold._tools.compare.groups import (
     LEFT_OUT,
     Choice,
     Design,
-    Group,
     Placement,
 )
 from gramfold._tools.compare.kernels import (
@@ -42,7 +36,15 @@ from gramfold._tools.compare.kernels import (
     padded,
     sum_uses,
 )
-from gramfold._tools.compare.reading import Block, Census, Citation, hashed
+from gramfold._tools.compare.reading import (
+    Block,
+    Citation,
+    Keyed,
+    StoredText,
+    hashed,
+    joined,
+    split_keyed,
+)
 from gramfold._tools.compare.targets import Compound, Targets, Uses, find_uses
 
 HALF_WEIGHT = 1e-3  # the frequency at which a context counts half; 1e-4 finds fewer planted words
@@ -66,31 +68,6 @@ USE = np.dtype(
 _BYTES = np.dtype(f"V{USE.itemsize}")  # a use as it is stored, and as NumPy moves it fastest
 
 
-class Keyed(NamedTuple):
-    keys: Array
-    rows: Array
-
-
-def split_keyed(keyed: Keyed, cuts: Sequence[int]) -> Iterator[Keyed]:
-    bounds = [0, *np.searchsorted(keyed.keys, cuts).tolist(), len(keyed.keys)]
-    for start, stop in itertools.pairwise(bounds):
-        yield Keyed(keyed.keys[start:stop], keyed.rows[start:stop])
-
-
-def joined(pieces: Sequence[Keyed]) -> Keyed:
-    """Rows with equal keys keep their order."""
-    keys, rows = map(np.concatenate, zip(*pieces, strict=True))
-    order = np.argsort(keys, kind="stable")
-    return Keyed(keys[order], rows.take(order, axis=0))
-
-
-def summed(pieces: Sequence[Keyed]) -> Keyed:
-    """One row for each key: the sum of its rows."""
-    keys, rows = joined(pieces)
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    return Keyed(keys[starts], np.add.reduceat(rows, starts))
-
-
 class Contexts(NamedTuple):
     """The words that count as context. Context 0 stands for no word."""
 
@@ -99,8 +76,8 @@ class Contexts(NamedTuple):
     context_of: Array  # for each word of the targets
 
     @classmethod
-    def of(cls, census: Census, targets: Targets, lookup: WordLookup) -> "Contexts":
-        totals = census.totals()[: len(lookup.vocabulary)]
+    def of(cls, totals: Array, targets: Targets, lookup: WordLookup) -> "Contexts":
+        totals = totals[: len(lookup.vocabulary)]
         frequent = np.argsort(-totals, kind="stable")[:MOST_CONTEXTS]
         ranks = np.r_[0, np.sort(frequent[totals[frequent] > 0])]
         context_of = np.zeros(len(targets.words), np.uint16)
@@ -127,6 +104,7 @@ class Word(NamedTuple):
     seed: int  # of the user's seed and the word itself, so other words do not affect it
     groups: list[int]  # by their numbers in `units`
     units: Units
+    cells: Array  # the number that each of its cells has in the design
     uses: Array  # of dtype USE
     owners: Array  # the unit of each use, or LEFT_OUT
     table: Array  # the weighted vector of each context
@@ -210,8 +188,7 @@ class _Sampling(NamedTuple):
 
 def make_concordance(
     workspace: Workspace,
-    text: Stage,
-    census: Census,
+    text: StoredText,
     design: Design,
     targets: Targets,
     choice: Choice,
@@ -228,7 +205,8 @@ def make_concordance(
         )
         word_of = np.full(len(targets), -1, np.int32)
         word_of[choice.targets] = np.arange(len(choice.targets))
-        of_units, of_uses = sampling_rates(choice.uses, np.array([g.units for g in design.groups]))
+        units = np.array([group.tested_units for group in design.groups])
+        of_units, of_uses = sampling_rates(choice.uses, units)
         sampling = _Sampling(
             design.placement,
             design.cells.group,
@@ -245,7 +223,7 @@ def make_concordance(
         parts = batches(range(len(sizes)), sizes, min(fitting, max(even, _SAMPLE)))
         bounds = [*(words[0] for words in parts), len(sizes)]
         merging = Merging(Keyed(np.empty(0, np.int32), np.empty(0, _BYTES)), split_keyed, joined)
-        blocks = list(enumerate(census.blocks))
+        blocks = list(enumerate(text.blocks))
         finish = functools.partial(_store_uses, writer.folder, writer.name)
         shuffle(writer, "sort", merging, _sampled_uses, blocks, bounds, finish, shared(sampling))
         return {"bounds": bounds}
@@ -257,14 +235,14 @@ def make_concordance(
     }
     label = "sort the uses"
     stage = workspace.stage(
-        "concordance", write, parents=[text], parameters=parameters, label=label
+        "concordance", write, parents=[text.stage], parameters=parameters, label=label
     )
     return Concordance(stage, contexts.ranks)
 
 
 def _sampled_uses(sampling: _Sampling, number: int, block: Block) -> Iterator[Keyed]:
     tokens, seed = block.tokens(), sampling.seed
-    cells, units = sampling.placement.cells_of(tokens), tokens.units
+    cells, units = sampling.placement.cells_of(tokens), sampling.placement.units_of(tokens)
     groups = sampling.cell_groups[cells]
     found = find_uses(tokens.ids, len(sampling.context_of), sampling.compounds)
     words, records = sampling.word_of[found.targets], tokens.records()[found.places]
@@ -333,7 +311,7 @@ def _word(number: int, uses: Array, starts_unit: Array, common: dict[str, Array]
     present = sizes.nonzero()[0]
     groups, group_numbers = _renumbered(cell_groups[present])
     units = Units(sums, counts, sizes[present], group_numbers, _renumbered(cell_strata[present])[1])
-    return Word(int(common["seeds"][number]), groups.tolist(), units, uses, owners, table)
+    return Word(int(common["seeds"][number]), groups.tolist(), units, present, uses, owners, table)
 
 
 def _renumbered(numbers: Array) -> tuple[Array, Array]:
@@ -357,26 +335,22 @@ def _taking_part(cells: Array, counts: Array, cell_groups: Array, cell_strata: A
 
 
 def uses_frame(
-    census: Census, groups: list[Group], targets: Targets, target: int, lookup: WordLookup
+    text: StoredText, design: Design, targets: Targets, target: int, contexts: Contexts, dim: int
 ) -> Any:
     """A row for each use, in the order of the text. One without a known neighbour gets zeros."""
     import pandas
 
-    contexts = Contexts.of(census, targets, lookup)
     common = target, contexts.context_of, targets.compounds
-    found = compute([task(_uses_in, block, *common) for block in census.blocks])
+    found = compute([task(_uses_in, block, *common) for block in text.blocks])
     citations = [citation for cited, _ in found for citation in cited]
     around = np.concatenate([around for _, around in found])
     vectors, _ = sum_uses(around, np.arange(len(around)), len(around), contexts.table)
-    names, findings = {group.key: group.name for group in groups}, census.findings
+    names, findings = {group.key: group.name for group in design.groups}, text.findings
     columns = {
         "group": [names[each.label.group] for each in citations],
-        "unit": [
-            each.source if each.label.unit is None else findings.units[each.label.unit]
-            for each in citations
-        ],
+        "unit": [findings.unit_name(each.label) or each.source for each in citations],
         "source": [each.source for each in citations],
-        "vector": list(vectors[:, : lookup.dim].copy()),
+        "vector": list(vectors[:, :dim].copy()),
     }
     if any(findings.strata):
         columns["stratum"] = [findings.strata[each.label.stratum] for each in citations]
@@ -388,6 +362,8 @@ def _uses_in(
 ) -> tuple[list[Citation], Array]:
     tokens = block.tokens()
     found = find_uses(tokens.ids, len(context_of), compounds)
-    own = Uses(*(column[found.targets == target] for column in found))
-    citations = block.citations(tokens, np.searchsorted(tokens.ends, own.places))
+    records = tokens.records()[found.places]
+    is_wanted = (found.targets == target) & ~tokens.is_copy[records]
+    own = Uses(*(column[is_wanted] for column in found))
+    citations = block.citations(tokens, records[is_wanted])
     return citations, contexts_of(tokens.ids, own, context_of, compounds)

@@ -1,15 +1,12 @@
-"""A comparison's tables as CSV files that R and spreadsheets read alike.
+"""A comparison's tables: their columns, the orders in which people see them, and their CSV files.
 
-A comparison's data in the order and under the names that people see.
-
-The tables of a comparison beside its ranking, and their columns. Columns may only be added.
+Columns may only be added.
 """
 
 import csv
 import functools
 import io
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -31,23 +28,23 @@ COLUMNS = {
         *("from_previous", "from_previous_low", "from_previous_high", "start", "baseline"),
     ),
     "gaps": ("word", "group", "reason"),
-    "frequency": ("word", "group", "per_million", "log_ratio", "low", "high", "p", "q"),
+    "frequency": ("word", "group", "per_million", "log_ratio", "low", "high", "p", "q", "uses"),
     "axes": (
         *("word", "axis", "group", "position", "low", "high", "p", "q"),
-        *("difference", "difference_low", "difference_high"),
+        *("difference", "difference_low", "difference_high", "baseline", "percentile", "towards"),
     ),
 }
 
 Record = dict[str, Any]
 
-_RANGE = re.compile(r"(-?\d+)–(-?\d+)")
+_NAMED_GROUPS = 4  # in a title
 _INTERVALS = {"frequency": ("low", "high"), "axes": ("difference_low", "difference_high")}
 
 # The prefix keeps them off a user's own words.csv.
 CSV_FILES = {table: f"report-{table}.csv" for table in ("words", *COLUMNS)}
 
 
-def records(table: str, rows: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
+def records(table: str, rows: Iterable[Sequence[Any]]) -> list[Record]:
     return [dict(zip(COLUMNS[table], row, strict=True)) for row in rows]
 
 
@@ -65,20 +62,21 @@ class Contents:
     @functools.cached_property
     def words(self) -> dict[str, Record]:
         """The rows of the ranking, best first."""
-        return {row["word"]: row for row in sorted(self.data["words"], key=lambda row: row["rank"])}
+        return {row["word"]: row for row in self.data["words"]}
 
     @functools.cached_property
-    def labels(self) -> dict[str, str]:
-        """Each group's name, and what it is shown as."""
-        groups = self.data["groups"]
-        labels = {group["name"]: group["name"] for group in groups}
-        for group in (groups[0], groups[-1]):
-            if (ends := _RANGE.fullmatch(group["name"])) and group["first"] is not None:
-                # The outer ranges reach only as far as the text does.
-                first = group["first"] if group is groups[0] else ends[1]
-                last = group["last"] if group is groups[-1] else ends[2]
-                labels[group["name"]] = first if first == last else f"{first}–{last}"
-        return labels
+    def groups(self) -> list[str]:
+        return [group["name"] for group in self.data["groups"]]
+
+    @property
+    def subject(self) -> str:
+        """What was compared, in words that can follow "differs" or a title."""
+        groups, columns = self.groups, " and ".join(self.data["by_columns"])
+        if len(groups) <= _NAMED_GROUPS:
+            names = [f"“{name}”" for name in groups]
+            return f"between {', '.join(names[:-1])} and {names[-1]}"
+        subject = f"by {columns}" if columns else f"among {len(groups)} groups"
+        return f"{subject}, from {groups[0]} to {groups[-1]}" if self.data["ordered"] else subject
 
     def find(self, word: str) -> Record | None:
         """A word's row, however the word is typed."""
@@ -93,7 +91,7 @@ class Contents:
 
         def weakness(record: Record) -> tuple[bool, float]:
             low, high = (record[end] for end in _INTERVALS[table])
-            distance = -float("inf") if None in (low, high) else max(low, -high)
+            distance = max(-math.inf if low is None else low, -math.inf if high is None else -high)
             return not self.is_significant(record), -distance
 
         return sorted(self.data[table], key=weakness)
@@ -107,23 +105,26 @@ class Contents:
         p, low = self.words[lean["word"]]["p"], lean["low"]
         return bool(p <= SIGNIFICANT and low is not None and low > 0)
 
-    def flat_words(self) -> list[Record]:
-        """The ranking in the data's own order, with a column for each group's uses."""
-        columns = [f"uses_{name}" for name in self.labels]
-        return [
-            {key: value for key, value in row.items() if key != "units"}
-            | {"uses": sum(row["uses"])}
-            | dict(zip(columns, row["uses"], strict=True))
-            for row in self.data["words"]
-        ]
+    def table(self, name: str) -> tuple[list[str], list[Record]]:
+        """The columns and rows as they are saved. They name the groups, and any control."""
+        rows = self.data[name]
+        if name == "words":
+            rows = [self._flat(row) for row in rows]
+        columns = list(COLUMNS.get(name) or rows[0])
+        if within := " and ".join(self.data["within"]):
+            return [*columns, "within"], [row | {"within": within} for row in rows]
+        return columns, rows
+
+    def _flat(self, row: Record) -> Record:
+        of_groups = {f"uses_{name}": n for name, n in zip(self.groups, row["uses"], strict=True)}
+        flat = {key: value for key, value in row.items() if key not in ("units", "uses_in_units")}
+        return flat | {"uses": sum(row["uses"])} | of_groups
 
 
 def csv_files(contents: Contents) -> Iterator[tuple[str, bytes]]:
     """An empty table gets its file too, so that none of an earlier report stays."""
-    words = sorted(contents.flat_words(), key=lambda row: row["rank"])
-    yield CSV_FILES["words"], _encoded(list(words[0]), words)
-    for table, columns in COLUMNS.items():
-        yield CSV_FILES[table], _encoded(columns, contents.data[table])
+    for table, file in CSV_FILES.items():
+        yield file, _encoded(*contents.table(table))
 
 
 def _encoded(columns: Sequence[str], records: list[Record]) -> bytes:

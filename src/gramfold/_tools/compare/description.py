@@ -1,10 +1,7 @@
-"""The tables that say what differs: for the named words, or the leading and the frequent ones.
+"""What differs for a word: the neighbours that each group leans to, typical passages, its course.
 
-From the place of a use among the token ids back to the text as it was written.
-
-What differs for a word: the neighbours that each group leans to, typical uses, its course.
-
-These functions run on the workers, and return plain lists.
+These tables cover the named words, or else the leading and the frequent ones. The functions up to
+`Subject` run on the workers, and return plain lists.
 """
 
 import functools
@@ -29,7 +26,7 @@ from gramfold._tools.compare.groups import Choice, Design
 from gramfold._tools.compare.intervals import GroupMeans, change_intervals, leanings
 from gramfold._tools.compare.kernels import pair_changes, sum_uses
 from gramfold._tools.compare.ranking import Ranked, medians, why_left_out
-from gramfold._tools.compare.reading import Block, Census
+from gramfold._tools.compare.reading import Block, StoredText
 from gramfold._tools.compare.targets import Run, Targets
 
 _CANDIDATES = 100  # neighbours of a word; each more widens the intervals of all
@@ -42,8 +39,8 @@ _RUN = re.compile(rb"\S*")
 _IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 
 # In words times groups. More would fit the page, but describing is half of a small comparison.
-_LARGEST_CHANGES, _HEAD, _DESCRIBED = 2000, 400, 8000
-_LEAST_WORDS, _MOST_WORDS = 20, 2000
+_HEAD, _DESCRIBED = 2000, 8000
+_LEAST_WORDS, _MOST_WORDS = 100, 2000
 
 Rows = Iterator[tuple[Any, ...]]
 
@@ -118,25 +115,27 @@ def _typical(word: Word, uses: Array, contexts: Array, direction: Array) -> list
 
 
 def _trajectory(word: Word, means: GroupMeans, start: int) -> list[list[float | None]]:
-    """For each group, its change from the start and from the previous group, with intervals."""
+    """For each group, its relative change from the start and from the one before, with bounds."""
     later = np.tile(groups := np.arange(len(word.groups)), 2)
     earlier = np.r_[np.full(len(groups), start), 0, groups[:-1]]
     pairs = pair_changes(word.units)
     found = np.stack(change_intervals(means, pairs.change[earlier, later], earlier, later), axis=-1)
+    found = pairs.relative(found)
     found[pairs.weight[earlier, later] == 0] = np.nan
     found[earlier == later] = 0
     return list(map(plain, np.hstack(np.split(found, 2))))
 
 
 def changes_from(word: Word, starts: list[int]) -> list[list[tuple[int, float]]]:
-    """For each of these groups, the word's change from it to each other group that has one."""
+    """For each of these groups, the word's relative change to each other group that has one."""
     if len(word.groups) < 2:
         return [[] for _ in starts]
     pairs, found = pair_changes(word.units), {}
+    changes = pairs.relative(pairs.change)
     for at, start in enumerate(word.groups):
         if start in starts:
             known = pairs.weight[at].nonzero()[0].tolist()
-            found[start] = [(word.groups[each], float(pairs.change[at, each])) for each in known]
+            found[start] = [(word.groups[each], float(changes[at, each])) for each in known]
     return [found.get(start, []) for start in starts]
 
 
@@ -185,7 +184,8 @@ def _passages(block: Block, requests: list[Request]) -> list[Any]:
         )
         head, use, tail = _split_at(runs, word, skipped, block.rules)
         passage = _clipped((before + head)[::-1])[::-1], _clipped(use), _clipped(tail + after)
-        origin = cited.file, cited.line, cited.source, cited.label.unit, cited.row_label or None
+        unit = None if block.run_tokens else cited.label.unit
+        origin = cited.label.file, cited.line, cited.source, unit, cited.row_label or None
         found.append((*passage, *origin, cited.numbering))
     return found
 
@@ -240,24 +240,21 @@ def _clipped(text: str) -> str:
 class Subject:
     """What a description draws on."""
 
-    census: Census
+    text: StoredText
     design: Design
     targets: Targets
     choice: Choice
     concordance: Concordance
-    unit: str
     weights: Array  # how telling each word of the vocabulary is as a neighbour
     has_trajectory: bool
     reference: int | None
 
 
 def described_words(tested: list[Ranked], groups: int, are_named: bool) -> list[Ranked]:
-    """The head of both orders, and then the words that people look up, which are the frequent."""
+    """The head of the ranking, and then the words that people look up, which are the frequent."""
     if are_named:
         return tested
-    chosen = {word.number for word in tested[: max(_LARGEST_CHANGES // groups, _LEAST_WORDS)]}
-    head = max(_HEAD // groups, 5 * _LEAST_WORDS)
-    chosen |= {word.number for word in tested if word.row["rank"] <= head}
+    chosen = {word.number for word in tested[: max(_HEAD // groups, _LEAST_WORDS)]}
     for word in sorted(tested, key=lambda word: -sum(word.row["uses"])):
         if len(chosen) >= min(_DESCRIBED // groups, _MOST_WORDS):
             break
@@ -282,7 +279,7 @@ def describe(
             for spots in own["typical"]
             for block, place in spots
         ]
-        passages = find_passages(writer, subject.census.blocks, requests)
+        passages = find_passages(writer, subject.text.blocks, requests)
         return {
             "found": ordered,
             "passages": passages,
@@ -366,12 +363,12 @@ def _neighbor_rows(subject: Subject, found: list[tuple[Ranked, Any]]) -> Rows:
 def _passage_rows(
     subject: Subject, found: list[tuple[Ranked, Any]], passages: Iterator[Any]
 ) -> Rows:
-    unit_names = subject.census.findings.units
+    unit_names = subject.text.findings.units
     for word, own in found:
         for head, spots in _by_group(subject, word, own["typical"]):
             for _ in spots:
                 *text, file, line, source, unit, label, numbering = next(passages)
-                yield *head, *text, file, line, source, unit_names.get(unit), label, numbering
+                yield *head, *text, file, line, source, unit_names.get(unit, unit), label, numbering
 
 
 def _trajectory_rows(
@@ -388,7 +385,7 @@ def _gaps(subject: Subject, words: Sequence[Ranked]) -> Rows:
     for word in words:
         for at, group in enumerate(subject.design.groups):
             if not word.row["units"][at]:
-                reason = why_left_out(word.row["uses"][at], subject.design, subject.unit)
+                reason = why_left_out(word.row["uses"][at], subject.design)
                 if at == subject.reference:
                     reason += "; it is the reference, so the word has no curve"
                 yield word.row["word"], group.name, reason

@@ -1,11 +1,9 @@
-"""Which words are compared, and the words of like frequency that each is set against.
+"""What is compared with what: the units, the groups and the strata, and then the words."""
 
-Settle the groups, the strata and the units after the census.
-"""
-
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +11,23 @@ import scipy.sparse
 
 from gramfold._base.errors import UsageError
 from gramfold._base.table import quoted
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Sparse
 from gramfold._tools.compare.by import By, label_key, natural_order
-from gramfold._tools.compare.metadata import FILE, LINE, Label, Labelling
-from gramfold._tools.compare.rates import Cells
-from gramfold._tools.compare.reading import Census, Extent, Tokens, numbered
-from gramfold._tools.compare.targets import Targets
+from gramfold._tools.compare.kernels import neighbour_counts
+from gramfold._tools.compare.metadata import FILE, Findings, Label, Labelling
+from gramfold._tools.compare.reading import Block, StoredText, Tokens, numbered
+from gramfold._tools.compare.targets import Compound, Targets, find_uses
 
 SIGNIFICANT = 0.05
-LEFT_OUT = -1  # in place of a cell, where a stratum holds one group only
+LEFT_OUT = -1  # in place of a cell, for a copy, or where a stratum holds one group only
 _LISTED = 5
 _MOST_MOVED = 0.25  # of the text, to keep units whole; any more would undo the strata
+
+RUN = "run"  # the unit that is taken where none is given and the files are too few
+LEAST_FILES = 4  # in a group; with fewer, p could not reach SIGNIFICANT
+# A run should outlast a document. But a small group needs enough runs for a test, and a large one
+# gains nothing by more.
+_RUN_TOKENS, _LEAST_RUNS, _MOST_RUNS = 16_000, 16, 64
 
 LEAST_USES, LEAST_UNITS = 5, 2  # for a group to take part in a word's test
 # Unless it is named, a rarer word is not tested: it could hardly be found, but would raise every q.
@@ -32,13 +36,39 @@ PEERS = 100
 
 
 @dataclass(frozen=True)
+class Size:
+    """An amount of text. Only the two last fields count copies."""
+
+    records: int = 0  # that have tokens
+    tokens: int = 0
+    squared_tokens: int = 0  # the sum over the records
+    copies: int = 0
+    copied_tokens: int = 0
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True)
 class Group:
     key: str
     name: str
     units: int
-    tokens: int
+    tokens: int  # with those of copies
     first: str | None  # the least and the greatest value of a period that were met
     last: str | None
+    tested_units: int = 0
+    tested_tokens: int = 0
+
+
+class Cells(NamedTuple):
+    """A cell is the text of one group in one stratum. Each array has an item for each cell."""
+
+    group: Array
+    stratum: Array
+    units: Array
+    tokens: Array
+    squared_tokens: Array  # the sum over the units
 
 
 class Stratum(NamedTuple):
@@ -57,19 +87,21 @@ class Placement(NamedTuple):
         return _of_records(self.cells, tokens)
 
     def units_of(self, tokens: Tokens) -> Array:
-        return _of_records(self.units, tokens)
+        """Without names, a record is a unit, and its place in the group's text is its number."""
+        return _of_records(self.units, tokens) if self.units else tokens.offsets
 
 
 def _of_records(numbers: dict[Label, int], tokens: Tokens) -> Array:
     of_labels = np.array([numbers.get(label, LEFT_OUT) for label in tokens.labels])
-    found: Array = of_labels[tokens.label_numbers]
-    return found
+    return np.where(tokens.is_copy, LEFT_OUT, of_labels[tokens.label_numbers])
 
 
 @dataclass(frozen=True)
 class Design:
-    """What is compared with what. Without --within, all text lies in one stratum."""
+    """What is compared with what. Without `within`, all text lies in one stratum."""
 
+    unit: str  # as it fits after "each" or "one"
+    sizes: dict[Label, Size]
     groups: list[Group]
     empty: list[str]  # the names of groups without text
     strata: list[Stratum]
@@ -77,17 +109,18 @@ class Design:
     placement: Placement
     unit_cells: Array  # for each unit that has a number in the placement
     unit_tokens: Array
-    straddling: list[str]  # the units whose text lies in several strata
-    keeps_units_whole: bool  # each of those counts in its main stratum, rather than in each
+    straddling: list[Label]  # the units whose text lies in several strata
+    keeps_units_whole: bool  # or else the text outside a unit's main stratum is left out
 
     def number_of(self, group: str) -> int:
         """A group by its name, or a period by its first value, as 1900 for 1900–1949."""
         names = [label_key(each.name) for each in self.groups]
-        for keys in (names, [name.partition("–")[0] for name in names]):
-            if label_key(group) in keys:
-                return keys.index(label_key(group))
+        for keys in (names, [label_key(each.key) for each in self.groups]):
+            for spellings in (keys, [key.partition("–")[0] for key in keys]):
+                if label_key(group) in spellings:
+                    return spellings.index(label_key(group))
         raise UsageError(
-            f"--reference {quoted(group)} is no group with text; choose one of "
+            f"`reference` {quoted(group)} is no group with text; choose one of "
             f"{listed((each.name for each in self.groups), 30)}"
         )
 
@@ -98,28 +131,51 @@ def listed(names: Iterable[str], most: int = _LISTED) -> str:
     return ", ".join(f"{name:.200}" for name in names[:most]) + more
 
 
-def unit_name(unit: str) -> str:
-    """Fits after 'each' or 'one'."""
-    return unit if unit in (LINE, FILE) else f"value of {unit}"
+def with_safe_units(text: StoredText, has_files: bool) -> tuple[str, StoredText]:
+    """Files, if each lies in one cell and most groups have enough; otherwise runs of records."""
+    cells_of_file, tokens = defaultdict(set), Counter[str]()
+    for label, size in text.total(_sizes, None).items():
+        if size.tokens:
+            cells_of_file[label.file].add((label.group, label.stratum))
+            tokens[label.group] += size.tokens
+    files = Counter(group for cells in cells_of_file.values() for group, _ in cells)
+    enough = sum(count >= LEAST_FILES for count in files.values())
+    if has_files and files.total() == len(cells_of_file) and enough >= max(2, len(files) / 2):
+        return FILE, text._replace(blocks=[replace(block, by_file=True) for block in text.blocks])
+    lengths = dict.fromkeys(text.findings.names, 1.0)
+    for group, count in tokens.items():
+        lengths[group] = count / min(max(count // _RUN_TOKENS, _LEAST_RUNS), _MOST_RUNS)
+    return RUN, text._replace(blocks=[replace(block, run_tokens=lengths) for block in text.blocks])
 
 
-def settle_design(census: Census, labelling: Labelling, given: Sequence[str]) -> Design:
-    groups, empty = _groups(census, labelling, given)
+def _sizes(_: None, block: Block) -> dict[Label, Size]:
+    tokens = block.tokens()
+    lengths = tokens.lengths()
+    own, copied = lengths * ~tokens.is_copy, lengths * tokens.is_copy
+    columns = own > 0, own, own**2, tokens.is_copy, copied
+    sums = np.column_stack([np.bincount(tokens.label_numbers, each) for each in columns])
+    # The labels come in the order of the text, so that no block's end affects the units' numbers.
+    order = dict.fromkeys(tokens.label_numbers.tolist())
+    return {tokens.labels[at]: Size(*sums[at].astype(int).tolist()) for at in order}
+
+
+def settle_design(
+    text: StoredText, labelling: Labelling, given: Sequence[str], unit: str
+) -> Design:
+    sizes = {label: size for label, size in text.total(_sizes, None).items() if size != Size()}
+    groups, empty = _groups(sizes, text.findings, labelling, given)
     numbers = {group.key: number for number, group in enumerate(groups)}
-    extents = {label: each for label, each in census.extents.items() if label.group in numbers}
-    homes, straddling, keeps_units_whole = _homes(extents)
-    joined: dict[Label, Extent] = defaultdict(Extent)
-    for label, extent in extents.items():
-        joined[homes[label]] = joined[homes[label]].plus(extent)
+    unit_of, straddling, keeps_units_whole = _whole_units(sizes)
+    units: dict[Label, Size] = defaultdict(Size)
+    for label, whole in unit_of.items():
+        units[whole] += sizes[label]
 
     # For the rest, a unit with a name is like one long line.
-    by_cell: dict[tuple[str, int], Extent] = defaultdict(Extent)
-    for label, extent in joined.items():
-        as_units = extent if label.unit is None else Extent(1, extent.tokens, extent.tokens**2)
-        if extent.tokens:
-            key = label.stratum, numbers[label.group]
-            by_cell[key] = by_cell[key].plus(as_units)
-    strata = _strata(by_cell, _in_order(census.findings.strata, labelling.within), len(groups))
+    by_cell: dict[tuple[str, int], Size] = defaultdict(Size)
+    for label, size in units.items():
+        as_units = size if label.unit is None else Size(1, size.tokens, size.tokens**2)
+        by_cell[label.stratum, numbers[label.group]] += as_units
+    strata = _strata(by_cell, _in_order(text.findings.strata, labelling.within), len(groups))
     if not (used := [key for key, stratum in strata.items() if stratum.used]):
         raise _no_stratum(labelling, [*strata.values()], groups)
 
@@ -127,29 +183,33 @@ def settle_design(census: Census, labelling: Labelling, given: Sequence[str]) ->
     cells = Cells(
         np.array([group for _, group in keys]),
         numbered([stratum for stratum, _ in keys])[0],
-        *np.array([by_cell[key] for key in keys], float).T,
+        *np.array([astuple(by_cell[key])[:3] for key in keys], float).T,
     )
     cell_numbers = {key: number for number, key in enumerate(keys)}
     cell_of = {
         label: cell_numbers[key]
-        for label in joined
+        for label in units
         if (key := (label.stratum, numbers[label.group])) in cell_numbers
     }
-    named = {
-        label: at for at, label in enumerate(each for each in cell_of if each.unit is not None)
-    }
+    named = {label: at for at, label in enumerate(x for x in cell_of if x.unit is not None)}
+    tested = (np.bincount(cells.group, each, len(groups)) for each in (cells.units, cells.tokens))
     return Design(
-        groups,
+        unit,
+        sizes,
+        [
+            replace(group, tested_units=int(count), tested_tokens=int(tokens))
+            for group, count, tokens in zip(groups, *tested, strict=True)
+        ],
         empty,
         [*strata.values()],
         cells,
         Placement(
-            {label: cell_of[home] for label, home in homes.items() if home in cell_of},
-            {label: named[home] for label, home in homes.items() if home in named},
+            {label: cell_of[whole] for label, whole in unit_of.items() if whole in cell_of},
+            {label: named[whole] for label, whole in unit_of.items() if whole in named},
         ),
         np.array([cell_of[label] for label in named], np.int64),
-        np.array([joined[label].tokens for label in named], np.int64),
-        [census.findings.units[unit] for unit in straddling],
+        np.array([units[label].tokens for label in named], np.int64),
+        straddling,
         keeps_units_whole,
     )
 
@@ -161,68 +221,71 @@ def _in_order(names: dict[str, str], by: By | None) -> dict[str, str]:
 
 
 def _groups(
-    census: Census, labelling: Labelling, given: Sequence[str]
+    sizes: dict[Label, Size], findings: Findings, labelling: Labelling, given: Sequence[str]
 ) -> tuple[list[Group], list[str]]:
     """The groups that hold text, in order, and the names of those that are empty."""
-    findings = census.findings
     names = _in_order(findings.names, labelling.by) if labelling.by else {x: x for x in given}
-    units, tokens = census.numbered, Counter[str]()
-    if labelling.has_unit_column:
-        units = Counter(group for group, _ in {(x.group, x.unit) for x in census.extents})
-    for label, extent in census.extents.items():
-        tokens[label.group] += extent.tokens
-    groups = []
-    for key, name in names.items():
-        first, last = [value for _, value in findings.ranges.get(key, ())] or (None, None)
-        if tokens[key]:
-            groups.append(Group(key, name, units[key], tokens[key], first, last))
-    return groups, [name for key, name in names.items() if not tokens[key]]
-
-
-def check_two_groups(census: Census, labelling: Labelling, given: Sequence[str]) -> None:
-    groups, empty = _groups(census, labelling, given)
+    named = {(label.group, label.unit) for label, size in sizes.items() if size.tokens}
+    units, tokens = Counter(group for group, unit in named if unit is not None), Counter[str]()
+    for label, size in sizes.items():
+        tokens[label.group] += size.tokens + size.copied_tokens
+        units[label.group] += size.records if label.unit is None else 0
+    empty, groups = [name for key, name in names.items() if not tokens[key]], []
+    keys = [key for key in names if tokens[key]]
+    for key in keys:
+        name, ends = names[key], findings.ranges.get(key, ())
+        if ends and (period := re.fullmatch(r"(-?\d+)–(-?\d+)", name)):
+            # The outer periods reach only as far as the text does.
+            start = int(ends[0][0] // 1) if key == keys[0] else int(period[1])
+            stop = int(ends[1][0] // 1) if key == keys[-1] else int(period[2])
+            name = f"{start}–{stop}" if start < stop else str(start)
+        first, last = [value for _, value in ends] or (None, None)
+        groups.append(Group(key, name, units[key], tokens[key], first, last))
     if len(groups) < 2:
         found = f"only {groups[0].name} has any" if groups else "none has any"
         missing = f" (there is none in {listed(empty)})" if empty else ""
-        unchosen = census.findings.unchosen
+        others = f". Among the values that were not chosen are {listed(findings.unchosen)}"
         raise UsageError(
             f"a comparison needs two groups with text, but {found}{missing}; check the corpus "
-            "and the values of --by"
-            + (
-                f". Among the values that were not chosen are {listed(unchosen)}"
-                if unchosen
-                else ""
-            )
+            f"and the values of `by`{others if findings.unchosen else ''}"
         )
+    return groups, empty
 
 
-def _homes(extents: dict[Label, Extent]) -> tuple[dict[Label, Label], list[str], bool]:
+def _whole_units(sizes: dict[Label, Size]) -> tuple[dict[Label, Label], list[Label], bool]:
     """The label under which each label's text counts, and the two last fields of `Design`.
 
     A president who serves across the end of a period is still one unit, not two independent ones.
+    So a unit belongs to the stratum that holds most of its text.
     """
-    parts: dict[tuple[str, str], list[Label]] = defaultdict(list)
-    for label in extents:
-        if label.unit is not None:
-            parts[label.group, label.unit].append(label)
-    straddling = {key: labels for key, labels in parts.items() if len(labels) > 1}
-    moves: dict[Label, Label] = {}
-    for labels in straddling.values():
-        home = max(labels, key=lambda label: extents[label].tokens)
-        moves |= {label: home for label in labels if label != home}
-    moved = sum(extents[label].tokens for label in moves)
-    if not (is_whole := moved <= _MOST_MOVED * sum(each.tokens for each in extents.values())):
-        moves = {}
-    homes = {label: moves.get(label, label) for label in extents}
-    return homes, [*dict.fromkeys(unit for _, unit in straddling)], is_whole
+    labels = [label for label, size in sizes.items() if size.tokens]
+    by_stratum: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
+    for label in labels:
+        by_stratum[label.group, label.unit][label.stratum] += sizes[label].tokens
+    main = {key: tokens.most_common(1)[0][0] for key, tokens in by_stratum.items()}
+    unit_of = {
+        label: Label(
+            label.group,
+            label.stratum if label.unit is None else main[label.group, label.unit],
+            label.unit,
+        )
+        for label in labels
+    }
+    moved = [label for label in labels if unit_of[label].stratum != label.stratum]
+    straddling = [*dict.fromkeys(unit_of[label] for label in moved)]
+    tokens = sum(size.tokens for size in sizes.values())
+    if not (is_whole := sum(sizes[label].tokens for label in moved) <= _MOST_MOVED * tokens):
+        for label in moved:
+            del unit_of[label]
+    return unit_of, straddling, is_whole
 
 
 def _strata(
-    by_cell: dict[tuple[str, int], Extent], names: dict[str, str], groups: int
+    by_cell: dict[tuple[str, int], Size], names: dict[str, str], groups: int
 ) -> dict[str, Stratum]:
     units = {key: [0] * groups for key in names}
-    for (key, group), extent in by_cell.items():
-        units[key][group] = extent.records
+    for (key, group), size in by_cell.items():
+        units[key][group] = size.records
     return {
         key: Stratum(names[key], counts, groups - counts.count(0) >= 2)
         for key, counts in units.items()
@@ -233,10 +296,46 @@ def _strata(
 def _no_stratum(labelling: Labelling, strata: list[Stratum], groups: list[Group]) -> UsageError:
     examples = (f"{each.name} has only {groups[np.argmax(each.units)].name}" for each in strata)
     return UsageError(
-        f"--within {labelling.within} leaves no stratum with two groups ({listed(examples, 3)}), "
+        f"`within` {labelling.within} leaves no stratum with two groups ({listed(examples, 3)}), "
         "so the groups cannot be told from the strata; choose wider strata, such as year/50 for "
         "year/10, or another column"
     )
+
+
+class Counts(NamedTuple):
+    """Of the tested text."""
+
+    uses: Sparse  # targets × groups
+    totals: Array  # of each target
+    neighbours: Array  # of all the tokens of each group together
+
+
+class _Counting(NamedTuple):
+    groups: dict[Label, int]  # of the labels that are counted
+    shape: tuple[int, int]
+    compounds: list[Compound]
+
+
+def count_uses(
+    text: StoredText, groups: list[Group], labels: Iterable[Label], targets: Targets
+) -> Counts:
+    numbers = {group.key: number for number, group in enumerate(groups)}
+    of_labels = {label: numbers[label.group] for label in labels}
+    found = text.total(_count, _Counting(of_labels, (len(targets), len(groups)), targets.compounds))
+    return Counts(found["uses"], np.asarray(found["uses"].sum(axis=1)).ravel(), found["neighbours"])
+
+
+def _count(counting: _Counting, block: Block) -> dict[str, Array]:
+    tokens, (size, groups) = block.tokens(), counting.shape
+    group_at = _of_records(counting.groups, tokens)[tokens.records()]
+    places, targets, _ = find_uses(tokens.ids, size - len(counting.compounds), counting.compounds)
+    kept = group_at[places] != LEFT_OUT
+    uses = np.ones(np.count_nonzero(kept), np.int64), (targets[kept], group_at[places[kept]])
+    line_ends, neighbours = neighbour_counts(tokens.ids)
+    return {
+        "uses": scipy.sparse.csr_matrix(uses, counting.shape),
+        "neighbours": np.bincount(group_at[line_ends] - LEFT_OUT, neighbours, groups + 1)[1:],
+    }
 
 
 class Choice(NamedTuple):
@@ -251,20 +350,15 @@ class Choice(NamedTuple):
         return len(self.peers)
 
 
-def uses_by_group(census: Census, groups: Sequence[Group]) -> scipy.sparse.csr_matrix:
-    """targets × groups"""
-    return scipy.sparse.vstack([census.uses[group.key] for group in groups]).T.tocsr()
-
-
-def choose_words(census: Census, groups: Sequence[Group], targets: Targets, known: int) -> Choice:
+def choose_words(counts: Counts, targets: Targets, known: int) -> Choice:
     """The first `known` targets are the words of the model, and only those can be peers."""
-    uses, totals = uses_by_group(census, groups), census.totals()
+    uses, totals = counts.uses, counts.totals
     is_shared = np.asarray((uses >= LEAST_USES).sum(axis=1)).ravel() >= 2
     tested = np.array(targets.named or np.flatnonzero(is_shared & (totals >= LEAST_TOTAL_USES)))
     if not len(tested):
         raise UsageError(
             f"no word of the model has {LEAST_TOTAL_USES} uses, with {LEAST_USES} in each of two "
-            "groups; give more text, make fewer groups, or name the words with --words"
+            "groups; give more text, make fewer groups, or name the words with `words`"
         )
     pool = np.flatnonzero(is_shared[:known])
     pool = pool[np.argsort(totals[pool], kind="stable")]

@@ -3,8 +3,6 @@
 A use's vector is modelled as its stratum's mean plus its group's effect. Errors are those of a
 sandwich estimator with the unit as the cluster, corrected for each unit's leverage, and with
 Satterthwaite's degrees of freedom (after Bell and McCaffrey 2002).
-
-Benjamini and Hochberg's q. SciPy has it, but `scipy.stats` takes most of a second to import.
 """
 
 from typing import NamedTuple
@@ -20,12 +18,6 @@ _SAMPLED_UNITS = 128  # whose pairs show in how many directions the units vary
 _LEAST_SIGNAL = 0.25  # the share of a mean's squared length that is never put down to noise
 _ROUNDING = 1e-6  # of a cosine; if all uses are equal, it must not pass for a difference
 _TINY = 1e-30
-
-
-def q_values(p: Array) -> Array:
-    descending, q = np.argsort(-p), np.empty(len(p))
-    q[descending] = np.minimum.accumulate(p[descending] * len(p) / np.arange(len(p), 0, -1))
-    return q
 
 
 class Intervals(NamedTuple):
@@ -108,8 +100,9 @@ class Positions(NamedTuple):
     """Each array is groups × axes."""
 
     position: Intervals
-    difference: Intervals  # from the position of all other groups
-    p: Array
+    difference: Array  # from the position of all other groups
+    error: Array  # of the difference
+    freedom: Array  # of that error
 
 
 def positions(means: GroupMeans, axes: Array) -> Positions:
@@ -134,11 +127,12 @@ def positions(means: GroupMeans, axes: Array) -> Positions:
     position = _around(own, np.linalg.norm(own_moves, axis=0), means.freedom(means.own)[:, None])
     variances = (own_moves - others_moves) ** 2
     error, freedom = variances.sum(axis=0) ** 0.5 + _ROUNDING, _blended_freedom(means, variances)
-    return Positions(
-        Intervals(*np.clip(position, -1, 1)),
-        Intervals(*np.clip(_around(own - others, error, freedom), -2, 2)),
-        2 * stdtr(freedom, -abs(own - others) / error),
-    )
+    return Positions(position, own - others, error, freedom)
+
+
+def t_test(estimate: Array, error: Array, freedom: Array) -> tuple[Intervals, Array]:
+    """The interval, and the p of a true value of 0."""
+    return _around(estimate, error, freedom), 2 * stdtr(freedom, -abs(estimate) / error)
 
 
 def _blended_freedom(means: GroupMeans, variances: Array) -> Array:

@@ -1,9 +1,4 @@
-"""`compare`, as Python calls it.
-
-One comparison: read the groups, test each word, and describe the words that differ most.
-
-What a user asks of a comparison, from the forms in which it may be given.
-"""
+"""One comparison, step by step in `CompareJob._compare`, and the forms in which it is asked for."""
 
 import contextlib
 import dataclasses
@@ -11,31 +6,34 @@ import functools
 import os
 import tempfile
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import dask
 import numpy as np
 
 import gramfold
-from gramfold._base.errors import UsageError, warn
-from gramfold._base.progress import showing
+from gramfold._base.errors import GramfoldWarning, UsageError, warn
+from gramfold._base.progress import showing, step
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import quoted
+from gramfold._base.types import Array
 from gramfold._engine.claim import WORK_FOLDER, Output, claimed_folder
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import check_memory
-from gramfold._engine.stage import Stage
 from gramfold._engine.urls import absolute
 from gramfold._engine.workers import check_workers
 from gramfold._engine.workspace import Workspace
 from gramfold._model.model import Model, load
 from gramfold._model.uses import CONTEXT_SCALE
-from gramfold._text.readers.options import Reading
+from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import check_options
-from gramfold._tools.compare.by import By
+from gramfold._tools.compare import problems
+from gramfold._tools.compare.axes import Poles, axes_table, axis_problems, make_axes
+from gramfold._tools.compare.by import By, is_series
 from gramfold._tools.compare.concordance import (
     Contexts,
     comparison_footprint,
@@ -43,16 +41,20 @@ from gramfold._tools.compare.concordance import (
     uses_frame,
 )
 from gramfold._tools.compare.contents import MOST_ROWS
+from gramfold._tools.compare.copies import LEAST_WORDS, with_copies_marked
 from gramfold._tools.compare.description import Subject, describe, described_words
 from gramfold._tools.compare.frequency import counted_words, frequency_table
 from gramfold._tools.compare.groups import (
     LEAST_TOTAL_USES,
     LEAST_UNITS,
     LEAST_USES,
+    RUN,
     Design,
-    check_two_groups,
+    Size,
     choose_words,
+    count_uses,
     settle_design,
+    with_safe_units,
 )
 from gramfold._tools.compare.metadata import (
     FILE,
@@ -62,24 +64,10 @@ from gramfold._tools.compare.metadata import (
     read_metadata,
     settle_dates,
 )
-from gramfold._tools.compare.problems import (
-    confounding_problems,
-    group_problems,
-    label_problems,
-    stratum_problems,
-    unit_problems,
-)
-from gramfold._tools.compare.ranking import (
-    Poles,
-    Ranked,
-    axes_table,
-    axis_problems,
-    make_axes,
-    rank_words,
-    score_words,
-)
-from gramfold._tools.compare.reading import Census, Corpora, NamedCorpus, take_census
-from gramfold._tools.compare.result import REPORT_FILES, Comparison
+from gramfold._tools.compare.problems import Problem
+from gramfold._tools.compare.ranking import Ranked, rank_words, score_words
+from gramfold._tools.compare.reading import Corpora, NamedCorpus, StoredText, read_text
+from gramfold._tools.compare.result import Comparison
 from gramfold._tools.compare.targets import Targets, WordSet
 from gramfold._tools.outputs import Location, output_folder
 
@@ -95,7 +83,7 @@ _UNSHARED = (
 @dataclass(frozen=True)
 class Question:
     words: list[str | WordSet] | None
-    unit: str
+    unit: str | None
     permutations: int
     seed: int
     by: list[str]
@@ -161,7 +149,7 @@ def axes_of(given: Any) -> dict[str, Poles]:
 def parse_axis(text: str) -> Poles:
     poles = list(map(_split, text.split(":")))
     if len(poles) != 2 or not all(poles):
-        raise UsageError(f"--axis {text} needs two poles with words, as in war,battle:peace,treaty")
+        raise UsageError(f"`axis` {text} needs two poles with words, as in war,battle:peace,treaty")
     return poles[0], poles[1]
 
 
@@ -170,13 +158,16 @@ def _split(text: str) -> list[str]:
 
 
 class CompareJob:
-    """Making one checks all that can be checked before the text is read."""
+    """Making one checks all that can be checked before the text is read.
+
+    `options` say how to read it. Those that are not given are the model's.
+    """
 
     def __init__(
         self,
         model: Model,
         corpora: Sequence[NamedCorpus],
-        reading: Reading,
+        options: Mapping[str, Any],
         question: Question,
         output: Location | None = None,
     ) -> None:
@@ -186,30 +177,28 @@ class CompareJob:
         self._lookup = self._model._word_layer("compare").words
         self._targets = Targets.of(self._model._vocabulary, question.words)
         self._axes = make_axes(question.axes, self._lookup)
+        reading = Reading.of(options, self._model._contents.corpus.reading)
         self._labelling = _labelling(question, reading)
         has_table = isinstance(question.metadata, str | os.PathLike)
         tables = [absolute(question.metadata)] if has_table else []
-        reports = [(Folder.at(output) / name).url for name in REPORT_FILES] if output else []
+        reports = [(Folder.at(output) / name).url for name in Comparison.FILES] if output else []
         self._corpora = Corpora(corpora, reading, [*tables, *reports])
         self._model_url = self._model._contents.location
         self._read = (*tables, *(file.url for file in self._corpora.files))
         self._output = output
         can_repeat = not any(isinstance(corpus, Iterator) for _, corpus in corpora)
-        self._again = (model, corpora, reading, question) if can_repeat else None
+        self._again = (model, corpora, options, question) if can_repeat else None
         self._warnings: list[str] = []
 
     @property
     def text_bytes(self) -> int:
         return sum(file.size for file in self._corpora.files)
 
-    def run(
-        self, cluster: Cluster = contextlib.nullcontext, command: tuple[str, ...] | None = None
-    ) -> Comparison:
-        """`command` is what repeats the comparison on the command line, if anything does."""
+    def run(self, cluster: Cluster = contextlib.nullcontext) -> Comparison:
         with self._claimed() as output:
-            data = self._with_census(output, cluster, self._compare)
+            data = self._with_text(output, cluster, self._compare)
             find_uses = functools.partial(_uses_of, self._again, data["corpus"]["tokens"])
-            comparison = Comparison(data, self._model_url, self._read, command, find_uses)
+            comparison = Comparison(data, self._model_url, self._read, find_uses)
             if self._output is not None:
                 comparison._write(output.staged)
         return comparison
@@ -217,26 +206,28 @@ class CompareJob:
     def uses(self, tokens: int) -> Any:
         """Those of the one word that the question names, if the corpus still has these tokens."""
 
-        def collect(_: Workspace, __: Stage, census: Census, ___: list[Input]) -> Any:
-            if sum(extent.tokens for extent in census.extents.values()) != tokens:
+        def collect(_: Workspace, text: StoredText, design: Design) -> Any:
+            if sum(group.tokens for group in design.groups) != tokens:
                 raise UsageError("the corpus has changed since it was compared; compare it again")
-            groups = settle_design(census, self._labelling, self._corpora.names).groups
-            [target] = self._targets.named or []
-            return uses_frame(census, groups, self._targets, target, self._lookup)
+            targets, lookup = self._targets, self._lookup
+            totals = count_uses(text, design.groups, design.sizes, targets).totals
+            [target], contexts = targets.named or [], Contexts.of(totals, targets, lookup)
+            return uses_frame(text, design, targets, target, contexts, lookup.dim)
 
-        with self._claimed() as output:
-            return self._with_census(output, contextlib.nullcontext, collect)
+        with self._claimed() as output, warnings.catch_warnings():
+            warnings.simplefilter("ignore", GramfoldWarning)  # the comparison gave them
+            return self._with_text(output, contextlib.nullcontext, collect)
 
     def _claimed(self) -> AbstractContextManager[Output]:
         if self._output is None:
             return _temporary_output()
-        return output_folder(self._output, self._model_url, self._read, REPORT_FILES)
+        return output_folder(self._output, self._model_url, self._read, Comparison.FILES)
 
-    def _with_census(
+    def _with_text(
         self,
         output: Output,
         cluster: Cluster,
-        work: Callable[[Workspace, Stage, Census, list[Input]], Result],
+        work: Callable[[Workspace, StoredText, Design], Result],
     ) -> Result:
         rules, columns = self._model._vocabulary.rules, self._labelling.columns
         inputs = list(self._corpora.spooled(output.work / "spool", rules, columns))
@@ -246,70 +237,73 @@ class CompareJob:
             resources = check_workers(lasting, claim.folder, claim.name, problem=_UNSHARED)
             check_memory([comparison_footprint(self._lookup, len(self._corpora.names))], resources)
             workspace = Workspace(output.work, claim, resources)
+            return workspace.repairing(lambda: work(workspace, *self._design(workspace, inputs)))
 
-            def from_the_start() -> Result:
-                text, census = take_census(workspace, inputs, self._labelling, self._targets)
-                return work(workspace, text, census, inputs)
+    def _warn(self, found: Iterable[Problem]) -> None:
+        for text, files in found:
+            if text not in self._warnings:  # a repair starts anew
+                self._warnings.append(text)
+                warn(f"{text}: {files}" if files else text)
 
-            return workspace.repairing(from_the_start)
+    def _design(self, workspace: Workspace, inputs: list[Input]) -> tuple[StoredText, Design]:
+        labelling = self._labelling
+        text = read_text(workspace, inputs, labelling, self._targets.words)
+        check_options(self._corpora.sources, text.findings.notes)
+        text.findings.notes.warn()
+        self._warn(problems.label_problems(text.findings, labelling, inputs))
+        if (unit := labelling.unit) is None:
+            has_files = not any(each.file.lines for each in inputs)
+            unit, text = with_safe_units(text, has_files)
+        self._unit = unit
+        name = "run of neighbouring lines or rows" if unit == RUN else unit
+        name = f"value of {unit}" if labelling.unit_column else name
+        text = with_copies_marked(workspace, text)
+        return text, settle_design(text, labelling, self._corpora.names, name)
 
-    def _warn(self, problems: Iterable[str]) -> None:
-        for message in problems:
-            if message not in self._warnings:  # a repair starts anew
-                self._warnings.append(message)
-                warn(message)
-
-    def _design(self, census: Census, inputs: list[Input]) -> Design:
-        labelling, names = self._labelling, self._corpora.names
-        check_options(self._corpora.sources, census.findings.notes)
-        census.findings.notes.warn()
-        self._warn(label_problems(census, labelling, inputs))
-        check_two_groups(census, labelling, names)
-        design = settle_design(census, labelling, names)
-        self._warn(group_problems(census, design))
-        self._warn(stratum_problems(design))
-        self._warn(confounding_problems(labelling.metadata, census.findings))
-        self._warn(axis_problems(self._axes))
-        return design
-
-    def _compare(
-        self, workspace: Workspace, text: Stage, census: Census, inputs: list[Input]
-    ) -> dict[str, Any]:
-        targets, by, unit = self._targets, self._labelling.by, self._labelling.unit
-        design, vocabulary = self._design(census, inputs), self._model._vocabulary
-        groups, asked = design.groups, self._question.reference
+    def _compare(self, workspace: Workspace, text: StoredText, design: Design) -> dict[str, Any]:
+        targets, vocabulary, groups = self._targets, self._model._vocabulary, design.groups
+        asked = self._question.reference
         reference = None if asked is None else design.number_of(asked)
         check_memory([comparison_footprint(self._lookup, len(groups))], workspace.resources)
+        with step("count"):
+            counts = count_uses(text, groups, design.placement.cells, targets)
+        self._warn(problems.group_problems(design, counts))
+        self._warn(problems.stratum_problems(design))
+        self._warn(problems.split_unit_problems(design, text.findings))
+        self._warn(problems.confounding_problems(self._labelling.metadata, text.findings))
+        self._warn(axis_problems(self._axes))
 
-        choice = choose_words(census, groups, targets, len(vocabulary))
-        contexts = Contexts.of(census, targets, self._lookup)
+        choice = choose_words(counts, targets, len(vocabulary))
+        contexts = Contexts.of(counts.totals, targets, self._lookup)
         concordance = make_concordance(
-            workspace, text, census, design, targets, choice, contexts, self._seed
+            workspace, text, design, targets, choice, contexts, self._seed
         )
         scores = score_words(workspace, concordance, choice, self._permutations)
-        ranking = rank_words(choice, scores, targets, design, unit)
+        ranking = rank_words(choice, scores, targets, design)
         tested = [word for word in ranking if word.row["p"] is not None]
-        self._warn(unit_problems(design, unit, len(tested)))
+        self._warn(problems.unit_problems(design, len(tested)))
 
-        is_ordered = by is None or by.is_ordered(group.name for group in groups)
-        has_trajectory = reference is not None or (is_ordered and len(groups) > 2)
+        by, names = self._labelling.by, [group.name for group in groups]
+        is_ordered = is_series(by, names)
+        has_order = is_ordered or by is None or (len(by.columns) == 1 and bool(by.expected))
+        has_trajectory = reference is not None or (has_order and len(groups) > 2)
         weights = vocabulary.weights(CONTEXT_SCALE)
         subject = Subject(
-            census, design, targets, choice, concordance, unit, weights, has_trajectory, reference
+            text, design, targets, choice, concordance, weights, has_trajectory, reference
         )
         described = described_words(tested, len(groups), targets.named is not None)
         numbers = {word.number for word in described}
-        self._warn(_cut_short("frequency", counted_words(census, design, targets)[1]))
+        self._warn(_cut_short("frequency", counted_words(counts.totals, design, targets)[1]))
         placed = self._for_axes(tested, len(groups))
         return {
             **self._setting(design),
             "ordered": is_ordered,
-            "reference": None if reference is None else groups[reference].name,
-            **self._vocabulary(census, choice.targets[: choice.tested]),
+            "reference": None if reference is None else names[reference],
+            **self._vocabulary(counts.totals, choice.targets[: choice.tested]),
             "words": [word.row | {"described": word.number in numbers} for word in ranking],
             **describe(workspace, subject, described),
-            "frequency": frequency_table(workspace, text, census, design, targets, len(vocabulary)),
-            "axes": axes_table(workspace, concordance, self._model, self._axes, placed, groups),
+            "frequency": frequency_table(workspace, text, counts, design, targets, len(vocabulary)),
+            "axes": axes_table(workspace, subject, self._model, contexts, self._axes, placed),
             "warnings": self._warnings,
         }
 
@@ -321,34 +315,45 @@ class CompareJob:
         return sorted(common[:most], key=lambda word: word.row["rank"])
 
     def _setting(self, design: Design) -> dict[str, Any]:
-        """What was asked, and of which text."""
+        """What was asked, and of which text. Others will read it, so it names no folder."""
         labelling, groups, rules = self._labelling, design.groups, self._model._vocabulary.rules
-        names = (each.name if each.files else "the given text" for each in self._corpora.sources)
+        size, has_files = sum(design.sizes.values(), Size()), bool(self._corpora.files)
         return {
             "version": gramfold.__version__,
-            "model": self._model.name,
+            "model": os.path.basename(self._model.name),
             "text_rules": {"tokenizer": rules.tokenizer, "keep_case": rules.keep_case},
             "corpus": {
-                "names": [*dict.fromkeys(names)],
-                "files": len(self._corpora.files),
+                "files": len({label.file for label in design.sizes}) * has_files,
                 "tokens": sum(group.tokens for group in groups),
                 "units": sum(group.units for group in groups),
+                "copies": size.copies,
+                "copied_tokens": size.copied_tokens,
+                "tested_files": len({label.file for label in design.placement.cells}) * has_files,
+                "tested_tokens": sum(group.tested_tokens for group in groups),
+                "tested_units": sum(group.tested_units for group in groups),
             },
             "by": labelling.by and str(labelling.by),
+            "by_columns": labelling.by.columns if labelling.by else [],
             "within": self._question.within,
-            "unit": labelling.unit,
+            "unit": self._unit,
+            "unit_name": design.unit,
+            "unit_is_default": labelling.unit is None,
             "permutations": self._permutations,
             "seed": self._seed,
             "groups": [{k: v for k, v in vars(g).items() if k != "key"} for g in groups],
             "strata": [each._asdict() for each in design.strata] if labelling.within else [],
             "poles": {axis.name: axis.poles for axis in self._axes},
-            "limits": {"uses": LEAST_USES, "units": LEAST_UNITS, "total_uses": LEAST_TOTAL_USES},
+            "limits": {
+                "uses": LEAST_USES,
+                "units": LEAST_UNITS,
+                "total_uses": LEAST_TOTAL_USES,
+                "copy_words": LEAST_WORDS,
+            },
         }
 
-    def _vocabulary(self, census: Census, tested: Any) -> dict[str, Any]:
+    def _vocabulary(self, totals: Array, tested: Array) -> dict[str, Any]:
         """What the named sets matched, or else which words were too rare."""
-        targets, totals = self._targets, census.totals()
-        matched = {}
+        targets, matched = self._targets, {}
         for target, name in targets.sets.items():
             members = sorted(map(targets.id_of, targets.runs(target)), key=lambda at: -totals[at])
             matched[name] = [{"word": targets.name(at), "uses": int(totals[at])} for at in members]
@@ -362,23 +367,23 @@ class CompareJob:
         }
 
 
-def _cut_short(table: str, words: int) -> Iterator[str]:
+def _cut_short(table: str, words: int) -> Iterator[Problem]:
     if words:
-        yield (
+        yield Problem(
             f"the table of {table} would have over {MOST_ROWS:,} rows, so it leaves out the "
-            f"{words:,} rarest words; name those that you need with --words, or make fewer groups"
+            f"{words:,} rarest words; name those that you need with `words`, or make fewer groups"
         )
 
 
 def _labelling(question: Question, reading: Reading) -> Labelling:
     by = By.parse(question.by) if question.by else None
     within = By.parse(question.within, "within") if question.within else None
-    unit = question.unit.strip()
-    unit = unit.lower() if unit.lower() in (LINE, FILE) else unit
+    unit = (question.unit or "").strip() or None
+    unit = unit.lower() if unit and unit.lower() in (LINE, FILE) else unit
     labelling = Labelling(by, within, unit, reading)
     if question.metadata is not None and not labelling.columns:
         raise UsageError(
-            "--metadata has no use here; name one of its columns with --by, --within or --unit"
+            "`metadata` has no use here; name one of its columns with `by`, `within` or `unit`"
         )
     return labelling
 
@@ -406,24 +411,24 @@ def _temporary_output() -> Iterator[Output]:
 
 
 def _uses_of(
-    again: tuple[Model, Sequence[NamedCorpus], Reading, Question] | None, tokens: int, word: str
+    again: tuple[Model, Sequence[NamedCorpus], Any, Question] | None, tokens: int, word: str
 ) -> Any:
     if again is None:
         raise UsageError(
             "the uses are found by reading the corpus again, and an iterator can be read only "
             "once; give compare a list or files"
         )
-    model, corpora, reading, question = again
+    model, corpora, options, question = again
     sets = {each.name: each for each in question.words or () if isinstance(each, WordSet)}
     question = dataclasses.replace(question, words=[sets.get(word, word)], axes={})
-    return CompareJob(model, corpora, reading, question).uses(tokens)
+    return CompareJob(model, corpora, options, question).uses(tokens)
 
 
 def compare(
     model: Model | Location,
     groups: Any,
     words: Iterable[Any] | Mapping[str, Iterable[str]] | None = None,
-    unit: str = "line",
+    unit: str | None = None,
     permutations: int = 999,
     seed: int = 0,
     *,
@@ -432,13 +437,8 @@ def compare(
     within: str | Sequence[str] | None = None,
     reference: str | None = None,
     axes: Mapping[str, tuple[Sequence[str], Sequence[str]]] | None = None,
-    encoding: str | None = None,
-    errors: str = "strict",
-    text_field: str | None = None,
-    exclude: str | Sequence[str] = (),
-    drop: str | Sequence[str] = (),
-    paragraphs: bool = False,
     progress: bool | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Comparison:
     """Find the words that groups of text use differently, on the active Dask client or on threads.
 
@@ -449,7 +449,8 @@ def compare(
         With `by`, it is one corpus.
     words : the words or phrases to compare; by default every word with enough uses. A pattern
         such as "immigra*" counts as one word, and so does each set of {"tax": ["tax", "taxes"]}.
-    unit : what is independent: "line", "file", or a column such as the speaker.
+    unit : what is independent: "line", "file", or a column such as the speaker. By default it is
+        the file if the groups have enough files, and otherwise a long run of lines or rows.
     permutations : how often the units are shuffled. A word that stands out gets more.
     seed : for the permutations and the samples.
     by : the column that makes the groups, as "party", "party=Whig,Democratic", "year:1900"
@@ -459,22 +460,28 @@ def compare(
     reference : the group that the curves of change start from.
     axes : named pairs of poles, such as {"war or peace": (["war", "battle"], ["peace"])}. Each
         word gets a position between them in each group; it is positive towards the first.
-    encoding, errors, text_field, exclude, drop, paragraphs : how to read files.
     progress : show the steps on stderr; by default in a terminal or a notebook.
+    encoding, errors, text_field, exclude, drop, paragraphs : how to read files; by default as the
+        model's own text was read.
+
+    Returns
+    -------
+    A result that prints its main tables. `to_pandas` gives each table, and `save` writes a report.
     """
     by = texts_of(by)
     if not by and not isinstance(groups, Mapping):
         raise UsageError(
             'give the groups as a mapping, such as {"early": corpus, "late": corpus}, or give one '
-            "corpus and name the column that divides it with by="
+            "corpus and name the column that divides it with `by`"
         )
     if by and isinstance(groups, Mapping):
-        raise UsageError("the groups come from a mapping or from by=, not from both; leave one out")
+        raise UsageError(
+            "the groups come from a mapping or from `by`, not from both; leave one out"
+        )
     corpora = [(None, groups)] if by else [(str(name), each) for name, each in groups.items()]
-    reading = Reading(encoding, errors, text_field, exclude, drop, paragraphs)
     question = Question(
         words=words_of(words),
-        unit=str(unit),
+        unit=None if unit is None else str(unit),
         permutations=permutations,
         seed=seed,
         by=by,

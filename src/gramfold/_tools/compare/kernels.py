@@ -1,13 +1,12 @@
-"""One word's uses, summed by unit, and how far its groups lie apart.
+"""One word's uses as vectors, summed by unit, and how far its groups lie apart.
+
+A use is the weighted sum of the words around it, at unit length. A *context* is a row of a table of
+weighted word vectors. Row 0 is zeros, and stands for no word.
 
 For two groups, the change is the mean cosine of two uses within the first group, plus that within
 the second, minus twice that across them. Two uses from one unit are never paired. So it estimates
 the squared distance between the groups' mean vectors without bias, however few the uses are.
 With strata, it is the squared length of the average difference within a stratum.
-
-A word's uses as vectors: the weighted sum of the words around each, at unit length.
-
-A context is a row of a table of weighted word vectors. Row 0 is zeros, and stands for no word.
 """
 
 import math
@@ -133,17 +132,22 @@ class PairChanges(NamedTuple):
     weight: Array
 
     def overall(self) -> tuple[float, float] | None:
-        """The change and the relative change, over all pairs.
+        """The change and the relative change, over all pairs."""
+        if not (weight := self.weight.sum()):
+            return None
+        change = np.vdot(self.change, self.weight) / weight
+        return float(change), float(self.relative(change))
+
+    def relative(self, changes: Array) -> Array:
+        """Any of this word's changes on the scale from −1 to 1 on which all words are compared.
 
         A word with narrow uses has high cosines, and so a high change from a small shift. The
         relative change sets it against the cosine across groups. That cosine's square agrees
         better with human judgements than the cosine itself; see docs/comparing-method.md.
         """
-        if not (weight := self.weight.sum()):
-            return None
-        change = float(np.vdot(self.change, self.weight) / weight)
-        across = max(float(np.vdot(self.across, self.weight) / weight), _LEAST_COSINE)
-        return change, change / (abs(change) + 2 * across**2 / _TYPICAL_COSINE)
+        across = max(np.vdot(self.across, self.weight) / (self.weight.sum() or 1), _LEAST_COSINE)
+        relative: Array = changes / (abs(changes) + 2 * across**2 / _TYPICAL_COSINE)
+        return relative
 
 
 def pair_changes(units: Units) -> PairChanges:

@@ -28,7 +28,7 @@ _ROW_NUMBER_HEADING = re.compile(r"(?i)1|unnamed: 0|x|\.\.\.1|index")  # "1" is 
 _DECIDING_FILES = 50  # that match some column; they decide which column names the files
 
 LINE, FILE = "line", "file"  # the units that are no columns
-_SHOWN_VALUES = 20  # of those that --by did not choose
+_SHOWN_VALUES = 20  # of those that `by` did not choose
 
 Position = tuple[float, str]  # a number to sort by, and the value as it was written
 
@@ -279,14 +279,16 @@ def settle_dates(by: By, files: Sequence[File], reading: Reading, metadata: Meta
 
 class Input(NamedTuple):
     file: File
+    name: str  # as results cite the file
     group: str | None  # None where a column decides
     rules: TextRules
 
 
 class Label(NamedTuple):
     group: str  # a key of `Findings.names`
-    stratum: str  # a key of `Findings.strata`; empty without --within
-    unit: str | None  # a key of `Findings.units`; None where each record is a unit
+    stratum: str  # a key of `Findings.strata`; empty without `within`
+    unit: str | None  # a key of `Findings.units`, a file or a run; None where each record is one
+    file: str = ""  # as results cite it
 
 
 class Labelled(NamedTuple):
@@ -302,12 +304,12 @@ class Findings:
     notes: Notes = field(default_factory=Notes)
     names: dict[str, str] = field(default_factory=dict)  # each group as it was first spelled
     strata: dict[str, str] = field(default_factory=dict)  # and each stratum
-    units: dict[str, str] = field(default_factory=dict)  # and each unit that has a name
+    units: dict[str, str] = field(default_factory=dict)  # and each value of the units' column
     ranges: dict[str, tuple[Position, Position]] = field(default_factory=dict)  # of each period
     matched: dict[int, list[str]] = field(default_factory=dict)  # the files of each metadata line
     labels: dict[int, Label] = field(default_factory=dict)  # and the first label that it got
     unlisted: list[str] = field(default_factory=list)  # files without a row in the metadata
-    unchosen: list[str] = field(default_factory=list)  # some values that --by left out
+    unchosen: list[str] = field(default_factory=list)  # some values that `by` left out
     blank: Counter[tuple[str, str]] = field(default_factory=Counter)  # records by column and file
 
     def merge(self, later: "Findings") -> None:
@@ -323,6 +325,9 @@ class Findings:
         self.unlisted += later.unlisted
         self.note_unchosen(*later.unchosen)
         self.blank += later.blank
+
+    def unit_name(self, label: Label) -> str | None:
+        return label.unit and self.units.get(label.unit, label.unit)
 
     def widen(self, group: str, *positions: Position) -> None:
         known = [*self.ranges.get(group, ()), *positions]
@@ -352,18 +357,18 @@ class Findings:
 class Labelling:
     by: By | None
     within: By | None
-    unit: str
+    unit: str | None  # None leaves the choice to `compare`
     reading: Reading
     metadata: Metadata | None = None
 
     @property
-    def has_unit_column(self) -> bool:
-        return self.unit not in (LINE, FILE)
+    def unit_column(self) -> str | None:
+        return None if self.unit in (LINE, FILE) else self.unit
 
     @property
     def columns(self) -> list[str]:
         dividing = [column for by in (self.by, self.within) if by for column in by.columns]
-        return [*dict.fromkeys(dividing + [self.unit] * self.has_unit_column)]
+        return [*dict.fromkeys([*dividing, *filter(None, [self.unit_column])])]
 
     def records(self, source: Input, findings: Findings) -> Iterator[Labelled]:
         """The file's records that hold text and belong to a group."""
@@ -422,11 +427,10 @@ class Labelling:
         findings.strata.setdefault(label_key(stratum), stratum)
         if self.by and (position := self.by.position(values)):
             findings.widen(group, position)
-        if self.unit != LINE:
-            unit_name = record.file if self.unit == FILE else values[self.unit]
-            unit = unit_name if self.unit == FILE else label_key(unit_name)
-            findings.units.setdefault(unit, unit_name)
-        label = Label(group, label_key(stratum), unit)
+        if column := self.unit_column:
+            findings.units.setdefault(unit := label_key(values[column]), values[column])
+        file = source.name + record.file.removeprefix(source.file.name)
+        label = Label(group, label_key(stratum), unit, file)
         if row:
             findings.labels.setdefault(row.line, label)
         return label

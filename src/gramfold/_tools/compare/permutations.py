@@ -5,8 +5,6 @@ division, a few large units against many small ones give false alarms (Chung and
 The variance is a sum over pairs of units of their squared products (Chen and Qin 2010). Each of
 those is taken to be the product of two numbers, the units' *noise*, so that a permutation takes
 time in proportion to the units, and not to their pairs.
-
-The ways in which units can be dealt to the cells of their stratum.
 """
 
 import functools

@@ -1,40 +1,38 @@
-"""From the corpora that a user gives to files that every worker can read.
+"""From the corpora that a user gives to stored blocks of whole records, with tokens and labels.
 
-The one pass over the text: tokenise it into blocks, and count each target in each group.
-
-The text as a comparison stores it: blocks of whole records, with their tokens and labels.
+This is the one pass over the files. Every later step reads the blocks.
 """
 
-import dataclasses
 import hashlib
 import itertools
 import json
+import os
+import re
 import uuid
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import scipy.sparse
 
-from gramfold._base.errors import UsageError
-from gramfold._base.types import Array, Sparse
+from gramfold._base.errors import UsageError, without_credentials
+from gramfold._base.types import Array
 from gramfold._engine.arrays import digest
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Part, Stage, StageWriter
+from gramfold._engine.urls import absolute
 from gramfold._engine.workers import code_version
 from gramfold._engine.workspace import Workspace, batches, run_blocks
 from gramfold._text.kernels import split_block, to_ranks
+from gramfold._text.readers.files import escaped
 from gramfold._text.readers.options import Reading
 from gramfold._text.source import Source
 from gramfold._text.survey import signature, spool
 from gramfold._text.tokenizers import LINE_END, TextRules
-from gramfold._tools.compare.kernels import neighbour_counts
-from gramfold._tools.compare.metadata import Findings, Input, Label, Labelled, Labelling
-from gramfold._tools.compare.targets import Compound, Targets, find_uses
+from gramfold._tools.compare.metadata import FILE, Findings, Input, Label, Labelled, Labelling
 
 Name = TypeVar("Name", bound=Hashable)
 _LONGEST_LABEL = 200  # characters
@@ -53,10 +51,11 @@ class Tokens(NamedTuple):
 
     ids: Array
     ends: Array  # of the records; `ids` also has a LINE_END at each inner line end
-    units: Array
     lines: Array
     label_numbers: Array
     labels: list[Label]  # the distinct ones
+    offsets: Array  # the tokens of its group that come before the record
+    is_copy: Array
 
     def records(self) -> Array:
         """The record of each place."""
@@ -64,13 +63,12 @@ class Tokens(NamedTuple):
 
     def lengths(self) -> Array:
         """The tokens of each record."""
-        return np.diff(np.cumsum(self.ids != LINE_END)[self.ends], prepend=0)
+        return _lengths(self.ids, self.ends)
 
 
 class Citation(NamedTuple):
     """Where a record comes from."""
 
-    file: str
     numbering: str  # what `line` counts: lines, rows, pages or paragraphs
     line: int
     label: Label
@@ -78,58 +76,105 @@ class Citation(NamedTuple):
 
     @property
     def source(self) -> str:
-        return f"{self.file}, {self.numbering} {self.line}"
+        return f"{self.label.file}, {self.numbering} {self.line}"
 
 
 @dataclass(frozen=True)
 class Block:
-    """Lines and files are numbered within their group, from `first_units`.
-
-    The units of a column can recur anywhere, so they are numbered by a hash of their name.
-    """
+    """The fields from `by_file` on are set once the whole text has been read."""
 
     part: Part
     rules: TextRules
-    first_units: dict[str, int]  # by group
-
-    def write(self, labelled: list[Labelled], units: Array, vocabulary: bytes) -> Tokens:
-        records = [each.record for each in labelled]
-        text = "".join(f"{record.text}\n" for record in records).encode()
-        local_ids, found = split_block(text, self.rules)
-        origins = [(each.record.file, each.record.numbering, _row_label(each)) for each in labelled]
-        origin_numbers, distinct_origins = numbered(origins)
-        tokens = Tokens(
-            to_ranks(local_ids, found, vocabulary),
-            np.flatnonzero(local_ids == LINE_END),
-            units,
-            np.array([record.line for record in records]),
-            *numbered([each.label for each in labelled]),
-        )
-        self.part.write(
-            **tokens._asdict() | {"labels": packed(tokens.labels)},
-            text=np.frombuffer(text, np.uint8),
-            origin_numbers=origin_numbers,
-            origins=packed(distinct_origins),
-        )
-        return tokens
+    records: int
+    offsets: dict[str, int]  # by group: its tokens in the earlier blocks
+    by_file: bool = False  # whether files are the units,
+    run_tokens: dict[str, float] = field(default_factory=dict)  # or else runs of these lengths
+    copies: Part | None = None
 
     def tokens(self) -> Tokens:
         with self.part.reading() as read:
-            ids, ends, units, lines, numbers, stored = map(read, Tokens._fields)
+            ids, ends, lines, numbers, stored, offsets = map(read, Tokens._fields[:-1])
         labels = [Label(*label) for label in unpacked(stored)]
-        firsts = np.array([self.first_units[label.group] for label in labels])
-        return Tokens(ids, ends, units + firsts[numbers], lines, numbers, labels)
+        offsets = offsets + np.array([self.offsets[label.group] for label in labels])[numbers]
+        if self.by_file:
+            labels = [label._replace(unit=label.file) for label in labels]
+        elif self.run_tokens:
+            lengths = np.array([self.run_tokens[label.group] for label in labels])[numbers]
+            runs = np.column_stack([numbers, offsets // lengths]).astype(int)
+            distinct, numbers = np.unique(runs, axis=0, return_inverse=True)
+            labels = [_in_run(labels[number], run) for number, run in distinct.tolist()]
+        is_copy = np.zeros(len(ends), bool)
+        if self.copies:
+            is_copy[self.copies.read("records")] = True
+        return Tokens(ids, ends, lines, numbers.ravel(), labels, offsets, is_copy)
 
     def citations(self, tokens: Tokens, records: Array) -> list[Citation]:
         with self.part.reading() as read:
             numbers, origins = read("origin_numbers")[records], unpacked(read("origins"))
-        found = []
-        for number, line, label in zip(
-            numbers, tokens.lines[records].tolist(), tokens.label_numbers[records], strict=True
-        ):
-            file, numbering, row_label = origins[number]
-            found.append(Citation(file, numbering, line, tokens.labels[label], row_label))
-        return found
+        lines, labels = tokens.lines[records].tolist(), tokens.label_numbers[records]
+        return [
+            Citation(origins[number][0], line, tokens.labels[label], origins[number][1])
+            for number, line, label in zip(numbers, lines, labels, strict=True)
+        ]
+
+
+def _in_run(label: Label, run: int) -> Label:
+    """A run ends where its stratum does."""
+    return label._replace(
+        unit=", ".join(filter(None, [label.group, label.stratum, f"run {run + 1}"]))
+    )
+
+
+class StoredText(NamedTuple):
+    stage: Stage
+    blocks: list[Block]
+    findings: Findings
+
+    def total(self, count: Callable[[Any, Block], dict[Name, Any]], common: Any) -> dict[Name, Any]:
+        """For each key, the sum of what `count(common, block)` gives for it."""
+        after = [shared(common)]
+        counts = [task(_counted, count, block, after=after) for block in self.blocks]
+        return compute([tree(counts)])[0].by_key if counts else {}
+
+
+@dataclass(frozen=True)
+class _Totals:
+    """A cluster would send a bare dict's keys as plain tuples."""
+
+    by_key: dict[Any, Any]
+
+    def __add__(self, other: "_Totals") -> "_Totals":
+        own = self.by_key
+        return _Totals(own | {k: own[k] + v if k in own else v for k, v in other.by_key.items()})
+
+
+def _counted(count: Callable[[Any, Block], Any], block: Block, common: Any) -> _Totals:
+    return _Totals(count(common, block))
+
+
+class Keyed(NamedTuple):
+    keys: Array
+    rows: Array
+
+
+def split_keyed(keyed: Keyed, cuts: Sequence[int]) -> Iterator[Keyed]:
+    bounds = [0, *np.searchsorted(keyed.keys, cuts).tolist(), len(keyed.keys)]
+    for start, stop in itertools.pairwise(bounds):
+        yield Keyed(keyed.keys[start:stop], keyed.rows[start:stop])
+
+
+def joined(pieces: Sequence[Keyed]) -> Keyed:
+    """Rows with equal keys keep their order."""
+    keys, rows = map(np.concatenate, zip(*pieces, strict=True))
+    order = np.argsort(keys, kind="stable")
+    return Keyed(keys[order], rows.take(order, axis=0))
+
+
+def summed(pieces: Sequence[Keyed]) -> Keyed:
+    """One row for each key: the sum of its rows."""
+    keys, rows = joined(pieces)
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return Keyed(keys[starts], np.add.reduceat(rows, starts))
 
 
 def _row_label(labelled: Labelled) -> str:
@@ -152,162 +197,106 @@ def unpacked(array: Array) -> Any:
     return json.loads(array.tobytes())
 
 
-class Extent(NamedTuple):
-    """The text of one label."""
+def read_text(
+    workspace: Workspace, inputs: Sequence[Input], labelling: Labelling, words: list[str]
+) -> StoredText:
+    """The ids are places in `words`."""
 
-    records: int = 0
-    tokens: int = 0
-    squared_tokens: int = 0  # the sum over the records
-
-    def plus(self, other: "Extent") -> "Extent":
-        return Extent(*map(sum, zip(self, other, strict=True)))
-
-
-@dataclass
-class Census:
-    blocks: list[Block] = field(default_factory=list)
-    uses: dict[str, Sparse] = field(default_factory=dict)  # by group: 1 × targets
-    extents: dict[Label, Extent] = field(default_factory=dict)
-    numbered: Counter[str] = field(default_factory=Counter)  # the lines or files of each group
-    neighbours: Counter[str] = field(default_factory=Counter)  # of all the tokens of each group
-    findings: Findings = field(default_factory=Findings)
-
-    def add_uses(self, group: str, uses: Sparse) -> None:
-        self.uses[group] = self.uses[group] + uses if group in self.uses else uses
-
-    def add_extent(self, label: Label, extent: Extent) -> None:
-        known = self.extents.get(label)
-        self.extents[label] = known.plus(extent) if known else extent
-
-    def totals(self) -> Array:
-        """The uses of each target in all groups."""
-        return np.asarray(scipy.sparse.vstack([*self.uses.values()]).sum(axis=0)).ravel()
-
-    def merge(self, later: "Census") -> None:
-        for block in later.blocks:
-            shifted = {group: at + self.numbered[group] for group, at in block.first_units.items()}
-            self.blocks.append(dataclasses.replace(block, first_units=shifted))
-        for group, uses in later.uses.items():
-            self.add_uses(group, uses)
-        for label, extent in later.extents.items():
-            self.add_extent(label, extent)
-        self.numbered += later.numbered
-        self.neighbours += later.neighbours
-        self.findings.merge(later.findings)
-        _check_counts(self.findings)
-
-    def save(self, part: Part, targets: int) -> None:
-        uses = scipy.sparse.vstack([scipy.sparse.csr_matrix((0, targets)), *self.uses.values()])
-        plain = {
-            "blocks": [
-                (block.part.name, dataclasses.asdict(block.rules), block.first_units)
-                for block in self.blocks
-            ],
-            "groups": [*self.uses],
-            "shape": uses.shape,
-            "extents": [*self.extents.items()],
-            "numbered": self.numbered,
-            "neighbours": self.neighbours,
-            "findings": self.findings.to_json(),
-        }
-        counts = uses.data.astype(np.int64)
-        part.write(plain=packed(plain), counts=counts, targets=uses.indices, starts=uses.indptr)
-
-    @classmethod
-    def load(cls, part: Part) -> "Census":
-        with part.reading() as read:
-            plain = unpacked(read("plain"))
-            arrays = tuple(map(read, ("counts", "targets", "starts")))
-        return cls(
-            [
-                Block(dataclasses.replace(part, name=name), TextRules(**rules), first_units)
-                for name, rules, first_units in plain["blocks"]
-            ],
-            dict(
-                zip(plain["groups"], scipy.sparse.csr_matrix(arrays, plain["shape"]), strict=True)
-            ),
-            {Label(*label): Extent(*extent) for label, extent in plain["extents"]},
-            Counter(plain["numbered"]),
-            Counter(plain["neighbours"]),
-            Findings.from_json(plain["findings"]),
-        )
-
-
-def take_census(
-    workspace: Workspace, inputs: Sequence[Input], labelling: Labelling, targets: Targets
-) -> tuple[Stage, Census]:
     def write(writer: StageWriter) -> dict[str, Any]:
         vocabulary = writer.scratch.part("vocabulary")
-        words = "".join(f"{word}\n" for word in targets.words).encode()
-        vocabulary.write(words=np.frombuffer(words, np.uint8))
+        vocabulary.write(words=np.frombuffer("".join(f"{x}\n" for x in words).encode(), np.uint8))
         size = max(1, writer.budget.block_bytes // _TEXT_COPIES)
-        reader = _Reader(vocabulary, len(targets.words), targets.compounds, writer.folder, size)
         sizes = [each.file.size for each in inputs]
-        in_batches = batches(inputs, sizes, writer.budget.share(sum(sizes), 1))
-        work = [(reader, batch, number) for number, batch in enumerate(in_batches)]
-        common = shared(labelling)  # it holds the metadata
-        return {"parts": run_blocks(writer, "read", _read, work, common)}
+        work = [
+            (vocabulary, Part(writer.folder, f"text-{number}", writer.name), size, batch)
+            for number, batch in enumerate(
+                batches(inputs, sizes, writer.budget.share(sum(sizes), 1))
+            )
+        ]
+        return {"parts": run_blocks(writer, "read", _read, work, shared(labelling))}
 
     rows = labelling.metadata.rows if labelling.metadata else None
     parameters = {
         # These stages only serve to go on after a kill, so other code need not understand them.
         "code": code_version(),
         "files": signature([each.file for each in inputs]) or uuid.uuid4().hex,
-        "inputs": digest([(each.file.name, each.group, repr(each.rules)) for each in inputs]),
-        "labelling": digest(repr((dataclasses.replace(labelling, metadata=None), rows))),
-        "targets": digest([targets.words, targets.compounds]),
+        "inputs": digest([(each.name, each.group, repr(each.rules)) for each in inputs]),
+        "labelling": digest(repr((labelling.by, labelling.within, labelling.unit, rows))),
+        "reading": labelling.reading.record(),
+        "words": digest(words),
     }
-    stage = workspace.stage("census", write, parameters=parameters, label="read")
-    parts = [Part(stage.folder, name, stage.name) for name in stage.summary["parts"]]
-    loading = [task(Census.load, part) for part in parts] or [task(Census)]
-    return stage, compute([tree(loading, _merged)])[0]
-
-
-def _merged(first: Census, second: Census) -> Census:
-    both = Census()  # a task must leave its inputs as they are, in case it is run again
-    both.merge(first)
-    both.merge(second)
-    return both
+    stage = workspace.stage("text", write, parameters=parameters, label="read")
+    text, earlier = StoredText(stage, [], Findings()), Counter[str]()
+    for summary in stage.summary["parts"]:
+        blocks, findings = unpacked(Part(stage.folder, summary, stage.name).read("summary"))
+        text.findings.merge(Findings.from_json(findings))
+        _check_counts(text.findings)
+        for name, rules, records, tokens in blocks:
+            part, offsets = Part(stage.folder, name, stage.name), {x: earlier[x] for x in tokens}
+            by_file = labelling.unit == FILE
+            text.blocks.append(Block(part, TextRules(**rules), records, offsets, by_file))
+            earlier.update(tokens)
+    return text
 
 
 def _check_counts(findings: Findings) -> None:
-    for kind, names, most, flag in (
-        ("groups", findings.names, MOST_GROUPS, "--by"),
-        ("strata", findings.strata, _MOST_STRATA, "--within"),
+    for kind, names, most, option in (
+        ("groups", findings.names, MOST_GROUPS, "by"),
+        ("strata", findings.strata, _MOST_STRATA, "within"),
     ):
         if len(names) > most:
             examples = ", ".join(itertools.islice(names.values(), 3))
             raise UsageError(
                 f"there are more than {most:,} {kind} ({examples:.100}, ...); choose a column "
-                f"with fewer values, or join them, as in {flag} year/10"
+                f"with fewer values, or join them, as in `{option}='year/10'`"
             )
 
 
-class _Reader(NamedTuple):
-    vocabulary: Part
-    words: int
-    compounds: list[Compound]
-    folder: Folder
-    block_characters: int
-
-    def part(self, name: str) -> Part:
-        return Part(self.folder, name, self.vocabulary.stage)
-
-
-def _read(labelling: Labelling, reader: _Reader, inputs: list[Input], number: int) -> str:
-    """Runs on a worker, and returns the name of the part that holds its census."""
-    census, numbers = Census(), _UnitNumbers(labelling.has_unit_column)
-    words = reader.vocabulary.read("words").tobytes()
+def _read(
+    labelling: Labelling, vocabulary: Part, summary: Part, characters: int, inputs: list[Input]
+) -> str:
+    """Runs on a worker. It stores blocks, and in `summary` what the client must know of them."""
+    findings, words = Findings(), vocabulary.read("words").tobytes()
+    blocks: list[Any] = []
     for rules, alike in itertools.groupby(inputs, lambda each: each.rules):
-        records = (x for each in alike for x in labelling.records(each, census.findings))
-        for labelled in _in_blocks(records, reader.block_characters, census.findings):
-            labels = [each.label for each in labelled]
-            part = reader.part(f"text-{number}-{len(census.blocks)}")
-            census.blocks.append(Block(part, rules, {label.group: 0 for label in labels}))
-            _count(census.blocks[-1].write(labelled, numbers.of(labels), words), reader, census)
-    census.numbered = numbers.counts
-    census.save(part := reader.part(f"census-{number}"), reader.words + len(reader.compounds))
-    return part.name
+        records = (record for each in alike for record in labelling.records(each, findings))
+        for labelled in _in_blocks(records, characters, findings):
+            part = replace(summary, name=f"{summary.name}-{len(blocks)}")
+            tokens = _write_block(part, labelled, rules, words)
+            blocks.append((part.name, asdict(rules), len(labelled), tokens))
+    summary.write(summary=packed([blocks, findings.to_json()]))
+    return summary.name
+
+
+def _write_block(
+    part: Part, labelled: list[Labelled], rules: TextRules, vocabulary: bytes
+) -> dict[str, int]:
+    """Returns the tokens of each group."""
+    text = "".join(f"{each.record.text}\n" for each in labelled).encode()
+    local_ids, found = split_block(text, rules)
+    ids, ends = to_ranks(local_ids, found, vocabulary), np.flatnonzero(local_ids == LINE_END)
+    label_numbers, labels = numbered([each.label for each in labelled])
+    origin_numbers, origins = numbered([(x.record.numbering, _row_label(x)) for x in labelled])
+    lengths, offsets, totals = _lengths(ids, ends).tolist(), [], Counter[str]()
+    for each, length in zip(labelled, lengths, strict=True):
+        offsets.append(totals[each.label.group])
+        totals[each.label.group] += length
+    part.write(
+        text=np.frombuffer(text, np.uint8),
+        ids=ids,
+        ends=ends,
+        lines=np.array([each.record.line for each in labelled]),
+        offsets=np.array(offsets),
+        label_numbers=label_numbers,
+        labels=packed(labels),
+        origin_numbers=origin_numbers,
+        origins=packed(origins),
+    )
+    return totals
+
+
+def _lengths(ids: Array, ends: Array) -> Array:
+    return np.diff(np.cumsum(ids != LINE_END)[ends], prepend=0)
 
 
 def _in_blocks(
@@ -325,49 +314,6 @@ def _in_blocks(
             block, size = [], 0
     if block:
         yield block
-
-
-def _count(tokens: Tokens, reader: _Reader, census: Census) -> None:
-    lengths = tokens.lengths()
-    sums = [np.bincount(tokens.label_numbers, lengths**power).astype(int) for power in (0, 1, 2)]
-    for label, extent in zip(tokens.labels, np.column_stack(sums).tolist(), strict=True):
-        census.add_extent(label, Extent(*extent))
-
-    of_labels, groups = numbered([label.group for label in tokens.labels])
-    group_at = of_labels[tokens.label_numbers][tokens.records()]
-    line_ends, counts = neighbour_counts(tokens.ids)
-    neighbours = np.bincount(group_at[line_ends], counts)
-    places, targets, _ = find_uses(tokens.ids, reader.words, reader.compounds)
-    uses = scipy.sparse.csr_matrix(
-        (np.ones(len(places), np.int64), (group_at[places], targets)),
-        shape=(len(groups), reader.words + len(reader.compounds)),
-    )
-    for row, group in enumerate(groups):
-        census.add_uses(group, uses[row])
-        census.neighbours[group] += int(neighbours[row])
-
-
-class _UnitNumbers:
-    """Numbers for the units that one task meets."""
-
-    def __init__(self, is_hashed: bool) -> None:
-        self.counts: Counter[str] = Counter()
-        self._is_hashed = is_hashed
-        self._known: dict[tuple[str, str], int] = {}
-
-    def of(self, labels: list[Label]) -> Array:
-        return np.fromiter(map(self._number, labels), np.int64, len(labels))
-
-    def _number(self, label: Label) -> int:
-        if label.unit is None:
-            return self._next(label.group)
-        if (key := (label.group, label.unit)) not in self._known:
-            self._known[key] = hashed(label.unit) if self._is_hashed else self._next(label.group)
-        return self._known[key]
-
-    def _next(self, group: str) -> int:
-        self.counts[group] += 1
-        return self.counts[group] - 1
 
 
 def hashed(name: str) -> int:
@@ -390,22 +336,52 @@ class Corpora:
 
     def spooled(self, folder: Folder, rules: TextRules, columns: list[str]) -> Iterator[Input]:
         """`columns` are those that a table in memory must keep beside its text."""
-        for number, ((group, _), source) in enumerate(
-            zip(self._corpora, self.sources, strict=True)
-        ):
+        names = iter(_cited_names(self.sources))
+        for number, (group, _) in enumerate(self._corpora):
+            source = self.sources[number]
             source.check_script(rules.tokenizer)
-            files = spool(source, folder / f"spool-{number}", columns)
-            for file in files:
+            own_rules = rules.for_token_lists() if source.token_lists else rules
+            for file in spool(source, folder / f"spool-{number}", columns):
+                name = next(names) if source.items is None else file.name
                 if source.items is not None and group is not None:
-                    file = dataclasses.replace(file, name=f"{file.name} of {group}")
-                yield Input(file, group, rules.for_token_lists() if source.token_lists else rules)
+                    name = f"{name} of {group}"
+                    file = replace(file, name=name)
+                yield Input(file, name, group, own_rules)
+
+
+def _cited_names(sources: Sequence[Source]) -> list[str]:
+    """Each file's path below the folder that was given, so that a report shows no other folder."""
+    paths, depths = [], []
+    for source in sources:
+        fixed = (re.split(r"[^/\\]*[*?[]", path)[0] or "." for path in source.paths)
+        folders = {_steps(absolute(path)) for path in (*source.paths, *fixed)}
+        for file in source.files:
+            steps = _steps(file.name if file.url == "-" else file.url)
+            below = (at for at in range(1, len(steps)) if steps[:-at] in folders)
+            paths.append("/".join(steps))
+            depths.append(1 if file.named else next(below, 1))
+    return distinct_ends(paths, depths)
+
+
+def distinct_ends(paths: Sequence[str], depths: Sequence[int]) -> list[str]:
+    """The last `depths` steps of each path, and as many more as it takes to tell them apart."""
+    steps = list(map(_steps, paths))
+    for more in itertools.count():
+        ends = [each[-depth - more :] for each, depth in zip(steps, depths, strict=True)]
+        if len(set(ends)) == len(set(steps)):
+            break
+    return [escaped("/".join(each)) for each in ends]
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    return tuple(without_credentials(path).replace(os.sep, "/").rstrip("/").split("/"))
 
 
 def _check_names(names: list[str]) -> None:
     if not 2 <= len(names) <= MOST_GROUPS:
         raise UsageError(
             f"a comparison needs from 2 to {MOST_GROUPS} groups, not {len(names):,}; give a corpus "
-            "for each group, or name the column that divides the text with --by"
+            "for each group, or name the column that divides the text with `by`"
         )
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"the group {twice[0]} is given twice; give each group once")

@@ -21,7 +21,7 @@ const isSignificant = record => record.q !== null && record.q <= report.level;
 
 const report = await unpacked(byId("data").textContent);
 const groups = new Map(report.groups.map(group => [group.name, group]));
-const labelOf = name => visible(groups.get(name).label);
+const labelOf = name => visible(name);
 const poles = new Map(Object.entries(report.poles));
 const sets = new Map(Object.entries(report.matched));
 const isTimeline = report.ordered && groups.size > 2;
@@ -37,9 +37,11 @@ for (const [table, packed] of Object.entries(report.tables)) {
 }
 for (const word of words.values()) {
   word.use = word.words?.[0];
-  const counts = word.use?.uses ??
-    word.frequency.map(each => Math.round(each.per_million * groups.get(each.group).tokens / 1e6));
-  word.total = counts.reduce((a, b) => a + b);
+  word.total = (word.use?.uses ?? word.frequency.map(each => each.uses)).reduce((a, b) => a + b);
+  // Beside a p, a missing bound means that the interval has no end.
+  for (const rate of (word.frequency ?? []).filter(each => each.p !== null)) {
+    Object.assign(rate, {low: rate.low ?? -Infinity, high: rate.high ?? Infinity});
+  }
 }
 
 // A word is also found as a member of its set, and "u . s ." is found as "u.s.". Later entries win.
@@ -49,14 +51,20 @@ const wordsByKey = new Map([
   ...[...words.values()].map(word => [word.key.replace(SPACE_OF_TOKENISER, ""), word]),
   ...[...words.values()].map(word => [word.key, word])]);
 const rareWords = new Map(Object.entries(report.rare_words).map(([word, uses]) => [folded(word), uses]));
-const wordTyped = text => words.get(text.trim()) ?? wordsByKey.get(folded(text));
+// The tokeniser parts "Mr." from its full stop.
+const bareKey = text => folded(text).replace(/^[\p{P}\s]+|[\p{P}\s]+$/gu, "");
+const wordTyped = text => words.get(text.trim()) ?? wordsByKey.get(folded(text)) ?? wordsByKey.get(bareKey(text));
 
 function whyMissing(text) {
   const key = folded(text), start = `${inQuotes(text.trim())} is not in this report`;
   if (report.named) return `${start}, which holds only the words that were named.`;
-  if (rareWords.has(key)) return `${start}: it has ${counted(rareWords.get(key), "use")}, and ${report.needed_uses}.`;
-  if (key.includes(" ")) return `${start}: a phrase is compared only if it is named.`;
-  return `${start}: the text does not have it as one word, or has it too rarely for the model.`;
+  const uses = rareWords.get(key) ?? rareWords.get(bareKey(text));
+  if (uses) return `${start}: it has ${counted(uses, "use")}, and ${report.needed_uses}.`;
+  if (bareKey(text).includes(" ")) return `${start}: a phrase is compared only if it is named.`;
+  if (/\p{P}/u.test(bareKey(text))) {
+    return `${start}: it may be read as several tokens, and a phrase is compared only if it is named.`;
+  }
+  return `${start}: the tested text does not have it as one word, or has it too rarely for the model.`;
 }
 
 // Every shell reads double quotes alike, unless the word holds one of a few signs.
@@ -65,13 +73,9 @@ function quotedForShell(word) {
   return /[$`"\\!]/.test(word) ? `'${word.replaceAll("'", "'\\''")}'` : `"${word}"`;
 }
 
-// How to get a word's neighbours and passages.
+// How to get a word's neighbours and passages. The page knows no paths, so it has no whole command.
 function commandFor(word) {
-  if (!report.command) {
-    return [paragraph("To describe it, repeat the call of gramfold.compare with:"),
-            element("pre", {}, visible(`words=[${JSON.stringify(word)}]`))];
-  }
-  const flag = word.startsWith("-") ? "--words=" : "--words ";
-  const command = `${report.command} ${flag}${quotedForShell(word)} -o word-report`;
-  return [paragraph("To describe it, run:"), element("pre", {}, visible(command))];
+  const flag = (word.startsWith("-") ? "--words=" : "--words ") + quotedForShell(word);
+  return [paragraph("To describe it, repeat the comparison with this flag, or in Python with this argument:"),
+          element("pre", {}, visible(flag)), element("pre", {}, visible(`words=[${JSON.stringify(word)}]`))];
 }

@@ -33,8 +33,9 @@ const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s
 const fixed = (value, digits = 3) =>
   value === null ? "–" : Number(value.toFixed(digits)).toFixed(digits);
 const chance = value => value !== null && value < 0.001 ? value.toExponential(1) : fixed(value);
+const bound = value => Number.isFinite(value) ? fixed(value) : value < 0 ? "−∞" : "∞";
 const withInterval = ({value, low, high}) =>
-  fixed(value) + (low === null || low === high ? "" : ` (${fixed(low)} to ${fixed(high)})`);
+  fixed(value) + (low === null || low === high ? "" : ` (${bound(low)} to ${bound(high)})`);
 
 function saveFile(title, ending, type, text) {
   const name = title.replace(/[^\p{L}\p{M}\p{N}]+/gu, " ").slice(0, 60).trim().replaceAll(" ", "-");
@@ -45,7 +46,7 @@ function saveFile(title, ending, type, text) {
 
 // The same form as the CSV files beside the page: an apostrophe keeps a formula from running.
 function csvCell(value) {
-  if (typeof value !== "string") return value ?? "";
+  if (typeof value !== "string") return Number.isFinite(value) ? value : "";
   const text = visible(value), guard = /^[\s"]*[=+\-@＝＋－＠]./s.test(text) ? "'" : "";
   return `"${guard}${text.replaceAll('"', '""')}"`;
 }

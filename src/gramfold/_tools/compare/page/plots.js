@@ -4,6 +4,7 @@
 const INK = "#14508c", GREY = "#525c66", PALE = "#a5adb5", FAINT = "#e8ebef";
 const FONT = "Arial, Helvetica, sans-serif", LINE_HEIGHT = 16;
 const MOST_LABELS = 40, PICKING_DISTANCE = 12;
+const CONTROLS = report.within.length ? `, within ${visible(report.within.join(" and "))}` : "";
 const ruler = document.createElement("canvas").getContext("2d");
 
 function textWidth(text, weight = "normal") {
@@ -33,7 +34,6 @@ function extent(values) {
   const low = known.reduce((a, b) => Math.min(a, b)), high = known.reduce((a, b) => Math.max(a, b));
   return high > low ? [low, high] : [low, low + 1];
 }
-const extentOfIntervals = points => extent([0, ...points.flatMap(each => [each.value, each.low, each.high])]);
 const scale = ([low, high], from, to) => value => from + (value - low) / (high - low) * (to - from);
 
 function ticks([low, high], most) {
@@ -53,12 +53,11 @@ const withTooltip = (text, ...shapes) => shape("g", {}, shape("title", {}, text)
 // A plot grows downwards from its title: `bottom` is where the next part goes.
 class Plot {
   constructor(width, title) {
-    const controls = report.within.length ? `, within ${visible(report.within.join(" and "))}` : "";
     Object.assign(this, {width, title, bottom: 0, numbers: []});
     this.svg = shape("svg",
       {role: "img", "aria-label": title, "font-family": FONT, "font-size": 12, fill: "#1d232a"},
       shape("rect", {width: "100%", height: "100%", fill: "#fff"}));
-    this.addLines(title + controls, "start", {"font-weight": "bold", class: "title"});
+    this.addLines(title + CONTROLS, "start", {"font-weight": "bold", class: "title"});
     this.bottom += 10;
   }
 
@@ -109,10 +108,11 @@ class Plot {
 // One very wide interval must not flatten the plot.
 function shownRange(points) {
   const [least, most] = extent([0, ...points.flatMap(each => [each.value, each.baseline])]);
-  const widths = points.map(each => each.high - each.low).filter(width => width > 0).sort((a, b) => a - b);
+  const widths = points.map(each => each.high - each.low).filter(width => width > 0 && width < Infinity).sort((a, b) => a - b);
   const medianWidth = widths[Math.ceil(widths.length / 2) - 1] ?? 0;
   const reach = Math.max(most - least, medianWidth);
-  const [lowest, highest] = extentOfIntervals(points);
+  const ends = points.flatMap(each => [each.low ?? 0, each.high ?? 0]);
+  const [lowest, highest] = [Math.min(...ends), Math.max(...ends)];
   return [Math.max(Math.min(lowest, least), least - reach), Math.min(Math.max(highest, most), most + reach)];
 }
 
@@ -139,6 +139,7 @@ function intervalPlot({width, title, points, peers = points, axisName, key}) {
     const {shown, cutEnds} = cutInterval(point, range);
     const arrows = cutEnds.map(end => arrow(`M${x(shown[end])} ${y - 4}v8l${end ? 7 : -7} -4z`));
     if (arrows.length) keys.add(ARROW_KEY);
+    if (Number.isFinite(point.baseline)) plot.add(line(x(point.baseline), y - 7, x(point.baseline), y + 7, GREY));
     plot.addDescribed(`${name}: ${withInterval(point)}`,
       label(left, y + 4, "end", fitted(name, left)),
       line(x(shown[0]), y, x(shown[1]), y, INK, {"stroke-width": 1.5}), ...arrows,
@@ -175,7 +176,7 @@ function coursePlot({width, title, points, valueName, key}) {
   });
   plot.bottom = floor + 12;
   addGroupNames(plot, points.map(each => each.name), x);
-  return plot.figure(visible(report.by ?? "group"), [...keys].join(" "));
+  return plot.figure(visible(report.by_columns.join(" and ") || "group"), [...keys].join(" "));
 }
 
 // Level where they fit, and otherwise slanted and thinned out.
@@ -192,7 +193,7 @@ function addGroupNames(plot, names, x) {
 }
 
 // A dot for each word, against its uses. The first are labelled where there is room.
-function scatterPlot({width, title, points, valueName, onPick}) {
+function scatterPlot({width, title, points, valueName, key, onPick}) {
   const plot = new Plot(width, title), height = Math.min(420, width);
   const {y, left} = plot.addVerticalAxis(extent([0, ...points.map(each => each.value)]), height, valueName);
   const [fewest, most] = extent(points.map(each => Math.log10(each.uses)));
@@ -218,7 +219,7 @@ function scatterPlot({width, title, points, valueName, onPick}) {
     const nearest = spots.reduce((a, b) => distance(b) < distance(a) ? b : a);
     if (distance(nearest) < PICKING_DISTANCE) onPick(nearest.word);
   });
-  return plot.figure("uses, on a logarithmic scale", "Each dot is a word. Dark: significant.");
+  return plot.figure("uses, on a logarithmic scale", `Each dot is a word. Dark: significant. ${key}`.trim());
 }
 
 function addWordLabels(plot, spots, onPick) {

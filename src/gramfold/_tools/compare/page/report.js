@@ -49,7 +49,7 @@ function showList() {
   filtered = ranked.filter(row => passesFilters(place, row));
   listed = searched(filtered, place.search);
   byId("words").tHead.replaceChildren(element("tr", {},
-    numberCell("th", "rank", true), element("th", {}, "word"),
+    numberCell("th", "rank", true), element("th", {class: "word"}, "word"),
     ...VIEWS[place.view].columns.map(each => numberCell("th", each.heading, each.isMinor)),
     numberCell("th", "uses")));
   body.replaceChildren();
@@ -70,7 +70,7 @@ function drawRowsUpTo(count) {
   for (const {rank, record, word} of listed.slice(body.rows.length, count)) {
     const link = element("a", {href: addressOf({...place, word: word.name}), tabindex: -1}, isolated(word.name));
     body.append(element("tr", {class: isSignificant(record) ? "significant" : ""},
-      numberCell("td", whole(rank), true), element("td", {}, link),
+      numberCell("td", whole(rank), true), element("td", {class: "word"}, link),
       ...VIEWS[place.view].columns.map(each => numberCell("td", each.format(record[each.key]), each.isMinor)),
       numberCell("td", whole(word.total))));
   }
@@ -130,6 +130,13 @@ function showDetail() {
   detail.replaceChildren(actions, ...result);
 }
 
+// The plots are drawn anew for another width. What the reader has opened stays open.
+function redrawDetail() {
+  const lists = () => [...detail.querySelectorAll("details")], wasOpen = lists().map(list => list.open);
+  showDetail();
+  lists().forEach((list, at) => list.open = wasOpen[at]);
+}
+
 function openWord(word, changes = {}) {
   go({word, ...changes});
   focusDetail();
@@ -176,11 +183,11 @@ byId("more").addEventListener("click", () => drawRowsUpTo(body.rows.length + ROW
 byId("save-table").addEventListener("click", () => saveTable(place, listed));
 byId("copy-link").addEventListener("click", copyLink);
 addEventListener("popstate", () => show(placeInAddress()));
-addEventListener("resize", () => detail.clientWidth !== drawnWidth && showDetail());
+addEventListener("resize", () => detail.clientWidth !== drawnWidth && redrawDetail());
 addEventListener("beforeprint", () => {
   drawRowsUpTo(listed.length);
   for (const part of document.querySelectorAll("header details")) part.open = true;
 });
 
 show(placeInAddress());
-if (place.word) focusDetail();
+if (wantedText()) focusDetail();

@@ -52,10 +52,11 @@ function courseOf(word, width) {
   const points = pointsByGroup(word, word.trajectory, step => ({
     value: step.from_first, low: step.from_first_low, high: step.from_first_high,
     baseline: step.baseline, isFilled: true}));
-  return [coursePlot({
-    width, points, valueName: "change",
-    title: `Change in the use of ${inQuotes(word.name)} from ${labelOf(word.trajectory[0].start)}`,
-    key: "Bars: 95% intervals. Dashed: words of its frequency."})];
+  const title = `Change in the use of ${inQuotes(word.name)} from ${labelOf(word.trajectory[0].start)}`;
+  const overall = word.use.percentile === null ? "" :
+    ` Over all groups, it lies above ${Math.floor(word.use.percentile)}% of them.`;
+  const key = `Bars: 95% intervals. ${isTimeline ? "Dashed" : "Strokes"}: words of its frequency.${overall}`;
+  return [groupPlot(width, title, points, "relative change", key)];
 }
 
 function gapsOf(word) {
@@ -73,7 +74,9 @@ function groupPanels(word, width) {
       width: Math.min(width, PANEL_WIDTH), points, peers: leans,
       title: `What ${inQuotes(word.name)} leans to: ${labelOf(name)}`,
       axisName: "lean (difference of cosines)", key: "Bars: 95% intervals. Hollow: may be chance."})];
-    const size = `${counted(word.use.uses[at], "use")} in ${counted(word.use.units[at], "unit")}`;
+    const tested = word.use.uses_in_units[at], all = word.use.uses[at];
+    const size = `${counted(tested, "use")} in ${counted(word.use.units[at], "unit")}` +
+      (tested < all ? ` were tested, of ${whole(all)} uses` : "");
     return [
       element("h4", {}, isolated(labelOf(name)), " ", element("small", {}, size)),
       element("div", {class: "group"}, ...plots, element("div", {class: "passages"}, ...passages))];
@@ -82,7 +85,7 @@ function groupPanels(word, width) {
 
 function passage({before, use, after, source, group, unit, label}) {
   const isFileName = name => source.startsWith(name);
-  const names = [groups.get(group).label, unit, label].filter(name => name && !isFileName(name));
+  const names = [group, unit, label].filter(name => name && !isFileName(name));
   return element("blockquote", {},
     element("span", {dir: "auto"}, visible(before), element("mark", {}, visible(use)), visible(after)),
     element("cite", {}, isolated([...names, source].join(" · "))));
@@ -90,9 +93,9 @@ function passage({before, use, after, source, group, unit, label}) {
 
 const SIGNIFICANCE_KEY = "Bars: 95% intervals. Filled: differs significantly from the other groups.";
 
-// Estimates by group, as a line if the groups have an order.
-function groupPlot(width, title, points, valueName) {
-  const options = {width, title, key: SIGNIFICANCE_KEY};
+// Estimates by group, as a line if the groups are a series.
+function groupPlot(width, title, points, valueName, key = SIGNIFICANCE_KEY) {
+  const options = {width, title, key};
   const measured = points.filter(each => Number.isFinite(each.value));
   if (!measured.length) return "";
   if (isTimeline) return coursePlot({...options, points, valueName});
@@ -101,7 +104,7 @@ function groupPlot(width, title, points, valueName) {
 
 // `directions` word a positive and a negative difference.
 function differences(records, value, directions) {
-  if (records.every(each => each.p === null)) return "There are too few units to test a difference.";
+  if (records.every(each => each.p === null)) return "There are too few uses or units to test a difference.";
   const inOrder = [...groups.keys()].flatMap(group => ofGroup(records, group));
   const clauses = [1, -1].flatMap((sign, at) => {
     const found = inOrder.filter(each => isSignificant(each) && Math.sign(each[value]) === sign);
@@ -120,14 +123,20 @@ function frequencyOf(word, width) {
     ({...each, value: each.log_ratio, isFilled: isSignificant(each)}));
   const rates = ratios.map(each =>
     ({...each, value: each.per_million, low: null, high: null, isFilled: true}));
-  const listed = rates.filter(each => "per_million" in each).map(each => `${each.name} ${fixed(each.value, 1)}`);
+  const listed = rates.filter(each => Number.isFinite(each.value)).map(each => `${each.name} ${fixed(each.value, 1)}`);
   return [
     heading("Frequency"),
     paragraph(differences(word.frequency, "log_ratio", ["more frequent", "rarer"])),
     isTimeline
       ? coursePlot({width, title: `Uses of ${name}`, points: rates, valueName: "uses in a million tokens", key: ""})
-      : hint(`Uses in a million tokens: ${listed.join(", ")}.`),
+      : hint(`Uses in a million tokens${CONTROLS}: ${listed.join(", ")}.`),
     groupPlot(width, `How often ${name} is used`, ratios, "log₂ ratio to the other groups")];
+}
+
+function amongPeers({group, difference, baseline, percentile}) {
+  if (baseline === null) return [];
+  return [hint(`${labelOf(group)} lies ${fixed(Math.abs(difference))} from ${visible(othersThan(group))}. For words of `,
+               `its frequency the median is ${fixed(baseline)}, and it lies above ${Math.floor(percentile)}% of them.`)];
 }
 
 function positionsOf(word, width) {
@@ -136,11 +145,12 @@ function positionsOf(word, width) {
     if (!records.length) return [];
     const [first, second] = ends.map(pole => visible(pole.join(", ")));
     const points = pointsByGroup(word, records, each =>
-      ({...each, value: each.position, isFilled: isSignificant(each)}));
+      ({...each, value: each.position, baseline: null, isFilled: isSignificant(each)}));
     const title = `Where ${inQuotes(word.name)} lies between ${second} (−) and ${first} (+)`;
     return [
       heading(`Position on ${inQuotes(axis)}`),
       paragraph(differences(records, "difference", [`nearer to ${first}`, `nearer to ${second}`])),
+      ...amongPeers(records.reduce((a, b) => b.p < a.p ? b : a)),
       groupPlot(width, title, points, "position (cosine)")];
   });
 }
