@@ -81,8 +81,11 @@ def scores(train, labels, test, test_labels) -> tuple[float, float]:
 
 def accuracy() -> None:
     model = gramfold.load(model_file())
+    corpus = sorted((DATA / "imdb").glob("train-*.txt.xz"))
+    plain = gramfold.build(corpus, STORE, "refined", name="plain", tokenizer="prose", whiten=False)
     methods = {
         "weighted": gramfold.DocumentVectorizer(model),
+        "weighted, not whitened": gramfold.DocumentVectorizer(plain),
         "tf-idf": TfidfVectorizer(),
         "tf-idf with word pairs": TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
     }
