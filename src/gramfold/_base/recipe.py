@@ -24,6 +24,7 @@ ROTATIONS = ("none", "svd", "varimax", "fast-varimax", "oblique", "ica")
 # Both limits are far beyond any use. They turn a slip of the hand into a message.
 _LONGEST_SPAN = 100_000
 _MOST_SWEEPS = 1000
+_LEAST_RESAMPLES, _MOST_RESAMPLES = 4, 200
 
 PRESET_FOLDER = Path(__file__).parents[1] / "presets"
 PRESETS = tuple(sorted(path.stem for path in PRESET_FOLDER.glob("*.toml")))
@@ -223,6 +224,7 @@ class Recipe:
     groups: tuple[GroupSettings, ...] = _setting((), _groups)
     terms: Literal["auto"] | tuple[str, ...] = _setting((), _terms)
     whiten: bool = _setting(True, _switch)
+    resamples: int = _setting(0, whole_number, 0, _MOST_RESAMPLES)
 
     def __post_init__(self) -> None:
         layers = tuple(self.layers) if isinstance(self.layers, list | tuple) else ()
@@ -233,6 +235,12 @@ class Recipe:
         object.__setattr__(self, "layers", layers)
         _check_settings(self)
         self._check_stack()
+        if 0 < self.resamples < _LEAST_RESAMPLES:
+            raise UsageError(f"`resamples` must be 0, or at least {_LEAST_RESAMPLES}; 16 will do")
+        if self.resamples and layers[0].span > 1:
+            raise UsageError(
+                "`resamples` needs a layer of single words; use a recipe such as refined"
+            )
 
     def _check_stack(self) -> None:
         below = 1

@@ -61,6 +61,8 @@ def add_verbs(verbs: Verbs) -> None:
     sub.add_argument("--start", metavar="VECTORS", help=starts)
     terms = "also give vectors to terms such as 'united states': find them, or read a list"
     sub.add_argument("--terms", metavar="auto|FILE", help=terms)
+    resamples = "for error bars, also fit on this many random halves of the text, such as 16"
+    sub.add_argument("--resamples", type=int, metavar="N", help=resamples)
     sub.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
     add_overrides(sub)
     add_reading(sub)

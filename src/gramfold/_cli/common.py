@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Verbs: TypeAlias = "argparse._SubParsersAction[Any]"
 _OVERRIDES = (
     *("seed", "min_count", "max_vocab", "window", "tokenizer", "keep_case"),
-    *("dim", "samples", "rotation", "spelling", "terms"),
+    *("dim", "samples", "rotation", "spelling", "terms", "resamples"),
 )
 
 

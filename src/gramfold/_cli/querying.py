@@ -56,7 +56,7 @@ def add_verbs(verbs: Verbs) -> None:
 
 
 def neighbors(options: Namespace) -> None:
-    from gramfold._model.layer import NEIGHBOR_COLUMNS, NoVectorError
+    from gramfold._model.layer import NoVectorError
 
     model, phrase = gramfold.load(options.store, options.model), " ".join(options.query)
     nearest = functools.partial(
@@ -74,8 +74,9 @@ def neighbors(options: Namespace) -> None:
     if is_taken(phrase) or not all(map(is_taken, options.query)):
         found = nearest(phrase)
     else:
-        rows = [(query, *row) for query in options.query for row in nearest(query).in_full()]
-        found = Table(("query", *NEIGHBOR_COLUMNS), rows)
+        tables = {query: nearest(query).in_full() for query in options.query}
+        rows = [(query, *row) for query, table in tables.items() for row in table]
+        found = Table(("query", *tables[options.query[0]].columns), rows)
     show(options, found, found.to_records())
 
 

@@ -298,9 +298,12 @@ class StageWriter:
         fitting = min(min(_CHUNK_BYTES, self.budget.block_bytes) // row_bytes, most_rows)
         rows = min(1 << max(fitting, 1).bit_length() - 1, max(shape[0], 1))
         self._record.arrays[name] = Layout(shape, rows, kind, compress)
-        array = Stage(self.folder, self.name, self._record).array(name)
+        array = self.array(name)
         array.create(dimensions)
         return array
+
+    def array(self, name: str) -> StoredArray:
+        return Stage(self.folder, self.name, self._record).array(name)
 
     def write(self, name: str, values: Array, dimensions: tuple[str, ...]) -> None:
         """Store an array that is in memory."""

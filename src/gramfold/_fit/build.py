@@ -20,7 +20,7 @@ from gramfold._fit.session import Running, Session, model_record, open_session
 from gramfold._fit.start import Start, start_fields, start_stage
 from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
-from gramfold._model.describe import about_start
+from gramfold._model.describe import about_resamples, about_start
 from gramfold._model.loading import is_imported, store_at
 from gramfold._model.model import Model, load
 from gramfold._model.record import CorpusRecord, ModelRecord
@@ -96,7 +96,8 @@ def remarks(model: Model) -> list[str]:
     notes = model._contents.stages_for("a summary").vocabulary.summary["notes"]
     reading = Notes([notes]).summary()
     lines = [f"{reading[0].upper()}{reading[1:]}."] if reading else []
-    return lines + about_start(model.info())
+    info = model.info()
+    return lines + about_start(info) + about_resamples(info)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The order of a model's stages. Building, updating and `--dry-run` all go through it.
 
-segments → vocabulary → counts → weighted table → word layers → phrase layers → terms
+segments → vocabulary → counts → weighted table → word layers → phrase layers → terms → resamples
 
 A layer is [sample →] SVD1 or refinement → renormalise [→ spelling] → SVD2, or another rotation.
 """
@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import PRESETS, Layer, Recipe
+from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Footprint, check_memory
 from gramfold._engine.stage import Stage
 from gramfold._fit.counts import ENTRY_BYTES, counts_step, weighting_step
 from gramfold._fit.phrases import inputs_step, sample_step, stores_inputs
 from gramfold._fit.refine.stage import centering_step, refinement_step
+from gramfold._fit.resamples import Cutting, resample_step
 from gramfold._fit.spelling import spelling_step
 from gramfold._fit.start import Start, blending_step, check_coverage, start_footprint
 from gramfold._fit.steps import Fitting, Forecast, ModelWorkspace, Sizes
@@ -54,6 +56,7 @@ class Pipeline:
     strict: bool = False  # makes it an error if the top layer cannot have its dimension
     earlier: Stack | None = None  # in an update, the model whose text and axes are kept
     start: Start | None = None
+    workspace: ModelWorkspace | None = None  # a forecast has none
 
     def footprints(self) -> list[Footprint]:
         """What each step takes, from the text on."""
@@ -71,6 +74,20 @@ class Pipeline:
                 word_sizes = sizes
         if self.recipe.terms:
             steps.run(terms_step(self.recipe, word_sizes))
+        for number in range(self.recipe.resamples):
+            steps.run(resample_step(number, self.recipe, word_sizes, self._fit_half))
+
+    def _fit_half(self, folder: Folder, cut: Cutting, recipe: Recipe) -> Stack:
+        """Fit a recipe on the segments that `cut` makes, in a workspace of their own."""
+        assert self.workspace
+        inner = replace(self.workspace, root=folder, is_store=False)
+
+        def fit() -> Stack:
+            return fit_model(
+                inner, recipe, vocabulary_of(inner, cut(inner), recipe), start=self.start
+            )
+
+        return inner.repairing(fit)
 
     def _table(self, steps: Fitting | Forecast) -> Sizes:
         groups = context_groups(self.recipe, self.words)
@@ -199,7 +216,7 @@ def fit_model(
     start = Start.of(earlier) if earlier else start
     tokens, words = vocabulary.summary["tokens"], vocabulary.summary["words"]
     methods = workspace.solver, workspace.inputs
-    pipeline = Pipeline(recipe, tokens, words, *methods, strict, earlier, start)
+    pipeline = Pipeline(recipe, tokens, words, *methods, strict, earlier, start, workspace)
     check_memory(pipeline.footprints(), workspace.resources)
     if start:
         check_coverage(vocabulary, start)

@@ -98,9 +98,11 @@ class ModelWorkspace(Workspace):
 
     solver: str = "auto"
     inputs: str = "auto"
+    is_store: bool = True  # a resample has a workspace in its scratch folder
 
     def before_writing(self) -> None:
-        Store(self.root.url).raise_format()
+        if self.is_store:
+            Store(self.root.url).raise_format()
 
 
 def _label_rows(writer: StageWriter, stack: Stack) -> None:

@@ -52,6 +52,14 @@ class Blend:
 
 
 @dataclass(frozen=True)
+class Resample:
+    """The word vectors of a half of the corpus; see `resamples.py`."""
+
+    codes: StoredArray
+    stability: list[list[float]]  # for each band of words, its least uses and a share
+
+
+@dataclass(frozen=True)
 class LayerContents:
     settings: Layer
     vectors: Matrix
@@ -86,6 +94,7 @@ class Contents:
     table: Matrix | None = None  # the weighted counts, where they are the only word vectors
     features: Mapping[int, Matrix] = field(default_factory=dict)  # by the number of their group
     terms: KeyedMatrix | None = None
+    resamples: tuple[Resample, ...] = ()
     use_map: Matrix | None = None  # for `infer`, where there is no corpus to fit it on
     stack: Stack | None = None  # in a store: the stages, with the text and the counts
 
@@ -199,6 +208,9 @@ def read_contents(
     terms = (
         groups["terms"].keyed("keys", "text", "matrix", word_width) if "terms" in groups else None
     )
+    keys = size + (len(terms.keys) if terms else 0)
+    started_width = word_width if record.start_weight is not None else None
+    resamples = (groups[f"resample-{number}"] for number in range(recipe.resamples))
     return Contents(
         name=name,
         location=location,
@@ -210,6 +222,7 @@ def read_contents(
         table=table,
         features=features,
         terms=terms if terms and len(terms.keys) else None,
+        resamples=tuple(_read_resample(each, keys, started_width) for each in resamples),
         use_map=uses.array("matrix", "float", word_width, word_width) if uses else None,
     )
 
@@ -221,6 +234,12 @@ def _read_words(group: Group) -> Words:
     require(0 < len(keys) <= summary["tokens"] < 2**63, "its counts of words are impossible")
     counts = group.array("counts", "int", len(keys))
     return Words(keys, counts, summary["tokens"], summary["types"], counts_from)
+
+
+def _read_resample(group: Group, keys: int, dim: int | None) -> Resample:
+    codes = group.array("codes", "unsigned", keys, dim)
+    assert isinstance(codes, StoredArray)
+    return Resample(codes, group.summary["stability"])
 
 
 def _read_layer(

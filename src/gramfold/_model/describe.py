@@ -11,6 +11,7 @@ from gramfold._base.errors import human_size
 from gramfold._base.table import Table, format_cell, shortened_line
 from gramfold._model.contents import Blend, Contents
 from gramfold._model.lookup import WordLookup
+from gramfold._model.resamples import NEAREST, STABLE_SHARE, stability_by_uses
 from gramfold._model.stack import PhraseLayer, Stack
 
 _EXAMPLES = 8
@@ -45,6 +46,8 @@ def describe(contents: Contents) -> dict[str, Any]:
     }
     if contents.blend:
         info["start"] = _start(contents.blend)
+    if contents.resamples:
+        info["resamples"] = stability_by_uses(contents.resamples)
     if contents.stack:
         info["corpus"] = corpus.to_json()
         _add_stages(info, contents.stack)
@@ -101,6 +104,23 @@ def about_start(info: dict[str, Any]) -> list[str]:
     if moved := ", ".join(f"{word} ({cosine:.2f})" for word, cosine in start["most_moved"]):
         lines.append(f"Frequent words that moved most, by cosine with their start: {moved}")
     return lines
+
+
+def about_resamples(info: dict[str, Any]) -> list[str]:
+    """From how many uses on a word's neighbours are stable, if the model has resamples."""
+    if not (resamples := info.get("resamples")):
+        return []
+    halves = f"{resamples['count']} random halves of the text"
+    if uses := resamples["stable_from"]:
+        return [
+            f"Neighbours are stable from {uses:,} uses on: {halves} find at least "
+            f"{STABLE_SHARE:.0%} of such a word's {NEAREST} nearest again."
+        ]
+    best = max((band["share"] for band in resamples["stability"]), default=0)
+    return [
+        f"Neighbours are not stable at any number of uses: {halves} find at most {best:.0%} of a "
+        f"word's {NEAREST} nearest again. More text or a start would help."
+    ]
 
 
 def summary(contents: Contents, words: WordLookup) -> Table:
@@ -165,6 +185,7 @@ def overview(info: dict[str, Any]) -> Table:
         rows.append(("start", f"weight {info['start']['weight']:g}; {about_start(info)[0]}"))
     if terms:
         rows.append(("terms", _terms(info["terms"], terms)))
+    rows += [("resamples", line) for line in about_resamples(info)]
     if "stages" in info:
         size = sum(stage["bytes"] for stage in info["stages"].values())
         rows += [("counts", info["counts"]), ("size", human_size(size))]

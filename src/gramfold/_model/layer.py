@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from gramfold._model.encoder import PhraseMap
 from gramfold._model.keys import Keys
 from gramfold._model.lookup import Rows, VectorOrigin, WordLookup, row_blocks
 from gramfold._model.pooling import TextModel
+from gramfold._model.resamples import Resamples
 
 Tokens = Sequence[str]
 READING = Budget(block_bytes=2**25, threads=1)  # for the blocks of a Dask array
@@ -223,6 +225,38 @@ class FittedLayer:
             found.sort(key=lambda row: -row[1])
         kept = [row for row in found if row[0] not in left_out]
         return Neighbors(kept[:n])
+
+    def neighbors(self, tokens: Tokens, n: int, min_count: int | None) -> Neighbors:
+        """The keys nearest to a key, with error bars if this layer has resamples."""
+        key = " ".join(tokens)
+        found = self.nearest(self.direction_of(tokens), n, [key], min_count)
+        if not self.resamples or not found:
+            return found
+        is_rare = self.words.vocabulary.rarer_than(min_count)
+        if is_rare is not None:
+            rare_terms = self._rare_terms(min_count) if self.words.terms else np.empty(0)
+            is_rare = np.r_[is_rare[: len(self._contents.words.keys)], rare_terms].astype(bool)
+        bars = self.resamples.neighbors(key, found, is_rare)
+        rows = [row + bar for row, bar in zip(found.in_full(), bars, strict=True)]
+        return Neighbors(rows, (*NEIGHBOR_COLUMNS, "low", "high", "stability"))
+
+    @functools.cached_property
+    def resamples(self) -> Resamples:
+        """Only the highest word layer can have some."""
+        is_resampled = self._depth == self._contents.word_layers
+        contents = self._contents if is_resampled else replace(self._contents, resamples=())
+        return Resamples(contents, self.words)
+
+    def keys_and_directions(self, phrases: Iterable[Any]) -> tuple[list[str], Array]:
+        """Of words and terms, each of which must have a vector."""
+        phrases = [self.words.vocabulary.tokens(phrase) for phrase in phrases]
+        keys = [" ".join(tokens) for tokens in phrases]
+        for key, tokens in zip(keys, phrases, strict=True):
+            if not self.takes(tokens):
+                raise UsageError(
+                    f"expected one word or term, but {quoted(key)} has {len(tokens):,} tokens"
+                )
+        return keys, np.array([self.direction_of(tokens) for tokens in phrases])
 
     @functools.cached_property
     def _terms(self) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ from gramfold._model.loading import load_contents, store_at
 from gramfold._model.lookup import WordLookup
 from gramfold._model.pooling import TextModel
 from gramfold._model.portable import write_portable
+from gramfold._model.resamples import named_sets, words_of_pairs
 from gramfold._model.uses import use_map_of, vectors_from_sums
 from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import Source
@@ -212,13 +213,14 @@ class Model:
         Table
             A list of (key, cosine) pairs, nearest first. Printed, and in `to_pandas()` and
             `to_records()`, it also has `count`: how often the corpus uses the word or term.
+            With resamples, a word's neighbours also have `low` and `high`, a 95% interval, and
+            `stability`, the share of resamples in which they are among the `n` nearest.
         """
         if queries.is_vector(query):
             layers = list(self._by_span.values()) if layer is None else [self._layer(layer)]
             return queries.nearest_to_vector(layers, query, n, min_count)
         tokens = self._vocabulary.tokens(query)
-        chosen = self._layer_for([tokens], layer)
-        return chosen.nearest(chosen.direction_of(tokens), n, [" ".join(tokens)], min_count)
+        return self._layer_for([tokens], layer).neighbors(tokens, n, min_count)
 
     def similarity(self, first: Phrase, second: Phrase) -> float:
         """Return the cosine of two words or terms, or of two phrases."""
@@ -227,6 +229,34 @@ class Model:
         one, one_length = layer.vector_of(phrases[0])
         other, other_length = layer.vector_of(phrases[1])
         return float(one.dot(other)) / (one_length * other_length)
+
+    def similarities(self, pairs: Iterable[Sequence[Phrase]]) -> Table:
+        """Give the cosine of each pair of words or terms, with a 95% interval.
+
+        Returns
+        -------
+        Table
+            Rows of (a, b, cosine, low, high). The last two are None in a model without resamples,
+            and for a word that has its vector from spelling alone.
+        """
+        layer = self._word_layer("similarities")
+        return layer.resamples.similarities(*layer.keys_and_directions(words_of_pairs(pairs)))
+
+    def associate(self, words: Any, poles: tuple[Any, Any]) -> Table:
+        """Say how much nearer each word lies to one set of words than to another.
+
+        The score is the word's mean cosine with the first set, less that with the second. A named
+        set among the `words`, as in {"tax": ["tax", "taxes"]}, gets its members' mean score.
+
+        Returns
+        -------
+        Table
+            Rows of (word, score, low, high), with a 95% interval as in `similarities`.
+        """
+        layer, sets = self._word_layer("associate"), named_sets(words, poles)
+        members = [member for _, each in sets for member in each]
+        sizes = [(name, len(each)) for name, each in sets]
+        return layer.resamples.associate(sizes, *layer.keys_and_directions(members))
 
     def analogy(self, a: str, b: str, c: str, n: int = 10) -> Neighbors:
         """a is to b as c is to what?
@@ -237,14 +267,7 @@ class Model:
             The words and terms nearest to b − a + c (3CosAdd), as `neighbors` gives them.
         """
         layer = self._word_layer("an analogy")
-        phrases = [self._vocabulary.tokens(word) for word in (a, b, c)]
-        keys = [" ".join(tokens) for tokens in phrases]
-        for key, tokens in zip(keys, phrases, strict=True):
-            if not layer.takes(tokens):
-                raise UsageError(
-                    f"expected one word or term, but {quoted(key)} has {len(tokens):,} tokens"
-                )
-        first, second, third = map(layer.direction_of, phrases)
+        keys, (first, second, third) = layer.keys_and_directions((a, b, c))
         return layer.nearest(normalize_rows((second - first + third)[None])[0], n, keys)
 
     def embed(

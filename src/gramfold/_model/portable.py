@@ -64,7 +64,7 @@ _CHUNK_BYTES = 2**22
 _SPARSE_PARTS = ("indptr", "indices", "data")
 _TYPICAL_STRING_BYTES = 16  # for the length of a chunk
 _HELD_STRING_BYTES = 64  # what Python needs for one, beside its letters
-_KINDS = ("str", "float16", "float32", "float64", "int32", "int64", "uint64")
+_KINDS = ("str", "float16", "float32", "float64", "int32", "int64", "uint8", "uint64")
 _MOST_PARTS = 1000  # layers and groups; far beyond any use
 # A local file up to this size is checked whole when it is opened, which takes a fifth of a second
 # at most. Every file's members are also checked as they are read.
@@ -182,6 +182,10 @@ def _model_groups(contents: Contents, use_map: Array | None) -> dict[str, Group]
     }
     for number, features in contents.features.items():
         groups[f"counts-{number}"] = _group(features=features)
+    for number, resample in enumerate(contents.resamples):
+        groups[f"resample-{number}"] = _group(
+            {"stability": resample.stability}, codes=resample.codes
+        )
     if terms:
         groups["terms"] = _group(keys=terms.keys, matrix=terms.vectors, counts=terms.counts)
     return {role: group for role, group in groups.items() if group.arrays}

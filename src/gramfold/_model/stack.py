@@ -75,6 +75,7 @@ class Stack:
     weighted: Stage | None = None  # the word table, unless no layer reads it
     layers: tuple[StoredLayer, ...] = ()  # word layers, and then phrase layers
     terms: Stage | None = None
+    resamples: tuple[Stage, ...] = ()
 
     @classmethod
     def from_record(cls, store: Store, record: ModelRecord) -> "Stack":
@@ -84,6 +85,8 @@ class Stack:
         groups = context_groups(recipe, words)
         counted = (CountedGroup(group, stages[_role(at)]) for at, group in enumerate(groups))
         stack = cls(stages["tokens"], tuple(counted), stages.get("table"), (), stages.get("terms"))
+        resamples = (stages[f"resample-{number}"] for number in range(recipe.resamples))
+        stack = replace(stack, resamples=tuple(resamples))
         for layer, names in zip(recipe.layers, record.layers, strict=True):
             stages = {role: store.stage(name) for role, name in names.items()}
             stack = stack.with_layer(layer).with_stages(**stages)
@@ -100,6 +103,7 @@ class Stack:
     def _stages_by_role(self) -> dict[str, Stage]:
         counts = {_role(index): each.counts for index, each in enumerate(self.groups)}
         stages = {"tokens": self.vocabulary, **counts, "table": self.weighted, "terms": self.terms}
+        stages |= {f"resample-{number}": each for number, each in enumerate(self.resamples)}
         return {role: stage for role, stage in stages.items() if stage}
 
     def stages(self) -> list[Stage]:

@@ -70,7 +70,7 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Seg
         if not tokens:
             notes.warn()
             raise UsageError("there is no text in the corpus; give one with some words in it")
-        _store_pages(writer, blocks)
+        store_pages(writer, blocks)
         writer.write("file_records", np.array(records, np.int64), ("file",))
         writer.write("file_fingerprints", np.array(corpus.file_fingerprints, object), ("file",))
         return {"tokens": tokens, "notes": notes.kinds}
@@ -81,7 +81,7 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Seg
     return Segment.of(stage)
 
 
-def _store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
+def store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
     parts = [writer.scratch.part(block["part"]) for block in blocks]
     page_sizes = [page for block in blocks for page in block["pages"]]
     writer.write("pages", np.cumsum([[0, 0, 0], *page_sizes], axis=0), ("page_bound", "array"))

@@ -222,7 +222,7 @@ def _fit_again(session: Session, record: ModelRecord) -> ModelRecord:
     stacks: list[Stack] = []
     for count in range(1, len(segments) + 1):
         vocabulary = vocabulary_of(workspace, segments[:count], recipe)
-        wanted = recipe if count == len(segments) else replace(recipe, terms=())
+        wanted = recipe if count == len(segments) else replace(recipe, terms=(), resamples=0)
         earlier = stacks[-1] if stacks else None
         stacks.append(fit_model(workspace, wanted, vocabulary, earlier=earlier, start=start))
     fitted = stacks[-1].to_record()
