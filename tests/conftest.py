@@ -17,7 +17,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 STATE_VARIABLES = ("XDG_STATE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
-SLOWEST_FILES = ("test_wine", "test_notebooks", "test_docs", "test_compare_page", "test_kills")
+SLOWEST_FILES = (
+    "test_wine",
+    "test_notebooks",
+    "test_docs",
+    "test_compare_page",
+    "test_kills",
+    "test_faults",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -154,8 +154,7 @@ def cluster_resources(client: Any, memory_limit: str | int | None) -> Resources:
 
 def check_workers(
     files: Sequence[Input],
-    folder: Folder,
-    marker: str,
+    claim: Claim,
     memory_limit: str | int | None = None,
     problem: str = _STORE_PROBLEM,
 ) -> Resources:
@@ -164,6 +163,7 @@ def check_workers(
     Each worker must reach the files, and be able to write to the claimed folder. `problem` says so
     when one cannot, with the cause in place of `{error}`.
     """
+    claim.confirm()
     client = active_client()
     if not hasattr(client, "run"):
         resources = local_resources(memory_limit)
@@ -171,10 +171,5 @@ def check_workers(
         return dataclasses.replace(resources, block_bytes=block_bytes)
     resources = cluster_resources(client, memory_limit)
     spread = files[:: -(-len(files) // _FILES_CHECKED) or 1]
-    _refuse(client.run(_find_problem, spread, folder / marker, problem))
+    _refuse(client.run(_find_problem, spread, claim.folder / claim.name, problem))
     return resources
-
-
-def enlist(files: Sequence[Input], claim: Claim, memory_limit: str | int | None) -> Resources:
-    claim.confirm()
-    return check_workers(files, claim.folder, claim.name, memory_limit)

@@ -16,7 +16,7 @@ from gramfold._base.recipe import INPUTS, SOLVERS, Recipe, one_of
 from gramfold._engine.claim import Claim, DeniedClaim
 from gramfold._engine.folder import explaining_refusal
 from gramfold._engine.stage import Stage
-from gramfold._engine.workers import enlist
+from gramfold._engine.workers import check_workers
 from gramfold._fit import pipeline
 from gramfold._fit.steps import ModelWorkspace
 from gramfold._model.migrate import FORMAT_VERSION
@@ -71,7 +71,7 @@ class Session:
         files = self.spooled_files() if self.source.collection is None else []
         self._cleanup.enter_context(running.cluster(sum(file.size for file in files)))
         lasting = [file for file in self.source.files if file.version]
-        resources = enlist(lasting, self.claim, running.memory_limit)
+        resources = check_workers(lasting, self.claim, running.memory_limit)
         methods = running.solver, running.inputs
         return ModelWorkspace(self.store.root, self.claim, resources, *methods)
 

@@ -234,7 +234,7 @@ class CompareJob:
         self._labelling = _settled(self._labelling, self._question.metadata, inputs)
         with cluster():
             lasting, claim = [file for file in self._corpora.files if file.version], output.claim
-            resources = check_workers(lasting, claim.folder, claim.name, problem=_UNSHARED)
+            resources = check_workers(lasting, claim, problem=_UNSHARED)
             check_memory([comparison_footprint(self._lookup, len(self._corpora.names))], resources)
             workspace = Workspace(output.work, claim, resources)
             return workspace.repairing(lambda: work(workspace, *self._design(workspace, inputs)))
