@@ -38,6 +38,11 @@ def test_the_steps_of_a_pattern():
     assert texts(f"{root}/*/.*") == ["g/.h.txt"]
 
 
+def test_a_file_url_is_decoded():
+    root = folder_of("old songs.txt", root="wet otters")
+    assert texts(Path(root).resolve().as_uri()) == ["old songs.txt"]
+
+
 def test_what_a_system_leaves_in_a_folder_is_no_text():
     left = [".DS_Store", "._a.txt", "sub/desktop.ini", "Thumbs.db", "~$draft.docx", "__MACOSX/a"]
     root = folder_of("a.txt", *left)
