@@ -131,6 +131,7 @@ PARTS = {
 }
 
 if __name__ == "__main__":
+    WORK.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     draw_corpora()
     for part in sys.argv[1:] or PARTS:
