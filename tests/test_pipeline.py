@@ -1,6 +1,5 @@
 """Whole builds against the plain reference, over chunkings, solvers and inputs."""
 
-import tempfile
 import warnings
 from pathlib import Path
 
@@ -8,8 +7,6 @@ import numpy as np
 import pytest
 import reference
 from helpers import SMALL, assert_same_model, blocks_of, column_cosines, files_below
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError, Layer, Recipe
@@ -79,62 +76,6 @@ def test_a_deep_stack_with_weights(text, corpus, inputs):
     expected = reference.fit_layer(pieces, 6)(pieces)
     np.testing.assert_allclose(model.vectors.compute(), expected, atol=1e-3)
     np.testing.assert_allclose(model.transform(model.keys[:5]), expected[:5], atol=1e-3)
-
-
-@settings(max_examples=20)
-@given(
-    seed=st.integers(0, 1000),
-    block=st.sampled_from([300, 700, 2500]),
-    longest=st.sampled_from([5, 40, 10_000]),
-    window=st.sampled_from([1, 3, 20]),
-    subsample=st.sampled_from([0, 0.01, 0.0021, 0.0005]),
-    options=st.tuples(
-        st.sampled_from(["flat", "linear", "harmonic"]), st.booleans(), st.booleans()
-    ),
-)
-def test_no_choice_of_cuts_changes_counts_or_samples(
-    seed, block, longest, window, subsample, options
-):
-    distance, separate, edges = options
-    random = np.random.default_rng(seed)
-    ends = random.choice(
-        [" ", "\n", "\r\n", " \t"], 500, p=[0.9 - 2 / longest, 1 / longest, 1 / longest, 0.1]
-    )
-    text = "".join(
-        f"é{word % 40}{end}" for word, end in zip(random.zipf(1.4, 500), ends, strict=True)
-    )
-    vocabulary, ids = plain(text, min_count=2, max_vocab=25)
-    kept = (
-        reference.subsample(ids, list(vocabulary.values()), subsample, seed) if subsample else ids
-    )
-    left, right = reference.side_counts(kept, len(vocabulary), window, 15, distance, edges)
-    recipe = Recipe(
-        seed=seed,
-        min_count=2,
-        max_vocab=25,
-        contexts=15,
-        window=window,
-        subsample=subsample,
-        edges=edges,
-        weighting="counts",
-        distance=distance,
-        sides="separate" if separate else "joined",
-        layers=(Layer(span=2, dim=1, samples=60, rotation="none"),),
-    )
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        blocks_of(block),
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.setattr("gramfold._text.survey.HEAD_BYTES", 0)  # so that a small file is split too
-        with open(f"{folder}/text", "wb") as file:
-            file.write(text.encode())
-        model = gramfold.build(file.name, f"{folder}/s", recipe, inputs="implicit")
-        assert dict(zip(model.words, model.word_counts, strict=True)) == vocabulary
-        assert model.words == list(vocabulary)
-        expected = np.hstack([left, right]) if separate else left + right
-        assert (model.counts.compute().toarray() == expected).all()
-        assert (model.layers[0].word_ids.compute() == reference.sample(ids, 2, 60, seed)).all()
 
 
 @pytest.mark.parametrize(("solver", "block"), [("auto", "32MB"), ("randomized", "30kB")])

@@ -29,7 +29,7 @@ from gramfold._model.ids import TokenIds, places_of, token_ids
 from gramfold._model.stack import Stack
 from gramfold._text.kernels import HASH_RANGE, absorb
 
-_PILOT_PLACES = 2**15  # where half of the n-grams are distinct, the estimate is good to 1%
+_PILOT_PLACES = 2**14  # where half of the n-grams are distinct, the estimate is good to 2%
 _MOST_STORED_BYTES = 10**9  # of a layer's input, unless the user asks for more
 _LOOKUP_BYTES = 80  # for each word, to read the ids
 
@@ -185,8 +185,10 @@ class _CorpusNgrams:
         ]
 
     def estimate_distinct(self) -> int:
-        """From a small share of the hashes, or exactly if the corpus is short."""
-        share = min(1.0, _PILOT_PLACES / places_of(self.vocabulary))
+        """From a small share of the hashes. For a short corpus, a guess costs less."""
+        if (places := places_of(self.vocabulary)) <= _PILOT_PLACES:
+            return places // 2 + 1
+        share = _PILOT_PLACES / places
         found = sum(_sizes(self.distinct("pilot", share, _PILOT_PLACES, counted=False)))
         return int(max(found, 1) / share)
 
