@@ -119,3 +119,22 @@ def test_an_old_portable_file_loses_its_private_matters_on_export(name):
     assert has_marker("old")
     assert not has_marker(export_in_every_format(old))
     assert gramfold.load("out/m.gramfold").neighbors("a0") == old.neighbors("a0")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda index: index.add(["a1 b2"]), lambda index: index.remove("second.txt:1")]
+)
+def test_any_change_to_an_index_of_format_1_writes_its_model_anew(change):
+    with zipfile.ZipFile(ROOT / "tests/frozen/release-c3553e5.zip") as archive:
+        archive.extractall(members=[each for each in archive.namelist() if "lines.index" in each])
+    members = members_of("lines.index/model.gramfold")
+    for path in records_of(members):
+        members = with_record(members, path, plant)
+    save(members, "lines.index/model.gramfold")
+    assert has_marker("lines.index")
+    earlier_reader, hits = gramfold.Index("lines.index"), gramfold.Index("lines.index").search("a1")
+    change(gramfold.Index("lines.index"))
+    assert not has_marker("lines.index")
+    assert earlier_reader.search("a1") == hits
+    assert "model.gramfold" in json.loads(Path("lines.index/index.json").read_text())["checksums"]
+    assert gramfold.Index("lines.index").search("a1")

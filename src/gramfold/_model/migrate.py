@@ -95,6 +95,8 @@ def current_manifest(record: dict[str, Any]) -> dict[str, Any]:
         "reading": _OLD_READING | {"text_field": record["text_field"]},
         "patterns": {},
         "has_titles": False,
+        # The model's file may name paths and patterns. Without a checksum here, it is written anew.
+        "checksums": {k: v for k, v in record["checksums"].items() if k != "model.gramfold"},
     }
 
 

@@ -68,6 +68,11 @@ class Manifest:
     def edition_name(self) -> str:
         return f"{EDITION_PREFIX}{self.edition}"
 
+    @property
+    def has_final_model(self) -> bool:
+        """If not, the next change writes the model's file. Until then that checks itself."""
+        return MODEL_FILE in self.checksums
+
     @classmethod
     def read(cls, place: Folder) -> "Manifest":
         altered = DamagedIndexError(f"{place / MANIFEST} is missing or altered")

@@ -78,7 +78,10 @@ class Index:
 
     def _open(self) -> None:
         edition = Edition.current(self._place)
-        self._ranker = Ranker(edition, load((self._place / MODEL_FILE).url))
+        model = load((self._place / MODEL_FILE).url)
+        if not edition.manifest.has_final_model:  # a change may replace the file under this reader
+            model._word_layer("search").words.hold()
+        self._ranker = Ranker(edition, model)
 
     @overload
     def search(self, query: str, n: int = 10, *, where: Where = None) -> Table: ...  # type: ignore[overload-overlap]

@@ -205,7 +205,7 @@ class _IndexJob:
             progress.tick(f"{self._new_rows:,} texts")
 
     def _write(self, manifest: Manifest, staying: Array, token_lists: bool) -> None:
-        """Stage the new edition, and with the first one the model."""
+        """Stage the new edition, and the model unless the index has its final file."""
         held, staged = self._held, self._output.staged
         staged.remove()
         # The new texts and vectors lie twice on the disk for a while, and so does the old edition.
@@ -217,7 +217,7 @@ class _IndexJob:
         folder = staged / manifest.edition_name
         with progress.step("save"):
             edition.write_rows(folder, rows, manifest.texts, self._model.dim)
-            if not held and not self._request.is_temporary:
+            if not manifest.has_final_model and not self._request.is_temporary:
                 with staged.writing(MODEL_FILE) as stream:
                     self._whole_model._write_portable(stream)
         words.copy_words(self._word_index(manifest, folder, staying), folder / WORDS)
@@ -302,11 +302,12 @@ class _IndexJob:
         """Move the staged files in beside the current ones, and only then replace the manifest."""
         place, staged = self._output.place, self._output.staged
         checksums = edition.checksums_below(staged)
-        if self._held:
-            checksums[MODEL_FILE] = self._held.manifest.checksums[MODEL_FILE]
+        if manifest.has_final_model:
+            checksums[MODEL_FILE] = manifest.checksums[MODEL_FILE]
         self._output.claim.confirm()
         for name in staged.names():
-            (place / name).remove()  # a killed run may have come this far
+            if name != MODEL_FILE:  # which is replaced in one step
+                (place / name).remove()  # a killed run may have come this far
             (staged / name).move_to(place / name)
         manifest = dataclasses.replace(manifest, checksums=checksums)
         manifest.write(place)
