@@ -38,7 +38,7 @@ def as_spreadsheet_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def _width(text: str) -> int:
+def display_width(text: str) -> int:
     spacing = [char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf")]
     return len(spacing) + sum(unicodedata.east_asian_width(char) in "WF" for char in spacing)
 
@@ -63,9 +63,11 @@ class Table(list[tuple[Any, ...]]):
 
     def __str__(self) -> str:
         cells = self._cells()
-        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+        widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
         return "\n".join(
-            "  ".join(c + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True)).rstrip()
+            "  ".join(
+                c + " " * (w - display_width(c)) for c, w in zip(row, widths, strict=True)
+            ).rstrip()
             for row in cells
         )
 

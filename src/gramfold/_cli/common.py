@@ -54,10 +54,11 @@ def add_corpus(parser: ArgumentParser, name: str = "corpus") -> None:
     parser.add_argument(name, nargs="+", metavar=name.upper(), help=kinds)
 
 
-def add_model(parser: ArgumentParser, store: str = "STORE") -> None:
+def add_model(parser: ArgumentParser, store: str = "STORE", layer: bool = True) -> None:
     parser.add_argument("store", metavar=store)
     parser.add_argument("--model", metavar="NAME", help="where the store holds several")
-    parser.add_argument("--layer", type=int, metavar="N", help="a lower layer; the first is 0")
+    if layer:
+        parser.add_argument("--layer", type=int, metavar="N", help="a lower layer; the first is 0")
 
 
 def add_output(parser: ArgumentParser, metavar: str, purpose: str) -> None:

@@ -1,9 +1,12 @@
-"""The verbs that read a finished model: neighbors, embed, export and evaluate."""
+"""The verbs that read a finished model: neighbors, word, embed, export and evaluate."""
 
 import functools
 from argparse import Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import gramfold
+from gramfold._base.errors import UsageError
 from gramfold._base.recipe import EXPORT_FORMATS
 from gramfold._base.table import Table
 from gramfold._cli.common import (
@@ -17,6 +20,11 @@ from gramfold._cli.common import (
     show,
 )
 
+if TYPE_CHECKING:
+    from gramfold._model.model import Model
+
+_MOST_COUNTED = 2000
+
 
 def add_verbs(verbs: Verbs) -> None:
     sub = add_verb(verbs, neighbors, "list the nearest words or phrases")
@@ -26,6 +34,14 @@ def add_verbs(verbs: Verbs) -> None:
     sub.add_argument("-n", type=int, default=10, metavar="N", help="how many (default 10)")
     sub.add_argument("--min-count", type=int, metavar="N", help="leave out words that are rarer")
     sub.epilog = "example:\n  gramfold neighbors model.zarr freedom tax --min-count 20"
+
+    sub = add_verb(verbs, word, "show a word's count, neighbours, senses and uses")
+    add_model(sub, "MODEL", layer=False)
+    sub.add_argument("word", nargs="+", metavar="WORD", help="a word, or the words of a term")
+    sub.add_argument("-n", type=int, default=8, metavar="N", help="neighbours and uses (default 8)")
+    sub.add_argument("--sense", type=int, metavar="N", help="show only the uses of this sense")
+    sub.add_argument("--near", metavar="WORD", help="show the uses that are most like this word")
+    sub.epilog = "example:\n  gramfold word model.zarr liberty --near property"
 
     sub = add_verb(verbs, embed, "turn new text into vectors")
     add_model(sub)
@@ -78,6 +94,49 @@ def neighbors(options: Namespace) -> None:
         rows = [(query, *row) for query, table in tables.items() for row in table]
         found = Table(("query", *tables[options.query[0]].columns), rows)
     show(options, found, found.to_records())
+
+
+def word(options: Namespace) -> None:
+    model, asked = gramfold.load(options.store, options.model), " ".join(options.word)
+    key = " ".join(model._vocabulary.tokens(asked))
+    questions: dict[str, Callable[[], Table]] = {
+        "neighbors": lambda: model.neighbors(asked, options.n),
+        "senses": lambda: model.senses(asked),
+        "uses": lambda: model.uses(asked, options.n, sense=options.sense, near=options.near),
+    }
+    answers, refusals = {}, {}
+    for name, ask in questions.items():
+        try:
+            answers[name] = ask()
+        except UsageError as error:
+            refusals[name] = error
+    if "uses" in refusals and (options.sense is not None or options.near is not None):
+        raise refusals["uses"]
+    if not answers:
+        raise refusals["neighbors"]
+
+    count = _count_of(model, key) if key in model or "uses" in answers else None
+    parts = [key if count is None else f"{key}: {count:,} use(s)"]
+    parts += [
+        str(answers[name]) if name in answers else f"No {name}: {refusals[name]}"
+        for name in questions
+    ]
+    tables = {name: answers[name].to_records() if name in answers else None for name in questions}
+    missing = {name: str(error) for name, error in refusals.items()}
+    show(options, "\n\n".join(parts), {"word": key, "count": count, **tables, "missing": missing})
+
+
+def _count_of(model: "Model", key: str) -> int | None:
+    """None where it is not known, or would take a reading of all the text."""
+    vocabulary, terms = model._vocabulary, model._contents.terms
+    if key in vocabulary.ranks:
+        return int(vocabulary.counts[vocabulary.ranks[key]]) if vocabulary.has_counts else None
+    if terms and key in model:
+        return (
+            None if terms.counts is None else int(terms.counts[model.layers[-1].words.terms[key]])
+        )
+    count = len(model._text.uses(key, _MOST_COUNTED))
+    return count if count < _MOST_COUNTED else None
 
 
 def embed(options: Namespace) -> None:

@@ -154,7 +154,7 @@ class BuildJob:
                 stack = session.workspace.repairing(lambda: job._build_stack(session))
                 record = model_record(job.recipe, _described(session), stack)
                 start_file = self.start.source.file if self.start else None
-                session.save_model(self.name, record, start=start_file)
+                session.save_model(self.name, record, session.corpus, start=start_file)
                 warn_of_shortfalls(stack)
         return load(self.store.root.url, self.name)
 

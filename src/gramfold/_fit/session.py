@@ -23,7 +23,7 @@ from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store, note_sources
-from gramfold._text.readers.files import File
+from gramfold._text.readers.files import File, names_in_corpus
 from gramfold._text.source import Source
 from gramfold._text.survey import Corpus, signature, spool, survey
 from gramfold._text.tokenizers import TextRules, breaker_version, has_unspaced_script
@@ -93,15 +93,28 @@ class Session:
         return rules.for_token_lists() if self.source.token_lists else rules
 
     def save_model(
-        self, name: str, record: ModelRecord, extends: str | None = None, start: File | None = None
+        self,
+        name: str,
+        record: ModelRecord,
+        added: Corpus | None,
+        extends: str | None = None,
+        start: File | None = None,
     ) -> None:
-        """`extends` names the model whose text this one holds too. `start` is a file of vectors."""
+        """`added` is the last segment's text, and `extends` names the model with the text before
+        it. `start` is a file of vectors."""
         self.source.check_unchanged()
         self.claim.confirm()
         self.store.raise_format()
         sources = [(file.url, file.version) for file in [*self.source.files, start] if file]
-        note_sources(self.store, name, sources, extends)
+        names = {record.segments[-1]: self._names_of(added.files)} if added else {}
+        note_sources(self.store, name, sources, names, extends)
         self.store.save_model(name, record)
+
+    def _names_of(self, files: list[File]) -> list[str]:
+        if not (names := names_in_corpus(self.source.files)):  # the text came from Python
+            return [file.name for file in files]
+        # Of a file that has grown, an update stores the rest as clean lines, and counts those anew.
+        return [names[file.name] + (" (added part)" if file.lines else "") for file in files]
 
 
 @contextlib.contextmanager

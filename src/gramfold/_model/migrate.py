@@ -45,16 +45,24 @@ def segment_names(vocabulary: "Stage") -> list[str]:
     return list(vocabulary.summary.get("segments", [vocabulary.name]))
 
 
-def current_segment(stage: "Stage") -> "Segment":
+def segment_arrays(stage: "Stage") -> dict[str, Any]:
     """Format 1 has its text as one page, whose words are the vocabulary, and lists no files."""
+    arrays: dict[str, Any] = {name: stage.array(name) for name in stage.record.arrays}
+    if "words" not in arrays:
+        return arrays
+    letters = np.frombuffer("\n".join([*arrays.pop("words")[:], ""]).encode(), np.uint8)
+    return arrays | {
+        "letters": letters,
+        "pages": np.array([[0, 0, 0], [len(arrays["ids"]), len(arrays["counts"]), len(letters)]]),
+        "file_records": np.empty(0, int),
+        "file_fingerprints": np.empty(0, object),
+    }
+
+
+def current_segment(stage: "Stage") -> "Segment":
     from gramfold._text.segments import Segment  # it needs numba
 
-    if "words" not in stage.record.arrays:
-        return Segment.of(stage)
-    ids, counts = stage.array("ids"), stage.array("counts")
-    letters = np.frombuffer("\n".join([*stage.array("words")[:], ""]).encode(), np.uint8)
-    pages = np.array([[0, 0, 0], [len(ids), len(counts), len(letters)]])
-    return Segment(stage, ids, counts, letters, pages, np.empty(0, int), np.empty(0, object))
+    return Segment(stage, **segment_arrays(stage))
 
 
 def warn_of_lost_words(first: "Stage") -> None:

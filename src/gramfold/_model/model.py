@@ -15,6 +15,7 @@ from gramfold._base.table import Table, quoted
 from gramfold._base.types import Array
 from gramfold._linalg.projection import GRAM_COLUMNS, normalize_rows
 from gramfold._model import describe, queries
+from gramfold._model.concordance import StoredText
 from gramfold._model.contents import Contents
 from gramfold._model.keys import KeyList, Keys
 from gramfold._model.layer import READING, FittedLayer, Neighbors, NoVectorError, Tokens, lazy
@@ -23,6 +24,7 @@ from gramfold._model.lookup import WordLookup
 from gramfold._model.pooling import TextModel
 from gramfold._model.portable import write_portable
 from gramfold._model.resamples import named_sets, words_of_pairs
+from gramfold._model.senses import SAMPLED_USES, Senses, UseSpace, shared_contexts
 from gramfold._model.uses import use_map_of, vectors_from_sums
 from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import Source
@@ -292,7 +294,7 @@ class Model:
         """
         from gramfold._model.embedding import embed
 
-        source = _source_of(lines, Reading.of(reading))
+        source = source_of(lines, Reading.of(reading))
         return embed(self._text_model(pool, layer), source, pool, _labels_of(lines))
 
     def search(
@@ -331,10 +333,56 @@ class Model:
         ndarray
             A unit vector in the space of the model's words.
         """
-        source = _source_of(texts, Reading.of(reading))
+        source = source_of(texts, Reading.of(reading))
         total = queries.context_sum(self._word_layer("infer"), word, source)
         vector: Array = vectors_from_sums(total, self._use_map)[0]
         return vector
+
+    def uses(
+        self, word: Phrase, n: int = 20, *, sense: int | None = None, near: Phrase | None = None
+    ) -> Table:
+        """Show `n` uses of a word, or of any run of words, in the text that the store holds.
+
+        They are a random sample, the same at each call, in the order of the text. `sense` keeps
+        those of one row of `senses`. `near` keeps those most like another word, the nearest first.
+        Both choose among 2,000 uses, or among `n` if that is more.
+
+        Returns
+        -------
+        Table
+            Rows of (left, word, right, source), with up to 20 tokens on each side. The source is
+            a file's name within the corpus and a line or record, or None in an older store.
+        """
+        text, count = self._text, whole_number("n", n)
+        if sense is None and near is None:
+            return text.concordance(text.uses(word, count))
+        uses = text.uses(word, max(count, SAMPLED_USES))
+        if sense is not None:
+            uses = self.senses(word)._only(sense, uses)
+        if near is None:
+            return text.concordance(uses.sample(count))
+        return text.concordance(self._use_space.nearest_first(uses, near).take(slice(count)))
+
+    def senses(self, word: Phrase) -> Senses:
+        """Group the uses of a word or term by what they mean. This needs 40 uses.
+
+        Returns
+        -------
+        Table
+            Rows of (sense, share, words, example), the commonest first: a number from 1, its share
+            of the uses, its nearest words and a typical passage. `assign(texts)` sorts new texts.
+        """
+        return Senses(self._use_space, self._text.uses(word, SAMPLED_USES))
+
+    def shared_contexts(self, a: Phrase, b: Phrase, n: int = 10) -> Table:
+        """List the `n` words that stand most tellingly within the model's window of both.
+
+        Returns
+        -------
+        Table
+            Rows of (context, weight), the strongest first.
+        """
+        return shared_contexts(self._text, (a, b), self.recipe.window, whole_number("n", n))
 
     def dimensions(self, n: int = 8) -> Table:
         """Show what each dimension of the top layer means. Only frequent keys compete.
@@ -442,6 +490,15 @@ class Model:
         return self._layer(layer).text_model
 
     @functools.cached_property
+    def _text(self) -> StoredText:
+        return StoredText(self._contents, self._vocabulary)
+
+    @functools.cached_property
+    def _use_space(self) -> UseSpace:
+        text = self._text  # its refusal comes first
+        return UseSpace(self._word_layer("telling uses apart"), text)
+
+    @functools.cached_property
     def _use_map(self) -> Array:
         """The k × k matrix from the words around a use to a word's vector."""
         contents, words = self._contents, self._word_layer("infer").words
@@ -469,7 +526,7 @@ def _refuse_single_line(texts: Any) -> None:
         raise UsageError(f"there is no file {quoted(texts)}; put a line of text in a list")
 
 
-def _source_of(texts: Any, reading: Reading) -> Source:
+def source_of(texts: Any, reading: Reading) -> Source:
     _refuse_single_line(texts)
     return Source(texts, reading, guess_paths=False)
 

@@ -1,7 +1,7 @@
 """A store as a whole: its format version, its models, and the stages that they need.
 
-It also notes which files a model was built from, so that no output replaces one of them. It holds
-only digests of their places and versions, which reveal no path or credential.
+It also notes which files a model was built from: digests of their places and versions, so that no
+output replaces one of them, and their names within the corpus, by which uses are cited.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from gramfold._base.errors import (
     DamageError,
@@ -235,18 +236,28 @@ def _folder(store: Store, model: str) -> Folder:
     return store.model_folder(model) / "sources"
 
 
-def _noted(store: Store, model: str) -> set[str]:
-    return set((read_record(_folder(store, model), "") or {}).get("marks", []))
+def _noted(store: Store, model: str) -> dict[str, Any]:
+    return read_record(_folder(store, model), "") or {}
+
+
+def file_names(store: Store, model: str) -> dict[str, list[str]]:
+    """The names of each segment's files, by the segment's name, where they are known."""
+    return dict(_noted(store, model).get("names", {}))
 
 
 def note_sources(
-    store: Store, model: str, files: Iterable[tuple[str, str]], extends: str | None = None
+    store: Store,
+    model: str,
+    files: Iterable[tuple[str, str]],
+    names: dict[str, list[str]],
+    extends: str | None = None,
 ) -> None:
     """Record a model's files, given as (url, version), with those of the model that it extends."""
-    marks = _noted(store, extends) if extends else set()
+    marks = set(_noted(store, extends).get("marks", [])) if extends else set()
     marks.update(mark for url, version in files if version for mark in _marks(store, url, version))
-    write_record(_folder(store, model), {"marks": sorted(marks)})
+    names = file_names(store, extends) | names if extends else names
+    write_record(_folder(store, model), {"marks": sorted(marks), "names": names})
 
 
 def is_source(store: Store, model: str, url: str, version: str) -> bool:
-    return not _noted(store, model).isdisjoint(_marks(store, url, version))
+    return not _marks(store, url, version).isdisjoint(_noted(store, model).get("marks", []))

@@ -21,6 +21,7 @@ CONTEXT_SCALE = 1e-4
 USE_SCALE = 1e-2  # when a word's vector is to be found from its neighbours
 LONGEST_TERM = 20  # in tokens
 USE_REACH = 5  # places on each side of a use
+_DISTANCES = np.tile(np.arange(1, USE_REACH + 1, dtype=np.float32), 2)  # of the places around it
 # The map from uses to vectors is fitted on words with about as many uses as it will be given.
 _LEAST_USES, _MOST_USES = 5, 30
 
@@ -114,10 +115,15 @@ def neighbourhoods(ids: Array, starts: Array, length: int = 1) -> Array:
 
 
 def context_sums(
-    around: Array, owners: Array, count: int, weights: Array, rows_of: Callable[[Array], Array]
+    around: Array,
+    owners: Array,
+    count: int,
+    weights: Array,
+    rows_of: Callable[[Array], Array],
+    divisors: Array = _DISTANCES,
 ) -> Array:
     """count × k: for each owner, the sum of the words around its uses, each times its weight and
-    divided by its distance.
+    divided by its column's divisor.
 
     `around` comes from `neighbourhoods`, and `owners` has a number below `count` for each of its
     rows. `weights` has an entry for every rank, and `rows_of` gives the vectors of some ranks.
@@ -129,7 +135,7 @@ def context_sums(
     is_used = np.bincount(ranks, minlength=len(weights)) > 0
     columns = (np.cumsum(is_used) - 1)[ranks]
     shape = count, np.count_nonzero(is_used)
-    factors = weights[ranks] / (places % USE_REACH + 1).astype(np.float32)
+    factors = weights[ranks] / divisors[places]
     matrix = scipy.sparse.csr_matrix((factors, (owners[uses], columns)), shape)
     return np.asarray(matrix @ rows_of(np.flatnonzero(is_used)))
 

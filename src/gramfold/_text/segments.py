@@ -30,7 +30,7 @@ from gramfold._text.readers.files import File
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.records import read_file, read_range
 from gramfold._text.survey import Corpus
-from gramfold._text.tokenizers import TextRules, breaker_version
+from gramfold._text.tokenizers import LINE_END, TextRules, breaker_version
 
 PAGE_CODES = 2**16
 PAGE_WORDS = PAGE_CODES - 3  # the last three codes are the negative marks, wrapped around
@@ -51,6 +51,7 @@ class Segment:
     pages: StoredArray | Array  # where each page begins in those three, and where the last ends
     file_records: StoredArray | Array  # how many records each file has
     file_fingerprints: StoredArray | Array
+    page_records: StoredArray | None = None  # how many end in each page; for the sources of uses
 
     @classmethod
     def of(cls, stage: Stage) -> "Segment":
@@ -73,6 +74,8 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Seg
         store_pages(writer, blocks)
         writer.write("file_records", np.array(records, np.int64), ("file",))
         writer.write("file_fingerprints", np.array(corpus.file_fingerprints, object), ("file",))
+        ends = [count for block in blocks for count in block["page_records"]]
+        writer.write("page_records", np.array(ends, np.int64), ("page",))
         return {"tokens": tokens, "notes": notes.kinds}
 
     fields = corpus.reading.record() | asdict(rules) | breaker_version(rules.tokenizer)
@@ -205,9 +208,11 @@ def _write_block(text: bytes, rules: TextRules, part: Part) -> dict[str, Any]:
     letters = np.frombuffer(kernels.take_words(words, page_words), np.uint8)
     part.write(ids=ids, counts=counts, letters=letters)
     letter_ends = np.r_[0, np.flatnonzero(letters == 10) + 1][ends[:, 1]]
+    record_ends = np.flatnonzero(block_ids == LINE_END)
     return {
         "part": part.name,
         "pages": np.diff(np.column_stack([ends, letter_ends]), axis=0, prepend=0).tolist(),
+        "page_records": np.diff(record_ends.searchsorted(ends[:, 0]), prepend=0).tolist(),
         "tokens": int(counts.sum()),
     }
 

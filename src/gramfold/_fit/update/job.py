@@ -131,7 +131,7 @@ class Update:
         )
         if new is None:
             if self.name != self.old_name and not self._is_done(record.corpus):
-                session.save_model(self.name, record, extends=self.old_name)
+                session.save_model(self.name, record, None, extends=self.old_name)
         elif not self._is_done(_joined(record.corpus, new.corpus)):
             self._add(session, record, earlier, new)
 
@@ -206,7 +206,7 @@ class Update:
         described = replace(_joined(record.corpus, new.corpus), update=changes)
         updated = model_record(recipe, described, stack)
         updated.stages["origin"] = origin.name
-        session.save_model(self.name, updated, extends=self.old_name)
+        session.save_model(self.name, updated, new.corpus, extends=self.old_name)
         warn_of_shortfalls(stack)
         _warn_of_lost_terms(stack, earlier)
         _warn_of_drift(**changes["since_first"])

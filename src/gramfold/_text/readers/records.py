@@ -265,7 +265,10 @@ def checked_content(document: Document) -> RecordTable | plain.Paragraphs:
 
 
 def read_file(file: File, reading: Reading, notes: Notes) -> Iterator[bytes]:
-    return (piece for text in read_texts(file, reading, notes) for piece in text.pieces())
+    for member, text in enumerate(read_texts(file, reading, notes)):
+        if member or not text.content.verbatim:
+            notes.add("other records")  # than the file's lines, so they are cited as records
+        yield from text.pieces()
 
 
 def read_records(
