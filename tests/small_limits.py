@@ -15,7 +15,6 @@ _LIMITS = {
     "vector files": {
         "vector_files._BLOCK_VALUES": 18,
         "vector_files._NPY_BLOCK_BYTES": 100,
-        "vector_files._COPIED_ROWS": 4,
     },
 }
 

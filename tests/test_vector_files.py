@@ -87,7 +87,7 @@ def test_a_cut_file_with_a_header_is_never_taken_for_whole(lost, is_binary):
         ("2 2\na 1,5 2\nb 1 2\n", "line 2: .* found '1,5'"),
         (as_text() + "bad 1 2 3 nan 5 6\n", "line 11: the vector of 'bad' holds NaN"),
         ("a 1 2\nb 1e99 2\n", "line 2: the vector of 'b' holds NaN or infinity"),
-        (as_binary("ab", np.float32([[1, 2], [np.inf, 0]])), "vector 2: the vector of 'b'"),
+        (as_binary("ab", np.float32([[1, 2], [np.inf, 0]])), "row 2: the vector of 'b'"),
         (as_npz(["a", "b"], [[1, 2], [np.nan, 0]]), "row 2: the vector of 'b'"),
         (as_npz(np.array(KEYS, object)), "pickled objects"),
         (as_npz(KEYS[1:]), "a row of numbers for each"),

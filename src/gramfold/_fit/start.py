@@ -70,7 +70,7 @@ class Start:
 
     @classmethod
     def surveyed(cls, source: VectorSource, weight: float) -> "Start":
-        shapes = [block.vectors.shape for block in source.blocks()]
+        shapes = [rows.shape for _, rows in source.blocks()]
         return cls(sum(rows for rows, _ in shapes), shapes[0][1], weight)
 
 

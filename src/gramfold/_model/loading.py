@@ -80,7 +80,7 @@ def _from_vectors(vectors: Any) -> Contents:
     source, distinct = vector_source(vectors), DistinctKeys(TextRules("prose"))
     blocks = source.blocks()
     first, known, own_counts = next(blocks), source.counts, []
-    with contextlib.closing(Column(np.float32, first.vectors.shape[1:], None)) as column:
+    with contextlib.closing(Column(np.float32, first[1].shape[1:], None)) as column:
         for keys, rows in itertools.chain([first], blocks):
             places = distinct.take(keys)
             column.append(rows[places])
