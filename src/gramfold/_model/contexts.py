@@ -170,10 +170,6 @@ class NeighbourGroup(ContextGroup):
         # In English, a cell holds three pairs or more, and at most one cell in eight is filled.
         return min(self.expected_pairs(tokens) / 3, words * self.most_columns / 8)
 
-    def _side_labels(self, words: Sequence[str], side: str) -> list[str]:
-        contexts = [*words[: self.around.contexts], *["<edge>"] * self.around.edges]
-        return [f"{context} ({side})" for context in contexts] if side else contexts
-
 
 class StringGroup(ContextGroup):
     """Reads features off a word's string, so that an unknown word has a row too."""
@@ -239,8 +235,9 @@ class Window(NeighbourGroup):
         self.weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides)
 
     def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
-        sides = ("left", "right") if self.around.separate else ("",)
-        return [label for side in sides for label in self._side_labels(words, side)]
+        contexts = [*words[: self.around.contexts], *["<EDGE>"] * self.around.edges]
+        sides = ("left:", "right:") if self.around.separate else ("",)
+        return [side + context for side in sides for context in contexts]
 
 
 class Position(NeighbourGroup):
@@ -258,7 +255,8 @@ class Position(NeighbourGroup):
         self.weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides, factor)
 
     def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
-        return self._side_labels(words, f"{self._offset:+}")
+        contexts = [*words[: self.around.contexts], *["<edge>"] * self.around.edges]
+        return [f"{context} ({self._offset:+})" for context in contexts]
 
 
 class Suffixes(StringGroup):

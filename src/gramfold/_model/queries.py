@@ -99,13 +99,9 @@ def context_vectors(contents: Contents) -> Array:
 
 
 def keyed_context_vectors(contents: Contents) -> KeyedRows:
-    """The window's columns are named as other tools expect, and the rest by their groups."""
     vectors, stack = context_vectors(contents), contents.stages_for("context vectors")
-    around, words = stack.window.around, contents.words.keys[:].tolist()
-    contexts = [*words[: around.contexts], *["<EDGE>"] * around.edges]
-    sides = ("left:", "right:") if around.separate else ("",)
-    keys = [side + word for side in sides for word in contexts]
-    keys += [label for each in stack.groups[1:] for label in each.group.labels(words, each.counts)]
+    words = contents.words.keys[:].tolist()
+    keys = [label for each in stack.groups for label in each.group.labels(words, each.counts)]
     return KeyedRows(keys, vectors.shape[1], lambda: [vectors])
 
 
