@@ -174,7 +174,7 @@ def _weighted_rows(
 ) -> Iterator[Array]:
     """Each line's weighted sum of word vectors, at unit length; see `TextWeighting`."""
     open_sum, step = np.zeros(words.dim), max(1, _POOLED_VALUES // words.dim)
-    for ids, distinct in _split_ahead(_merged(pieces), rules):
+    for ids, distinct in _split_ahead(merged(pieces), rules):
         sums_of = functools.partial(
             _weighted_sums, words, distinct, words.ranks_of(distinct), tally
         )
@@ -226,7 +226,7 @@ def _weighted_sums(
     return sums
 
 
-def _merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
     batch = bytearray()
     for piece in pieces:
         batch += piece

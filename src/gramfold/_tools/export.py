@@ -4,33 +4,37 @@ import contextlib
 import itertools
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 
 from gramfold._base.errors import UsageError, human_size, printable, warn
 from gramfold._base.recipe import EXPORT_FORMATS, one_of
 from gramfold._base.table import as_spreadsheet_text
-from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray, write_group
 from gramfold._engine.claim import WORK_FOLDER
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import is_local
+from gramfold._model.embedding import Column, OutputColumns
 from gramfold._model.layer import KeyedRows
 from gramfold._model.model import Model, load
+from gramfold._model.pooling import merged
 from gramfold._model.portable import SUFFIX
 from gramfold._model.queries import keyed_context_vectors
-from gramfold._text.readers.options import CHUNK_BYTES, Notes
+from gramfold._text.readers.options import Notes
 from gramfold._text.source import Source
 from gramfold._tools import model2vec
-from gramfold._tools.outputs import Location, add_to_npz, check_output, output_file, output_folder
+from gramfold._tools.outputs import (
+    Location,
+    Streamed,
+    check_output,
+    output_file,
+    output_folder,
+    write_npy,
+)
 
-if TYPE_CHECKING:
-    from gramfold._model.embedding import OutputColumns
-
-_Arrays = dict[str, tuple[tuple[int, ...], Any, Iterable[Array]]]  # shape, type and blocks, by name
 _BY_SUFFIX = {
     "": "npz",
     SUFFIX: SUFFIX,
@@ -92,17 +96,20 @@ def export(
     if context and layer not in (None, 0):
         raise UsageError("context vectors belong to layer 0; leave out `layer`")
     rows = keyed_context_vectors(model._contents) if context else model._layer(layer).keyed_rows()
+    if format in ("projector", "word2vec", "word2vec-binary"):
+        rows = _without_zeros(rows)
     if format == "projector":
         with output_folder(path, store, names=_PROJECTOR_FILES) as output:
-            rows = _without_zeros(rows)
             _write_projector(rows, output.staged)
         return len(rows.keys)
     with output_file(path, store) as stream:
-        if format in ("word2vec", "word2vec-binary"):
-            rows = _without_zeros(rows)
-            _write_word2vec(rows, stream, binary=format == "word2vec-binary")
+        if format == "npz":
+            vectors = (len(rows.keys), rows.dim), "<f4", rows.blocks()
+            _write_npz({"keys": _strings(rows.keys), "vectors": vectors}, stream)
+        elif format in ("csv", "parquet"):
+            _write_table(rows, stream, is_csv=format == "csv")
         else:
-            {"npz": _write_npz, "csv": _write_csv, "parquet": _write_parquet}[format](rows, stream)
+            _write_word2vec(rows, stream, binary=format == "word2vec-binary")
     return len(rows.keys)
 
 
@@ -143,28 +150,40 @@ def _without_zeros(rows: KeyedRows) -> KeyedRows:
     return KeyedRows(keys, rows.dim, lambda: (block[block.any(axis=1)] for block in rows.blocks()))
 
 
-def _string_type(strings: Iterable[str], rows: int) -> np.dtype[Any]:
-    """NumPy's fixed-width strings, unless they would lose or bloat the text."""
-    longest = ""
-    for string in strings:
-        if string.endswith("\0"):
+def _strings(strings: Sequence[str], ids: Column | None = None, padded: bool = True) -> Streamed:
+    """The strings, or those that `ids` picks. NumPy pads them, which must lose or bloat nothing."""
+    rows = len(strings) if ids is None else ids.shape[0]
+    kind, step = np.dtype(object), _ROWS
+    if padded:
+        if string := next((each for each in strings if each.endswith("\0")), None):
             raise UsageError(f"NumPy would drop the NUL from {string!r:.40}; use another format")
-        longest = max(longest, string, key=len)
-    if len(longest) > 1000 and (size := 4 * len(longest) * rows) > _PADDED_BYTES:
-        raise UsageError(
-            f".npz pads every key to the longest, {longest[:30]!r}..., and would take "
-            f"{human_size(size)} to load; use another format, or drop such tokens with `min_count`"
+        longest = max(strings, key=len, default="")
+        kind = np.dtype(f"<U{max(len(longest), 1)}")
+        if len(longest) > 1000 and kind.itemsize * rows > _PADDED_BYTES:
+            raise UsageError(
+                f".npz pads every key to the longest, {longest[:30]!r}..., and would take "
+                f"{human_size(kind.itemsize * rows)} to load; use another format, or drop such "
+                "tokens with `min_count`"
+            )
+        step = 2**24 // kind.itemsize + 1
+    if ids is None:
+        return (
+            (rows,),
+            kind,
+            (np.array(strings[at : at + step], kind) for at in range(0, rows, step)),
         )
-    return np.dtype(f"<U{max(len(longest), 1)}")
+    return (rows,), kind, map(np.array(strings, object).take, ids.blocks(step))
 
 
-def _write_npz(rows: KeyedRows, stream: IO[bytes]) -> None:
-    count = len(rows.keys)
-    kind, keys = _string_type(rows.keys, count), iter(rows.keys)
-    batches = iter(lambda: list(itertools.islice(keys, 2**24 // kind.itemsize + 1)), [])
+def _write_npz(arrays: dict[str, Streamed], stream: IO[bytes]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
-        add_to_npz(archive, "keys", (count,), kind, (np.array(each, kind) for each in batches))
-        add_to_npz(archive, "vectors", (count, rows.dim), "<f4", rows.blocks())
+        for name, array in arrays.items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            member.external_attr = 0o644 << 16
+            if np.dtype(array[1]).kind == "U":  # padding shrinks a great deal, and floats do not
+                member.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(member, "w", force_zip64=True) as content:
+                write_npy(content, array)
 
 
 def _without_spaces(keys: Iterable[str]) -> Iterator[str]:
@@ -194,27 +213,18 @@ def _write_word2vec(rows: KeyedRows, stream: IO[bytes], binary: bool) -> None:
         stream.write(b"%b %b\n" % (key.encode(), values))
 
 
-def _column_names(dim: int) -> list[str]:
-    return ["key", *(f"d{index}" for index in range(dim))]  # R would rename a bare number
-
-
-def _in_quotes(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"'
-
-
-def _write_csv(rows: KeyedRows, stream: IO[bytes]) -> None:
-    stream.write(",".join(_column_names(rows.dim)).encode() + b"\n")
-    for key, values in zip(rows.keys, _numbers(rows, ","), strict=True):
-        stream.write(b"%b,%b\n" % (_in_quotes(as_spreadsheet_text(key)).encode(), values))
-
-
-def _write_parquet(rows: KeyedRows, stream: IO[bytes]) -> None:
-    import pyarrow
+def _write_table(rows: KeyedRows, stream: IO[bytes], is_csv: bool) -> None:
+    import pyarrow.csv
     import pyarrow.parquet
 
-    types = [pyarrow.string(), *[pyarrow.float32()] * rows.dim]
-    schema, keys = pyarrow.schema(zip(_column_names(rows.dim), types, strict=True)), iter(rows.keys)
-    with pyarrow.parquet.ParquetWriter(stream, schema, use_dictionary=False) as writer:
+    values = ((f"d{at}", "float32") for at in range(rows.dim))  # R would rename a bare number
+    schema = pyarrow.schema([("key", "string"), *values])
+    if is_csv:
+        writer = pyarrow.csv.CSVWriter(stream, schema)
+    else:
+        writer = pyarrow.parquet.ParquetWriter(stream, schema, use_dictionary=False)
+    keys = map(as_spreadsheet_text if is_csv else str, rows.keys)
+    with writer:
         for block in rows.blocks():
             columns = [list(itertools.islice(keys, len(block))), *block.T]
             writer.write_table(pyarrow.table(columns, schema=schema))
@@ -224,8 +234,9 @@ def _write_projector(rows: KeyedRows, folder: Folder) -> None:
     with folder.writing("vectors.tsv") as vectors, folder.writing("metadata.tsv") as labels:
         for key, values in zip(rows.keys, _numbers(rows, "\t"), strict=True):
             label = as_spreadsheet_text(key)
-            # A CSV reader takes an opening quote for the start of a cell of many lines.
-            labels.write((_in_quotes(label) if label.startswith('"') else label).encode() + b"\n")
+            if label.startswith('"'):  # a CSV reader would take it for a cell of many lines
+                label = '"' + label.replace('"', '""') + '"'
+            labels.write(f"{label}\n".encode())
             vectors.write(values + b"\n")
     with folder.writing("projector_config.pbtxt") as config:
         config.write(_PROJECTOR_CONFIG.encode())
@@ -235,8 +246,6 @@ def export_embedding(
     model: Model, source: Source, path: Location, pool: str, layer: int | None, per: str = "line"
 ) -> dict[str, Any]:
     """Embed text into a .npz file or a .zarr folder, and say how it went."""
-    from gramfold._model.embedding import OutputColumns
-
     place = Folder.at(path)
     store, inputs = model._contents.location, [file.url for file in source.files]
     check_output(path, store, inputs)
@@ -250,7 +259,9 @@ def export_embedding(
     source.check_script(model.recipe.tokenizer)
     text_model, notes = model._text_model(pool, layer), Notes()
     files: list[str] = []
-    pieces = _files_as_lines(source, notes, files) if per == "file" else source.pieces(notes)
+    pieces = (
+        merged(_files_as_lines(source, notes, files)) if per == "file" else source.pieces(notes)
+    )
     beside = place.parent.url if is_local(place.url) and place.parent.exists() else None
     with contextlib.ExitStack() as opened:
         # The place is claimed first, so that one that cannot be written is refused at once.
@@ -263,13 +274,18 @@ def export_embedding(
         notes.warn()
         if pool != "none" and per == "line":
             notes.warn_of_empty_rows()
-        arrays = _arrays_of(output, files if per == "file" else None, is_zarr)
+        arrays: dict[str, Streamed] = {
+            name: (column.shape, column.dtype, column.blocks(_ROWS))
+            for name, column in output.columns.items()
+        }
+        if pool == "none":
+            arrays["tokens"] = _strings(list(output.words), output.columns["tokens"], not is_zarr)
+        if per == "file":
+            arrays["files"] = _strings(files, padded=not is_zarr)
         if is_zarr:
-            _write_zarr(folder.staged, arrays)
+            _write_zarr(arrays, folder.staged)
         else:
-            with zipfile.ZipFile(stream, "w") as archive:
-                for name, array in arrays.items():
-                    add_to_npz(archive, name, *array)
+            _write_npz(arrays, stream)
     rows, dim = output.columns["vectors"].shape
     unknown_rate = output.tally.unknown / max(output.tally.tokens, 1)
     return {"rows": rows, "dim": dim, **asdict(output.tally), "unknown_rate": unknown_rate}
@@ -283,39 +299,16 @@ def _is_taken(place: Folder) -> bool:
 
 def _files_as_lines(source: Source, notes: Notes, names: list[str]) -> Iterator[bytes]:
     """The text with one record for each file, whose name is added to `names`."""
-    batch = bytearray()  # many small files are tokenised together
     for text in source.texts(notes):
-        names.append(text.origin.name)
+        names.append(printable(text.origin.name))
         for piece in text.pieces():
-            batch += piece.replace(b"\n", b"\r")  # which ends a line, but not a record
-            if len(batch) >= CHUNK_BYTES:
-                yield bytes(batch)
-                batch.clear()
-        batch += b"\n"
-    yield bytes(batch)
+            yield piece.replace(b"\n", b"\r")  # which ends a line, but not a record
+        yield b"\n"
 
 
-def _arrays_of(output: "OutputColumns", files: list[str] | None, is_zarr: bool) -> _Arrays:
-    arrays: _Arrays = {
-        name: (column.shape, column.dtype, column.blocks(_ROWS))
-        for name, column in output.columns.items()
-    }
-    if "tokens" in arrays:
-        shape, _, ids = arrays["tokens"]
-        words = np.array(list(output.words), object)
-        kind = object if is_zarr else _string_type(words, shape[0])
-        arrays["tokens"] = shape, kind, (words[block] for block in ids)
-    if files is not None:
-        names = np.array(list(map(printable, files)), object)
-        kind = object if is_zarr else _string_type(names, len(names))
-        blocks = (names[start : start + _ROWS] for start in range(0, len(names), _ROWS))
-        arrays["files"] = names.shape, kind, blocks
-    return arrays
-
-
-def _write_zarr(place: Folder, arrays: _Arrays) -> None:
+def _write_zarr(arrays: dict[str, Streamed], place: Folder) -> None:
     for name, (shape, dtype, blocks) in arrays.items():
-        kind = "str" if dtype is object else dtype.name
+        kind = "str" if dtype.hasobject else dtype.name
         target = StoredArray(place / name, "", shape, _ROWS, kind, compressed=kind == "str")
         target.create(("row", "dimension")[: len(shape)])
         for index, block in enumerate(blocks):

@@ -20,6 +20,7 @@ from gramfold._text import tokenizers
 from gramfold._text.tokenizers import FOR_PROSE, WHITE_SPACE, WITH_DICTIONARIES, TextRules
 
 FILES = ("model.safetensors", "tokenizer.json", "modules.json", "config.json")
+_ROWS = 2**13
 _MODULES = {"StaticEmbedding": ".", "Normalize": "1_Normalize"}
 _NO_WORD = "[no word]"  # it holds a space, so no token can be it
 # The library lower-cases letter by letter, and so misses that Greek has another sigma at the end.
@@ -63,16 +64,14 @@ def advice_on(words: WordLookup, has_phrases: bool) -> str:
 
 def _write_rows(words: WordLookup, stream: IO[bytes]) -> None:
     """In the safetensors format: the length of a header, that header, and the values."""
-    weighting, rows = words.document_weighting, len(words.vocabulary) + 1
+    rows = len(words.vocabulary) + 1
     entry = {"dtype": "F32", "shape": [rows, words.dim], "data_offsets": [0, 4 * rows * words.dim]}
     header = json.dumps({"embeddings": entry}).encode()
     header += b" " * (-len(header) % 8)
     stream.write(len(header).to_bytes(8, "little") + header)
-    start = 0
-    for block in words.table.blocks():
-        added = weighting.rows(block, weighting.weights[start : start + len(block)])
+    for start in range(0, rows - 1, _ROWS):
+        added = words.text_rows(words.vocabulary.words[start : start + _ROWS].tolist()).vectors
         stream.write(added.astype("<f4").tobytes())
-        start += len(block)
     stream.write(np.zeros(words.dim, "<f4").tobytes())  # for every unknown word
 
 
@@ -99,16 +98,13 @@ def _normalizers(rules: TextRules, words: list[str]) -> list[dict[str, Any]]:
     if rules.tokenizer in WITH_DICTIONARIES:
         steps.append(_replacing("(?<=[０-９])．(?=[０-９])", ".", "Regex"))
     # Each step is a pass over the text, so forms of letters that no word has get none.
-    letters, cased = (
-        set(unicodedata.normalize("NFD", "".join(words))),
-        TextRules(rules.tokenizer, True),
-    )
+    letters = set(unicodedata.normalize("NFD", "".join(words)))
+    cased = TextRules(rules.tokenizer, True)
     for form in _VARIANT_FORMS:
         plain = unicodedata.normalize("NFKC", form)
         is_undone = cased.tokenize(form) == cased.tokenize(plain) != [form]
-        if is_undone and letters >= set(
-            unicodedata.normalize("NFD", rules.normalize(plain).strip())
-        ):
+        its_letters = unicodedata.normalize("NFD", rules.normalize(plain).strip())
+        if is_undone and letters.issuperset(its_letters):
             steps.append(_replacing(form, plain))
     steps += [_replacing("\ufeff", ""), {"type": "NFC"}]
     if not rules.keep_case:

@@ -7,7 +7,6 @@ are its text files and tables. A store also protects the corpora of all its mode
 import contextlib
 import os
 import re
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
@@ -26,6 +25,7 @@ from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.options import Reading
 
 Location = str | os.PathLike[str]
+Streamed = tuple[tuple[int, ...], Any, Iterable[Array]]  # an array's shape, type and blocks of rows
 # These are symlinks to whatever file the shell has redirected to, which may be appended to.
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/\w+)/fd/\d+")
 _WINDOWS_DEVICE = "\\\\.\\"  # how the absolute form of NUL, CON or a pipe begins
@@ -143,16 +143,9 @@ def _refuse_zarr(folder: Folder) -> None:
         raise UsageError(f"{folder} is a Zarr store; choose another output")
 
 
-def add_to_npz(
-    archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], dtype: Any, blocks: Iterable[Array]
-) -> None:
-    """Stream one array into a .npz file."""
-    dtype, member = np.dtype(dtype), zipfile.ZipInfo(f"{name}.npy")
-    # Strings are padded to one width, so they shrink a great deal; floats do not.
-    member.compress_type = zipfile.ZIP_DEFLATED if dtype.kind == "U" else zipfile.ZIP_STORED
-    member.external_attr = 0o644 << 16
-    with archive.open(member, "w", force_zip64=True) as stream:
-        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(stream, header)
-        for block in blocks:
-            stream.write(np.ascontiguousarray(block, dtype).tobytes())
+def write_npy(stream: IO[bytes], array: Streamed) -> None:
+    shape, dtype, blocks = array
+    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream, header)
+    for block in blocks:
+        stream.write(np.ascontiguousarray(block, dtype).tobytes())
