@@ -1,12 +1,14 @@
 """How right and how fast `compare` is: the figures in docs/comparing-method.md.
 
-python benchmarks/compare.py [planted] [levels] [judgements] [speed] [memory]
+python benchmarks/compare.py [planted] [levels] [defaults] [tail] [tail_of_rates]
+                             [judgements] [speed] [memory]
 
-Run nothing else during `speed`. It needs GRAMFOLD_RELEASE, the folder `src` of commit 5bb5fff.
+Run nothing else during `speed`. It needs GRAMFOLD_RELEASE, the folder `src` of commit c3553e5.
 """
 
 import lzma
 import os
+import shutil
 import sys
 import tarfile
 import warnings
@@ -16,12 +18,12 @@ import numpy as np
 import pandas as pd
 from measure import measure
 from scipy.linalg import orthogonal_procrustes
-from scipy.stats import spearmanr
+from scipy.stats import false_discovery_control, spearmanr
 from setting import DATA, WORK
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import roc_auc_score
 
 import gramfold
-from gramfold._base.errors import GramfoldWarning
 
 RECIPE = "refined"
 FOLDER = WORK / "compare"
@@ -31,6 +33,7 @@ PLANTED = 300  # words of each kind
 DESIGNS = ["halves", "period", "few large", "few small"]
 DRAWS, SAMPLED_WORDS, LEAST_USES = 5, 1000, 20
 SEEDS = 4
+HALVES, NULL_SETS = 8, 200
 AXES = {
     " or ".join(poles): poles
     for poles in [("war", "peace"), ("men", "women"), ("foreign", "domestic"), ("past", "future")]
@@ -140,7 +143,36 @@ def planted():
 def speeches():
     with tarfile.open(DATA / "sotu" / "speeches.tar.xz") as archive:
         archive.extractall(FOLDER, filter="data")
-    return FOLDER / "speeches", build("speeches", FOLDER / "speeches", tokenizer="prose")
+    return FOLDER / "speeches", build("speeches", FOLDER / "speeches", tokenizer="standard")
+
+
+def messages_in(folder):
+    messages = pd.read_csv(DATA / "sotu" / "metadata.csv")
+    texts = [(folder / f"{name}.txt").read_text("utf-8") for name in messages.fileid]
+    return messages.assign(text=texts)
+
+
+def common_words(model, count, random):
+    common = np.array(list(model.words))[model.word_counts >= LEAST_USES]
+    return random.choice(common, count, replace=False).tolist()
+
+
+def tested(model, corpus, words, **options):
+    """The tables with a p. Nothing is described, to save time."""
+    with mock.patch("gramfold._tools.compare.job.describe", return_value={}):
+        result = gramfold.compare(model, corpus, words, permutations=199, **options)
+    tables = {name: result.to_pandas(name) for name in ("words", "frequency", "axes")}
+    return {name: table for name, table in tables.items() if len(table)}
+
+
+def low_p_shares(tables, words):
+    """The share of tests with p ≤ .05 in each table."""
+    return {name: (t.p[t.word.isin(words)].dropna() <= 0.05).mean() for name, t in tables.items()}
+
+
+def print_shares(title, rows):
+    shares = (100 * pd.DataFrame(rows)).agg(["mean", "min", "max"]).round(1)
+    print(f"{title}: per cent with p ≤ .05, in {len(rows)} draws\n{shares}", flush=True)
 
 
 def without_a_difference(messages, design, random):
@@ -167,33 +199,112 @@ def without_a_difference(messages, design, random):
 def levels():
     """Whatever is found here is a false alarm."""
     folder, model = speeches()
-    messages = pd.read_csv(DATA / "sotu" / "metadata.csv")
-    messages["text"] = [(folder / f"{name}.txt").read_text("utf-8") for name in messages.fileid]
-    common = np.array(list(model.words))[model.word_counts >= LEAST_USES]
+    messages = messages_in(folder)
     for design in DESIGNS:
-        rows = []
+        rows, within = [], "year/20" if design == "period" else None
         for seed in range(DRAWS):
             random = np.random.default_rng(seed)
-            with mock.patch(
-                "gramfold._tools.compare.job.describe", return_value={}
-            ):  # to save time
-                result = gramfold.compare(
-                    model,
-                    without_a_difference(messages, design, random),
-                    random.choice(common, SAMPLED_WORDS, replace=False).tolist(),
-                    permutations=199,
-                    seed=seed,
-                    by="group",
-                    within="year/20" if design == "period" else None,
-                    axes=AXES,
-                    text_field="text",
-                )
-            words = result.to_pandas().query(f"uses >= {LEAST_USES}").word
-            tables = {name: result.to_pandas(name) for name in ("words", "frequency", "axes")}
-            found = {name: each.p[each.word.isin(words)].dropna() for name, each in tables.items()}
-            rows.append({name: (p <= 0.05).mean() for name, p in found.items()})
-        shares = (100 * pd.DataFrame(rows)).agg(["mean", "min", "max"]).round(1)
-        print(f"{design}: per cent with p ≤ .05, in {DRAWS} draws\n{shares}", flush=True)
+            corpus = without_a_difference(messages, design, random)
+            words = common_words(model, SAMPLED_WORDS, random)
+            options = {"by": "group", "within": within, "unit": "line", "axes": AXES, "seed": seed}
+            tables = tested(model, corpus, words, **options)
+            rows.append(low_p_shares(tables, tables["words"].query(f"uses >= {LEAST_USES}").word))
+        print_shares(design, rows)
+
+
+def as_folders(messages):
+    shutil.rmtree(FOLDER / "halves", ignore_errors=True)
+    for row in messages.itertuples():
+        (folder := FOLDER / "halves" / row.group).mkdir(parents=True, exist_ok=True)
+        (folder / f"{row.fileid}.txt").write_text(row.text, "utf-8")
+    return {group: FOLDER / "halves" / group for group in ("first", "second")}, None
+
+
+def as_joined_files(messages):
+    return {name: written(name, rows.text) for name, rows in messages.groupby("group")}, None
+
+
+def as_paragraphs(messages):
+    rows = messages.assign(text=messages.text.str.split("\n")).explode("text")
+    rows[["group", "text"]].to_csv(FOLDER / "paragraphs.csv", index=False)
+    return FOLDER / "paragraphs.csv", "group"
+
+
+def defaults():
+    """Random halves of the messages, without a unit.
+
+    In half of the second group's messages, ten words take over the uses of ten others.
+    """
+    folder, model = speeches()
+    messages, by_count = messages_in(folder), [word for word in model.words if word.isalpha()]
+    for form in (as_folders, as_joined_files, as_paragraphs):
+        rows = []
+        for seed in range(HALVES):
+            random = np.random.default_rng(seed)
+            halves = without_a_difference(messages, "halves", random)
+            takers, donors = random.choice(by_count[300:1000], (2, 10), replace=False).tolist()
+            for word, donor in zip(takers, donors, strict=True):
+                is_changed = (halves.group == "second") & (random.random(len(halves)) < 0.5)
+                changed = halves.text[is_changed].str.replace(f" {donor} ", f" {word} ")
+                halves.loc[is_changed, "text"] = changed
+            words = sorted({*common_words(model, 400, random)} - {*takers, *donors})
+            corpus, by = form(halves)
+            tables = tested(model, corpus, [*words, *takers], by=by, seed=seed)
+            found = {f"planted, {name}": p for name, p in low_p_shares(tables, takers).items()}
+            rows.append(low_p_shares(tables, words) | found)
+        print_shares(form.__name__, rows)
+
+
+def print_any_significant(title, rows):
+    shares = (100 * pd.DataFrame(rows).mean()).round(1).to_dict()
+    print(
+        f"{title}: per cent of {len(rows)} sets with any q ≤ .05 (target 7): {shares}", flush=True
+    )
+
+
+def tail():
+    """The start of 36 messages, whose group is a toss of a coin.
+
+    So most words are rare and come in bursts, and in many strata a group has one unit.
+    """
+    folder, model = speeches()
+    messages, rows = messages_in(folder), []
+    messages["text"] = messages.text.str[:3000]
+    for seed in range(NULL_SETS):
+        random = np.random.default_rng(seed)
+        chosen = messages.sample(36, random_state=seed).assign(group=random.choice([*"ab"], 36))
+        within = "year/25" if seed % 2 else None
+        options = {"by": "group", "within": within, "unit": "line", "axes": AXES, "seed": seed}
+        words = [*list(model.words)[:100], *common_words(model, 200, random)]
+        tables = tested(model, chosen, words, **options)
+        rows.append({name: (table.q <= 0.05).any() for name, table in tables.items()})
+    print_any_significant("short texts", rows)
+
+
+def tail_of_rates():
+    """All the text and all words. Only the test of frequency is run, on counts, for speed."""
+    from gramfold._tools.compare.frequency import CountSums, growing_share, rate_ratios
+    from gramfold._tools.compare.groups import Cells
+
+    messages = messages_in(speeches()[0])
+    counts = CountVectorizer().fit_transform(messages.text).toarray()
+    for unit, years in (("fileid", 10_000), ("president", 20), ("president", 40)):
+        of_unit = pd.get_dummies(messages[unit]).to_numpy(float)
+        uses = counts[:, counts.sum(axis=0) >= LEAST_USES].T @ of_unit
+        tokens, rows = counts.sum(axis=1) @ of_unit, []
+        strata = (messages.year.to_numpy() @ of_unit / of_unit.sum(axis=0) // years).astype(int)
+        for seed in range(NULL_SETS):
+            cell = 2 * strata + np.random.default_rng(seed).integers(2, size=len(strata))
+            used = np.intersect1d(cell, cell ^ 1)  # the cells of strata that hold both groups
+            in_cell = (cell[:, None] == used).astype(float)
+            columns = uses, uses**2, uses * tokens, uses**2 / tokens, uses > 0
+            sums = CountSums(*(column @ in_cell for column in columns))
+            sizes = (tokens**power @ in_cell for power in (0, 1, 2))
+            cells = Cells(used % 2, np.arange(len(used)) // 2, *sizes)
+            share = growing_share(CountSums(*(column[::6] for column in sums)), cells)
+            p = np.fmin(rate_ratios(sums, cells, share).p[:, 0], 1)
+            rows.append({"frequency": false_discovery_control(p).min() <= 0.05})
+        print_any_significant(f"by {unit}, in strata of {years} years", rows)
 
 
 def judgements():
@@ -254,8 +365,9 @@ def memory():
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("ignore", category=GramfoldWarning)
-    parts = {part.__name__: part for part in (planted, levels, judgements, speed, memory)}
+    warnings.filterwarnings("ignore", category=UserWarning)
+    every = planted, levels, defaults, tail, tail_of_rates, judgements, speed, memory
+    parts = {part.__name__: part for part in every}
     for chosen in sys.argv[1:] or parts:
         print(f"== {chosen}", flush=True)
         parts[chosen]()

@@ -27,7 +27,7 @@ RUN = "run"  # the unit that is taken where none is given and the files are too 
 LEAST_FILES = 4  # in a group; with fewer, p could not reach SIGNIFICANT
 # A run should outlast a document. But a small group needs enough runs for a test, and a large one
 # gains nothing by more.
-_RUN_TOKENS, _LEAST_RUNS, _MOST_RUNS = 16_000, 16, 64
+_RUN_TOKENS, _LEAST_RUNS, _MOST_RUNS = 24_000, 16, 64
 
 LEAST_USES, LEAST_UNITS = 5, 2  # for a group to take part in a word's test
 # Unless it is named, a rarer word is not tested: it could hardly be found, but would raise every q.

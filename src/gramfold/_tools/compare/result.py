@@ -118,7 +118,7 @@ def _compact(records: list[Record]) -> dict[str, Any]:
 def _short(value: Any) -> Any:
     if not isinstance(value, float):
         return value
-    rounded = float(f"{value:.4g}")
+    rounded = float(f"{value:.4g}") if abs(value) < 100 else round(value, 1)
     return value if rounded == SIGNIFICANT else rounded  # rounding must not make a q significant
 
 

@@ -155,6 +155,7 @@ function changeFilter({target}) {
   // A search is one step in the history, however many letters it has.
   if (target === filters.search) go({search: value, word: ""}, {replace: Boolean(place.search && !place.word)});
   else go({[target.name]: value}, {replace: target === filters.least});
+  byId("matches").scrollIntoView({block: "nearest"});
 }
 
 async function copyLink() {
