@@ -2,8 +2,9 @@
 
 python benchmarks/words.py [RUN...]
 
-The runs are the keys of RUNS, and all of them take about an hour on two cores. Run nothing else
-meanwhile. A ratio of times is printed if both of its runs were chosen.
+The runs are the keys of RUNS, and all of them take over an hour on two cores. Run nothing else
+meanwhile. A ratio of times is printed if both of its runs were chosen. `fasttext-program` needs
+Debian's package fasttext.
 """
 
 import random
@@ -38,6 +39,7 @@ SPEED_TARGETS = [
     ("skip-gram", "refined", 10),
     ("cbow", "refined", 3),
     ("fasttext", "refined-part-1", 10),
+    ("fasttext-program", "refined", 10),
     ("skip-gram", "words", 15),
     ("hyperhyper", "words-part-1", 4),
 ]
@@ -72,6 +74,15 @@ def fasttext() -> Run:
     spelled = WORK / "fasttext-rare-words.bin"
     run = peer("fasttext", 1, RARE_WORDS, spelled)
     show_scores(spelled, [RARE_WORDS], "with unknown words: ")
+    return run
+
+
+def fasttext_program() -> Run:
+    """Its own defaults are the settings of the other peers, but for the threads."""
+    corpus, output = made("all.txt", copies(1)), WORK / "fasttext-program"
+    command = ["fasttext", "skipgram", "-input", corpus, "-output", output, "-thread", 2]
+    run = show("peer: the fasttext program, 50M tokens", measure(list(map(str, command))))
+    show_scores(output.with_suffix(".vec"))
     return run
 
 
@@ -134,6 +145,7 @@ RUNS = {
     "words-part-1": partial(ours, "words, 100 dimensions, part 1", 1, *WORDS, *SMALL),
     "cbow": partial(peer, "cbow", 5),
     "fasttext": fasttext,
+    "fasttext-program": fasttext_program,
     "skip-gram": partial(peer, "skip_gram", 5),
     "hyperhyper": partial(peer, "hyperhyper", 1),
 }
