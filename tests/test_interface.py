@@ -1,7 +1,7 @@
-"""What the manual shows is a promise. `frozen/interface.txt` lists it, so that no break is silent.
+"""What the manual has shown is a promise. `frozen/interface.txt` lists it, so no break is silent.
 
 Remove a line only together with an upgrade step in CHANGELOG.md.
-`python tests/test_interface.py` writes the list anew.
+`python tests/test_interface.py` adds what the manual newly shows.
 """
 
 import inspect
@@ -16,26 +16,25 @@ SNAPSHOT = ROOT / "tests/frozen/interface.txt"
 FOR_DEVELOPERS = {"code.md", "benchmarks.md"}
 
 
-def words_in_the_manuals_code():
+def flags_in_the_manual():
     pages = [page for page in ROOT.glob("docs/**/*.md") if page.name not in FOR_DEVELOPERS]
     manual = "\n".join(page.read_text("utf-8") for page in [ROOT / "README.md", *pages])
-    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.S))
-    return set(re.findall(r"--[\w-]+|\w+", code))
+    return set(re.findall(r"--[\w-]+", manual))
 
 
-def python_names(path, value, shown):
-    """The name, and those of its parameters and members that are shown."""
+def python_names(path, value):
+    """The name, and those of its parameters and members, as the API reference shows them."""
     yield path
-    if callable(value) and value is not gramfold.GramfoldError:
+    if callable(value) and value not in (gramfold.GramfoldError, gramfold.Model):  # users make none
         parameters = [p for p in inspect.signature(value).parameters.values() if p.name != "self"]
         for place, parameter in enumerate(parameters):
-            if parameter.name in shown:
-                is_positional = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-                yield f"{path}({place if is_positional else 'keyword'}: {parameter.name})"
-            yield from (f"{path}(keyword: {name})" for name in unpacked(parameter) & shown)
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                yield f"{path}({place}: {parameter.name})"
+            elif parameter.kind is parameter.KEYWORD_ONLY:
+                yield f"{path}(keyword: {parameter.name})"
+            yield from (f"{path}(keyword: {name})" for name in unpacked(parameter))
     for name in members(value):
-        if name in shown:
-            yield from python_names(f"{path}.{name}", getattr(value, name), shown)
+        yield from python_names(f"{path}.{name}", getattr(value, name))
 
 
 def unpacked(parameter):
@@ -51,30 +50,40 @@ def members(value):
     if not inspect.isclass(value):
         return []
     ours = [base for base in value.__mro__ if base.__module__.startswith("gramfold")]
-    return {name for base in ours for name in vars(base) if not name.startswith("_")}
+    names = {name for base in ours for name in vars(base) if not name.startswith("_")}
+    return {name for name in names if not re.fullmatch(r"set_\w+_request", name)}  # scikit-learn's
 
 
-def command_names(shown):
+def command_names():
     commands = re.findall(r"^    (\w+)", call("--help").stdout, re.M)
     assert "build" in commands
     for command in commands:
         yield f"gramfold {command}"
-        flags = set(re.findall(r"--[\w-]+", call(command, "--help").stdout))
-        yield from (f"gramfold {command} {flag}" for flag in flags & shown)
+        flags = re.findall(r"--[\w-]+", call(command, "--help").stdout)
+        yield from (f"gramfold {command} {flag}" for flag in flags)
 
 
-def interface():
-    shown = words_in_the_manuals_code()
+def offered():
     presets = ROOT.glob("src/gramfold/presets/*.toml")
-    names = set(python_names("gramfold", gramfold, shown)) | set(command_names(shown))
+    names = set(python_names("gramfold", gramfold)) | set(command_names())
     return names | {f"recipe {preset.stem}" for preset in presets}
 
 
-def test_the_interface_equals_its_snapshot():
-    promised, offered = set(SNAPSHOT.read_text().splitlines()), interface()
-    assert not promised - offered, "released programs rely on these"
-    assert not offered - promised, "the manual shows these, so add them to the snapshot"
+def shown(names):
+    flags = flags_in_the_manual()
+    return {name for name in names if " --" not in name or name.split()[-1] in flags}
+
+
+def promised():
+    return set(SNAPSHOT.read_text().splitlines())
+
+
+def test_the_interface_keeps_its_promises():
+    names = offered()
+    assert not promised() - names, "released programs rely on these"
+    assert not shown(names) - promised(), "the manual shows these, so add them to the snapshot"
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text("".join(f"{name}\n" for name in sorted(interface())), newline="\n")
+    names = sorted(promised() | shown(offered()))
+    SNAPSHOT.write_text("".join(f"{name}\n" for name in names), newline="\n")
