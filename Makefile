@@ -1,6 +1,6 @@
 # The tasks are in make.py, which also runs where there is no make.
 PYTHON ?= python3
-TASKS = demo test lint notebook benchmark
+TASKS = demo test lint docs notebook benchmark
 
 .PHONY: $(TASKS)
 $(TASKS):

@@ -1,6 +1,6 @@
 """Set up .venv with what a task needs, and run the task there. It works on every system.
 
-python make.py demo | test | lint | notebook | benchmark [arguments for its last command]
+python make.py demo | test | lint | docs | notebook | benchmark [arguments for its last command]
 """
 
 import os
@@ -15,6 +15,7 @@ TASKS = {
     "demo": ("dashboard", ["gramfold demo"]),
     "test": ("dev", ["pytest -n 2 --dist loadfile --no-loadscope-reorder"]),
     "lint": ("dev", ["ruff check .", "ruff format --check .", "mypy", "lint-imports"]),
+    "docs": ("docs", ["mkdocs build"]),
     # In a container the user is often root. The server stays on loopback, behind its token.
     "notebook": ("notebook", ["jupyter lab --ip 127.0.0.1 --allow-root notebooks"]),
     "benchmark": ("benchmark", ["python benchmarks/words.py", "python benchmarks/speed.py"]),

@@ -57,5 +57,5 @@ def test_containers_publish_nothing_and_are_not_root():
 def test_the_image_has_every_cloud_and_needs_no_extra_to_read_or_search():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     installed = re.search(r"/source\[(.*)\]", (DEPLOY / "Dockerfile").read_text())[1].split(",")
-    outside_containers = {"benchmark", "dev", "notebook", "slurm", "torch"}
+    outside_containers = {"benchmark", "dev", "docs", "notebook", "slurm", "torch"}
     assert set(installed) == set(project["optional-dependencies"]) - outside_containers

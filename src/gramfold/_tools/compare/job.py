@@ -461,8 +461,7 @@ def compare(
     axes : named pairs of poles, such as {"war or peace": (["war", "battle"], ["peace"])}. Each
         word gets a position between them in each group; it is positive towards the first.
     progress : show the steps on stderr; by default in a terminal or a notebook.
-    encoding, errors, text_field, exclude, drop, paragraphs : how to read files; by default as the
-        model's own text was read.
+    **reading : how to read files, as in `build`; by default as the model's own text was read.
 
     Returns
     -------
