@@ -1,4 +1,4 @@
-"""What the rotation of `topics` costs and brings: the figures in docs/topics.md.
+"""What the rotation of `topics` costs and brings: the figures in docs/focality.md.
 
 python benchmarks/topics.py [PARTS]      (the number of Wikipedia parts; by default all five)
 """

@@ -1,4 +1,4 @@
-"""Take a portable file apart and put it together, as docs/portable-format.md describes it."""
+"""Take a portable file apart and put it together, as docs/formats.md describes it."""
 
 import hashlib
 import json

@@ -39,7 +39,7 @@ def store(folder, tmp_path_factory):
 
 
 def halves(store):
-    """Each resample's unit vectors by key, read as docs/store-format.md says."""
+    """Each resample's unit vectors by key, read as docs/formats.md says."""
     model = gramfold.load(store)
     keys = model.to_pandas().index
     stages = [name for name in model.info()["stages"] if name.startswith("resample")]

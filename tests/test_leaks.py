@@ -78,7 +78,8 @@ def test_no_export_of_a_store_holds_a_private_name(text):
 
 
 def test_a_portable_file_holds_only_the_fields_that_its_format_lists(corpus):
-    page = (ROOT / "docs/portable-format.md").read_text("utf-8")
+    page = (ROOT / "docs/formats.md").read_text("utf-8")
+    (page,) = [section for section in page.split("\n## ") if section.startswith("A portable file")]
     start = gramfold.build(corpus, "s.zarr", SMALL["ppmi"])
     layers = [Layer(dim=6, sweeps=1, spelling=0.5, rotation="varimax"), TRIGRAMS]
     model = gramfold.build(corpus, "s.zarr", "refined", layers=layers, start=start, terms=["e0 f0"])

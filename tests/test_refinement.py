@@ -14,7 +14,7 @@ PLAIN = Recipe.load("refined").replace(dim=12, min_count=2, subsample=0.01, spel
 
 
 def stages(model, store, kind):
-    """The model's stages of this kind, opened as docs/store-format.md describes them."""
+    """The model's stages of this kind, opened as docs/formats.md describes them."""
     names = [name for name in model.info()["stages"] if name.startswith(f"{kind}-")]
     return [zarr.open_group(f"{store}/stages/{name}", mode="r") for name in names]
 

@@ -157,7 +157,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class StageRecord:
-    """What a stage's group says of it (docs/store-format.md)."""
+    """What a stage's group says of it (docs/formats.md)."""
 
     kind: str
     revision: int = 0

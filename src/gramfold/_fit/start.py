@@ -165,7 +165,7 @@ def start_footprint(start: Start) -> Footprint:
 def blending_step(
     start: Start, recipe: Recipe, layer: Layer, sizes: Sizes, earlier: Stage | None
 ) -> Step:
-    """The layer's vectors in the start's space. docs/portable-format.md describes the arrays.
+    """The layer's vectors in the start's space. docs/formats.md describes the arrays.
 
     It takes the place of the layer's rotation. An update keeps that of the `earlier` blend.
     """

@@ -91,7 +91,7 @@ class _Chunks:
 
 
 class _Segment:
-    """One batch of text (docs/store-format.md). Its places start at `start`."""
+    """One batch of text (docs/formats.md). Its places start at `start`."""
 
     def __init__(self, stage: Stage, start: int, names: list[str] | None, chunks: _Chunks) -> None:
         self._arrays, self._names, self._chunks = segment_arrays(stage), names, chunks

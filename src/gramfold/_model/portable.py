@@ -1,4 +1,4 @@
-"""The portable file: one model's contents in a zip of Zarr groups (docs/portable-format.md).
+"""The portable file: one model's contents in a zip of Zarr groups (docs/formats.md).
 
 People send these files to each other. So the writer names every field and array that it writes,
 and the reader trusts nothing: a checksum says nothing of whoever wrote it.

@@ -1,4 +1,4 @@
-"""The record that makes finished stages a model (docs/store-format.md)."""
+"""The record that makes finished stages a model (docs/formats.md)."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
