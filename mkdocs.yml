@@ -9,6 +9,7 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
+extra_css: [docs/site.css]
 hooks: [docs/build_site.py]
 
 nav:
