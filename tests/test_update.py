@@ -79,7 +79,8 @@ def test_updated_counts_are_those_of_a_full_build(seed, block, window, max_vocab
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_keeps_its_axes_and_learns_the_new_text(texts, preset):
     recipe = Recipe.load(preset)
-    layers = [Layer(**vars(layer) | {"dim": 8, "samples": 2000}) for layer in recipe.layers]
+    sizes = [{"dim": 8} | ({"samples": 2000} if each.span > 1 else {}) for each in recipe.layers]
+    layers = [Layer(**vars(each) | size) for each, size in zip(recipe.layers, sizes, strict=True)]
     recipe = recipe.replace(layers=layers, subsample=0)
     old = gramfold.build(texts[0], "s.zarr", recipe)
     keys = old.keys[:150]
