@@ -145,6 +145,14 @@ def test_an_index_of_c3553e5_takes_more_texts(stored_by_c3553e5, folder):
     assert index.search("zebra", 1).to_records()[0]["text"] == "a1 zebra c3"
 
 
+def test_a_build_of_c3553e5_can_be_repeated_word_for_word(stored_by_c3553e5):
+    before = files_below("plain.zarr")
+    gramfold.build("first.txt", "plain.zarr", "refined", dim=8)
+    assert files_below("plain.zarr") == before
+    with pytest.raises(gramfold.GramfoldError, match="whiten is False, not True"):
+        gramfold.build("first.txt", "plain.zarr", "refined", dim=8, whiten=True)
+
+
 def test_a_repeated_build_leaves_a_model_its_tokeniser(released):
     old = gramfold.load("store.zarr", "words")
     before, recipe = files_below("store.zarr"), old.recipe.replace(tokenizer="standard")

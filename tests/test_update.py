@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 import scipy.linalg
@@ -285,6 +286,13 @@ def test_a_reading_option_replaces_only_itself(texts):
     gramfold.build(texts[0], "s.zarr", SMALL["ppmi"], drop="novel|b0")
     assert "novel" not in gramfold.update("s.zarr", texts[1], name="a", encoding="utf-8")
     assert "novel" in gramfold.update("s.zarr", texts[1], "ppmi", "b", drop="")
+
+
+def test_a_data_frame_gives_its_text_column(texts):
+    tokens = gramfold.build(texts[0], "s.zarr", SMALL["ppmi"]).info()["tokens"]
+    frame = pd.DataFrame({"author": ["ann", "bob"], "text": ["a0 novel b0", "novel c0"]})
+    model = gramfold.update("s.zarr", frame, overwrite=True)
+    assert (model.info()["tokens"], "novel" in model, "ann" in model) == (tokens + 5, True, False)
 
 
 def test_another_column_of_a_held_file_is_added(texts):

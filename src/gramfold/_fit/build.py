@@ -22,6 +22,7 @@ from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
 from gramfold._model.describe import about_resamples, about_start
 from gramfold._model.loading import is_imported, store_at
+from gramfold._model.migrate import as_released
 from gramfold._model.model import Model, load
 from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack, StoredLayer
@@ -131,8 +132,12 @@ class BuildJob:
             overrides["terms"] = _read_terms(terms)
         if recipe is None:
             recipe, name = _default_recipe(store, name, overwrite)
-        chosen = Recipe.load(recipe).replace(**overrides)
+        chosen = Recipe.load(recipe)
         name = check_model_name(chosen.name if name is None else name)
+        repeats = recipe in PRESETS and not overwrite and store.exists()
+        if repeats and (stored := _readable_record(store, name)):
+            chosen = as_released(chosen, stored.versions)
+        chosen = chosen.replace(**overrides)
         source = Source(corpus, reading, store.root.url)
         if source.token_lists and "tokenizer" not in overrides:  # queries must not split either
             chosen = replace(chosen, tokenizer="whitespace")

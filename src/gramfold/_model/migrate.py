@@ -6,11 +6,13 @@ add that value to its table.
 """
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfold._base.errors import warn
+from gramfold._base.recipe import Recipe
 
 if TYPE_CHECKING:
     from gramfold._engine.stage import Stage
@@ -38,6 +40,14 @@ _OLD_READING: dict[str, Any] = {  # these stand in the record's `corpus`
 }
 # Format 2 put this key into some recipes, so that still older releases would refuse them.
 _VERSION_MARK = "this model needs gramfold 0.3 or later"
+
+
+def as_released(preset: Recipe, versions: dict[str, Any]) -> Recipe:
+    """A preset as the release with these `versions` had it, for a repeat of that one's build."""
+    if versions.get("format") == FORMAT_VERSION:
+        return preset
+    layers = [replace(layer, check_spelling=False) for layer in preset.layers]
+    return preset.replace(whiten=False, layers=layers)
 
 
 def segment_names(vocabulary: "Stage") -> list[str]:
