@@ -69,7 +69,8 @@ def spell(words, counts, vectors, weight, check=True):
         predicted[fold] = holds[fold] @ regression(importance * ~fold, 4)
     agreements = (unit(predicted[:, :96]) * unit(vectors[:, :96])).sum(axis=1)
     trust = np.clip(agreements[counts >= 20].mean() / 0.43, 0, 1) ** 3
-    shares = 2 * trust * np.clip((agreements - 0.15) / 0.35, 0, 1) + ranks / 2**16 * 48 / counts
+    agreed = np.clip((agreements - 0.3 * (1 - trust)) / 0.35, 0, 1)
+    shares = 1.8 * trust * agreed + ranks / 2**16 * 32 / counts
     shares = weight * (shares if check else 1 + 30 / counts)
     return keys, fitted, unit(vectors + shares[:, None] * unit(holds @ fitted))
 

@@ -50,10 +50,11 @@ _LEAST_WORDS = 2  # an n-gram of one word alone would only repeat that word's ve
 _PENALTY, _STEPS = 1.0, 6
 _FOLDS, _FOLD_STEPS = 3, 4
 _CHECKED = 96  # leading dimensions, so that an agreement means the same in a wider model
-_AGREEMENTS = (0.15, 0.5)  # between these, a word's share grows from nothing to all
 _WELL_KNOWN_USES = 20
 _FULLY_TRUSTED = 0.43  # the mean agreement of such words
-_FEW_USES = 48  # a rare word with so many uses gets half as much as one that agrees
+_DOUBTED = 0.3  # where spelling has no trust, so much of an agreement is put down to chance
+_FULL_AGREEMENT, _FULL_SHARE = 0.35, 1.8
+_FEW_USES = 32  # a rare word with so many uses gets a share of 1, whether it agrees or not
 _RARE_RANK = 2**16
 _UNCHECKED_FEW_USES = 30  # without the check, a word with so few uses gets a double share
 _CHUNK_ROWS = 1024  # a query reads one chunk for each of a word's n-grams, so chunks are small
@@ -199,6 +200,7 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
         footprint=Footprint("spelling", state, disk=disk, remedy=SMALLER_VECTORS, blocks=5),
         write=write,
         attach=attach,
+        revision=2,
     )
 
 
@@ -355,11 +357,12 @@ def _blend(
     if layer.check_spelling:
         agreements = blending.agreements[start:stop]
         unseen = _cosines(_products(rows[:, :_CHECKED], spelled[:, :_CHECKED]))
-        agreed = np.interp(np.where(np.isnan(agreements), unseen, agreements), _AGREEMENTS, (0, 1))
+        agreements = np.where(np.isnan(agreements), unseen, agreements)
+        agreed = np.clip((agreements - _DOUBTED * (1 - blending.trust)) / _FULL_AGREEMENT, 0, 1)
         # A word that is rare in a large corpus is mostly made of parts. In a small one, a word
         # with as few uses is a common word, whose letters say little.
         rareness = np.minimum(np.arange(start, stop) / _RARE_RANK, 1)
-        shares = 2 * blending.trust * agreed + rareness * _FEW_USES / counts
+        shares = _FULL_SHARE * blending.trust * agreed + rareness * _FEW_USES / counts
     else:
         shares = 1 + _UNCHECKED_FEW_USES / counts
     shares = np.where(lengths > 0, layer.spelling * shares[:, None], 1).astype(np.float32)
