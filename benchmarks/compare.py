@@ -116,7 +116,7 @@ def planted():
     kinds["only rarer"] = [text.remove(0.75)[0] for _ in range(PLANTED)]
     groups, unchanged = text.groups("planted"), text.words[text.untouched]
     model = build("planted", list(groups.values()))
-    found = gramfold.compare(model, groups).to_pandas().set_index("word")
+    found = gramfold.compare(model, groups, unit="line").to_pandas().set_index("word")
     halves = [build(f"planted-{name}", path) for name, path in groups.items()]
     methods = {name: found[name] for name in ("change", "relative_change")}
     for method, scores in (methods | {"Procrustes": procrustes(*halves)}).items():
@@ -136,7 +136,7 @@ def planted():
     text = Planting(seed=1)
     word = text.words[text.replace(0.75)]
     others = text.words[text.untouched[:4999]]
-    found = gramfold.compare(model, text.groups("lone"), [word, *others]).to_pandas()
+    found = gramfold.compare(model, text.groups("lone"), [word, *others], "line").to_pandas()
     print(f"one changed word, {word}, among {len(found):,}:\n{found.head(3).iloc[:, :6]}")
 
 
@@ -224,20 +224,24 @@ def as_joined_files(messages):
     return {name: written(name, rows.text) for name, rows in messages.groupby("group")}, None
 
 
+def as_shuffled_files(messages):
+    return as_joined_files(messages.sample(frac=1, random_state=0))
+
+
 def as_paragraphs(messages):
     rows = messages.assign(text=messages.text.str.split("\n")).explode("text")
     rows[["group", "text"]].to_csv(FOLDER / "paragraphs.csv", index=False)
     return FOLDER / "paragraphs.csv", "group"
 
 
-def defaults():
+def defaults(forms=(as_folders, as_joined_files, as_shuffled_files, as_paragraphs)):
     """Random halves of the messages, without a unit.
 
     In half of the second group's messages, ten words take over the uses of ten others.
     """
     folder, model = speeches()
     messages, by_count = messages_in(folder), [word for word in model.words if word.isalpha()]
-    for form in (as_folders, as_joined_files, as_paragraphs):
+    for form in forms:
         rows = []
         for seed in range(HALVES):
             random = np.random.default_rng(seed)
@@ -317,7 +321,9 @@ def judgements():
         rows = []
         for seed in range(SEEDS):
             model = build("graded", list(groups.values()), seed=seed)
-            found = gramfold.compare(model, groups, graded.index).to_pandas().set_index("word")
+            found = (
+                gramfold.compare(model, groups, graded.index, "line").to_pandas().set_index("word")
+            )
             halves = [build(name, path, seed=seed) for name, path in groups.items()]
             scores = found[["change", "relative_change"]].assign(Procrustes=procrustes(*halves))
             rows.append(scores.reindex(graded.index).corrwith(graded, method="spearman"))
@@ -342,7 +348,7 @@ def speed():
     parties = "--by", "party=Democratic,Republican", "--unit", "file"
     questions = {
         "speeches": [folder, "--metadata", DATA / "sotu" / "metadata.csv", *parties],
-        "wiki": halves,
+        "wiki": [*halves, "--unit", "line"],
     }
 
     def seconds(name):

@@ -23,7 +23,7 @@ from gramfold._text.kernels import split_block
 from gramfold._text.tokenizers import LINE_END, TextRules
 from gramfold._tools.compare.reading import Block, Keyed, StoredText, hashed, joined, split_keyed
 
-LEAST_WORDS = 7  # people write the same shorter line without knowing of each other
+_LEAST_WORDS = 7  # people write the same shorter line without knowing of each other
 _RUN, _BANDS, _BAND_HASHES = 3, 8, 12
 _ADDED = re.compile(rb"RT @\w+|@\w+|#\w+|https?://[!-~]+")  # by those who pass a text on
 _WORD = re.compile(r"\w")
@@ -67,7 +67,7 @@ def _signatures(text: bytes, rules: TextRules) -> tuple[Array, Array]:
     is_word = np.array([bool(_WORD.search(each.decode())) for each in spellings])
     places = np.flatnonzero((ids >= 0) & is_word[ids.clip(0)])
     records = np.cumsum(ids == LINE_END)[places]
-    is_long = np.bincount(records)[records] >= LEAST_WORDS
+    is_long = np.bincount(records)[records] >= _LEAST_WORDS
     records, hashes = (
         records[is_long],
         np.array([*map(zlib.crc32, spellings)])[ids[places[is_long]]],

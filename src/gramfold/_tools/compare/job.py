@@ -41,7 +41,7 @@ from gramfold._tools.compare.concordance import (
     uses_frame,
 )
 from gramfold._tools.compare.contents import MOST_ROWS
-from gramfold._tools.compare.copies import LEAST_WORDS, with_copies_marked
+from gramfold._tools.compare.copies import with_copies_marked
 from gramfold._tools.compare.description import Subject, describe, described_words
 from gramfold._tools.compare.frequency import counted_words, frequency_table
 from gramfold._tools.compare.groups import (
@@ -171,7 +171,7 @@ class CompareJob:
         question: Question,
         output: Location | None = None,
     ) -> None:
-        self._question, self._model = question, load(model)
+        self._question, self._model = question, model
         self._permutations = whole_number("permutations", question.permutations)
         self._seed = whole_number("seed", question.seed, 0)
         self._lookup = self._model._word_layer("compare").words
@@ -189,6 +189,7 @@ class CompareJob:
         can_repeat = not any(isinstance(corpus, Iterator) for _, corpus in corpora)
         self._again = (model, corpora, options, question) if can_repeat else None
         self._warnings: list[str] = []
+        self._unit = ""  # known once the text has been read
 
     @property
     def text_bytes(self) -> int:
@@ -343,12 +344,7 @@ class CompareJob:
             "groups": [{k: v for k, v in vars(g).items() if k != "key"} for g in groups],
             "strata": [each._asdict() for each in design.strata] if labelling.within else [],
             "poles": {axis.name: axis.poles for axis in self._axes},
-            "limits": {
-                "uses": LEAST_USES,
-                "units": LEAST_UNITS,
-                "total_uses": LEAST_TOTAL_USES,
-                "copy_words": LEAST_WORDS,
-            },
+            "limits": {"uses": LEAST_USES, "units": LEAST_UNITS, "total_uses": LEAST_TOTAL_USES},
         }
 
     def _vocabulary(self, totals: Array, tested: Array) -> dict[str, Any]:
@@ -490,5 +486,4 @@ def compare(
         axes=axes_of(axes),
     )
     with showing(progress):
-        opened = model if isinstance(model, Model) else load(model)
-        return CompareJob(opened, corpora, reading, question).run()
+        return CompareJob(load(model), corpora, reading, question).run()

@@ -182,11 +182,14 @@ def rank_words(
 
     tokens = design.cells.tokens.sum()
 
-    def place(word: Ranked) -> tuple[int, bool, float]:
+    def place(word: Ranked) -> tuple[int, bool, float, float]:
         score = scores[word.number]
-        is_number_or_sign = targets.named is None and not _LETTER.search(word.row["word"])
+        size = score.relative_change or 0
+        if targets.named is not None:  # they are of interest, however common
+            return _class_of(score), False, 0, -size
+        is_number_or_sign = not _LETTER.search(word.row["word"])
         weight = 1 / (1 + sum(word.row["uses"]) / tokens / _FUNCTION_WORD)
-        return _class_of(score), is_number_or_sign, -weight * _interest(score)
+        return _class_of(score), is_number_or_sign, -weight * _interest(score), -size
 
     ranking.sort(key=place)
     for rank, word in enumerate(ranking, 1):
