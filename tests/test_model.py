@@ -313,6 +313,15 @@ def test_texts_are_given_alike_everywhere(store):
         np.testing.assert_array_equal(model.embed(given_texts, **reading), model.embed(texts))
 
 
+def test_a_table_is_transformed_by_its_text_and_never_by_its_headings(store):
+    model, words = gramfold.load(store, "ppmi"), ["a0", "b0", "c0"]
+    for columns in ({"d0": words}, {"d0": [1, 2, 3], "text": words}):
+        rows = model.transform(pandas.DataFrame(columns))
+        np.testing.assert_array_equal(rows, model.transform(words))
+    with pytest.raises(GramfoldError, match="expected one column of texts"):
+        model.transform(pandas.DataFrame({"d0": words, "e0": words}))
+
+
 def test_a_dimension_shows_the_frequent_keys_at_its_ends(store):
     model = gramfold.load(store, "ppmi")
     counts, frame = model.word_counts, model.to_pandas()

@@ -318,7 +318,7 @@ def _source_of(start: Any) -> VectorSource:
             )
         start = load(start)
     name, words = start.name, start._word_layer("a start").words
-    return VectorSource(name, lambda: keyed_blocks(words.keys(), words.blocks(), name))
+    return VectorSource(name, lambda: keyed_blocks(words.keys, words.table.blocks(), name))
 
 
 def _start_differences(record: ModelRecord, given: _GivenStart | None) -> list[str]:

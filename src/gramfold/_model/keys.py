@@ -1,6 +1,7 @@
 """A model's words, and the keys of its rows."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
@@ -8,7 +9,6 @@ from typing import Any, overload
 import numpy as np
 
 from gramfold._base.errors import UsageError, suggestion, warn
-from gramfold._base.recipe import whole_number
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
 from gramfold._model.contents import Matrix, Words
@@ -62,23 +62,6 @@ class Vocabulary:
         """Each word's weight in a sum of word vectors; see `frequency_weights`."""
         self.warn_of_estimates()
         return frequency_weights(self.counts, self._stored.tokens, scale)
-
-    def rarer_than(self, min_count: int | None) -> Array | None:
-        """Whether each word has fewer uses than this, or None if there is no minimum."""
-        if min_count is None:
-            return None
-        if not self.has_counts:
-            raise UsageError(
-                "`min_count` needs counts, and these vectors come without; leave it out, or build "
-                "a model from your text with `start`"
-            )
-        is_rare: Array = self.counts < whole_number("min_count", min_count, 0)
-        if is_rare.all():
-            raise UsageError(
-                f"no word has {min_count:,} uses, as the commonest has {self.counts[0]:,}; "
-                "lower `min_count`"
-            )
-        return is_rare
 
     def tokens(self, phrase: str | Sequence[str]) -> list[str]:
         """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""
@@ -149,20 +132,15 @@ class Keys(Sequence[str]):
         if isinstance(rows, slice):
             return self.take(np.arange(*rows.indices(len(self))))
         if np.ndim(rows) == 0:
-            return self.take(np.array([range(len(self))[operator.index(rows)]]))[0]
-        if np.asarray(rows).dtype == bool:
-            rows = np.flatnonzero(rows)
-        return self.take(np.array([range(len(self))[row] for row in rows], np.int64))
+            return self.take(np.array([range(len(self))[rows]]))[0]
+        return self.take(np.arange(len(self))[list(rows)])
 
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), 2**16):
             yield from self[start : start + 2**16]
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
-        for row, key in enumerate(self):
-            if key == value and row in range(len(self))[start:stop]:
-                return row
-        raise ValueError(f"{value!r} is not a key")
+        return start + operator.indexOf(itertools.islice(self, start, stop), value)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sequence):

@@ -55,27 +55,17 @@ class Neighbors(Table):
     def in_full(self) -> Table:
         return Table(self._all_columns, (pair + self._details[pair[0]] for pair in self))
 
-    def _shown(self) -> Table:
+    def _cells(self) -> list[list[str]]:
         """Without the columns of which nothing is known."""
-        full = self.in_full()
-        is_shown = [
-            at < 2 or any(row[at] is not None for row in full) for at in range(len(full.columns))
-        ]
-        return Table(
-            list(compress(full.columns, is_shown)), (list(compress(row, is_shown)) for row in full)
-        )
+        full, details = self.in_full(), zip(*self._details.values(), strict=True)
+        is_shown = [True, True, *(any(value is not None for value in each) for each in details)]
+        return [list(compress(row, is_shown)) for row in full._cells()]
 
     def to_records(self) -> list[dict[str, Any]]:
         return self.in_full().to_records()
 
     def to_pandas(self) -> Any:
         return self.in_full().to_pandas()
-
-    def __str__(self) -> str:
-        return str(self._shown())
-
-    def _repr_html_(self) -> str:
-        return self._shown()._repr_html_()
 
 
 def lazy(*parts: Matrix) -> Any:
@@ -114,7 +104,7 @@ class FittedLayer:
     @property
     def vectors(self) -> Any:
         """n × k: the finished rows."""
-        return lazy(*self.rows.parts)
+        return lazy(*self._contents.row_parts(self._depth))
 
     @property
     def word_ids(self) -> Any:
@@ -155,9 +145,9 @@ class FittedLayer:
 
     def keyed_rows(self) -> KeyedRows:
         """All the vectors. Those of a word layer include its terms."""
-        if self.ngrams is None:
-            return KeyedRows(self.words.keys(), self.dim, self.words.blocks)
-        return KeyedRows(self.keys, self.dim, self.rows.blocks)
+        return KeyedRows(
+            self.words.keys if self.span == 1 else self.keys, self.dim, self.rows.blocks
+        )
 
     @functools.cached_property
     def text_model(self) -> TextModel:
@@ -185,46 +175,39 @@ class FittedLayer:
         places: dict[str, int] = {}
         windows = [[places.setdefault(key, len(places)) for key in keys] for keys in phrases]
         vectors, origins = self.words.look_up(list(places))
-        report_origins(
-            self.words, dict(zip(places, origins, strict=True)), strict, "zeros stand in"
-        )
+        _report_origins(self.words, dict(zip(places, origins, strict=True)), strict)
         return self.text_model.encode(vectors, np.array(windows, np.int32).reshape(-1, self.span))
 
-    def vector_of(self, tokens: Tokens) -> tuple[Array, float]:
-        """One phrase's vector, which the caller must not change, and its length: never zero."""
+    def vector_of(self, tokens: Tokens) -> Array:
+        """One phrase's vector, which is never zero."""
         rank = self.words.vocabulary.ranks.get(tokens[0]) if len(tokens) == 1 else None
         # A known word is the common case, and is spared the cost of a batch.
-        vector = self.encode([tokens], strict=True)[0] if rank is None else self.rows.row(rank)
-        if not (length := math.sqrt(vector.dot(vector))):
+        rows = self.encode([tokens], True) if rank is None else self.rows.take(np.array([rank]))
+        vector: Array = rows[0]
+        if not vector.dot(vector):
             raise NoVectorError(
                 f"{quoted(' '.join(tokens))} has a zero vector, as it never stands near a context "
                 "word; build on more text"
             )
-        return vector, length
+        return vector
 
     def direction_of(self, tokens: Tokens) -> Array:
-        vector, length = self.vector_of(tokens)
-        return vector / length
+        vector = self.vector_of(tokens)
+        return vector / math.sqrt(vector.dot(vector))
 
     def nearest(
         self, direction: Array, n: int, left_out: Collection[str] = (), min_count: int | None = None
     ) -> Neighbors:
         """The `n` keys nearest to a unit vector. Terms compete with the words."""
-        count, vocabulary = whole_number("n", n) + len(left_out), self.words.vocabulary
-        is_rare = vocabulary.rarer_than(min_count)
+        is_rare = None if min_count is None else self.words.rarer_than(min_count)
         if is_rare is not None and self.ngrams is not None:
             is_rare = np.concatenate([is_rare[ids].any(axis=1) for ids in row_blocks(self.ngrams)])
-        rows, cosines = self.rows.nearest(direction, count, is_rare)
-        has_counts = self.span == 1 and vocabulary.has_counts
-        counts = vocabulary.counts[rows].tolist() if has_counts else [None] * len(rows)
-        found = list(zip(self.keys.take(rows), cosines.tolist(), counts, strict=True))
-        if self.span == 1 and (terms := self.words.term_rows):
-            rows, cosines = terms.nearest(direction, count, self._rare_terms(min_count))
-            keys, counts = self._terms
-            found += zip(keys[rows].tolist(), cosines.tolist(), counts[rows].tolist(), strict=True)
-            found.sort(key=lambda row: -row[1])
-        kept = [row for row in found if row[0] not in left_out]
-        return Neighbors(kept[:n])
+        rows, cosines = self.rows.nearest(direction, whole_number("n", n) + len(left_out), is_rare)
+        keys = self.keys.take(rows) if self.span > 1 else [self.words.keys[row] for row in rows]
+        known = self.words.counts if self.span == 1 else ()
+        counts = [int(known[row]) if row < len(known) else None for row in rows]
+        found = zip(keys, cosines.tolist(), counts, strict=True)
+        return Neighbors([row for row in found if row[0] not in left_out][:n])
 
     def neighbors(self, tokens: Tokens, n: int, min_count: int | None) -> Neighbors:
         """The keys nearest to a key, with error bars if this layer has resamples."""
@@ -232,10 +215,8 @@ class FittedLayer:
         found = self.nearest(self.direction_of(tokens), n, [key], min_count)
         if not self.resamples or not found:
             return found
-        is_rare = self.words.vocabulary.rarer_than(min_count)
-        if is_rare is not None:
-            rare_terms = self._rare_terms(min_count) if self.words.terms else np.empty(0)
-            is_rare = np.r_[is_rare[: len(self._contents.words.keys)], rare_terms].astype(bool)
+        of_start = slice(len(self._contents.words.keys), len(self.keys))  # no resample has these
+        is_rare = np.delete(self.words.rarer_than(min_count), of_start) if min_count else None
         bars = self.resamples.neighbors(key, found, is_rare)
         rows = [row + bar for row, bar in zip(found.in_full(), bars, strict=True)]
         return Neighbors(rows, (*NEIGHBOR_COLUMNS, "low", "high", "stability"))
@@ -258,42 +239,21 @@ class FittedLayer:
                 )
         return keys, np.array([self.direction_of(tokens) for tokens in phrases])
 
-    @functools.cached_property
-    def _terms(self) -> tuple[Array, Array]:
-        """Their keys, and their counts or else None for each."""
-        keys, stored = np.array(list(self.words.terms), object), self._contents.terms
-        counts = stored.counts if stored else None
-        return keys, np.full(len(keys), None) if counts is None else counts[:]
 
-    def _rare_terms(self, min_count: int | None) -> Array | None:
-        if min_count is None:
-            return None
-        (keys, counts), vocabulary = self._terms, self.words.vocabulary
-        if counts[0] is None:  # a term is no commoner than its rarest word
-            counts = np.array(
-                [vocabulary.counts[vocabulary.ids(key.split())].min() for key in keys]
-            )
-        return np.asarray(counts < min_count)
-
-
-def report_origins(words: WordLookup, origins: dict[str, int], strict: bool, outcome: str) -> None:
-    """Warn of the words that are spelled, and of those without a vector and their `outcome`."""
+def _report_origins(words: WordLookup, origins: dict[str, int], strict: bool) -> None:
+    """Warn of the words that are spelled, and of those without a vector."""
     missing = [key for key, origin in origins.items() if origin == VectorOrigin.MISSING]
     spelled = [key for key, origin in origins.items() if origin == VectorOrigin.SPELLING]
-    if strict and len(missing) == len(origins):
-        raise NoVectorError("; ".join(_why_missing(words, key) for key in missing[:_NAMED_WORDS]))
-    if missing:
-        others = f", nor are {len(missing) - 1:,} other words" if len(missing) > 1 else ""
-        warn(f"{_why_missing(words, missing[0])}{others}; {outcome}")
-    if len(spelled) == 1:
-        warn(f"{quoted(spelled[0])} is not in the vocabulary; its vector is from spelling alone")
-    elif spelled:
-        warn(
-            f"{quoted(spelled[0])} and {len(spelled) - 1:,} other word(s) are not in the "
-            "vocabulary; their vectors are from spelling alone"
-        )
-
-
-def _why_missing(words: WordLookup, word: str) -> str:
     spelling = ", and no part of its spelling is known" if words.can_spell else ""
-    return words.vocabulary.unknown(word) + spelling
+    if strict and len(missing) == len(origins):
+        reasons = (words.vocabulary.unknown(key) + spelling for key in missing[:_NAMED_WORDS])
+        raise NoVectorError("; ".join(reasons))
+    if missing:
+        warn(f"{words.vocabulary.unknown(missing[0])}{spelling}; zeros stand in{_also(missing)}")
+    if spelled:
+        outcome = f"its vector is from spelling alone{_also(spelled)}"
+        warn(f"{quoted(spelled[0])} is not in the vocabulary; {outcome}")
+
+
+def _also(words: list[str]) -> str:
+    return f". The same holds for {len(words) - 1:,} other word(s)" if words[1:] else ""

@@ -4,11 +4,13 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfold._base.errors import UsageError
+from gramfold._base.recipe import whole_number
 from gramfold._base.types import Array, Block, Sparse, dense
 from gramfold._engine.arrays import StoredSparse
 from gramfold._linalg.projection import normalize_rows
@@ -50,7 +52,8 @@ class Rows:
     def __init__(self, *parts: Matrix) -> None:
         self.parts = parts
         self.shape = sum(map(len, parts)), parts[0].shape[1]
-        self._held: Block | None = parts[0] if isinstance(parts[0], np.ndarray) else None
+        self.is_sparse = isinstance(parts[0], StoredSparse)
+        self._held: Block | None = None
         self._was_used = False
 
     def blocks(self) -> Iterator[Array]:
@@ -60,17 +63,21 @@ class Rows:
 
     def hold(self) -> Block:
         """The whole matrix in memory, whatever its size. It is read once."""
-        if self._held is None:
-            self._held = self.parts[0][:] if len(self.parts) == 1 else self.copy()
+        if self._held is None and len(self.parts) == 1:
+            self._held = self.parts[0][:]
+        elif self._held is None:
+            self._held = self._sparse_copy() if self.is_sparse else self.copy()
         return self._held
 
-    def copy(self, spare_rows: int = 0) -> Array:
-        """All rows in a new dense array, with room for more below them."""
-        rows, start = np.empty((self.shape[0] + spare_rows, self.shape[1]), np.float32), 0
-        for block in self.blocks():
-            rows[start : start + len(block)] = block
-            start += len(block)
-        return rows
+    def copy(self) -> Array:
+        """All rows in a new dense array."""
+        rows = itertools.chain.from_iterable(self.blocks())
+        return np.fromiter(rows, (np.float32, self.shape[1:]), self.shape[0])
+
+    def _sparse_copy(self) -> Sparse:
+        import scipy.sparse
+
+        return scipy.sparse.vstack([scipy.sparse.csr_matrix(part[:]) for part in self.parts], "csr")
 
     def take(self, rows: Array) -> Array:
         """A dense copy of the given rows."""
@@ -82,12 +89,6 @@ class Rows:
             taken[is_inside] = dense(part.take(rows[is_inside]))
             rows = rows - len(part)
         return taken
-
-    def row(self, row: int) -> Array:
-        """One row, which the caller must not change."""
-        if isinstance(self._held, np.ndarray):
-            return self._held[row]  # type: ignore[no-any-return]
-        return self.take(np.array([row]))[0]  # type: ignore[no-any-return]
 
     def nearest(
         self, direction: Array, count: int, excluded: Array | None = None
@@ -121,7 +122,7 @@ class Rows:
         return _inverse_lengths(self.hold())
 
     def _is_worth_holding(self) -> bool:
-        if self._held is not None:
+        if self._held is not None or isinstance(self.parts[0], np.ndarray):
             return True
         is_repeated, self._was_used = self._was_used, True
         if isinstance(self.parts[0], StoredSparse):
@@ -163,9 +164,8 @@ class VectorOrigin(enum.IntEnum):
     """Where a key's vector came from."""
 
     MISSING = 0  # nowhere: its row is zeros
-    TABLE = 1  # a word of the vocabulary
-    TERM = 2
-    SPELLING = 3
+    TABLE = 1  # a word of the vocabulary, or a term
+    SPELLING = 2
 
 
 class Found(NamedTuple):
@@ -187,13 +187,11 @@ class WordLookup:
         rules = TextRules(recipe.tokenizer, recipe.keep_case)
         others = self._blend.others.keys if self._blend else None
         self.vocabulary = Vocabulary(contents.words, rules, others)
-        self.table = Rows(*contents.row_parts(depth))
+        # Terms share the space of the highest word layer only. Their rows follow the words'.
+        self._terms = contents.terms if depth == contents.word_layers else None
+        self.word_parts = contents.row_parts(depth)
+        self.table = Rows(*self.word_parts, *([self._terms.vectors] if self._terms else []))
         self.dim, self.whiten = self.table.shape[1], recipe.whiten
-
-        # Terms share the space of the highest word layer only.
-        self.stored_terms = contents.terms if depth == contents.word_layers else None
-        self.term_rows = Rows(self.stored_terms.vectors) if self.stored_terms else None
-
         self._features = contents.features
         self._groups = context_groups(recipe, len(contents.words.keys))
         self.can_spell = bool(self._features) or any(layer.spelling for layer in self._layers)
@@ -201,7 +199,7 @@ class WordLookup:
     @functools.cached_property
     def terms(self) -> dict[str, int]:
         """Each term's number."""
-        return dict(zip(self.stored_terms.keys[:], itertools.count())) if self.stored_terms else {}
+        return dict(zip(self._terms.keys[:], itertools.count())) if self._terms else {}
 
     def __contains__(self, key: str) -> bool:
         return key in self.vocabulary.ranks or key in self.terms
@@ -209,14 +207,33 @@ class WordLookup:
     def key_of(self, text: str | Sequence[str]) -> str:
         return " ".join(self.vocabulary.tokens(text))
 
+    @functools.cached_property
     def keys(self) -> list[str]:
-        """The words, most frequent first, and then the terms."""
+        """Of the rows of `table`: the words, most frequent first, and then the terms."""
         return [*self.vocabulary.words.tolist(), *self.terms]
 
-    def blocks(self) -> Iterator[Array]:
-        """The vectors of `keys`, streamed in dense blocks."""
-        for rows in filter(None, (self.table, self.term_rows)):
-            yield from rows.blocks()
+    @functools.cached_property
+    def counts(self) -> Array:
+        """The uses of the first keys, as far as they are known."""
+        terms = self._terms.counts if self._terms else None
+        counts = self.vocabulary.counts if self.vocabulary.has_counts else np.empty(0, np.int64)
+        return counts if terms is None else np.concatenate([counts, terms[:]])
+
+    def rarer_than(self, min_count: int) -> Array:
+        """Whether each key has fewer uses. An uncounted term is as rare as its rarest word."""
+        if not self.vocabulary.has_counts:
+            raise UsageError(
+                "`min_count` needs counts, and these vectors come without; leave it out, or build "
+                "a model from your text with `start`"
+            )
+        is_rare = self.counts < whole_number("min_count", min_count, 0)
+        if is_rare.all():
+            raise UsageError(
+                f"no word has {min_count:,} uses, as the commonest has {self.counts[0]:,}; "
+                "lower `min_count`"
+            )
+        terms = [is_rare[self.ranks_of(key.split())].any() for key in self.keys[len(is_rare) :]]
+        return np.concatenate([is_rare, np.array(terms, bool)])
 
     def ranks_of(self, keys: Sequence[str]) -> Array:
         """Each key's rank, or UNKNOWN if it is no word of the vocabulary."""
@@ -224,15 +241,14 @@ class WordLookup:
         return np.fromiter(ranks, np.int32, len(keys))
 
     def look_up(self, keys: Sequence[str]) -> Found:
-        ranks = self.ranks_of(keys)
-        is_word = ranks >= 0
+        rows = self.ranks_of(keys)
+        others = np.flatnonzero(rows < 0).tolist()
+        for place in others:
+            if keys[place] in self.terms:
+                rows[place] = len(self.vocabulary) + self.terms[keys[place]]
         vectors = np.zeros((len(keys), self.dim), np.float32)
-        vectors[is_word] = self.table.take(ranks[is_word])
-        origins = np.where(is_word, VectorOrigin.TABLE, VectorOrigin.MISSING).astype(np.uint8)
-        others = np.flatnonzero(~is_word).tolist()
-        if self.term_rows and (terms := [place for place in others if keys[place] in self.terms]):
-            vectors[terms] = self.term_rows.take(np.array([self.terms[keys[at]] for at in terms]))
-            origins[terms] = VectorOrigin.TERM
+        vectors[rows >= 0] = self.table.take(rows[rows >= 0])
+        origins = np.where(rows >= 0, VectorOrigin.TABLE, VectorOrigin.MISSING).astype(np.uint8)
         new = [place for place in others if keys[place] and " " not in keys[place]]
         if new and self._speller:
             vectors[new], is_spelled = self._speller([keys[place] for place in new])
@@ -242,8 +258,10 @@ class WordLookup:
     @functools.cached_property
     def document_weighting(self) -> TextWeighting:
         words, counts = self.vocabulary.words, self.vocabulary.counts
-        weights = self.vocabulary.weights(DOCUMENT_SCALE) * self.table.has_vector()
-        return TextWeighting.of(self.table.hold(), words, counts, weights, self.whiten)
+        weights = self.vocabulary.weights(DOCUMENT_SCALE) * self.table.has_vector()[: len(words)]
+        return TextWeighting.of(
+            self.table.hold()[: len(words)], words, counts, weights, self.whiten
+        )
 
     def text_rows(self, keys: Sequence[str]) -> Found:
         """What each of these tokens adds to a text's weighted vector."""
@@ -254,9 +272,14 @@ class WordLookup:
 
     def hold(self) -> "WordLookup":
         """Read everything into memory, so that the look-up outlives its store."""
-        for rows in filter(None, (self.table, self.term_rows)):
-            rows.hold()
-        _cached = self.vocabulary.ranks, self.vocabulary.counts, self.terms, self._speller
+        self.table.hold()
+        _cached = (
+            self.vocabulary.ranks,
+            self.vocabulary.counts,
+            self.counts,
+            self.terms,
+            self._speller,
+        )
         return self
 
     @functools.cached_property
@@ -270,30 +293,24 @@ class WordLookup:
         if blend.own_vectors is not None:
             rows = Rows(blend.own_vectors[:])
         turn = None if rotation is None else rotation[:]
-        return _StartSpeller(self._own_speller(layers, rows), blend.map[:], blend.offset[:], turn)
+        own = self._own_speller(layers, rows)
+        return functools.partial(_spelled_in_start, own, blend.map[:], blend.offset[:], turn)
 
     def _own_speller(self, layers: Sequence[LayerContents], rows: Rows) -> Speller:
         """`rows` are the vectors that these layers give to the corpus's words."""
         if spelling := spelling_of(layers):
-            return spelling.in_memory()
+            return spelling
         features = {number: stored[:].tolist() for number, stored in self._features.items()}
-        words = self.vocabulary.words[: rows.shape[0]]
+        words = self.vocabulary.words[: len(self.word_parts[0])]
         return _FeatureSpeller(self._groups, features, layers, words, rows)
 
 
-@dataclass(frozen=True)
-class _StartSpeller:
-    """Takes the vectors that the corpus's own spelling gives into the start's space."""
-
-    speller: Speller
-    map: Array
-    offset: Array
-    rotation: Array | None
-
-    def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:
-        own, is_spelled = self.speller(words)
-        rows = into_start_space(own, self.map, self.offset)
-        return rows if self.rotation is None else normalize_rows(rows @ self.rotation), is_spelled
+def _spelled_in_start(
+    speller: Speller, map: Array, offset: Array, rotation: Array | None, words: Sequence[str]
+) -> tuple[Array, Array]:
+    own, is_spelled = speller(words)
+    rows = into_start_space(own, map, offset)
+    return rows if rotation is None else normalize_rows(rows @ rotation), is_spelled
 
 
 class _FeatureSpeller:

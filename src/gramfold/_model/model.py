@@ -27,7 +27,7 @@ from gramfold._model.resamples import named_sets, words_of_pairs
 from gramfold._model.senses import SAMPLED_USES, Senses, UseSpace, shared_contexts
 from gramfold._model.uses import use_map_of, vectors_from_sums
 from gramfold._text.readers.options import Reading, ReadingOptions
-from gramfold._text.source import Source
+from gramfold._text.source import Source, only_column
 from gramfold._text.tokenizers import check_breaker_version
 
 if TYPE_CHECKING:
@@ -166,14 +166,16 @@ class Model:
         ndarray
             len(rows) × len(columns).
         """
-        return queries.reconstruct(self._contents, list(_several(rows)), list(_several(columns)))
+        return queries.reconstruct(
+            self._contents, list(only_column(rows)), list(only_column(columns))
+        )
 
     def __getitem__(self, word: Phrase) -> Array:
         """The vector of a word or term. An unknown word gets one from its spelling, if it can."""
         tokens, layer = self._vocabulary.tokens(word), self._layer(None, span=1)
         if layer.span > 1 or word not in self:
             layer = self._layer_for([tokens])
-        return layer.vector_of(tokens)[0].copy()
+        return layer.vector_of(tokens)
 
     def __contains__(self, word: object) -> bool:
         """Whether this is a word or term of the vocabulary. Spelling does not count."""
@@ -199,7 +201,7 @@ class Model:
         ndarray
             float32, with a row for each phrase.
         """
-        tokens = [self._vocabulary.tokens(phrase) for phrase in _several(phrases)]
+        tokens = [self._vocabulary.tokens(phrase) for phrase in only_column(phrases)]
         return self._layer_for(tokens, layer).encode(tokens)
 
     def neighbors(
@@ -227,10 +229,8 @@ class Model:
     def similarity(self, first: Phrase, second: Phrase) -> float:
         """Return the cosine of two words or terms, or of two phrases."""
         phrases = self._vocabulary.tokens(first), self._vocabulary.tokens(second)
-        layer = self._layer_for(phrases)
-        one, one_length = layer.vector_of(phrases[0])
-        other, other_length = layer.vector_of(phrases[1])
-        return float(one.dot(other)) / (one_length * other_length)
+        one, other = map(self._layer_for(phrases).direction_of, phrases)
+        return float(one.dot(other))
 
     def similarities(self, pairs: Iterable[Sequence[Phrase]]) -> Table:
         """Give the cosine of each pair of words or terms, with a 95% interval.
@@ -440,7 +440,7 @@ class Model:
         except ModuleNotFoundError as error:
             raise UsageError(missing_extra("to_torch", "torch")) from error
 
-        return trainable_module(self._layer(layer).text_model, _several(extra_words))
+        return trainable_module(self._layer(layer).text_model, only_column(extra_words))
 
     def _layer(self, layer: int | None, span: int = 0) -> FittedLayer:
         """The layer asked for, or else the highest of this span, or else the top one."""
@@ -535,9 +535,3 @@ def _labels_of(texts: Any) -> Any:
     """The index of a pandas Series or DataFrame, and None for anything else."""
     pandas = sys.modules.get("pandas")  # if it is not loaded, `texts` is none of its kinds
     return texts.index if pandas and isinstance(texts, pandas.Series | pandas.DataFrame) else None
-
-
-def _several(phrases: Iterable[Phrase]) -> Iterable[Any]:
-    if isinstance(phrases, str):
-        raise UsageError(f"expected a list, not the single string {phrases!r:.60}; put it in one")
-    return phrases

@@ -8,8 +8,7 @@ An n-gram is known by its key: starting from 0, each of its code points c in tur
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,29 +32,20 @@ class Spelling:
     """The fitted vectors of character n-grams, as a function from strings to unit vectors."""
 
     keys: Array  # g, ascending uint64
-    vectors: Any  # g × k: an array, or a stored one, of which `take(rows)` reads only some rows
+    vectors: Array  # g × k
     rotation: Array | None = None  # k × k′: the layer's rotation, and any word layers above
 
     def __call__(self, strings: Sequence[str]) -> tuple[Array, Array]:
         """n × k float32 vectors, and whether each string has one; the other rows are zeros."""
         holds = ngram_matrix(strings, self.keys)
         needed = np.unique(holds.indices)
-        is_in_memory = isinstance(self.vectors, np.ndarray)
         sums = np.zeros((len(strings), self.vectors.shape[1]), np.float32)
         for start in range(0, len(needed), _NGRAMS_AT_ONCE):
             some = needed[start : start + _NGRAMS_AT_ONCE]
-            rows = self.vectors[some] if is_in_memory else self.vectors.take(some)
-            sums += holds[:, some] @ rows.astype(np.float32)
+            sums += holds[:, some] @ self.vectors[some].astype(np.float32)
         if self.rotation is not None:
             sums = sums @ self.rotation.astype(np.float32)
         return normalize_rows(sums), np.asarray(sums.any(axis=1))
-
-    def in_memory(self) -> "Spelling":
-        """The same function, which outlives its store."""
-        return replace(self, vectors=self.vectors[:])
-
-    def __sizeof__(self) -> int:  # Dask moves and spills values by their size
-        return int(self.keys.nbytes + getattr(self.vectors, "nbytes", 0))
 
 
 def ngram_matrix(strings: Sequence[str], keys: Array) -> Sparse:
@@ -125,4 +115,4 @@ def spelling_of(layers: Sequence[LayerContents]) -> Spelling | None:
         if layer.rotation is not None:
             turns.append(layer.rotation[:])
     turn = functools.reduce(np.matmul, turns) if turns else None
-    return Spelling(ngrams.keys[:], ngrams.vectors, turn)
+    return Spelling(ngrams.keys[:], ngrams.vectors[:], turn)

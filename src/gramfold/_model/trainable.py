@@ -8,9 +8,9 @@ import torch
 
 from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
-from gramfold._engine.arrays import StoredSparse
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model.encoder import PhraseMap
+from gramfold._model.lookup import Rows
 from gramfold._model.pooling import TextModel
 
 Tensor: TypeAlias = Any  # torch is optional, so its types are not checked
@@ -81,12 +81,11 @@ class TrainableModel(torch.nn.Module):  # type: ignore[misc]
 
 def trainable_module(model: TextModel, extra_words: Iterable[str]) -> Any:
     words = model.words
-    if isinstance(words.table.parts[0], StoredSparse) and words.dim > GRAM_COLUMNS:
+    if words.table.is_sparse and words.dim > GRAM_COLUMNS:
         raise UsageError(
             f"this model's words are rows of a sparse table with {words.dim:,} columns, which is "
             "too wide for an embedding; put a layer of span 1 first, as the recipe 2layer does"
         )
-    keys = [words.key_of([word]) for word in extra_words]
-    vectors = words.table.copy(spare_rows=len(keys))
-    vectors[len(words.vocabulary) :] = words.look_up(keys).vectors
+    extra = words.look_up([words.key_of([word]) for word in extra_words]).vectors
+    vectors = Rows(*words.word_parts, extra).copy()
     return TrainableModel(vectors, model.steps, model.span)

@@ -338,7 +338,7 @@ def _accuracy(correct: Array) -> tuple[float | None, ...]:
 
 def _analogy(questions: Questions, contestants: list[WordLookup]) -> Iterator[tuple[Any, ...]]:
     first = contestants[0]
-    place, matrices = _shared_rows(first.keys(), contestants, ANALOGY_WORDS)
+    place, matrices = _shared_rows(first.keys, contestants, ANALOGY_WORDS)
     sections = np.array([name for name, group in questions.analogies.items() for _ in group])
     asked = [question for group in questions.analogies.values() for question in group]
     spellings = {word for question in asked for word in question.given + question.answers}

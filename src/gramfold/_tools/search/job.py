@@ -354,8 +354,8 @@ def _held_edition(output: Output) -> Edition | None:
 def _digest_of(model: Model) -> str:
     """The same for a model in a store and in a portable file."""
     lookup = model._word_layer("search").words
-    checksum = hashlib.sha256(repr([lookup.vocabulary.rules.tokenizer, lookup.keys()]).encode())
-    for block in lookup.blocks():
+    checksum = hashlib.sha256(repr([lookup.vocabulary.rules.tokenizer, lookup.keys]).encode())
+    for block in lookup.table.blocks():
         checksum.update(np.ascontiguousarray(block, "<f4").data)
     return checksum.hexdigest()[:20]
 
