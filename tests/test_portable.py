@@ -119,16 +119,12 @@ def test_a_damaged_file_never_gives_another_answer(file, checked_at_once, monkey
             ask()
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("v.txt", "word2vec format"), ("v.bin", "word2vec format"), ("v.npz", "NumPy arrays")],
-)
-def test_a_file_of_vectors_is_named_as_such(store, name, message):
+@pytest.mark.parametrize("name", ["v.txt", "v.bin", "v.npz"])
+def test_a_file_of_vectors_is_read_as_such_under_this_name_too(store, name):
     gramfold.export(gramfold.load(store, "ppmi"), name)
     shutil.copy(name, "renamed.gramfold")
     result = call("neighbors", "renamed.gramfold", "a0")
-    assert result.returncode == 2
-    assert message in result.stderr
+    assert (result.returncode, result.stdout) == (0, call("neighbors", name, "a0").stdout)
 
 
 def test_other_things_in_place_of_the_file(file, corpus):

@@ -1,7 +1,8 @@
 """What a model consists of: a plain value that says nothing of where its arrays lie.
 
 `loading.py` makes one from a store, a portable file or a file of vectors. A stored array is read
-only when a query slices it.
+only when a query slices it. `read_contents` is the one list of the arrays that queries need: what
+it picks is what a portable file holds.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,6 +20,38 @@ from gramfold._model.stack import Stack
 
 Matrix: TypeAlias = Array | StoredArray | StoredSparse
 _KINDS = {"text": "O", "float": "f", "int": "i", "unsigned": "u"}  # as NumPy calls them
+
+
+class InconsistencyError(ValueError):
+    """Records and arrays that do not describe one model."""
+
+
+def require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise InconsistencyError(problem)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The arrays that a model's record names in some role, such as a stage's."""
+
+    arrays: Mapping[str, Matrix]
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    picked: dict[str, Matrix] = field(default_factory=dict, init=False)
+
+    def pick(self, name: str, kind: str, *shape: int | None) -> Matrix:
+        """An array that must be there, with this shape. None stands for any length."""
+        require(name in self.arrays, f"an array {name!r} is missing")
+        array = self.picked[name] = self.arrays[name]
+        pairs = zip(array.shape, shape, strict=False)
+        fits = array.ndim == len(shape) and all(wanted in (None, has) for has, wanted in pairs)
+        is_of_kind = array.dtype.kind == _KINDS[kind]
+        require(fits and is_of_kind, f"an array {name!r} has a wrong shape or type")
+        return array
+
+    def keyed(self, keys: str, kind: str, vectors: str, dim: int) -> "KeyedMatrix":
+        found = self.pick(keys, kind, None)
+        return KeyedMatrix(found, self.pick(vectors, "float", len(found), dim))
 
 
 @dataclass(frozen=True)
@@ -62,6 +95,7 @@ class Resample:
 @dataclass(frozen=True)
 class LayerContents:
     settings: Layer
+    groups: Mapping[str, Group]  # by role
     vectors: Matrix
     ngrams: Matrix | None = None  # in a phrase layer, the words of each row
     singular_values: Matrix | None = None
@@ -89,6 +123,7 @@ class Contents:
     recipe: Recipe
     corpus: CorpusRecord
     versions: Mapping[str, Any]
+    groups: Mapping[str, Group]  # by role; each layer has its own
     words: Words
     layers: tuple[LayerContents, ...]
     table: Matrix | None = None  # the weighted counts, where they are the only word vectors
@@ -137,38 +172,6 @@ class Contents:
         )
 
 
-class InconsistencyError(ValueError):
-    """Records and arrays that do not describe one model."""
-
-
-def require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise InconsistencyError(problem)
-
-
-@dataclass(frozen=True)
-class Group:
-    """A Zarr group of a store or a portable file, which a model's record names in some role."""
-
-    arrays: Mapping[str, Matrix]
-    summary: Mapping[str, Any] = field(default_factory=dict)
-
-    def array(self, name: str, kind: str, *shape: int | None) -> Matrix:
-        """An array that must be there, with this shape. None stands for any length."""
-        require(name in self.arrays, f"an array {name!r} is missing")
-        array = self.arrays[name]
-        pairs = zip(array.shape, shape, strict=False)
-        fits = array.ndim == len(shape) and all(wanted in (None, has) for has, wanted in pairs)
-        is_of_kind = array.dtype.kind == _KINDS[kind]
-        require(fits and is_of_kind, f"an array {name!r} has a wrong shape or type")
-        return array
-
-    def keyed(self, keys: str, kind: str, vectors: str, dim: int) -> KeyedMatrix:
-        found = self.array(keys, kind, None)
-        counts = self.array("counts", "int", len(found)) if "counts" in self.arrays else None
-        return KeyedMatrix(found, self.array(vectors, "float", len(found), dim), counts)
-
-
 def has_features(recipe: Recipe) -> bool:
     """Whether an unknown word gets a row of the table from its suffixes and its shape."""
     if recipe.layers[0].sweeps:  # a refined layer is no function of the table's rows
@@ -180,34 +183,34 @@ def read_contents(
     name: str, location: str, record: ModelRecord, find: Callable[[str], Group]
 ) -> Contents:
     """Pick what queries need from the groups that a record names, and check that it fits."""
-    recipe, groups = record.recipe, {role: find(each) for role, each in record.stages.items()}
+    recipe = record.recipe
+    groups, *layer_groups = (
+        {role: replace(find(each)) for role, each in names.items()}  # two roles may share one
+        for names in (record.stages, *record.layers)
+    )
     words = _read_words(groups["tokens"])
     size, width, features, table = len(words.keys), 0, {}, None
     for number, group in enumerate(context_groups(recipe, size)):
         if isinstance(group, StringGroup) and has_features(recipe):
-            features[number] = groups[f"counts-{number}"].array("features", "text", None)
+            features[number] = groups[f"counts-{number}"].pick("features", "text", None)
         width += len(features[number]) if number in features else group.most_columns
     if recipe.layers[0].span > 1:
-        table = groups["table"].array("matrix", "float", size, width)
+        table = groups["table"].pick("matrix", "float", size, width)
 
     layers: list[LayerContents] = []
     span, word_width = 1, width
-    for settings, names in zip(recipe.layers, record.layers, strict=True):
-        own = {role: find(each) for role, each in names.items()}
+    for settings, own in zip(recipe.layers, layer_groups, strict=True):
         # A first word layer's components are its context vectors, as large as its word vectors.
         projects = bool(layers or features) or settings.span > 1
         inputs = settings.span // span * width if projects else None
         layer = _read_layer(settings, own, words, inputs)
         if "map" in own["vectors"].arrays:
-            layer = _with_start(layer, own, record, bool(features))
+            layer = _with_start(layer, record, bool(features))
         layers.append(layer)
         span, width = settings.span, layer.vectors.shape[1]
         word_width = width if span == 1 else word_width
 
-    uses = groups.get("uses")
-    terms = (
-        groups["terms"].keyed("keys", "text", "matrix", word_width) if "terms" in groups else None
-    )
+    uses, terms = groups.get("uses"), _read_terms(groups.get("terms"), word_width)
     keys = size + (len(terms.keys) if terms else 0)
     started_width = word_width if record.start_weight is not None else None
     resamples = (groups[f"resample-{number}"] for number in range(recipe.resamples))
@@ -217,27 +220,36 @@ def read_contents(
         recipe=recipe,
         corpus=record.corpus,
         versions=record.versions,
+        groups=groups,
         words=words,
         layers=tuple(layers),
         table=table,
         features=features,
-        terms=terms if terms and len(terms.keys) else None,
+        terms=terms,
         resamples=tuple(_read_resample(each, keys, started_width) for each in resamples),
-        use_map=uses.array("matrix", "float", word_width, word_width) if uses else None,
+        use_map=uses.pick("matrix", "float", word_width, word_width) if uses else None,
     )
 
 
 def _read_words(group: Group) -> Words:
-    keys, summary = group.array("words", "text", None), group.summary
+    keys, summary = group.pick("words", "text", None), group.summary
     counts_from = summary.get("counts_from", "corpus")
     require(counts_from in ("corpus", "source", "order", "nothing"), "its counts have no origin")
     require(0 < len(keys) <= summary["tokens"] < 2**63, "its counts of words are impossible")
-    counts = group.array("counts", "int", len(keys))
+    counts = group.pick("counts", "int", len(keys))
     return Words(keys, counts, summary["tokens"], summary["types"], counts_from)
 
 
+def _read_terms(group: Group | None, dim: int) -> KeyedMatrix | None:
+    if not group or not len(group.arrays["keys"]):
+        return None
+    terms = group.keyed("keys", "text", "matrix", dim)
+    counts = group.pick("counts", "int", len(terms.keys)) if "counts" in group.arrays else None
+    return replace(terms, counts=counts)
+
+
 def _read_resample(group: Group, keys: int, dim: int | None) -> Resample:
-    codes = group.array("codes", "unsigned", keys, dim)
+    codes = group.pick("codes", "unsigned", keys, dim)
     assert isinstance(codes, StoredArray)
     return Resample(codes, group.summary["stability"])
 
@@ -246,45 +258,42 @@ def _read_layer(
     settings: Layer, own: dict[str, Group], words: Words, inputs: int | None
 ) -> LayerContents:
     """`inputs` is the width of the layer's input, if queries pass through it."""
-    ngrams = None
-    if settings.span > 1:
-        ngrams = own["sample"].array("matrix", "int", None, settings.span)
+    ngrams = own["sample"].pick("matrix", "int", None, settings.span) if settings.span > 1 else None
     rows = len(words.keys if ngrams is None else ngrams)
     if words.counts_from != "corpus" and inputs is None:
-        return LayerContents(settings, own["vectors"].array("matrix", "float", rows, None))
+        return LayerContents(settings, own, own["vectors"].pick("matrix", "float", rows, None))
     svd, turn, spelling = own["svd"], own.get("rotation"), own.get("spelling")
-    singular_values = svd.array("singular_values", "float", None)
+    singular_values = svd.pick("singular_values", "float", None)
     dim = len(singular_values)
     width = None if "map" in own["vectors"].arrays else dim  # a start brings its own
     return LayerContents(
         settings,
-        vectors=own["vectors"].array("matrix", "float", rows, width),
+        own,
+        vectors=own["vectors"].pick("matrix", "float", rows, width),
         ngrams=ngrams,
         singular_values=singular_values,
-        components=None if inputs is None else svd.array("components", "float", dim, inputs),
-        rotation=turn.array("matrix", "float", dim, dim) if turn else None,
+        components=None if inputs is None else svd.pick("components", "float", dim, inputs),
+        rotation=turn.pick("matrix", "float", dim, dim) if turn else None,
         spelling=spelling.keyed("keys", "unsigned", "ngram_vectors", dim) if spelling else None,
         summary={**svd.summary, **(turn.summary if turn else {})},
     )
 
 
-def _with_start(
-    layer: LayerContents, own: dict[str, Group], record: ModelRecord, needs_own: bool
-) -> LayerContents:
+def _with_start(layer: LayerContents, record: ModelRecord, needs_own: bool) -> LayerContents:
     word_layers = [each for each in record.recipe.layers if each.span == 1]
     require(layer.settings is word_layers[-1], "its start is in the wrong layer")
     if record.start_weight is None:
         raise InconsistencyError("its start has no weight")
-    blended, (rows, dim) = own["vectors"], layer.vectors.shape
-    own_dim = len(own["svd"].arrays["singular_values"])
+    own, (rows, dim) = layer.groups, layer.vectors.shape
+    blended, own_dim = own["vectors"], len(own["svd"].arrays["singular_values"])
     blend = Blend(
         record.start_weight,
         others=blended.keyed("other_words", "text", "other_matrix", dim),
-        map=blended.array("map", "float", own_dim, dim),
-        offset=blended.array("offset", "float", dim),
-        own_vectors=own["svd1"].array("matrix", "float", rows, own_dim) if needs_own else None,
+        map=blended.pick("map", "float", own_dim, dim),
+        offset=blended.pick("offset", "float", dim),
+        own_vectors=own["svd1"].pick("matrix", "float", rows, own_dim) if needs_own else None,
         summary=blended.summary,
     )
     is_turned = "rotation" in blended.arrays
-    rotation = blended.array("rotation", "float", dim, dim) if is_turned else None
+    rotation = blended.pick("rotation", "float", dim, dim) if is_turned else None
     return replace(layer, blend=blend, rotation=rotation)

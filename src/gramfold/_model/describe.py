@@ -12,7 +12,7 @@ from gramfold._base.table import Table, format_cell, shortened_line
 from gramfold._model.contents import Blend, Contents
 from gramfold._model.lookup import WordLookup
 from gramfold._model.resamples import NEAREST, STABLE_SHARE, stability_by_uses
-from gramfold._model.stack import PhraseLayer, Stack
+from gramfold._model.stack import Stack
 
 _EXAMPLES = 8
 _COUNTS_FROM = {
@@ -80,9 +80,8 @@ def _start(blend: Blend) -> dict[str, Any]:
 def _add_stages(info: dict[str, Any], stack: Stack) -> None:
     """What only a store has."""
     for depth, (fitted, stored) in enumerate(zip(info["layers"], stack.layers, strict=True), 1):
-        is_implicit = isinstance(stored, PhraseLayer) and not stored.has_stored_inputs
         fitted["columns"] = stack.up_to(depth).input_width
-        fitted["inputs"] = "implicit" if is_implicit else "stored"
+        fitted["inputs"] = "implicit" if stored.is_implicit else "stored"
         fitted["vectors"] = f"stages/{stored.stages['vectors'].name}"
     segments = map(stack.vocabulary.sibling, stack.to_record()["segments"])
     info["counts"] = f"stages/{stack.counts.name}/matrix"

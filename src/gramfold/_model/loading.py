@@ -14,9 +14,9 @@ from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
 from gramfold._engine.folder import Folder
-from gramfold._model.contents import Contents, Group, LayerContents, Words, read_contents
+from gramfold._model.contents import Contents, Group, read_contents
 from gramfold._model.portable import SUFFIX, PortableFile, is_portable
-from gramfold._model.record import CorpusRecord
+from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store
 from gramfold._text.readers.options import Reading
@@ -89,21 +89,24 @@ def _from_vectors(vectors: Any) -> Contents:
         matrix = np.asarray(column.to_array())
     matrix.flags.writeable = False  # queries hand out views of it
     words = distinct.words(source.name)
-    counts, counts_from = (
-        (np.array(own_counts, np.int64), "source") if known else _estimated_counts(words)
-    )
+    counts, origin = (np.array(own_counts, np.int64), "source") if known else _estimated(words)
+    summary = {"tokens": int(counts.clip(1).sum()), "types": len(words), "counts_from": origin}
+    groups = {
+        "tokens": Group({"words": words, "counts": counts}, summary),
+        "vectors": Group({"matrix": matrix}),
+    }
     layer = Layer(dim=matrix.shape[1], normalize=False, rotation="none")
     tokenizer = _tokenizer_for(words[:_COMMON_WORDS].tolist())
-    return Contents(
-        name=source.name,
-        location=source.file.url if source.file else "",
+    record = ModelRecord(
         # Whitening would rest on frequencies that are only estimated.
         recipe=Recipe(name="imported", tokenizer=tokenizer, layers=(layer,), whiten=False),
         corpus=CorpusRecord(fingerprint=source.fingerprint, reading=Reading()),
         versions={"gramfold": gramfold.__version__},
-        words=Words(words, counts, int(counts.sum()), len(words), counts_from),
-        layers=(LayerContents(layer, matrix),),
+        stages={"tokens": "tokens"},
+        layers=[{"vectors": "vectors"}],
     )
+    location = source.file.url if source.file else ""
+    return read_contents(source.name, location, record, groups.__getitem__)
 
 
 def _tokenizer_for(words: list[str]) -> str:
@@ -114,7 +117,7 @@ def _tokenizer_for(words: list[str]) -> str:
     return "standard" if sum(map(has_unspaced_script, words)) > len(words) / 4 else "prose"
 
 
-def _estimated_counts(words: Array) -> tuple[Array, str]:
+def _estimated(words: Array) -> tuple[Array, str]:
     """Each word's uses, and what they are taken from."""
     steps = list(itertools.pairwise(words[:_SAMPLED_WORDS]))
     if sum(word < following for word, following in steps) > _ALPHABETICAL * len(steps):

@@ -26,7 +26,7 @@ from gramfold._linalg.projection import GRAM_COLUMNS, Projection
 from gramfold._model.contexts import column_sums, weigh
 from gramfold._model.encoder import Encoder, PhraseMap
 from gramfold._model.kernels import ngram_gram, side_by_side
-from gramfold._model.stack import PhraseLayer, Stack
+from gramfold._model.stack import Stack, StoredLayer
 
 _WEIGHING_BYTES = 16  # an entry is weighed in float64
 
@@ -67,11 +67,11 @@ def _join_groups(*blocks: Sparse) -> Sparse:
 def inputs_of(stack: Stack, budget: Budget) -> Lazy:
     """X, the matrix that the top layer decomposes: for the paper's trigrams, n × 1500."""
     top, below = stack.top, stack.up_to(-1)
-    if not isinstance(top, PhraseLayer):
+    if stack.span == 1:
         return (
             read_matrix(below.output.matrix(), budget) if below.layers else table_of(below, budget)
         )
-    if top.has_stored_inputs:
+    if not top.is_implicit:
         return read_matrix(top.stages["inputs"].matrix(), budget)
     width = stack.input_width
     sparse = not below.layers and width > GRAM_COLUMNS
@@ -87,7 +87,7 @@ def inputs_of(stack: Stack, budget: Budget) -> Lazy:
     )
 
 
-def _ngrams(layer: PhraseLayer, step: int) -> Lazy:
+def _ngrams(layer: StoredLayer, step: int) -> Lazy:
     return from_rows(layer.ngrams, even_bounds(len(layer.ngrams), step))
 
 
@@ -110,7 +110,7 @@ def gram_of_inputs(stack: Stack, budget: Budget) -> Array:
 def projected_inputs(stack: Stack, budget: Budget, basis: Array) -> Lazy:
     """X·Bᵀ. Where X is not stored, each row is a sum of look-ups in projected word vectors."""
     top = stack.top
-    if not isinstance(top, PhraseLayer) or top.has_stored_inputs:
+    if not top.is_implicit:
         return svd.times(inputs_of(stack, budget), basis.T.astype(np.float32))
     first_span = stack.phrase_layers[0].settings.span
     ngrams = _ngrams(top, budget.rows(stack.rows, len(basis) * top.settings.span // first_span))

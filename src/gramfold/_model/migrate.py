@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfold._base.errors import warn
+from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -48,6 +48,14 @@ def as_released(preset: Recipe, versions: dict[str, Any]) -> Recipe:
         return preset
     layers = [replace(layer, check_spelling=False) for layer in preset.layers]
     return preset.replace(whiten=False, layers=layers)
+
+
+def check_format(place: object, kind: str, version: int, newest: int = FORMAT_VERSION) -> None:
+    if version > newest:
+        raise UsageError(
+            f"{place} has {kind} format {version}, and this gramfold reads formats up to {newest}; "
+            "upgrade gramfold to open it"
+        )
 
 
 def segment_names(vocabulary: "Stage") -> list[str]:

@@ -1,6 +1,6 @@
 """The portable file: one model's contents in a zip of Zarr groups (docs/formats.md).
 
-People send these files to each other. So the writer names every field and array that it writes,
+People send these files to each other. So the writer passes on only listed fields and picked arrays,
 and the reader trusts nothing: a checksum says nothing of whoever wrote it.
 """
 
@@ -37,13 +37,11 @@ from gramfold._model.contents import (
     Contents,
     Group,
     InconsistencyError,
-    LayerContents,
-    Matrix,
     read_contents,
     require,
 )
 from gramfold._model.describe import describe, overview
-from gramfold._model.migrate import FORMAT_VERSION
+from gramfold._model.migrate import FORMAT_VERSION, check_format
 from gramfold._model.record import ModelRecord
 
 if sys.version_info >= (3, 14):
@@ -56,8 +54,13 @@ HOW_TO_REPLACE = "Get a whole copy, or export the model again"
 
 # What is passed on of a store's notes. None of these can hold a path, a pattern or any text.
 _VERSIONS = ("gramfold", "python", "unicode", "icu")
-_FIT_SUMMARY = ("solver", "residual", "losses", "iterations", "converged")
-_START_SUMMARY = ("coverage", "shared_words", "most_moved")
+_SUMMARIES = {
+    "tokens": ("tokens", "types", "counts_from"),
+    "svd": ("solver", "residual", "losses", "iterations", "converged"),
+    "rotation": ("iterations", "converged"),
+    "vectors": ("coverage", "shared_words", "most_moved"),
+    "resample": ("stability",),
+}
 _IMPORTED_NAME = "vectors"  # in place of their file's
 
 _CHUNK_BYTES = 2**22
@@ -74,11 +77,10 @@ _MEMORY_FOR_ANY_FILE, _MEMORY_PER_BYTE = 2**26, 32
 _MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 _START = re.compile(rb"PK\x03\x04.{26}zarr\.json", re.DOTALL)
-_VECTOR_FILES = {
-    "word vectors in word2vec format": rb"(\xef\xbb\xbf)?\d+ \d+ *\r?\n",
-    "word vectors in GloVe format": rb"\S+( -?\d+\.\d+(e-?\d+)?){3}",
-    "NumPy arrays": rb"(?s)PK\x03\x04.{26}\w+\.npy",
-}
+# How files of word2vec, GloVe and NumPy begin, which are read as such under any name.
+_VECTORS = re.compile(
+    rb"(?s)(\xef\xbb\xbf)?\d+ \d+ *\r?\n|\S+( -?\d+\.\d+(e-?\d+)?){3}|PK\x03\x04.{26}\w+\.npy"
+)
 _MEMBER_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and of the extra field
 _ROOM_FOR_EXTRA = 64  # bytes; ours is a zip64 field of 20
 
@@ -137,8 +139,9 @@ class _ZipFolder:
 
 def write_portable(contents: Contents, use_map: Array | None, stream: IO[bytes]) -> None:
     """Groups are named by their roles: a stage's key is a digest of settings that may be secret."""
-    groups = _model_groups(contents, use_map)
-    layers = [_layer_groups(layer) for layer in contents.layers]
+    groups, *layers = map(_passed_on, [contents.groups, *(x.groups for x in contents.layers)])
+    if use_map is not None:
+        groups["uses"] = Group({"matrix": use_map})
     recipe, corpus = contents.recipe, contents.corpus
     if recipe.terms != "auto":  # the user's list may have terms that the corpus lacks
         recipe = replace(recipe, terms=tuple(contents.terms.keys[:]) if contents.terms else ())
@@ -167,52 +170,12 @@ def _only(keys: tuple[str, ...], values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: values[key] for key in keys if key in values}
 
 
-def _group(summary: Mapping[str, Any] | None = None, **arrays: Matrix | None) -> Group:
-    present = {name: array for name, array in arrays.items() if array is not None}
-    return Group(present, summary or {})
-
-
-def _model_groups(contents: Contents, use_map: Array | None) -> dict[str, Group]:
-    words, terms = contents.words, contents.terms
-    summary = {"tokens": words.tokens, "types": words.types, "counts_from": words.counts_from}
-    groups = {
-        "tokens": _group(summary, words=words.keys, counts=words.counts),
-        "table": _group(matrix=contents.table),
-        "uses": _group(matrix=use_map),
+def _passed_on(groups: Mapping[str, Group]) -> dict[str, Group]:
+    return {
+        role: Group(group.picked, _only(_SUMMARIES.get(role.split("-")[0], ()), group.summary))
+        for role, group in groups.items()
+        if group.picked
     }
-    for number, features in contents.features.items():
-        groups[f"counts-{number}"] = _group(features=features)
-    for number, resample in enumerate(contents.resamples):
-        groups[f"resample-{number}"] = _group(
-            {"stability": resample.stability}, codes=resample.codes
-        )
-    if terms:
-        groups["terms"] = _group(keys=terms.keys, matrix=terms.vectors, counts=terms.counts)
-    return {role: group for role, group in groups.items() if group.arrays}
-
-
-def _layer_groups(layer: LayerContents) -> dict[str, Group]:
-    summary = _only(_FIT_SUMMARY, layer.summary)
-    groups = {
-        "vectors": _group(matrix=layer.vectors),
-        "svd": _group(summary, singular_values=layer.singular_values, components=layer.components),
-        "sample": _group(matrix=layer.ngrams),
-        "rotation": _group(matrix=None if layer.blend else layer.rotation),
-    }
-    if spelling := layer.spelling:
-        groups["spelling"] = _group(keys=spelling.keys, ngram_vectors=spelling.vectors)
-    if blend := layer.blend:
-        groups["svd1"] = _group(matrix=blend.own_vectors)
-        groups["vectors"] = _group(
-            _only(_START_SUMMARY, blend.summary),
-            matrix=layer.vectors,
-            other_words=blend.others.keys,
-            other_matrix=blend.others.vectors,
-            map=blend.map,
-            offset=blend.offset,
-            rotation=layer.rotation,
-        )
-    return {role: group for role, group in groups.items() if group.arrays}
 
 
 def _write_group(folder: _ZipFolder, group: Group) -> None:
@@ -293,7 +256,6 @@ class PortableFile:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         file = Folder.at(location)
-        _refuse_other_kinds(file)
         self._root = _ZipFolder(file, _list_members(file))
         self._size = sum(member.file_size for member in self._root.members.values())
         self._arrays: list[StoredArray] = []
@@ -330,11 +292,7 @@ class PortableFile:
             raise UsageError(
                 f"{file} is a zip, but no {SUFFIX} file; if it holds a store, unzip it"
             )
-        if version > FORMAT_VERSION:
-            raise UsageError(
-                f"{file} has portable format {version}, and this gramfold reads formats up to "
-                f"{FORMAT_VERSION}; upgrade gramfold to open it"
-            )
+        check_format(file, "portable", version)
 
     def _record(self, path: str) -> dict[str, Any]:
         if (record := read_record(self._root / path, "")) is None:
@@ -366,6 +324,7 @@ class PortableFile:
 
     def _group(self, name: str, record: dict[str, Any], string_bytes: int, words: int) -> Group:
         layouts = record["arrays"]
+        require(isinstance(record["summary"], dict), f"stages/{name} has no summary")
         bounds = {"matrix": words}  # a matrix of whole numbers holds ranks
         if is_sparse := "matrix/data" in layouts:
             [entries] = layouts["matrix/data"]["shape"]
@@ -419,21 +378,9 @@ def is_portable(location: str | os.PathLike[str]) -> bool:
     file = Folder.at(location)
     if not file.is_file():
         return False
-    return file.name.lower().endswith(SUFFIX) or bool(_START.match(_head(file)))
-
-
-def _head(file: Folder) -> bytes:
-    return file.parent.read_range(file.name, 0, 256) or b""
-
-
-def _refuse_other_kinds(file: Folder) -> None:
-    head = _head(file)
-    for kind, start in _VECTOR_FILES.items():
-        if re.match(start, head):
-            raise UsageError(
-                f"{file} holds {kind}, not a model; give a store or a {SUFFIX} file, or "
-                "give the file the ending of its format"
-            )
+    head = file.parent.read_range(file.name, 0, 256) or b""
+    is_named = file.name.lower().endswith(SUFFIX)
+    return bool(_START.match(head)) or (is_named and not _VECTORS.match(head))
 
 
 def _list_members(file: Folder) -> dict[str, zipfile.ZipInfo]:

@@ -54,18 +54,15 @@ class StoredLayer:
             rotation.array("matrix")[:] if rotation and rotated else None,
         )
 
-
-class PhraseLayer(StoredLayer):
-    """A layer that is fitted on a sample of n-grams, and gives any n-gram a vector."""
-
     @property
     def ngrams(self) -> StoredArray:
-        """Rows × span: the words of each row."""
+        """Rows × span: the words of each row of a phrase layer."""
         return self.stages["sample"].array("matrix")
 
     @property
-    def has_stored_inputs(self) -> bool:
-        return "inputs" in self.stages
+    def is_implicit(self) -> bool:
+        """Whether this is a phrase layer whose inputs are derived as they are needed."""
+        return self.settings.span > 1 and "inputs" not in self.stages
 
 
 @dataclass(frozen=True)
@@ -153,8 +150,8 @@ class Stack:
         return self.layers[-1]
 
     @property
-    def phrase_layers(self) -> list[PhraseLayer]:
-        return [stored for stored in self.layers if isinstance(stored, PhraseLayer)]
+    def phrase_layers(self) -> list[StoredLayer]:
+        return [stored for stored in self.layers if stored.settings.span > 1]
 
     @property
     def ngrams(self) -> StoredArray | None:
@@ -190,9 +187,7 @@ class Stack:
         return replace(self, layers=self.layers[:depth])
 
     def with_layer(self, layer: Layer) -> "Stack":
-        layer_type = StoredLayer if layer.span == 1 else PhraseLayer
-        top = layer_type(layer, layer.span // self.span)
-        return replace(self, layers=(*self.layers, top))
+        return replace(self, layers=(*self.layers, StoredLayer(layer, layer.span // self.span)))
 
     def with_stages(self, **stages: Stage) -> "Stack":
         top = replace(self.top, stages=self.top.stages | stages)

@@ -30,18 +30,15 @@ from gramfold._engine.stage import (
     suspicion,
 )
 from gramfold._engine.urls import canonical, is_local
-from gramfold._model.migrate import FORMAT_VERSION
+from gramfold._model.migrate import FORMAT_VERSION, check_format
 from gramfold._model.record import ModelRecord
 
 _STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
 
 
 def check_model_name(name: str) -> str:
-    if (
-        not isinstance(name, str)
-        or not re.fullmatch(r"[^\W_][\w .+=-]{0,99}", name)
-        or (name == "zarr.json")
-    ):
+    is_plain = isinstance(name, str) and re.fullmatch(r"[^\W_][\w .+=-]{0,99}", name)
+    if not is_plain or name == "zarr.json":
         raise UsageError(
             f"{name!r} cannot name a model; choose a `name` of letters, digits, '.', '-' and '_'"
         )
@@ -74,11 +71,7 @@ class Store:
             version = format_of(self.root)  # another build may have made it just now
         if version is None:
             raise self._not_a_store()
-        if version > FORMAT_VERSION:
-            raise UsageError(
-                f"{self.root} has store format {version}, and this gramfold reads formats up to "
-                f"{FORMAT_VERSION}; upgrade gramfold to open it"
-            )
+        check_format(self.root, "store", version)
         return True
 
     def _not_a_store(self) -> UsageError:
@@ -164,24 +157,19 @@ class Store:
     def stage(self, name: str) -> Stage:
         return finished_stage(self.root, name)
 
-    def finished_stages(self) -> list[str]:
-        names = filter(_STAGE_NAME.fullmatch, (self.root / "stages").names())
-        return [name for name in names if Stage.find(self.root, name)]
-
     def holds_work(self) -> bool:
         """Whether any stage, or any block of one, is finished."""
         marks = (name for name in (self.root / "scratch").files() if "-done/" in name)
-        return bool(self.finished_stages()) or any(marks)
+        names = filter(_STAGE_NAME.fullmatch, (self.root / "stages").names())
+        return any(Stage.find(self.root, name) for name in names) or any(marks)
 
     def damage(self, name: str, thorough: bool = True) -> list[DamageError]:
         return stage_damage(self.root, name, thorough)
 
     def note_damage(self, name: str) -> None:
         """Tell the next build where to look, if the store can be written."""
-        try:
+        with contextlib.suppress(OSError, TransportError):
             (self.root / "scratch" / name).write_json("damaged", {})
-        except (OSError, TransportError):
-            return
 
     def _every_record(self) -> Iterator[ModelRecord]:
         """What is listed must be read: Windows says "not found" of a server that is away, too."""
