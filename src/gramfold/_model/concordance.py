@@ -39,6 +39,10 @@ class Passages:
     places: Array  # of each use's first token, counted through all segments
     around: Array  # n × 2·REACH strings in the text's order, and None beyond the use's line
 
+    @property
+    def key(self) -> str:
+        return " ".join(self.tokens)
+
     def __len__(self) -> int:
         return len(self.places)
 
@@ -51,7 +55,7 @@ class Passages:
     def parts(self, row: int, reach: int = REACH) -> tuple[str, str, str]:
         """What stands to the left, the word, and what stands to the right."""
         left, right = np.split(self.around[row, REACH - reach : REACH + reach], 2)
-        return " ".join(filter(None, left)), " ".join(self.tokens), " ".join(filter(None, right))
+        return " ".join(filter(None, left)), self.key, " ".join(filter(None, right))
 
 
 def _sample(numbers: Array, most: int) -> Array:
@@ -207,7 +211,10 @@ class StoredText:
                 break
         if not found:
             raise UsageError(self._absence(tokens))
-        return self._passages(tokens, _sample(np.concatenate(found), most))
+        places = _sample(np.concatenate(found), most)
+        steps = np.r_[-REACH:0, len(tokens) : len(tokens) + REACH]
+        around = self._words_at((places[:, None] + steps).ravel()).reshape(len(places), -1)
+        return Passages(tokens, places, _cut_at_line_ends(around))
 
     def _absence(self, tokens: Sequence[str]) -> str:
         problem = f"{quoted(' '.join(tokens))} does not occur in the model's text"
@@ -223,17 +230,6 @@ class StoredText:
             if step != rarest:
                 starts = starts[self._words_at(starts + step) == token]
         return starts
-
-    def any_uses(self, count: int) -> Passages:
-        """Uses of whatever stands at some random places."""
-        random, stretches = np.random.default_rng(0), self._stretches[:_LEAST_STRETCHES]
-        places = [random.integers(*stretch, count // len(stretches)) for stretch in stretches]
-        return self._passages([""], np.unique(np.concatenate(places)))
-
-    def _passages(self, tokens: Sequence[str], places: Array) -> Passages:
-        steps = np.r_[-REACH:0, len(tokens) : len(tokens) + REACH]
-        around = self._words_at((places[:, None] + steps).ravel()).reshape(len(places), -1)
-        return Passages(tokens, places, _cut_at_line_ends(around))
 
     def _by_segment(self, places: Array) -> Iterator[tuple[_Segment, Array]]:
         for segment in self._segments:

@@ -372,7 +372,8 @@ class Model:
             Rows of (sense, share, words, example), the commonest first: a number from 1, its share
             of the uses, its nearest words and a typical passage. `assign(texts)` sorts new texts.
         """
-        return Senses(self._use_space, self._text.uses(word, SAMPLED_USES))
+        uses = self._text.uses(word, SAMPLED_USES)
+        return Senses(self._use_space, uses)
 
     def shared_contexts(self, a: Phrase, b: Phrase, n: int = 10) -> Table:
         """List the `n` words that stand most tellingly within the model's window of both.
@@ -495,8 +496,7 @@ class Model:
 
     @functools.cached_property
     def _use_space(self) -> UseSpace:
-        text = self._text  # its refusal comes first
-        return UseSpace(self._word_layer("telling uses apart"), text)
+        return UseSpace(self._word_layer("telling uses apart"))
 
     @functools.cached_property
     def _use_map(self) -> Array:

@@ -3,11 +3,10 @@
 docs/evidence.md gives the method, and benchmarks/senses.py the figures behind its settings.
 """
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -19,113 +18,146 @@ from gramfold._linalg.projection import normalize_rows
 from gramfold._model.concordance import REACH, Passages, StoredText
 from gramfold._model.keys import KeyList
 from gramfold._model.layer import FittedLayer
-from gramfold._model.uses import DOCUMENT_SCALE, context_sums
+from gramfold._model.uses import context_sums
 from gramfold._text.readers.options import Notes, Reading, ReadingOptions
 from gramfold._text.tokenizers import UNKNOWN
 
 SAMPLED_USES = 2000
-_ANY_USES = 4000  # which show what all uses have in common
+_HALF_WEIGHT = 2e-4  # the frequency at which a word near a use counts half
 _DIVISORS = np.sqrt(np.r_[REACH:0:-1, 1 : REACH + 1]).astype(np.float32)  # by distance
-_WHITENING_POWER = 0.25
-_MOST_CLUSTERS, _LEAST_USES = 10, 20  # of each cluster
-_SAME_SENSE = 0.35
+# A word counts e^(this · its cosine with the used word) times, so that mere topics count less.
+_KINSHIP = 2.0
+_WHITENING_WORDS = 2**15  # the most frequent
+
+_RUNS, _STEPS = 4, 15  # of k-means; the senses of a single run depend on its start
+_MOST_CLUSTERS, _LEAST_USES = 8, 20  # in a run, and for each cluster
+# Clusters are one sense from this mean cosine on. A lower one will do where it makes one sense
+# dominant, since a word with one meaning is still used in many topics.
+_SAME_SENSE, _SAME_DOMINANT_SENSE, _DOMINANT_SHARE = 0.48, 0.33, 0.9
+_PRIOR = 0.04  # the cosine that a sense gains by being e times as common
+
 _SHOWN_WORDS, _EXAMPLE_REACH = 6, 10
 _COUNTED_USES = 10_000  # of each word, for shared contexts
 
 
 class UseSpace:
-    """A use's vector is a weighted sum of the words around it, less what all uses share."""
+    """A use's vector is a weighted sum of the whitened vectors of the words around it."""
 
-    def __init__(self, layer: FittedLayer, text: StoredText) -> None:
-        self.layer, self.words, self._text = layer, layer.words, text
-        self._weights = self.words.vocabulary.weights(DOCUMENT_SCALE)
+    def __init__(self, layer: FittedLayer) -> None:
+        self.layer, self.words = layer, layer.words
+        self._weights = self.words.vocabulary.weights(_HALF_WEIGHT)
+        masses = (self._weights * self.words.vocabulary.counts)[:_WHITENING_WORDS]
+        masses = (masses / masses.sum()).astype(np.float32)
+        rows = normalize_rows(self.words.table.take(np.arange(len(masses))))
+        self._centre = masses @ rows
+        rows = (rows - self._centre) * np.sqrt(masses[:, None])
+        variances, directions = np.linalg.eigh(rows.T @ rows)
+        self._whitening = directions / np.sqrt(np.maximum(variances, 1e-3 * variances[-1] or 1))
 
-    @functools.cached_property
-    def _centre_and_whitening(self) -> tuple[Array, Array]:
-        sums = self._sums(self.ranks_around(self._text.any_uses(_ANY_USES)))
-        sums = sums[sums.any(axis=1)]
-        centre = sums.sum(axis=0) / max(len(sums), 1)
-        variances, directions = np.linalg.eigh((sums - centre).T @ (sums - centre))
-        scales = np.maximum(variances, 1e-3 * variances[-1] or 1) ** -_WHITENING_POWER
-        return centre, (directions * scales) @ directions.T
-
-    def unit_rows(self, ranks: Array) -> Array:
-        return normalize_rows(self.words.table.take(ranks))
+    def whitened(self, rows: Array) -> Array:
+        """Word vectors, as unit vectors in the space of the uses. A zero row stays zero."""
+        centred = (normalize_rows(rows) - self._centre) * rows.any(axis=1, keepdims=True)
+        return normalize_rows(centred @ self._whitening)
 
     def ranks_around(self, passages: Passages) -> Array:
         """A word is no context of itself."""
         around = passages.around
         ranks = self.words.ranks_of(around.ravel().tolist()).reshape(around.shape)
-        return np.where(around == " ".join(passages.tokens), UNKNOWN, ranks)
+        return np.where(around == passages.key, UNKNOWN, ranks)
 
-    def _sums(self, ranks: Array) -> Array:
-        uses = np.arange(len(ranks))
-        return normalize_rows(
-            context_sums(ranks, uses, len(uses), self._weights, self.unit_rows, _DIVISORS)
-        )
+    def vectors(self, key: str, around: Array) -> Array:
+        """For uses of this key, with these ranks around them: unit vectors, or else zeros."""
+        own = normalize_rows(self.words.look_up([key]).vectors).T
 
-    def placed(self, rows: Array) -> Array:
-        """Unit vectors of the words' space, in the space of the uses. A zero row stays zero."""
-        centre, whitening = self._centre_and_whitening
-        return normalize_rows((rows - centre) @ whitening * rows.any(axis=1, keepdims=True))
+        def rows_of(ranks: Array) -> Array:
+            rows = self.words.table.take(ranks)
+            return np.asarray(self.whitened(rows) * np.exp(_KINSHIP * normalize_rows(rows) @ own))
 
-    def vectors(self, passages: Passages) -> Array:
-        """Unit vectors, and zeros for a use that has no known word around it."""
-        return self.placed(self._sums(self.ranks_around(passages)))
+        uses = np.arange(len(around))
+        sums = context_sums(around, uses, len(uses), self._weights, rows_of, _DIVISORS)
+        return normalize_rows(sums)
 
-    def nearest_first(self, passages: Passages, word: Any) -> Passages:
+    def nearest_first(self, uses: Passages, word: Any) -> Passages:
         _, direction = self.layer.keys_and_directions([word])
-        vectors = self.vectors(passages)
-        cosines = np.where(vectors.any(axis=1), vectors @ self.placed(direction)[0], -np.inf)
-        return passages.take(np.argsort(-cosines, kind="stable"))
+        vectors = self.vectors(uses.key, self.ranks_around(uses))
+        cosines = np.where(vectors.any(axis=1), vectors @ self.whitened(direction)[0], -np.inf)
+        return uses.take(np.argsort(-cosines, kind="stable"))
 
 
-def _clusters(vectors: Array) -> Array:
-    from scipy.cluster.vq import kmeans2
+class Centres(NamedTuple):
+    """Of some groups of uses: the sum of each group's vectors, and how many there are."""
 
-    count = min(_MOST_CLUSTERS, len(vectors) // _LEAST_USES)
-    _, labels = kmeans2(vectors, count, minit="++", seed=0)
-    return np.unique(labels, return_inverse=True)[1]
+    sums: Array
+    sizes: Array
+
+    def joined(self, groups: Array) -> "Centres":
+        """With one row for each distinct number of `groups`, in their order."""
+        members = (np.unique(groups)[:, None] == groups).astype(np.float32)
+        return Centres(members @ self.sums, members @ self.sizes)
+
+    def nearest(self, vectors: Array, prior: float = _PRIOR) -> Array:
+        scores = vectors @ normalize_rows(self.sums).T + prior * np.log(self.sizes)
+        return np.asarray(scores.argmax(axis=1))
 
 
-def _merged(sums: Array) -> Array:
-    groups = np.arange(len(sums))
-    while groups.max():
-        centres = normalize_rows(np.eye(groups.max() + 1)[groups].T @ sums)
-        cosines = np.tril(centres @ centres.T + 2, -1) - 2
-        later, earlier = np.unravel_index(cosines.argmax(), cosines.shape)
-        if cosines[later, earlier] < _SAME_SENSE:
+def _clusters(vectors: Array) -> Centres:
+    """Those of several runs of spherical k-means, all together."""
+    random, uses = np.random.default_rng(0), Centres(vectors, np.ones(len(vectors)))
+    count, runs = min(_MOST_CLUSTERS, len(vectors) // _LEAST_USES), []
+    for _ in range(_RUNS):
+        centres = Centres(random.choice(vectors, count, replace=False), np.ones(count))
+        for _ in range(_STEPS):
+            centres = uses.joined(centres.nearest(vectors, prior=0))
+        runs.append(centres)
+    return Centres(*map(np.concatenate, zip(*runs, strict=True)))
+
+
+def _merged(clusters: Centres, least_cosine: float) -> Centres:
+    """Average linkage, in which a cluster counts by its size."""
+    directions = Centres(normalize_rows(clusters.sums) * clusters.sizes[:, None], clusters.sizes)
+    groups = np.arange(len(clusters.sizes))
+    while True:
+        sums, sizes = directions.joined(groups)
+        cosines = sums @ sums.T / np.outer(sizes, sizes)
+        np.fill_diagonal(cosines, -np.inf)
+        if cosines.max() < least_cosine:
+            return clusters.joined(groups)
+        one, other = np.unique(groups)[list(np.unravel_index(cosines.argmax(), cosines.shape))]
+        groups[groups == other] = one
+
+
+def _sense_centres(vectors: Array) -> Centres:
+    """The commonest first. Each is the nearest for some use."""
+    clusters = _clusters(vectors)
+    for least_cosine in (_SAME_DOMINANT_SENSE, _SAME_SENSE):
+        centres = _merged(clusters, least_cosine)
+        counts = np.bincount(centres.nearest(vectors))
+        if counts.max() >= _DOMINANT_SHARE * len(vectors):
             break
-        groups = np.unique(np.where(groups == later, earlier, groups), return_inverse=True)[1]
-    return groups
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    return Centres(centres.sums[order], centres.sizes[order])
 
 
 class Senses(Table):
     """Rows of (sense, share, words, example), the commonest first. Senses count from 1."""
 
     def __init__(self, space: UseSpace, uses: Passages) -> None:
-        self._space, self._tokens = space, uses.tokens
-        vectors = space.vectors(uses)
-        usable = np.flatnonzero(vectors.any(axis=1))
-        uses, vectors = uses.take(usable), vectors[usable]
-        if len(uses) < 2 * _LEAST_USES:
+        self._space, self._tokens, self._key = space, uses.tokens, uses.key
+        around = space.ranks_around(uses)
+        vectors = space.vectors(uses.key, around)
+        if len(usable := vectors[vectors.any(axis=1)]) < 2 * _LEAST_USES:
             raise UsageError(
-                f"{quoted(' '.join(uses.tokens))} has {len(uses)} use(s) among other words, and "
-                f"senses need {2 * _LEAST_USES}; read its uses, or build on more text"
+                f"{quoted(uses.key)} has {len(usable)} use(s) among other words, and senses need "
+                f"{2 * _LEAST_USES}; read its uses, or build on more text"
             )
-        labels = _clusters(vectors)
-        sums = np.eye(labels.max() + 1)[labels].T @ vectors
-        self._centres = normalize_rows(sums)
-        groups = _merged(sums)
-        sizes = np.bincount(
-            groups[(vectors @ self._centres.T).argmax(axis=1)], minlength=groups.max() + 1
-        )
-        self._sense_of = 1 + np.argsort(np.argsort(-sizes, kind="stable"))[groups]
-        senses = self._senses_of(uses)
-        rows = []
+        self._centres = _sense_centres(usable)
+        senses, rows = self._sort(around), []
         for sense in range(1, senses.max() + 1):
-            own = senses == sense
-            rows.append((sense, float(own.mean()), *self._described(uses.take(own), vectors[own])))
+            own = np.flatnonzero(senses == sense)
+            centre = vectors[own].mean(axis=0)
+            example = uses.parts(own[np.argmax(vectors[own] @ centre)], _EXAMPLE_REACH)
+            words = self._nearest_words(around[own], centre)
+            rows.append((sense, len(own) / len(usable), words, " ".join(filter(None, example))))
         super().__init__(("sense", "share", "words", "example"), rows)
 
     def __str__(self) -> str:
@@ -136,28 +168,24 @@ class Senses(Table):
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.columns, list(self))  # without the model
 
-    def _described(self, uses: Passages, vectors: Array) -> tuple[KeyList, str]:
-        """Of the words that recur around these uses, the nearest; and the most typical use."""
-        space, centre = self._space, vectors.mean(axis=0)
-        around = space.ranks_around(uses)
+    def _nearest_words(self, around: Array, centre: Array) -> KeyList:
+        """Among those that recur around a sense's uses."""
+        words = self._space.words
         ranks, counts = np.unique(around[around >= 0], return_counts=True)
-        ranks = ranks[counts >= min(max(2, len(uses) // 100), counts.max())]
-        nearest = ranks[np.argsort(-space.placed(space.unit_rows(ranks)) @ centre, kind="stable")]
-        example = uses.parts(int(np.argmax(vectors @ centre)), _EXAMPLE_REACH)
-        words = space.words.vocabulary.words[nearest[:_SHOWN_WORDS]]
-        return KeyList(words), " ".join(filter(None, example))
+        ranks = ranks[counts >= min(max(2, len(around) // 100), counts.max())]
+        order = np.argsort(-self._space.whitened(words.table.take(ranks)) @ centre, kind="stable")
+        return KeyList(words.vocabulary.words[ranks[order[:_SHOWN_WORDS]]])
 
-    def _senses_of(self, uses: Passages) -> Array:
-        """0 for a use that has no known word around it."""
-        vectors = self._space.vectors(uses)
-        nearest = (vectors @ self._centres.T).argmax(axis=1)
-        return np.asarray(self._sense_of[nearest] * vectors.any(axis=1))
+    def _sort(self, around: Array) -> Array:
+        """The sense of each use with these ranks around it, or 0 if it has no known word."""
+        vectors = self._space.vectors(self._key, around)
+        return np.asarray((1 + self._centres.nearest(vectors)) * vectors.any(axis=1))
 
     def _only(self, sense: int, uses: Passages) -> Passages:
         if whole_number("sense", sense) > len(self):
-            name = quoted(" ".join(self._tokens))
+            name = quoted(self._key)
             raise UsageError(f"{name} has {len(self)} sense(s), so `sense` cannot be {sense}")
-        return uses.take(self._senses_of(uses) == sense)
+        return uses.take(self._sort(self._space.ranks_around(uses)) == sense)
 
     def assign(self, texts: Any, **reading: Unpack[ReadingOptions]) -> list[int | None]:
         """Sort new texts into these senses. `texts` is given as to `Model.embed`.
@@ -176,12 +204,12 @@ class Senses(Table):
         notes.warn()
         if not (holding := [at for at, around in enumerate(found) if around]):
             raise UsageError(
-                f"{quoted(' '.join(self._tokens))} does not occur in {source.name}; give texts "
+                f"{quoted(self._key)} does not occur in {source.name}; give texts "
                 "that use it, spelled the same way"
             )
-        around = np.array([found[at] for at in holding], object)
+        uses = Passages(self._tokens, np.array(holding), np.array([*filter(None, found)], object))
         senses = np.zeros(len(found), int)
-        senses[holding] = self._senses_of(Passages(self._tokens, np.array(holding), around))
+        senses[holding] = self._sort(self._space.ranks_around(uses))
         return [sense or None for sense in senses.tolist()]
 
 
@@ -205,7 +233,7 @@ def _first_use(
 def shared_contexts(text: StoredText, words: Iterable[Any], window: int, n: int) -> Table:
     """A context's weight is the lesser of its strengths with the two words."""
     uses = [text.uses(word, _COUNTED_USES) for word in words]
-    names = [" ".join(each.tokens) for each in uses]
+    names = [each.key for each in uses]
     first, second = (_strengths(text, each, min(window, REACH)) for each in uses)
     rows = [(key, min(first[key], second[key])) for key in first.keys() & second.keys() - {*names}]
     if not rows:
