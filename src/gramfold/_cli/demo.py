@@ -81,7 +81,7 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
         f"\nThe paper's model gives vectors to any three words, and is in {trigram_store}",
         *_listed({query: near[query] for query in _TRIGRAM_QUERIES if " " in query}),
         "\nIt takes two SVDs. The mean correlation between its dimensions is",
-        f"  {_mean_correlation(trigrams.layers[-1].svd1):.4f} after SVD1, whose rows are then "
+        f"  {_mean_correlation(trigrams.layers[-1].svd1):.4f} after SVD1, with its rows "
         "scaled to unit length",
         f"  {_mean_correlation(trigrams.vectors):.4f} after SVD2, which only turns those rows",
         f"  {os.path.join(directory, 'report.html')} shows what each dimension means.",
