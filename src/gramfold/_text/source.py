@@ -119,7 +119,7 @@ def only_column(texts: Any) -> Iterator[Any]:
         name = column or frame.names[0]
         return (row[name] for row in frame.rows([name]))
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
-        kind = "a string" if isinstance(texts, str) else type(texts).__name__
+        kind = "a string; put it in one" if isinstance(texts, str) else type(texts).__name__
         raise UsageError(f"expected a list or one column of texts, not {kind}")
     values: Iterable[Any] = _values_of(texts)
     return iter(values)  # an iterator, so that no text is taken for a path
