@@ -97,7 +97,7 @@ def index(options: Namespace) -> None:
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     summary = f"{options.output} holds {manifest.texts:,} texts ({listed or 'none added'})"
     facts = {"index": options.output, "texts": manifest.texts, "language": manifest.language}
-    facts |= counts | {"removed_ids": changes.removed}
+    facts |= counts | {"removed_ids": list(changes.removed)}
     show(options, f"{summary}; language: {manifest.language}", facts)
 
 

@@ -14,7 +14,7 @@ from gramfold._base.types import Array
 from gramfold._model.contents import Matrix, Words
 from gramfold._model.uses import frequency_weights
 from gramfold._text.readers.records import record_text
-from gramfold._text.tokenizers import UNKNOWN, TextRules
+from gramfold._text.tokenizers import TextRules
 
 _SUGGESTED_FROM = 200_000  # the most frequent words
 # What stands in for the counts that a file of vectors lacks.
@@ -86,9 +86,6 @@ class Vocabulary:
     @functools.cached_property
     def _with_sharp_s(self) -> dict[str, str]:
         return {word.replace("ß", "ss"): word for word in self.words[::-1] if "ß" in word}
-
-    def ids(self, tokens: Sequence[str]) -> list[int]:
-        return [self.ranks.get(token, UNKNOWN) for token in tokens]
 
     def unknown(self, word: str) -> str:
         close = suggestion(word, self.words[:_SUGGESTED_FROM])

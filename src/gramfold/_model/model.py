@@ -295,7 +295,7 @@ class Model:
         from gramfold._model.embedding import embed
 
         source = source_of(lines, Reading.of(reading))
-        return embed(self._text_model(pool, layer), source, pool, _labels_of(lines))
+        return embed(self._text_model(pool, layer), source, pool, labels_of(lines))
 
     def search(
         self,
@@ -321,7 +321,7 @@ class Model:
 
         words = query if isinstance(query, str) else " ".join(self._vocabulary.tokens(query))
         _refuse_single_line(texts)
-        return search_once(self, [words], texts, n, where, reading, _labels_of(texts))[0]
+        return search_once(self, [words], texts, n, where, reading)[0]
 
     def infer(self, word: Phrase, texts: Any, **reading: Unpack[ReadingOptions]) -> Array:
         """Give a word or term a vector, from the words around its uses in these texts.
@@ -531,7 +531,7 @@ def source_of(texts: Any, reading: Reading) -> Source:
     return Source(texts, reading, guess_paths=False)
 
 
-def _labels_of(texts: Any) -> Any:
+def labels_of(texts: Any) -> Any:
     """The index of a pandas Series or DataFrame, and None for anything else."""
     pandas = sys.modules.get("pandas")  # if it is not loaded, `texts` is none of its kinds
     return texts.index if pandas and isinstance(texts, pandas.Series | pandas.DataFrame) else None

@@ -175,7 +175,7 @@ def _measure_phrases(
     }
     if not pairs or layer.span % 2 == 0:
         return found
-    ids = np.array([model._vocabulary.ids(pair) for pair in pairs])
+    ids = np.array([model.layers[-1].words.ranks_of(pair) for pair in pairs])
     rows, centres = diagnostics.gather(vectors, layer.word_ids[:, layer.span // 2], ids.ravel())
     sizes = np.bincount(centres, minlength=ids.max() + 1)[ids]
     found["majority"] = float((sizes.max(axis=1) / sizes.sum(axis=1)).mean())

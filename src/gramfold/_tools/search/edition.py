@@ -4,14 +4,16 @@ An edition is the index as one change left it. Its files never change, so a read
 """
 
 import dataclasses
+import functools
 import hashlib
+import itertools
 import json
 import mmap
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -22,23 +24,19 @@ from gramfold._engine.arrays import digest
 from gramfold._engine.claim import WORK_FOLDER
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import is_local
-from gramfold._model.migrate import INDEX_FORMAT, current_entry, current_manifest
+from gramfold._model.migrate import INDEX_FORMAT, check_format, current_entry, current_manifest
+from gramfold._text.readers.containers import chunks_of
 from gramfold._tools.search.words import WordIndex
 
 MANIFEST, MODEL_FILE, EDITION_PREFIX = "index.json", "model.gramfold", "edition-"
 TEXTS, OFFSETS, VECTORS, WORDS = "texts.jsonl", "offsets.npy", "vectors.npy", "words"
 FILES = "files.json"
-_CHECKED_AT_ONCE = 2**18
-_COPIED_AT_ONCE = 2**22
+_COPIED_ROWS = 2**12
 
 TextId = str | int
-Item = TypeVar("Item")
 
 
 class DamagedIndexError(DamageError):
-    def __init__(self, problem: str, stage: str = "") -> None:
-        super().__init__(problem, stage)
-
     def __str__(self) -> str:
         return (
             f"the index is damaged: {self.problem}. Get a whole copy, or index the texts again "
@@ -75,18 +73,14 @@ class Manifest:
 
     @classmethod
     def read(cls, place: Folder) -> "Manifest":
-        altered = DamagedIndexError(f"{place / MANIFEST} is missing or altered")
+        altered = DamagedIndexError(f"{place / MANIFEST} is missing or altered", "")
         if (place / WORK_FOLDER).exists() and not (place / MANIFEST).exists():
             raise UsageError(f"{place} is not finished; wait for gramfold index, or repeat it")
         if not is_index(place):
             raise UsageError(f"{place} is not an index; gramfold index makes one")
         try:
             record = dict(place.read_json(MANIFEST))
-            if (version := record["gramfold_index"]) > INDEX_FORMAT:
-                raise UsageError(
-                    f"{place} has index format {version}, and this gramfold reads formats up to "
-                    f"{INDEX_FORMAT}; upgrade gramfold to open it"
-                )
+            check_format(place, "index", record["gramfold_index"], INDEX_FORMAT)
             if record.pop("checksum") != digest(record):
                 raise altered
             record = current_manifest(record)
@@ -116,37 +110,25 @@ def is_index(place: Folder) -> bool:
     return has_manifest or any(Path(place.system_path).glob(f"{EDITION_PREFIX}*/{OFFSETS}"))
 
 
-def _checksum_of(file: Folder) -> int:
-    checksum = 0
-    with open(file.system_path, "rb") as stream:
-        while content := stream.read(_CHECKED_AT_ONCE):
-            checksum = google_crc32c.extend(checksum, content)
-    return checksum
+def _checksum_of(file: Folder) -> int | None:
+    try:
+        with open(file.system_path, "rb") as stream:
+            return functools.reduce(google_crc32c.extend, chunks_of(stream), 0)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return None
 
 
-def checksums_below(folder: Folder) -> dict[str, int]:
-    return {name: _checksum_of(folder / name) for name in _visible_files(folder)}
+def checksums_below(folder: Folder) -> dict[str, Any]:
+    """Hidden files are locks and unfinished work, and are often left behind by a copy."""
+    return {name: _checksum_of(folder / name) for name in folder.files() if "/." not in f"/{name}"}
 
 
 def first_altered(folder: Folder, checksums: dict[str, int]) -> str | None:
-    present = set(_visible_files(folder))  # so that no name leads out of the folder
     for name, checksum in checksums.items():
-        try:
-            if name not in present or _checksum_of(folder / name) != checksum:
-                return name
-        except FileNotFoundError:  # a change has just replaced the edition
+        leads_out = Path(name).anchor or ".." in Path(name).parts
+        if leads_out or _checksum_of(folder / name) != checksum:
             return name
     return None
-
-
-def _visible_files(folder: Folder) -> list[str]:
-    """Hidden files are locks and unfinished work, and are often left behind by a copy."""
-    found = []
-    for parent, folders, names in os.walk(folder.system_path):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        below = Path(parent).relative_to(folder.system_path)
-        found += [(below / name).as_posix() for name in names if not name.startswith(".")]
-    return sorted(found)
 
 
 def key_of(*parts: TextId) -> int:
@@ -165,10 +147,6 @@ class Entry(NamedTuple):
     file: str | None  # its key among the edition's files
     kept: dict[str, str]
 
-    @classmethod
-    def from_line(cls, line: bytes) -> "Entry":
-        return cls(**json.loads(line))
-
     def keys(self) -> list[int]:
         keys = [key_of("id", self.id), *(kept_key(*pair) for pair in self.kept.items())]
         return [*keys, key_of("text", self.text)] if isinstance(self.id, int) else keys
@@ -179,30 +157,22 @@ class Entry(NamedTuple):
         return f"{line}\n".encode(errors="backslashreplace")
 
 
-class EditionRows(NamedTuple):
-    """Consecutive rows of an edition."""
-
-    lines: list[bytes]
-    vectors: Array
-
-
 class Edition:
     """The files are mapped, so they can be read even after a later change has removed them."""
 
     def __init__(self, place: Folder, manifest: Manifest) -> None:
         # tantivy checks nothing as it reads, and would give wrong hits.
         if name := first_altered(place, manifest.checksums):
-            raise DamagedIndexError(f"{place / name} is missing or altered")
+            raise DamagedIndexError(f"{place / name} is missing or altered", "")
         self.manifest, self.folder = manifest, place / manifest.edition_name
         try:
             self.words = WordIndex(self.folder / WORDS)
-            self.vectors: Array = np.asarray(np.load((self.folder / VECTORS).system_path, "r"))
-            self._offsets: Array = np.asarray(np.load((self.folder / OFFSETS).system_path, "r"))
+            self.vectors, self._offsets = self._mapped(VECTORS), self._mapped(OFFSETS)
             if len(self.vectors):  # an empty file cannot be mapped
                 with self.folder.open(TEXTS) as stream:
                     self._texts = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         except (ValueError, FileNotFoundError) as error:
-            raise DamagedIndexError(f"{self.folder} cannot be read ({error})") from None
+            raise DamagedIndexError(f"{self.folder} cannot be read ({error})", "") from None
 
     @classmethod
     def current(cls, place: Folder) -> "Edition":
@@ -225,49 +195,17 @@ class Edition:
                 if record := current_entry(json.loads(line)):
                     yield row, Entry(**record)
 
-    def rows(self, staying: Array) -> Iterator[EditionRows]:
-        """The rows that a mask selects."""
-        entries = ((row, entry) for row, entry in self.entries() if staying[row])
-        row_bytes = self.vectors.itemsize * self.vectors.shape[1]
-        for block in in_blocks(
-            entries, lambda each: len(each[1].text) + row_bytes, _COPIED_AT_ONCE
-        ):
-            rows = [row for row, _ in block]
-            # A map that lasts would make the process seem to grow, too.
-            vectors = np.load((self.folder / VECTORS).system_path, "r")[rows]
-            yield EditionRows([entry.to_line() for _, entry in block], vectors)
+    def vectors_of(self, staying: Array) -> Iterator[Array]:
+        """Those that a mask selects. A map that lasts would make the process seem to grow, too."""
+        for start in range(0, len(staying), _COPIED_ROWS):
+            rows = slice(start, start + _COPIED_ROWS)
+            yield self._mapped(VECTORS)[rows][staying[rows]]
+
+    def _mapped(self, name: str) -> Array:
+        return np.asarray(np.load((self.folder / name).system_path, "r"))
 
 
-def in_blocks(
-    items: Iterable[Item], size_of: Callable[[Item], int], most: int
-) -> Iterator[list[Item]]:
-    block, size = [], 0
-    for item in items:
-        block.append(item)
-        if (size := size + size_of(item)) >= most:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
-
-
-def write_rows(folder: Folder, blocks: Iterable[EditionRows], rows: int, dim: int) -> None:
-    """Write an edition's texts and vectors."""
-    with (
-        folder.writing(TEXTS) as texts,
-        folder.writing(OFFSETS) as offsets,
-        folder.writing(VECTORS) as vectors,
-    ):
-        _start_array(vectors, "<f4", (rows, dim))
-        _start_array(offsets, "<i8", (rows + 1,))
-        offsets.write(np.zeros(1, "<i8").tobytes())
-        for block in blocks:
-            ends = texts.tell() + np.cumsum([len(line) for line in block.lines])
-            offsets.write(ends.astype("<i8").tobytes())
-            texts.writelines(block.lines)
-            vectors.write(block.vectors.astype("<f4", copy=False).tobytes())
-
-
-def _start_array(stream: IO[bytes], kind: str, shape: tuple[int, ...]) -> None:
-    header = {"descr": kind, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(stream, header)
+def write_texts(folder: Folder, lines: Iterable[bytes]) -> None:
+    with folder.writing(TEXTS) as texts, folder.writing(OFFSETS) as offsets:
+        ends = itertools.accumulate(map(texts.write, lines), initial=0)
+        np.save(offsets, np.fromiter(ends, "<i8"))

@@ -11,7 +11,7 @@ from gramfold._base.errors import UsageError, warn
 from gramfold._base.progress import showing
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table, quoted, shortened_line
-from gramfold._model.model import Model, load
+from gramfold._model.model import Model, labels_of, load
 from gramfold._text.readers.files import escaped
 from gramfold._text.readers.headers import named_column
 from gramfold._text.readers.options import Reading, ReadingOptions, cell_text
@@ -100,9 +100,9 @@ class Index:
             Rows of id, score, text and the kept columns, best first. A list of queries gives a
             table for each. Scores only compare the hits of one query.
         """
-        is_list = isinstance(query, Iterable) and not isinstance(query, str | bytes)
-        tables = _hits_for(self._ranker, list(query) if is_list else [query], n, where)
-        return tables if is_list else tables[0]
+        if _is_list(query):
+            return _hits_for(self._ranker, list(query), n, where)
+        return _hits_for(self._ranker, [query], n, where)[0]
 
     def add(
         self,
@@ -171,15 +171,9 @@ class Index:
 
 
 def search_once(
-    model: Model,
-    queries: list[str],
-    texts: Any,
-    n: int,
-    where: Where,
-    reading: Mapping[str, Any],
-    labels: Any = None,
+    model: Model, queries: list[str], texts: Any, n: int, where: Where, reading: Mapping[str, Any]
 ) -> list[Table]:
-    """Search through a temporary index. `labels` stand for the positions of the texts."""
+    """Search through a temporary index."""
     from gramfold._tools.search.job import Request, change_index
 
     whole_number("n", n)
@@ -187,7 +181,7 @@ def search_once(
     with tempfile.TemporaryDirectory(prefix="gramfold-", ignore_cleanup_errors=True) as folder:
         change_index(place := index_folder(folder), model, request)
         tables = _hits_for(Ranker(Edition.current(place), model), queries, n, where)
-    if labels is not None:  # unlike ids, they may repeat or be of any type
+    if (labels := labels_of(texts)) is not None:  # unlike ids, they may repeat or be of any type
         for hits in tables:
             hits[:] = [(labels[position], *rest) for position, *rest in hits]
     return tables
@@ -230,13 +224,14 @@ def _filter_for(edition: Edition, where: Where) -> Filter:
     return keys
 
 
+def _is_list(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str | bytes)
+
+
 def _strings(values: Any) -> list[str]:
     """One value or several, each as a table's cell would be read."""
-    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes)
-    return [
-        each if isinstance(each, str) else cell_text(each)
-        for each in (values if is_list else [values])
-    ]
+    values = values if _is_list(values) else [values]
+    return [each if isinstance(each, str) else cell_text(each) for each in values]
 
 
 def listed(names: Sequence[TextId]) -> str:

@@ -3,10 +3,11 @@
 import dataclasses
 import hashlib
 import itertools
+import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import numpy as np
@@ -21,18 +22,18 @@ from gramfold._engine.memory import Footprint, check_disk, check_memory
 from gramfold._engine.stage import Part, StageWriter
 from gramfold._engine.workers import local_resources, machine_memory
 from gramfold._engine.workspace import Workspace, run_blocks
-from gramfold._model.model import Model, load
+from gramfold._model.model import Model, labels_of, load
 from gramfold._model.pooling import Tally, TextModel, pooled_rows
 from gramfold._text.readers.headers import find_column
 from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.readers.records import Record, read_texts
 from gramfold._text.source import Source, check_options
-from gramfold._tools.outputs import output_folder
+from gramfold._tools.outputs import output_folder, write_npy
 from gramfold._tools.search import edition, words
-from gramfold._tools.search.edition import MODEL_FILE, WORDS, Edition, EditionRows, Entry, Manifest
+from gramfold._tools.search.edition import MODEL_FILE, WORDS, Edition, Entry, Manifest
 from gramfold._tools.search.index import listed
 from gramfold._tools.search.sources import IndexedFiles, remembered_reading, remembering
-from gramfold._tools.search.texts import Changes, Incoming, Intake, labels_of
+from gramfold._tools.search.texts import Changes, Intake
 
 _MOST_THREADS = 4  # they share Python's lock, so more would take memory and save no time
 _MEMORY_OF_A_THREAD = 10**9
@@ -42,6 +43,7 @@ _BLOCKS_IN_A_COMMIT = 8  # a kill loses at most these, and each commit slows the
 _SAMPLE_CHARACTERS, _FREQUENT_WORDS = 2**15, 100  # which tell the language
 _FIRST_RUN = "first"  # in the work folder: all that lies in the index's folder is this job's
 NO_CORPUS = object()  # a user's None is a mistake
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ class _IndexJob:
         self._workspace.repairing(lambda: self._write(manifest, intake.staying, source.token_lists))
         (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
         manifest = self._publish(manifest)
-        if gone := intake.unasked:
+        if gone := [name for name, is_asked in intake.changes.removed.items() if not is_asked]:
             warn(f"removed {len(gone):,} text(s) that the corpus no longer has: {listed(gone)}")
         return manifest, intake.changes
 
@@ -156,7 +158,10 @@ class _IndexJob:
                 f"{place} was made without `id_field`, so its ids cannot be matched with these; "
                 "leave it out, or index all the texts in a new folder"
             )
-        columns, keep = request.reading.get("text_field"), list(manifest.keep)
+        if (columns := request.reading.get("text_field")) is not None:
+            has_titles = not Reading(text_field=columns).text_field
+            manifest = dataclasses.replace(manifest, has_titles=has_titles)
+        keep = list(manifest.keep)
         for column in request.keep:
             if find_column(column, keep) is None:
                 keep.append(column)
@@ -166,9 +171,6 @@ class _IndexJob:
             has_forms=True,
             id_field=id_field or manifest.id_field,
             keep=keep,
-            has_titles=manifest.has_titles
-            if columns is None
-            else not Reading(text_field=columns).text_field,
         )
 
     def _source(self, manifest: Manifest) -> tuple[Manifest, Source]:
@@ -186,13 +188,11 @@ class _IndexJob:
         source.check_script(self._model.words.vocabulary.rules.tokenizer)
         return manifest if request.is_temporary else remembering(manifest, reading), source
 
-    def _set_aside(self, texts: Iterable[Incoming]) -> None:
+    def _set_aside(self, texts: Iterable[tuple[Entry, str]]) -> None:
         row_bytes = 4 * self._model.dim
-        for block in edition.in_blocks(
-            texts, lambda text: len(text.clean_text) + row_bytes, self._block_bytes
-        ):
-            lines = b"".join(text.entry.to_line() for text in block)
-            clean = "".join(f"{text.clean_text}\n" for text in block).encode()
+        for block in _in_blocks(texts, lambda text: len(text[1]) + row_bytes, self._block_bytes):
+            lines = b"".join(entry.to_line() for entry, _ in block)
+            clean = "".join(f"{text}\n" for _, text in block).encode()
             part = Part(self._output.work / "texts", str(len(self._blocks)), "")
             part.write(lines=np.frombuffer(lines, np.uint8), clean=np.frombuffer(clean, np.uint8))
             self._blocks.append(part)
@@ -201,7 +201,7 @@ class _IndexJob:
             self._new_bytes += len(lines) + row_bytes * len(block)
             if not self._sample:
                 spread = block[:: len(clean) // _SAMPLE_CHARACTERS + 1]
-                self._sample = " ".join(text.entry.text for text in spread)[:_SAMPLE_CHARACTERS]
+                self._sample = " ".join(entry.text for entry, _ in spread)[:_SAMPLE_CHARACTERS]
             progress.tick(f"{self._new_rows:,} texts")
 
     def _write(self, manifest: Manifest, staying: Array, token_lists: bool) -> None:
@@ -211,19 +211,24 @@ class _IndexJob:
         # The new texts and vectors lie twice on the disk for a while, and so does the old edition.
         held_bytes = held.folder.size() if held else 0
         check_disk("the index", 2 * self._new_bytes + held_bytes, staged.free_space())
-        rows = itertools.chain(
-            held.rows(staying) if held else (), self._embedded(manifest, token_lists)
-        )
-        folder = staged / manifest.edition_name
+        folder, vectors = staged / manifest.edition_name, self._embedded(manifest, token_lists)
+        new_lines = (block.read("lines").tobytes().splitlines(True) for block in self._blocks)
+        lines = itertools.chain.from_iterable(new_lines)
+        if held:
+            old_lines = (entry.to_line() for row, entry in held.entries() if staying[row])
+            lines = itertools.chain(old_lines, lines)
+            vectors = itertools.chain(held.vectors_of(staying), vectors)
         with progress.step("save"):
-            edition.write_rows(folder, rows, manifest.texts, self._model.dim)
+            edition.write_texts(folder, lines)
+            with folder.writing(edition.VECTORS) as stream:
+                write_npy(stream, ((manifest.texts, self._model.dim), "<f4", vectors))
             if not manifest.has_final_model and not self._request.is_temporary:
                 with staged.writing(MODEL_FILE) as stream:
                     self._whole_model._write_portable(stream)
         words.copy_words(self._word_index(manifest, folder, staying), folder / WORDS)
 
-    def _embedded(self, manifest: Manifest, token_lists: bool) -> Iterator[EditionRows]:
-        """Compute the new texts' vectors now, and give their rows later."""
+    def _embedded(self, manifest: Manifest, token_lists: bool) -> Iterator[Array]:
+        """Compute the new texts' vectors now, and read them later."""
 
         def embed(block: Part, result: Part) -> None:
             pieces = [block.read("clean").tobytes()]
@@ -232,21 +237,13 @@ class _IndexJob:
 
         def write(writer: StageWriter) -> dict[str, int]:
             _shared_by_the_threads = self._model.words.hold().document_weighting
-            pairs = [
-                (block, Part(writer.folder, block.name, writer.name)) for block in self._blocks
-            ]
-            run_blocks(writer, "vectors", embed, pairs)
+            results = (Part(writer.folder, block.name, writer.name) for block in self._blocks)
+            run_blocks(writer, "vectors", embed, list(zip(self._blocks, results, strict=True)))
             return {"texts": self._new_rows}
 
         inputs = {"texts": self._digest.hexdigest(), "model": manifest.model, "lists": token_lists}
         stage = self._workspace.stage("text-vectors", write, parameters=inputs, label="vectors")
-        return (
-            EditionRows(
-                block.read("lines").tobytes().splitlines(keepends=True),
-                Part(stage.folder, block.name, stage.name).read("vectors"),
-            )
-            for block in self._blocks
-        )
+        return (Part(stage.folder, x.name, stage.name).read("vectors") for x in self._blocks)
 
     def _word_index(self, manifest: Manifest, texts: Folder, staying: Array) -> Folder:
         """The folder of a word index of the staged texts.
@@ -254,22 +251,20 @@ class _IndexJob:
         tantivy only marks a row as deleted, and its words stay in the files. So the held word
         index is carried over only if it loses no row, and is otherwise made anew.
         """
-        held, rules = self._held, self._model.words.vocabulary.rules
+        held, rules, total = self._held, self._model.words.vocabulary.rules, manifest.texts
         stemmer = words.Stemmer(manifest.language, rules)
 
         def terms(row: int, line: bytes) -> tuple[int, list[int], str, str]:
             if row % 1000 == 0:
-                progress.tick(f"{row:,}/{manifest.texts:,} texts")
-            entry = Entry.from_line(line)
+                progress.tick(f"{row:,}/{total:,} texts")
+            entry = Entry(**json.loads(line))
             return row, entry.keys(), *stemmer.terms(entry.text)
 
         def write(writer: StageWriter) -> dict[str, dict[str, int]]:
             folder, commits = writer.folder / WORDS, writer.scratch.marked("words")
             done = max(commits, default=0)
             if done and not edition.first_altered(folder, commits[done]):
-                progress.say(
-                    f"resuming words: {done:,} of {manifest.texts:,} texts are already done"
-                )
+                progress.say(f"resuming words: {done:,} of {total:,} texts are already done")
             elif held and held.manifest.stemmer == manifest.stemmer and staying.all():
                 folder.remove()
                 words.copy_words(held.folder / WORDS, folder)
@@ -281,7 +276,7 @@ class _IndexJob:
             with texts.open(edition.TEXTS) as lines:
                 rows = itertools.islice(enumerate(lines), done, None)
                 most = _BLOCKS_IN_A_COMMIT * self._block_bytes
-                for block in edition.in_blocks(rows, lambda row: len(row[1]), most):
+                for block in _in_blocks(rows, lambda row: len(row[1]), most):
                     words.add_words(folder, itertools.starmap(terms, block))
                     done += len(block)
                     writer.scratch.mark("words", done, edition.checksums_below(folder))
@@ -312,6 +307,19 @@ class _IndexJob:
         manifest = dataclasses.replace(manifest, checksums=checksums)
         manifest.write(place)
         return manifest
+
+
+def _in_blocks(
+    items: Iterable[Item], size_of: Callable[[Item], int], most: int
+) -> Iterator[list[Item]]:
+    block, size = [], 0
+    for item in items:
+        block.append(item)
+        if (size := size + size_of(item)) >= most:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
 
 def _records(

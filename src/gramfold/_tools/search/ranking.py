@@ -80,10 +80,8 @@ class Ranker:
 
     def _nearest(self, direction: Array, count: int, passing: Array | None) -> Array:
         cosines = self.edition.vectors @ direction.astype(np.float32)
-        if passing is None:
-            rows = np.argpartition(cosines, -count)[-count:]
-        else:
-            rows = passing[np.argpartition(cosines[passing], -count)[-count:]]
+        rows = np.argpartition(cosines if passing is None else cosines[passing], -count)[-count:]
+        rows = rows if passing is None else passing[rows]
         return rows[cosines[rows] > 0]  # a text without a vector is zeros
 
     def _fused(
@@ -101,17 +99,15 @@ class Ranker:
 
     def _telling_stems(self, rows: Array, weights: Array) -> dict[str, float]:
         """The stems that are frequent in these texts and rare in others, and their shares."""
-        stems: list[str] = []
-        shares: list[float] = []
+        shares: dict[str, float] = defaultdict(float)
         for row, weight in zip(rows.tolist(), weights.tolist(), strict=True):
-            found = self.stemmer.stems(self.edition.entry(row).text[:_FEEDBACK_CHARACTERS])
-            stems += found
-            shares += [weight / max(len(found), 1)] * len(found)
-        numbers = {stem: number for number, stem in enumerate(sorted(set(stems)))}
-        totals = np.bincount(np.fromiter(map(numbers.get, stems), int), shares)
-        totals = totals * np.fromiter(map(self._rarity, numbers), float)
-        heaviest, names = np.argsort(totals, kind="stable")[-FEEDBACK_STEMS:], list(numbers)
-        return {names[each]: totals[each] / totals[heaviest].sum() for each in heaviest}
+            stems = self.stemmer.stems(self.edition.entry(row).text[:_FEEDBACK_CHARACTERS])
+            for stem, uses in Counter(stems).items():
+                shares[stem] += uses * weight / len(stems)
+        weighed = ((share * self._rarity(stem), stem) for stem, share in shares.items())
+        heaviest = sorted(weighed)[-FEEDBACK_STEMS:]
+        total = sum(weight for weight, _ in heaviest)
+        return {stem: weight / total for weight, stem in heaviest}
 
 
 def _rarity(edition: Edition, stem: str) -> float:

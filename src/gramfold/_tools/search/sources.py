@@ -100,9 +100,8 @@ class IndexedFiles:
         self._index = canonical(place.url)
         self._digests = functools.cache(self._digests_of)
         self.held = _held_locations(held) if held else {}
-        sought = self.held | self._guessed(
-            [key for key, at in self.held.items() if not at.absolute]
-        )
+        unplaced = [key for key, at in self.held.items() if not at.absolute]
+        sought = self.held | self._guessed(unplaced)
         found = {file.url: self._location(file.url) for file in files}
         self.keys = _matched(found, sought, "absolute", {})
         moved = _matched(found, sought, "relative", self.keys)

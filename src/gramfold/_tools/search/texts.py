@@ -6,23 +6,17 @@ import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gramfold._base.errors import UsageError
 from gramfold._base.table import quoted
+from gramfold._text.readers.options import is_null
 from gramfold._text.readers.records import Record
 from gramfold._tools.search.edition import Edition, Entry, Manifest, TextId, key_of
 
 _MOST_DIGITS = 15  # of an id that later numbers must avoid; counting never reaches a longer one
-
-
-class Incoming(NamedTuple):
-    """A text that gets a row."""
-
-    entry: Entry
-    clean_text: str
 
 
 @dataclass
@@ -33,15 +27,7 @@ class Changes:
     replaced: int = 0
     unchanged: int = 0
     empty: int = 0
-    removed: list[TextId] = field(default_factory=list)
-
-
-def labels_of(corpus: Any) -> Any:
-    """The index of a pandas object, unless it only counts the rows."""
-    pandas = sys.modules.get("pandas")  # if it is not loaded, `corpus` is none of its kinds
-    if not pandas or not isinstance(corpus, pandas.Series | pandas.DataFrame):
-        return None
-    return None if corpus.index.equals(pandas.RangeIndex(len(corpus))) else corpus.index
+    removed: dict[TextId, bool] = field(default_factory=dict)  # whether `remove` asked for it
 
 
 class Intake:
@@ -53,16 +39,17 @@ class Intake:
         self.changes = Changes()
         self.next_number = manifest.next_number
         self.files: set[str | None] = set()  # that have texts in the new edition
-        self.unasked: list[TextId] = []  # removed because their files no longer hold them
         self.staying = np.zeros(len(held.vectors) if held else 0, bool)  # of the held rows
         self._met = np.zeros_like(self.staying)
-        self._manifest, self._held, self._labels = manifest, held, labels
+        self._manifest, self._held = manifest, held
+        only_counts = labels is None or labels.equals(sys.modules["pandas"].RangeIndex(len(labels)))
+        self._labels = None if only_counts else labels  # of a pandas object
         self._unwanted, self._unfound = set(unwanted), dict.fromkeys(unwanted)
         self._last_place, self._at_last_place = "", 0
         self._follows_held_text = False
 
-    def sort(self, records: Iterable[tuple[Record, str | None]]) -> Iterator[Incoming]:
-        """Each record comes with the key of its file, if it has one, and is named after that."""
+    def sort(self, records: Iterable[tuple[Record, str | None]]) -> Iterator[tuple[Entry, str]]:
+        """From records with the keys of their files to new entries with their clean text."""
         # A nameless database lies in a temporary file, so memory does not grow with the ids.
         with contextlib.closing(sqlite3.connect("")) as seen:
             seen.execute("CREATE TABLE ids (key INTEGER PRIMARY KEY, text INTEGER)")
@@ -71,9 +58,8 @@ class Intake:
                     record = record._replace(text=f"{record.title}\r{record.text}".rstrip("\r"))
                 given = self._given_id(record, file)
                 kept = dict(zip(self._manifest.keep, record.values, strict=False))
-                entry = Entry(
-                    self.next_number if given is None else given, record.shown, file, kept
-                )
+                name = self.next_number if given is None else given
+                entry = Entry(name, record.shown, file, kept)
                 if given is None:
                     entry, is_new = self._numbered(entry)
                 elif given == "" and not entry.text.strip():
@@ -83,16 +69,14 @@ class Intake:
                     is_new = self._is_first_with_id(seen, record, given) and self._is_new(entry)
                 if is_new:
                     self.files.add(file)
-                    yield Incoming(entry, record.text)
+                    yield entry, record.text
 
     def sweep(self, covered: set[str]) -> None:
         """Settle the held texts that no record has met. Those of the `covered` files go."""
         for row, entry in self._held.entries() if self._held else ():
             if not self._met[row]:
-                if self._is_unwanted(entry):
-                    self.changes.removed.append(entry.id)
-                elif entry.file in covered:
-                    self._remove_unasked(entry)
+                if (is_unwanted := self._is_unwanted(entry)) or entry.file in covered:
+                    self.changes.removed[entry.id] = is_unwanted
                 else:
                     self.staying[row] = True
             if self.staying[row]:
@@ -101,19 +85,14 @@ class Intake:
             name = quoted(next(iter(self._unfound)))
             raise UsageError(f"no text has the id {name}, so nothing was changed; correct `remove`")
 
-    def _remove_unasked(self, entry: Entry) -> None:
-        self.changes.removed.append(entry.id)
-        self.unasked.append(entry.id)
-
     def _is_unwanted(self, entry: Entry) -> bool:
         """Whether `remove` names the text, or the file or a folder that its id begins with."""
         if not self._unwanted:
             return False
         names = {name := str(entry.id)}
         if entry.file and not self._manifest.id_field:
-            names |= {
-                name[:end] for at, sign in enumerate(name) if sign in ":/" for end in (at, at + 1)
-            }
+            signs = (at for at, sign in enumerate(name) if sign in ":/")
+            names |= {name[:end] for at in signs for end in (at, at + 1)}
         for each in names & self._unwanted:
             self._unfound.pop(each, None)
         return bool(names & self._unwanted)
@@ -125,7 +104,7 @@ class Intake:
             label = self._labels[record.line - 1]
             if isinstance(label, numbers.Integral):
                 return int(label)
-            return "" if sys.modules["pandas"].isna(label) is True else str(label)
+            return "" if is_null(label) else str(label)
         if file is None:
             return None
         place = f"{record.file}:{record.line}"  # which a page's paragraphs may share
@@ -161,7 +140,7 @@ class Intake:
                 continue
             self._met[row] = True
             if not has_text:
-                self._remove_unasked(old)
+                self.changes.removed[old.id] = False
             elif (old.text, old.kept) == (entry.text, entry.kept):
                 self.changes.unchanged += 1
                 self.staying[row] = old.file == entry.file  # or else it is now the new file's
