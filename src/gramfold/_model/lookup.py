@@ -53,7 +53,7 @@ class Rows:
         self.parts = parts
         self.shape = sum(map(len, parts)), parts[0].shape[1]
         self.is_sparse = isinstance(parts[0], StoredSparse)
-        self._held: Block | None = None
+        self._held: Block | None = parts[0] if isinstance(parts[0], np.ndarray) else None
         self._was_used = False
 
     def blocks(self) -> Iterator[Array]:
@@ -63,10 +63,9 @@ class Rows:
 
     def hold(self) -> Block:
         """The whole matrix in memory, whatever its size. It is read once."""
-        if self._held is None and len(self.parts) == 1:
-            self._held = self.parts[0][:]
-        elif self._held is None:
-            self._held = self._sparse_copy() if self.is_sparse else self.copy()
+        if self._held is None:
+            joined = self._sparse_copy if self.is_sparse else self.copy
+            self._held = self.parts[0][:] if len(self.parts) == 1 else joined()
         return self._held
 
     def copy(self) -> Array:
@@ -122,7 +121,7 @@ class Rows:
         return _inverse_lengths(self.hold())
 
     def _is_worth_holding(self) -> bool:
-        if self._held is not None or isinstance(self.parts[0], np.ndarray):
+        if self._held is not None:
             return True
         is_repeated, self._was_used = self._was_used, True
         if isinstance(self.parts[0], StoredSparse):
