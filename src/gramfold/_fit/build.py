@@ -24,10 +24,9 @@ from gramfold._model.describe import about_resamples, about_start
 from gramfold._model.loading import is_imported, store_at
 from gramfold._model.migrate import as_released
 from gramfold._model.model import Model, load
-from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack, StoredLayer
 from gramfold._model.start import DEFAULT_WEIGHT
-from gramfold._model.store import Store, check_model_name
+from gramfold._model.store import CorpusRecord, ModelRecord, Store, check_model_name
 from gramfold._model.vector_files import VectorSource, keyed_blocks, vector_source
 from gramfold._text.readers.options import OPTIONS, Notes, Reading
 from gramfold._text.readers.tables import read_table

@@ -20,9 +20,8 @@ from gramfold._engine.workers import check_workers
 from gramfold._fit import pipeline
 from gramfold._fit.steps import ModelWorkspace
 from gramfold._model.migrate import FORMAT_VERSION
-from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
-from gramfold._model.store import Store, note_sources
+from gramfold._model.store import CorpusRecord, ModelRecord, Store, note_sources
 from gramfold._text.readers.files import File, names_in_corpus
 from gramfold._text.source import Source
 from gramfold._text.survey import Corpus, signature, spool, survey

@@ -15,8 +15,8 @@ from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._linalg.projection import Projection
 from gramfold._model.contexts import StringGroup, context_groups
-from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
+from gramfold._model.store import CorpusRecord, ModelRecord
 
 Matrix: TypeAlias = Array | StoredArray | StoredSparse
 _KINDS = {"text": "O", "float": "f", "int": "i", "unsigned": "u"}  # as NumPy calls them

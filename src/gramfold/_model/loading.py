@@ -16,9 +16,8 @@ from gramfold._base.types import Array
 from gramfold._engine.folder import Folder
 from gramfold._model.contents import Contents, Group, read_contents
 from gramfold._model.portable import SUFFIX, PortableFile, is_portable
-from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
-from gramfold._model.store import Store
+from gramfold._model.store import CorpusRecord, ModelRecord, Store
 from gramfold._text.readers.options import Reading
 from gramfold._text.tokenizers import TextRules, has_unspaced_script
 

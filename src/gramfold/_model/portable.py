@@ -42,7 +42,7 @@ from gramfold._model.contents import (
 )
 from gramfold._model.describe import describe, overview
 from gramfold._model.migrate import FORMAT_VERSION, check_format
-from gramfold._model.record import ModelRecord
+from gramfold._model.store import ModelRecord
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -13,8 +13,7 @@ from gramfold._linalg.projection import Projection
 from gramfold._model.contexts import ContextGroup, Window, context_groups
 from gramfold._model.encoder import Encoder, PhraseMap
 from gramfold._model.migrate import segment_names
-from gramfold._model.record import ModelRecord
-from gramfold._model.store import Store
+from gramfold._model.store import ModelRecord, Store
 
 
 @dataclass(frozen=True)

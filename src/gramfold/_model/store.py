@@ -1,4 +1,4 @@
-"""A store as a whole: its format version, its models, and the stages that they need.
+"""A store as a whole: its format version, its models' records, and the stages that they need.
 
 It also notes which files a model was built from: digests of their places and versions, so that no
 output replaces one of them, and their names within the corpus, by which uses are cited.
@@ -9,6 +9,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gramfold._base.errors import (
@@ -18,6 +19,7 @@ from gramfold._base.errors import (
     suggestion,
     without_credentials,
 )
+from gramfold._base.recipe import Recipe, from_mapping
 from gramfold._engine import local
 from gramfold._engine.arrays import digest, read_group, read_record, write_group, write_record
 from gramfold._engine.folder import Folder
@@ -30,10 +32,70 @@ from gramfold._engine.stage import (
     suspicion,
 )
 from gramfold._engine.urls import canonical, is_local
-from gramfold._model.migrate import FORMAT_VERSION, check_format
-from gramfold._model.record import ModelRecord
+from gramfold._model.migrate import FORMAT_VERSION, check_format, current_record
+from gramfold._text.readers.options import Reading
 
 _STAGE_NAME = re.compile(r"[a-z0-9]+-[0-9a-f]{20}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusRecord:
+    """Which text a model was built from, and how that was read."""
+
+    fingerprint: str  # of the content
+    signature: str | None = None  # of the files' places and times
+    files: int = 0
+    bytes: int = 0
+    reading: Reading
+    update: dict[str, Any] | None = None  # what the last one added, and how far the old words moved
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "CorpusRecord":
+        own = {key: fields[key] for key in cls.__dataclass_fields__ if key in fields}
+        return cls(reading=Reading.of({}, fields), **own)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = vars(self) | self.reading.record()
+        del fields["reading"]
+        if self.update is None:
+            del fields["update"]
+        return fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    """A model holds no arrays: it names its stages, by their roles."""
+
+    recipe: Recipe
+    corpus: CorpusRecord
+    versions: dict[str, Any]
+    segments: list[str] = field(default_factory=list)  # the stages that hold the text, in order
+    stages: dict[str, str]
+    layers: list[dict[str, str]]
+    start_weight: float | None = None
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ModelRecord":
+        """From a record of any format."""
+        fields = dict(current_record(stored))
+        del fields["format"]
+        recipe = from_mapping(fields.pop("recipe"))
+        return cls(recipe=recipe, corpus=CorpusRecord.from_json(fields.pop("corpus")), **fields)
+
+    def to_json(self) -> dict[str, Any]:
+        nested = {"recipe": asdict(self.recipe), "corpus": self.corpus.to_json()}
+        return {"format": FORMAT_VERSION, **vars(self), **nested}
+
+    @property
+    def stage_names(self) -> list[str]:
+        """Every stage that the model points to."""
+        names = [name for group in (self.stages, *self.layers) for name in group.values()]
+        return list(dict.fromkeys([*self.segments, *names]))
+
+    @property
+    def start(self) -> str | None:
+        """The name of the stage that holds the model's start, if it has one."""
+        return next((layer["start"] for layer in self.layers if "start" in layer), None)
 
 
 def check_model_name(name: str) -> str:

@@ -19,8 +19,7 @@ from gramfold._engine.claim import Output, claimed_file, claimed_folder
 from gramfold._engine.folder import Folder, explaining_refusal
 from gramfold._engine.urls import absolute, canonical, is_local
 from gramfold._model.portable import PortableFile, is_portable
-from gramfold._model.record import CorpusRecord
-from gramfold._model.store import Store, format_of, is_source
+from gramfold._model.store import CorpusRecord, Store, format_of, is_source
 from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.options import Reading
 

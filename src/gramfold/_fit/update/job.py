@@ -20,9 +20,8 @@ from gramfold._fit.update.new_text import NewText, check_overlap, store_new_text
 from gramfold._model.ids import new_ranks, segments_of
 from gramfold._model.migrate import current_segment, warn_of_lost_words
 from gramfold._model.model import Model, load
-from gramfold._model.record import CorpusRecord, ModelRecord
 from gramfold._model.stack import Stack
-from gramfold._model.store import Store, check_model_name
+from gramfold._model.store import CorpusRecord, ModelRecord, Store, check_model_name
 from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import Source
 from gramfold._text.survey import Corpus
