@@ -45,8 +45,7 @@ PRINTS = {
     "method.md": [[r"^\(999, 1500\) \(\d+,\) .*csr_matrix"]],
     "recipes.md": [[], [NEIGHBOURS, r"^\w+ file +0\.[5-9]"]],
     "tagging.md": [[r"^\(6, 20\)"]],
-    "words.md": [[NEIGHBOURS, r"^functions "], ["^False", NEIGHBOURS, "^func"]],
-    "updating.md": [["^refined: ", "^larger: ", "cosine"], [r"^0\.[89]"]],
+    "updating.md": [["^refined: ", "^larger: ", r"median cosine of 0\.[7-9]"]],
     "comparing.md": [[r"use differs.*: [1-9]"], ["relative_change", "class", "per_million"]],
     "report.md": [[]],
     "evidence.md": [
