@@ -1,4 +1,4 @@
-"""Chromium and Firefox, driven by Selenium. They open only local files and fetch nothing."""
+"""Chromium and Firefox, driven by Selenium. They reach nothing outside this machine."""
 
 import contextlib
 import importlib.resources
@@ -22,7 +22,7 @@ FIREFOX_OFFLINE = {
 CHROMIUM_OFFLINE = (
     "--disable-background-networking",
     "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 
 
@@ -125,8 +125,9 @@ class Browser:
         files = self.downloads.glob
         return wait_until(lambda: next((p for p in files(f"*{ending}") if p.stat().st_size), None))
 
-    def accessibility_faults(self):
+    def accessibility_faults(self, selector="html"):
         self.run((importlib.resources.files("axe_core_python") / "axe.min.js").read_text("utf-8"))
-        script = "axe.run({resultTypes: ['violations']}).then(r => arguments[0](r.violations))"
-        faults = self.driver.execute_async_script(script)
+        script = """const [selector, done] = arguments;
+            axe.run(selector, {resultTypes: ['violations']}).then(each => done(each.violations))"""
+        faults = self.driver.execute_async_script(script, selector)
         return [(each["impact"], each["id"], each["nodes"][0]["html"]) for each in faults]

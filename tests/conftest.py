@@ -20,6 +20,7 @@ STATE_VARIABLES = ("XDG_STATE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
 SLOWEST_FILES = (
     "test_wine",
     "test_notebooks",
+    "test_explorer",
     "test_docs",
     "test_compare_page",
     "test_kills",

@@ -11,6 +11,7 @@ from ._model.model import load as load
 from ._text.demo import demo_text as demo_text
 from ._tools.compare.job import compare as compare
 from ._tools.evaluate import evaluate as evaluate
+from ._tools.explore import explore as explore
 from ._tools.export import export as export
 from ._tools.focality import focality as focality
 from ._tools.reproduce import reproduce as reproduce

@@ -75,16 +75,23 @@ class Candidates:
 
     def ends(self, n: int = 8) -> list[dict[str, list[str]]]:
         """The `n` keys at both ends of each dimension."""
+        return [self.ends_of(dimension, n) for dimension in range(self.vectors.shape[1])]
 
+    def ends_of(self, dimension: int, n: int) -> dict[str, list[str]]:
         def top(values: Array) -> list[str]:
             return [self.keys[row] for row in np.argsort(-values, kind="stable")[:n]]
 
-        return [{"highest": top(column), "lowest": top(-column)} for column in self.vectors.T]
+        column = self.vectors[:, dimension]
+        return {"highest": top(column), "lowest": top(-column)}
+
+    def standardized(self, vectors: Array) -> Array:
+        """How many standard deviations each value lies from its dimension's mean."""
+        spread = self.vectors.std(axis=0)
+        return np.asarray((vectors - self.vectors.mean(axis=0)) / np.where(spread > 0, spread, 1))
 
     def strongest(self) -> list[list[tuple[int, float]]]:
         """For each key, the dimensions where it lies most standard deviations from the mean."""
-        spread = self.vectors.std(axis=0)
-        scores = (self.vectors - self.vectors.mean(axis=0)) / np.where(spread > 0, spread, 1)
+        scores = self.standardized(self.vectors)
         order = np.argsort(-np.abs(scores), axis=1, kind="stable")[:, :_STRONGEST].tolist()
         return [
             [(at, round(float(row[at]), 1)) for at in dimensions] if vector.any() else []
