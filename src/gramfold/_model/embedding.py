@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gramfold._base import progress
 from gramfold._base.recipe import one_of
 from gramfold._base.types import Array
 from gramfold._model.lookup import VectorOrigin
@@ -70,9 +71,11 @@ class OutputColumns:
         if self._pool != "none":
             for rows in pooled_rows(self._model, pieces, token_lists, self._pool, self.tally):
                 self.columns["vectors"].append(rows)
+                progress.tick(f"{self.tally.tokens:,} tokens")
             return
         for block in self._model.token_rows(pieces, token_lists):
             self.tally.add_tokens(block.origins)
+            progress.tick(f"{self.tally.tokens:,} tokens")
             ids = [self.words.setdefault(token, len(self.words)) for token in block.tokens]
             values = {
                 "vectors": block.vectors,
@@ -150,6 +153,7 @@ class Embedding(np.ndarray):
         return result
 
 
+@progress.showing_if_long("embed")
 def embed(model: TextModel, source: Source, pool: str, labels: Any = None) -> Embedding:
     """`labels` is a pandas index with an entry for each line."""
     source.check_script(model.words.vocabulary.rules.tokenizer)

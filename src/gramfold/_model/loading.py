@@ -71,6 +71,7 @@ def _from_store(store: Store, name: str) -> Contents:
     return replace(read_contents(name, store.root.url, record, find), stack=stack)
 
 
+@progress.showing_if_long("load")
 def _from_vectors(vectors: Any) -> Contents:
     # These bring the readers of text files, which a query of a model does not need.
     from gramfold._model.embedding import Column

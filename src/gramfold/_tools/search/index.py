@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from gramfold._base.errors import UsageError, warn
-from gramfold._base.progress import showing
+from gramfold._base.progress import showing, showing_if_long
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table, quoted, shortened_line
 from gramfold._model.model import Model, labels_of, load
@@ -170,6 +170,7 @@ class Index:
         return Table(("index", str(self._place)), rows)._repr_html_()
 
 
+@showing_if_long("search")
 def search_once(
     model: Model, queries: list[str], texts: Any, n: int, where: Where, reading: Mapping[str, Any]
 ) -> list[Table]:
