@@ -21,6 +21,7 @@ from gramfold._tools.compare.intervals import (
 from gramfold._tools.compare.kernels import Units, padded, pair_changes
 from gramfold._tools.compare.permutations import PermutationTest, smallest_p
 from gramfold._tools.compare.ranking import Score, _test
+from gramfold._tools.compare.senses import shares
 
 DIM, DRAWS = 32, 500
 MEAN = np.r_[0.3, 0.2, np.zeros(DIM - 2)]
@@ -260,3 +261,23 @@ def test_the_far_tail_of_frequencies(strata, each):
 def test_a_use_is_found_inside_a_run_without_spaces():
     assert _split_at("天下天上天", ["天"], 2, TextRules("chars")) == ("天下", "天", "上天")
     assert _split_at("(Don’t)", ["don't"], 1, TextRules()) == ("", "(Don’t)", "")
+
+
+@pytest.mark.parametrize("agreement", [0.01, 0.2, 0.7])
+@pytest.mark.parametrize(("units", "strata"), [(5, 1), (20, 2), (200, 1)])
+@pytest.mark.parametrize("truth", [(0.5, 0.3), (0.03, 0.4), (0.05, 0.05)])
+def test_intervals_of_the_shares_of_senses_cover(truth, units, strata, agreement):
+    random, covered, widths, estimates = np.random.default_rng(0), [], [], []
+    cells = np.tile([0, 1], strata), np.arange(strata).repeat(2)
+    means, spread = np.array(truth)[cells[0]].repeat(units // strata), 1 / agreement - 1
+    for _ in range(200):
+        uses = np.ceil(random.lognormal(1.5, 0.8, len(means)))
+        hits = random.binomial(uses.astype(int), random.beta(means * spread, (1 - means) * spread))
+        counts = np.column_stack([hits, uses - hits]).astype(np.float32)
+        found = shares(Units(counts, uses, np.full(2 * strata, units // strata), *cells))
+        covered.append((found.low[:, 0] <= truth) & (truth <= found.high[:, 0]))
+        widths.append(found.high[1, 0] - found.low[1, 0])
+        estimates.append(found.estimate[1, 0])
+    assert np.mean(covered, axis=0).min() >= 0.9
+    if units == 200:  # and they are not much wider than they must be
+        assert np.mean(widths) <= 1.35 * 3.92 * np.std(estimates)

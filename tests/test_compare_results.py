@@ -13,7 +13,7 @@ import pytest
 
 from gramfold import GramfoldError, plots
 
-TABLES = "words", "frequency", "axes", "neighbors", "passages", "trajectory", "gaps"
+TABLES = "words", "frequency", "axes", "neighbors", "passages", "trajectory", "gaps", "senses"
 
 
 def edited(result):

@@ -226,3 +226,26 @@ def test_a_model_of_phrases_has_uses_too(store, text):
     found = json.loads(call("word", store, "--model", "one", *phrase.split(), "--json").stdout)
     assert found["count"] == len(plain_uses({"": text}, phrase))
     assert found["neighbors"] == model.neighbors(phrase, 8).to_records()
+
+
+def test_a_comparison_gives_each_senses_share_in_each_group(topical):
+    gramfold.export(gramfold.load(topical), "m.gramfold")
+    lines = list(topical_lines(2400, 2))
+    early = [line for topic, line in lines[:1200]]
+    late = [
+        line for at, (topic, line) in enumerate(lines[1200:]) if topic != "money" or at % 5 == 0
+    ]
+    groups, named = {"early": early, "late": late}, ["bank", {"cash": ["coin", "pay"]}]
+    result = gramfold.compare("m.gramfold", groups, named, unit="line")
+    table = result.to_pandas("senses")
+    assert table[table.word == "cash"].share.tolist() == pytest.approx([1, 1])
+    for row in (bank := table[table.word == "bank"]).itertuples():
+        topic, uses = row.words[:5], [line for line in groups[row.group] if "bank" in line]
+        assert row.share == pytest.approx(np.mean([topic in line for line in uses]), abs=0.02)
+        assert row.share - 0.12 < row.low < row.share < row.high < row.share + 0.12
+    assert sorted(bank.words.str[:5]) == ["money", "money", "river", "river"]
+    assert f"({row.low:.2f} to {row.high:.2f})" in str(result)
+    with blocks_of("20kB"):
+        again = gramfold.compare("m.gramfold", groups, named, unit="line")
+    assert again.data["senses"] == result.data["senses"]
+    assert gramfold.compare("m.gramfold", groups, unit="line").data["senses"] == []

@@ -24,7 +24,7 @@ from gramfold._model.lookup import WordLookup
 from gramfold._model.pooling import TextModel
 from gramfold._model.portable import write_portable
 from gramfold._model.resamples import named_sets, words_of_pairs
-from gramfold._model.senses import SAMPLED_USES, Senses, UseSpace, shared_contexts
+from gramfold._model.senses import SAMPLED_USES, Senses, UseSpace, nearest_first, shared_contexts
 from gramfold._model.uses import use_map_of, vectors_from_sums
 from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import Source, only_column
@@ -361,7 +361,8 @@ class Model:
             uses = self.senses(word)._only(sense, uses)
         if near is None:
             return text.concordance(uses.sample(count))
-        return text.concordance(self._use_space.nearest_first(uses, near).take(slice(count)))
+        uses = nearest_first(self._word_layer("`near`"), self._use_space, uses, near)
+        return text.concordance(uses.take(slice(count)))
 
     def senses(self, word: Phrase) -> Senses:
         """Group the uses of a word or term by what they mean. This needs 40 uses.
@@ -373,7 +374,7 @@ class Model:
             of the uses, its nearest words and a typical passage. `assign(texts)` sorts new texts.
         """
         uses = self._text.uses(word, SAMPLED_USES)
-        return Senses(self._use_space, uses)
+        return Senses(self._word_layer("senses"), self._use_space, uses)
 
     def shared_contexts(self, a: Phrase, b: Phrase, n: int = 10) -> Table:
         """List the `n` words that stand most tellingly within the model's window of both.
@@ -496,7 +497,7 @@ class Model:
 
     @functools.cached_property
     def _use_space(self) -> UseSpace:
-        return UseSpace(self._word_layer("telling uses apart"))
+        return UseSpace.of(self._word_layer("senses").words)
 
     @functools.cached_property
     def _use_map(self) -> Array:

@@ -6,6 +6,7 @@ docs/evidence.md gives the method, and benchmarks/senses.py the figures behind i
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -18,19 +19,19 @@ from gramfold._linalg.projection import normalize_rows
 from gramfold._model.concordance import REACH, Passages, StoredText
 from gramfold._model.keys import KeyList
 from gramfold._model.layer import FittedLayer
+from gramfold._model.lookup import WordLookup
 from gramfold._model.uses import context_sums
 from gramfold._text.readers.options import Notes, Reading, ReadingOptions
 from gramfold._text.tokenizers import UNKNOWN
 
-SAMPLED_USES = 2000
+LEAST_USES, SAMPLED_USES = 40, 2000
 _HALF_WEIGHT = 2e-4  # the frequency at which a word near a use counts half
-_DIVISORS = np.sqrt(np.r_[REACH:0:-1, 1 : REACH + 1]).astype(np.float32)  # by distance
 # A word counts e^(this · its cosine with the used word) times, so that mere topics count less.
 _KINSHIP = 2.0
 _WHITENING_WORDS = 2**15  # the most frequent
 
 _RUNS, _STEPS = 4, 15  # of k-means; the senses of a single run depend on its start
-_MOST_CLUSTERS, _LEAST_USES = 8, 20  # in a run, and for each cluster
+_MOST_CLUSTERS, _USES_FOR_A_CLUSTER = 8, LEAST_USES // 2
 # Clusters are one sense from this mean cosine on. A lower one will do where it makes one sense
 # dominant, since a word with one meaning is still used in many topics.
 _SAME_SENSE, _SAME_DOMINANT_SENSE, _DOMINANT_SHARE = 0.48, 0.33, 0.9
@@ -40,48 +41,72 @@ _SHOWN_WORDS, _EXAMPLE_REACH = 6, 10
 _COUNTED_USES = 10_000  # of each word, for shared contexts
 
 
+@dataclass(frozen=True)
 class UseSpace:
     """A use's vector is a weighted sum of the whitened vectors of the words around it."""
 
-    def __init__(self, layer: FittedLayer) -> None:
-        self.layer, self.words = layer, layer.words
-        self._weights = self.words.vocabulary.weights(_HALF_WEIGHT)
-        masses = (self._weights * self.words.vocabulary.counts)[:_WHITENING_WORDS]
+    centre: Array
+    whitening: Array
+    weights: Array  # for each rank
+    rows_of: Callable[[Array], Array]  # the vectors of some ranks
+    distances: Array  # of the places around a use
+
+    @classmethod
+    def of(cls, words: WordLookup) -> "UseSpace":
+        weights = words.vocabulary.weights(_HALF_WEIGHT)
+        masses = (weights * words.vocabulary.counts)[:_WHITENING_WORDS]
         masses = (masses / masses.sum()).astype(np.float32)
-        rows = normalize_rows(self.words.table.take(np.arange(len(masses))))
-        self._centre = masses @ rows
-        rows = (rows - self._centre) * np.sqrt(masses[:, None])
+        rows = normalize_rows(words.table.take(np.arange(len(masses))))
+        centre = masses @ rows
+        rows = (rows - centre) * np.sqrt(masses[:, None])
         variances, directions = np.linalg.eigh(rows.T @ rows)
-        self._whitening = directions / np.sqrt(np.maximum(variances, 1e-3 * variances[-1] or 1))
+        whitening = directions / np.sqrt(np.maximum(variances, 1e-3 * variances[-1] or 1))
+        return cls(centre, whitening, weights, words.table.take, np.r_[REACH:0:-1, 1 : REACH + 1])
 
     def whitened(self, rows: Array) -> Array:
         """Word vectors, as unit vectors in the space of the uses. A zero row stays zero."""
-        centred = (normalize_rows(rows) - self._centre) * rows.any(axis=1, keepdims=True)
-        return normalize_rows(centred @ self._whitening)
+        centred = (normalize_rows(rows) - self.centre) * rows.any(axis=1, keepdims=True)
+        return normalize_rows(centred @ self.whitening)
 
-    def ranks_around(self, passages: Passages) -> Array:
-        """A word is no context of itself."""
-        around = passages.around
-        ranks = self.words.ranks_of(around.ravel().tolist()).reshape(around.shape)
-        return np.where(around == passages.key, UNKNOWN, ranks)
+    def vectors(self, own: Array, around: Array) -> Array:
+        """For uses with these ranks around them: unit vectors, or zeros where none is known.
 
-    def vectors(self, key: str, around: Array) -> Array:
-        """For uses of this key, with these ranks around them: unit vectors, or else zeros."""
-        own = normalize_rows(self.words.look_up([key]).vectors).T
+        `own` is the used word's vector, or zeros.
+        """
 
         def rows_of(ranks: Array) -> Array:
-            rows = self.words.table.take(ranks)
-            return np.asarray(self.whitened(rows) * np.exp(_KINSHIP * normalize_rows(rows) @ own))
+            rows = self.rows_of(ranks)
+            cosines = normalize_rows(rows) @ normalize_rows(own[None]).T
+            return np.asarray(self.whitened(rows) * np.exp(_KINSHIP * cosines))
 
-        uses = np.arange(len(around))
-        sums = context_sums(around, uses, len(uses), self._weights, rows_of, _DIVISORS)
-        return normalize_rows(sums)
+        uses, divisors = np.arange(len(around)), np.sqrt(self.distances, dtype=np.float32)
+        return normalize_rows(
+            context_sums(around, uses, len(uses), self.weights, rows_of, divisors)
+        )
 
-    def nearest_first(self, uses: Passages, word: Any) -> Passages:
-        _, direction = self.layer.keys_and_directions([word])
-        vectors = self.vectors(uses.key, self.ranks_around(uses))
-        cosines = np.where(vectors.any(axis=1), vectors @ self.whitened(direction)[0], -np.inf)
-        return uses.take(np.argsort(-cosines, kind="stable"))
+    def nearest_ranks(self, around: Array, centre: Array) -> Array:
+        """Of the words that recur around a sense's uses, those nearest to its centre."""
+        ranks, counts = np.unique(around[around >= 0], return_counts=True)
+        ranks = ranks[counts >= min(max(2, len(around) // 100), counts.max())]
+        order = np.argsort(-self.whitened(self.rows_of(ranks)) @ centre, kind="stable")
+        return np.asarray(ranks[order[:_SHOWN_WORDS]])
+
+
+def _ranks_around(words: WordLookup, uses: Passages) -> Array:
+    """A word is no context of itself."""
+    ranks = words.ranks_of(uses.around.ravel().tolist()).reshape(uses.around.shape)
+    return np.where(uses.around == uses.key, UNKNOWN, ranks)
+
+
+def _vectors_of(words: WordLookup, space: UseSpace, uses: Passages) -> Array:
+    return space.vectors(words.look_up([uses.key]).vectors[0], _ranks_around(words, uses))
+
+
+def nearest_first(layer: FittedLayer, space: UseSpace, uses: Passages, word: Any) -> Passages:
+    _, direction = layer.keys_and_directions([word])
+    vectors = _vectors_of(layer.words, space, uses)
+    cosines = np.where(vectors.any(axis=1), vectors @ space.whitened(direction)[0], -np.inf)
+    return uses.take(np.argsort(-cosines, kind="stable"))
 
 
 class Centres(NamedTuple):
@@ -103,7 +128,7 @@ class Centres(NamedTuple):
 def _clusters(vectors: Array) -> Centres:
     """Those of several runs of spherical k-means, all together."""
     random, uses = np.random.default_rng(0), Centres(vectors, np.ones(len(vectors)))
-    count, runs = min(_MOST_CLUSTERS, len(vectors) // _LEAST_USES), []
+    count, runs = min(_MOST_CLUSTERS, len(vectors) // _USES_FOR_A_CLUSTER), []
     for _ in range(_RUNS):
         centres = Centres(random.choice(vectors, count, replace=False), np.ones(count))
         for _ in range(_STEPS):
@@ -126,7 +151,7 @@ def _merged(clusters: Centres, least_cosine: float) -> Centres:
         groups[groups == other] = one
 
 
-def _sense_centres(vectors: Array) -> Centres:
+def sense_centres(vectors: Array) -> Centres:
     """The commonest first. Each is the nearest for some use."""
     clusters = _clusters(vectors)
     for least_cosine in (_SAME_DOMINANT_SENSE, _SAME_SENSE):
@@ -141,23 +166,24 @@ def _sense_centres(vectors: Array) -> Centres:
 class Senses(Table):
     """Rows of (sense, share, words, example), the commonest first. Senses count from 1."""
 
-    def __init__(self, space: UseSpace, uses: Passages) -> None:
-        self._space, self._tokens, self._key = space, uses.tokens, uses.key
-        around = space.ranks_around(uses)
-        vectors = space.vectors(uses.key, around)
-        if len(usable := vectors[vectors.any(axis=1)]) < 2 * _LEAST_USES:
+    def __init__(self, layer: FittedLayer, space: UseSpace, uses: Passages) -> None:
+        self._layer, self._space, self._tokens, self._key = layer, space, uses.tokens, uses.key
+        vectors = _vectors_of(layer.words, space, uses)
+        usable = np.flatnonzero(vectors.any(axis=1))
+        if len(usable) < LEAST_USES:
             raise UsageError(
                 f"{quoted(uses.key)} has {len(usable)} use(s) among other words, and senses need "
-                f"{2 * _LEAST_USES}; read its uses, or build on more text"
+                f"{LEAST_USES}; read its uses, or build on more text"
             )
-        self._centres = _sense_centres(usable)
-        senses, rows = self._sort(around), []
-        for sense in range(1, senses.max() + 1):
-            own = np.flatnonzero(senses == sense)
+        self._centres = sense_centres(vectors[usable])
+        senses, rows = self._centres.nearest(vectors[usable]), []
+        for sense in range(senses.max() + 1):
+            own = usable[senses == sense]
             centre = vectors[own].mean(axis=0)
-            example = uses.parts(own[np.argmax(vectors[own] @ centre)], _EXAMPLE_REACH)
-            words = self._nearest_words(around[own], centre)
-            rows.append((sense, len(own) / len(usable), words, " ".join(filter(None, example))))
+            nearest = space.nearest_ranks(_ranks_around(layer.words, uses.take(own)), centre)
+            typical = uses.parts(own[np.argmax(vectors[own] @ centre)], _EXAMPLE_REACH)
+            words, example = KeyList(layer.keys.take(nearest)), " ".join(filter(None, typical))
+            rows.append((sense + 1, len(own) / len(usable), words, example))
         super().__init__(("sense", "share", "words", "example"), rows)
 
     def __str__(self) -> str:
@@ -168,24 +194,16 @@ class Senses(Table):
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.columns, list(self))  # without the model
 
-    def _nearest_words(self, around: Array, centre: Array) -> KeyList:
-        """Among those that recur around a sense's uses."""
-        words = self._space.words
-        ranks, counts = np.unique(around[around >= 0], return_counts=True)
-        ranks = ranks[counts >= min(max(2, len(around) // 100), counts.max())]
-        order = np.argsort(-self._space.whitened(words.table.take(ranks)) @ centre, kind="stable")
-        return KeyList(words.vocabulary.words[ranks[order[:_SHOWN_WORDS]]])
-
-    def _sort(self, around: Array) -> Array:
-        """The sense of each use with these ranks around it, or 0 if it has no known word."""
-        vectors = self._space.vectors(self._key, around)
+    def _sort(self, uses: Passages) -> Array:
+        """The sense of each use, or 0 if no known word stands around it."""
+        vectors = _vectors_of(self._layer.words, self._space, uses)
         return np.asarray((1 + self._centres.nearest(vectors)) * vectors.any(axis=1))
 
     def _only(self, sense: int, uses: Passages) -> Passages:
         if whole_number("sense", sense) > len(self):
             name = quoted(self._key)
             raise UsageError(f"{name} has {len(self)} sense(s), so `sense` cannot be {sense}")
-        return uses.take(self._sort(self._space.ranks_around(uses)) == sense)
+        return uses.take(self._sort(uses) == sense)
 
     def assign(self, texts: Any, **reading: Unpack[ReadingOptions]) -> list[int | None]:
         """Sort new texts into these senses. `texts` is given as to `Model.embed`.
@@ -199,7 +217,7 @@ class Senses(Table):
         from gramfold._model.model import source_of
 
         source, notes = source_of(texts, Reading.of(reading)), Notes()
-        split = self._space.layer.text_model.rules(source.token_lists).tokenize
+        split = self._layer.text_model.rules(source.token_lists).tokenize
         found = [_first_use(record.text, self._tokens, split) for record in source.records(notes)]
         notes.warn()
         if not (holding := [at for at, around in enumerate(found) if around]):
@@ -209,7 +227,7 @@ class Senses(Table):
             )
         uses = Passages(self._tokens, np.array(holding), np.array([*filter(None, found)], object))
         senses = np.zeros(len(found), int)
-        senses[holding] = self._sort(self._space.ranks_around(uses))
+        senses[holding] = self._sort(uses)
         return [sense or None for sense in senses.tolist()]
 
 

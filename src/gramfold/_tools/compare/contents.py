@@ -27,6 +27,7 @@ COLUMNS = {
         *("word", "group", "from_first", "from_first_low", "from_first_high"),
         *("from_previous", "from_previous_low", "from_previous_high", "start", "baseline"),
     ),
+    "senses": ("word", "sense", "group", "share", "low", "high", "words"),
     "gaps": ("word", "group", "reason"),
     "frequency": ("word", "group", "per_million", "log_ratio", "low", "high", "p", "q", "uses"),
     "axes": (

@@ -68,6 +68,7 @@ from gramfold._tools.compare.problems import Problem
 from gramfold._tools.compare.ranking import Ranked, rank_words, score_words
 from gramfold._tools.compare.reading import Corpora, NamedCorpus, StoredText, read_text
 from gramfold._tools.compare.result import Comparison
+from gramfold._tools.compare.senses import senses_table
 from gramfold._tools.compare.targets import Targets, WordSet
 from gramfold._tools.outputs import Location, output_folder
 
@@ -305,6 +306,7 @@ class CompareJob:
             **describe(workspace, subject, described),
             "frequency": frequency_table(workspace, text, counts, design, targets, len(vocabulary)),
             "axes": axes_table(workspace, subject, self._model, contexts, self._axes, placed),
+            "senses": senses_table(workspace, subject, self._model, tested),
             "warnings": self._warnings,
         }
 

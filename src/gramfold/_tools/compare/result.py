@@ -24,7 +24,7 @@ _FOR_SCRIPTS = (
 # Where no row has a value for one of these, pandas would not know it for a number.
 _MEASURES = (
     *("change", "relative_change", "baseline", "percentile", "p", "q", "low", "high"),
-    *("log_ratio", "position", "difference", "difference_low", "difference_high"),
+    *("log_ratio", "position", "difference", "difference_low", "difference_high", "share"),
 )
 _LISTED_GROUPS = 8
 _PRINTED_WORDS = 20
@@ -45,7 +45,8 @@ class Comparison(Report):
     def to_pandas(self, table: str = "words") -> Any:
         """One table as a DataFrame. That of the words is in the order of their `rank`.
 
-        The others are "frequency", "axes", "neighbors", "passages", "trajectory" and "gaps".
+        The others are "frequency", "axes", "senses", "neighbors", "passages", "trajectory" and
+        "gaps".
         """
         import pandas
 
@@ -98,7 +99,7 @@ def _script_data(contents: Contents) -> dict[str, Any]:
     tables = {
         "words": list(contents.words.values()),
         "neighbors": leans,
-        **{name: data[name] for name in ("passages", "trajectory", "gaps")},
+        **{name: data[name] for name in ("passages", "trajectory", "gaps", "senses")},
         **{name: contents.by_strength(name) for name in ("frequency", "axes")},
     }
     return {key: data[key] for key in _FOR_SCRIPTS} | {
@@ -254,6 +255,8 @@ def _method(contents: Contents) -> Iterator[str]:
         "Frequencies were compared by Mantel–Haenszel rate ratios, with overdispersion estimated "
         "from the units."
     )
+    if data["senses"]:
+        yield "Senses are clusters of a word's uses in all groups together."
     for name, (first, second) in data["poles"].items():
         yield (
             f"A position on “{name}” is the cosine of a group's uses with the difference between "
@@ -285,6 +288,8 @@ def _printed_tables(contents: Contents) -> Iterator[tuple[str, Table]]:
     for name, (first, _) in data["poles"].items():
         title = f"Positions on “{name}”{scope}, with 95% intervals (+ is towards {listed(first)})"
         yield title, _positions(contents, name, in_full)
+    if in_full:
+        yield "The share of each sense, with 95% intervals", _senses(contents)
     if in_full and data["trajectory"]:
         yield (
             "The relative change from one group to each other, with 95% intervals",
@@ -364,6 +369,18 @@ def _trajectory(contents: Contents) -> Table:
         for step in contents.data["trajectory"]
     ]
     return Table(("word", "group", "from", "change", "low", "high", "baseline", "leans to"), rows)
+
+
+def _senses(contents: Contents) -> Table:
+    """Of many groups, the first, the middle one and the last."""
+    names = contents.groups
+    shown = list(dict.fromkeys([names[0], names[len(names) // 2], names[-1]]))
+    cells: dict[tuple[str, int, str], dict[str, str]] = {}
+    for each in contents.data["senses"]:
+        own = cells.setdefault((each["word"], each["sense"], each["words"]), {})
+        own[each["group"]] = "{share:.2f} ({low:.2f} to {high:.2f})".format(**each)
+    rows = [(word, sense, *map(own.get, shown), near) for (word, sense, near), own in cells.items()]
+    return Table(("word", "sense", *shown, "nearest words"), rows)
 
 
 def _neighbors(contents: Contents) -> Table:

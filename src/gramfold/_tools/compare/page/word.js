@@ -25,7 +25,7 @@ function useOf(word, width) {
     return [...start, hint("Neighbours and passages are kept for frequent words and the head of the ranking."),
             ...commandFor(word.name)];
   }
-  return [...start, ...courseOf(word, width), ...gapsOf(word), ...groupPanels(word, width)];
+  return [...start, ...courseOf(word, width), ...gapsOf(word), ...sensesOf(word, width), ...groupPanels(word, width)];
 }
 
 function verdict(use) {
@@ -62,6 +62,17 @@ function courseOf(word, width) {
 function gapsOf(word) {
   const gaps = (word.gaps ?? []).map(({group, reason}) => `${labelOf(group)} (${visible(reason)})`);
   return gaps.length ? [hint(`Blank: ${gaps.join("; ")}.`)] : [];
+}
+
+function sensesOf(word, width) {
+  const senses = new Map((word.senses ?? []).map(each => [each.sense, each.words]));
+  if (senses.size < 2) return senses.size ? [hint("Its uses fall into one sense.")] : [];
+  return [...senses].flatMap(([sense, nearest]) => {
+    const points = pointsByGroup(word, word.senses.filter(each => each.sense === sense), each =>
+      ({value: each.share, low: each.low, high: each.high, isFilled: true}));
+    return [element("h4", {}, `Sense ${sense}: `, isolated(visible(nearest))),
+            groupPlot(width, `Sense ${sense} of ${inQuotes(word.name)}`, points, "share of its uses", "Bars: 95% intervals.")];
+  });
 }
 
 function groupPanels(word, width) {
