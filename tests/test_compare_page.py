@@ -28,6 +28,12 @@ def report(tmp_path_factory):
     steps[-1]["from_first_high"] = 75.0
     next(lean for lean in data["neighbors"] if lean["word"] == "tax")["low"] = -75.0
     next(row for row in data["words"] if row["word"] == "america's")["described"] = False
+    data["senses"] = [
+        {"word": "railway", "sense": sense, "group": step["group"], "words": words}
+        | {"share": share, "low": share - 0.1, "high": share + 0.1}
+        for sense, share, words in [(1, 0.7, "track <b>iron"), (2, 0.3, "strike")]
+        for step in steps
+    ]
     folder = tmp_path_factory.mktemp("report")
     dataclasses.replace(debate.periods(), data=data).save(folder)
     return folder / "report.html"
@@ -160,6 +166,12 @@ def test_the_time_plot_says_what_it_leaves_out(window, report):
     assert re.search(r"Blank: 1900–1949 \((0|no) uses", window.text("#detail"))
     assert {"1810–1849", "2000–2026"} <= set(window.texts(f"{plot} text"))
     assert not re.search(r"2049|-0\.000\b", window.text("header, main"))
+
+
+def test_each_sense_has_its_words_and_a_plot(window, report):
+    window.open(report, "#word=railway")
+    assert window.texts("#detail h4")[:2] == ["Sense 1: track <b>iron", "Sense 2: strike"]
+    assert "1850–1899: 0.300 (0.200 to 0.400)" in window.texts("#detail figure title")
 
 
 def test_a_words_panels_have_one_scale(window, report):

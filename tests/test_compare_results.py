@@ -31,7 +31,7 @@ def drawn_intervals(axes):
     return np.array([segment[:, 0] for segment in axes.collections[0].get_segments()])
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", TABLES[:-1])  # only named words have senses; see test_uses.py
 def test_each_csv_file_holds_its_table(table, saved_periods):
     expected = debate.periods().to_pandas(table)
     assert table != "words" or list(expected["rank"]) == list(range(1, len(expected) + 1))

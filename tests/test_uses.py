@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT, SMALL, blocks_of, call, made_up_text
 
@@ -245,6 +246,8 @@ def test_a_comparison_gives_each_senses_share_in_each_group(topical):
         assert row.share - 0.12 < row.low < row.share < row.high < row.share + 0.12
     assert sorted(bank.words.str[:5]) == ["money", "money", "river", "river"]
     assert f"({row.low:.2f} to {row.high:.2f})" in str(result)
+    result.save("report")
+    pd.testing.assert_frame_equal(pd.read_csv("report/report-senses.csv"), table)
     with blocks_of("20kB"):
         again = gramfold.compare("m.gramfold", groups, named, unit="line")
     assert again.data["senses"] == result.data["senses"]

@@ -76,9 +76,8 @@ def add_verbs(verbs: Verbs) -> None:
 
 def compare(options: Namespace) -> None:
     from gramfold._model.model import load
-    from gramfold._text.source import Paths
+    from gramfold._text.source import Paths, distinct_ends
     from gramfold._tools.compare.job import CompareJob, Question, parse_axis, parse_word
-    from gramfold._tools.compare.reading import distinct_ends
 
     cluster = cluster_of(options)
     corpora: list[tuple[str | None, Paths]] = [(None, Paths(options.corpus))]

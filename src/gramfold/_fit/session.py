@@ -22,8 +22,8 @@ from gramfold._fit.steps import ModelWorkspace
 from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.stack import Stack
 from gramfold._model.store import CorpusRecord, ModelRecord, Store, note_sources
-from gramfold._text.readers.files import File, names_in_corpus
-from gramfold._text.source import Source
+from gramfold._text.readers.files import File
+from gramfold._text.source import Source, cited_names
 from gramfold._text.survey import Corpus, signature, spool, survey
 from gramfold._text.tokenizers import TextRules, breaker_version, has_unspaced_script
 
@@ -110,8 +110,9 @@ class Session:
         self.store.save_model(name, record)
 
     def _names_of(self, files: list[File]) -> list[str]:
-        if not (names := names_in_corpus(self.source.files)):  # the text came from Python
+        if not (given := [file.name for file in self.source.files]):  # the text came from Python
             return [file.name for file in files]
+        names = dict(zip(given, cited_names([self.source]), strict=True))
         # Of a file that has grown, an update stores the rest as clean lines, and counts those anew.
         return [names[file.name] + (" (added part)" if file.lines else "") for file in files]
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from gramfold._base.errors import UsageError, warn, without_credentials
-from gramfold._engine.urls import is_local
+from gramfold._engine.urls import absolute, is_local
 from gramfold._text.readers import records as reader
 from gramfold._text.readers.files import File, escaped, find_files
 from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
@@ -321,3 +321,31 @@ def check_options(sources: Sequence[Source], notes: Notes) -> None:
     """Refuse an option that applied to none of the sources. `notes` are those of reading them."""
     if problem := sources and _idle_option(sources, notes):
         raise UsageError(f"{problem}; correct the option, or leave it out")
+
+
+def cited_names(sources: Sequence[Source]) -> list[str]:
+    """Each file's path below the folder that was given, so that no other folder is revealed."""
+    paths, depths = [], []
+    for source in sources:
+        fixed = (re.split(r"[^/\\]*[*?[]", path)[0] or "." for path in source.paths)
+        folders = {_steps(absolute(path)) for path in (*source.paths, *fixed)}
+        for file in source.files:
+            steps = _steps(file.name if file.url == "-" else file.url)
+            below = (at for at in range(1, len(steps)) if steps[:-at] in folders)
+            paths.append("/".join(steps))
+            depths.append(1 if file.named else next(below, 1))
+    return distinct_ends(paths, depths)
+
+
+def distinct_ends(paths: Sequence[str], depths: Sequence[int]) -> list[str]:
+    """The last `depths` steps of each path, and as many more as it takes to tell them apart."""
+    steps = list(map(_steps, paths))
+    for more in itertools.count():
+        ends = [each[-depth - more :] for each, depth in zip(steps, depths, strict=True)]
+        if len(set(ends)) == len(set(steps)):
+            break
+    return [escaped("/".join(each)) for each in ends]
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    return tuple(without_credentials(path).replace(os.sep, "/").rstrip("/").split("/"))

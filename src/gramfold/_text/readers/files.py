@@ -14,7 +14,6 @@ import stat
 import sys
 import tempfile
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
@@ -115,7 +114,6 @@ class File:
     named: bool = True  # given by the user, rather than found in a folder
     lines: bool = False  # spooled from Python: known to be clean text
     numbering: str = "line"  # "row" for a table spooled from Python
-    depth: int = 1  # how many parts of its path lie below the folder that was given
 
     def open(self, read_ahead: int = CHUNK_BYTES) -> IO[bytes]:
         if self.url == STDIN:
@@ -183,23 +181,6 @@ def _details(url: str) -> Details:
         "ctime": status.st_ctime_ns,
         "identity": (status.st_dev, status.st_ino or url),
     }
-
-
-def names_in_corpus(files: Sequence[File]) -> dict[str, str]:
-    """For each file's `name`, its path below the given folder, or as much as tells it apart."""
-    places = {file.name: file.name if file.named else file.url for file in files}
-    paths = {
-        name: escaped(without_credentials(_slashed(at))).strip("/").split("/")
-        for name, at in places.items()
-    }
-    depths = {file.name: file.depth for file in files}
-    while True:
-        names = {name: "/".join(path[-depths[name] :]) for name, path in paths.items()}
-        uses = Counter(names.values())
-        longer = [x for x in names if uses[names[x]] > 1 and depths[x] < len(paths[x])]
-        if not longer:
-            return names
-        depths |= {name: depths[name] + 1 for name in longer}
 
 
 def file_at(url: str, name: str, named: bool = True, lines: bool = False) -> File:
@@ -312,7 +293,6 @@ def find_files(
             if url.startswith(("http://", "https://")):
                 is_pipe = not details["size"] or not urls.request(url, _serves_ranges)
             version = "" if is_pipe else urls.version_of(details)
-            depth = 1 if named else _slashed(url[len(root) :]).strip("/").count("/") + 1
-            file = File(url, name, details["size"] or 0, version, named, depth=depth)
+            file = File(url, name, details["size"] or 0, version, named)
             files.setdefault(details.get("identity", url), file)
     return list(files.values())

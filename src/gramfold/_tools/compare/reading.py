@@ -6,8 +6,6 @@ This is the one pass over the files. Every later step reads the blocks.
 import hashlib
 import itertools
 import json
-import os
-import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,20 +14,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gramfold._base.errors import UsageError, without_credentials
+from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
 from gramfold._engine.arrays import digest
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.urls import absolute
 from gramfold._engine.workers import code_version
 from gramfold._engine.workspace import Workspace, batches, run_blocks
 from gramfold._text.kernels import split_block, to_ranks
-from gramfold._text.readers.files import escaped
 from gramfold._text.readers.options import Reading
-from gramfold._text.source import Source
+from gramfold._text.source import Source, cited_names
 from gramfold._text.survey import signature, spool
 from gramfold._text.tokenizers import LINE_END, TextRules
 from gramfold._tools.compare.metadata import FILE, Findings, Input, Label, Labelled, Labelling
@@ -336,7 +332,7 @@ class Corpora:
 
     def spooled(self, folder: Folder, rules: TextRules, columns: list[str]) -> Iterator[Input]:
         """`columns` are those that a table in memory must keep beside its text."""
-        names = iter(_cited_names(self.sources))
+        names = iter(cited_names(self.sources))
         for number, (group, _) in enumerate(self._corpora):
             source = self.sources[number]
             source.check_script(rules.tokenizer)
@@ -347,34 +343,6 @@ class Corpora:
                     name = f"{name} of {group}"
                     file = replace(file, name=name)
                 yield Input(file, name, group, own_rules)
-
-
-def _cited_names(sources: Sequence[Source]) -> list[str]:
-    """Each file's path below the folder that was given, so that a report shows no other folder."""
-    paths, depths = [], []
-    for source in sources:
-        fixed = (re.split(r"[^/\\]*[*?[]", path)[0] or "." for path in source.paths)
-        folders = {_steps(absolute(path)) for path in (*source.paths, *fixed)}
-        for file in source.files:
-            steps = _steps(file.name if file.url == "-" else file.url)
-            below = (at for at in range(1, len(steps)) if steps[:-at] in folders)
-            paths.append("/".join(steps))
-            depths.append(1 if file.named else next(below, 1))
-    return distinct_ends(paths, depths)
-
-
-def distinct_ends(paths: Sequence[str], depths: Sequence[int]) -> list[str]:
-    """The last `depths` steps of each path, and as many more as it takes to tell them apart."""
-    steps = list(map(_steps, paths))
-    for more in itertools.count():
-        ends = [each[-depth - more :] for each, depth in zip(steps, depths, strict=True)]
-        if len(set(ends)) == len(set(steps)):
-            break
-    return [escaped("/".join(each)) for each in ends]
-
-
-def _steps(path: str) -> tuple[str, ...]:
-    return tuple(without_credentials(path).replace(os.sep, "/").rstrip("/").split("/"))
 
 
 def _check_names(names: list[str]) -> None:

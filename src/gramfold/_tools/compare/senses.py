@@ -71,10 +71,8 @@ def _senses(centre: Array, whitening: Array, weights: Array, word: Word, own: Ar
         return word.table[contexts, : len(centre)]
 
     space = UseSpace(centre, whitening, weights, rows_of, _DISTANCES)
-    contexts = word.uses["contexts"]
-    usable = np.flatnonzero(
-        (word.owners != LEFT_OUT) & word.table.any(axis=1)[contexts].any(axis=1)
-    )
+    contexts, has_vector = word.uses["contexts"], np.asarray(word.table.any(axis=1))
+    usable = np.flatnonzero((word.owners != LEFT_OUT) & has_vector[contexts].any(axis=1))
     if len(usable) < LEAST_USES:
         return []
     around = contexts[usable].astype(np.int32)
