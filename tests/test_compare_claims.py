@@ -28,12 +28,8 @@ def model(tmp_path_factory):
     return gramfold.build(lines, tmp_path_factory.mktemp("topics") / "m.zarr", "ppmi", dim=TOPICS)
 
 
-def swapped(lines, one, other):
-    return np.select([lines == one, lines == other], [other, one], lines)
-
-
 def speeches(seed, count=160):
-    """Each has pet words, so its lines are not independent. In one group, w7 and w88 swap."""
+    """Each has pet words, so its lines are not independent. Chance decides its group."""
     random = np.random.default_rng(seed)
     speech = np.arange(count).repeat(random.integers(10, 25, count))
     lines, is_second = (
@@ -41,7 +37,6 @@ def speeches(seed, count=160):
         (random.permutation(count) % 2)[speech],
     )
     lines[:, :2] = random.integers(TOPICS * WORDS, size=(count, 2))[speech]
-    lines[is_second == 1] = swapped(lines[is_second == 1], 7, 88)
     return pd.DataFrame({"speech": speech, "group": is_second.astype(str), "text": spelled(lines)})
 
 
@@ -69,12 +64,16 @@ def test_the_default_unit_is_safe(model, form, unit):
     alarms = []
     for seed in range(3):
         (rows := speeches(seed)).attrs["name"] = f"draw-{seed}"
-        result = gramfold.compare(model, **form(rows), permutations=199)
+        # The planted word has a topic for each group. The model lacks it, so it moves no other.
+        topics = rows.text.str.split().str[5].str[1:].astype(int) % TOPICS
+        rows.loc[topics == rows.group.astype(int), "text"] += " planted"
+        words = [*model.words, "planted"]
+        result = gramfold.compare(model, **form(rows), words=words, permutations=199)
         assert result.data["unit"] == unit
         assert f"none was given, so each {unit}" in repr(result)
         use, rates = (result.to_pandas(x).set_index("word").p for x in ("words", "frequency"))
-        alarms.append([(p.drop(["w7", "w88"]) <= 0.05).mean() for p in (use, rates)])
-        assert use["w7"] <= 0.01
+        alarms.append([(p.drop("planted") <= 0.05).mean() for p in (use, rates)])
+        assert use["planted"] <= 0.01
     assert np.mean(alarms, axis=0) == pytest.approx([0.05, 0.05], abs=0.035)
 
 
@@ -143,7 +142,7 @@ def test_an_axis_is_net_of_the_whole_language(model):
     """The second group has the first pole's topic in all its lines, and gives w7 to that topic."""
     random = np.random.default_rng(0)
     first, second = (topical_lines(random, 3000, WORDS) for _ in range(2))
-    second = swapped(second, 7, 88)
+    second = np.select([second == 7, second == 88], [88, 7], second)
     second[:, [3, 8]] = 8 + TOPICS * random.integers(WORDS, size=(3000, 2))
     groups = {"first": spelled(first), "second": spelled(second)}
     axes = {"a": (["w8", "w28"], ["w9", "w29"])}
