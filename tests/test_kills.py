@@ -120,8 +120,8 @@ def finished_files():
         if '"complete": true' in stage.read_text():
             found += [path for path in stage.parent.rglob("*") if path.is_file()]
         elif stage.parent.name.startswith("inputs"):
-            marks = Path("s.zarr/scratch", stage.parent.name).glob("rows-done/*/zarr.json")
-            found += [stage.parent / f"matrix/c/{mark.parent.name}/0" for mark in marks]
+            marks = Path("s.zarr/scratch", stage.parent.name).glob("rows-done/[0-9]*")
+            found += [stage.parent / f"matrix/c/{mark.name}/0" for mark in marks]
     return {path: path.stat().st_mtime_ns for path in found}
 
 

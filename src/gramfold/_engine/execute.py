@@ -61,7 +61,7 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
     client = active_client()
     try:
         # Each task has a core; BLAS threads inside tasks would only fight for it.
-        with _thread_pools(len(sys.modules)).limit(limits=1):
+        with thread_pools().limit(limits=1):
             return _on_cluster(client, tasks) if hasattr(client, "gather") else _on_threads(tasks)
     except GramfoldError as error:
         # A traceback keeps a task's open files alive, and Windows could then not remove them.
@@ -69,9 +69,16 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
         raise
 
 
-@functools.lru_cache(maxsize=1)
-def _thread_pools(_imported_modules: int) -> Any:
-    """Looking for them takes longer than a small task, and only an import brings a new one."""
+def thread_pools() -> Any:
+    """NumPy's BLAS, and SciPy's once it is loaded.
+
+    Looking for them takes longer than a small task, and can deadlock beside an import.
+    """
+    return _find_pools("scipy.linalg" in sys.modules)
+
+
+@functools.cache
+def _find_pools(_has_scipy: bool) -> Any:
     return ThreadpoolController()
 
 

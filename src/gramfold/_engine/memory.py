@@ -35,16 +35,20 @@ class Budget:
     block_bytes: int
     threads: int
 
+    def _count(self, size: float, for_each_thread: int) -> int:
+        """How many blocks: they fit, and are so many that no thread idles during the last."""
+        busy = min(size // _WORTH_A_TASK, for_each_thread * self.threads)
+        count = int(max(math.ceil(size / self.block_bytes), busy, 1))
+        return count + (-count % self.threads if count > self.threads else 0)
+
     def share(self, items: int, item_bytes: float) -> int:
-        """Items in a block: what fits, or fewer if that leaves threads idle."""
-        busy = max(items // (2 * self.threads), _WORTH_A_TASK / item_bytes)
-        return max(1, int(min(self.block_bytes / item_bytes, busy)))
+        """Items in a block. A thread gets two blocks or more, as their times differ."""
+        even = max(-(-items // self._count(items * item_bytes, 2)), _WORTH_A_TASK / item_bytes)
+        return max(1, int(min(self.block_bytes / item_bytes, even)))
 
     def bounds(self, items: int, item_bytes: float) -> list[int]:
-        """Bounds of equal blocks that fit, and so many that no thread idles during the last."""
-        size = items * item_bytes
-        count = max(math.ceil(size / self.block_bytes), min(size // _WORTH_A_TASK, self.threads), 1)
-        count = int(count + (-count % self.threads if count > self.threads else 0))
+        """Bounds of equal blocks, as few as will do."""
+        count = self._count(items * item_bytes, 1)
         return [items * index // count for index in range(count + 1)]
 
     def rows(self, rows: int, width: int) -> int:

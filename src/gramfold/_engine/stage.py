@@ -31,10 +31,10 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Budget
 from gramfold._engine.urls import version_of
 
-_PAGE = 2**16
+_PAGE, _READ_AHEAD = 2**16, 2**14
 _PREFIX = struct.Struct("<II")
 
-SCRATCH_VERSION = 4  # an unfinished stage of another version is begun again
+SCRATCH_VERSION = 5  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
@@ -106,7 +106,8 @@ class Part:
                 content = self.folder.read_range(self.name, *self.stretch)
                 stream: IO[bytes] = io.BytesIO(content or b"")
             else:
-                stream = self.folder.open(self.name)
+                # With a buffer, one request brings the header, and all of a small file.
+                stream = io.BufferedReader(self.folder.open(self.name), _READ_AHEAD)  # type: ignore[type-var]
         except FileNotFoundError:
             raise self._damage() from None
         with stream:
@@ -258,13 +259,19 @@ class Scratch:
         return Part(self.folder, name, self.stage)
 
     def mark(self, step: str, block: int, result: Any) -> None:
-        write_record(self.folder / f"{step}-done" / str(block), {"result": result})
+        self.folder.write_json(f"{step}-done/{block}", [result, digest(result)])
 
     def marked(self, step: str) -> dict[int, Any]:
         """The results of the step's finished blocks."""
-        marks = self.folder / f"{step}-done"
-        records = {int(name): read_record(marks / name, self.stage) for name in marks.names()}
-        return {block: record["result"] for block, record in records.items() if record}
+        names = filter(str.isdigit, (self.folder / f"{step}-done").names())
+        return {int(name): self._result(f"{step}-done/{name}") for name in names}
+
+    def _result(self, mark: str) -> Any:
+        with contextlib.suppress(TypeError, ValueError):
+            result, checksum = self.folder.read_json(mark)
+            if checksum == digest(result):
+                return result
+        raise DamageError(f"{self.folder / mark} is altered", self.stage)
 
 
 class StageWriter:
@@ -310,14 +317,17 @@ class StageWriter:
         kind = kind_of(values)
         self.create(name, values.shape, kind, dimensions, compress=kind == "str").write(0, values)
 
-    def create_sparse(self, shape: tuple[int, int], entries: int, kind: str) -> StoredSparse:
+    def create_sparse(
+        self, shape: tuple[int, int], entries: int, kind: str, index_kind: str = "int32"
+    ) -> StoredSparse:
         write_group(self.folder / "matrix", {**_CSR, "shape": list(shape)})
         self._record = replace(self._record, sparse_shape=shape)
+        most = max(entries // 32, 2**17)  # many tasks each read a small part of a small matrix
         return StoredSparse(
             shape,
             self.create("matrix/indptr", (shape[0] + 1,), "int64", ("row_bound",)),
-            self.create("matrix/indices", (entries,), "int32", ("entry",)),
-            self.create("matrix/data", (entries,), kind, ("entry",)),
+            self.create("matrix/indices", (entries,), index_kind, ("entry",), most),
+            self.create("matrix/data", (entries,), kind, ("entry",), most),
         )
 
     def commit(self, summary: dict[str, Any]) -> Stage:

@@ -12,7 +12,7 @@ import numpy as np
 from gramfold._base import progress
 from gramfold._base.errors import DamageError
 from gramfold._base.types import Array, Sparse
-from gramfold._engine.arrays import StoredArray, digest
+from gramfold._engine.arrays import StoredArray, StoredSparse, digest
 from gramfold._engine.blocks import (
     Lazy,
     bounds_of,
@@ -195,20 +195,23 @@ def assemble(
     name: str,
 ) -> None:
     """Join the arrays of this name, from parts of any sizes, into regular chunks."""
+    blocks = _assembly(writer, target, parts, sizes, name)
+    run_blocks(writer, f"assemble-{Folder(target.folder.url).name}", _assemble, list(blocks))
+
+
+def _assembly(
+    writer: StageWriter, target: StoredArray, parts: Sequence[Part], sizes: Sequence[int], name: str
+) -> Iterator[tuple[StoredArray, int, Slices, str]]:
     starts = [0, *itertools.accumulate(sizes)]
     chunk_bytes = target.chunk_rows * target.dtype.itemsize * int(np.prod(target.shape[1:]))
-    step = target.chunk_rows * writer.budget.share(
-        -(-len(target) // target.chunk_rows), chunk_bytes
-    )
-    blocks = []
+    step = target.chunk_rows * writer.budget.share(len(target.chunks), chunk_bytes)
     for start, stop in itertools.pairwise(even_bounds(len(target), step) if len(target) else []):
         overlapping = range(bisect.bisect(starts, start) - 1, bisect.bisect_left(starts, stop))
         slices = [
             (parts[at], max(start - starts[at], 0), min(stop - starts[at], sizes[at]))
             for at in overlapping
         ]
-        blocks.append((target, start, slices, name))
-    run_blocks(writer, f"assemble-{Folder(target.folder.url).name}", _assemble, blocks)
+        yield target, start, slices, name
 
 
 def _assemble(target: StoredArray, start: int, slices: Slices, name: str) -> None:
@@ -216,29 +219,16 @@ def _assemble(target: StoredArray, start: int, slices: Slices, name: str) -> Non
     target.write(start, np.concatenate(pieces, dtype=target.dtype, casting="same_kind"))
 
 
-def write_sparse_part(
-    scratch: Scratch, key: int, lengths: Array, indices: Array, data: Array
-) -> None:
-    """Keep some consecutive CSR rows for `assemble_sparse`."""
-    scratch.part(f"places/{key}").write(lengths=lengths, indices=indices)
-    scratch.part(f"values/{key}").write(data=data)
-
-
 def assemble_sparse(
-    writer: StageWriter,
-    shape: tuple[int, int],
-    keys: Sequence[int],
-    sizes: Sequence[int],
-    kind: str,
+    writer: StageWriter, target: StoredSparse, parts: Sequence[Part], sizes: Sequence[int]
 ) -> None:
-    """Join the parts that `write_sparse_part` wrote under these keys."""
-    scratch, target = writer.scratch, writer.create_sparse(shape, sum(sizes), kind)
-    assemble(writer, target.data, [scratch.part(f"values/{key}") for key in keys], sizes, "data")
-    # The indices then take the room that this frees, on disk and in the system's file cache.
-    (scratch.folder / "values").remove()
-    places = [scratch.part(f"places/{key}") for key in keys]
-    assemble(writer, target.indices, places, sizes, "indices")
-    lengths = np.concatenate([part.read("lengths") for part in places])
+    """Join parts that each hold consecutive rows, as `lengths`, `indices` and `data`."""
+    blocks = [
+        *_assembly(writer, target.data, parts, sizes, "data"),
+        *_assembly(writer, target.indices, parts, sizes, "indices"),
+    ]
+    run_blocks(writer, "assemble", _assemble, blocks)
+    lengths = np.concatenate(compute([task(Part.read, part, "lengths") for part in parts]))
     target.indptr.write(0, np.r_[0, np.cumsum(lengths, dtype=np.int64)])
 
 
@@ -260,7 +250,9 @@ def write_matrix(
     """Store a lazy matrix, dense or sparse, as the stage's main result."""
     if is_sparse(matrix):
         sizes = run_marked(writer, "rows", per_block(_write_sparse, matrix, shared(writer.scratch)))
-        assemble_sparse(writer, matrix.shape, range(len(sizes)), sizes, matrix.dtype.name)
+        parts = [writer.scratch.part(f"rows/{index}") for index in range(len(sizes))]
+        stored = writer.create_sparse(matrix.shape, sum(sizes), matrix.dtype.name)
+        assemble_sparse(writer, stored, parts, sizes)
         return
     step = writer.budget.rows(*matrix.shape)
     target = writer.create("matrix", matrix.shape, "float32", ("row", column), step, compress)
@@ -279,6 +271,7 @@ def _write_dense(
 
 
 def _write_sparse(block: Sparse, scratch: Scratch, block_id: tuple[int, int] = (0, 0)) -> int:
-    write_sparse_part(scratch, block_id[0], np.diff(block.indptr), block.indices, block.data)
+    part = scratch.part(f"rows/{block_id[0]}")
+    part.write(lengths=np.diff(block.indptr), indices=block.indices, data=block.data)
     scratch.mark("rows", block_id[0], int(block.nnz))
     return int(block.nnz)

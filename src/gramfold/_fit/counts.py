@@ -14,17 +14,13 @@ import numpy as np
 from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
 from gramfold._engine.arrays import balanced_bounds
-from gramfold._engine.blocks import task
+from gramfold._engine.blocks import task, tree
+from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Scratch, Stage, StageWriter
-from gramfold._engine.workspace import (
-    assemble_sparse,
-    run_blocks,
-    write_matrix,
-    write_sparse_part,
-)
-from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, split_run
+from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
+from gramfold._engine.workspace import assemble_sparse, run_blocks, write_matrix
+from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, split_run, sum_columns
 from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._model import matrices
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
@@ -68,6 +64,7 @@ def counts_step(group: ContextGroup, tokens: int, words: int) -> Step:
         write=write,
         attach=attach,
         expected={"entries": entries, "columns": group.most_columns},
+        revision=2,
     )
 
 
@@ -90,7 +87,7 @@ class SparseSum:
 
     columns: int
     value_type: str  # of the runs; their values must be positive
-    most_entries: Array  # for each row, a bound on its non-zeros
+    most_entries: Array  # for each row, a bound on the pairs that are counted in it
 
 
 def write_sum(
@@ -101,28 +98,40 @@ def write_sum(
     common: Any = None,
 ) -> int:
     """Store the sum of what `produce` yields, as in `shuffle`, and return its non-zeros."""
-    costs = matrix.most_entries + 1
+    # The work is in what arrives, and a frequent word's row arrives nearly full from every block.
+    senders, scratch = min(len(blocks), writer.budget.threads), writer.scratch
+    costs = np.minimum(matrix.most_entries, senders * matrix.columns) + 1
     bounds = balanced_bounds(costs, writer.budget.share(int(costs.sum()), _RUN_ENTRY_BYTES))
-    add = functools.partial(add_runs, columns=matrix.columns)
-    merging = Merging(empty_run(matrix.columns, matrix.value_type), split_run, add)
-    finish = functools.partial(_write_rows, writer.scratch, matrix.columns)
+    empty = empty_run(matrix.columns, matrix.value_type)
+    merging = Merging(empty, split_run, functools.partial(add_runs, columns=matrix.columns))
+    finish = functools.partial(_write_rows, scratch, matrix.columns)
     results = shuffle(writer, "count", merging, produce, blocks, bounds, finish, common)
     sizes, largest = zip(*results, strict=True)
-    kind = "int32" if max(largest) < 2**31 else "int64"
-    assemble_sparse(writer, (len(costs), matrix.columns), bounds[:-1], sizes, kind)
+    kinds = "int32" if max(largest) < 2**31 else "int64", empty.columns.dtype.name
+    target = writer.create_sparse((len(costs), matrix.columns), sum(sizes), *kinds)
+    parts = [scratch.part(f"rows/{low}") for low in bounds[:-1]]
+    assemble_sparse(writer, target, parts, sizes)
+    [sums] = compute([tree([task(Part.read, part, "column_sums") for part in parts])])
+    writer.write("column_sums", sums, ("column",))
     return int(sum(sizes))
 
 
 def _write_rows(
     scratch: Scratch, columns: int, runs: Sequence[Run], low: int, high: int
 ) -> list[int]:
-    total = add_runs(runs, columns, np.int64)
+    for kind in (np.int32, np.int64):
+        total = add_runs(runs, columns, kind)
+        if (largest := int(total.values.max(initial=0))) < np.iinfo(kind).max:
+            break
     lengths = np.zeros(high - low, np.int32)
     lengths[total.rows - low] = total.lengths
-    largest = int(total.values.max(initial=0))
-    data = total.values.astype(np.min_scalar_type(-largest - 1))
-    write_sparse_part(scratch, low, lengths, total.columns, data)
-    return [len(data), largest]
+    scratch.part(f"rows/{low}").write(
+        lengths=lengths,
+        indices=total.columns,
+        data=total.values.astype(np.min_scalar_type(-largest - 1), copy=False),
+        column_sums=sum_columns(total, columns),
+    )
+    return [len(total.values), largest]
 
 
 def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) -> Summary:
@@ -133,6 +142,7 @@ def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) 
     target = writer.create_sparse(rows.shape, rows.nnz, "int32")
     for name in ("indptr", "indices", "data"):
         getattr(target, name).write(0, getattr(rows, name))
+    writer.write("column_sums", rows.getnnz(axis=0).astype(np.int64), ("column",))
     return {"entries": int(rows.nnz), "columns": len(features)}
 
 
@@ -206,13 +216,13 @@ def numbered_ranges(
 
 
 def most_entries(vocabulary: Stage, group: NeighbourGroup) -> Array:
-    """For each word, about the most non-zeros that its row can have."""
+    """For each word, about how many pairs are counted in its row."""
     kept_uses = vocabulary.array("counts")[:] * _keep_chances(vocabulary, group)
     if group.pools_case:
         heads = _heads(vocabulary)
         kept_uses = np.bincount(heads, kept_uses)[heads]
     places = np.count_nonzero(group.around.left + group.around.right)
-    return np.asarray(np.minimum(places * kept_uses, group.around.columns))
+    return np.asarray(places * kept_uses)
 
 
 def _write_neighbours(writer: StageWriter, vocabulary: Stage, group: NeighbourGroup) -> Summary:

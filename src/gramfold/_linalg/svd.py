@@ -5,7 +5,11 @@ dask-ml decomposes the tall result, with all its rows. The solvers differ only i
 subspace: from the Gram XᵀX, by a randomized iteration, or, for `tsqr`, not at all.
 """
 
-from collections.abc import Callable
+import contextlib
+import importlib
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +17,7 @@ import scipy.linalg
 
 from gramfold._base.types import Array, Block, dense
 from gramfold._engine.blocks import Lazy, map_rows, shared, sum_blocks, take_rows, unique_name
-from gramfold._engine.execute import compute
+from gramfold._engine.execute import compute, thread_pools
 from gramfold._engine.stage import Scratch
 from gramfold._linalg import lanczos, rotations
 from gramfold._linalg.kernels import block_gram, multiply
@@ -99,9 +103,10 @@ def truncated_svd(
     if solver == "randomized":
         return _by_iteration(matrix, dim, tolerance, scratch)
     if solver == "gram":
-        product = gram() if gram else sum_blocks(block_gram, matrix)
-        leading = (len(product) - dim, len(product) - 1)
-        squares, axes = scipy.linalg.eigh(product, subset_by_index=leading)
+        with importing_dask_ml():
+            product = gram() if gram else sum_blocks(block_gram, matrix)
+            leading = (len(product) - dim, len(product) - 1)
+            squares, axes = scipy.linalg.eigh(product, subset_by_index=leading)
         rank = _rank(squares, _RESOLUTION**2)
         # Squaring loses what float64 entries could still tell; tsqr does not square.
         is_too_coarse = matrix.dtype == np.float64 and _rank(squares, 1e-8) < dim
@@ -118,7 +123,8 @@ def _by_iteration(
 ) -> Decomposition:
     needs_double = matrix.dtype == np.float64 or tolerance < 1e-5
     for dtype in [np.float64] if needs_double else [np.float32, np.float64]:
-        subspace = lanczos.leading_subspace(matrix, dim, tolerance, dtype, scratch)
+        with importing_dask_ml():
+            subspace = lanczos.leading_subspace(matrix, dim, tolerance, dtype, scratch)
         found = tall_svd(times(matrix, subspace.basis.T), dim, "randomized", subspace.basis)
         rank = len(found.singular_values)
         # The iteration knows its residuals but for rounding, which is worst in the last vectors.
@@ -138,6 +144,16 @@ def _residual(found: Decomposition, images: Array) -> float:
     """`images` are the components times XᵀX."""
     misses = images / (found.singular_values[:, None] ** 2).astype(images.dtype) - found.components
     return float(np.linalg.norm(misses, axis=1).max())
+
+
+@contextlib.contextmanager
+def importing_dask_ml() -> Iterator[None]:
+    """Let the seconds of this import pass beside the work that comes before `tall_svd`."""
+    thread_pools()
+    # Imports change the warnings' filters for a moment, which two threads can leave in disorder.
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as pool:
+        pool.submit(importlib.import_module, "dask_ml.decomposition")
+        yield
 
 
 def tall_svd(tall: Lazy, dim: int, solver: str, basis: Array | None = None) -> Decomposition:

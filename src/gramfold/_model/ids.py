@@ -1,5 +1,6 @@
 """A model's corpus as ranks in its vocabulary, read from its segments when a task asks."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,7 @@ from gramfold._text.tokenizers import INNER_BREAK, LINE_END, UNKNOWN
 _MARKS = [LINE_END, UNKNOWN, INNER_BREAK]
 
 
+@functools.lru_cache(maxsize=1)  # stage after stage starts from it, while all other tasks wait
 def word_list(vocabulary: Stage) -> bytes:
     """A vocabulary's words, each followed by LF."""
     return "\n".join([*vocabulary.array("words")[:], ""]).encode()

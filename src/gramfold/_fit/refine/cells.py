@@ -6,7 +6,6 @@ The cells are kept twice, by words and by contexts. A part holds some whole rows
 
 import functools
 import itertools
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ import scipy.sparse
 
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredSparse, balanced_bounds
-from gramfold._engine.blocks import Lazy, from_ranges, shared, sum_blocks, task, tree
+from gramfold._engine.blocks import Lazy, from_ranges, shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
@@ -31,9 +30,7 @@ from gramfold._fit.refine.kernels import (
     weights_of,
 )
 from gramfold._linalg.kernels import gram_multiply, multiply
-from gramfold._model.contexts import column_sums
 from gramfold._model.ids import new_ranks
-from gramfold._model.matrices import read_matrix
 from gramfold._model.stack import CountedGroup, Stack
 
 _CELL_BYTES = 8  # a column, and the packed weight and target
@@ -41,7 +38,6 @@ _CELL_BYTES = 8  # a column, and the packed weight and target
 # The SVD takes only the rows of the most frequent words. That is quicker than taking all, and a
 # better start too, because the rows of rare words are mostly noise.
 _LEAST_LEADING, _LEADING_PER_DIMENSION = 3000, 10
-_ITERATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class Side:
 
     def cells(self, block: int) -> tuple[Array, Array, Array]:
         with self.part(block).reading() as read:
-            return read("indptr"), read("indices"), read("cells")
+            return read("indptr"), read("indices").astype(np.int32, copy=False), read("cells")
 
     def masses(self, block: int) -> Array:
         masses: Array = self.part(block).read("masses") * self.mass_scale
@@ -80,7 +76,7 @@ class Cells:
 def write_cells(writer: StageWriter, stack: Stack, dim: int, by_contexts: bool) -> Cells:
     """Unless `by_contexts`, the contexts' parts hold only masses, so they cannot be solved."""
     counts = [each.counts.sparse() for each in stack.groups]
-    totals = [_totals(writer, each) for each in stack.groups]
+    totals = [_totals(each) for each in stack.groups]
     entries = sum(np.diff(matrix.indptr[:]) for matrix in counts)
     words = Side("words", writer.scratch, _bounds(writer, entries, dim))
     blocks = [(counts, words, block) for block in words.blocks]
@@ -93,15 +89,15 @@ def write_cells(writer: StageWriter, stack: Stack, dim: int, by_contexts: bool) 
     contexts = Side("contexts", writer.scratch, _bounds(writer, column_lengths, dim))
     masses = [each.column_masses() * f for each, f in zip(totals, group_weights, strict=True)]
     if by_contexts:
-        _transpose(writer, words, contexts, np.concatenate(masses))
+        _transpose(writer, words, contexts, np.concatenate(masses), _leading(words, dim))
     else:
         for block, its_masses in enumerate(np.split(np.concatenate(masses), contexts.bounds[1:-1])):
             contexts.part(block).write(masses=its_masses)
     return Cells(words, contexts, int(column_lengths.sum()), sum(group_weights))
 
 
-def _totals(writer: StageWriter, each: CountedGroup) -> GroupTotals:
-    sums = sum_blocks(column_sums, read_matrix(each.counts.sparse(), writer.budget))
+def _totals(each: CountedGroup) -> GroupTotals:
+    sums = each.counts.array("column_sums")[:].astype(np.float64)
     return GroupTotals(sums, each.group.unit, each.group.weighting.factor)
 
 
@@ -119,7 +115,7 @@ def _write_word_block(
     masses = found.row_sums**MASS_POWER  # from the window's sums
     words.part(block).write(
         indptr=found.indptr,
-        indices=found.indices,
+        indices=found.indices.astype(np.min_scalar_type(len(found.column_lengths))),
         cells=found.cells,
         masses=masses,
         column_lengths=found.column_lengths,
@@ -127,9 +123,14 @@ def _write_word_block(
     return [float(masses.sum()), *found.group_weights]
 
 
-def _transpose(writer: StageWriter, words: Side, contexts: Side, masses: Array) -> None:
+def _transpose(
+    writer: StageWriter, words: Side, contexts: Side, masses: Array, leading: int
+) -> None:
     empty = Run(*(np.empty(0, each) for each in (np.int32, np.int32, np.int32, np.uint32)))
-    writer.scratch.part("context-masses").write(masses=masses)
+    word_masses = [words.masses(at) for at in words.blocks if words.bounds[at] < leading]
+    writer.scratch.part("masses").write(
+        masses=masses, leading=np.concatenate(word_masses)[:leading]
+    )
     shuffle(
         writer,
         "transpose",
@@ -146,20 +147,26 @@ def _transposed_block(words: Side, block: int, columns: int) -> Iterator[Run]:
     turned = scipy.sparse.csr_matrix((cells, indices, indptr), (len(indptr) - 1, columns)).tocsc()
     lengths = np.diff(turned.indptr).astype(np.int32)
     filled = np.flatnonzero(lengths).astype(np.int32)
-    word_ids = (turned.indices + words.bounds[block]).astype(np.int32, copy=False)
-    yield Run(filled, lengths[filled], word_ids, turned.data)
+    turned.indices += words.bounds[block]
+    yield Run(filled, lengths[filled], turned.indices.astype(np.int32, copy=False), turned.data)
 
 
 def _write_context_block(contexts: Side, runs: Sequence[Run], low: int, high: int) -> None:
     total = join_runs(runs)
     lengths = np.zeros(high - low + 1, np.int64)
     lengths[total.rows - low + 1] = total.lengths
-    contexts.part(contexts.bounds.index(low)).write(
-        indptr=np.cumsum(lengths),
-        indices=total.columns,
-        cells=total.values,
-        masses=contexts.scratch.part("context-masses").read("masses", low, high),
+    with contexts.scratch.part("masses").reading() as read:
+        masses, word_scale = read("masses", low, high), _inverse_cube_root(read("leading"))
+    block, indptr = contexts.bounds.index(low), np.cumsum(lengths)
+    contexts.part(block).write(
+        indptr=indptr, indices=total.columns, cells=total.values, masses=masses
     )
+    # The leading words' cells are also the entries of the matrix that `start_from_svd` factors.
+    kept = np.flatnonzero(total.columns < len(word_scale))
+    indptr, indices = np.searchsorted(kept, indptr), total.columns[kept]
+    values = weights_of(total.values[kept]) ** np.float32(2 / 3) * word_scale[indices]
+    values *= np.repeat(_inverse_cube_root(masses), np.diff(indptr))
+    contexts.scratch.part(f"leading/{block}").write(indptr=indptr, indices=indices, values=values)
 
 
 @dataclass(frozen=True)
@@ -196,8 +203,9 @@ class Solution:
             turned *= np.sqrt(self.side.masses(block))[:, None]
         return turned
 
-    def moments(self) -> VectorSums:
-        return functools.reduce(operator.add, map(self._block_moments, self.side.blocks))
+    def moments(self) -> Any:
+        """A task for the `VectorSums` of all blocks."""
+        return tree([task(Solution._block_moments, self, block) for block in self.side.blocks])
 
     def _block_moments(self, block: int) -> VectorSums:
         rows = self.side.bounds[block + 1] - self.side.bounds[block]
@@ -211,34 +219,21 @@ class Solution:
 
 def start_from_svd(writer: StageWriter, cells: Cells, dim: int) -> Solution:
     """Context vectors B^(−1/3)·V·S^½, from the SVD of the leading words' (f² / (a·b))^(1/3)."""
-    words, contexts = cells.words, cells.contexts
-    leading = min(words.bounds[-1], max(_LEAST_LEADING, _LEADING_PER_DIMENSION * dim))
-    blocks = [block for block in words.blocks if words.bounds[block] < leading]
-    word_scale = _inverse_cube_root(np.concatenate([words.masses(at) for at in blocks])[:leading])
-    corners = [(contexts, block) for block in contexts.blocks]
-    run_blocks(writer, "leading", _write_corner, corners, shared(word_scale))
-
-    solution = Solution(contexts, "start")
+    contexts, solution = cells.contexts, Solution(cells.contexts, "start")
     if len(writer.scratch.marked(solution.step)) < len(contexts.blocks):
-        panel = shared(_left_vectors(contexts, leading, dim))
+        panel = _left_vectors(contexts, _leading(cells.words, dim), dim)
         blocks_to_project = [(solution, block) for block in contexts.blocks]
         run_blocks(writer, solution.step, _project, blocks_to_project, panel)
     return solution
 
 
+def _leading(words: Side, dim: int) -> int:
+    return min(words.bounds[-1], max(_LEAST_LEADING, _LEADING_PER_DIMENSION * dim))
+
+
 def _inverse_cube_root(masses: Array) -> Array:
     scale: Array = np.where(masses > 0, masses, np.inf) ** (-1 / 3)
     return scale.astype(np.float32)
-
-
-def _write_corner(word_scale: Array, contexts: Side, block: int) -> None:
-    """Keep the leading words' cells of a block of contexts, as entries of the matrix to factor."""
-    indptr, indices, cells = contexts.cells(block)
-    kept = np.flatnonzero(indices < len(word_scale))
-    indptr, indices = np.searchsorted(kept, indptr), indices[kept]
-    values = weights_of(cells[kept]) ** np.float32(2 / 3) * word_scale[indices]
-    values *= np.repeat(_inverse_cube_root(contexts.masses(block)), np.diff(indptr))
-    contexts.scratch.part(f"leading/{block}").write(indptr=indptr, indices=indices, values=values)
 
 
 def _corner(contexts: Side, block: int, leading: int) -> Sparse:
@@ -247,23 +242,21 @@ def _corner(contexts: Side, block: int, leading: int) -> Sparse:
     return scipy.sparse.csr_matrix(arrays, (len(arrays[2]) - 1, leading))
 
 
-def _left_vectors(contexts: Side, leading: int, dim: int) -> Array:
-    """Leading × k: U·S^(−½), by subspace iteration from a seeded start."""
-    panel = np.random.default_rng(0).standard_normal((leading, dim)).astype(np.float32)
-    for _ in range(_ITERATIONS):
-        sent = shared(panel)
-        images = [task(_image, contexts, block, after=(sent,)) for block in contexts.blocks]
-        panel, squares = _left_svd(compute([tree(images)])[0])
-    scaled: Array = panel * squares**-0.25
-    return scaled.astype(np.float32)
+def _left_vectors(contexts: Side, leading: int, dim: int) -> Any:
+    """A task for U·S^(−½), leading × k, by subspace iteration from a seeded start."""
+    panel = shared(np.random.default_rng(0).standard_normal((leading, dim)).astype(np.float32))
+    for power in (0, -0.25):
+        images = [task(_image, contexts, block, after=[panel]) for block in contexts.blocks]
+        panel = task(_left_svd, power, after=[tree(images)])
+    return panel
 
 
-def _left_svd(image: Array) -> tuple[Array, Array]:
-    """U and S, from the Gram. That is quick, and loses nothing of single-precision entries."""
+def _left_svd(power: float, image: Array) -> Array:
+    """U·S^power, from the Gram. That is quick, and loses nothing of single-precision entries."""
     squares, axes = np.linalg.eigh(image.T @ image)
     # Where the matrix has no more directions, the image holds rounding error.
     values = np.sqrt(np.where(squares > RESOLUTION**3 * squares[-1], squares, np.inf))
-    return (image @ (axes / values)).astype(np.float32), values
+    return np.asarray(image @ (axes * values ** (power - 1)), np.float32)
 
 
 def _image(contexts: Side, block: int, panel: Array) -> Array:

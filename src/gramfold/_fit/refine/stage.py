@@ -69,12 +69,13 @@ def refinement_step(
     def write(writer: StageWriter, stack: Stack) -> Summary:
         sweeps, context_tokens = _sweeps(stack, earlier)
         cells = write_cells(writer, stack, dim, by_contexts=sweeps > 0)
-        if earlier:
-            words, contexts = start_from_earlier(writer, cells, stack, earlier)
-            words, contexts, losses = _alternate(writer, cells, words, contexts, sweeps)
-        else:
-            contexts = start_from_svd(writer, cells, dim)
-            words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
+        with svd.importing_dask_ml():
+            if earlier:
+                words, contexts = start_from_earlier(writer, cells, stack, earlier)
+                words, contexts, losses = _alternate(writer, cells, words, contexts, sweeps)
+            else:
+                contexts = start_from_svd(writer, cells, dim)
+                words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
         return {
             "dim": _write_factors(writer, words, contexts, solver),
             "solver": "refined",
@@ -155,17 +156,17 @@ def _alternate(
 
 def _fix(fixed: Solution, moving: Solution | None, ridge: float) -> Any:
     """A task for the `FixedSide`. All that grows with the vocabulary is done block by block."""
-    moments = task(Solution.moments, fixed)
-    axes = task(_axes, moving, after=[moments])
+    moments = fixed.moments()
+    axes = task(_axes, after=[moments, moving.moments()] if moving else [moments])
     blocks = fixed.side.blocks
     steps = task(code_steps, after=[task(_largest, fixed, at, after=[axes]) for at in blocks])
     coded = [task(_coded, fixed, at, after=[axes, steps]) for at in blocks]
     return task(fixed_side, ridge, after=[moments, axes, steps, *coded])
 
 
-def _axes(moving: Solution | None, moments: VectorSums) -> FixedAxes:
+def _axes(moments: VectorSums, moving: VectorSums | None = None) -> FixedAxes:
     if moving:
-        return FixedAxes.of(moments, balancing_turns(moving.moments().gram, moments.gram))
+        return FixedAxes.of(moments, balancing_turns(moving.gram, moments.gram))
     scale = _START_LENGTH * math.sqrt(moments.rows / np.trace(moments.gram))
     return FixedAxes.of(moments, (np.eye(len(moments.gram)), scale * np.eye(len(moments.gram))))
 
@@ -193,7 +194,7 @@ def _write_factors(writer: StageWriter, words: Solution, contexts: Solution, sol
 
     With R·Rᵀ = Yᵀ·B·Y, the tall matrix A^½·X·R has the same U and S as the whole product.
     """
-    [sums] = compute([task(Solution.moments, contexts)])
+    [sums] = compute([contexts.moments()])
     root = square_root(sums.weighted_gram / sums.mass)
     found = svd.tall_svd(words.times(root, weighted=True), len(root), solver)
     values = found.singular_values
