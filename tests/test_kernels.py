@@ -169,6 +169,8 @@ def test_gram_from_word_pairs(span, kind):
     ngrams = random.integers(0, 30, (400, span), dtype=np.int32)
     rows = reference.side_by_side(table.astype(float), ngrams)
     np.testing.assert_allclose(pair_gram.ngram_gram(ngrams, kind(table)), rows.T @ rows, rtol=1e-12)
+    shares = [pair_gram.ngram_gram(ngrams, kind(table), share, 40) for share in range(40)]
+    np.testing.assert_allclose(sum(shares), rows.T @ rows, rtol=1e-12)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 30))

@@ -22,18 +22,20 @@ class PhraseMap:
 
 
 class Encoder:
-    """Encodes n-grams given as rows of indices into `table`; a negative index is a zero slot.
+    """Encodes n-grams given as rows of indices into a table; a negative index is a zero slot.
 
     The first step is folded into the table, so that a projected row is a sum of look-ups.
     """
 
-    def __init__(self, table: Block, steps: Sequence[PhraseMap]) -> None:
-        self.steps = tuple(steps)
-        self.slots = [
-            _above_zero_row(table @ matrix if matrix is not None else dense(table))
-            for matrix in (steps[0].slot_matrices() if steps else [None])
-        ]
+    def __init__(self, steps: Sequence[PhraseMap], *slots: Array) -> None:
+        self.steps, self.slots = tuple(steps), slots
         self.upper_matrices = [np.vstack(step.slot_matrices()) for step in steps[1:]]
+
+    @classmethod
+    def of(cls, table: Block, steps: Sequence[PhraseMap]) -> "Encoder":
+        if not steps:
+            return cls(steps, _above_zero_row(dense(table)))
+        return cls(steps, *(slot_of(matrix, table) for matrix in steps[0].slot_matrices()))
 
     def __sizeof__(self) -> int:  # Dask moves and spills values by their size
         return sum(slot.nbytes for slot in self.slots)
@@ -48,6 +50,11 @@ class Encoder:
                 rows = rows.reshape(-1, len(matrix)) @ matrix
             rows = step.projection.rotate(step.projection.renormalize(rows))
         return rows
+
+
+def slot_of(matrix: Array, table: Block) -> Array:
+    """What each word adds to a projected row, at the place whose matrix this is."""
+    return _above_zero_row(table @ matrix)
 
 
 def _above_zero_row(rows: Array) -> Array:

@@ -28,18 +28,20 @@ def side_by_side(
     return rows.reshape(len(ngrams), -1)
 
 
-def ngram_gram(ngrams: Array, table: Block) -> Array:
+def ngram_gram(ngrams: Array, table: Block, share: int = 0, shares: int = 1) -> Array:
     """The Gram of the rows [table[w] for w in ngram], without building them.
 
-    Its block (a, b) is Wᵀ·N·W, where N counts the word pairs at places a and b.
+    Its block (a, b) is Wᵀ·N·W, where N counts the word pairs at places a and b. The work can be
+    dealt out in `shares`, which add up to the Gram.
     """
     width = table.shape[1]
     span = ngrams.shape[1]
     total = np.zeros((span, width, span, width))
     for a, b in itertools.combinations_with_replacement(range(span), 2):
-        first, second = ngrams[:, a], ngrams[:, b]
         # Each pair is filed under its more frequent word: there are fewer of those, and the
         # partner's row, which is added once per pair, is the sparser one.
+        is_own = np.minimum(ngrams[:, a], ngrams[:, b]) % shares == share
+        first, second = ngrams[is_own, a], ngrams[is_own, b]
         forward = first <= second
         total[a, :, b] = _pair_product(first[forward], second[forward], table)
         if not forward.all():

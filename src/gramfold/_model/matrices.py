@@ -15,16 +15,19 @@ from gramfold._engine.blocks import (
     from_rows,
     is_sparse,
     map_rows,
+    per_block,
     shared,
     sum_blocks,
     task,
+    tree,
 )
+from gramfold._engine.execute import compute
 from gramfold._engine.memory import Budget
 from gramfold._linalg import svd
 from gramfold._linalg.kernels import block_gram
 from gramfold._linalg.projection import GRAM_COLUMNS, Projection
 from gramfold._model.contexts import column_sums, weigh
-from gramfold._model.encoder import Encoder, PhraseMap
+from gramfold._model.encoder import Encoder, PhraseMap, slot_of
 from gramfold._model.kernels import ngram_gram, side_by_side
 from gramfold._model.stack import Stack, StoredLayer
 
@@ -100,9 +103,13 @@ def gram_of_inputs(stack: Stack, budget: Budget) -> Array:
     if len(stack.phrase_layers) != 1:
         return np.asarray(sum_blocks(block_gram, inputs_of(stack, budget)))
     top, below = stack.phrase_layers[0], stack.word_level()
-    # A block's cost is mostly the table's, whatever its length: so as few blocks as will do.
-    step = min(budget.block_bytes // (4 * top.pieces), -(-stack.rows // budget.threads))
-    gram = sum_blocks(ngram_gram, _ngrams(top, max(step, 1)), task(_load_word_vectors, below))
+    # A block costs the words that it holds, whatever its length. So blocks are as few as fit, and
+    # further threads share a block's words.
+    blocks = -(-stack.rows * 4 * top.pieces // budget.block_bytes)
+    ngrams, table = _ngrams(top, -(-stack.rows // blocks)), task(_load_word_vectors, below)
+    shares = -(-budget.threads // blocks)
+    parts = [per_block(ngram_gram, ngrams, table, share, shares) for share in range(shares)]
+    [gram] = compute([tree([each for block in zip(*parts, strict=True) for each in block])])
     scale = np.repeat(top.weights, below.width)
     return np.asarray(gram * np.outer(scale, scale))
 
@@ -114,13 +121,11 @@ def projected_inputs(stack: Stack, budget: Budget, basis: Array) -> Lazy:
         return svd.times(inputs_of(stack, budget), basis.T.astype(np.float32))
     first_span = stack.phrase_layers[0].settings.span
     ngrams = _ngrams(top, budget.rows(stack.rows, len(basis) * top.settings.span // first_span))
-    encoder = task(_projecting_encoder, stack, basis)
+    plain = PhraseMap(top.weights, Projection(basis, np.ones(len(basis)), normalize=False))
+    steps, table = [*stack.up_to(-1).phrase_maps(), plain], task(_load_word_vectors, stack)
+    slots = [task(slot_of, matrix, after=[table]) for matrix in steps[0].slot_matrices()]
+    encoder = task(Encoder, steps, after=slots)
     return map_rows(_encode, ngrams, encoder, width=len(basis), dtype=np.float32)
-
-
-def _projecting_encoder(stack: Stack, basis: Array) -> Encoder:
-    plain = PhraseMap(stack.top.weights, Projection(basis, np.ones(len(basis)), normalize=False))
-    return Encoder(_load_word_vectors(stack), [*stack.up_to(-1).phrase_maps(), plain])
 
 
 def _encode(ngrams: Array, encoder: Encoder) -> Array:

@@ -84,7 +84,7 @@ class TextModel:
 
     def encode(self, word_vectors: Array, windows: Array) -> Array:
         """n × span indices into `word_vectors` to n × k rows. A negative index is a zero slot."""
-        rows = Encoder(word_vectors, self.steps)(windows)
+        rows = Encoder.of(word_vectors, self.steps)(windows)
         return rows if self.turn is None else rows @ self.turn
 
     def token_rows(self, pieces: Iterable[bytes], token_lists: bool) -> Iterator[_TokenRows]:

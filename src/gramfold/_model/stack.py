@@ -207,7 +207,7 @@ class Stack:
         ]
 
     def encoder(self, rotated: bool = True) -> Encoder:
-        return Encoder(self.word_vectors()[:], self.phrase_maps(rotated))
+        return Encoder.of(self.word_vectors()[:], self.phrase_maps(rotated))
 
 
 def _role(group: int) -> str:
