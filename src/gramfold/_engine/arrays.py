@@ -29,7 +29,7 @@ METADATA = "zarr.json"
 # What Zarr raises for metadata that it cannot parse.
 _MALFORMED = (AssertionError, AttributeError, KeyError, RecursionError, TypeError, ValueError)
 _ZSTD_LEVEL = -5  # a third quicker than level 1, and still a tenth of the trigram matrix
-_ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
+ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
 
 
 class Files(Protocol):
@@ -314,7 +314,7 @@ class StoredSparse:
 def sparse_bounds(matrices: list[StoredSparse], entries: int) -> list[int]:
     """Bounds of row blocks in which the matrices together hold about this many non-zeros."""
     lengths = np.sum([np.diff(matrix.indptr[:]) for matrix in matrices], axis=0)
-    return balanced_bounds(lengths + _ROW_COST, entries)
+    return balanced_bounds(lengths + ROW_COST, entries)
 
 
 def balanced_bounds(costs: Array, most: float) -> list[int]:

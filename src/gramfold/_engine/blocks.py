@@ -131,11 +131,13 @@ def per_block(function: Callable[..., Any], matrix: Lazy, *arguments: Any) -> li
 def tree(tasks: Sequence[Any], combine: Callable[[Any, Any], Any] = operator.add) -> Any:
     """Combine results in a fixed order, a few at a time."""
     while len(tasks) > 1:
-        tasks = [
-            dask.delayed(functools.reduce)(combine, list(tasks[start : start + _FAN_IN]))
-            for start in range(0, len(tasks), _FAN_IN)
-        ]
+        groups = (tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN))
+        tasks = [task(_combine, combine, after=group) for group in groups]
     return tasks[0]
+
+
+def _combine(combine: Callable[[Any, Any], Any], *results: Any) -> Any:
+    return functools.reduce(combine, results)
 
 
 def sum_blocks(function: Callable[..., Any], matrix: Lazy, *arguments: Any) -> Any:

@@ -18,7 +18,7 @@ import scipy.sparse
 from gramfold._base.recipe import Layer
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds, shared, task, tree
+from gramfold._engine.blocks import even_bounds, from_rows, shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
@@ -58,6 +58,7 @@ _FEW_USES = 32  # a rare word with so many uses gets a share of 1, whether it ag
 _RARE_RANK = 2**16
 _UNCHECKED_FEW_USES = 30  # without the check, a word with so few uses gets a double share
 _CHUNK_ROWS = 1024  # a query reads one chunk for each of a word's n-grams, so chunks are small
+_TASK_ROWS = 8 * _CHUNK_ROWS
 _NGRAMS_IN_A_WORD = 25  # as is typical of English
 
 
@@ -180,8 +181,9 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
             fitted = [part for start, part in features.items() if start < _MOST_FITTED]
             agreements = _fit(writer, fitted, rows, counts, vectors, layer.check_spelling)
         writer.write("agreements", agreements, ("word",))
+        read = from_rows(vectors, even_bounds(len(vectors), _TASK_ROWS))
         blend = functools.partial(_blend, layer, rows, features)
-        write_rows(writer, shape, blend, task(_Blending.of, vectors, counts, agreements))
+        write_rows(writer, shape, blend, task(_Blending.of, counts, agreements, after=[read]))
         return {"ngrams": len(keys)}
 
     def attach(stack: Stack, spelled: Stage) -> Stack:
@@ -208,8 +210,8 @@ def _choose_keys(writer: StageWriter, words: StoredArray) -> Array:
     ranges = itertools.pairwise(even_bounds(min(len(words), _MOST_FITTED), BATCH))
     counted = [task(_count_holders, words, start, stop) for start, stop in ranges]
     [(keys, holders)] = compute([tree(counted, _add_holders)])
-    count = min(_MOST_NGRAMS, int((holders >= _LEAST_WORDS).sum()))
-    return np.sort(keys[np.argsort(-holders, kind="stable")[:count]])
+    common = holders >= _LEAST_WORDS
+    return np.sort(keys[common][np.argsort(-holders[common], kind="stable")[:_MOST_NGRAMS]])
 
 
 def _count_holders(words: StoredArray, start: int, stop: int) -> tuple[Array, Array]:
@@ -258,7 +260,8 @@ def _fit(
     parts = [writer.scratch.part(f"fit-{number}") for number in range(len(jobs))]
     blocks = [(rows, *job, part) for job, part in zip(jobs, parts, strict=True)]
     run_blocks(writer, "fit", _fit_strip, blocks, task(_weighted, features, ngrams, counts))
-    run_blocks(writer, "join", _join_strips, [(parts[: len(strips)], vectors)])
+    ranges = itertools.pairwise(even_bounds(ngrams, _TASK_ROWS))
+    run_blocks(writer, "join", _join_strips, [(parts[: len(strips)], vectors, *r) for r in ranges])
     for fold in range(_FOLDS * check):
         sums = sum(part.read("sums") for part in parts[len(strips) + fold :: _FOLDS])
         agreements[fold:_MOST_FITTED:_FOLDS] = _cosines(np.asarray(sums))
@@ -307,8 +310,8 @@ def _cosines(products: Array) -> Array:
     return _ratio(products[0], np.sqrt(products[1] * products[2]))
 
 
-def _join_strips(parts: list[Part], vectors: StoredArray) -> None:
-    vectors.write(0, np.hstack([part.read("strip") for part in parts]))
+def _join_strips(parts: list[Part], vectors: StoredArray, start: int, stop: int) -> None:
+    vectors.write(start, np.hstack([part.read("strip", start, stop) for part in parts]))
 
 
 def _carry_over(earlier: Stack, stack: Stack, vectors: StoredArray) -> Array:
@@ -316,7 +319,7 @@ def _carry_over(earlier: Stack, stack: Stack, vectors: StoredArray) -> Array:
     stages = earlier.top.stages
     turn = turn_onto(earlier.with_stages(svd1=stages["unspelled"]), stack).T.astype(np.float32)
     old = stages["spelling"].array("ngram_vectors")
-    ranges = itertools.pairwise(even_bounds(len(old), 16 * vectors.chunk_rows) if len(old) else [])
+    ranges = itertools.pairwise(even_bounds(len(old), _TASK_ROWS) if len(old) else [])
     compute([task(_turn_vectors, old, turn, vectors, *each) for each in ranges])
     places = new_ranks(stack.vocabulary, earlier.vocabulary)
     return np.where(places < 0, np.nan, stages["spelling"].array("agreements")[:][places.clip(0)])
@@ -333,12 +336,12 @@ class _Blending(NamedTuple):
     trust: float
 
     @classmethod
-    def of(cls, vectors: StoredArray, counts: Array, agreements: Array) -> "_Blending":
+    def of(cls, counts: Array, agreements: Array, vectors: Array) -> "_Blending":
         """Spelling is trusted as far as it predicts the words whose uses are well known."""
         telling = agreements[(counts >= _WELL_KNOWN_USES) & ~np.isnan(agreements)]
         mean = float(telling.sum()) / max(len(telling), 1)
         trust = float(np.clip(mean / _FULLY_TRUSTED, 0, 1)) ** 5
-        return cls(vectors[:].astype(np.float32), counts, agreements, trust)
+        return cls(vectors.astype(np.float32), counts, agreements, trust)
 
 
 def _blend(

@@ -14,6 +14,7 @@ from gramfold._base.recipe import Layer
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Workspace
+from gramfold._model.ids import word_list
 from gramfold._model.stack import Stack
 from gramfold._model.store import Store
 
@@ -110,7 +111,7 @@ def _label_rows(writer: StageWriter, stack: Stack) -> None:
     ngrams = stack.ngrams
     if ngrams is not None and len(ngrams) > _MOST_LABELLED_PHRASES:
         return
-    words = stack.vocabulary.array("words")[:]
+    words = np.array(word_list(stack.vocabulary).decode().split("\n"), object)[:-1]
     labels = writer.create("row", (stack.rows,), "str", ("row",), compress=True)
     for start in range(0, len(labels), labels.chunk_rows):
         rows = slice(start, start + labels.chunk_rows)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from gramfold._base.types import Array, Block, Sparse
-from gramfold._engine.arrays import StoredArray, StoredSparse, sparse_bounds
+from gramfold._engine.arrays import ROW_COST, StoredArray, StoredSparse, sparse_bounds
 from gramfold._engine.blocks import (
     Lazy,
     add_to_first_rows,
@@ -42,8 +42,8 @@ def read_matrix(matrix: Array | StoredArray | StoredSparse, budget: Budget) -> L
 
 def _read_in_step(matrices: list[StoredSparse], budget: Budget, entry_bytes: int) -> list[Lazy]:
     """Sparse matrices over the same rows, in the same blocks."""
-    entries = budget.share(sum(len(matrix.data) for matrix in matrices), entry_bytes)
-    bounds = sparse_bounds(matrices, entries)
+    cost = sum(len(matrix.data) for matrix in matrices) + ROW_COST * len(matrices[0])
+    bounds = sparse_bounds(matrices, budget.share(cost, entry_bytes))
     return [from_rows(matrix, bounds, sparse=True) for matrix in matrices]
 
 

@@ -224,7 +224,7 @@ class WordCounts:
         order = np.array(sorted(range(len(words)), key=words.__getitem__), dtype=np.int64)
         order = order[np.argsort(-candidates.counts[order], kind="stable")]
         # Not `take`: this runs on the client, which would pay for numba's slow first call.
-        ranked = b"".join(words[index] + b"\n" for index in order[:limit].tolist())
+        ranked = b"\n".join([*map(words.__getitem__, order[:limit].tolist()), b""])
         return WordCounts(ranked, candidates.counts[order[:limit]])
 
 
