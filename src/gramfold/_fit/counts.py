@@ -111,8 +111,8 @@ def write_sum(
     target = writer.create_sparse((len(costs), matrix.columns), sum(sizes), *kinds)
     parts = [scratch.part(f"rows/{low}") for low in bounds[:-1]]
     assemble_sparse(writer, target, parts, sizes)
-    [sums] = compute([tree([task(Part.read, part, "column_sums") for part in parts])])
-    writer.write("column_sums", sums, ("column",))
+    sums = [task(_column_sums, scratch.part(f"sums/{low}"), matrix.columns) for low in bounds[:-1]]
+    writer.write("column_sums", compute([tree(sums)])[0], ("column",))
     return int(sum(sizes))
 
 
@@ -129,9 +129,16 @@ def _write_rows(
         lengths=lengths,
         indices=total.columns,
         data=total.values.astype(np.min_scalar_type(-largest - 1), copy=False),
-        column_sums=sum_columns(total, columns),
     )
+    sums = sum_columns(total, columns)
+    scratch.part(f"sums/{low}").write(filled=np.packbits(sums > 0), sums=sums[sums > 0])
     return [len(total.values), largest]
+
+
+def _column_sums(part: Part, columns: int) -> Array:
+    sums, found = np.zeros(columns, np.int64), part.read_all()
+    sums[np.unpackbits(found["filled"], count=columns).view(bool)] = found["sums"]
+    return sums
 
 
 def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) -> Summary:
