@@ -1,6 +1,7 @@
 """Size the blocks, add up what the stages say they need, and refuse a job that cannot fit."""
 
 import ctypes
+import functools
 import math
 import platform
 import sys
@@ -128,10 +129,17 @@ def check_disk(step: str, needed: float, free: int | None) -> None:
         )
 
 
+@functools.cache
 def glibc() -> ctypes.CDLL | None:
     """The C library, if it is the one whose allocator can be told what to keep."""
     is_glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
     return ctypes.CDLL(None) if is_glibc else None
+
+
+def return_freed_memory() -> None:
+    """What was kept for the next task would otherwise lie under all that comes later."""
+    if library := glibc():
+        library.malloc_trim(0)
 
 
 def keep_freed_memory() -> None:

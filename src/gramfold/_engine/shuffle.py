@@ -24,7 +24,7 @@ from gramfold._engine.workspace import batches, run_blocks
 Records = TypeVar("Records", bound=tuple[Array, ...])
 Partitions = tuple[int, int]  # the first, and one past the last
 
-_WORTHWHILE_PIECE = 2**19  # in bytes; for smaller pieces, the requests cost more than a round
+_WORTHWHILE_PIECE = 2**18  # in bytes; for smaller pieces, the requests cost more than a round
 _LEAST_FAN, _MOST_FAN = 6, 64
 
 

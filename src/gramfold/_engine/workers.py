@@ -25,7 +25,7 @@ from gramfold._engine.memory import Resources
 from gramfold._engine.urls import version_of
 
 _FILES_CHECKED = 200
-_THREAD_BLOCK = 2**25  # bytes; a task costs so little on threads that larger blocks gain nothing
+_THREAD_BLOCK = 2**24  # bytes; a task costs so little on threads that larger blocks gain nothing
 _CONTAINER_LIMITS = (
     *("memory.max", "memory.high"),
     *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),

@@ -26,7 +26,7 @@ from gramfold._engine.blocks import (
 from gramfold._engine.claim import Claim
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
-from gramfold._engine.memory import Resources, check_disk
+from gramfold._engine.memory import Resources, check_disk, return_freed_memory
 from gramfold._engine.stage import (
     Part,
     Scratch,
@@ -124,6 +124,7 @@ class Workspace:
             self.before_writing()
             record = {**_identity(kind, parameters, parents, revision), "step": label}
             writer = StageWriter(root, name, record, self.resources.budget)
+            return_freed_memory()
             summary = write(writer)
             self.claim.confirm()
             return writer.commit(summary)

@@ -18,6 +18,7 @@ import scipy.linalg
 from gramfold._base.types import Array, Block, dense
 from gramfold._engine.blocks import Lazy, map_rows, shared, sum_blocks, take_rows, unique_name
 from gramfold._engine.execute import compute, thread_pools
+from gramfold._engine.memory import return_freed_memory
 from gramfold._engine.stage import Scratch
 from gramfold._linalg import lanczos, rotations
 from gramfold._linalg.kernels import block_gram, multiply
@@ -149,6 +150,7 @@ def _residual(found: Decomposition, images: Array) -> float:
 @contextlib.contextmanager
 def importing_dask_ml() -> Iterator[None]:
     """Let the seconds of this import pass beside the work that comes before `tall_svd`."""
+    return_freed_memory()
     thread_pools()
     # Imports change the warnings' filters for a moment, which two threads can leave in disorder.
     with warnings.catch_warnings(), ThreadPoolExecutor(1) as pool:

@@ -120,7 +120,9 @@ def projected_inputs(stack: Stack, budget: Budget, basis: Array) -> Lazy:
     if not top.is_implicit:
         return svd.times(inputs_of(stack, budget), basis.T.astype(np.float32))
     first_span = stack.phrase_layers[0].settings.span
-    ngrams = _ngrams(top, budget.rows(stack.rows, len(basis) * top.settings.span // first_span))
+    # Half a block, since these rows are copied at each step, beside an encoder.
+    width = 2 * len(basis) * top.settings.span // first_span
+    ngrams = _ngrams(top, budget.rows(stack.rows, width))
     plain = PhraseMap(top.weights, Projection(basis, np.ones(len(basis)), normalize=False))
     steps, table = [*stack.up_to(-1).phrase_maps(), plain], task(_load_word_vectors, stack)
     slots = [task(slot_of, matrix, after=[table]) for matrix in steps[0].slot_matrices()]

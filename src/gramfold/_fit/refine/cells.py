@@ -6,6 +6,7 @@ The cells are kept twice, by words and by contexts. A part holds some whole rows
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,7 @@ from gramfold._model.ids import new_ranks
 from gramfold._model.stack import CountedGroup, Stack
 
 _CELL_BYTES = 8  # a column, and the packed weight and target
+_SUMMED = 8  # blocks whose moments one task adds up
 
 # The SVD takes only the rows of the most frequent words. That is quicker than taking all, and a
 # better start too, because the rows of rare words are mostly noise.
@@ -205,7 +207,11 @@ class Solution:
 
     def moments(self) -> Any:
         """A task for the `VectorSums` of all blocks."""
-        return tree([task(Solution._block_moments, self, block) for block in self.side.blocks])
+        groups = (self.side.blocks[at : at + _SUMMED] for at in self.side.blocks[::_SUMMED])
+        return tree([task(Solution._moments_of, self, group) for group in groups])
+
+    def _moments_of(self, blocks: range) -> VectorSums:
+        return functools.reduce(operator.add, map(self._block_moments, blocks))
 
     def _block_moments(self, block: int) -> VectorSums:
         rows = self.side.bounds[block + 1] - self.side.bounds[block]
