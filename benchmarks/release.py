@@ -1,12 +1,14 @@
 """What a build and a first query cost, against an earlier release and against stock dask-ml.
 
-python benchmarks/release.py RELEASED_PYTHON [builds] [paper] [scale]
+python benchmarks/release.py RELEASED_PYTHON [builds] [paper] [scale] [words] [large]
 
 RELEASED_PYTHON is an interpreter that imports the release. Run nothing else meanwhile. All parts
-take about five minutes on two cores, and 6 GB of disk.
+take about eight minutes on two cores, and 6 GB of disk. `large` runs only where
+GRAMFOLD_LARGE_CORPUS names a folder of text; for 336M words it takes as long again, and 8 GB.
 """
 
 import itertools
+import os
 import shutil
 import statistics
 import sys
@@ -24,19 +26,24 @@ ALLOWED_SECONDS, ALLOWED_SHARE = 2.5, 0.1
 
 def build(python: str, corpus: list[Path], *flags: str) -> Run:
     shutil.rmtree(STORE, ignore_errors=True)
-    command = ("build", *corpus, "-o", STORE, "--tokenizer", "whitespace", *flags)
-    return measure([python, "-m", "gramfold", *map(str, command)])
+    splitting = () if "--tokenizer" in flags else ("--tokenizer", "whitespace")
+    command = ("build", *corpus, "-o", STORE, *splitting, *flags)
+    return measure([python, "-m", "gramfold", *map(str, command)], on_disk=str(WORK))
 
 
-def compare(label: str, corpus: list[Path], *flags: str, rounds: int = 1) -> Run:
-    """Build with the release and this checkout in turn. The quickest round of each counts."""
-    pythons = (RELEASED, sys.executable)
-    runs = [[build(python, corpus, *flags) for python in pythons] for _ in range(rounds)]
-    before, now = (min(each, key=lambda run: run.seconds) for each in zip(*runs, strict=True))
+def both(label: str, corpus: list[Path], *flags: str) -> tuple[Run, Run]:
+    """Build with the release, and then with this checkout, whose store stays."""
+    before, now = (build(python, corpus, *flags) for python in (RELEASED, sys.executable))
     print(label)
     for name, run in (("the release", before), ("this checkout", now)):
         cpu, memory = f"{run.cpu_seconds:6.1f} s of CPU", f"{run.peak / 1e9:5.2f} GB"
-        print(f"  {name:<16}{run.seconds:6.1f} s {cpu} {memory}")
+        disk = f"{run.disk_peak / 1e9:5.2f} GB of disk"
+        print(f"  {name:<16}{run.seconds:6.1f} s {cpu} {memory} {disk}")
+    return before, now
+
+
+def compare(label: str, corpus: list[Path], *flags: str) -> Run:
+    before, now = both(label, corpus, *flags)
     allowed = ALLOWED_SECONDS + ALLOWED_SHARE * before.seconds
     ratio("added seconds", now.seconds - before.seconds, f"{allowed:.2f} or less")
     return now
@@ -75,10 +82,27 @@ def scale() -> None:
     shutil.rmtree(STORE)
 
 
+def words() -> None:
+    before, now = both("refined, 50M tokens", wikipedia(), *REFINED, "--dim", "100")
+    ratio("the release's time / ours", before.seconds / now.seconds, "1.4 or more")
+    ratio("GB of memory", now.peak / 1e9, "under 0.6")
+
+
+def large() -> None:
+    if not (folder := os.environ.get("GRAMFOLD_LARGE_CORPUS")):
+        return
+    flags = (*REFINED, "--dim", "100", "--tokenizer", "words", "--workers", "2")
+    before, now = both(f"refined, {folder}", [Path(folder)], *flags)
+    ratio("the release's time / ours", before.seconds / now.seconds, "1.5 or more")
+    ratio("GB of memory", now.peak / 1e9, "1 or less")
+    ratio("GB of disk at the peak", now.disk_peak / 1e9, "5 or less")
+    shutil.rmtree(STORE)
+
+
 if __name__ == "__main__":
     RELEASED, *names = sys.argv[1:] or sys.exit(__doc__)
     WORK.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (builds, paper, scale)}
+    parts = {part.__name__: part for part in (builds, paper, scale, words, large)}
     # So that every kernel is compiled and cached. `words` needs a wide table for its solver.
     for python in (RELEASED, sys.executable):
         for recipe in ("refined", "words", "2layer"):
