@@ -70,6 +70,14 @@ def test_a_question_reads_only_a_part_of_a_long_text():
     assert gramfold.load("s.zarr").uses("first") == [("", "first", "of all", "long.txt, line 1")]
 
 
+def test_a_source_follows_a_renamed_file_and_lines_that_end_in_cr():
+    write({"a.txt": made_up_text(9000).replace("\n", "\r") + "a0 qq"}, "texts")
+    assert gramfold.build("texts", "s", SMALL["ppmi"]).uses("qq")[0][3] == "a.txt, line 9001"
+    Path("texts/a.txt").rename("texts/b.txt")
+    renewed = gramfold.build("texts", "s", SMALL["ppmi"], overwrite=True)
+    assert renewed.uses("qq")[0][3] == "b.txt, line 9001"
+
+
 def test_sources_after_updates_and_of_other_kinds_of_text(text):
     write(
         {"2019/a.txt": text, "2020/a.txt": "a0 qq\n", "t.csv": 'id,text\n1,b0\n2,"qq a0\nb1"\n'},

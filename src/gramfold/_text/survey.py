@@ -171,5 +171,7 @@ def _is_plain(before: bytes, chunk: bytes, is_last: bool) -> bool:
         decoder.decode(b"", is_last)
     except UnicodeDecodeError:
         return False
+    if b"\n" not in chunk and b"\r" in chunk:  # only the reader takes a lone CR for a line's end
+        return False
     starts = range(0, len(chunk) - _STRETCH_BYTES + 1, _STRETCH_BYTES)
     return 0 not in chunk and all(_SPACE.search(chunk, at, at + _STRETCH_BYTES) for at in starts)
