@@ -213,7 +213,7 @@ def test_the_command_writes_its_reports_and_nothing_else(model, store, speeches)
     expected = compared(model, words=None, exclude="out")
     assert json.loads(again.stdout) == saved == expected
     assert sorted(path.suffix for path in Path("texts/out").iterdir()) == [
-        *[".csv"] * 7,
+        *[".csv"] * 8,
         ".html",
         ".json",
     ]
