@@ -353,7 +353,7 @@ COMMANDS = [
     "reproduce a.txt -o out --seeds 1 --dim 8 --samples 2000",
     "demo out",
 ]
-ONLY_READ = {"neighbors", "search", "evaluate", "info"}
+ONLY_READ = {"neighbors", "word", "search", "evaluate", "info"}
 
 
 def test_no_command_is_left_out():
