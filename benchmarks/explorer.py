@@ -3,6 +3,8 @@
 python benchmarks/explorer.py WORD_MODEL PHRASE_MODEL
 python benchmarks/explorer.py --picture MODEL WORD
 
+The README's picture is of "power" in the State of the Union messages, with `--resamples 8`.
+
 The models of the figures are made by:
 gramfold build wiki/part-*.txt.xz -o WORD_MODEL --recipe refined --dim 100
 gramfold build wiki/part-[12].txt.xz -o PHRASE_MODEL --recipe 2layer --samples 10000000
@@ -69,6 +71,7 @@ def measure(model: str, first: str, pair: tuple[str, ...] = ()) -> None:
 
 def picture(model: str, word: str) -> None:
     with lab.started() as page:
+        page.resize(1280, 1400)
         page.explore(Path(model).resolve())
         page.enter(word, Keys.ENTER)
         page.run("document.activeElement.blur()")

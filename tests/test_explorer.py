@@ -222,6 +222,35 @@ def test_tiny_files_get_a_map(lines):
     assert explorer.selection == ["a"]
 
 
+def titles(explorer, *keys):
+    explorer.selection = list(keys)
+    return [section["title"] for section in explorer.get_state()["_answer"]["sections"]]
+
+
+def test_a_rare_word_stands_beside_its_nearest(folder):
+    model = gramfold.load(folder / "words")
+    explorer, word = gramfold.explore(model, n=20), model.words[100]
+    assert titles(explorer, word) == [f"Nearest to “{word}”"]
+    state = explorer.get_state()
+    _, *host = max(state["_map"]["points"], key=lambda point: model.similarity(point[0], word))
+    assert state["_answer"]["guests"][0][1:] == pytest.approx(host, abs=0.01)
+
+
+def test_other_kinds_of_phrase_model(folder):
+    gramfold.export(folder / "phrases", "phrases.gramfold")
+    explorer = gramfold.explore("phrases.gramfold", n=20)
+    assert titles(explorer, "b0", "c0")[1] == "The dimension that tells their phrases apart"
+    assert titles(explorer, "b0", min(COUNTS, key=COUNTS.get))[1].startswith("Too few phrases")
+    assert titles(explorer, "b0", "b0 c0 d0") == ["2 selected"]
+
+    # Its table is too wide to serve as word vectors, and a pair of words has no middle.
+    lines = [f"w{at % 1700} w{at % 7} w{at % 11}" for at in range(3400)]
+    recipe = SMALL["one"].replace(contexts=1600, layers=(gramfold.Layer(span=2, dim=4),))
+    explorer = gramfold.explore(gramfold.build(lines, "wide", recipe), n=20)
+    phrase = explorer.get_state()["_map"]["points"][0][0]
+    assert titles(explorer, phrase)[0] == f"Dimensions that respond to “{phrase}”"
+
+
 def test_mistakes_are_named(folder, monkeypatch):
     with pytest.raises(gramfold.GramfoldError, match="at most 20,000 words"):
         gramfold.explore(folder / "words", n=10**6)

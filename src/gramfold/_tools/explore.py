@@ -19,10 +19,10 @@ from gramfold._tools.dimensions import Candidates, candidates
 if TYPE_CHECKING:
     from gramfold._tools.widget import Explorer
 
-_MOST_MAPPED = 20_000  # t-SNE takes about a minute for these
+_MOST_MAPPED = 20_000  # the browser draws them all anew at each move
 _ROWS = 10  # of each list
 _DIMENSIONS = 5  # that respond to a phrase
-_REACH = 8  # tokens on each side of a use
+_REACH = 7  # tokens on each side of a use
 _FOLDS = 5
 _MOST_PHRASES = 300  # around each of two words that are told apart
 
@@ -73,7 +73,7 @@ def _layout(directions: Array) -> Array:
     if len(directions) < 2:
         return np.full((len(directions), 2), 0.5)
     perplexity = min(15, len(directions) / 3)
-    # Fewer and coarser steps than the defaults keep nearly as many neighbours together.
+    # Fewer and coarser steps than the defaults keep as many neighbours together.
     tsne = TSNE(perplexity=perplexity, init="random", max_iter=400, angle=0.8, random_state=0)
     places = tsne.fit_transform(directions).astype(float)
     return np.asarray((places - places.min(axis=0)) / np.ptp(places, axis=0).clip(1e-12))
