@@ -91,7 +91,8 @@ def coverage(label: str, suffix: str, start: bool) -> None:
             words = [word for word, uses in counts[at].items() if least <= uses < most]
             words = random.choice(words, 400, replace=False).tolist()
             # Neighbours come from another corpus: a corpus's own are those that chance favoured.
-            near = [(w, others[0][0].neighbors(w, min_count=20)[2][0]) for w in words]
+            judge = others[0][0]
+            near = [(w, judge.neighbors(w, min_count=20)[2][0]) for w in words if w in judge]
             pairs = {
                 "random pairs": zip(words, random.choice(frequent, 400).tolist(), strict=True),
                 "near pairs": [pair for pair in near if counts[at].get(pair[1])],
@@ -109,8 +110,13 @@ def coverage(label: str, suffix: str, start: bool) -> None:
 
 
 def plain_score(word, poles, model) -> float:
-    first, second = (np.mean([model.similarity(word, each) for each in pole]) for pole in poles)
-    return first - second
+    first, second = (mean_direction(model, *pole) for pole in poles)
+    return mean_direction(model, word) @ (first - second)
+
+
+@functools.cache
+def mean_direction(model, *words):
+    return np.mean([model[word] / np.linalg.norm(model[word]) for word in words], axis=0)
 
 
 def cost() -> None:
