@@ -110,19 +110,6 @@ def map_rows(
     )
 
 
-def add_to_first_rows(matrix: Lazy, values: Any) -> Lazy:
-    """`values` is a task for an array that is as wide as the matrix, and may be shorter."""
-    return map_rows(_add_own_rows, matrix, values, shared(bounds_of(matrix)))
-
-
-def _add_own_rows(
-    block: Array, values: Array, bounds: list[int], block_id: tuple[int, int] = (0, 0)
-) -> Array:
-    own, total = values[bounds[block_id[0]] :][: len(block)], block.copy()
-    total[: len(own)] += own
-    return total
-
-
 def per_block(function: Callable[..., Any], matrix: Lazy, *arguments: Any) -> list[Any]:
     """One task for each block, fused with the work that makes the block."""
     return list(map_rows(function, matrix, *arguments, width=1).to_delayed().ravel())

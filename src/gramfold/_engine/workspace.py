@@ -196,23 +196,18 @@ def assemble(
     name: str,
 ) -> None:
     """Join the arrays of this name, from parts of any sizes, into regular chunks."""
-    blocks = _assembly(writer, target, parts, sizes, name)
-    run_blocks(writer, f"assemble-{Folder(target.folder.url).name}", _assemble, list(blocks))
-
-
-def _assembly(
-    writer: StageWriter, target: StoredArray, parts: Sequence[Part], sizes: Sequence[int], name: str
-) -> Iterator[tuple[StoredArray, int, Slices, str]]:
     starts = [0, *itertools.accumulate(sizes)]
     chunk_bytes = target.chunk_rows * target.dtype.itemsize * int(np.prod(target.shape[1:]))
     step = target.chunk_rows * writer.budget.share(len(target.chunks), chunk_bytes)
+    blocks = []
     for start, stop in itertools.pairwise(even_bounds(len(target), step) if len(target) else []):
         overlapping = range(bisect.bisect(starts, start) - 1, bisect.bisect_left(starts, stop))
         slices = [
             (parts[at], max(start - starts[at], 0), min(stop - starts[at], sizes[at]))
             for at in overlapping
         ]
-        yield target, start, slices, name
+        blocks.append((target, start, slices, name))
+    run_blocks(writer, f"assemble-{Folder(target.folder.url).name}", _assemble, blocks)
 
 
 def _assemble(target: StoredArray, start: int, slices: Slices, name: str) -> None:
@@ -224,11 +219,8 @@ def assemble_sparse(
     writer: StageWriter, target: StoredSparse, parts: Sequence[Part], sizes: Sequence[int]
 ) -> None:
     """Join parts that each hold consecutive rows, as `lengths`, `indices` and `data`."""
-    blocks = [
-        *_assembly(writer, target.data, parts, sizes, "data"),
-        *_assembly(writer, target.indices, parts, sizes, "indices"),
-    ]
-    run_blocks(writer, "assemble", _assemble, blocks)
+    assemble(writer, target.data, parts, sizes, "data")
+    assemble(writer, target.indices, parts, sizes, "indices")
     lengths = np.concatenate(compute([task(Part.read, part, "lengths") for part in parts]))
     target.indptr.write(0, np.r_[0, np.cumsum(lengths, dtype=np.int64)])
 

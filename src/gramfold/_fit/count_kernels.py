@@ -177,18 +177,6 @@ def add_runs(runs: Sequence[Run], columns: int, value_type: Any = None) -> Run:
     return total._replace(columns=total.columns[:size], values=total.values[:size])
 
 
-def sum_columns(run: Run, columns: int) -> Array:
-    sums = np.zeros(columns, np.int64)
-    _add_at(sums, run.columns, run.values)
-    return sums
-
-
-@bare
-def _add_at(sums: Array, columns: Array, values: Array) -> None:
-    for at in range(len(columns)):
-        sums[np.uint64(columns[at])] += values[at]
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def _lowest_bit(_typing: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:

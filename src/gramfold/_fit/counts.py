@@ -20,7 +20,7 @@ from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import assemble_sparse, run_blocks, write_matrix
-from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, split_run, sum_columns
+from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, split_run
 from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._model import matrices
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
@@ -130,7 +130,7 @@ def _write_rows(
         indices=total.columns,
         data=total.values.astype(np.min_scalar_type(-largest - 1), copy=False),
     )
-    sums = sum_columns(total, columns)
+    sums = np.bincount(total.columns, total.values, columns)
     scratch.part(f"sums/{low}").write(filled=np.packbits(sums > 0), sums=sums[sums > 0])
     return [len(total.values), largest]
 

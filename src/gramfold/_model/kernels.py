@@ -7,7 +7,7 @@ import scipy.sparse
 
 from gramfold._base.types import Array, Block, dense
 from gramfold._linalg.jit import compiled
-from gramfold._linalg.kernels import csr_arrays, group_places
+from gramfold._linalg.kernels import csr_arrays
 from gramfold._model.encoder import Encoder
 
 _SLAB_VALUES = 2**21
@@ -52,8 +52,8 @@ def ngram_gram(ngrams: Array, table: Block, share: int = 0, shares: int = 1) -> 
 
 def _pair_product(leads: Array, partners: Array, table: Block) -> Array:
     """Σ table[lead]ᵀ·table[partner], in float64."""
-    offsets, places = group_places(leads, table.shape[0])
-    pairs = _count_partners(offsets, partners[places])
+    ones, shape = np.ones(len(leads), np.int32), (table.shape[0],) * 2
+    pairs = csr_arrays(scipy.sparse.csr_matrix((ones, (leads, partners)), shape))
     out = np.zeros((table.shape[1], table.shape[1]))
     if not isinstance(table, np.ndarray):
         _sparse_pair_product(*pairs, *csr_arrays(table), out)
@@ -65,23 +65,6 @@ def _pair_product(leads: Array, partners: Array, table: Block) -> Array:
         leads = used[start : start + step]
         out += table[leads].T @ _partner_sums(leads, indptr, partners, counts, table)
     return out
-
-
-@compiled
-def _count_partners(offsets: Array, partners: Array) -> tuple[Array, Array, Array]:
-    indptr = np.zeros(len(offsets), np.int64)
-    indices, counts = np.empty(len(partners), np.uint32), np.zeros(len(partners))
-    place_of = np.full(len(offsets), -1, np.int64)
-    size = 0
-    for lead in range(len(offsets) - 1):
-        for at in range(offsets[lead], offsets[lead + 1]):
-            partner = partners[at]
-            if place_of[partner] < indptr[lead]:
-                place_of[partner], indices[size] = size, partner
-                size += 1
-            counts[place_of[partner]] += 1
-        indptr[lead + 1] = size
-    return indptr, indices[:size], counts[:size]
 
 
 @compiled

@@ -10,7 +10,6 @@ from gramfold._base.types import Array, Block, Sparse
 from gramfold._engine.arrays import ROW_COST, StoredArray, StoredSparse, sparse_bounds
 from gramfold._engine.blocks import (
     Lazy,
-    add_to_first_rows,
     even_bounds,
     from_rows,
     is_sparse,
@@ -148,7 +147,10 @@ def svd1_of(stack: Stack, budget: Budget) -> Lazy:
         rows = projected_inputs(stack, budget, projection.matrix(np.float32).T)
     if top.settings.add_context:
         contexts = projection.components.T[: stack.window.around.contexts]
-        rows = add_to_first_rows(rows, shared(contexts * values**projection.exponent))
+        added = (contexts * values**projection.exponent).astype(rows.dtype)
+        rows += da.pad(da.from_array(added), ((0, len(rows) - len(added)), (0, 0))).rechunk(
+            rows.chunks
+        )
     return svd.renormalize(rows, projection)
 
 

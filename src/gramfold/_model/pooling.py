@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramfold._base.types import Array, dense
-from gramfold._engine.memory import glibc
+from gramfold._engine.memory import return_freed_memory
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.encoder import Encoder, PhraseMap
 from gramfold._model.lookup import VectorOrigin, WordLookup
@@ -233,8 +233,7 @@ def merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
         if len(batch) >= _BATCH_BYTES:
             yield bytes(batch)
             batch.clear()
-            if library := glibc():  # it would keep the gaps that each batch leaves, and so grow
-                library.malloc_trim(0)
+            return_freed_memory()  # or the gaps that each batch leaves would add up
     yield bytes(batch)
 
 

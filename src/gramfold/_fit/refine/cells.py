@@ -284,8 +284,8 @@ def start_from_earlier(
     words, contexts = Solution(cells.words, "earlier-words"), Solution(cells.contexts, "start")
     # A worker loads a side whole: new ranks scatter the rare words over all its chunks.
     for solution, common in (
-        (words, task(_earlier_words, solved, word_places)),
-        (contexts, task(_earlier_contexts, solved, column_places)),
+        (words, task(_earlier, solved, "matrix", word_places)),
+        (contexts, task(_earlier, solved, "components", column_places)),
     ):
         blocks = [(solution, block) for block in solution.side.blocks]
         run_blocks(writer, solution.step, _copy_rows, blocks, common)
@@ -304,12 +304,9 @@ def _places(old: Sequence[object], new: Sequence[object]) -> Array:
     return np.array([place_of.get(item, -1) for item in new], np.int64)
 
 
-def _earlier_words(solved: Stage, places: Array) -> tuple[Array, Array]:
-    return solved.array("matrix")[:], places
-
-
-def _earlier_contexts(solved: Stage, places: Array) -> tuple[Array, Array]:
-    return solved.array("components")[:].T, places
+def _earlier(solved: Stage, name: str, places: Array) -> tuple[Array, Array]:
+    vectors = solved.array(name)[:]
+    return vectors.T if name == "components" else vectors, places
 
 
 def _copy_rows(earlier: tuple[Array, Array], solution: Solution, block: int) -> None:
