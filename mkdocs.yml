@@ -27,8 +27,8 @@ nav:
       - docs/recipes.md
       - docs/updating.md
       - docs/tagging.md
+      - docs/notebooks.md
       - docs/clusters.md
-      - docs/report.md
       - docs/formats.md
   - Methods and figures:
       - docs/method.md

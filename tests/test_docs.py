@@ -47,7 +47,7 @@ PRINTS = {
     "tagging.md": [[r"^\(6, 20\)"]],
     "updating.md": [["^refined: ", "^larger: ", r"median cosine of 0\.[7-9]"]],
     "comparing.md": [[r"use differs.*: [1-9]"], ["relative_change", "class", "per_million"]],
-    "report.md": [[]],
+    "notebooks.md": [[r"^\['file'\]"]],
     "evidence.md": [
         ["stability"],
         [

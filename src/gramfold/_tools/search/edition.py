@@ -1,4 +1,4 @@
-"""The files of an index (docs/search.md).
+"""The files of an index (docs/formats.md).
 
 An edition is the index as one change left it. Its files never change, so a reader needs no lock.
 """
