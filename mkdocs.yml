@@ -15,11 +15,11 @@ hooks: [docs/build_site.py]
 nav:
   - README.md
   - Guides:
-      - docs/evidence.md
-      - docs/pretrained.md
-      - docs/comparing.md
-      - docs/documents.md
-      - docs/search.md
+      - docs/guides/evidence.md
+      - docs/guides/pretrained.md
+      - docs/guides/comparing.md
+      - docs/guides/documents.md
+      - docs/guides/search.md
   - Reference:
       - docs/usage.md
       - docs/api.md

@@ -1,4 +1,4 @@
-"""Text vectors against tf-idf, in accuracy and in time: docs/documents.md's figures.
+"""Text vectors against tf-idf, in accuracy and in time: docs/guides/documents.md's figures.
 
 python benchmarks/documents.py [accuracy] [labels] [meaning] [speed]
 

@@ -1,4 +1,4 @@
-"""Models that start from pretrained vectors: the figures of docs/pretrained.md.
+"""Models that start from pretrained vectors: the figures of docs/guides/pretrained.md.
 
 python benchmarks/pretrained.py [accuracy] [senses] [speed] [ROWS]
 

@@ -1,4 +1,4 @@
-"""Senses against labelled sentences, and the speed of `uses` and `senses`: docs/evidence.md.
+"""Senses against labelled sentences, and the speed of `uses` and `senses`: docs/guides/evidence.md.
 
 python benchmarks/senses.py [quality] [speed] [--store STORE]
 

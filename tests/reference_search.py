@@ -1,4 +1,4 @@
-"""The ranking of docs/search.md, plainly and over every text. It imports nothing of the package."""
+"""The ranking of docs/guides/search.md, plainly and over every text, without the package."""
 
 import math
 from collections import Counter

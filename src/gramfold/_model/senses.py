@@ -1,6 +1,6 @@
 """What a word's uses are like: their vectors, the senses that they fall into, and their contexts.
 
-docs/evidence.md gives the method, and benchmarks/senses.py the figures behind its settings.
+docs/guides/evidence.md gives the method, and benchmarks/senses.py the figures behind its settings.
 """
 
 import math
