@@ -43,7 +43,7 @@ PRINTS = {
     "focality.md": [["“focal” is focal", r"^focal +0\.0[0-2]", "^majority baseline"]],
     "formats.md": [[r"^\(100,\)"]],
     "method.md": [[r"^\(999, 1500\) \(\d+,\) .*csr_matrix"]],
-    "recipes.md": [[], [NEIGHBOURS, r"^\w+ file +0\.[5-9]"]],
+    "recipes.md": [[], [NEIGHBOURS, r"^the \S*file\S* +0\.[5-9]"]],
     "tagging.md": [[r"^\(6, 20\)"]],
     "updating.md": [["^refined: ", "^larger: ", r"median cosine of 0\.[7-9]"]],
     "comparing.md": [[r"use differs.*: [1-9]"], ["relative_change", "class", "per_million"]],
