@@ -49,7 +49,7 @@ PRINTS = {
     "comparing.md": [[r"use differs.*: [1-9]"], ["relative_change", "class", "per_million"]],
     "notebooks.md": [[r"^\['file'\]"]],
     "evidence.md": [
-        ["stability"],
+        ["stability", "^files ", "^sense +share", r"corpus.txt, line \d+"],
         [
             rf"^file +directory +{NUMBER} +{NUMBER} +{NUMBER}",
             rf"^file +{NUMBER} +{NUMBER} +{NUMBER}",
