@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from gramfold._base.errors import UsageError, warn, without_credentials
-from gramfold._engine.urls import absolute, is_local
+from gramfold._engine.urls import is_local
 from gramfold._text.readers import records as reader
-from gramfold._text.readers.files import File, escaped, find_files
+from gramfold._text.readers.files import STDIN, File, escaped, find_files
 from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
 from gramfold._text.readers.options import NO_COLUMN, Notes, Origin, Reading
 from gramfold._text.readers.records import Record, Text
@@ -20,7 +20,6 @@ from gramfold._text.tokenizers import is_unspaced, needs_spaces
 
 TABLE = "the given table"
 LINES = "the given lines"
-_ARROW_ROWS = 1024
 _SAMPLE_ITEMS = 100
 _SCRIPT_SAMPLES, _SCRIPT_SAMPLE_SIZE = 5, 2**14  # files, and characters of each
 _PATH_LIKE = re.compile(
@@ -101,9 +100,7 @@ def _computed_parts(collection: Any) -> Iterator[Any]:
 def _values_of(column: Any) -> Any:
     """A column's values as Python's own. Anything else is returned as it is."""
     if hasattr(type(column), "to_pylist"):  # Arrow would give scalars of its own
-        starts = range(0, len(column), _ARROW_ROWS)
-        slices = (column.slice(start, _ARROW_ROWS).to_pylist() for start in starts)
-        return itertools.chain.from_iterable(slices)
+        return (scalar.as_py() for scalar in column)
     if getattr(column, "shape", ())[1:] == (1,):  # as scikit-learn passes a column on
         return column.reshape(-1)
     return column
@@ -325,27 +322,17 @@ def check_options(sources: Sequence[Source], notes: Notes) -> None:
 
 def cited_names(sources: Sequence[Source]) -> list[str]:
     """Each file's path below the folder that was given, so that no other folder is revealed."""
-    paths, depths = [], []
-    for source in sources:
-        fixed = (re.split(r"[^/\\]*[*?[]", path)[0] or "." for path in source.paths)
-        folders = {_steps(absolute(path)) for path in (*source.paths, *fixed)}
-        for file in source.files:
-            steps = _steps(file.name if file.url == "-" else file.url)
-            below = (at for at in range(1, len(steps)) if steps[:-at] in folders)
-            paths.append("/".join(steps))
-            depths.append(1 if file.named else next(below, 1))
-    return distinct_ends(paths, depths)
+    files = [file for source in sources for file in source.files]
+    paths = [file.name if file.url == STDIN else file.url for file in files]
+    return distinct_ends(paths, [file.depth for file in files])
 
 
 def distinct_ends(paths: Sequence[str], depths: Sequence[int]) -> list[str]:
     """The last `depths` steps of each path, and as many more as it takes to tell them apart."""
-    steps = list(map(_steps, paths))
+    slashed = (without_credentials(path).replace(os.sep, "/").rstrip("/") for path in paths)
+    steps = [tuple(path.split("/")) for path in slashed]
     for more in itertools.count():
         ends = [each[-depth - more :] for each, depth in zip(steps, depths, strict=True)]
         if len(set(ends)) == len(set(steps)):
             break
     return [escaped("/".join(each)) for each in ends]
-
-
-def _steps(path: str) -> tuple[str, ...]:
-    return tuple(without_credentials(path).replace(os.sep, "/").rstrip("/").split("/"))

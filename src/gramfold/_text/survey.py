@@ -7,7 +7,6 @@ import hashlib
 import io
 import itertools
 import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,14 +24,13 @@ from gramfold._text.readers.containers import Document, chunks_of, kind_of
 from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.headers import find_column
 from gramfold._text.readers.options import CHUNK_BYTES, HEAD_BYTES, Notes, Reading
-from gramfold._text.readers.records import Record, Text, checked_content
+from gramfold._text.readers.records import SPACE, Record, Text, checked_content
 from gramfold._text.readers.tables import format_by_name
 from gramfold._text.source import LINES, TABLE, Source
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
 _DECODED_BYTES = 2**14
 _STRETCH_BYTES = 2**18  # any run past the limit covers a whole one
-_SPACE = re.compile(rb"\s")
 
 
 @dataclass(frozen=True)
@@ -104,11 +102,9 @@ def _spool_table(source: Source, columns: Sequence[str], folder: Folder) -> File
 
 def signature(files: Sequence[File]) -> str | None:
     """Changes whenever a file may have: it spares a repeated build reading the corpus again."""
-    if not files or not all(file.version for file in files):
-        return None
+    if not files or any(file.version[-1:] in ("", ":") for file in files):
+        return None  # a pipe, or a server that tells only sizes
     changed = [(file.details() or {}).get("ctime") if is_local(file.url) else 0 for file in files]
-    if any(file.version.endswith(":") for file in files):  # a server that tells only sizes
-        return None
     places = [file.url.partition("://")[2].rpartition("@")[2] or file.url for file in files]
     return digest([places, [file.version for file in files], changed])
 
@@ -174,4 +170,4 @@ def _is_plain(before: bytes, chunk: bytes, is_last: bool) -> bool:
     if b"\n" not in chunk and b"\r" in chunk:  # only the reader takes a lone CR for a line's end
         return False
     starts = range(0, len(chunk) - _STRETCH_BYTES + 1, _STRETCH_BYTES)
-    return 0 not in chunk and all(_SPACE.search(chunk, at, at + _STRETCH_BYTES) for at in starts)
+    return 0 not in chunk and all(SPACE.search(chunk, at, at + _STRETCH_BYTES) for at in starts)

@@ -24,9 +24,8 @@ from typing import IO, Any
 from gramfold._base.errors import UsageError
 from gramfold._text.readers import options
 from gramfold._text.readers.files import File, escaped, is_excluded, is_wanted_member, neutral_path
-from gramfold._text.readers.headers import Row
 from gramfold._text.readers.markup import declared_encoding, is_markup
-from gramfold._text.readers.office import main_part, workbook_sheets
+from gramfold._text.readers.office import main_part, word_paragraphs, workbook_sheets
 from gramfold._text.readers.options import CHUNK_BYTES, HEAD_BYTES, Notes, Origin, Reading
 
 if sys.version_info >= (3, 14):
@@ -80,7 +79,7 @@ class Document(Origin):
     stream: IO[bytes]  # from the start, head included
     head: bytes = b""
     kind: str | None = None
-    sheet_rows: Iterable[Row] = ()
+    rows: Iterable[tuple[int, Any]] = ()  # of a sheet, or the paragraphs of a Word document
 
 
 @contextlib.contextmanager
@@ -102,8 +101,8 @@ class _Guarded(io.RawIOBase):
 
     stream: IO[bytes]
     name: str
+    held: Origin | None = None  # if the decoder keeps what it has unpacked
     step: int = CHUNK_BYTES
-    held: options.Expansion | None = None  # if the decoder keeps what it has unpacked
 
     def readable(self) -> bool:
         return True
@@ -112,7 +111,7 @@ class _Guarded(io.RawIOBase):
         with blaming(self.name):
             content = self.stream.read(min(len(buffer), self.step))
         if self.held:
-            self.held.add(len(content), "unpack it first")
+            self.held.check_unpacked(self.stream.tell(), "unpack it first")
         buffer[: len(content)] = content
         return len(content)
 
@@ -157,8 +156,7 @@ def _unpack(outer: Document, depth: int) -> Iterator[Document]:
     if kind in _DECOMPRESSORS:
         # zstd keeps all that it has unpacked in memory, until its window is full.
         is_held = kind == "zstd" and 100 * outer.file_size < 2**_ZSTD_WINDOW_BITS
-        unpacked: Any = _Guarded(_DECOMPRESSORS[kind](stream), name)
-        unpacked.held = options.Expansion(outer) if is_held else None
+        unpacked: Any = _Guarded(_DECOMPRESSORS[kind](stream), name, outer if is_held else None)
         yield from _unpack(replace(outer, stream=unpacked), depth + 1)
         with blaming(name):
             # bz2 and lzma stop without a word at a later stream whose header is damaged.
@@ -205,7 +203,7 @@ def _unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str) -> IO
         del entry.CRC
     try:
         step = 2**12 if entry.compress_type == zipfile.ZIP_LZMA else CHUNK_BYTES
-        return io.BufferedReader(_Guarded(archive.open(entry), name, step))
+        return io.BufferedReader(_Guarded(archive.open(entry), name, step=step))
     except RuntimeError:
         raise UsageError(f"{name} is encrypted, or oddly packed; unpack it first") from None
 
@@ -215,16 +213,19 @@ def _office_documents(whole: Document, archive: zipfile.ZipFile) -> Iterator[Doc
     if any(entry.compress_type > zipfile.ZIP_DEFLATED for entry in archive.infolist()):
         raise options.NotTextError(f"{whole.name} is not packed as Office does it; save it again")
     size = sum(entry.file_size for entry in archive.infolist())
-    options.Expansion(whole).add(size, "save it as plain text or CSV")
+    whole.check_unpacked(size, "save it as plain text or CSV")
     main = main_part(archive, whole.name)
-    if not re.fullmatch(r"xl/.*\.xml", main):
-        yield replace(whole, kind=WORD_FILE if main.startswith("word/") else _OTHER_OFFICE)
+    if main.startswith("word/"):
+        paragraphs = enumerate(word_paragraphs(archive, whole), 1)
+        yield replace(whole, kind=WORD_FILE, rows=paragraphs, numbering="paragraph")
         return
-    sheets = workbook_sheets(archive, whole.stream, whole)
+    if not re.fullmatch(r"xl/.*\.xml", main):
+        raise options.ForeignError(f"{whole.name} is {_OTHER_OFFICE}; convert it to plain text")
+    sheets = workbook_sheets(archive, main, whole.stream, whole)
     for title, rows in sheets.items():
         sheet = _inside(whole, title, whole.stream) if len(sheets) > 1 else whole
         if sheet is whole or not is_excluded(sheet.name, title, whole.reading.exclude, whole.notes):
-            yield replace(sheet, kind=SHEET, sheet_rows=rows, numbering="row")
+            yield replace(sheet, kind=SHEET, rows=rows, numbering="row")
 
 
 def looks_binary(content: bytes) -> bool:

@@ -114,6 +114,7 @@ class File:
     named: bool = True  # given by the user, rather than found in a folder
     lines: bool = False  # spooled from Python: known to be clean text
     numbering: str = "line"  # "row" for a table spooled from Python
+    depth: int = 1  # the steps of its path that lie below the folder that was given
 
     def open(self, read_ahead: int = CHUNK_BYTES) -> IO[bytes]:
         if self.url == STDIN:
@@ -293,6 +294,7 @@ def find_files(
             if url.startswith(("http://", "https://")):
                 is_pipe = not details["size"] or not urls.request(url, _serves_ranges)
             version = "" if is_pipe else urls.version_of(details)
-            file = File(url, name, details["size"] or 0, version, named)
+            depth = 1 if named else _slashed(url[len(root) :]).count("/")
+            file = File(url, name, details["size"] or 0, version, named, depth=depth)
             files.setdefault(details.get("identity", url), file)
     return list(files.values())

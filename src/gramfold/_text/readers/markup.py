@@ -1,6 +1,5 @@
 """The paragraphs of HTML, which lexbor parses as a browser would, and of XML such as TEI."""
 
-import codecs
 import collections
 import contextlib
 import html.entities
@@ -13,6 +12,7 @@ from typing import Any
 from xml.parsers import expat
 
 from gramfold._base.errors import UsageError
+from gramfold._text.readers import options
 from gramfold._text.readers.options import AS_PLAIN_TEXT, HEAD_BYTES, NotTextError, Numbered, Origin
 
 NOTE_MARK = re.compile(r"[\[(]?\d[\d,–\s-]*[\])]?")  # if it is raised
@@ -51,9 +51,8 @@ def declared_encoding(head: bytes) -> str | None:
 
     if found := _DECLARED.search(head[:4096]):
         known = webencodings.lookup(label := found[1].decode())
-        with contextlib.suppress(LookupError, UnicodeError):
-            encoding = codecs.lookup(known.codec_info.name if known else label).name
-            "a".encode(encoding)  # refuses codecs that are not for text
+        with contextlib.suppress(UsageError):
+            encoding = options.codec_name(known.codec_info.name if known else label)
             return None if encoding.startswith("utf") else encoding.replace("gbk", "gb18030")
     return None
 
@@ -64,15 +63,11 @@ def markup_paragraphs(chunks: Iterator[str], head: str, origin: Origin) -> Numbe
     if _HTML_START.search(start) or _HTML_NAME.search(origin.name):
         origin.numbering = "paragraph"
         return enumerate(html_paragraphs(chunks, origin), 1)
-    first = next(chunks)
-    if first.lstrip().startswith("<?xml"):  # expat allows nothing before the declaration
-        whole = itertools.chain([first.lstrip()], chunks)
-    elif "<!DOCTYPE" in first[:HEAD_BYTES]:
-        whole = itertools.chain([first], chunks)
-    else:  # many corpora are a series of <doc> elements without a root
-        whole = itertools.chain(["<root>", first], chunks, ["</root>"])
-    dialect = next(each for each in _DIALECTS if re.search(each.sign, head[:HEAD_BYTES]))
-    return _paragraphs(_xml_pieces(whole, dialect, origin), origin)
+    if head.lstrip().startswith("<?xml"):  # expat allows nothing before the declaration
+        chunks = itertools.chain([next(chunks).lstrip()], chunks)
+    elif "<!DOCTYPE" not in head[:HEAD_BYTES]:  # many corpora are <doc> elements without a root
+        chunks = itertools.chain(["<root>"], chunks, ["</root>"])
+    return _paragraphs(_xml_pieces(chunks, head[:HEAD_BYTES], origin), origin)
 
 
 def html_paragraphs(chunks: Iterable[str], origin: Origin) -> Iterator[str]:
@@ -113,52 +108,35 @@ def _split(text: str) -> Iterator[str]:
     return filter(None, (_WRAPPING.sub(" ", each).strip() for each in text.split("\u2029")))
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    """What the elements of a vocabulary mean for its text. Names are in lower case.
-
-    Any other element starts a record, unless it lies in running text.
-    """
-
-    sign: str  # in the start of a file
-    paragraphs: str = "p ab l s head item cell speaker para sentence"
-    spaced: str = "w pc tok token lb pb cb br gap space"
-    skipped: str = ""
-    choices: str = ""  # their children are alternatives
-
-    def roles(self) -> dict[str, str]:
-        listed = {"inline": _INLINE, "aside": _ASIDES, "paragraph": self.paragraphs}
-        listed |= {"spaced": self.spaced, "skipped": self.skipped}
-        return {name: role for role, names in listed.items() for name in names.split()}
+def _roles(**names: str) -> dict[str, str]:
+    return {name: role for role, listed in names.items() for name in listed.split()}
 
 
-_ASIDES = "note stage"  # they are records, while their paragraph goes on
-_INLINE = (
-    "a b i u em strong span hi emph italic bold style sub sup xref name persname placename "
-    "orgname choice app c g"
+# What elements mean for the text. Any other starts a record, unless it lies in running text.
+_COMMON = _roles(
+    inline="a b i u em strong span hi emph italic bold style sub sup xref name persname placename "
+    "orgname choice app c g",
+    aside="note stage",  # they are records, while their paragraph goes on
+    paragraph="p ab l s head item cell speaker para sentence",
+    spaced="w pc tok token lb pb cb br gap space",
 )
+_TEI = _roles(
+    paragraph="u",
+    spaced="pause vocal kinesic incident shift",
+    skipped="teiheader facsimile standoff fw del figdesc desc wit witdetail",
+)
+_PAGE = _roles(paragraph="textregion", spaced="textline word", skipped="metadata plaintext")
+_ALTO = _roles(
+    paragraph="textblock",
+    spaced="textline string",
+    skipped="description styles tags alternative glyph",
+)
+# A sign in the start of a file, further roles, and the elements whose children are alternatives.
 _DIALECTS = (
-    _Dialect(
-        r"(?i)<(\w+:)?tei(corpus|header|\.2)?[\s>/]|tei-c\.org/ns",
-        paragraphs=f"{_Dialect.paragraphs} u",
-        spaced=f"{_Dialect.spaced} pause vocal kinesic incident shift",
-        skipped="teiheader facsimile standoff fw del figdesc desc wit witdetail",
-        choices="choice app rdggrp",
-    ),
-    _Dialect(
-        r"<(\w+:)?PcGts[\s>]",  # PAGE may give the text of a region, its lines and their words
-        paragraphs="textregion",
-        spaced="textline word",
-        skipped="metadata plaintext",
-        choices="textregion textline word glyph",
-    ),
-    _Dialect(
-        r"<(\w+:)?alto[\s>]",
-        paragraphs="textblock",
-        spaced="textline string",
-        skipped="description styles tags alternative glyph",
-    ),
-    _Dialect(""),
+    (r"(?i)<(\w+:)?tei(corpus|header|\.2)?[\s>/]|tei-c\.org/ns", _TEI, "choice app rdggrp"),
+    (r"<(\w+:)?PcGts[\s>]", _PAGE, "textregion textline word glyph"),  # each may give the text
+    (r"<(\w+:)?alto[\s>]", _ALTO, ""),
+    ("", _roles(), ""),
 )
 _RANKS = dict.fromkeys(["lem", "corr", "reg", "expan"], -1)
 _RANKS |= dict.fromkeys(["rdg", "sic", "orig", "abbr"], 1)
@@ -178,9 +156,10 @@ class _Element:
     alternatives: list[tuple[str, list[_Piece]]] = field(default_factory=list)
 
 
-def _xml_pieces(chunks: Iterable[str], dialect: _Dialect, origin: Origin) -> Iterator[_Piece]:
+def _xml_pieces(chunks: Iterable[str], head: str, origin: Origin) -> Iterator[_Piece]:
     """expat fetches no other file, and refuses entities that expand without bounds."""
-    roles, choices = dialect.roles(), dialect.choices.split()
+    _, own, listed = next(each for each in _DIALECTS if re.search(each[0], head))
+    roles, choices = _COMMON | own, listed.split()
     parser, root, fed = expat.ParserCreate(), _Element("", []), 0
     around = [root]
 
@@ -201,7 +180,7 @@ def _xml_pieces(chunks: Iterable[str], dialect: _Dialect, origin: Origin) -> Ite
 
     def end(_: str) -> None:
         element, line = around.pop(), parser.CurrentLineNumber
-        element.pieces.extend([*_chosen(element.alternatives, dialect), (line, element.after)])
+        element.pieces.extend([*_chosen(element.alternatives, own is _PAGE), (line, element.after)])
 
     def add(text: str) -> None:
         if (element := around[-1]).name not in choices:
@@ -237,18 +216,18 @@ def _marks(name: str, role: str, attributes: dict[str, str]) -> tuple[str, str]:
     return {"paragraph": (_BREAK, _BREAK), "block": (_BREAK, " ")}.get(role, ("", ""))
 
 
-def _chosen(children: list[tuple[str, list[_Piece]]], dialect: _Dialect) -> list[_Piece]:
+def _chosen(children: list[tuple[str, list[_Piece]]], is_page: bool) -> list[_Piece]:
     """One reading: in TEI the editor's or else the first, and in PAGE that of the largest part."""
     if not children:
         return []
-    if "textregion" in dialect.choices:
+    if is_page:
         texts = [(name, "".join(text for _, text in pieces).strip()) for name, pieces in children]
         own = next((text for name, text in texts if name == "textequiv" and text), None)
         parts = "\n".join(text for _, text in texts if text)
         line = children[0][1][0][0]
         return [(line, _CUT_WORD.sub("", own or parts).replace(_BREAK, " "))]
-    asides = [piece for name, pieces in children if name in _ASIDES.split() for piece in pieces]
-    readings = [each for each in children if each[0] not in _ASIDES.split()]
+    asides = [x for name, pieces in children if _COMMON.get(name) == "aside" for x in pieces]
+    readings = [each for each in children if _COMMON.get(each[0]) != "aside"]
     return min(readings, key=lambda each: _RANKS.get(each[0], 0), default=("", []))[1] + asides
 
 

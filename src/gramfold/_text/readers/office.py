@@ -6,6 +6,7 @@ import io
 import posixpath
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -58,6 +59,7 @@ def main_part(archive: zipfile.ZipFile, name: str) -> str:
 @contextlib.contextmanager
 def _naming_damage(name: str, *faults: type[Exception]) -> Iterator[None]:
     faults += (LookupError, SyntaxError, TypeError, AttributeError, OverflowError)
+    faults += (zipfile.BadZipFile, zlib.error, EOFError, RecursionError)
     try:
         yield
     except faults as error:
@@ -183,7 +185,7 @@ def _included(content: bytes, part: str, origin: Origin) -> Iterator[str]:
 
 
 def workbook_sheets(
-    archive: zipfile.ZipFile, stream: IO[bytes], origin: Origin
+    archive: zipfile.ZipFile, main: str, stream: IO[bytes], origin: Origin
 ) -> dict[str, Iterator[Row]]:
     """The rows that are not empty, of each visible sheet that has some."""
     import python_calamine
@@ -192,7 +194,6 @@ def workbook_sheets(
         with _naming_damage(origin.name, python_calamine.CalamineError):
             yield from _rows(book.get_sheet_by_name(title))
 
-    main = main_part(archive, origin.name)
     with _naming_damage(origin.name, python_calamine.CalamineError):
         related = _related(archive, main)
         titles = [

@@ -57,7 +57,7 @@ class Reading:
                 raise UsageError(f"`{option}` must be a pattern or a list of them, not {given!r}")
         columns = list(dict.fromkeys(map(str, _listed(self.text_field))))
         vars(self).update(  # the way to settle the fields of a frozen class
-            encoding=_codec(self.encoding) if self.encoding else None,
+            encoding=codec_name(self.encoding) if self.encoding else None,
             text_field=columns if len(columns) > 1 else next(iter(columns), None),
             exclude=_listed(self.exclude),
             drop=_listed(self.drop),
@@ -95,7 +95,7 @@ class Reading:
         return next(iter(self.text_columns), "text")
 
 
-def _codec(encoding: str) -> str:
+def codec_name(encoding: str) -> str:
     try:
         "a".encode(encoding)  # also refuses codecs that are not for text
     except (LookupError, TypeError, UnicodeError):
@@ -225,20 +225,11 @@ class Origin:
             limit = f"{MAX_RECORD_CHARACTERS:,} characters"
             raise self.fault(line, f"a record is longer than {limit}; split it")
 
-
-@dataclasses.dataclass
-class Expansion:
-    """Counts what comes out of a file, and refuses one that packs better than any real text."""
-
-    origin: Origin
-    times: int = 100  # for what is held in memory at once
-    unpacked: int = 0
-
-    def add(self, size: int, remedy: str) -> None:
-        self.unpacked += size
-        if self.unpacked > max(2**28, self.times * self.origin.file_size):
-            problem = f"unpacks to over {self.times:,} times its size, as no real text does"
-            raise UsageError(f"{self.origin.name} {problem}; {remedy}")
+    def check_unpacked(self, size: int, remedy: str, times: int = 100) -> None:
+        """Refuse a file that packs better than any real text. 100 is for what is held at once."""
+        if size > max(2**28, times * self.file_size):
+            problem = f"unpacks to over {times:,} times its size, as no real text does"
+            raise UsageError(f"{self.name} {problem}; {remedy}")
 
 
 class Unquoted(str):

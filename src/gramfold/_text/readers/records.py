@@ -17,7 +17,7 @@ from gramfold._text.readers import headers, options, plain
 from gramfold._text.readers.containers import SHEET, Document, chunks_of, open_documents
 from gramfold._text.readers.delimited import has_columns
 from gramfold._text.readers.files import File, folder_name
-from gramfold._text.readers.options import NO_COLUMN, Expansion, Notes, Origin, Reading, label_text
+from gramfold._text.readers.options import NO_COLUMN, Notes, Origin, Reading, label_text
 from gramfold._text.readers.tables import RecordTable, content_of
 from gramfold._text.tokenizers import READY_MADE, WHITE_SPACE
 
@@ -43,7 +43,7 @@ _ANY_SPACE = re.compile(f"[{WHITE_SPACE}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LABEL_CHARACTERS = 100
 _DROP_SECONDS = 5  # for one line: only a pattern that backtracks without end takes so long
-_SPACE = re.compile(rb"\s")
+SPACE = re.compile(rb"\s")
 
 
 class Record(NamedTuple):
@@ -181,7 +181,7 @@ class Text:
 
     origin: Origin
     content: RecordTable | plain.Paragraphs
-    expansion: Expansion | None = None  # of the whole file, if its size is known
+    unpacked: int = 0  # characters so far, with those of the members before it
     start: str = ""  # of what has been read
 
     def pieces(self) -> Iterator[bytes]:
@@ -210,8 +210,10 @@ class Text:
         return (Record(name, at, drop(text), values, numbering) for at, text in content.numbered)
 
     def _counted(self, text: str) -> str:
-        if self.expansion:
-            self.expansion.add(len(text), "if it is meant to, save it as a plain file")
+        self.unpacked += len(text)
+        if self.origin.file_size:
+            remedy = "if it is meant to, save it as a plain file"
+            self.origin.check_unpacked(self.unpacked, remedy, _MAX_EXPANSION)
         self.start += text[: _SAMPLE_CHARACTERS - len(self.start)]
         return text
 
@@ -242,10 +244,11 @@ def read_texts(file: File, reading: Reading, notes: Notes) -> Iterator[Text]:
             chunks = codecs.iterdecode(chunks_of(stream), "utf-8")
             yield clean_text(chunks, file.name, Reading(), Notes())
         return
-    expansion = Expansion(Origin(file.name, file_size=file.size), _MAX_EXPANSION)
+    unpacked = 0
     for document in open_documents(file, reading, notes):
         try:
-            yield Text(document, checked_content(document), expansion if file.size else None)
+            yield (text := Text(document, checked_content(document), unpacked))
+            unpacked = text.unpacked
         except options.NotTextError as error:
             document.skip(error)
 
@@ -294,7 +297,7 @@ def _cut_at_spaces(chunks: Iterable[bytes], origin: Origin) -> Iterator[bytes]:
     line, rest, text, most = 1, b"", b"\n", _MAX_RUN_BYTES
     for part in (chunk[at : at + most] for chunk in chunks for at in range(0, len(chunk), most)):
         text = rest + part
-        if len(text) > most and not _SPACE.search(text, 0, most + 1):
+        if len(text) > most and not SPACE.search(text, 0, most + 1):
             problem = f"more than {most:,} bytes without white space cannot be a word"
             raise origin.fault(line, f"{problem}; remove them, or break the text into lines")
         rest = b"" if text[-1:].isspace() else text.rsplit(None, 1)[-1]
@@ -309,7 +312,7 @@ def read_range(file: File, start: int, stop: int) -> bytes:
     with file.reading(read_ahead=2**12) as stream:
         stream.seek(start)
         text = stream.read(stop - start)
-        while not (last := _SPACE.search(text, stop - start)) and (more := stream.read(2**12)):
+        while not (last := SPACE.search(text, stop - start)) and (more := stream.read(2**12)):
             text += more
     text = text[: last.start()] if last else text
     text = re.sub(rb"\S*", b"", text, count=1) if start else text

@@ -3,15 +3,14 @@
 The tables are JSON Lines, CSV, TSV, Excel, Parquet, Arrow and CoNLL-U.
 """
 
-import io
 import itertools
 import json
 import os
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from gramfold._base.errors import UsageError
@@ -20,8 +19,7 @@ from gramfold._text.readers.containers import Document, blaming, decode, lines_o
 from gramfold._text.readers.files import find_files
 from gramfold._text.readers.headers import Header, Row, find_column, find_header, named_column
 from gramfold._text.readers.markup import is_markup, markup_paragraphs
-from gramfold._text.readers.office import word_paragraphs
-from gramfold._text.readers.options import Expansion, Notes, Numbered, Origin, Reading, cell_text
+from gramfold._text.readers.options import Notes, Numbered, Origin, Reading, cell_text
 from gramfold._text.readers.pdf import read_pdf
 from gramfold._text.readers.plain import Paragraphs, plain_paragraphs
 
@@ -53,8 +51,8 @@ def content_of(document: Document) -> RecordTable | Paragraphs:
     if kind == containers.SHEET:
         return _sheet_table(document)
     if kind in (containers.PDF, containers.WORD_FILE):
-        read = _pdf_pages if kind == containers.PDF else _word_paragraphs
-        return _started(read(document), document)
+        numbered = _pdf_pages(document) if kind == containers.PDF else iter(document.rows)
+        return _started(numbered, document)
     if kind:
         raise options.ForeignError(f"{name} is {kind}; convert it to plain text first")
     chunks = decode(document)
@@ -72,12 +70,6 @@ def _started(numbered: Numbered, origin: Origin) -> Paragraphs:
     if not (first := list(itertools.islice(numbered, 1))):
         origin.note("no words")
     return Paragraphs(itertools.chain(first, numbered))
-
-
-def _word_paragraphs(document: Document) -> Numbered:
-    document.numbering = "paragraph"
-    with blaming(document.name), zipfile.ZipFile(document.stream) as archive:
-        yield from enumerate(word_paragraphs(archive, document), 1)
 
 
 def _pdf_pages(document: Document) -> Numbered:
@@ -169,7 +161,7 @@ def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> Record
 
 
 def _sheet_table(sheet: Document) -> RecordTable:
-    head, filled = _peeked(iter(sheet.sheet_rows))
+    head, filled = _peeked(iter(sheet.rows))
     width = max(len(cells) for _, cells in head[:20])  # a later cell may lie far outside
     margin = min(next(at for at, cell in enumerate(cells) if cell) for _, cells in head)
 
@@ -289,30 +281,21 @@ def _open_parquet(document: Document, columns: list[str]) -> tuple[Any, Iterator
 def _open_arrow(document: Document, columns: list[str]) -> tuple[Any, Iterator[Any]]:
     from pyarrow import ipc
 
-    document.stream.seek(8 if document.head.startswith(b"ARROW1") else 0)  # a file wraps a stream
-    reader = ipc.open_stream(_BoundedBatches(document))
-    batches = (x.slice(at, _BATCH_ROWS) for x in reader for at in range(0, len(x), _BATCH_ROWS))
-    return reader.schema, (batch.select(columns) for batch in batches)
-
-
-@dataclass(eq=False)
-class _BoundedBatches(io.RawIOBase):
-    """Arrow reads a batch in one call, and then unpacks all of it. This looks at it in between."""
-
-    document: Document
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1, /) -> bytes:
+    def read(size: int) -> bytes:
+        """Arrow reads a batch in one call, and then unpacks it all. This looks at it in between."""
         remedy = "save it in smaller batches of records, or get a copy that is not corrupt"
-        Expansion(self.document).add(size, remedy)
-        content = self.document.stream.read(size)
+        document.check_unpacked(size, remedy)
+        content = document.stream.read(size)
         # A compressed buffer is aligned, and starts with the length to which it unpacks.
         starts = (found.start() for found in _FRAME_START.finditer(content, 8))
         lengths = (int.from_bytes(content[at - 8 : at], "little") for at in starts if at % 8 == 0)
-        Expansion(self.document).add(sum(x for x in lengths if x < _MAX_BUFFER_BYTES), remedy)
+        document.check_unpacked(sum(x for x in lengths if x < _MAX_BUFFER_BYTES), remedy)
         return content
+
+    document.stream.seek(8 if document.head.startswith(b"ARROW1") else 0)  # a file wraps a stream
+    reader = ipc.open_stream(SimpleNamespace(read=read, closed=False))
+    batches = (x.slice(at, _BATCH_ROWS) for x in reader for at in range(0, len(x), _BATCH_ROWS))
+    return reader.schema, (batch.select(columns) for batch in batches)
 
 
 @dataclass(frozen=True)
