@@ -152,6 +152,8 @@ def _prepare(paragraph: Element, styles: dict[str, dict[str, str]]) -> None:
         elif formats.get("vertAlign") == "superscript":
             for text in element.iterfind("{*}t"):
                 text.text = f" {text.text} " if NOTE_MARK.fullmatch(text.text or "") else text.text
+        if _name(element) == "r":  # its formats would only cost mammoth time
+            element[:] = [each for each in element if _name(each) != "rPr"]
 
 
 def _converted(paragraphs: bytearray) -> Iterator[str]:
