@@ -7,6 +7,7 @@ first rows for that corpus, and the release's answers to queries of `format-1.zi
 model, that model's portable file with terms, and the answers to `release_questions.py`.
 `release-c3553e5.zip` was written by that commit. It holds stores of each kind, portable files, two
 indexes, their texts, and the answers to `stored_questions.py`.
+`skipped-pdf.zip` was written by c3553e5 without its extra for PDF. It holds a folder and its store.
 """
 
 import json
@@ -151,6 +152,15 @@ def test_a_build_of_c3553e5_can_be_repeated_word_for_word(stored_by_c3553e5):
     assert files_below("plain.zarr") == before
     with pytest.raises(gramfold.GramfoldError, match="whiten is False, not True"):
         gramfold.build("first.txt", "plain.zarr", "refined", dim=8, whiten=True)
+
+
+def test_a_build_that_skipped_a_pdf_does_not_pass_for_built():
+    with zipfile.ZipFile(ROOT / "tests/frozen/skipped-pdf.zip") as archive:
+        archive.extractall()
+    with pytest.raises(gramfold.GramfoldError, match=r"without the PDF files .*`overwrite=True`"):
+        gramfold.build("texts", "s.zarr", "ppmi", dim=2)
+    assert "heron" not in gramfold.load("s.zarr")
+    assert "heron" in gramfold.build("texts", "s.zarr", "ppmi", dim=2, overwrite=True)
 
 
 def test_a_repeated_build_leaves_a_model_its_tokeniser(released):

@@ -22,7 +22,7 @@ from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
 from gramfold._model.describe import about_resamples, about_start
 from gramfold._model.loading import is_imported, store_at
-from gramfold._model.migrate import as_released
+from gramfold._model.migrate import as_released, lacks_documents
 from gramfold._model.model import Model, load
 from gramfold._model.stack import Stack, StoredLayer
 from gramfold._model.start import DEFAULT_WEIGHT
@@ -220,6 +220,11 @@ class BuildJob:
             )
         if any(self.store.damage(name, thorough=False) for name in record.stage_names):
             return False
+        if any(lacks_documents(self.store.stage(name)) for name in record.segments):
+            raise UsageError(
+                f"{self.store.root} already has a model {self.name!r}, but without the PDF files "
+                "of its corpus; to read them, choose another `name`, or pass `overwrite=True`"
+            )
         if self.is_dim_explicit:
             rank = self.store.stage(record.layers[-1]["svd"]).summary["dim"]
             check_rank(self.recipe.layers[-1], rank)

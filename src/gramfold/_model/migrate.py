@@ -95,6 +95,12 @@ def warn_of_lost_words(first: "Stage") -> None:
         )
 
 
+def lacks_documents(segment: "Stage") -> bool:
+    """Whether a release skipped PDF files for want of an extra that is no longer needed."""
+    _, reasons = segment.summary.get("notes", {}).get("why skipped", (0, []))
+    return any("'documents' extra" in reason for reason in reasons)
+
+
 def current_record(record: dict[str, Any]) -> dict[str, Any]:
     """A model's record from a store or a portable file, as today's gramfold would have put it."""
     if "format" in record:
