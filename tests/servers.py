@@ -76,9 +76,9 @@ class S3(http.server.ThreadingHTTPServer):
     `fault(request)` may return a status of `CODES`, "drop" to close the connection, or "ignore".
     """
 
-    def __init__(self, moto):
-        super().__init__(("127.0.0.1", 0), _Relay)
-        self.moto, self.url = moto, f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, moto, address):
+        super().__init__((address, 0), _Relay)
+        self.moto, self.url = moto, f"http://{address}:{self.server_port}"
         self.reset()
 
     def reset(self):
@@ -95,11 +95,11 @@ class S3(http.server.ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def running_s3():
+def running_s3(address="127.0.0.1"):
     """An S3 with the bucket "bucket", which this process and its children then use."""
     port = free_port()
     moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with pytest.MonkeyPatch.context() as patch, S3(port) as server:
+    with pytest.MonkeyPatch.context() as patch, S3(port, address) as server:
         settings = {
             "AWS_ENDPOINT_URL": server.url,
             "AWS_ACCESS_KEY_ID": "testing",

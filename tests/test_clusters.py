@@ -184,6 +184,16 @@ def test_a_build_whose_cluster_goes_away_exits_and_can_resume(corpus, local, los
     assert_same_model(gramfold.build(corpus, "s.zarr", "2layer", dim=8, samples=2000), local)
 
 
+def test_three_hosts_give_the_local_model_though_one_is_cut_off(corpus):
+    probe = ["unshare", "--net", "ip", "link", "add", "type", "veth"]
+    if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("needs Linux, iproute2, and root, to make network namespaces")
+    flags = ["--recipe", "refined", "--dim", "8", "--spelling", "0"]
+    command = [sys.executable, ROOT / "tests/hosts.py", corpus, *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "The build equals the local one" in result.stdout, result.stderr
+
+
 @pytest.fixture
 def launcher(corpus):
     if not os.environ.get("GRAMFOLD_TEST_SLURM"):
