@@ -102,11 +102,11 @@ def gram_of_inputs(stack: Stack, budget: Budget) -> Array:
     if len(stack.phrase_layers) != 1:
         return np.asarray(sum_blocks(block_gram, inputs_of(stack, budget)))
     top, below = stack.phrase_layers[0], stack.word_level()
-    # A block costs the words that it holds, whatever its length. So blocks are as few as fit, and
-    # further threads share a block's words.
-    blocks = -(-stack.rows * 4 * top.pieces // budget.block_bytes)
+    # A block costs the words that it holds, whatever its length. So blocks have twice the usual
+    # size, and two tasks or more share each one's words.
+    blocks = -(-stack.rows * 4 * top.pieces // (2 * budget.block_bytes))
     ngrams, table = _ngrams(top, -(-stack.rows // blocks)), task(_load_word_vectors, below)
-    shares = -(-budget.threads // blocks)
+    shares = max(2, -(-budget.threads // blocks))
     parts = [per_block(ngram_gram, ngrams, table, share, shares) for share in range(shares)]
     [gram] = compute([tree([each for block in zip(*parts, strict=True) for each in block])])
     scale = np.repeat(top.weights, below.width)
