@@ -57,7 +57,8 @@ def test_a_resample_is_a_build_on_half_of_the_files(folder, store):
     assert all(abs(len(files) - FILES / 2) <= 1 for files in chosen)
     assert len(set(map(tuple, chosen))) == 4
     files = [folder / f"{at:02}.txt" for at in chosen[0]]
-    plain = gramfold.build(files, "half.zarr", terms=["a0 b0", "c0 c0"], **SETTINGS).to_pandas()
+    half = gramfold.build(files, "half.zarr", terms=["a0 b0", "c0 c0"], sweeps=1, **SETTINGS)
+    plain = half.to_pandas()
     expected = unit(plain.to_numpy())
     found = np.array(list(map(halves(store)[0].get, plain.index)))
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=0.02)
