@@ -31,9 +31,11 @@ def build(python: str, corpus: list[Path], *flags: str) -> Run:
     return measure([python, "-m", "gramfold", *map(str, command)], on_disk=str(WORK))
 
 
-def both(label: str, corpus: list[Path], *flags: str) -> tuple[Run, Run]:
-    """Build with the release, and then with this checkout, whose store stays."""
-    before, now = (build(python, corpus, *flags) for python in (RELEASED, sys.executable))
+def both(label: str, corpus: list[Path], *flags: str, rounds: int = 1) -> tuple[Run, Run]:
+    """Each side's quickest build. This checkout comes last, and its store stays."""
+    sides = (RELEASED, sys.executable)
+    runs = [[build(python, corpus, *flags) for python in sides] for _ in range(rounds)]
+    before, now = (min(each, key=lambda run: run.seconds) for each in zip(*runs, strict=True))
     print(label)
     for name, run in (("the release", before), ("this checkout", now)):
         cpu, memory = f"{run.cpu_seconds:6.1f} s of CPU", f"{run.peak / 1e9:5.2f} GB"
@@ -42,8 +44,8 @@ def both(label: str, corpus: list[Path], *flags: str) -> tuple[Run, Run]:
     return before, now
 
 
-def compare(label: str, corpus: list[Path], *flags: str) -> Run:
-    before, now = both(label, corpus, *flags)
+def compare(label: str, corpus: list[Path], *flags: str, rounds: int = 1) -> Run:
+    before, now = both(label, corpus, *flags, rounds=rounds)
     allowed = ALLOWED_SECONDS + ALLOWED_SHARE * before.seconds
     ratio("added seconds", now.seconds - before.seconds, f"{allowed:.2f} or less")
     return now
