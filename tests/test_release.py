@@ -163,6 +163,16 @@ def test_a_build_that_skipped_a_pdf_does_not_pass_for_built():
     assert "heron" in gramfold.build("texts", "s.zarr", "ppmi", dim=2, overwrite=True)
 
 
+def test_an_update_adds_the_pdf_that_a_build_skipped():
+    with zipfile.ZipFile(ROOT / "tests/frozen/skipped-pdf.zip") as archive:
+        archive.extractall()
+    with pytest.warns(UserWarning, match="already holds"):
+        updated = gramfold.update("s.zarr", "texts", overwrite=True)
+    assert "heron" in updated
+    rebuilt = gramfold.build("texts", "new.zarr", "ppmi", dim=2)
+    assert updated.info()["tokens"] == rebuilt.info()["tokens"]
+
+
 def test_a_repeated_build_leaves_a_model_its_tokeniser(released):
     old = gramfold.load("store.zarr", "words")
     before, recipe = files_below("store.zarr"), old.recipe.replace(tokenizer="standard")

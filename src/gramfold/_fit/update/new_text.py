@@ -24,6 +24,7 @@ from gramfold._engine.memory import Budget
 from gramfold._engine.stage import Stage
 from gramfold._engine.workspace import Workspace
 from gramfold._model.ids import TokenIds, places_of, token_ids
+from gramfold._model.migrate import lacks_documents
 from gramfold._text.kernels import HASH_RANGE, intern, sampled_passages
 from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.options import Notes, Reading
@@ -75,6 +76,8 @@ def _with_held_bytes(corpus: Corpus, held: Sequence[Segment]) -> set[int]:
     """The numbers of the files. A table of which another column is asked for has to be read."""
     known, reading = set(), corpus.reading
     for segment in held:
+        if lacks_documents(segment.stage):  # it has the fingerprints of files that it never read
+            continue
         read_as = segment.stage.record.parameters
         if "text_field" in reading.inherited or reading.text_field == read_as["text_field"]:
             known |= {read_as["corpus"], *segment.file_fingerprints[:]}
