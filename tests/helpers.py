@@ -5,7 +5,8 @@ import socket
 import subprocess
 import sys
 import time
-from importlib.metadata import entry_points
+import tomllib
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +19,9 @@ from gramfold import Layer, Recipe
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("GRAMFOLD_DATA", ROOT.parent / "shared" / "data")).resolve()
 COMMAND = [sys.executable, "-m", "gramfold"]
-(ENTRY_POINT,) = entry_points(group="console_scripts", name="gramfold")
+# Under Wine the package is not installed, so its entry point is read from the project.
+SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["scripts"]
+ENTRY_POINT = EntryPoint("gramfold", SCRIPTS["gramfold"], "console_scripts")
 WORKERS = ["--workers", "2", "--memory-limit", "1GB"]
 PAPER = ["--recipe", "2layer"]
 IS_WINDOWS = sys.platform == "win32"

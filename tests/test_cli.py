@@ -166,7 +166,7 @@ def imports_and_messages(*arguments):
 
 def test_a_small_build_starts_no_cluster_and_a_query_imports_little(corpus):
     imported, messages = imports_and_messages("build", corpus, "-o", "s", "--dim", "8")
-    assert {"numba", "zarr", "dask.array", "dask_ml"} <= imported
+    assert {"numba", "zarr", "dask.array", "dask_ml.decomposition.truncated_svd"} <= imported
     assert "matplotlib" not in imported
     assert not re.search(r"dashboard:|start \d+ worker", messages)
     assert_same_model(gramfold.load("s"), gramfold.build(corpus, "same", "refined", dim=8))

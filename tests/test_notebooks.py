@@ -55,9 +55,10 @@ def test_notebooks(path):
 def test_a_long_query_counts_in_its_cell_and_a_short_one_is_silent(store):
     slow = """import time
 def lines():
-    for _ in range(4):
-        yield "a0 b0 " * 400_000
-        time.sleep(0.4)
+    for number in range(4000):
+        yield "a0 b0 " * 400
+        if number == 3000:  # the first lines are looked at before the clock starts
+            time.sleep(1.2)
 """
     sources = (
         f"import gramfold\nmodel = gramfold.load({str(store)!r}, 'ppmi')\n{slow}",
