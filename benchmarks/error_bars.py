@@ -1,6 +1,6 @@
 """How often the 95% intervals cover the truth, and what the resamples cost.
 
-python benchmarks/error_bars.py [files] [one_file] [start] [cost]
+python benchmarks/error_bars.py [files] [one_file] [start] [cost] [small_cost]
 
 The corpora are disjoint draws of 1M tokens, by article, from Wikipedia. The truth of a figure is
 its mean over the other corpora that have its words. Nothing is tuned on these draws.
@@ -24,7 +24,7 @@ import gramfold
 
 TOKENS, DIM = 1_000_000, 50
 CORPORA = int(os.environ.get("GRAMFOLD_CORPORA", 24))
-RESAMPLED = int(os.environ.get("GRAMFOLD_RESAMPLED", 4))
+RESAMPLED = int(os.environ.get("GRAMFOLD_RESAMPLED", 3))
 LEAST_OTHERS = CORPORA // 2  # that must have a figure's words, for its truth to be known
 BANDS = {"5 to 19": (5, 20), "20 to 99": (20, 100), "100 or more": (100, np.inf)}
 POLES = [
@@ -119,11 +119,12 @@ def mean_direction(model, *words):
     return np.mean([model[word] / np.linalg.norm(model[word]) for word in words], axis=0)
 
 
-def cost() -> None:
+def cost(dim: int) -> None:
+    print(f"{dim} dimensions")
     runs = []
     for resamples in (0, 0, 16):  # the first compiles
         shutil.rmtree(store := FOLDER / "cost.zarr", ignore_errors=True)
-        flags = [FOLDER / "0", "-o", store, "--resamples", resamples]
+        flags = [FOLDER / "0", "-o", store, "--dim", dim, "--resamples", resamples]
         runs.append(measure([sys.executable, "-m", "gramfold", "build", *map(str, flags)]))
     ratio("time with 16 resamples / without", runs[2].seconds / runs[1].seconds, "7 or less")
     ratio("memory with 16 resamples / without", runs[2].peak / runs[1].peak, "1 or less")
@@ -133,7 +134,8 @@ PARTS = {
     "files": lambda: coverage("A file for each article", "", False),
     "one_file": lambda: coverage("One file", ".txt", False),
     "start": lambda: coverage("A file for each article, with a start", "", True),
-    "cost": cost,
+    "cost": lambda: cost(300),
+    "small_cost": lambda: cost(DIM),
 }
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ PEAK = "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrs
 
 def measure(model: str, first: str, pair: tuple[str, ...] = ()) -> None:
     with lab.started() as page:
+        page.resize(1280, 1400)  # a cell below the window shows no text
         cpu = "import time; print(time.process_time())"
         before, started = float(page.execute(cpu)), time.perf_counter()
         page.explore(Path(model).resolve())

@@ -74,7 +74,9 @@ class Lab(Browser):
             notebook.activeCellIndex = arguments[1];
             notebook.activeCell.model.sharedModel.setSource(arguments[0]);
             window.isDone = false;
-            jupyterapp.commands.execute("notebook:run-cell").then(() => window.isDone = true)""",
+            const frame = () => new Promise(requestAnimationFrame);  // outputs are drawn later
+            jupyterapp.commands.execute("notebook:run-cell").then(frame).then(frame)
+              .then(() => window.isDone = true)""",
             code,
             cell,
         )
