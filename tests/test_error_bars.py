@@ -146,6 +146,18 @@ def test_the_words_of_a_start_have_intervals_too(store, corpus, rotation):
     assert fixed[3] == pytest.approx(fixed[4], abs=1e-5)
 
 
+def test_a_half_leans_on_the_start_no_more_than_the_whole(corpus):
+    start = gramfold.build(made_up_text(seed=1).splitlines(), "start.zarr", **SETTINGS)
+    whole = gramfold.build(corpus, "s.zarr", start=start, resamples=4, **SETTINGS)
+    counts = zip(whole.words, whole.word_counts, strict=True)
+    words = [word for word, count in counts if 20 <= count < 100 and word in start]
+
+    def distance(vectors):
+        return np.mean([1 - vectors[word] @ start[word] for word in words])
+
+    assert np.mean([distance(half) for half in halves("s.zarr")]) > 0.85 * distance(whole)
+
+
 def test_the_intervals_cover_the_mean_over_independent_corpora():
     lines = made_up_text(lines=13 * 1500, words=160).splitlines()
     own = gramfold.build(lines[::13], "own.zarr", "ppmi", dim=8, resamples=16)

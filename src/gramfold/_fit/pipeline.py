@@ -81,11 +81,11 @@ class Pipeline:
         """Fit a recipe on the segments that `cut` makes, in a workspace of their own."""
         assert self.workspace
         inner = replace(self.workspace, root=folder, is_store=False)
+        # A half must lean on the start only as far as the whole does, or it would vary too little.
+        start = self.start and replace(self.start, uses_factor=2)
 
         def fit() -> Stack:
-            return fit_model(
-                inner, recipe, vocabulary_of(inner, cut(inner), recipe), start=self.start
-            )
+            return fit_model(inner, recipe, vocabulary_of(inner, cut(inner), recipe), start=start)
 
         return inner.repairing(fit)
 

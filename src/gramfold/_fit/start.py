@@ -51,6 +51,7 @@ class Start:
     dim: int
     weight: float
     stage: Stage | None = None  # a prediction has none
+    uses_factor: int = 1  # the corpus's uses count so many times against the start
 
     @property
     def stored_stage(self) -> Stage:
@@ -183,6 +184,7 @@ def blending_step(
         matrices = stack.top.unrotated.array("matrix"), stored.array("matrix")
         match = Match(stack.vocabulary, stored)
         facts = _facts(match)
+        facts["count"] *= start.uses_factor
         fitted = np.flatnonzero(facts["is_fitted"])
         [(bridge, cosines)] = compute([task(_fit, *matrices, facts[fitted], start.weight)])
         writer.write("map", bridge.map, ("own_dimension", "dimension"))
