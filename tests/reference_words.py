@@ -68,7 +68,7 @@ def spell(words, counts, vectors, weight, check=True):
     for fold in (ranks % 3 == each for each in range(3)):
         predicted[fold] = holds[fold] @ regression(importance * ~fold, 4)
     agreements = (unit(predicted[:, :96]) * unit(vectors[:, :96])).sum(axis=1)
-    trust = np.clip(agreements[counts >= 20].mean() / 0.423, 0, 1) ** 5
+    trust = np.clip(agreements[counts >= 20].mean() / 0.39, 0, 1) ** 8
     agreed = np.clip((agreements - 0.3 * (1 - trust)) / 0.35, 0, 1)
     shares = 1.8 * trust * agreed + ranks / 2**16 * 32 / counts
     shares = weight * (shares if check else 1 + 30 / counts)

@@ -51,7 +51,7 @@ _PENALTY, _STEPS = 1.0, 6
 _FOLDS, _FOLD_STEPS = 3, 4
 _CHECKED = 96  # leading dimensions, so that an agreement means the same in a wider model
 _WELL_KNOWN_USES = 20
-_FULLY_TRUSTED = 0.423  # the mean agreement of such words
+_FULLY_TRUSTED = 0.39  # the mean agreement of such words
 _DOUBTED = 0.3  # where spelling has no trust, so much of an agreement is put down to chance
 _FULL_AGREEMENT, _FULL_SHARE = 0.35, 1.8
 _FEW_USES = 32  # a rare word with so many uses gets a share of 1, whether it agrees or not
@@ -202,7 +202,7 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
         footprint=Footprint("spelling", state, disk=disk, remedy=SMALLER_VECTORS, blocks=5),
         write=write,
         attach=attach,
-        revision=3,
+        revision=4,
     )
 
 
@@ -340,7 +340,7 @@ class _Blending(NamedTuple):
         """Spelling is trusted as far as it predicts the words whose uses are well known."""
         telling = agreements[(counts >= _WELL_KNOWN_USES) & ~np.isnan(agreements)]
         mean = float(telling.sum()) / max(len(telling), 1)
-        trust = float(np.clip(mean / _FULLY_TRUSTED, 0, 1)) ** 5
+        trust = float(np.clip(mean / _FULLY_TRUSTED, 0, 1)) ** 8
         return cls(vectors.astype(np.float32), counts, agreements, trust)
 
 
