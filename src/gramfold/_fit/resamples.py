@@ -193,20 +193,23 @@ def _write_codes(writer: StageWriter, whole: Stack, half: Stack) -> None:
         number_of = dict(zip(half.terms.array("keys")[:], itertools.count()))
         numbers = [number_of.get(key, -1) for key in whole.terms.array("keys")[:]]
         sources.append((half.terms.array("matrix"), np.array(numbers, np.int64)))
+    rotation = _start_rotation(whole)
     codes = []
     for matrix, places in sources:
         # The last row is for the keys that the half lacks.
         coded = np.empty((len(matrix) + 1, half.width), np.uint8)
         blocks = itertools.chain(row_blocks(matrix), [np.zeros((1, half.width), np.float32)])
-        np.concatenate([codes_of(_turned(block, whole)) for block in blocks], out=coded)
+        turned = (block if rotation is None else block @ rotation for block in blocks)
+        np.concatenate(list(map(codes_of, turned)), out=coded)
         codes.append(coded[np.maximum(places, -1)])
     writer.write("codes", np.concatenate(codes), ("key", "dimension"))
 
 
-def _turned(rows: Array, whole: Stack) -> Array:
-    """Into the space of the words that only the start has."""
-    is_turned = whole.blended and "rotation" in whole.blended.record.arrays
-    return rows @ whole.blended.array("rotation")[:] if is_turned and whole.blended else rows
+def _start_rotation(whole: Stack) -> Array | None:
+    """It leads into the space of the words that only the start has."""
+    if whole.blended and "rotation" in whole.blended.record.arrays:
+        return whole.blended.array("rotation")[:]
+    return None
 
 
 def _stability(writer: StageWriter, whole: Stack) -> list[list[float]]:
