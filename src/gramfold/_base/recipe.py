@@ -6,9 +6,9 @@ Each check returns its value in one form (1.0, never 1), because stage keys hash
 from __future__ import annotations
 
 import dataclasses
+import json
 import numbers
 import os
-import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,11 +17,8 @@ from typing import Any, Literal
 
 from gramfold._base.errors import UsageError, suggestion
 
-GROUP_KINDS = ("position", "suffixes", "shapes")  # each is a class in `_model/contexts.py`
-LONGEST_REACH = 1000  # of a window or an offset, in words
-
-ROTATIONS = ("none", "svd", "varimax", "fast-varimax", "oblique", "ica")
-# Both limits are far beyond any use. They turn a slip of the hand into a message.
+# These limits are far beyond any use. They turn a slip of the hand into a message.
+_LONGEST_REACH = 1000  # of a window or an offset, in words
 _LONGEST_SPAN = 100_000
 _MOST_SWEEPS = 1000
 _LEAST_RESAMPLES, _MOST_RESAMPLES = 4, 200
@@ -29,7 +26,7 @@ _LEAST_RESAMPLES, _MOST_RESAMPLES = 4, 200
 PRESET_FOLDER = Path(__file__).parents[1] / "presets"
 PRESETS = tuple(sorted(path.stem for path in PRESET_FOLDER.glob("*.toml")))
 TOKENIZERS = ("standard", "turkish", "whitespace", "chars", "words", "prose", "icu", "treebank")
-WEIGHTINGS = ("counts", "sqrt", "tfidf", "ppmi", "cca")
+ROTATIONS = ("none", "svd", "varimax", "fast-varimax", "oblique", "ica")
 SOLVERS = ("auto", "gram", "tsqr", "randomized")
 INPUTS = ("auto", "stored", "implicit")
 EXPORT_FORMATS = ("npz", "word2vec", "word2vec-binary", "projector", "csv", "parquet", "model2vec")
@@ -98,26 +95,34 @@ def _check_settings(settings: Any, prefix: str = "") -> None:
             object.__setattr__(settings, each.name, value)
 
 
-def field_names(cls: type) -> list[str]:
+def _keys(cls: type) -> list[str]:
     return [each.name for each in dataclasses.fields(cls)]
 
 
-def refuse_unknown(keys: Mapping[str, Any], known: Sequence[str], kind: str) -> None:
+def _refuse_unknown(keys: Mapping[str, Any], known: Sequence[str], kind: str) -> None:
     for key in keys:
         if key not in known:
-            raise UsageError(
-                f"unknown {kind} {key!r}{suggestion(key, known)}; known: {', '.join(known)}"
-            )
+            close = suggestion(str(key), known)
+            raise UsageError(f"unknown {kind} {key!r}{close}; known: {', '.join(known)}")
+
+
+def _tables(name: str, value: Any, cls: type) -> tuple[Any, ...]:
+    """The layers or the groups. Each is given as a `cls`, or as a table of its keys."""
+    if not isinstance(value, list | tuple) or not all(isinstance(x, (cls, Mapping)) for x in value):
+        raise UsageError(f"{name} must be a list of tables ([[{name}]] in TOML), not {value!r:.60}")
+    for table in (each for each in value if isinstance(each, Mapping)):
+        _refuse_unknown(table, _keys(cls), f"{name.removesuffix('s')} key")
+    return tuple(cls(**each) if isinstance(each, Mapping) else each for each in value)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupSettings:
-    """A group of contexts that stands beside the window."""
+    """A group of contexts beside the window. Each kind is a class in `_model/contexts.py`."""
 
-    kind: str = _setting(None, _choice, *GROUP_KINDS)
+    kind: str = _setting(None, _choice, "position", "suffixes", "shapes")
     contexts: int = _setting(500, whole_number)  # the most columns
     weight: float = _setting(1.0, real_number, 1e-6, 1e3)
-    offset: int = _setting(0, whole_number, -LONGEST_REACH, LONGEST_REACH)  # -1 is to the left
+    offset: int = _setting(0, whole_number, -_LONGEST_REACH, _LONGEST_REACH)  # -1 is to the left
 
     def __post_init__(self) -> None:
         _check_settings(self, "a group's ")
@@ -126,21 +131,6 @@ class GroupSettings:
                 'a group of kind "position" needs an offset, such as -1 for the word to the '
                 "left; other kinds take none"
             )
-
-
-def _groups(name: str, value: Any) -> tuple[GroupSettings, ...]:
-    if not isinstance(value, list | tuple):
-        raise UsageError(f"{name} must be a list of groups ([[groups]] in TOML)")
-    return tuple(map(_group, value))
-
-
-def _group(given: Any) -> GroupSettings:
-    if isinstance(given, GroupSettings):
-        return given
-    if not isinstance(given, Mapping) or "kind" not in given:
-        raise UsageError(f"a group must be a [[groups]] table with a kind, not {given!r:.60}")
-    refuse_unknown(given, field_names(GroupSettings), "group key")
-    return GroupSettings(**given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,6 +181,12 @@ class Layer:
             raise UsageError("sampling needs a layer of phrases, such as span = 3")
 
 
+def _layers(name: str, value: Any) -> tuple[Layer, ...]:
+    if not (layers := _tables(name, value or (), Layer)):
+        raise UsageError(f"{name} must be a list of at least one layer ([[layers]] in TOML)")
+    return layers
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Everything that decides a model's vectors, apart from the corpus.
@@ -203,7 +199,7 @@ class Recipe:
     50
     """
 
-    layers: tuple[Layer, ...]
+    layers: tuple[Layer, ...] = field(metadata={"check": _layers, "limits": ()})
     name: str = field(default="custom", compare=False)
     seed: int = _setting(0, whole_number, 0)
     tokenizer: str = _setting("standard", _choice, *TOKENIZERS)
@@ -212,32 +208,28 @@ class Recipe:
     min_count: int = _setting(1, whole_number)
     max_vocab: int | Literal["all"] = _setting("all", _number_or_all)
     contexts: int | Literal["all"] = _setting(250, _number_or_all)
-    window: int = _setting(1, whole_number, 1, LONGEST_REACH)
+    window: int = _setting(1, whole_number, 1, _LONGEST_REACH)
     distance: str = _setting("flat", _choice, "flat", "linear", "harmonic")
     sides: str = _setting("separate", _choice, "separate", "joined")
     edges: bool = _setting(False, _switch)
     subsample: float = _setting(0.0, real_number, 0, 1)
-    weighting: str = _setting("tfidf", _choice, *WEIGHTINGS)
+    weighting: str = _setting("tfidf", _choice, "counts", "sqrt", "tfidf", "ppmi", "cca")
     smoothing: float = _setting(1.0, real_number, 0, 1)
     shift: float = _setting(1.0, real_number, 1e-6, 1e6)
     normalize_table: bool = _setting(True, _switch)
-    groups: tuple[GroupSettings, ...] = _setting((), _groups)
+    groups: tuple[GroupSettings, ...] = _setting((), _tables, GroupSettings)
     terms: Literal["auto"] | tuple[str, ...] = _setting((), _terms)
     whiten: bool = _setting(True, _switch)
     resamples: int = _setting(0, whole_number, 0, _MOST_RESAMPLES)
 
     def __post_init__(self) -> None:
-        layers = tuple(self.layers) if isinstance(self.layers, list | tuple) else ()
-        if not layers or not all(isinstance(layer, Layer) for layer in layers):
-            raise UsageError("layers must be a list of at least one layer ([[layers]] in TOML)")
         if not isinstance(self.name, str):
             raise UsageError(f"name must be text, not {self.name!r}")
-        object.__setattr__(self, "layers", layers)
         _check_settings(self)
         self._check_stack()
         if 0 < self.resamples < _LEAST_RESAMPLES:
             raise UsageError(f"`resamples` must be 0, or at least {_LEAST_RESAMPLES}; 16 will do")
-        if self.resamples and layers[0].span > 1:
+        if self.resamples and self.layers[0].span > 1:
             raise UsageError(
                 "`resamples` needs a layer of single words; use a recipe such as refined"
             )
@@ -278,10 +270,8 @@ class Recipe:
                 f"give a TOML file or one of {', '.join(PRESETS)}"
             )
         try:
-            raw = path.read_bytes()
-            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-            # TOML refuses a lone CR, and the no-break spaces of text pasted from a web page.
-            text = re.sub("\r\n?", "\n", text).replace("\xa0", " ")
+            text = path.read_text(json.detect_encoding(path.read_bytes()))
+            text = text.replace("\xa0", " ")  # TOML refuses these, which a web page may have
             return from_mapping({"name": path.stem, **tomllib.loads(text)})
         except (OSError, ValueError) as error:
             raise UsageError(f"recipe {path}: {error}") from None
@@ -290,10 +280,9 @@ class Recipe:
 
     def replace(self, **changes: Any) -> Recipe:
         """A copy with other values. A key of `Layer` changes the top layer."""
-        layer_keys = field_names(Layer)
-        refuse_unknown(changes, field_names(Recipe) + layer_keys, "setting")
-        top = {key: changes.pop(key) for key in layer_keys if key in changes}
-        layers = changes.pop("layers", self.layers)
+        _refuse_unknown(changes, SETTINGS, "setting")
+        top = {key: changes.pop(key) for key in _keys(Layer) if key in changes}
+        layers = _layers("layers", changes.pop("layers", self.layers))
         if top:
             layers = (*layers[:-1], dataclasses.replace(layers[-1], **top))
             if layers[-1].span == 1 and top.get("samples", "all") != "all":
@@ -304,15 +293,13 @@ class Recipe:
         return dataclasses.replace(self, layers=layers, **changes)
 
 
+SETTINGS = _keys(Recipe) + _keys(Layer)
+
+
 def from_mapping(values: Mapping[str, Any]) -> Recipe:
     """The recipe that a TOML file or a stored model describes."""
-    refuse_unknown(values, field_names(Recipe), "recipe key")
-    layers = values.get("layers")
-    if not isinstance(layers, list | tuple) or not all(isinstance(each, dict) for each in layers):
-        raise UsageError("layers must be given, each as a [[layers]] table")
-    for layer in layers:
-        refuse_unknown(layer, field_names(Layer), "layer key")
-    return Recipe(**{**values, "layers": tuple(Layer(**layer) for layer in layers)})
+    _refuse_unknown(values, _keys(Recipe), "recipe key")
+    return Recipe(**{"layers": (), **values})
 
 
 def differences(old: Recipe, new: Recipe) -> list[str]:
