@@ -33,7 +33,7 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import GramfoldError
-from gramfold._cli import cluster, processes
+from gramfold._cli import cluster
 from gramfold._engine import claim, local
 from gramfold._engine import stage as stages
 from gramfold._engine.arrays import StoredArray
@@ -462,7 +462,7 @@ def test_a_large_text_gets_worker_processes(corpus, monkeypatch):
     def refuse(*_):
         raise gramfold.GramfoldError("workers were started")
 
-    monkeypatch.setattr(processes, "local_client", refuse)
+    monkeypatch.setattr(cluster, "_local_client", refuse)
     monkeypatch.setattr(cluster, "_MOST_TEXT_FOR_THREADS", corpus.stat().st_size - 1)
     assert "workers were started" in call("build", corpus, "-o", "s").stderr
 

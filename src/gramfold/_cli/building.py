@@ -1,6 +1,5 @@
 """The verbs that build a store's models, and those that describe, verify and tidy it."""
 
-from argparse import Namespace
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -12,20 +11,8 @@ from gramfold._base.errors import (
     human_size,
     without_credentials,
 )
-from gramfold._cli.common import (
-    Verbs,
-    add_corpus,
-    add_output,
-    add_overrides,
-    add_reading,
-    add_running,
-    add_verb,
-    cluster_of,
-    overrides_of,
-    reading_options,
-    running_of,
-    show,
-)
+from gramfold._base.table import Table
+from gramfold._cli.common import Options, Parser
 
 if TYPE_CHECKING:
     from gramfold._model.model import Model
@@ -43,15 +30,15 @@ PURPOSES = {
 }
 
 
-def add_verbs(verbs: Verbs) -> None:
-    sub = add_verb(verbs, demo, "build and explore a model of Python's own documentation")
+def add_verbs(parser: Parser) -> None:
+    sub = parser.add_verb(demo, "build and explore a model of Python's own documentation")
     sub.add_argument("directory", nargs="?", default="gramfold-demo", metavar="DIR")
-    add_running(sub)
+    sub.add_running()
     sub.epilog = "example:\n  gramfold demo"
 
-    sub = add_verb(verbs, build, "build a model from text")
-    add_corpus(sub)
-    add_output(sub, "STORE", "a Zarr store: a path or URL")
+    sub = parser.add_verb(build, "build a model from text")
+    sub.add_corpus()
+    sub.add_output("STORE", "a Zarr store: a path or URL")
     sub.usage = "gramfold build CORPUS... -o STORE [options]"
     sub.add_argument("--recipe", metavar="NAME|FILE", help="a recipe from below, or a TOML file")
     named = "the model's name in the store (default: the recipe's)"
@@ -64,9 +51,9 @@ def add_verbs(verbs: Verbs) -> None:
     resamples = "for error bars, also fit on this many random halves of the text, such as 16"
     sub.add_argument("--resamples", type=int, metavar="N", help=resamples)
     sub.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
-    add_overrides(sub)
-    add_reading(sub)
-    add_running(sub)
+    sub.add_overrides()
+    sub.add_reading()
+    sub.add_running()
     recipes = "".join(f"  {name:9}{purpose}\n" for name, purpose in PURPOSES.items())
     sub.epilog = (
         f"recipes:\n{recipes}\nexamples:\n"
@@ -74,31 +61,37 @@ def add_verbs(verbs: Verbs) -> None:
         "  gramfold build texts -o model.zarr --start cc.en.300.vec.gz"
     )
 
-    sub = add_verb(verbs, update, "add text to a model, and keep its axes")
-    sub.add_argument("store", metavar="STORE")
+    sub = parser.add_verb(update, "add text to a model, and keep its axes")
+    sub.add_model(layer=False)
     kinds = "files, folders, globs, URLs, or -; with none, the model is checked and repaired"
     # With nargs="*", argparse would take no text that follows a flag.
     sub.add_argument("corpus", nargs="+", metavar="CORPUS", help=kinds).required = False
-    sub.add_argument("--model", metavar="NAME", help="where the store holds several")
     sub.add_argument("--name", metavar="NEW", help="the new model's name; the old one stays")
     sub.add_argument("--overwrite", action="store_true", help="replace the old model instead")
-    add_reading(sub)
-    add_running(sub, inputs=None)
+    sub.add_reading()
+    sub.add_running(inputs=None)
     sub.epilog = "example:\n  gramfold update model.zarr more.txt --name larger"
 
+    sub = parser.add_verb(info, "describe the models of a store")
+    sub.add_argument("store", metavar="STORE")
+    sub.add_argument("--model", metavar="NAME", help="only this one")
+    sub.add_argument("--verify", action="store_true", help="check every chunk's checksum")
 
-def demo(options: Namespace) -> None:
+    parser.add_verb(prune, "remove what no model needs").add_argument("store", metavar="STORE")
+
+
+def demo(options: Options) -> None:
     from gramfold._cli.demo import run_demo
 
-    show(options, *run_demo(options.directory, running_of(options)))
+    run_demo(options)
 
 
-def build(options: Namespace) -> None:
+def build(options: Options) -> None:
     from gramfold._fit.build import BuildJob
     from gramfold._text.source import Paths
 
     names = options.output, options.recipe, options.model, options.overwrite
-    given = reading_options(options) | overrides_of(options)
+    given = options.reading | options.overrides
     job = BuildJob.of(Paths(options.corpus), *names, given, options.start, options.start_weight)
     if options.dry_run:
         from gramfold._fit.dry_run import make_plan
@@ -106,31 +99,30 @@ def build(options: Namespace) -> None:
 
         job.store.exists()
         job.source.check_script(job.recipe.tokenizer)
-        resources, free = cluster_of(options).offered(), job.store.root.free_space()
+        resources, free = options.cluster.resources(), job.store.root.free_space()
         sized = Start.surveyed(job.start.source, job.start.weight) if job.start else None
         methods = options.solver, options.inputs
         plan = make_plan(job.source, job.recipe, resources, *methods, free, sized)
-        show(options, plan, plan.to_json())
+        options.show(plan, plan.to_json())
         plan.check()
         return
-    model = job.run(running_of(options))
-    show(options, _summary(model, options.output), model.info())
+    model = job.run(options.running)
+    options.show(_summary(model, options.output), model.info())
 
 
-def update(options: Namespace) -> None:
-    from gramfold._fit.session import Running
+def update(options: Options) -> None:
     from gramfold._fit.update.job import Update
     from gramfold._text.source import Paths
 
     names = (options.model, options.name, options.overwrite)
     corpus = Paths(options.corpus) if options.corpus else None
-    job = Update.of(options.store, corpus, *names, reading_options(options))
+    job = Update.of(options.store, corpus, *names, options.reading)
     before = job.store.model_record(job.old_name)
-    model = job.run(Running(cluster=cluster_of(options).connect))
+    model = job.run(options.running)
     lines, info = [_summary(model, options.store)], model.info()
     if info["corpus"]["fingerprint"] != before.corpus.fingerprint:
         lines += _changes(info["corpus"]["update"])
-    show(options, "\n".join(lines), info)
+    options.show("\n".join(lines), info)
 
 
 def _summary(model: "Model", store: str) -> str:
@@ -161,16 +153,7 @@ def _changes(update: dict[str, Any]) -> list[str]:
     return lines
 
 
-def add_upkeep_verbs(verbs: Verbs) -> None:
-    sub = add_verb(verbs, info, "describe the models of a store")
-    sub.add_argument("store", metavar="STORE")
-    sub.add_argument("--model", metavar="NAME", help="only this one")
-    sub.add_argument("--verify", action="store_true", help="check every chunk's checksum")
-
-    add_verb(verbs, prune, "remove what no model needs").add_argument("store", metavar="STORE")
-
-
-def info(options: Namespace) -> int:
+def info(options: Options) -> int:
     from gramfold._model.describe import overview
     from gramfold._model.loading import store_at
     from gramfold._model.model import load, load_all
@@ -182,14 +165,14 @@ def info(options: Namespace) -> int:
         names = [store.choose_model(options.model)] if options.model else store.model_names()
         if damage := _find_damage(store, names):
             advice = f"The store is damaged. {HOW_TO_REPAIR}."
-            show(options, "\n".join([*damage, advice]), {"damage": damage})
+            options.show("\n".join([*damage, advice]), {"damage": damage})
             return 1
     models = [load(options.store, options.model)] if options.model else load_all(options.store)
     infos = [model.info() for model in models]
     texts = [str(overview(each)) for each in infos]
     verified: dict[str, Any] = {"damage": []} if options.verify else {}
     texts += ["Every chunk is present and passes its checksum."] if options.verify else []
-    show(options, "\n\n".join(texts), {"models": infos, **verified})
+    options.show("\n\n".join(texts), {"models": infos, **verified})
     return 0
 
 
@@ -210,8 +193,7 @@ def _find_damage(store: "Store", names: list[str]) -> list[str]:
     return [error.problem for error in found]
 
 
-def prune(options: Namespace) -> None:
-    from gramfold._base.table import Table
+def prune(options: Options) -> None:
     from gramfold._engine.folder import explaining_refusal
     from gramfold._model.store import Store
 
@@ -225,7 +207,7 @@ def prune(options: Namespace) -> None:
             is_claimed = is_claimed or _claim_unless_full(store, holding)
     table = Table(("removed", "size"), [(name, human_size(size)) for name, size in removed.items()])
     text = f"{table}\nfreed {human_size(sum(removed.values()))}" if removed else "nothing to remove"
-    show(options, text, {"removed": removed})
+    options.show(text, {"removed": removed})
 
 
 def _claim_unless_full(store: "Store", holding: ExitStack) -> bool:

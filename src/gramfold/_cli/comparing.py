@@ -1,20 +1,9 @@
 """The verb that compares the use of words between groups of text."""
 
 import functools
-from argparse import Namespace
 
 from gramfold._base import progress
-from gramfold._cli.common import (
-    Verbs,
-    add_corpus,
-    add_output,
-    add_reading,
-    add_running,
-    add_verb,
-    cluster_of,
-    reading_options,
-    show,
-)
+from gramfold._cli.common import Options, Parser
 
 _EXAMPLES = """examples:
   gramfold compare model.zarr early.txt late.txt -o report
@@ -23,12 +12,12 @@ _EXAMPLES = """examples:
       --words tax=tax,taxes 'immigra*' freedom --axis war,battle:peace,treaty"""
 
 
-def add_verbs(verbs: Verbs) -> None:
-    sub = add_verb(verbs, compare, "find the words that periods or groups use differently")
+def add_verbs(parser: Parser) -> None:
+    sub = parser.add_verb(compare, "find the words that periods or groups use differently")
     sub.epilog = _EXAMPLES
     sub.add_argument("store", metavar="MODEL", help="one model for all the groups")
-    add_corpus(sub)
-    add_output(sub, "DIR", "for report.html, report.json and the tables as CSV")
+    sub.add_corpus()
+    sub.add_output("DIR", "for report.html, report.json and the tables as CSV")
     add = sub.add_argument
     add("--model", metavar="NAME", help="where the store holds several")
     add(
@@ -70,16 +59,16 @@ def add_verbs(verbs: Verbs) -> None:
     add("--reference", metavar="GROUP", help="the group that the curves of change start from")
     add("--permutations", type=int, default=999, metavar="N", help="for each word (default 999)")
     add("--seed", type=int, default=0, metavar="N", help="for all that is random (default 0)")
-    add_reading(sub)
-    add_running(sub, inputs=None)
+    sub.add_reading()
+    sub.add_running(inputs=None)
 
 
-def compare(options: Namespace) -> None:
+def compare(options: Options) -> None:
     from gramfold._model.model import load
     from gramfold._text.source import Paths, distinct_ends
     from gramfold._tools.compare.job import CompareJob, Question, parse_axis, parse_word
 
-    cluster = cluster_of(options)
+    cluster = options.cluster
     corpora: list[tuple[str | None, Paths]] = [(None, Paths(options.corpus))]
     reference = options.reference
     if options.by is None:  # a group's name shows no more folders than it must
@@ -98,7 +87,7 @@ def compare(options: Namespace) -> None:
         axes={text: parse_axis(text) for text in options.axis or ()},
     )
     model = load(options.store, options.model)
-    job = CompareJob(model, corpora, reading_options(options), question, options.output)
+    job = CompareJob(model, corpora, options.reading, question, options.output)
     comparison = job.run(functools.partial(cluster.connect, job.text_bytes))
-    show(options, comparison, comparison.data)
+    options.show(comparison, comparison.data)
     progress.say(f"wrote {options.output}/report.html, with report.json and the tables as CSV")

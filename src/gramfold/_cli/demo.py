@@ -1,7 +1,6 @@
 """`gramfold demo`: the main job on text that every Python has."""
 
-import contextlib
-import dataclasses
+import functools
 import os
 import shutil
 import sys
@@ -11,17 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gramfold import diagnostics
+import gramfold
 from gramfold._base.errors import UsageError
+from gramfold._cli.common import Options
 from gramfold._engine.folder import Folder
 from gramfold._engine.local import for_shell
-from gramfold._fit.build import BuildJob
-from gramfold._fit.session import Running
 from gramfold._model.model import Model
 from gramfold._model.store import Store
 from gramfold._text.demo import demo_text
-from gramfold._text.readers.options import Reading
-from gramfold._tools.focality import compare_models
 from gramfold._tools.outputs import output_folder
 
 _DIM = 100  # the preset's 300 dimensions need more text than this
@@ -42,8 +38,8 @@ def _command() -> list[str]:
     return [script.removeprefix(os.getcwd() + os.sep)]
 
 
-def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
-    folder = Folder.at(directory)
+def run_demo(options: Options) -> None:
+    directory, folder = options.directory, Folder.at(options.directory)
     corpus, word_store, trigram_store = (
         os.path.join(directory, name)
         for name in ("python-docs.txt", "demo-words.zarr", "demo.zarr")
@@ -51,25 +47,20 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
     if "report.html" in folder.names() and "demo.zarr" not in folder.names():
         raise UsageError(f"{folder} holds another report; name an empty folder")
     for store in (word_store, trigram_store):
-        Store(store).exists()
-    text = "\n".join([*demo_text(), ""]).encode()
+        Store(store).exists()  # refuses a folder that is no store
+    cluster, text = options.cluster, "\n".join([*demo_text(), ""]).encode()
     with output_folder(directory) as output:
         if folder.read("python-docs.txt") != text:
             with output.staged.writing("python-docs.txt") as stream:
                 stream.write(text)
-    with running.cluster(len(text)):  # one cluster for both builds
-        running = dataclasses.replace(running, cluster=contextlib.nullcontext)
-        no_methods = dataclasses.replace(running, solver="auto", inputs="auto")
-        words, trigrams = (
-            BuildJob.of(corpus, store, recipe, None, True, settings).run(how)
-            for store, recipe, settings, how in (
-                (word_store, "refined", {"dim": _DIM, "terms": _TERMS}, no_methods),
-                (trigram_store, "2layer", {}, running),
-            )
-        )
+    is_shown = not options.quiet
+    build = functools.partial(gramfold.build, corpus, overwrite=True, progress=is_shown)
+    with cluster.connect(len(text)):
+        words = build(word_store, "refined", dim=_DIM, terms=_TERMS)
+        trigrams = build(trigram_store, "2layer", solver=options.solver, inputs=options.inputs)
     word_lines, word_data = _tour_of_words(words, corpus)
     near = {query: _nearest(trigrams, query) for query in _TRIGRAM_QUERIES}
-    report = compare_models(trigram_store, directory, [trigrams.name], None, 0, Reading())
+    report = gramfold.focality(trigram_store, directory, models=[trigrams.name], progress=is_shown)
     suggestions = [
         ["neighbors", trigram_store, "open the file"],
         ["neighbors", word_store, "exeption"],
@@ -89,7 +80,7 @@ def run_demo(directory: str, running: Running) -> tuple[str, dict[str, Any]]:
         *(f"  {for_shell(*_command(), *arguments)}" for arguments in suggestions),
     ]
     data = {"model": trigrams.info(), "neighbors": near, "focality": report.data}
-    return "\n".join(lines), data | {"words": word_data}
+    options.show("\n".join(lines), data | {"words": word_data})
 
 
 def _tour_of_words(model: Model, corpus: str) -> tuple[list[str], dict[str, Any]]:
@@ -113,7 +104,7 @@ def _tour_of_words(model: Model, corpus: str) -> tuple[list[str], dict[str, Any]
 
 
 def _mean_correlation(vectors: Any) -> float:
-    matrix = diagnostics.correlations(vectors)
+    matrix = gramfold.diagnostics.correlations(vectors)
     return float(np.abs(matrix[np.triu_indices(len(matrix), 1)]).mean())
 
 

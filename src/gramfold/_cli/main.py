@@ -3,7 +3,6 @@
 Importing this, or any module of verbs, loads neither NumPy nor Dask.
 """
 
-import argparse
 import atexit
 import contextlib
 import errno
@@ -15,7 +14,6 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 import gramfold
 from gramfold._base import progress
@@ -30,6 +28,7 @@ from gramfold._base.errors import (
     without_credentials,
 )
 from gramfold._cli import building, comparing, querying, reporting, searching
+from gramfold._cli.common import Options, Parser
 from gramfold._engine.local import plain_path
 
 _QUOTED_TEXT = r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
@@ -38,43 +37,15 @@ _RESUME = "Finished work is kept: repeat the command to go on"
 _RESUMING_VERBS = ("demo", "build", "update", "reproduce", "compare", "index")
 
 
-class _Repeatable(argparse.Action):
-    """Lists add up. Two different values for any other flag are a mistake."""
-
-    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
-        given = vars(options).setdefault("_given", {})
-        if self.dest in given and isinstance(value, list):
-            value = given[self.dest] + value
-        elif given.get(self.dest, value) != value:
-            both = f"{given[self.dest]!r} and {value!r}"
-            raise UsageError(f"{flag} takes one value, but was given {both}; leave one out")
-        given[self.dest] = value
-        setattr(options, self.dest, value)
-
-
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today would break when a flag is added.
-        super().__init__(allow_abbrev=False, **options)
-        self.register("action", None, _Repeatable)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see {self.prog} --help")
-
-
-def make_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+def make_parser() -> Parser:
+    parser = Parser(
         prog="gramfold",
         description="Word and phrase vectors by counting and SVD, out of core.",
         epilog="Start with: gramfold demo",
     )
     parser.add_argument("--version", action="version", version=f"gramfold {gramfold.__version__}")
-    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
-    for module in (building, querying, searching, comparing):
-        module.add_verbs(verbs)
-    querying.add_evaluating_verbs(verbs)
-    reporting.add_verbs(verbs)
-    building.add_upkeep_verbs(verbs)
+    for module in (building, querying, searching, comparing, reporting):
+        module.add_verbs(parser)
     return parser
 
 
@@ -90,10 +61,6 @@ def _tell(kind: str, message: object) -> None:
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal
         progress.clear_line()
         print(printable(without_credentials(f"{kind}: {message}")), file=sys.stderr)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _tell("warning", message)
 
 
 def _explain(error: Exception) -> tuple[str, bool] | None:
@@ -157,8 +124,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", GramfoldWarning)
-            warnings.showwarning = _show_warning
-            options = make_parser().parse_args(arguments)
+            warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+            options = make_parser().parse_args(arguments, Options())
             resumes = options.verb in _RESUMING_VERBS
             with progress.showing(not options.quiet):
                 status: int | None = options.run(options)

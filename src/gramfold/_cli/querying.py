@@ -1,7 +1,6 @@
 """The verbs that read a finished model: neighbors, word, embed, export and evaluate."""
 
 import functools
-from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -9,16 +8,8 @@ import gramfold
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import EXPORT_FORMATS
 from gramfold._base.table import Table
-from gramfold._cli.common import (
-    Verbs,
-    add_corpus,
-    add_model,
-    add_output,
-    add_reading,
-    add_verb,
-    reading_of,
-    show,
-)
+from gramfold._cli.common import Options, Parser
+from gramfold._text.readers.options import Reading
 
 if TYPE_CHECKING:
     from gramfold._model.model import Model
@@ -26,27 +17,27 @@ if TYPE_CHECKING:
 _MOST_COUNTED = 2000
 
 
-def add_verbs(verbs: Verbs) -> None:
-    sub = add_verb(verbs, neighbors, "list the nearest words or phrases")
-    add_model(sub)
+def add_verbs(parser: Parser) -> None:
+    sub = parser.add_verb(neighbors, "list the nearest words or phrases")
+    sub.add_model()
     query = "a phrase or term of the model, or else several words, each of which is answered"
     sub.add_argument("query", nargs="+", metavar="QUERY", help=query)
     sub.add_argument("-n", type=int, default=10, metavar="N", help="how many (default 10)")
     sub.add_argument("--min-count", type=int, metavar="N", help="leave out words that are rarer")
     sub.epilog = "example:\n  gramfold neighbors model.zarr freedom tax --min-count 20"
 
-    sub = add_verb(verbs, word, "show a word's count, neighbours, senses and uses")
-    add_model(sub, "MODEL", layer=False)
+    sub = parser.add_verb(word, "show a word's count, neighbours, senses and uses")
+    sub.add_model("MODEL", layer=False)
     sub.add_argument("word", nargs="+", metavar="WORD", help="a word, or the words of a term")
     sub.add_argument("-n", type=int, default=8, metavar="N", help="neighbours and uses (default 8)")
     sub.add_argument("--sense", type=int, metavar="N", help="show only the uses of this sense")
     sub.add_argument("--near", metavar="WORD", help="show the uses that are most like this word")
     sub.epilog = "example:\n  gramfold word model.zarr liberty --near property"
 
-    sub = add_verb(verbs, embed, "turn new text into vectors")
-    add_model(sub)
-    add_corpus(sub, "text")
-    add_output(sub, "OUT", "a .npz file, or a .zarr folder")
+    sub = parser.add_verb(embed, "turn new text into vectors")
+    sub.add_model()
+    sub.add_corpus("text")
+    sub.add_output("OUT", "a .npz file, or a .zarr folder")
     pools = (
         "none (the default) gives a row for each token; the others give one for each text, and "
         "weighted is the best of them for classifying and comparing texts"
@@ -55,12 +46,12 @@ def add_verbs(verbs: Verbs) -> None:
     sub.add_argument("--pool", choices=pool_names, default="none", help=pools)
     texts = "what counts as one text when pooling (default: line)"
     sub.add_argument("--per", choices=("line", "file"), default="line", help=texts)
-    add_reading(sub)
+    sub.add_reading()
     sub.epilog = "example:\n  gramfold embed model.zarr texts.txt -o texts.npz --pool weighted"
 
-    sub = add_verb(verbs, export, "write a portable model, or vectors for other tools")
-    add_model(sub)
-    add_output(sub, "FILE", "NAME.gramfold, a file of vectors, or a folder")
+    sub = parser.add_verb(export, "write a portable model, or vectors for other tools")
+    sub.add_model()
+    sub.add_output("FILE", "NAME.gramfold, a file of vectors, or a folder")
     sub.add_argument("--format", choices=EXPORT_FORMATS, help="(default: by the name's ending)")
     sub.add_argument("--context", action="store_true", help="the context vectors instead")
     sub.epilog = (
@@ -70,8 +61,16 @@ def add_verbs(verbs: Verbs) -> None:
         "  gramfold export model.zarr -o shipped --format model2vec"
     )
 
+    sub = parser.add_verb(evaluate, "score word vectors on similarity and analogy tests")
+    sub.add_model("STORE|VECTOR_FILE")
+    sub.add_argument("tests", nargs="+", metavar="TEST_FILE")
+    compared = "also score these vectors, all on the words they share (repeatable)"
+    sub.add_argument("--compare", action="append", default=[], metavar="VECTORS", help=compared)
+    sub.add_argument("--encoding", metavar="NAME", help="of the test files")
+    sub.epilog = "example:\n  gramfold evaluate model.zarr wordsim353.tsv --compare glove.txt"
 
-def neighbors(options: Namespace) -> None:
+
+def neighbors(options: Options) -> None:
     from gramfold._model.layer import NoVectorError
 
     model, phrase = gramfold.load(options.store, options.model), " ".join(options.query)
@@ -93,10 +92,10 @@ def neighbors(options: Namespace) -> None:
         tables = {query: nearest(query).in_full() for query in options.query}
         rows = [(query, *row) for query, table in tables.items() for row in table]
         found = Table(("query", *tables[options.query[0]].columns), rows)
-    show(options, found, found.to_records())
+    options.show(found, found.to_records())
 
 
-def word(options: Namespace) -> None:
+def word(options: Options) -> None:
     model, asked = gramfold.load(options.store, options.model), " ".join(options.word)
     key = " ".join(model._vocabulary.tokens(asked))
     questions: dict[str, Callable[[], Table]] = {
@@ -123,7 +122,7 @@ def word(options: Namespace) -> None:
     ]
     tables = {name: answers[name].to_records() if name in answers else None for name in questions}
     missing = {name: str(error) for name, error in refusals.items()}
-    show(options, "\n\n".join(parts), {"word": key, "count": count, **tables, "missing": missing})
+    options.show("\n\n".join(parts), {"word": key, "count": count, **tables, "missing": missing})
 
 
 def _count_of(model: "Model", key: str) -> int | None:
@@ -139,12 +138,12 @@ def _count_of(model: "Model", key: str) -> int | None:
     return count if count < _MOST_COUNTED else None
 
 
-def embed(options: Namespace) -> None:
+def embed(options: Options) -> None:
     from gramfold._text.source import Paths, Source
     from gramfold._tools.export import export_embedding
 
     model = gramfold.load(options.store, options.model)
-    source = Source(Paths(options.text), reading_of(options), model._contents.location)
+    source = Source(Paths(options.text), Reading.of(options.reading), model._contents.location)
     result = export_embedding(
         model, source, options.output, options.pool, options.layer, options.per
     )
@@ -157,10 +156,10 @@ def embed(options: Namespace) -> None:
         text += f", and {result['spelled']:,} of those have vectors from spelling alone"
     if result["empty"]:
         text += f"; {result['empty']:,} row(s) are zeros, as their text has no usable word"
-    show(options, text, result)
+    options.show(text, result)
 
 
-def export(options: Namespace) -> None:
+def export(options: Options) -> None:
     from gramfold._tools.export import advice_on
 
     model = gramfold.load(options.store, options.model)
@@ -168,20 +167,10 @@ def export(options: Namespace) -> None:
         model, options.output, options.format, layer=options.layer, context=options.context
     )
     advice = advice_on(model, options.output, options.format, options.layer)
-    show(options, f"{rows:,} vectors in {options.output}\n{advice}".rstrip(), {"rows": rows})
+    options.show(f"{rows:,} vectors in {options.output}\n{advice}".rstrip(), {"rows": rows})
 
 
-def add_evaluating_verbs(verbs: Verbs) -> None:
-    sub = add_verb(verbs, evaluate, "score word vectors on similarity and analogy tests")
-    add_model(sub, "STORE|VECTOR_FILE")
-    sub.add_argument("tests", nargs="+", metavar="TEST_FILE")
-    compared = "also score these vectors, all on the words they share (repeatable)"
-    sub.add_argument("--compare", action="append", default=[], metavar="VECTORS", help=compared)
-    sub.add_argument("--encoding", metavar="NAME", help="of the test files")
-    sub.epilog = "example:\n  gramfold evaluate model.zarr wordsim353.tsv --compare glove.txt"
-
-
-def evaluate(options: Namespace) -> None:
+def evaluate(options: Options) -> None:
     scores = gramfold.evaluate(
         gramfold.load(options.store, options.model),
         options.tests,
@@ -189,4 +178,4 @@ def evaluate(options: Namespace) -> None:
         encoding=options.encoding,
         layer=options.layer,
     )
-    show(options, scores, scores.to_records())
+    options.show(scores, scores.to_records())

@@ -1,11 +1,11 @@
 """The verbs that index and search texts."""
 
-from argparse import ArgumentTypeError, Namespace
+from argparse import ArgumentTypeError
 from typing import Any
 
 from gramfold._base.errors import UsageError
 from gramfold._base.table import Table, quoted
-from gramfold._cli.common import Verbs, add_output, add_reading, add_verb, reading_options, show
+from gramfold._cli.common import Options, Parser
 from gramfold._text.readers.options import Notes, Reading
 
 _INDEX_USAGE = """\
@@ -30,8 +30,8 @@ examples:
 The last form indexes the texts anew each time."""
 
 
-def add_verbs(verbs: Verbs) -> None:
-    sub = add_verb(verbs, index, "save texts in an index for search, or bring one up to date")
+def add_verbs(parser: Parser) -> None:
+    sub = parser.add_verb(index, "save texts in an index for search, or bring one up to date")
     sub.usage, sub.epilog = _INDEX_USAGE, _INDEX_EXAMPLES
     add = sub.add_argument
     # With nargs="?" or "*", names that follow a flag would be refused.
@@ -39,7 +39,7 @@ def add_verbs(verbs: Verbs) -> None:
     add(
         "corpus", nargs="+", metavar="CORPUS", help="files, folders, globs, URLs, or -"
     ).required = False
-    add_output(sub, "INDEX", "a folder")
+    sub.add_output("INDEX", "a folder")
     add("--model", metavar="NAME", help="where the store holds several")
     add("--id-field", metavar="NAME", help="the column that names each text (default: FILE:LINE)")
     add("--language", metavar="NAME", help="for stems and stop words (default: the text's)")
@@ -47,9 +47,9 @@ def add_verbs(verbs: Verbs) -> None:
     add("--keep", action="append", default=[], metavar="COLUMN", help=kept)
     removed = "remove a text, or those of a file or folder (repeatable)"
     add("--remove", action="append", default=[], metavar="ID", help=removed)
-    add_reading(sub)
+    sub.add_reading()
 
-    sub = add_verb(verbs, search, "find the texts that best match a query")
+    sub = parser.add_verb(search, "find the texts that best match a query")
     sub.usage, sub.epilog = _SEARCH_USAGE, _SEARCH_EXAMPLES
     add = sub.add_argument
     add("store", metavar="INDEX|MODEL")
@@ -63,7 +63,7 @@ def add_verbs(verbs: Verbs) -> None:
     add("-n", type=int, default=10, metavar="N", help="how many (default 10)")
     where = "only texts with this value in a kept column (repeatable)"
     add("--where", action="append", default=[], type=_condition, metavar="COLUMN=VALUE", help=where)
-    add_reading(sub)
+    sub.add_reading()
 
 
 def _condition(text: str) -> list[str]:
@@ -72,13 +72,13 @@ def _condition(text: str) -> list[str]:
     return [part.strip() for part in text.split("=", 1)]
 
 
-def index(options: Namespace) -> None:
+def index(options: Options) -> None:
     from gramfold._model.model import load
     from gramfold._text.source import Paths
     from gramfold._tools.search.edition import index_folder
     from gramfold._tools.search.job import NO_CORPUS, Request, change_index
 
-    reading = reading_options(options)
+    reading = options.reading
     if not options.corpus and (reading or options.keep or options.id_field):
         raise UsageError("these options apply as files are read; name a model, and then the files")
     if options.store and not (options.corpus or options.remove):
@@ -98,30 +98,30 @@ def index(options: Namespace) -> None:
     summary = f"{options.output} holds {manifest.texts:,} texts ({listed or 'none added'})"
     facts = {"index": options.output, "texts": manifest.texts, "language": manifest.language}
     facts |= counts | {"removed_ids": list(changes.removed)}
-    show(options, f"{summary}; language: {manifest.language}", facts)
+    options.show(f"{summary}; language: {manifest.language}", facts)
 
 
-def search(options: Namespace) -> None:
+def search(options: Options) -> None:
     from gramfold._tools.search.index import SHOWN_CHARACTERS, records_of
 
     queries, found = _queries_and_hits(options)
     if options.query and len(queries) == 1:
-        show(options, found[0], records_of(found[0]))
+        options.show(found[0], records_of(found[0]))
         return
     pairs = list(zip(queries, found, strict=True))
     tables = (f"query: {quoted(query, SHOWN_CHARACTERS)}\n{hits}" for query, hits in pairs)
     records = [{"query": query, **hit} for query, hits in pairs for hit in records_of(hits)]
-    show(options, "\n\n".join(tables), records)
+    options.show("\n\n".join(tables), records)
 
 
-def _queries_and_hits(options: Namespace) -> tuple[list[str], list[Table]]:
+def _queries_and_hits(options: Options) -> tuple[list[str], list[Table]]:
     from gramfold._engine.folder import Folder
     from gramfold._model.model import load
     from gramfold._text.source import Paths
     from gramfold._tools.search.edition import index_folder, is_index
     from gramfold._tools.search.index import Index, search_once
 
-    reading = reading_options(options)
+    reading = options.reading
     where: dict[str, list[str]] = {}
     for column, value in options.where:
         where.setdefault(column, []).append(value)
