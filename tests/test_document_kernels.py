@@ -17,7 +17,7 @@ def _small_pieces(monkeypatch):
     monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 23)
     monkeypatch.setattr("gramfold._model.pooling._BLOCK_VALUES", 25)
     monkeypatch.setattr("gramfold._model.pooling._BATCH_BYTES", 90)
-    monkeypatch.setattr("gramfold._model.queries._STRETCH_TOKENS", 3)
+    monkeypatch.setattr("gramfold._model.senses._STRETCH_TOKENS", 3)
 
 
 @pytest.mark.usefixtures("_small_pieces")

@@ -44,7 +44,7 @@ def halves(store):
     keys = model.to_pandas().index
     stages = [name for name in model.info()["stages"] if name.startswith("resample")]
     codes = (zarr.open_array(Path(store, "stages", name, "codes"))[:] for name in stages)
-    return [dict(zip(keys, unit(each - 128.0), strict=True)) for each in codes]
+    return [dict(zip(keys, unit(each.astype(float)), strict=True)) for each in codes]
 
 
 def interval(estimate, values):

@@ -127,13 +127,9 @@ def word(options: Options) -> None:
 
 def _count_of(model: "Model", key: str) -> int | None:
     """None where it is not known, or would take a reading of all the text."""
-    vocabulary, terms = model._vocabulary, model._contents.terms
-    if key in vocabulary.ranks:
-        return int(vocabulary.counts[vocabulary.ranks[key]]) if vocabulary.has_counts else None
-    if terms and key in model:
-        return (
-            None if terms.counts is None else int(terms.counts[model.layers[-1].words.terms[key]])
-        )
+    words = model.layers[-1].words
+    if (row := words.rows_of([key])[0]) >= 0:
+        return int(words.counts[row]) if row < len(words.counts) else None
     count = len(model._text.uses(key, _MOST_COUNTED))
     return count if count < _MOST_COUNTED else None
 

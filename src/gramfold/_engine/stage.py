@@ -202,6 +202,10 @@ class Stage:
     def summary(self) -> dict[str, Any]:
         return self.record.summary
 
+    def __contains__(self, name: str) -> bool:
+        """Whether it has this array."""
+        return name in self.record.arrays
+
     def sibling(self, name: str) -> "Stage":
         """Another finished stage of the same store."""
         return finished_stage(self.folder.parent.parent, name)

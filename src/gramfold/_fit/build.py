@@ -13,6 +13,7 @@ from gramfold._base.recipe import PRESETS, Recipe, differences, real_number
 from gramfold._base.types import Array
 from gramfold._engine import local
 from gramfold._engine.folder import Folder
+from gramfold._engine.stage import Stage
 from gramfold._engine.urls import canonical
 from gramfold._engine.workspace import stage_name
 from gramfold._fit.pipeline import fit_model, refuse_idle_settings
@@ -352,7 +353,7 @@ def warn_of_shortfalls(stack: Stack) -> None:
         warn(f"the corpus is too small for the recipe's dimensions; kept {', '.join(fewer)}")
 
 
-def _warn_of_ties(stored: StoredLayer) -> None:
+def _warn_of_ties(stored: StoredLayer[Stage]) -> None:
     values: Array = stored.stages["svd"].array("singular_values")[:]
     equals_next = -np.diff(values) <= _TIE * values[1:]
     if tied := np.count_nonzero(np.r_[equals_next, False] | np.r_[False, equals_next]):
@@ -363,7 +364,7 @@ def _warn_of_ties(stored: StoredLayer) -> None:
         )
 
 
-def _warn_of_unfinished_iterations(stored: StoredLayer) -> None:
+def _warn_of_unfinished_iterations(stored: StoredLayer[Stage]) -> None:
     layer, found = stored.settings, stored.stages["svd"].summary
     if found["solver"] == "randomized" and found["residual"] > layer.tolerance:
         warn(

@@ -6,7 +6,7 @@ The weightings, PPMI and tf-idf among them, are in `_model/contexts.py`.
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._model import matrices
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
 from gramfold._model.ids import TokenIds, places_of, token_ids
-from gramfold._model.stack import CountedGroup, Stack
+from gramfold._model.stack import Stack
 from gramfold._text.kernels import subsample
 from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
 
@@ -45,9 +45,6 @@ def counts_step(group: ContextGroup, tokens: int, words: int) -> Step:
         assert isinstance(group, NeighbourGroup)
         return _write_neighbours(writer, stack.vocabulary, group)
 
-    def attach(stack: Stack, counts: Stage) -> Stack:
-        return replace(stack, groups=(*stack.groups, CountedGroup(group, counts)))
-
     entries = group.expected_entries(tokens, words)
     state = _WORD_BYTES * words + _COLUMN_BYTES * group.most_columns
     disk = (_RUN_ENTRY_BYTES + ENTRY_BYTES) * entries  # in scratch, and then in place
@@ -62,7 +59,7 @@ def counts_step(group: ContextGroup, tokens: int, words: int) -> Step:
         parameters=group.key_fields(),
         footprint=Footprint(label, state, disk=disk),
         write=write,
-        attach=attach,
+        attach=lambda stack, counts: stack.with_counts(group, counts),
         expected={"entries": entries, "columns": group.most_columns},
         revision=2,
     )
@@ -77,7 +74,7 @@ def weighting_step(groups: list[ContextGroup], sizes: Sizes) -> Step:
         # A few float64 statistics for each column; the entries lie in scratch, and then in place.
         footprint=Footprint("weighting", 32 * sizes.width, disk=2 * sizes.word_vector_bytes),
         write=lambda writer, stack: write_matrix(writer, matrices.table_of(stack, writer.budget)),
-        attach=lambda stack, table: replace(stack, weighted=table),
+        attach=lambda stack, table: stack.with_role("table", table),
     )
 
 

@@ -220,7 +220,7 @@ def fit_model(
     check_memory(pipeline.footprints(), workspace.resources)
     if start:
         check_coverage(vocabulary, start)
-    fitting = Fitting(workspace, Stack(vocabulary))
+    fitting = Fitting(workspace, Stack({"tokens": vocabulary}))
     pipeline.go_through(fitting)
     return fitting.stack
 

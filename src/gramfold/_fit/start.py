@@ -65,9 +65,10 @@ class Start:
 
     @classmethod
     def of(cls, stack: Stack) -> "Start | None":
-        if stack.blended is None:
+        if not (blended := stack.blended):
             return None
-        return cls.stored(stack.word_level().top.stages["start"], stack.start_weight)
+        stage = stack.word_level().top.stages["start"]
+        return cls.stored(stage, blended.record.parameters["weight"])
 
     @classmethod
     def surveyed(cls, source: VectorSource, weight: float) -> "Start":

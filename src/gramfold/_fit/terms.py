@@ -6,7 +6,7 @@ The words' own vectors are only read, so adding terms leaves them as they are.
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +31,8 @@ from gramfold._model.uses import (
     USE_REACH,
     context_sums,
     corpus_sample,
+    fit_use_map,
     neighbourhoods,
-    use_map_of,
     use_weights,
     vectors_from_sums,
 )
@@ -286,7 +286,7 @@ def terms_step(recipe: Recipe, sizes: Sizes) -> Step:
 
     def attach(stack: Stack, stage: Stage) -> Stack:
         _warn_of_missing(stage, listed)
-        return replace(stack, terms=stage)
+        return stack.with_role("terms", stage)
 
     count = MOST_FOUND if is_auto else len(listed)
     lists = _LOOKUP_BYTES * (sizes.words + count)
@@ -394,7 +394,8 @@ def _term_vectors(
     writer: StageWriter, stack: Stack, terms: list[Term]
 ) -> tuple[list[Part], list[Any]]:
     """Parts that hold vectors, and for each part the numbers of the terms that have one."""
-    (use_map,) = compute([task(use_map_of, stack, functools.partial(_word_rows, stack))])
+    rows_of = functools.partial(_word_rows, stack)
+    [use_map] = compute([task(fit_use_map, stack.vocabulary, rows_of)])
     # Most terms have far fewer uses than the sample could hold.
     uses = min(len(terms) * MOST_USES, places_of(stack.vocabulary))
     bounds = writer.budget.bounds(len(terms), uses * _USE_BYTES / len(terms) + 8 * stack.width)
@@ -413,7 +414,7 @@ def _term_vectors(
 
 
 def _word_rows(stack: Stack, ranks: Array) -> Array:
-    return dense(stack.word_vectors().take(ranks))
+    return dense(stack.output.matrix().take(ranks))
 
 
 def _load_for_matching(vocabulary: Stage, terms: list[Term]) -> tuple[TokenIds, TermFinder]:
@@ -434,7 +435,7 @@ def _store_vectors(
     uses = sample_uses(parts)
     terms, owners = np.unique(uses.terms, return_inverse=True)
     rows_of = functools.partial(_word_rows, stack)
-    sums = context_sums(uses.around, owners, len(terms), use_weights(stack), rows_of)
+    sums = context_sums(uses.around, owners, len(terms), use_weights(stack.vocabulary), rows_of)
     has_context = sums.any(axis=1)
     scratch.part(f"vectors-{low:x}").write(vectors=vectors_from_sums(sums[has_context], use_map))
     return list(terms[has_context].tolist())

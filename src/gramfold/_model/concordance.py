@@ -5,9 +5,8 @@ a stretch whose pages do not list the word. Queries come through here, so it imp
 """
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from gramfold._model.contents import Contents
 from gramfold._model.keys import Vocabulary
 from gramfold._model.migrate import segment_arrays, segment_names
 from gramfold._model.store import Store, file_names
-from gramfold._model.uses import LONGEST_TERM
+from gramfold._model.uses import LONGEST_TERM, beyond_line
 from gramfold._text.tokenizers import INNER_BREAK, LINE_END, UNKNOWN
 
 REACH = 20  # tokens on each side of a use
@@ -62,12 +61,11 @@ def _sample(numbers: Array, most: int) -> Array:
     return np.sort(np.random.default_rng(0).permutation(numbers)[:most])
 
 
-def _cut_at_line_ends(around: Array) -> Array:
-    """Blank all that lies beyond a None, seen from the middle."""
-    is_beyond = np.equal(around, np.array(None))
-    for side in (is_beyond[:, REACH:], is_beyond[:, REACH - 1 :: -1]):
-        np.logical_or.accumulate(side, axis=1, out=side)
-    return np.where(is_beyond, np.array(None), around)
+def one_term(tokens: Sequence[str]) -> Sequence[str]:
+    if not 1 <= len(tokens) <= LONGEST_TERM:
+        name = quoted(" ".join(tokens))
+        raise UsageError(f"expected one word or term, but {name} has {len(tokens):,} tokens")
+    return tokens
 
 
 class Concordance(Table):
@@ -84,75 +82,57 @@ class Concordance(Table):
         return str(Table(self.columns[:shown], (row[:shown] for row in rows)))
 
 
-class _Chunks:
-    """Holds the chunks that were read last, for the next question."""
+@dataclass(frozen=True)
+class _CachedArray(StoredArray):
+    """The chunks that were read last are held for the next question."""
 
-    def __init__(self) -> None:
-        self.read = functools.lru_cache(_HELD_CHUNKS)(StoredArray.read_chunk)
+    cached: Callable[[StoredArray, int], Array] = field(kw_only=True)
 
-    def __reduce__(self) -> tuple[type["_Chunks"], tuple[()]]:
-        return _Chunks, ()  # a copy of the model starts without them
+    def read_chunk(self, chunk: int) -> Array:
+        return self.cached(self, chunk)
 
 
 class _Segment:
-    """One batch of text (docs/formats.md). Its places start at `start`."""
+    """One batch of text (docs/formats.md)."""
 
-    def __init__(self, stage: Stage, start: int, names: list[str] | None, chunks: _Chunks) -> None:
-        self._arrays, self._names, self._chunks = segment_arrays(stage), names, chunks
-        self._ids, self._pages = self._arrays["ids"], self._arrays["pages"][:]
-        self.start, self.stop = start, start + len(self._ids)
-        marks = np.array([LINE_END, INNER_BREAK, UNKNOWN]).astype(self._ids.dtype)
+    def __init__(
+        self, stage: Stage, names: list[str] | None, cached: Callable[[StoredArray, int], Array]
+    ) -> None:
+        self._arrays = segment_arrays(stage)
+        for name, array in self._arrays.items():
+            if isinstance(array, StoredArray):
+                self._arrays[name] = _CachedArray(**vars(array), cached=cached)
+        self.ids, self._pages, self._names = self._arrays["ids"], self._arrays["pages"][:], names
+        marks = np.array([LINE_END, INNER_BREAK, UNKNOWN]).astype(self.ids.dtype)
         self._line_end, self._inner_break, self._unknown = marks
         self._numbering = "record" if "other records" in stage.summary["notes"] else "line"
-
-    def _read(self, name: str, start: int, stop: int) -> Array:
-        array = self._arrays[name]
-        if isinstance(array, np.ndarray) or start == stop:
-            return np.asarray(array[start:stop])
-        rows = array.chunk_rows
-        chunks = range(start // rows, (stop - 1) // rows + 1)
-        parts = [
-            self._chunks.read(array, at)[max(start - at * rows, 0) : stop - at * rows]
-            for at in chunks
-        ]
-        return np.concatenate(parts)
 
     def _page_of(self, places: Array | int) -> Array:
         return np.asarray(np.searchsorted(self._pages[:, 0], places, side="right") - 1)
 
     def _letters(self, page: int) -> bytes:
         """The page's words, each between two LFs."""
-        return b"\n" + self._read("letters", *self._pages[page : page + 2, 2]).tobytes()
+        return b"\n" + bytes(self._arrays["letters"][slice(*self._pages[page : page + 2, 2])])
 
     def find(self, token: str, start: int, stop: int) -> Iterator[Array]:
         """The places of a token within these bounds."""
-        start, stop = max(start, self.start) - self.start, min(stop, self.stop) - self.start
+        start, stop = max(start, 0), min(stop, len(self.ids))
+        if start >= stop:
+            return
         entry = f"\n{token}\n".encode(errors="replace")
-        for page in (
-            range(self._page_of(start), self._page_of(stop - 1) + 1) if start < stop else ()
-        ):
+        for page in range(self._page_of(start), self._page_of(stop - 1) + 1):
             letters = self._letters(page)
             if (found := letters.find(entry)) >= 0:
                 low, high = np.clip(self._pages[page : page + 2, 0], start, stop)
-                is_use = self._read("ids", low, high) == letters.count(b"\n", 0, found)
-                yield self.start + low + np.flatnonzero(is_use)
+                yield low + np.flatnonzero(self.ids[low:high] == letters.count(b"\n", 0, found))
 
     def words_at(self, places: Array) -> Array:
         """The token at each of these places, or None for a line end."""
-        places = places - self.start
-        words, pages = np.full(len(places), None), self._page_of(places)
+        words, pages, ids = np.full(len(places), None), self._page_of(places), self.ids.take(places)
         for page in np.unique(pages).tolist():
-            own = np.flatnonzero(pages == page)
-            codes, which = np.unique(self._codes_at(places[own]), return_inverse=True)
-            words[own] = np.array(self._spelled(page, codes), object)[which]
+            codes, which = np.unique(ids[pages == page], return_inverse=True)
+            words[pages == page] = np.array(self._spelled(page, codes), object)[which]
         return words
-
-    def _codes_at(self, places: Array) -> Array:
-        chunks, rows = np.divmod(places, self._ids.chunk_rows)
-        codes = np.empty(len(places), self._ids.dtype)
-        for chunk in np.unique(chunks).tolist():
-            codes[chunks == chunk] = self._chunks.read(self._ids, chunk)[rows[chunks == chunk]]
-        return codes
 
     def _spelled(self, page: int, codes: Array) -> list[str | None]:
         letters = self._letters(page)
@@ -163,58 +143,55 @@ class _Segment:
             for code in codes.tolist()
         ]
 
-    def sources(self, places: Array) -> list[str | None]:
+    def sources(self, places: Array) -> Array:
         if self._names is None or "page_records" not in self._arrays:
-            return [None] * len(places)
-        places = places - self.start
+            return np.full(len(places), None)
         pages, before = self._page_of(places), np.cumsum([0, *self._arrays["page_records"][:]])
         records = before[pages]
         for page in np.unique(pages).tolist():
             own, first = pages == page, self._pages[page, 0]
-            ends = np.flatnonzero(self._read("ids", first, places[own].max()) == self._line_end)
+            ends = np.flatnonzero(self.ids[first : places[own].max()] == self._line_end)
             records[own] += np.searchsorted(ends, places[own] - first)
         firsts = np.r_[0, np.cumsum(self._arrays["file_records"][:])]
         files = np.searchsorted(firsts, records, side="right") - 1
-        return [
+        cited = [
             f"{self._names[file]}, {self._numbering} {record - firsts[file] + 1}"
             for file, record in zip(files, records, strict=True)
         ]
+        return np.array(cited, object)
 
 
 class StoredText:
     """All the text of a model."""
 
     def __init__(self, contents: Contents, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
         stage = contents.stages_for("text").vocabulary
         names = file_names(Store(contents.location), contents.name)
-        self.vocabulary, self.tokens, self.length = vocabulary, contents.words.tokens, 0
-        self._segments: list[_Segment] = []
-        chunks = _Chunks()
+        cached = functools.lru_cache(_HELD_CHUNKS)(StoredArray.read_chunk)
+        self._segments: dict[int, _Segment] = {}  # by the place at which each starts
+        length = 0
         for name in segment_names(stage):
-            segment = _Segment(stage.sibling(name), self.length, names.get(name), chunks)
-            self._segments.append(segment)
-            self.length = segment.stop
-        starts = np.random.default_rng(0).permutation(np.arange(0, self.length, _STRETCH))
-        self._stretches = [(at, min(at + _STRETCH, self.length)) for at in starts.tolist()]
+            self._segments[length] = _Segment(stage.sibling(name), names.get(name), cached)
+            length += len(self._segments[length].ids)
+        self._stretches = np.random.default_rng(0).permutation(np.arange(0, length, _STRETCH))
 
     def uses(self, word: str | Sequence[str], most: int) -> Passages:
         """All uses of a word or of any run of tokens, or else `most` at random. In text order."""
-        tokens = self.vocabulary.tokens(word)
-        if not 1 <= len(tokens) <= LONGEST_TERM:
-            name = quoted(" ".join(tokens))
-            raise UsageError(f"expected one word or term, but {name} has {len(tokens):,} tokens")
+        tokens = one_term(self.vocabulary.tokens(word))
         found: list[Array] = []
-        for stretch in self._stretches:
-            if len(places := self._starts_of(tokens, *stretch)):
+        for start in self._stretches.tolist():
+            if len(places := self._starts_of(tokens, start, start + _STRETCH)):
                 found.append(places)
             if len(found) >= _LEAST_STRETCHES and sum(map(len, found)) >= most:
                 break
         if not found:
             raise UsageError(self._absence(tokens))
         places = _sample(np.concatenate(found), most)
-        steps = np.r_[-REACH:0, len(tokens) : len(tokens) + REACH]
-        around = self._words_at((places[:, None] + steps).ravel()).reshape(len(places), -1)
-        return Passages(tokens, places, _cut_at_line_ends(around))
+        beside = places[:, None] + np.r_[-REACH:0, len(tokens) : len(tokens) + REACH]
+        around = self._at(beside.ravel(), _Segment.words_at).reshape(beside.shape)
+        around[beyond_line(np.equal(around, np.array(None)), REACH)] = None
+        return Passages(tokens, places, around)
 
     def _absence(self, tokens: Sequence[str]) -> str:
         problem = f"{quoted(' '.join(tokens))} does not occur in the model's text"
@@ -224,27 +201,25 @@ class StoredText:
     def _starts_of(self, tokens: Sequence[str], start: int, stop: int) -> Array:
         ranks = [self.vocabulary.ranks.get(token, len(self.vocabulary)) for token in tokens]
         rarest = int(np.argmax(ranks))
-        found = (segment.find(tokens[rarest], start, stop) for segment in self._segments)
-        starts: Array = np.concatenate([np.empty(0, int), *itertools.chain(*found)]) - rarest
+        found = [np.empty(0, int)]
+        for first, segment in self._segments.items():
+            pages = segment.find(tokens[rarest], start - first, stop - first)
+            found += [first + places for places in pages]
+        starts: Array = np.concatenate(found) - rarest
         for step, token in enumerate(tokens):
             if step != rarest:
-                starts = starts[self._words_at(starts + step) == token]
+                starts = starts[self._at(starts + step, _Segment.words_at) == token]
         return starts
 
-    def _by_segment(self, places: Array) -> Iterator[tuple[_Segment, Array]]:
-        for segment in self._segments:
-            if len(own := np.flatnonzero((places >= segment.start) & (places < segment.stop))):
-                yield segment, own
-
-    def _words_at(self, places: Array) -> Array:
-        words = np.full(len(places), None)
-        for segment, own in self._by_segment(places):
-            words[own] = segment.words_at(places[own])
-        return words
+    def _at(self, places: Array, ask: Callable[[_Segment, Array], Array]) -> Array:
+        """What each place's segment says of it, or None beyond the text."""
+        answers = np.full(len(places), None)
+        for first, segment in self._segments.items():
+            if (is_own := (places >= first) & (places < first + len(segment.ids))).any():
+                answers[is_own] = ask(segment, places[is_own] - first)
+        return answers
 
     def concordance(self, passages: Passages) -> Concordance:
-        sources = np.full(len(passages), None)
-        for segment, own in self._by_segment(passages.places):
-            sources[own] = segment.sources(passages.places[own])
+        sources = self._at(passages.places, _Segment.sources)
         rows = ((*passages.parts(row), source) for row, source in enumerate(sources))
         return Concordance(("left", "word", "right", "source"), rows)

@@ -9,12 +9,14 @@ import numpy as np
 
 from gramfold._base.errors import human_size
 from gramfold._base.table import Table, format_cell, shortened_line
-from gramfold._model.contents import Blend, Contents
+from gramfold._model.contents import Contents
 from gramfold._model.lookup import WordLookup
-from gramfold._model.resamples import NEAREST, STABLE_SHARE, stability_by_uses
+from gramfold._model.migrate import segment_names
+from gramfold._model.resamples import NEAREST
 from gramfold._model.stack import Stack
 
 _EXAMPLES = 8
+_STABLE_SHARE = 0.5  # of a word's nearest, that a resample must find again
 _COUNTS_FROM = {
     "source": "as they came with the vectors",
     "order": "estimated from the order of the rows",
@@ -23,71 +25,78 @@ _COUNTS_FROM = {
 
 
 def describe(contents: Contents) -> dict[str, Any]:
-    words, corpus = contents.words, contents.corpus
+    vocabulary, corpus = contents.vocabulary, contents.corpus
+    info: dict[str, Any] = {"name": contents.name, "words": len(vocabulary.array("words"))}
     if contents.is_imported:
-        return {
-            "name": contents.name,
-            "words": len(words.keys),
-            "dim": contents.layers[-1].vectors.shape[1],
-            "counts_from": words.counts_from,
-            "fingerprint": corpus.fingerprint,
-        }
-    info = {
-        "name": contents.name,
+        dim, origin = contents.output.matrix().shape[1], contents.counts_from
+        return info | {"dim": dim, "counts_from": origin, "fingerprint": corpus.fingerprint}
+    info |= {
         "recipe": asdict(contents.recipe),
         "seed": contents.recipe.seed,
         "corpus": {"fingerprint": corpus.fingerprint, "files": corpus.files, "bytes": corpus.bytes},
-        "tokens": words.tokens,
-        "types": words.types,
-        "words": len(words.keys),
-        "terms": len(contents.terms.keys) if contents.terms else 0,
+        "tokens": vocabulary.summary["tokens"],
+        "types": vocabulary.summary["types"],
+        "terms": len(contents.terms.array("keys")) if contents.terms else 0,
         "versions": contents.versions,
-        "layers": [_layer(contents, index) for index in range(len(contents.layers))],
+        "layers": [_top_layer(contents.up_to(at + 1)) for at in range(len(contents.layers))],
     }
-    if contents.blend:
-        info["start"] = _start(contents.blend)
+    if blend := contents.blended:
+        info["start"] = {
+            "name": blend.summary.get("start", "The start"),  # a portable file names no file
+            "weight": contents.start_weight,
+            "other_words": len(blend.array("other_words")),
+            **{key: blend.summary[key] for key in ("coverage", "shared_words", "most_moved")},
+        }
     if contents.resamples:
-        info["resamples"] = stability_by_uses(contents.resamples)
-    if contents.stack:
+        info["resamples"] = _stability([each.summary["stability"] for each in contents.resamples])
+    if stack := contents.stack:
         info["corpus"] = corpus.to_json()
-        _add_stages(info, contents.stack)
+        info["counts"] = f"stages/{stack.stages['counts'].name}/matrix"
+        info["stages"] = _sizes_of_stages(stack)
     return dict(json.loads(json.dumps(info)))  # a copy, with the lists that `--json` has
 
 
-def _layer(contents: Contents, index: int) -> dict[str, Any]:
-    layer = contents.layers[index]
-    return {
-        "layer": index,
-        "span": layer.settings.span,
-        "rows": sum(map(len, contents.row_parts(index + 1))),
-        "rotation": layer.settings.rotation,
+def _top_layer(contents: Contents) -> dict[str, Any]:
+    top = contents.top
+    fitted = {
+        "layer": len(contents.layers) - 1,
+        "span": contents.span,
+        "rows": sum(map(len, contents.row_parts())),
+        "rotation": top.settings.rotation,
         "iterations": 0,
         "converged": True,
-        **layer.summary,
-        "dim": layer.vectors.shape[1],
     }
+    for role in ("svd", "rotation"):
+        fitted |= top.stages[role].summary if role in top.stages else {}
+    fitted["dim"] = contents.output.matrix().shape[1]
+    if stack := contents.stack:
+        fitted["columns"] = stack.input_width
+        fitted["inputs"] = "implicit" if top.is_implicit else "stored"
+        fitted["vectors"] = f"stages/{stack.output.name}"
+    return fitted
 
 
-def _start(blend: Blend) -> dict[str, Any]:
+def _stability(resamples: list[list[list[float]]]) -> dict[str, Any]:
+    """The share of words' nearest that resamples find again, and from how many uses it is half."""
+    bands = np.array(resamples).mean(axis=0).reshape(-1, 2).tolist()
+    stable_from = None
+    for uses, share in reversed(bands):
+        if share < _STABLE_SHARE:
+            break
+        stable_from = int(uses)
     return {
-        "name": blend.summary.get("start", "The start"),  # a portable file names no file
-        "weight": blend.weight,
-        "other_words": len(blend.others.keys),
-        **{key: blend.summary[key] for key in ("coverage", "shared_words", "most_moved")},
+        "count": len(resamples),
+        "stable_from": stable_from,
+        "stability": [{"uses": int(uses), "share": share} for uses, share in bands],
     }
 
 
-def _add_stages(info: dict[str, Any], stack: Stack) -> None:
-    """What only a store has."""
-    for depth, (fitted, stored) in enumerate(zip(info["layers"], stack.layers, strict=True), 1):
-        fitted["columns"] = stack.up_to(depth).input_width
-        fitted["inputs"] = "implicit" if stored.is_implicit else "stored"
-        fitted["vectors"] = f"stages/{stored.stages['vectors'].name}"
-    segments = map(stack.vocabulary.sibling, stack.to_record()["segments"])
-    info["counts"] = f"stages/{stack.counts.name}/matrix"
-    info["stages"] = {
+def _sizes_of_stages(stack: Stack) -> dict[str, Any]:
+    segments = map(stack.vocabulary.sibling, segment_names(stack.vocabulary))
+    of_layers = (stage for stored in stack.layers for stage in stored.stages.values())
+    return {
         stage.name: {"bytes": stage.folder.size(), "seconds": stage.record.seconds}
-        for stage in [*segments, *stack.stages()]
+        for stage in [*segments, *stack.stages.values(), *of_layers]
     }
 
 
@@ -113,7 +122,7 @@ def about_resamples(info: dict[str, Any]) -> list[str]:
     if uses := resamples["stable_from"]:
         return [
             f"Neighbours are stable from {uses:,} uses on: {halves} find at least "
-            f"{STABLE_SHARE:.0%} of such a word's {NEAREST} nearest again."
+            f"{_STABLE_SHARE:.0%} of such a word's {NEAREST} nearest again."
         ]
     best = max((band["share"] for band in resamples["stability"]), default=0)
     return [
@@ -124,19 +133,19 @@ def about_resamples(info: dict[str, Any]) -> list[str]:
 
 def summary(contents: Contents, words: WordLookup) -> Table:
     """What a user can ask of a model. It reads no vectors."""
-    vocabulary, tokens = words.vocabulary, contents.words.tokens
-    rows = [] if contents.is_imported else [("corpus", f"{tokens:,} tokens")]
-    for index, layer in enumerate(contents.layers):
-        keys = "words" if layer.ngrams is None else f"phrases of {layer.settings.span} words"
-        shape = _layer(contents, index)
-        rows.append((f"layer {index}", f"{shape['rows']:,} {keys}, {shape['dim']} dimensions"))
-    if contents.terms:
-        rows.append(("terms", _terms(len(contents.terms.keys), contents.recipe.terms)))
+    vocabulary = words.vocabulary
+    rows = [] if contents.is_imported else [("corpus", f"{vocabulary.corpus_tokens:,} tokens")]
+    for index in range(len(contents.layers)):
+        layer = _top_layer(contents.up_to(index + 1))
+        keys = "words" if layer["span"] == 1 else f"phrases of {layer['span']} words"
+        rows.append((f"layer {index}", f"{layer['rows']:,} {keys}, {layer['dim']} dimensions"))
+    if terms := contents.terms:
+        rows.append(("terms", _terms(len(terms.array("keys")), contents.recipe.terms)))
     rows.append(
         ("unknown words", "get vectors by spelling" if words.can_spell else "get no vectors")
     )
     # From frequent to rare, to show how far down the text still says something of a word.
-    ranks = np.unique(np.geomspace(1, len(contents.words.keys), _EXAMPLES).round().astype(int)) - 1
+    ranks = np.unique(np.geomspace(1, vocabulary.corpus_words, _EXAMPLES).round().astype(int)) - 1
     examples = [
         f"{word} ({count:,})" if vocabulary.has_counts else word
         for word, count in zip(vocabulary.words[ranks], vocabulary.counts[ranks], strict=True)

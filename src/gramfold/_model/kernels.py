@@ -1,31 +1,16 @@
-"""A phrase layer's input rows, and their Gram XᵀX without the rows."""
+"""The Gram XᵀX of a phrase layer's input rows, without the rows."""
 
 import itertools
 
 import numpy as np
 import scipy.sparse
 
-from gramfold._base.types import Array, Block, dense
+from gramfold._base.types import Array, Block
 from gramfold._linalg.jit import compiled
 from gramfold._linalg.kernels import csr_arrays
-from gramfold._model.encoder import Encoder
 
 _SLAB_VALUES = 2**21
 PAIR_GRAM_BYTES = 20 * _SLAB_VALUES  # a slab of rows, its float64 copy, and its partners' sums
-
-
-def side_by_side(
-    ngrams: Array, below: Block | Encoder, weights: tuple[float, ...], sparse: bool
-) -> Block:
-    """`below` is a table of word vectors, or the encoder of a phrase layer."""
-    factors = np.array(weights, np.float32)
-    if sparse and not isinstance(below, Encoder):
-        slots = [below[words] * factor for words, factor in zip(ngrams.T, factors, strict=True)]
-        return scipy.sparse.hstack(slots, format="csr")
-    pieces = below(ngrams) if isinstance(below, Encoder) else dense(below[ngrams.ravel()])
-    rows = pieces.reshape(len(ngrams), len(factors), -1)
-    rows *= factors[:, None]
-    return rows.reshape(len(ngrams), -1)
 
 
 def ngram_gram(ngrams: Array, table: Block, share: int = 0, shares: int = 1) -> Array:

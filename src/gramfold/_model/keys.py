@@ -11,7 +11,8 @@ import numpy as np
 from gramfold._base.errors import UsageError, suggestion, warn
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
-from gramfold._model.contents import Matrix, Words
+from gramfold._model.contents import Contents
+from gramfold._model.stack import Matrix
 from gramfold._model.uses import frequency_weights
 from gramfold._text.readers.records import record_text
 from gramfold._text.tokenizers import TextRules
@@ -27,18 +28,22 @@ _ESTIMATES = {
 class Vocabulary:
     """A model's words, most frequent first. A word's place in that order is its rank.
 
-    The `others`, which only a start has, come last, and have the count 0.
+    The words that only a start has come last, and have the count 0.
     """
 
-    def __init__(self, words: Words, rules: TextRules, others: Matrix | None = None) -> None:
-        self._stored, self.rules = words, rules
-        self._lists = [words.keys] if others is None else [words.keys, others]
-        self._size = sum(map(len, self._lists))
-        self.has_counts = words.counts_from not in _ESTIMATES
-        self._unsaid = _ESTIMATES.get(words.counts_from)
+    def __init__(self, contents: Contents) -> None:
+        stored, blended = contents.vocabulary, contents.blended
+        self.rules = TextRules(contents.recipe.tokenizer, contents.recipe.keep_case)
+        self._lists = [stored.array("words"), *([blended.array("other_words")] if blended else [])]
+        self._counts = stored.array("counts")
+        self.corpus_words = len(self._counts)
+        self.corpus_tokens: int = stored.summary["tokens"]  # with those that were too rare to keep
+        self.is_imported = contents.is_imported
+        self.has_counts = contents.counts_from not in _ESTIMATES
+        self._unsaid = _ESTIMATES.get(contents.counts_from)
 
     def __len__(self) -> int:
-        return self._size
+        return sum(map(len, self._lists))
 
     @functools.cached_property
     def words(self) -> Array:
@@ -50,8 +55,7 @@ class Vocabulary:
 
     @functools.cached_property
     def counts(self) -> Array:
-        counts = self._stored.counts[:]
-        return np.pad(counts, (0, len(self) - len(counts)))
+        return np.pad(self._counts[:], (0, len(self) - self.corpus_words))
 
     def warn_of_estimates(self) -> None:
         if self._unsaid:
@@ -61,7 +65,7 @@ class Vocabulary:
     def weights(self, scale: float) -> Array:
         """Each word's weight in a sum of word vectors; see `frequency_weights`."""
         self.warn_of_estimates()
-        return frequency_weights(self.counts, self._stored.tokens, scale)
+        return frequency_weights(self.counts, self.corpus_tokens, scale)
 
     def tokens(self, phrase: str | Sequence[str]) -> list[str]:
         """A query's tokens by the model's own rules; a list is taken as ready-made tokens."""

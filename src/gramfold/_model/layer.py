@@ -2,8 +2,8 @@
 
 import functools
 import math
+import numbers
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -14,17 +14,17 @@ from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table, quoted
 from gramfold._base.types import Array
 from gramfold._engine.memory import Budget
-from gramfold._model.contents import Contents, Matrix
-from gramfold._model.encoder import PhraseMap
-from gramfold._model.keys import Keys
+from gramfold._model.contents import Contents
+from gramfold._model.keys import Keys, Vocabulary
 from gramfold._model.lookup import Rows, VectorOrigin, WordLookup, row_blocks
 from gramfold._model.pooling import TextModel
-from gramfold._model.resamples import Resamples
+from gramfold._model.stack import Matrix, Stack
 
 Tokens = Sequence[str]
 READING = Budget(block_bytes=2**25, threads=1)  # for the blocks of a Dask array
 NEIGHBOR_COLUMNS = ("key", "cosine", "count")
 _NAMED_WORDS = 3  # in one message
+_SAME_ROW = 0.9999  # a cosine that only rounding keeps below 1
 
 
 class NoVectorError(UsageError, KeyError):
@@ -87,16 +87,15 @@ class FittedLayer:
     keys : the word or phrase of each row.
     """
 
-    def __init__(self, contents: Contents, depth: int, words: WordLookup) -> None:
-        """The top one of the first `depth` layers. At depth 0 the rows are the word table's."""
-        self._contents, self._depth = contents, depth
-        self._phrase_layers = contents.layers[contents.word_layers : depth]
+    def __init__(self, contents: Contents, words: WordLookup) -> None:
+        """The top layer of `contents`. Where that has none, the rows are the word table's."""
+        self._contents = contents
         self.words = words  # the layer's own vectors, or those that its phrases are made of
-        self.ngrams = self._phrase_layers[-1].ngrams if self._phrase_layers else None
-        self.span = 1 if self.ngrams is None else self.ngrams.shape[1]
-        self.rows = words.table if self.ngrams is None else Rows(*contents.row_parts(depth))
+        self.ngrams, self.span = contents.ngrams, contents.span
+        self.rows = words.table if self.span == 1 else Rows(contents.output.matrix())
         self.dim = self.rows.shape[1]
         self.keys = Keys(words.vocabulary, self.ngrams)
+        self.resamples = [each.array("codes") for each in contents.resamples if self.span == 1]
 
     def __repr__(self) -> str:
         return f"<layer of span {self.span}: {len(self.keys):,} × {self.dim}>"
@@ -104,7 +103,7 @@ class FittedLayer:
     @property
     def vectors(self) -> Any:
         """n × k: the finished rows."""
-        return lazy(*self._contents.row_parts(self._depth))
+        return lazy(*self._contents.row_parts())
 
     @property
     def word_ids(self) -> Any:
@@ -118,30 +117,29 @@ class FittedLayer:
         """n × d: the matrix that was decomposed."""
         from gramfold._model.matrices import for_users, inputs_of
 
-        stack = self._contents.stages_for("input matrix")
-        return for_users(inputs_of(stack.up_to(self._depth), READING))
+        return for_users(inputs_of(self._contents.stages_for("input matrix"), READING))
 
     @property
     def svd1(self) -> Any:
         """n × k: the rows before rotation."""
         from gramfold._model.matrices import svd1_of
 
-        stack = self._contents.stages_for("rows before rotation")
-        return svd1_of(stack.up_to(self._depth), READING)
+        return svd1_of(self._contents.stages_for("rows before rotation"), READING)
 
     @property
     def components(self) -> Array:
         """k × d: the right singular vectors."""
-        if (components := self._contents.layers[self._depth - 1].components) is None:
-            stack = self._contents.stages_for("context vectors").up_to(self._depth)
-            components = stack.top.stages["svd"].array("components")
-        return components[:]
+        return self._of_svd("components", "context vectors")
 
     @property
     def singular_values(self) -> Array:
-        if (values := self._contents.layers[self._depth - 1].singular_values) is None:
-            raise self._contents.lacking("singular values")
-        return values[:]
+        return self._of_svd("singular_values", "singular values")
+
+    def _of_svd(self, name: str, meaning: str) -> Array:
+        svd = self._contents.top.stages.get("svd")
+        if svd is None or name not in svd:
+            raise self._contents.lacking(meaning)
+        return svd.array(name)[:]
 
     def keyed_rows(self) -> KeyedRows:
         """All the vectors. Those of a word layer include its terms."""
@@ -152,12 +150,7 @@ class FittedLayer:
     @functools.cached_property
     def text_model(self) -> TextModel:
         """The function from text to this layer's vectors."""
-        steps, span = [], 1
-        for layer in self._phrase_layers:
-            weights = layer.settings.weights or (1.0,) * (layer.settings.span // span)
-            steps.append(PhraseMap(weights, layer.projection()))
-            span = layer.settings.span
-        return TextModel(self.words, tuple(steps), self.span, self.dim)
+        return TextModel(self.words, tuple(self._contents.phrase_steps()), self.span, self.dim)
 
     def takes(self, tokens: Tokens) -> bool:
         """Whether this is a phrase of the layer's length, or one of its terms."""
@@ -202,31 +195,13 @@ class FittedLayer:
         is_rare = None if min_count is None else self.words.rarer_than(min_count)
         if is_rare is not None and self.ngrams is not None:
             is_rare = np.concatenate([is_rare[ids].any(axis=1) for ids in row_blocks(self.ngrams)])
-        rows, cosines = self.rows.nearest(direction, whole_number("n", n) + len(left_out), is_rare)
+        best = self.rows.nearest(direction, whole_number("n", n) + len(left_out), is_rare)
+        rows = best.rows
         keys = self.keys.take(rows) if self.span > 1 else [self.words.keys[row] for row in rows]
         known = self.words.counts if self.span == 1 else ()
         counts = [int(known[row]) if row < len(known) else None for row in rows]
-        found = zip(keys, cosines.tolist(), counts, strict=True)
+        found = zip(keys, np.minimum(best.cosines, 1).tolist(), counts, strict=True)
         return Neighbors([row for row in found if row[0] not in left_out][:n])
-
-    def neighbors(self, tokens: Tokens, n: int, min_count: int | None) -> Neighbors:
-        """The keys nearest to a key, with error bars if this layer has resamples."""
-        key = " ".join(tokens)
-        found = self.nearest(self.direction_of(tokens), n, [key], min_count)
-        if not self.resamples or not found:
-            return found
-        of_start = slice(len(self._contents.words.keys), len(self.keys))  # no resample has these
-        is_rare = np.delete(self.words.rarer_than(min_count), of_start) if min_count else None
-        bars = self.resamples.neighbors(key, found, is_rare)
-        rows = [row + bar for row, bar in zip(found.in_full(), bars, strict=True)]
-        return Neighbors(rows, (*NEIGHBOR_COLUMNS, "low", "high", "stability"))
-
-    @functools.cached_property
-    def resamples(self) -> Resamples:
-        """Only the highest word layer can have some."""
-        is_resampled = self._depth == self._contents.word_layers
-        contents = self._contents if is_resampled else replace(self._contents, resamples=())
-        return Resamples(contents, self.words)
 
     def keys_and_directions(self, phrases: Iterable[Any]) -> tuple[list[str], Array]:
         """Of words and terms, each of which must have a vector."""
@@ -257,3 +232,100 @@ def _report_origins(words: WordLookup, origins: dict[str, int], strict: bool) ->
 
 def _also(words: list[str]) -> str:
     return f". The same holds for {len(words) - 1:,} other word(s)" if words[1:] else ""
+
+
+def is_vector(query: Any) -> bool:
+    """Whether a query holds numbers rather than text."""
+    if hasattr(query, "dtype"):
+        return bool(query.dtype.kind in "fiuc")
+    return isinstance(query, list | tuple) and bool(query) and isinstance(query[0], numbers.Number)
+
+
+def nearest_to_vector(
+    layers: Sequence[FittedLayer], query: Any, n: int, min_count: int | None
+) -> Neighbors:
+    """In that of the layers which has the vector's size."""
+    direction = _checked_direction(query, sorted({layer.dim for layer in layers}))
+    fitting = [layer for layer in layers if layer.dim == len(direction)]
+    results = [layer.nearest(direction, n, (), min_count) for layer in fitting]
+    # In the space of another layer, a vector is far from every row.
+    closeness = [found[0][1] if found else -1.0 for found in results]
+    best = int(np.argmax(closeness))
+    if len(fitting) > 1 and closeness[best] < _SAME_ROW:
+        warn(
+            f"several layers have {len(direction)} dimensions; the vector was taken to belong to "
+            f"the one of span {fitting[best].span}, where its neighbours are nearest. Give "
+            "`layer` to be sure"
+        )
+    return results[best]
+
+
+def _checked_direction(query: Any, sizes: list[int]) -> Array:
+    """A user's vector at unit length. One row of a matrix, as `transform` gives it, will do."""
+    try:
+        vector = np.asarray(query).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise UsageError("a vector must hold real numbers and nothing else") from None
+    if vector.size not in sizes or vector.shape not in ((vector.size,), (1, vector.size)):
+        raise UsageError(
+            f"the query has shape {vector.shape}; give one vector of "
+            f"{' or '.join(map(str, sizes))} numbers"
+        )
+    if not np.isfinite(vector).all():
+        raise UsageError("the vector holds NaN or infinity; give finite numbers")
+    if not vector.any():
+        raise UsageError("the vector is all zeros, so it has no direction; give another")
+    vector = vector.ravel() / np.abs(vector).max()  # so that its squares cannot overflow
+    direction: Array = vector / np.linalg.norm(vector)
+    return direction
+
+
+def _first_word_layer(contents: Contents, needed: str) -> Stack:
+    stack = contents.stages_for(needed).up_to(1)
+    if stack.span > 1:
+        raise UsageError(
+            f"for {needed}, the first layer must have span 1; use a recipe such as words"
+        )
+    return stack
+
+
+def context_vectors(contents: Contents) -> Array:
+    stack = _first_word_layer(contents, "context vectors")
+    if stack.blended:
+        raise UsageError(
+            "the context vectors do not lie in the space of the start; build without `start`"
+        )
+    projection = stack.top.projection()
+    contexts = projection.components.T
+    if projection.rotation is not None:
+        contexts = contexts @ np.linalg.inv(projection.rotation).T.astype(contexts.dtype)
+    return contexts
+
+
+def keyed_context_vectors(contents: Contents) -> KeyedRows:
+    vectors, stack = context_vectors(contents), contents.stages_for("context vectors")
+    words = stack.vocabulary.array("words")[:].tolist()
+    keys = [label for each in stack.groups for label in each.group.labels(words, each.counts)]
+    return KeyedRows(keys, vectors.shape[1], lambda: [vectors])
+
+
+def reconstruct(contents: Contents, rows: Sequence[str], columns: Sequence[str]) -> Array:
+    stack = _first_word_layer(contents, "reconstruction")
+    stored, around = stack.top, stack.window.around
+    components = stored.stages["svd"].array("components")[:]
+    if around.separate:
+        raise UsageError('reconstruct needs one column for each word: sides = "joined"')
+    vocabulary = Vocabulary(contents.up_to(0))  # without the words that only a start has
+    words, contexts = (
+        np.array([vocabulary.id_of(word) for word in group], np.int64) for group in (rows, columns)
+    )
+    if (rare := contexts >= around.contexts).any():
+        raise UsageError(
+            f"{quoted(columns[int(rare.argmax())])} is not one of the {around.contexts} "
+            'context words; build with contexts = "all"'
+        )
+    if stored.settings.sweeps:  # refined rows are fitted, and are no projection of the table
+        factors = stored.stages["svd"].array("matrix").take(words)
+    else:
+        factors = stack.table.matrix().take(words) @ components.T
+    return np.asarray(factors @ components[:, contexts])

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
 from gramfold._engine.folder import Folder
-from gramfold._model.contents import Contents, Group, read_contents
+from gramfold._model.contents import Contents
 from gramfold._model.portable import SUFFIX, PortableFile, is_portable
-from gramfold._model.stack import Stack
-from gramfold._model.store import CorpusRecord, ModelRecord, Store
+from gramfold._model.stack import Group, Stack, StoredLayer
+from gramfold._model.store import CorpusRecord, Store
 from gramfold._text.readers.options import Reading
 from gramfold._text.tokenizers import TextRules, has_unspaced_script
 
@@ -32,7 +31,8 @@ _TELLING_WORDS = {"n't": "treebank", "don't": "prose", "l'": "standard", "d'un":
 
 def load_contents(source: Any, model: str | None) -> Contents:
     if store := store_at(source):
-        return _from_store(store, store.choose_model(model))
+        record = store.model_record(name := store.choose_model(model))
+        return Contents.of(name, store.root.url, record, Stack.from_record(store, record))
     contents = _from_vectors(source) if is_imported(source) else PortableFile(source).contents
     if model not in (None, contents.name):
         raise UsageError(
@@ -57,20 +57,6 @@ def is_imported(source: Any) -> bool:
     return Folder.at(source).is_file() and not is_portable(source)
 
 
-def _from_store(store: Store, name: str) -> Contents:
-    record = store.model_record(name)
-    stack = Stack.from_record(store, record)
-    stages = {stage.name: stage for stage in stack.stages()}
-
-    def find(name: str) -> Group:
-        stage = stages.get(name) or store.stage(name)
-        arrays = {each: stage.array(each) for each in stage.record.arrays}
-        sparse = {"matrix": stage.sparse()} if stage.record.sparse_shape else {}
-        return Group({**arrays, **sparse}, stage.summary)
-
-    return replace(read_contents(name, store.root.url, record, find), stack=stack)
-
-
 @progress.showing_if_long("load")
 def _from_vectors(vectors: Any) -> Contents:
     # These bring the readers of text files, which a query of a model does not need.
@@ -91,22 +77,18 @@ def _from_vectors(vectors: Any) -> Contents:
     words = distinct.words(source.name)
     counts, origin = (np.array(own_counts, np.int64), "source") if known else _estimated(words)
     summary = {"tokens": int(counts.clip(1).sum()), "types": len(words), "counts_from": origin}
-    groups = {
-        "tokens": Group({"words": words, "counts": counts}, summary),
-        "vectors": Group({"matrix": matrix}),
-    }
     layer = Layer(dim=matrix.shape[1], normalize=False, rotation="none")
     tokenizer = _tokenizer_for(words[:_COMMON_WORDS].tolist())
-    record = ModelRecord(
+    return Contents(
+        {"tokens": Group({"words": words, "counts": counts}, summary)},
+        (StoredLayer(layer, {"vectors": Group({"matrix": matrix})}),),
+        name=source.name,
+        location=source.file.url if source.file else "",
         # Whitening would rest on frequencies that are only estimated.
         recipe=Recipe(name="imported", tokenizer=tokenizer, layers=(layer,), whiten=False),
         corpus=CorpusRecord(fingerprint=source.fingerprint, reading=Reading()),
         versions={"gramfold": gramfold.__version__},
-        stages={"tokens": "tokens"},
-        layers=[{"vectors": "vectors"}],
     )
-    location = source.file.url if source.file else ""
-    return read_contents(source.name, location, record, groups.__getitem__)
 
 
 def _tokenizer_for(words: list[str]) -> str:

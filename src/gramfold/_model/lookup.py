@@ -4,7 +4,6 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,30 +12,24 @@ from gramfold._base.errors import UsageError
 from gramfold._base.recipe import whole_number
 from gramfold._base.types import Array, Block, Sparse, dense
 from gramfold._engine.arrays import StoredSparse
+from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.contents import Contents, LayerContents, Matrix
-from gramfold._model.contexts import (
-    ContextGroup,
-    NeighbourGroup,
-    StringGroup,
-    context_groups,
-    weigh,
-)
+from gramfold._model.contents import Contents
+from gramfold._model.contexts import ContextGroup, StringGroup, context_groups, weigh
 from gramfold._model.keys import Vocabulary
-from gramfold._model.spelling import spelling_of
-from gramfold._model.start import into_start_space
+from gramfold._model.spelling import NgramSpeller
+from gramfold._model.stack import Group, Matrix, StoredLayer, counts_role
 from gramfold._model.uses import DOCUMENT_SCALE, TextWeighting
-from gramfold._text.tokenizers import UNKNOWN, CaseVariants, TextRules
+from gramfold._text.tokenizers import UNKNOWN, CaseVariants
 
 _BLOCK_VALUES = 2**20
 # A matrix up to this size is held from its first use. A larger one is held only from its second,
 # so that a command that asks one question streams it.
 _SMALL_BYTES = 2**28
 _MEMORY_SHARE = 0.25  # of the memory that is free; the rest is the user's
-_GROUPS = 512  # of scores, whose maxima bound the best scores from below
+_GROUPS = 512  # of cosines, whose maxima bound the best ones from below
 
-# From n strings to n × k vectors, and which strings have one. The other rows are zeros.
-Speller = Callable[[Sequence[str]], tuple[Array, Array]]
+Speller = Callable[[Sequence[str]], Array]  # a string without a vector gets zeros
 
 
 def row_blocks(matrix: Matrix) -> Iterator[Array]:
@@ -49,8 +42,8 @@ def row_blocks(matrix: Matrix) -> Iterator[Array]:
 class Rows:
     """The rows of matrices that lie one below the other: held where they fit, or else streamed."""
 
-    def __init__(self, *parts: Matrix) -> None:
-        self.parts = parts
+    def __init__(self, *parts: Matrix, may_hold: bool = True) -> None:
+        self.parts, self._may_hold = parts, may_hold
         self.shape = sum(map(len, parts)), parts[0].shape[1]
         self.is_sparse = isinstance(parts[0], StoredSparse)
         self._held: Block | None = parts[0] if isinstance(parts[0], np.ndarray) else None
@@ -64,19 +57,20 @@ class Rows:
     def hold(self) -> Block:
         """The whole matrix in memory, whatever its size. It is read once."""
         if self._held is None:
-            joined = self._sparse_copy if self.is_sparse else self.copy
-            self._held = self.parts[0][:] if len(self.parts) == 1 else joined()
+            self._held = self.parts[0][:] if len(self.parts) == 1 else self._joined()
         return self._held
+
+    def _joined(self) -> Block:
+        if not self.is_sparse:
+            return self.copy()
+        import scipy.sparse
+
+        return scipy.sparse.vstack([scipy.sparse.csr_matrix(part[:]) for part in self.parts], "csr")
 
     def copy(self) -> Array:
         """All rows in a new dense array."""
         rows = itertools.chain.from_iterable(self.blocks())
         return np.fromiter(rows, (np.float32, self.shape[1:]), self.shape[0])
-
-    def _sparse_copy(self) -> Sparse:
-        import scipy.sparse
-
-        return scipy.sparse.vstack([scipy.sparse.csr_matrix(part[:]) for part in self.parts], "csr")
 
     def take(self, rows: Array) -> Array:
         """A dense copy of the given rows."""
@@ -89,28 +83,16 @@ class Rows:
             rows = rows - len(part)
         return taken
 
-    def nearest(
-        self, direction: Array, count: int, excluded: Array | None = None
-    ) -> tuple[Array, Array]:
-        """The rows nearest to a unit vector, and their cosines. A zero row is never among them."""
-        rows, cosines, start = np.empty(0, np.int64), np.empty(0, np.float32), 0
-        for scores in self._cosines(direction.astype(np.float32)):
-            if excluded is not None:
-                scores[excluded[start : start + len(scores)]] = np.nan
-            best = _highest(scores, count)
-            rows = np.concatenate([rows, best + start])
-            cosines = np.concatenate([cosines, scores[best]])
-            start += len(scores)
-        best = np.argsort(-cosines, kind="stable")[:count]
-        return rows[best], np.minimum(cosines[best], 1)
-
-    def _cosines(self, direction: Array) -> Iterator[Array]:
+    def nearest(self, direction: Array, count: int, excluded: Array | None = None) -> "Nearest":
+        """The rows nearest to a unit vector. A zero row is never among them."""
+        direction, nearest = direction.astype(np.float32), Nearest(count, excluded)
         if self._is_worth_holding():
-            yield self.hold() @ direction * self._inverse_lengths
-            return
+            nearest.add(self.hold() @ direction * self._inverse_lengths)
+            return nearest
         for block in self.blocks():
             # Between reads, a BLAS call would wake threads that cost more than this product does.
-            yield np.einsum("ij,j->i", block, direction) * _inverse_lengths(block)
+            nearest.add(np.einsum("ij,j->i", block, direction) * inverse_lengths(block))
+        return nearest
 
     def has_vector(self) -> Array:
         """Whether each row is other than zero."""
@@ -118,11 +100,11 @@ class Rows:
 
     @functools.cached_property
     def _inverse_lengths(self) -> Array:
-        return _inverse_lengths(self.hold())
+        return inverse_lengths(self.hold())
 
     def _is_worth_holding(self) -> bool:
-        if self._held is not None:
-            return True
+        if self._held is not None or not self._may_hold:
+            return self._may_hold
         is_repeated, self._was_used = self._was_used, True
         if isinstance(self.parts[0], StoredSparse):
             size = 8 * len(self.parts[0].data)  # a value and its column
@@ -137,7 +119,7 @@ def _free_memory() -> int:
     return int(psutil.virtual_memory().available)
 
 
-def _inverse_lengths(block: Block) -> Array:
+def inverse_lengths(block: Block) -> Array:
     """One over each row's length, and NaN for a zero row, which has no cosine."""
     if isinstance(block, np.ndarray):
         lengths = np.sqrt(np.einsum("ij,ij->i", block, block))
@@ -147,16 +129,30 @@ def _inverse_lengths(block: Block) -> Array:
     return inverses
 
 
-def _highest(scores: Array, count: int) -> Array:
-    """The places of the highest scores, best first, with ties in order and NaN left out."""
-    least = -np.inf
-    if count < _GROUPS <= len(scores):
-        # At least `count` scores reach the count-th highest of the groups' maxima, and few more
-        # do. This takes a tenth of the time of partitioning all the scores.
-        groups = scores[: len(scores) // _GROUPS * _GROUPS].reshape(-1, _GROUPS)
-        least = np.partition(np.fmax.reduce(groups, initial=-np.inf), -count)[-count]
-    places = np.flatnonzero(scores >= least)
-    return places[np.argsort(-scores[places], kind="stable")[:count]]
+class Nearest:
+    """The `count` rows with the highest cosines so far: best first, and with ties in order."""
+
+    def __init__(self, count: int, excluded: Array | None = None) -> None:
+        self.rows, self.cosines = np.empty(0, np.int64), np.empty(0, np.float32)
+        self._count, self._excluded, self._seen = count, excluded, 0
+
+    def add(self, cosines: Array) -> None:
+        """Those of the next rows. NaN is left out."""
+        if self._excluded is not None:
+            cosines[self._excluded[self._seen : self._seen + len(cosines)]] = np.nan
+        least = -np.inf
+        if self._count < _GROUPS <= len(cosines):
+            # At least `count` cosines reach the count-th highest of the groups' maxima, and few
+            # more do. This takes a tenth of the time of partitioning all of them.
+            groups = cosines[: len(cosines) // _GROUPS * _GROUPS].reshape(-1, _GROUPS)
+            maxima = np.fmax.reduce(groups, initial=-np.inf)
+            least = np.partition(maxima, -self._count)[-self._count]
+        places = np.flatnonzero(cosines >= least)
+        rows = np.concatenate([self.rows, self._seen + places])
+        rivals = np.concatenate([self.cosines, cosines[places]])
+        best = np.argsort(-rivals, kind="stable")[: self._count]
+        self.rows, self.cosines = rows[best], rivals[best]
+        self._seen += len(cosines)
 
 
 class VectorOrigin(enum.IntEnum):
@@ -179,26 +175,27 @@ class WordLookup:
     `key_of` makes one from what a user typed.
     """
 
-    def __init__(self, contents: Contents, depth: int) -> None:
-        """The vectors above the first `depth` layers, which are all word layers."""
-        recipe, self._layers = contents.recipe, contents.layers[:depth]
-        self._blend = self._layers[-1].blend if self._layers else None
-        rules = TextRules(recipe.tokenizer, recipe.keep_case)
-        others = self._blend.others.keys if self._blend else None
-        self.vocabulary = Vocabulary(contents.words, rules, others)
-        # Terms share the space of the highest word layer only. Their rows follow the words'.
-        self._terms = contents.terms if depth == contents.word_layers else None
-        self.word_parts = contents.row_parts(depth)
-        self.table = Rows(*self.word_parts, *([self._terms.vectors] if self._terms else []))
-        self.dim, self.whiten = self.table.shape[1], recipe.whiten
-        self._features = contents.features
-        self._groups = context_groups(recipe, len(contents.words.keys))
-        self.can_spell = bool(self._features) or any(layer.spelling for layer in self._layers)
+    def __init__(self, contents: Contents) -> None:
+        """`contents` has only word layers. It is not kept, as a pickle must not name the corpus."""
+        self._layers, terms = contents.layers, contents.terms
+        self.vocabulary = Vocabulary(contents)
+        self.word_parts = contents.row_parts()
+        self.table = Rows(*self.word_parts, *([terms.matrix()] if terms else []))
+        self.dim, self._whiten = self.table.shape[1], contents.recipe.whiten
+        self._term_keys = terms.array("keys") if terms else np.empty(0)
+        self._term_counts = terms.array("counts") if terms and "counts" in terms else None
+        self._groups = context_groups(contents.recipe, self.vocabulary.corpus_words)
+        self._pools_case = contents.recipe.keep_case and contents.recipe.pool_case
+        self._features = {
+            at: contents.stages[counts_role(at)].array("features") for at in contents.feature_groups
+        }
+        self._has_ngrams = any("spelling" in layer.stages for layer in self._layers)
+        self.can_spell = self._has_ngrams or bool(self._features)
 
     @functools.cached_property
     def terms(self) -> dict[str, int]:
-        """Each term's number."""
-        return dict(zip(self._terms.keys[:], itertools.count())) if self._terms else {}
+        """Each term's row in `table`. They follow the words."""
+        return dict(zip(self._term_keys[:], itertools.count(len(self.vocabulary))))
 
     def __contains__(self, key: str) -> bool:
         return key in self.vocabulary.ranks or key in self.terms
@@ -214,9 +211,8 @@ class WordLookup:
     @functools.cached_property
     def counts(self) -> Array:
         """The uses of the first keys, as far as they are known."""
-        terms = self._terms.counts if self._terms else None
         counts = self.vocabulary.counts if self.vocabulary.has_counts else np.empty(0, np.int64)
-        return counts if terms is None else np.concatenate([counts, terms[:]])
+        return counts if self._term_counts is None else np.r_[counts, self._term_counts[:]]
 
     def rarer_than(self, min_count: int) -> Array:
         """Whether each key has fewer uses. An uncounted term is as rare as its rarest word."""
@@ -239,19 +235,21 @@ class WordLookup:
         ranks = map(self.vocabulary.ranks.get, keys, itertools.repeat(UNKNOWN))
         return np.fromiter(ranks, np.int32, len(keys))
 
-    def look_up(self, keys: Sequence[str]) -> Found:
+    def rows_of(self, keys: Sequence[str]) -> Array:
+        """Each key's row in `table`, or UNKNOWN."""
         rows = self.ranks_of(keys)
-        others = np.flatnonzero(rows < 0).tolist()
-        for place in others:
-            if keys[place] in self.terms:
-                rows[place] = len(self.vocabulary) + self.terms[keys[place]]
-        vectors = np.zeros((len(keys), self.dim), np.float32)
+        for place in np.flatnonzero(rows < 0).tolist():
+            rows[place] = self.terms.get(keys[place], UNKNOWN)
+        return rows
+
+    def look_up(self, keys: Sequence[str]) -> Found:
+        rows, vectors = self.rows_of(keys), np.zeros((len(keys), self.dim), np.float32)
         vectors[rows >= 0] = self.table.take(rows[rows >= 0])
         origins = np.where(rows >= 0, VectorOrigin.TABLE, VectorOrigin.MISSING).astype(np.uint8)
-        new = [place for place in others if keys[place] and " " not in keys[place]]
+        new = [at for at in np.flatnonzero(rows < 0).tolist() if keys[at] and " " not in keys[at]]
         if new and self._speller:
-            vectors[new], is_spelled = self._speller([keys[place] for place in new])
-            origins[new] = np.where(is_spelled, VectorOrigin.SPELLING, VectorOrigin.MISSING)
+            vectors[new] = self._speller([keys[at] for at in new])
+            origins[(rows < 0) & vectors.any(axis=1)] = VectorOrigin.SPELLING
         return Found(vectors, origins)
 
     @functools.cached_property
@@ -259,7 +257,7 @@ class WordLookup:
         words, counts = self.vocabulary.words, self.vocabulary.counts
         weights = self.vocabulary.weights(DOCUMENT_SCALE) * self.table.has_vector()[: len(words)]
         return TextWeighting.of(
-            self.table.hold()[: len(words)], words, counts, weights, self.whiten
+            self.table.hold()[: len(words)], words, counts, weights, self._whiten
         )
 
     def text_rows(self, keys: Sequence[str]) -> Found:
@@ -272,44 +270,40 @@ class WordLookup:
     def hold(self) -> "WordLookup":
         """Read everything into memory, so that the look-up outlives its store."""
         self.table.hold()
-        _cached = (
-            self.vocabulary.ranks,
-            self.vocabulary.counts,
-            self.counts,
-            self.terms,
-            self._speller,
-        )
+        _cached = self.vocabulary.ranks, self.vocabulary.counts, self.counts
+        _also_cached = self.terms, self._speller
         return self
 
     @functools.cached_property
     def _speller(self) -> Speller | None:
         if not self.can_spell:
             return None
-        layers, rows = list(self._layers), self.table
-        if not (blend := self._blend):
-            return self._own_speller(layers, rows)
-        rotation, layers[-1] = layers[-1].rotation, replace(layers[-1], rotation=None)
-        if blend.own_vectors is not None:
-            rows = Rows(blend.own_vectors[:])
-        turn = None if rotation is None else rotation[:]
-        own = self._own_speller(layers, rows)
-        return functools.partial(_spelled_in_start, own, blend.map[:], blend.offset[:], turn)
+        layers = self._layers
+        blend = layers[-1].blend if layers else None
+        own: Speller
+        if self._has_ngrams:
+            own = NgramSpeller(layers)
+        else:
+            features = {at: stored[:].tolist() for at, stored in self._features.items()}
+            words = self.vocabulary.words[: self.vocabulary.corpus_words]
+            rows = Rows(layers[-1].unrotated.matrix()[:]) if blend else self.table
+            own = _FeatureSpeller(self._groups, features, layers, words, rows, self._pools_case)
+        if not blend:
+            return own
+        bridge = blend.array("map")[:], blend.array("offset")[:], layers[-1].rotation
+        return functools.partial(_spelled_in_start, own, *bridge)
 
-    def _own_speller(self, layers: Sequence[LayerContents], rows: Rows) -> Speller:
-        """`rows` are the vectors that these layers give to the corpus's words."""
-        if spelling := spelling_of(layers):
-            return spelling
-        features = {number: stored[:].tolist() for number, stored in self._features.items()}
-        words = self.vocabulary.words[: len(self.word_parts[0])]
-        return _FeatureSpeller(self._groups, features, layers, words, rows)
+
+def around_mean(predicted: Array, offset: Array) -> Array:
+    """Unit vectors in a start's space, from unit vectors as seen from its mean. Zeros stay."""
+    return normalize_rows(predicted + offset * predicted.any(axis=1, keepdims=True))
 
 
 def _spelled_in_start(
     speller: Speller, map: Array, offset: Array, rotation: Array | None, words: Sequence[str]
-) -> tuple[Array, Array]:
-    own, is_spelled = speller(words)
-    rows = into_start_space(own, map, offset)
-    return rows if rotation is None else normalize_rows(rows @ rotation), is_spelled
+) -> Array:
+    rows = around_mean(normalize_rows(speller(words) @ map), offset)
+    return rows if rotation is None else normalize_rows(rows @ rotation)
 
 
 class _FeatureSpeller:
@@ -323,9 +317,10 @@ class _FeatureSpeller:
         self,
         groups: Sequence[ContextGroup],
         features: dict[int, list[str]],
-        layers: Sequence[LayerContents],
+        layers: Sequence[StoredLayer[Stage | Group]],
         words: Array,
         vectors: Rows,
+        pools_case: bool,
     ) -> None:
         self._groups, self._features = groups, features
         self._words, self._vectors = words, vectors
@@ -334,10 +329,9 @@ class _FeatureSpeller:
             (each.matrix(np.float32), each.without_components()) for each in projections
         ]
         self._is_linear = not any(layer.settings.normalize for layer in layers)
-        pools_case = any(isinstance(each, NeighbourGroup) and each.pools_case for each in groups)
         self._variants = CaseVariants(words.tolist()) if pools_case else None
 
-    def __call__(self, words: Sequence[str]) -> tuple[Array, Array]:
+    def __call__(self, words: Sequence[str]) -> Array:
         vectors = self._from_strings(words)
         heads = self._variants.heads_of(words) if self._variants else np.full(len(words), UNKNOWN)
         if len(varied := np.flatnonzero(heads >= 0)):
@@ -346,7 +340,7 @@ class _FeatureSpeller:
             known = self._vectors.take(heads[varied])
             change = vectors[varied] - self._from_strings(self._words[heads[varied]].tolist())
             vectors[varied] = known + change if self._is_linear else known
-        return vectors, np.asarray(vectors.any(axis=1))
+        return vectors
 
     def _from_strings(self, words: Sequence[str]) -> Array:
         rows = self._table_rows(words)

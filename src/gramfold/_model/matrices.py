@@ -6,8 +6,8 @@ import dask.array as da
 import numpy as np
 import scipy.sparse
 
-from gramfold._base.types import Array, Block, Sparse
-from gramfold._engine.arrays import ROW_COST, StoredArray, StoredSparse, sparse_bounds
+from gramfold._base.types import Array, Block, Sparse, dense
+from gramfold._engine.arrays import ROW_COST, StoredSparse, sparse_bounds
 from gramfold._engine.blocks import (
     Lazy,
     even_bounds,
@@ -26,14 +26,13 @@ from gramfold._linalg import svd
 from gramfold._linalg.kernels import block_gram
 from gramfold._linalg.projection import GRAM_COLUMNS, Projection
 from gramfold._model.contexts import column_sums, weigh
-from gramfold._model.encoder import Encoder, PhraseMap, slot_of
-from gramfold._model.kernels import ngram_gram, side_by_side
-from gramfold._model.stack import Stack, StoredLayer
+from gramfold._model.kernels import ngram_gram
+from gramfold._model.stack import Encoder, Matrix, Stack, slot_matrices, slot_of
 
 _WEIGHING_BYTES = 16  # an entry is weighed in float64
 
 
-def read_matrix(matrix: Array | StoredArray | StoredSparse, budget: Budget) -> Lazy:
+def read_matrix(matrix: Matrix, budget: Budget) -> Lazy:
     if isinstance(matrix, StoredSparse):
         return _read_in_step([matrix], budget, entry_bytes=8)[0]
     return from_rows(matrix, even_bounds(len(matrix), budget.rows(*matrix.shape)))
@@ -48,8 +47,8 @@ def _read_in_step(matrices: list[StoredSparse], budget: Budget, entry_bytes: int
 
 def table_of(stack: Stack, budget: Budget) -> Lazy:
     """The weighted counts of all groups, side by side."""
-    if stack.weighted:
-        return read_matrix(stack.weighted.matrix(), budget)
+    if "table" in stack.stages:
+        return read_matrix(stack.table.matrix(), budget)
     counts = _read_in_step([each.counts.sparse() for each in stack.groups], budget, _WEIGHING_BYTES)
     weighted = []
     for each, matrix in zip(stack.groups, counts, strict=True):
@@ -78,10 +77,10 @@ def inputs_of(stack: Stack, budget: Budget) -> Lazy:
     width = stack.input_width
     sparse = not below.layers and width > GRAM_COLUMNS
     return map_rows(
-        side_by_side,
-        _ngrams(top, budget.rows(stack.rows, max(width, top.settings.span * top.settings.dim))),
-        task(Stack.encoder if below.phrase_layers else _load_word_vectors, below),
-        top.weights,
+        _side_by_side,
+        _ngrams(stack, budget.rows(stack.rows, max(width, top.settings.span * top.settings.dim))),
+        task(Stack.encoder if below.phrase_layers else Stack.word_vectors, below),
+        stack.weights,
         sparse,
         width=width,
         dtype=np.float32,
@@ -89,27 +88,37 @@ def inputs_of(stack: Stack, budget: Budget) -> Lazy:
     )
 
 
-def _ngrams(layer: StoredLayer, step: int) -> Lazy:
-    return from_rows(layer.ngrams, even_bounds(len(layer.ngrams), step))
+def _side_by_side(
+    ngrams: Array, below: Block | Encoder, weights: tuple[float, ...], sparse: bool
+) -> Block:
+    """`below` is a table of word vectors, or the encoder of a phrase layer."""
+    factors = np.array(weights, np.float32)
+    if sparse and not isinstance(below, Encoder):
+        slots = [below[words] * factor for words, factor in zip(ngrams.T, factors, strict=True)]
+        return scipy.sparse.hstack(slots, format="csr")
+    pieces = below(ngrams) if isinstance(below, Encoder) else dense(below[ngrams.ravel()])
+    rows = pieces.reshape(len(ngrams), len(factors), -1)
+    rows *= factors[:, None]
+    return rows.reshape(len(ngrams), -1)
 
 
-def _load_word_vectors(stack: Stack) -> Block:
-    return stack.word_vectors()[:]
+def _ngrams(stack: Stack, step: int) -> Lazy:
+    return from_rows(stack.ngrams, even_bounds(stack.rows, step))
 
 
 def gram_of_inputs(stack: Stack, budget: Budget) -> Array:
     """XᵀX. That of the first phrase layer comes from pairs of words, without the rows of X."""
     if len(stack.phrase_layers) != 1:
         return np.asarray(sum_blocks(block_gram, inputs_of(stack, budget)))
-    top, below = stack.phrase_layers[0], stack.word_level()
+    below = stack.word_level()
     # A block costs the words that it holds, whatever its length. So blocks have twice the usual
     # size, and two tasks or more share each one's words.
-    blocks = -(-stack.rows * 4 * top.pieces // (2 * budget.block_bytes))
-    ngrams, table = _ngrams(top, -(-stack.rows // blocks)), task(_load_word_vectors, below)
+    blocks = -(-stack.rows * 4 * stack.span // (2 * budget.block_bytes))
+    ngrams, table = _ngrams(stack, -(-stack.rows // blocks)), task(Stack.word_vectors, below)
     shares = max(2, -(-budget.threads // blocks))
     parts = [per_block(ngram_gram, ngrams, table, share, shares) for share in range(shares)]
     [gram] = compute([tree([each for block in zip(*parts, strict=True) for each in block])])
-    scale = np.repeat(top.weights, below.width)
+    scale = np.repeat(stack.weights, below.width)
     return np.asarray(gram * np.outer(scale, scale))
 
 
@@ -121,10 +130,11 @@ def projected_inputs(stack: Stack, budget: Budget, basis: Array) -> Lazy:
     first_span = stack.phrase_layers[0].settings.span
     # Half a block, since these rows are copied at each step, beside an encoder.
     width = 2 * len(basis) * top.settings.span // first_span
-    ngrams = _ngrams(top, budget.rows(stack.rows, width))
-    plain = PhraseMap(top.weights, Projection(basis, np.ones(len(basis)), normalize=False))
-    steps, table = [*stack.up_to(-1).phrase_maps(), plain], task(_load_word_vectors, stack)
-    slots = [task(slot_of, matrix, after=[table]) for matrix in steps[0].slot_matrices()]
+    ngrams = _ngrams(stack, budget.rows(stack.rows, width))
+    plain = top.with_weights(Projection(basis, np.ones(len(basis)), normalize=False))
+    steps, table = [*stack.up_to(-1).phrase_steps(), plain], task(Stack.word_vectors, stack)
+    matrices = slot_matrices(steps[0], stack.word_level().width)
+    slots = [task(slot_of, matrix, after=[table]) for matrix in matrices]
     encoder = task(Encoder, steps, after=slots)
     return map_rows(_encode, ngrams, encoder, width=len(basis), dtype=np.float32)
 

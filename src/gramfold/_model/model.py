@@ -14,18 +14,35 @@ from gramfold._base.recipe import Recipe, whole_number
 from gramfold._base.table import Table, quoted
 from gramfold._base.types import Array
 from gramfold._linalg.projection import GRAM_COLUMNS, normalize_rows
-from gramfold._model import describe, queries
+from gramfold._model import describe, resamples
 from gramfold._model.concordance import StoredText
 from gramfold._model.contents import Contents
 from gramfold._model.keys import KeyList, Keys
-from gramfold._model.layer import READING, FittedLayer, Neighbors, NoVectorError, Tokens, lazy
+from gramfold._model.layer import (
+    READING,
+    FittedLayer,
+    Neighbors,
+    NoVectorError,
+    Tokens,
+    context_vectors,
+    is_vector,
+    lazy,
+    nearest_to_vector,
+    reconstruct,
+)
 from gramfold._model.loading import load_contents, store_at
 from gramfold._model.lookup import WordLookup
 from gramfold._model.pooling import TextModel
 from gramfold._model.portable import write_portable
-from gramfold._model.resamples import named_sets, words_of_pairs
-from gramfold._model.senses import SAMPLED_USES, Senses, UseSpace, nearest_first, shared_contexts
-from gramfold._model.uses import use_map_of, vectors_from_sums
+from gramfold._model.senses import (
+    SAMPLED_USES,
+    Senses,
+    UseSpace,
+    context_sum,
+    nearest_first,
+    shared_contexts,
+)
+from gramfold._model.uses import fit_use_map, vectors_from_sums
 from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import Source, only_column
 from gramfold._text.tokenizers import check_breaker_version
@@ -80,20 +97,24 @@ class Model:
         self.name: str = contents.name
         self.recipe: Recipe = contents.recipe
 
-        word_layers, depths = contents.word_layers, range(1, len(contents.layers) + 1)
-        words = WordLookup(contents, word_layers)  # the highest; phrases are made of these
+        words = WordLookup(contents.word_level())  # the highest; phrases are made of these
         self._vocabulary = words.vocabulary
+        word_layers = len(contents.word_level().layers)
+        levels = (contents.up_to(depth + 1) for depth in range(len(contents.layers)))
         self.layers: tuple[FittedLayer, ...] = tuple(
-            FittedLayer(contents, at, WordLookup(contents, at) if at < word_layers else words)
-            for at in depths
+            FittedLayer(level, WordLookup(level) if len(level.layers) < word_layers else words)
+            for level in levels
         )
         self._by_span = {layer.span: layer for layer in self.layers}  # the highest of each
         # Without a word layer, the table's rows serve as word vectors if they are narrow.
         if not word_layers and words.dim <= GRAM_COLUMNS:
-            self._by_span = {1: FittedLayer(contents, 0, words), **self._by_span}
+            self._by_span = {1: FittedLayer(contents.up_to(0), words), **self._by_span}
 
     def __repr__(self) -> str:
         return f"<gramfold.Model {self.name!r}: {', '.join(repr(x)[1:-1] for x in self.layers)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_text"}  # a cache
 
     def _repr_html_(self) -> str:
         return describe.summary(self._contents, self.layers[-1].words)._repr_html_()
@@ -142,7 +163,7 @@ class Model:
     @property
     def counts(self) -> Any:
         """Words × contexts, as a sparse Dask array."""
-        return lazy(self._contents.stages_for("co-occurrence counts").counts.matrix())
+        return lazy(self._contents.stages_for("co-occurrence counts").stages["counts"].matrix())
 
     @property
     def table(self) -> Any:
@@ -154,7 +175,7 @@ class Model:
     @property
     def context_vectors(self) -> Array:
         """W_context = V, a row for each column of `table`, turned as the word vectors are."""
-        return queries.context_vectors(self._contents)
+        return context_vectors(self._contents)
 
     def reconstruct(self, rows: Sequence[str], columns: Sequence[str]) -> Array:
         """Entries of the table's rank-k approximation, for the given words and context words.
@@ -166,9 +187,7 @@ class Model:
         ndarray
             len(rows) × len(columns).
         """
-        return queries.reconstruct(
-            self._contents, list(only_column(rows)), list(only_column(columns))
-        )
+        return reconstruct(self._contents, list(only_column(rows)), list(only_column(columns)))
 
     def __getitem__(self, word: Phrase) -> Array:
         """The vector of a word or term. An unknown word gets one from its spelling, if it can."""
@@ -220,11 +239,15 @@ class Model:
             With resamples, a word's neighbours also have `low` and `high`, a 95% interval, and
             `stability`, the share of resamples in which they are among the `n` nearest.
         """
-        if queries.is_vector(query):
+        if is_vector(query):
             layers = list(self._by_span.values()) if layer is None else [self._layer(layer)]
-            return queries.nearest_to_vector(layers, query, n, min_count)
+            return nearest_to_vector(layers, query, n, min_count)
         tokens = self._vocabulary.tokens(query)
-        return self._layer_for([tokens], layer).neighbors(tokens, n, min_count)
+        chosen, key = self._layer_for([tokens], layer), " ".join(tokens)
+        found = chosen.nearest(chosen.direction_of(tokens), n, [key], min_count)
+        if found and chosen.resamples:
+            return resamples.with_error_bars(chosen, key, found, min_count)
+        return found
 
     def similarity(self, first: Phrase, second: Phrase) -> float:
         """Return the cosine of two words or terms, or of two phrases."""
@@ -241,8 +264,7 @@ class Model:
             Rows of (a, b, cosine, low, high). The last two are None in a model without resamples,
             and for a word that has its vector from spelling alone.
         """
-        layer = self._word_layer("similarities")
-        return layer.resamples.similarities(*layer.keys_and_directions(words_of_pairs(pairs)))
+        return resamples.similarities(self._word_layer("similarities"), pairs)
 
     def associate(self, words: Any, poles: tuple[Any, Any]) -> Table:
         """Say how much nearer each word lies to one set of words than to another.
@@ -255,10 +277,7 @@ class Model:
         Table
             Rows of (word, score, low, high), with a 95% interval as in `similarities`.
         """
-        layer, sets = self._word_layer("associate"), named_sets(words, poles)
-        members = [member for _, each in sets for member in each]
-        sizes = [(name, len(each)) for name, each in sets]
-        return layer.resamples.associate(sizes, *layer.keys_and_directions(members))
+        return resamples.associate(self._word_layer("associate"), words, poles)
 
     def analogy(self, a: str, b: str, c: str, n: int = 10) -> Neighbors:
         """a is to b as c is to what?
@@ -334,7 +353,7 @@ class Model:
             A unit vector in the space of the model's words.
         """
         source = source_of(texts, Reading.of(reading))
-        total = queries.context_sum(self._word_layer("infer"), word, source)
+        total = context_sum(self._word_layer("infer"), word, source)
         vector: Array = vectors_from_sums(total, self._use_map)[0]
         return vector
 
@@ -503,13 +522,13 @@ class Model:
     def _use_map(self) -> Array:
         """The k × k matrix from the words around a use to a word's vector."""
         contents, words = self._contents, self._word_layer("infer").words
-        if contents.use_map is not None:
-            return contents.use_map[:]
+        if "uses" in contents.stages:
+            return contents.stages["uses"].matrix()[:]
         if contents.is_imported:  # there is no corpus to fit on: drop what all contexts share
             common = normalize_rows(words.document_weighting.centre[None])
             matrix: Array = np.eye(words.dim, dtype=np.float32) - common.T @ common
             return matrix
-        return use_map_of(contents.stages_for("copy of the corpus"), words.table.take)
+        return fit_use_map(contents.stages_for("copy of the corpus").vocabulary, words.table.take)
 
     def _write_portable(self, stream: IO[bytes]) -> None:
         write_portable(self._contents, self._use_map if 1 in self._by_span else None, stream)

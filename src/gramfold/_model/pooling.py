@@ -10,9 +10,10 @@ import numpy as np
 
 from gramfold._base.types import Array, dense
 from gramfold._engine.memory import return_freed_memory
-from gramfold._linalg.projection import normalize_rows
-from gramfold._model.encoder import Encoder, PhraseMap
+from gramfold._linalg.projection import Projection, normalize_rows
 from gramfold._model.lookup import VectorOrigin, WordLookup
+from gramfold._model.stack import Encoder
+from gramfold._model.uses import beyond_line
 from gramfold._text.tokenizers import INNER_BREAK, LINE_END, TextRules
 
 POOLS = ("none", "max", "mean", "weighted")
@@ -73,7 +74,7 @@ class TextModel:
     """A word look-up and the phrase layers above it: all that is needed to embed new text."""
 
     words: WordLookup
-    steps: tuple[PhraseMap, ...]
+    steps: tuple[Projection, ...]
     span: int
     dim: int
     turn: Array | None = None  # k × k: it multiplies every window's vector
@@ -92,33 +93,14 @@ class TextModel:
         left, right = (self.span - 1) // 2, self.span // 2
         line, step = 0, max(1, _BLOCK_VALUES // (max(self.dim, self.words.dim) * self.span))
         for ids, words in stretches(pieces, self.rules(token_lists), left, right, step):
-            block = self._rows(ids, words, line)
-            line = block.lines_ended
-            yield block
-
-    def _rows(self, ids: Array, words: Array, line: int) -> _TokenRows:
-        """The rows of the tokens whose whole window lies in `ids`, which starts in this line."""
-        centre = (self.span - 1) // 2
-        windows = np.lib.stride_tricks.sliding_window_view(ids, self.span)
-        lines = line + np.cumsum(windows[:, centre] == LINE_END)
-        is_token = windows[:, centre] >= 0
-        windows = windows[is_token]
-        vectors, origins = self.words.look_up(words.tolist())
-        return _TokenRows(
-            self.encode(vectors, _within_line(windows, centre)),
-            words[windows[:, centre]],
-            lines[is_token],
-            origins[windows[:, centre]],
-            int(lines[-1]),
-        )
-
-
-def _within_line(windows: Array, centre: int) -> Array:
-    """Blank the places that lie beyond a line end, seen from the centre."""
-    beyond = windows < 0
-    for side in (beyond[:, centre:], beyond[:, centre::-1]):
-        np.logical_or.accumulate(side, axis=1, out=side)
-    return np.where(beyond, LINE_END, windows)
+            windows = np.lib.stride_tricks.sliding_window_view(ids, self.span)
+            lines = line + np.cumsum(windows[:, left] == LINE_END)
+            line, is_token = int(lines[-1]), windows[:, left] >= 0
+            windows = windows[is_token]
+            vectors, origins = self.words.look_up(words.tolist())
+            rows = self.encode(vectors, np.where(beyond_line(windows < 0, left), LINE_END, windows))
+            centres = windows[:, left]
+            yield _TokenRows(rows, words[centres], lines[is_token], origins[centres], line)
 
 
 @dataclass

@@ -33,15 +33,10 @@ from gramfold._engine.arrays import (
 )
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import is_local
-from gramfold._model.contents import (
-    Contents,
-    Group,
-    InconsistencyError,
-    read_contents,
-    require,
-)
+from gramfold._model.contents import Contents, InconsistencyError, for_queries, require
 from gramfold._model.describe import describe, overview
 from gramfold._model.migrate import FORMAT_VERSION, check_format
+from gramfold._model.stack import Group, Layered, Matrix, StoredLayer
 from gramfold._model.store import ModelRecord
 
 if sys.version_info >= (3, 14):
@@ -67,7 +62,7 @@ _CHUNK_BYTES = 2**22
 _SPARSE_PARTS = ("indptr", "indices", "data")
 _TYPICAL_STRING_BYTES = 16  # for the length of a chunk
 _HELD_STRING_BYTES = 64  # what Python needs for one, beside its letters
-_KINDS = ("str", "float16", "float32", "float64", "int32", "int64", "uint8", "uint64")
+_KINDS = ("str", "float16", "float32", "float64", "int8", "int32", "int64", "uint64")
 _MOST_PARTS = 1000  # layers and groups; far beyond any use
 # A local file up to this size is checked whole when it is opened, which takes a fifth of a second
 # at most. Every file's members are also checked as they are read.
@@ -139,12 +134,13 @@ class _ZipFolder:
 
 def write_portable(contents: Contents, use_map: Array | None, stream: IO[bytes]) -> None:
     """Groups are named by their roles: a stage's key is a digest of settings that may be secret."""
-    groups, *layers = map(_passed_on, [contents.groups, *(x.groups for x in contents.layers)])
     if use_map is not None:
-        groups["uses"] = Group({"matrix": use_map})
-    recipe, corpus = contents.recipe, contents.corpus
+        contents = replace(contents, stages={**contents.stages, "uses": Group({"matrix": use_map})})
+    contents = for_queries(contents)
+    recipe, corpus, terms = contents.recipe, contents.corpus, contents.terms
     if recipe.terms != "auto":  # the user's list may have terms that the corpus lacks
-        recipe = replace(recipe, terms=tuple(contents.terms.keys[:]) if contents.terms else ())
+        recipe = replace(recipe, terms=tuple(terms.array("keys")[:]) if terms else ())
+    groups, layers = dict(contents.stages), [layer.stages for layer in contents.layers]
     record = {
         "format": FORMAT_VERSION,
         "recipe": asdict(recipe),
@@ -152,7 +148,7 @@ def write_portable(contents: Contents, use_map: Array | None, stream: IO[bytes])
         "versions": _only(_VERSIONS, contents.versions),
         "stages": {role: role for role in groups},
         "layers": [{role: f"{role}-{at}" for role in own} for at, own in enumerate(layers)],
-        "start_weight": contents.blend.weight if contents.blend else None,
+        "start_weight": contents.start_weight,
     }
     groups |= {f"{role}-{at}": own[role] for at, own in enumerate(layers) for role in own}
     name = _IMPORTED_NAME if contents.is_imported else contents.name
@@ -163,25 +159,19 @@ def write_portable(contents: Contents, use_map: Array | None, stream: IO[bytes])
         write_record(root / "models" / name, record)
         write_group(root / "stages", {})
         for name, group in groups.items():
-            _write_group(root / "stages" / name, group)
+            assert isinstance(group, Group)
+            summary = _only(_SUMMARIES.get(name.split("-")[0], ()), group.summary)
+            _write_group(root / "stages" / name, group.arrays, summary)
 
 
 def _only(keys: tuple[str, ...], values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: values[key] for key in keys if key in values}
 
 
-def _passed_on(groups: Mapping[str, Group]) -> dict[str, Group]:
-    return {
-        role: Group(group.picked, _only(_SUMMARIES.get(role.split("-")[0], ()), group.summary))
-        for role, group in groups.items()
-        if group.picked
-    }
-
-
-def _write_group(folder: _ZipFolder, group: Group) -> None:
+def _write_group(folder: _ZipFolder, arrays: dict[str, Matrix], summary: dict[str, Any]) -> None:
     layouts: dict[str, Any] = {}
-    record: dict[str, Any] = {"summary": group.summary, "arrays": layouts}
-    for name, array in group.arrays.items():
+    record: dict[str, Any] = {"summary": summary, "arrays": layouts}
+    for name, array in arrays.items():
         if not isinstance(array, StoredSparse):
             layouts[name] = _write_array(folder / name, array)
             continue
@@ -244,7 +234,7 @@ class _UntrustedArray(StoredArray):
         return rows
 
     def _has_possible_values(self, rows: Array) -> bool:
-        if self.kind == "str":
+        if self.kind in ("str", "int8"):
             return True
         if self.dtype.kind == "f":
             return bool(np.isfinite(rows).all())
@@ -316,9 +306,13 @@ class PortableFile:
         [words] = records[record.stages["tokens"]]["arrays"]["words"]["shape"]
         groups = {name: self._group(name, records[name], string_bytes, words) for name in records}
 
-        contents = read_contents(names[0], self._root.file.url, record, groups.__getitem__)
-        has_words = record.recipe.layers[0].span == 1
-        require(contents.use_map is not None or not has_words, "stages/uses is missing")
+        stages, *of_layers = (
+            {role: groups[name] for role, name in roles.items()}
+            for roles in (record.stages, *record.layers)
+        )
+        require(len(of_layers) == len(record.recipe.layers), "its layers are not its recipe's")
+        arrays = Layered(stages, tuple(map(StoredLayer, record.recipe.layers, of_layers)))
+        contents = for_queries(Contents.of(names[0], self._root.file.url, record, arrays))
         overview(describe(contents))  # which fails for a summary of the wrong types
         return contents
 
@@ -334,11 +328,11 @@ class PortableFile:
             for each, layout in layouts.items()
         }
         if not is_sparse:
-            return Group(arrays, record["summary"])
+            return Group({**arrays}, record["summary"])
         rows, columns = map(operator.index, record["sparse_shape"])
         indptr, indices, data = (arrays[f"matrix/{part}"] for part in _SPARSE_PARTS)
         fits = indptr.shape == (rows + 1,) and indices.shape == data.shape
-        is_whole = indptr.dtype.kind == indices.dtype.kind == "i"
+        is_whole = {indptr.kind, indices.kind} <= {"int32", "int64"}
         require(fits and is_whole, f"stages/{name} has a wrong shape or type")
         require(bool((np.diff(indptr[:]) >= 0).all()), f"the rows of {name} are out of order")
         return Group({"matrix": StoredSparse((rows, columns), indptr, indices, data)})

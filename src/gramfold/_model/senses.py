@@ -1,8 +1,9 @@
-"""What a word's uses are like: their vectors, the senses that they fall into, and their contexts.
+"""What a word's uses say: their vectors, their senses, their contexts, and the word's own vector.
 
 docs/guides/evidence.md gives the method, and benchmarks/senses.py the figures behind its settings.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -16,12 +17,14 @@ from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table, quoted
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.concordance import REACH, Passages, StoredText
-from gramfold._model.keys import KeyList
+from gramfold._model.concordance import REACH, Passages, StoredText, one_term
+from gramfold._model.keys import KeyList, Vocabulary
 from gramfold._model.layer import FittedLayer
 from gramfold._model.lookup import WordLookup
-from gramfold._model.uses import context_sums
+from gramfold._model.pooling import stretches
+from gramfold._model.uses import USE_REACH, USE_SCALE, context_sums, neighbourhoods, starts_of
 from gramfold._text.readers.options import Notes, Reading, ReadingOptions
+from gramfold._text.source import Source
 from gramfold._text.tokenizers import UNKNOWN
 
 LEAST_USES, SAMPLED_USES = 40, 2000
@@ -39,6 +42,7 @@ _PRIOR = 0.04  # the cosine that a sense gains by being e times as common
 
 _SHOWN_WORDS, _EXAMPLE_REACH = 6, 10
 _COUNTED_USES = 10_000  # of each word, for shared contexts
+_STRETCH_TOKENS = 2**18  # of new text, in which uses are sought at once
 
 
 @dataclass(frozen=True)
@@ -221,10 +225,7 @@ class Senses(Table):
         found = [_first_use(record.text, self._tokens, split) for record in source.records(notes)]
         notes.warn()
         if not (holding := [at for at, around in enumerate(found) if around]):
-            raise UsageError(
-                f"{quoted(self._key)} does not occur in {source.name}; give texts "
-                "that use it, spelled the same way"
-            )
+            raise _absent(self._key, source)
         uses = Passages(self._tokens, np.array(holding), np.array([*filter(None, found)], object))
         senses = np.zeros(len(found), int)
         senses[holding] = self._sort(uses)
@@ -235,24 +236,26 @@ def _first_use(
     text: str, run: Sequence[str], split: Callable[[str], list[str]]
 ) -> list[str | None]:
     """A row of `Passages.around`, or nothing."""
-    for tokens in map(split, text.split("\r")):
+    for line in text.split("\r"):
+        tokens = [*[None] * REACH, *split(line), *[None] * REACH]
         for at, token in enumerate(tokens):
             if token == run[0] and tokens[at : at + len(run)] == list(run):
-                left, right = tokens[:at][-REACH:], tokens[at + len(run) :][:REACH]
-                return [
-                    *[None] * (REACH - len(left)),
-                    *left,
-                    *right,
-                    *[None] * (REACH - len(right)),
-                ]
+                return tokens[at - REACH : at] + tokens[at + len(run) :][:REACH]
     return []
+
+
+def _absent(key: str, source: Source) -> UsageError:
+    return UsageError(
+        f"{quoted(key)} does not occur in {source.name}; give texts that use it, spelled the same "
+        "way"
+    )
 
 
 def shared_contexts(text: StoredText, words: Iterable[Any], window: int, n: int) -> Table:
     """A context's weight is the lesser of its strengths with the two words."""
     uses = [text.uses(word, _COUNTED_USES) for word in words]
     names = [each.key for each in uses]
-    first, second = (_strengths(text, each, min(window, REACH)) for each in uses)
+    first, second = (_strengths(text.vocabulary, each, min(window, REACH)) for each in uses)
     rows = [(key, min(first[key], second[key])) for key in first.keys() & second.keys() - {*names}]
     if not rows:
         raise UsageError(
@@ -262,7 +265,7 @@ def shared_contexts(text: StoredText, words: Iterable[Any], window: int, n: int)
     return Table(("context", "weight"), sorted(rows, key=lambda row: (-row[1], row[0]))[:n])
 
 
-def _strengths(text: StoredText, uses: Passages, window: int) -> dict[str, float]:
+def _strengths(vocabulary: Vocabulary, uses: Passages, window: int) -> dict[str, float]:
     """√p · ln(p / q), where a word has the share p of the window and the smaller q of the corpus.
 
     The logarithm alone would favour rare words, and with p itself it would favour "the".
@@ -270,8 +273,39 @@ def _strengths(text: StoredText, uses: Passages, window: int) -> dict[str, float
     counts = Counter(filter(None, uses.around[:, REACH - window : REACH + window].ravel()))
     total, strengths = counts.total(), {}
     for word, count in counts.items():
-        if (rank := text.vocabulary.ranks.get(word)) is not None:
-            share, expected = count / total, text.vocabulary.counts[rank] / text.tokens
+        if (rank := vocabulary.ranks.get(word)) is not None:
+            share, expected = count / total, vocabulary.counts[rank] / vocabulary.corpus_tokens
             if share > expected > 0:
                 strengths[word] = math.sqrt(share) * math.log(share / expected)
     return strengths
+
+
+def context_sum(layer: FittedLayer, word: str | Sequence[str], source: Source) -> Array:
+    """1 × k: the weighted sum of the words around each use of a word or term in new text."""
+    words, rules = layer.words, layer.text_model.rules(source.token_lists)
+    asked = rules.tokenize(word) if isinstance(word, str) else words.vocabulary.tokens(word)
+    key = " ".join(one_term(asked))
+    weights = words.vocabulary.weights(USE_SCALE)
+    notes, total, uses = Notes(), np.zeros((1, words.dim)), 0
+    after = len(asked) - 1 + USE_REACH
+    for ids, distinct in stretches(source.pieces(notes), rules, USE_REACH, after, _STRETCH_TOKENS):
+        numbers = dict(zip(distinct, itertools.count()))
+        run = [numbers.get(token, len(numbers)) for token in asked]
+        starts = USE_REACH + starts_of(ids[USE_REACH:-USE_REACH], run)
+        if not len(starts):
+            continue
+        ranks = words.ranks_of(distinct.tolist())
+        if len(asked) == 1:
+            ranks[run] = UNKNOWN  # a known word must not vouch for itself
+        around = neighbourhoods(np.where(ids < 0, ids, ranks[np.maximum(ids, 0)]), starts, len(run))
+        total += context_sums(around, np.zeros_like(starts), 1, weights, words.table.take)
+        uses += len(starts)
+    notes.warn()
+    if not uses:
+        raise _absent(key, source)
+    if not total.any():
+        raise UsageError(
+            f"no word of the vocabulary stands within {USE_REACH} places of {quoted(key)} in "
+            f"{source.name}; give longer texts, or more of them"
+        )
+    return total

@@ -1,6 +1,4 @@
-"""A stack's spelling, for queries. It imports neither Dask nor numba.
-
-Vectors for any strings, from their character n-grams. Queries use this, so it needs no numba.
+"""Vectors for any strings, from their character n-grams. Queries use this, so it needs no numba.
 
 An n-gram is known by its key: starting from 0, each of its code points c in turn makes the key
 (key + c + 1) · _MULTIPLIER modulo 2⁶⁴. Stores hold these keys, so the rule must never change.
@@ -8,13 +6,13 @@ An n-gram is known by its key: starting from 0, each of its code points c in tur
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from gramfold._base.types import Array, Sparse
+from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.contents import LayerContents
+from gramfold._model.stack import Group, StoredLayer
 
 _SHORTEST, _LONGEST = 3, 6
 # From here on a character is mostly a syllable or a word (Han, kana, Hangul, emoji), so an n-gram
@@ -27,25 +25,30 @@ _NGRAMS_AT_ONCE = 2**13  # whose vectors are copied: 15 MB at 300 dimensions
 BATCH = 2**13  # strings whose n-grams are listed at once: at most 50 MB
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """The fitted vectors of character n-grams, as a function from strings to unit vectors."""
+class NgramSpeller:
+    """Gives strings unit vectors beside those of some word layers, or zeros."""
 
-    keys: Array  # g, ascending uint64
-    vectors: Array  # g × k
-    rotation: Array | None = None  # k × k′: the layer's rotation, and any word layers above
+    def __init__(self, layers: Sequence[StoredLayer[Stage | Group]]) -> None:
+        first = max(at for at, layer in enumerate(layers) if "spelling" in layer.stages)
+        spelling = layers[first].stages["spelling"]
+        self._keys, self._vectors = spelling.array("keys")[:], spelling.array("ngram_vectors")[:]
+        # Up to the lengths of its rows, all that follows spelling is linear.
+        turns: list[Array] = []
+        for index, layer in enumerate(layers[first:]):
+            if index:
+                turns.append(layer.projection().matrix(np.float64))
+            if not layer.blend and (rotation := layer.rotation) is not None:
+                turns.append(rotation)
+        self._turn = functools.reduce(np.matmul, turns).astype(np.float32) if turns else None
 
-    def __call__(self, strings: Sequence[str]) -> tuple[Array, Array]:
-        """n × k float32 vectors, and whether each string has one; the other rows are zeros."""
-        holds = ngram_matrix(strings, self.keys)
+    def __call__(self, strings: Sequence[str]) -> Array:
+        holds = ngram_matrix(strings, self._keys)
         needed = np.unique(holds.indices)
-        sums = np.zeros((len(strings), self.vectors.shape[1]), np.float32)
+        sums = np.zeros((len(strings), self._vectors.shape[1]), np.float32)
         for start in range(0, len(needed), _NGRAMS_AT_ONCE):
             some = needed[start : start + _NGRAMS_AT_ONCE]
-            sums += holds[:, some] @ self.vectors[some].astype(np.float32)
-        if self.rotation is not None:
-            sums = sums @ self.rotation.astype(np.float32)
-        return normalize_rows(sums), np.asarray(sums.any(axis=1))
+            sums += holds[:, some] @ self._vectors[some].astype(np.float32)
+        return normalize_rows(sums if self._turn is None else sums @ self._turn)
 
 
 def ngram_matrix(strings: Sequence[str], keys: Array) -> Sparse:
@@ -99,20 +102,3 @@ def _marked_code_points(strings: Sequence[str]) -> tuple[Array, Array]:
     ends = np.cumsum(lengths)
     codes[ends - lengths], codes[ends - 1] = _START, _END
     return codes, np.repeat(np.arange(len(clipped), dtype=np.int32), lengths)
-
-
-def spelling_of(layers: Sequence[LayerContents]) -> Spelling | None:
-    """Vectors for unknown words beside those of these word layers, if one has spelling."""
-    spelled = [(index, layer.spelling) for index, layer in enumerate(layers) if layer.spelling]
-    if not spelled:
-        return None
-    first, ngrams = spelled[-1]
-    # Up to the lengths of its rows, all that follows spelling is linear.
-    turns: list[Array] = []
-    for index, layer in enumerate(layers[first:]):
-        if index:
-            turns.append(layer.projection().matrix(np.float64))
-        if layer.rotation is not None:
-            turns.append(layer.rotation[:])
-    turn = functools.reduce(np.matmul, turns) if turns else None
-    return Spelling(ngrams.keys[:], ngrams.vectors[:], turn)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
+from gramfold._model.lookup import around_mean
 
 DEFAULT_WEIGHT = 0.5
 _PENALTY = 1.0
@@ -39,15 +40,6 @@ class Bridge(NamedTuple):
     def offset(self) -> Array:
         """The mean, on the scale of a unit prediction."""
         return self.mean / np.float32(self.spread)
-
-
-def into_start_space(own: Array, map: Array, offset: Array) -> Array:
-    """Unit vectors for words that the start lacks. A zero row stays zero."""
-    return _around_mean(normalize_rows(own @ map), offset)
-
-
-def _around_mean(predicted: Array, offset: Array) -> Array:
-    return normalize_rows(predicted + offset * predicted.any(axis=1, keepdims=True))
 
 
 def fit_bridge(words: Words) -> Bridge:
@@ -90,7 +82,7 @@ def _predicted(words: Words, bridge: Bridge) -> Array:
 def blend(words: Words, bridge: Bridge, weight: float) -> Array:
     """Unit rows: from the corpus alone at weight 0, and the start's own at weight 1."""
     predicted = _predicted(words, bridge)
-    from_corpus = _around_mean(predicted, bridge.offset)
+    from_corpus = around_mean(predicted, bridge.offset)
     trust = _trust(words, predicted, bridge)[:, None]
     pull = (_PULL * bridge.spread * words.counts / (words.counts + _HALF_PULL_USES))[:, None]
     both = normalize_rows(trust * words.start + (1 - trust) * bridge.mean + pull * predicted)

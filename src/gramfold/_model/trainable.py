@@ -8,8 +8,7 @@ import torch
 
 from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
-from gramfold._linalg.projection import GRAM_COLUMNS
-from gramfold._model.encoder import PhraseMap
+from gramfold._linalg.projection import GRAM_COLUMNS, Projection
 from gramfold._model.lookup import Rows
 from gramfold._model.pooling import TextModel
 
@@ -33,17 +32,15 @@ def _unit_rows(rows: Tensor, floor: float = 0.0) -> Tensor:
 class PhraseModule(torch.nn.Module):  # type: ignore[misc]
     """Set pieces side by side, project, renormalise, rotate and renormalise."""
 
-    def __init__(self, step: PhraseMap) -> None:
+    def __init__(self, fitted: Projection) -> None:
         super().__init__()
-        fitted = step.projection
-        self.pieces, self.normalize = len(step.weights), fitted.normalize
-        self.floor = fitted.noise_floor
-        self.projection = _linear(np.vstack(step.slot_matrices()))
+        self.normalize, self.floor = fitted.normalize, fitted.noise_floor
+        self.projection = _linear(fitted.matrix(np.float32))
         self.rotation = None if fitted.rotation is None else _linear(fitted.rotation)
 
     def forward(self, pieces: Tensor) -> Tensor:
         """From (..., n·pieces, d) to (..., n, k)."""
-        rows = self.projection(pieces.unflatten(-2, (-1, self.pieces)).flatten(-2))
+        rows = self.projection(pieces.flatten(-2).unflatten(-1, (-1, self.projection.in_features)))
         if self.normalize:
             rows = _unit_rows(rows, self.floor)
         if self.rotation is not None:
@@ -60,7 +57,7 @@ class TrainableModel(torch.nn.Module):  # type: ignore[misc]
     model maps (..., span) to (..., dim). A negative id is a slot of zeros.
     """
 
-    def __init__(self, word_vectors: Array, steps: Sequence[PhraseMap], span: int) -> None:
+    def __init__(self, word_vectors: Array, steps: Sequence[Projection], span: int) -> None:
         """The module takes over `word_vectors`, and training changes them in place."""
         super().__init__()
         self.span = span

@@ -12,7 +12,6 @@ import regex
 from gramfold._base.types import Array, Block, dense
 from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import normalize_rows
-from gramfold._model.stack import Stack
 from gramfold._text.tokenizers import LINE_END, UNKNOWN
 
 # The frequency at which a word counts half, in a whole text and in the neighbourhood of one word.
@@ -98,6 +97,13 @@ def _damping(covariance: Array) -> tuple[Array, Array]:
     return directions[:, :count].copy(), 1 - kept
 
 
+def beyond_line(is_end: Array, left: int) -> Array:
+    """Whether each place is a line end or lies behind one, seen from after `left` columns."""
+    before, after = is_end[:, :left][:, ::-1], is_end[:, left:]
+    outwards = np.logical_or.accumulate
+    return np.hstack([outwards(before, axis=1)[:, ::-1], outwards(after, axis=1)])
+
+
 def neighbourhoods(ids: Array, starts: Array, length: int = 1) -> Array:
     """The words around n uses, each of `length` tokens from one of `starts`.
 
@@ -140,11 +146,12 @@ def context_sums(
     return np.asarray(matrix @ rows_of(np.flatnonzero(is_used)))
 
 
-def fit_use_map(ids: Array, weights: Array, rows_of: Callable[[Array], Array]) -> Array:
+def fit_use_map(vocabulary: Stage, rows_of: Callable[[Array], Array]) -> Array:
     """The k × k matrix from a word's unit context sum to its vector (Khodak et al. 2018).
 
-    It is fitted by ridge regression on the words of `ids`, a sample of the corpus.
+    It is fitted by ridge regression on the words of a sample of the corpus.
     """
+    ids, weights = corpus_sample(vocabulary), use_weights(vocabulary)
     places = np.flatnonzero(ids >= 0)
     places = places[np.argsort(ids[places], kind="stable")]
     counts = np.bincount(ids[places], minlength=1)
@@ -177,11 +184,9 @@ def starts_of(ids: Array, run: Sequence[int]) -> Array:
     return starts
 
 
-def use_weights(stack: Stack) -> Array:
-    """The weight of each word of the vocabulary when it stands near a use."""
-    return frequency_weights(
-        stack.vocabulary.array("counts")[:], stack.vocabulary.summary["tokens"], USE_SCALE
-    )
+def use_weights(vocabulary: Stage) -> Array:
+    """The weight of each word when it stands near a use."""
+    return frequency_weights(vocabulary.array("counts")[:], vocabulary.summary["tokens"], USE_SCALE)
 
 
 def corpus_sample(vocabulary: Stage, tokens: int = _SAMPLED_TOKENS) -> Array:
@@ -194,8 +199,3 @@ def corpus_sample(vocabulary: Stage, tokens: int = _SAMPLED_TOKENS) -> Array:
     starts = [len(ids) * index // _STRETCHES for index in range(_STRETCHES)]
     length = tokens // _STRETCHES
     return np.concatenate([np.r_[ids[at : at + length], LINE_END] for at in starts])
-
-
-def use_map_of(stack: Stack, rows_of: Callable[[Array], Array]) -> Array:
-    """`rows_of` gives the word vectors of some ranks."""
-    return fit_use_map(corpus_sample(stack.vocabulary), use_weights(stack), rows_of)

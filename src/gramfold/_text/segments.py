@@ -196,14 +196,13 @@ def _tokenize(
                 yield piece
 
     blocks = [
-        _write_block(text, rules, scratch.part(f"text-{index}-{number}"))
+        write_pages(*kernels.split_block(text, rules), scratch.part(f"text-{index}-{number}"))
         for number, text in enumerate(_joined(pieces(), size))
     ]
     return {"blocks": blocks, "records": records, "notes": notes.kinds}
 
 
-def _write_block(text: bytes, rules: TextRules, part: Part) -> dict[str, Any]:
-    block_ids, words = kernels.split_block(text, rules)
+def write_pages(block_ids: Array, words: bytes, part: Part) -> dict[str, Any]:
     ids, page_words, counts, ends = kernels.paginate(block_ids, words.count(b"\n"), PAGE_WORDS)
     letters = np.frombuffer(kernels.take_words(words, page_words), np.uint8)
     part.write(ids=ids, counts=counts, letters=letters)

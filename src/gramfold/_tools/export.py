@@ -18,11 +18,10 @@ from gramfold._engine.claim import WORK_FOLDER
 from gramfold._engine.folder import Folder
 from gramfold._engine.urls import is_local
 from gramfold._model.embedding import Column, OutputColumns
-from gramfold._model.layer import KeyedRows
+from gramfold._model.layer import KeyedRows, keyed_context_vectors
 from gramfold._model.model import Model, load
 from gramfold._model.pooling import merged
 from gramfold._model.portable import SUFFIX
-from gramfold._model.queries import keyed_context_vectors
 from gramfold._text.readers.options import Notes
 from gramfold._text.source import Source
 from gramfold._tools import model2vec

@@ -153,9 +153,9 @@ def _choose_pairs(models: list[Model], seed: int, notes: list[str]) -> list[list
 def _measure_words(model: Model, frequent: Array, turn: Array, seed: int) -> dict[str, Any]:
     """A word model as it is, after a random rotation, and before its own rotation."""
     turns = {"model": np.eye(len(turn), dtype=np.float32), "random": turn}
-    if (rotation := model._contents.layers[-1].rotation) is not None:
+    if (rotation := model._contents.top.rotation) is not None:
         # Undoing the rotation also serves a portable file, which has no SVD1 rows.
-        turns["plain"] = np.linalg.inv(rotation[:]).astype(np.float32)
+        turns["plain"] = np.linalg.inv(rotation).astype(np.float32)
     return {
         name: {
             "correlations": correlation_summary(model.vectors.map_blocks(np.matmul, each)),
