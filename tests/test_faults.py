@@ -390,13 +390,14 @@ class Meddler:
         self.changes, self.rival, self.is_busy = 0, None, False
 
     def around(self, change):
-        def meddling(path, *others):
+        def meddling(place, *others):
+            path = place.url
             is_real = os.path.exists(path) and "claims" not in Path(path).parts
             if is_real and not self.is_busy:
                 self.is_busy = True
                 self.meddle(is_publishing=bool(others) and not path.endswith(".partial"))
                 self.is_busy = False
-            return change(path, *others)
+            return change(place, *others)
 
         return meddling
 
@@ -435,8 +436,8 @@ def test_a_rival_and_a_kill(command, home, dead_process, tmp_path, monkeypatch):
     meddler = Meddler(command.split(), tmp_path / "killed")
     with dask.config.set(scheduler="synchronous", num_workers=1):
         with monkeypatch.context() as patch:
-            for name in ("move", "remove"):
-                patch.setattr(local, name, meddler.around(getattr(local, name)))
+            for name in ("move_to", "remove"):
+                patch.setattr(Folder, name, meddler.around(getattr(Folder, name)))
             first = call(*command.split())
         assert first.returncode == 0, first.stderr
         assert (meddler.rival.returncode, "in use" in meddler.rival.stderr) == (2, True)

@@ -1,6 +1,7 @@
 """A folder is the same corpus on every system, and a file's name is only ever text."""
 
 import os
+import shutil
 import unicodedata
 import zipfile
 from pathlib import Path
@@ -36,6 +37,19 @@ def test_the_steps_of_a_pattern():
     assert texts(f"{root}/*/") == texts(f"{root}/[b]") == ["b/c.txt", "b/d/e.md", "b/d/f.txt"]
     assert texts(f"{root}/**/d/**/*.txt") == ["b/d/f.txt"]
     assert texts(f"{root}/*/.*") == ["g/.h.txt"]
+
+
+def test_a_pattern_below_a_folder_with_brackets():
+    root = folder_of("a.txt", "b.md", root="texts [1]")
+    assert texts(f"{root}/*.txt") == ["a.txt"]
+
+
+def test_folders_and_patterns_in_the_url_of_an_archive():
+    names = ["a.txt", "set/b.txt", "set/c.md"]
+    shutil.make_archive("all", "zip", folder_of(*names))
+    assert texts("zip://::all.zip") == names
+    assert texts("zip://set::all.zip") == names[1:]
+    assert texts("zip://**/*.txt::all.zip") == names[:2]
 
 
 def test_a_file_url_is_decoded():

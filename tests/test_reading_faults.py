@@ -265,3 +265,6 @@ def test_s3_is_listed_once_and_read_by_exact_ranges():
         assert len(read_range(files[-1], 100_000, 300_000)) == pytest.approx(200_000, abs=10)
         assert sum(request.size for request in s3.requests) < 210_000
         assert len(s3.requests) <= 4
+        for marker in ("set/", "set/deep/", "set/empty/"):  # as consoles make them for folders
+            s3.fs.call_s3("put_object", Bucket="bucket", Key=marker, Body=b"")
+        assert find_files(["s3://bucket/set"]) == find_files(["s3://bucket/set/*"]) == files

@@ -332,6 +332,12 @@ def test_a_zipped_store_is_read_and_not_written(small, corpus, inside):
         gramfold.build(corpus, url, SMALL["one"])
 
 
+def test_a_remote_zip_that_is_shorter_than_its_end_record():
+    fsspec.filesystem("memory").pipe("/short.zip", b"PK\x03\x04")
+    with pytest.raises(GramfoldError, match="truncated"):
+        gramfold.build("memory://short.zip", "s.zarr")
+
+
 @pytest.mark.parametrize("place", ["here", "memory://ranges"])
 def test_reading_a_range(place):
     folder = Folder.at(place)

@@ -96,7 +96,7 @@ def test_a_failing_network_drive_makes_prune_remove_no_model(model, monkeypatch,
     with monkeypatch.context() as patch:
         patch.setattr(local, "IS_WINDOWS", True)
         patch.setattr(local, "system_path", str)
-        patch.setattr(local, "open", flaky(open), raising=False)
+        patch.setattr("gramfold._engine.folder.open", flaky(open), raising=False)
         for name in ("listdir", "stat"):
             patch.setattr(os, name, flaky(getattr(os, name)))
         result = call("prune", "s.zarr")
@@ -107,7 +107,7 @@ def test_a_failing_network_drive_makes_prune_remove_no_model(model, monkeypatch,
 def test_a_name_that_windows_cannot_have_is_absent(monkeypatch):
     monkeypatch.setattr(local, "IS_WINDOWS", True)
     monkeypatch.setattr(local, "system_path", str)
-    monkeypatch.setattr(local, "open", None, raising=False)  # so the disk is not asked
+    monkeypatch.setattr("gramfold._engine.folder.open", None, raising=False)  # no disk is asked
     assert "no store" in call("info", "*.zarr").stderr
 
 
@@ -275,17 +275,18 @@ def test_a_disk_that_ignores_case_and_accents_hides_no_corpus(text, tmp_path_fac
 
 def test_such_a_disk_loses_no_model_to_a_similar_name(model, monkeypatch):
     gramfold.build("a.txt", "s.zarr", SMALL["ppmi"], name="café")
-    reading, names = local.reading, local.names
+    listing = Folder.listing
 
-    def reading_in_any_form(path):
-        folder, _, rest = path.rpartition("s.zarr")
-        return reading(f"{folder}s.zarr{local.folded(rest)}" if folder else path)
+    def open_in_any_form(path, mode):
+        above, _, rest = path.rpartition("s.zarr")
+        is_folded = above and mode == "rb"
+        return open(f"{above}s.zarr{local.folded(rest)}" if is_folded else path, mode)
 
-    def decomposed_names(path):
-        return [unicodedata.normalize("NFD", name) for name in names(path)]
+    def decomposed_names(place):
+        return [unicodedata.normalize("NFD", name) for name in listing(place)]
 
-    monkeypatch.setattr(local, "reading", reading_in_any_form)
-    monkeypatch.setattr(local, "names", decomposed_names)
+    monkeypatch.setattr("gramfold._engine.folder.open", open_in_any_form, raising=False)
+    monkeypatch.setattr(Folder, "listing", decomposed_names)
     assert gramfold.load("s.zarr", "café").keys == model.keys
     with pytest.raises(GramfoldError, match="ignores case"):
         gramfold.build("a.txt", "s.zarr", SMALL["ppmi"], name="PPMI", dim=4, overwrite=True)

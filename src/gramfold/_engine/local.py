@@ -1,7 +1,4 @@
-"""Files on this machine's disks, with what Windows needs to treat them as other systems do.
-
-`Folder` calls these functions for a path, and those of the same names in `urls` for a URL.
-"""
+"""What Windows needs to treat paths, open files and typed commands as other systems do."""
 
 import contextlib
 import errno
@@ -10,15 +7,12 @@ import os
 import random
 import re
 import shlex
-import shutil
-import stat
 import sys
 import time
 import unicodedata
 import urllib.parse
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from gramfold._base.errors import AccessError, GramfoldError
 
@@ -37,7 +31,7 @@ _WINDOWS_SHELLS = {
 }
 
 
-class LockedError(GramfoldError, PermissionError):
+class _LockedError(GramfoldError, PermissionError):
     """Windows lets nobody replace or remove a file that is open."""
 
 
@@ -99,20 +93,20 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
-def _patiently(action: Callable[[], Result], path: str) -> Result:
+def patiently(action: Callable[[], Result], path: str) -> Result:
     """`action()`, repeated on Windows while another program has the file at `path` open."""
 
-    def locked(error: Exception) -> LockedError | None:
+    def locked(error: Exception) -> _LockedError | None:
         # A removed file stays in its folder until the last program has closed it.
         if not IS_WINDOWS or getattr(error, "errno", 0) not in (errno.EACCES, errno.ENOTEMPTY):
             return None
         advice = "close it there, or check its permissions"
-        return LockedError(f"{path} is open in another program, or protected; {advice}")
+        return _LockedError(f"{path} is open in another program, or protected; {advice}")
 
     return retrying(action, LOCK_PAUSES, locked)
 
 
-def _findable(path: str) -> str:
+def findable(path: str) -> str:
     """The `system_path` of something to look for.
 
     Windows answers an impossible name with EINVAL, as it does a failing network drive. So only
@@ -121,106 +115,6 @@ def _findable(path: str) -> str:
     if IS_WINDOWS and _IMPOSSIBLE_ON_WINDOWS.search(ntpath.splitdrive(plain_path(path))[1]):
         raise FileNotFoundError(errno.ENOENT, "no file can have this name", path)
     return system_path(path)
-
-
-def reading(path: str) -> IO[bytes]:
-    if IS_WINDOWS and os.path.isdir(system_path(path)):  # it would seem to be locked
-        raise IsADirectoryError(errno.EISDIR, "this is a folder", path)
-    return _patiently(lambda: open(_findable(path), "rb"), path)
-
-
-def read_range(path: str, start: int, stop: int | None) -> bytes:
-    with reading(path) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(min(start, size))
-        return file.read(size if stop is None else min(stop - start, size))
-
-
-def draft_name() -> str:
-    """For a hidden file that is renamed when it is complete."""
-    return f".{uuid.uuid4().hex}.partial"
-
-
-@contextlib.contextmanager
-def writing(path: str, exclusive: bool) -> Iterator[IO[bytes]]:
-    folder = os.path.dirname(path)
-    os.makedirs(system_path(folder), exist_ok=True)
-    # Not every file system has the hard links that an exclusive rename would need.
-    draft = path if exclusive else os.path.join(folder, draft_name())
-    stream = open(system_path(draft), "xb")  # noqa: SIM115
-    try:
-        with stream:
-            yield stream
-        if not exclusive:
-            move(draft, path)
-    except BaseException:
-        remove(draft)
-        raise
-
-
-def move(path: str, target: str) -> None:
-    source, destination = system_path(path), system_path(target)
-    try:
-        _patiently(lambda: os.replace(source, destination), target)
-    except OSError as error:
-        if error.errno != errno.EXDEV:  # the target may be a symlink to another disk
-            raise
-        shutil.move(source, destination)
-
-
-def check_replaceable(path: str) -> None:
-    """Refuse now a file that could not be replaced after the work, as when Excel shows it."""
-    if IS_WINDOWS:
-        move(path, path)
-
-
-def remove(path: str) -> None:
-    """Delete a file, a link, or a folder with all that it holds."""
-    doomed = system_path(path)
-
-    def attempt() -> None:
-        is_tree = os.path.isdir(doomed) and not os.path.islink(doomed)
-        if is_tree:
-            # A file that vanishes must not end this halfway: macOS removes "._a" along with "a".
-            shutil.rmtree(doomed, ignore_errors=True)
-        if os.path.lexists(doomed):  # a read-only mount refuses even what is absent
-            with contextlib.suppress(FileNotFoundError):
-                (shutil.rmtree if is_tree else os.remove)(doomed)
-
-    _patiently(attempt, path)
-
-
-def remove_if_empty(path: str) -> None:
-    os.rmdir(system_path(path))
-
-
-def names(path: str) -> list[str]:
-    return os.listdir(_findable(path))
-
-
-def info_of(path: str) -> dict[str, Any]:
-    """What fsspec would say of a file or folder."""
-    status = os.stat(_findable(path))
-    kinds = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
-    kind = kinds.get(stat.S_IFMT(status.st_mode), "other")
-    return {"type": kind, "size": status.st_size, "mtime": status.st_mtime}
-
-
-def files(path: str) -> dict[str, dict[str, Any]]:
-    """The details of every file below a folder, by its relative path with forward slashes."""
-
-    def fail_unless_absent(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError | NotADirectoryError):
-            raise error
-
-    top, found = system_path(path), {}
-    if os.path.isfile(top):
-        return {"": info_of(top)}
-    for folder, _, file_names in os.walk(top, onerror=fail_unless_absent):
-        for file in (os.path.join(folder, name) for name in file_names):
-            with contextlib.suppress(FileNotFoundError):  # a draft was renamed meanwhile
-                found[file[len(top) :].replace(os.sep, "/").lstrip("/")] = info_of(file)
-    return found
 
 
 def for_shell(*words: str) -> str:

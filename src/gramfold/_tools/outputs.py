@@ -50,8 +50,8 @@ def check_output(
             f"{place} is part of the corpus of the model {name!r}, and would be lost; "
             "choose another output"
         )
-    if is_local(real.url):
-        local.check_replaceable(real.url)
+    if local.IS_WINDOWS and is_local(real.url):
+        real.move_to(real)  # refuses before the work a file that Excel shows
 
 
 def _is_same_file(first: str, second: str) -> bool:

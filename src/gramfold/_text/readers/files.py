@@ -10,7 +10,6 @@ import io
 import os
 import posixpath
 import re
-import stat
 import sys
 import tempfile
 import unicodedata
@@ -20,6 +19,7 @@ from typing import IO, Any
 
 from gramfold._base.errors import UsageError, printable, without_credentials
 from gramfold._engine import local, urls
+from gramfold._engine.folder import Details, Folder
 from gramfold._engine.urls import is_local
 from gramfold._text.readers.options import CHUNK_BYTES, Notes, Origin
 
@@ -38,7 +38,6 @@ DOCUMENTATION = re.compile(rf"(^|[/:])(({_ABOUT})\b[^/]*|(?i:({_ABOUT})(\.(txt|m
 _OWN_FILE = re.compile(r"/(zarr\.json|edition-\d+/offsets\.npy)$")  # a store's or an index's
 
 STDIN = "-"
-Details = dict[str, Any]
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -123,7 +122,7 @@ class File:
             with _naming_faults(self.name):
                 return open(local.system_path(self.url), "rb")
         if self.version:
-            return io.BufferedReader(urls.RangeReader(self.url, self.size), read_ahead)
+            return io.BufferedReader(urls.range_reader(self.url, self.size), read_ahead)
         return urls.request(self.url, _downloaded)
 
     @contextlib.contextmanager
@@ -138,9 +137,7 @@ class File:
         self.check_unchanged()
 
     def details(self) -> Details | None:
-        with contextlib.suppress(FileNotFoundError):
-            return _details(self.url)
-        return None
+        return Folder(self.url).info()
 
     def check_unchanged(self) -> None:
         if self.version and urls.version_of(self.details() or {"size": None}) != self.version:
@@ -170,35 +167,21 @@ def _serves_ranges(fs: Any, path: str) -> bool:
         return bool(answer.r.status == 206)
 
 
-def _details(url: str) -> Details:
-    if not is_local(url):
-        return urls.info_of(url)
-    status = os.stat(local.system_path(url))
-    kinds = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
-    return {
-        "type": kinds.get(stat.S_IFMT(status.st_mode), "pipe"),
-        "size": status.st_size,
-        "mtime": status.st_mtime_ns,
-        "ctime": status.st_ctime_ns,
-        "identity": (status.st_dev, status.st_ino or url),
-    }
-
-
 def file_at(url: str, name: str, named: bool = True, lines: bool = False) -> File:
-    details = _details(url)
+    details = Folder(url).details()
     return File(url, name, details["size"], urls.version_of(details), named, lines)
 
 
 def _walk(
-    folder: str, steps: list[str], is_out: Callable[[str], bool], seen: set[tuple[str, int]]
-) -> Iterator[str]:
+    folder: Folder, steps: list[str], is_out: Callable[[Folder], bool], seen: set[tuple[str, int]]
+) -> Iterator[Folder]:
     """What lies below a local folder and matches the steps of a pattern; without steps, all of it.
 
     Links are followed. Stores and indexes are left out.
     """
-    entries = {entry.name: entry for entry in os.scandir(local.system_path(folder))}
+    entries = {entry.name: entry for entry in os.scandir(folder.system_path)}
     is_index = "index.json" in entries and any(name.startswith("edition-") for name in entries)
-    visit = local.real_path(folder), len(steps)
+    visit = local.real_path(folder.url), len(steps)
     if visit in seen or is_index or "zarr.json" in entries or ".zgroup" in entries:
         return
     seen.add(visit)
@@ -206,7 +189,7 @@ def _walk(
     if step == "**":  # which may stand for no folder, or for any number
         yield from _walk(folder, later, is_out, seen)
     for name in sorted(entries, key=neutral_path):
-        path, is_shown = os.path.join(folder, name), _is_hidden(step) or not _is_hidden(name)
+        path, is_shown = folder / name, _is_hidden(step) or not _is_hidden(name)
         if not (is_shown and fnmatch.fnmatch(neutral_path(name), step or "*")):
             continue
         if entries[name].is_dir() and not is_out(path):
@@ -215,51 +198,55 @@ def _walk(
             yield path
 
 
-def _listed(root: str, pattern: str) -> dict[str, Details]:
+def _listed(root: Folder, pattern: str) -> dict[Folder, Details]:
     """The remote files below `root` that match or lie in a folder that does."""
-    base = urls.filesystem(root)[1].rstrip("/")
-    found = urls.request(root, lambda fs, _: fs.glob(f"{glob.escape(base)}/{pattern}", detail=True))
+    base = urls.filesystem(root.url)[1].rstrip("/")
+    whole = f"{glob.escape(base)}/{pattern}"
+    found = urls.request(root.url, lambda fs, _: fs.glob(whole, detail=True))
     stores = tuple(path[: own.start() + 1] for path in found if (own := _OWN_FILE.search(path)))
-    files: dict[str, Details] = {}
+    files: dict[Folder, Details] = {}
     for path, details in found.items():
-        url = root + path[len(base) :]
-        if path.rstrip("/") == base or _is_hidden(path[len(base) :]) or path.startswith(stores):
+        below = path[len(base) :].strip("/")
+        if not below or _is_hidden(below) or path.startswith(stores):
             continue
-        if details["type"] != "directory":
+        if details["type"] != "directory" and not path.endswith("/"):  # as consoles mark a folder
             # Only a listing's entity tag is sure to be what a later look-up of the file gives.
-            files[url] = details if {"ETag", "etag"} & set(details) else _details(url)
-        elif pattern != "**":
-            files |= _listed(url.rstrip("/"), "**")
+            has_tag = "ETag" in details or "etag" in details
+            files[root / below] = details if has_tag else (root / below).details()
+        elif not pattern.endswith("**"):
+            files |= _listed(root, f"{glob.escape(below)}/**")
     return files
 
 
-def _expand(given: str, exclude: Sequence[str], notes: Notes) -> tuple[str, dict[str, Details]]:
-    """The folder that a name starts from, and the files that the name stands for, in order."""
+def _expand(given: str, exclude: Sequence[str], notes: Notes) -> list[tuple[str, str, Details]]:
+    """The files that a name stands for: the URL, the path below the given folder, and details."""
 
-    def is_out(path: str) -> bool:
-        return is_excluded(path, path[len(root) + 1 :], exclude, notes)
+    def is_out(place: Folder) -> bool:
+        return is_excluded(place.url, path_of(place), exclude, notes)
 
-    url, slashed = urls.absolute(given), _slashed(given) if is_local(given) else given
-    wildcard = _WILDCARD.search(slashed, len(os.path.splitdrive(given)[0]))
-    try:
-        found, pattern = {url: _details(url)}, ""  # a name with brackets is first of all a name
-        root = url if found[url]["type"] == "directory" else os.path.dirname(url)
-    except OSError as error:  # Windows calls a name with a wildcard invalid, not missing
-        if not (wildcard or isinstance(error, FileNotFoundError)):
-            raise
-        cut = slashed.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(given)
-        found, root, pattern = {}, urls.absolute(given[:cut] or "."), slashed[cut:]
-    is_folder, top, root = bool(found) and root == url, root, root.rstrip("/" + os.sep)
-    if not is_local(url) and (pattern or is_folder):
-        found = _listed(root, pattern or "**")
-    elif is_folder or (pattern and os.path.isdir(local.system_path(top))):
-        paths = _walk(top, neutral_path(pattern).split("/"), is_out, set())
+    def path_of(place: Folder) -> str:
+        return place.path[len(root.path) :].lstrip("/")
+
+    root = Folder(urls.absolute(given))
+    steps: list[str] = []
+    while _WILDCARD.search(root.path) and not root.exists():  # with brackets, it may be a name
+        root, steps = root.parent, [root.name, *steps]
+    details = {} if steps else root.info() or {}
+    if details and details["type"] != "directory":
+        found, root = {root: details}, root.parent
+    elif not is_local(root.url):
+        found = _listed(root, "/".join(steps) or "**") if steps or details else {}
+    elif os.path.isdir(root.system_path):
+        only_folders = [""] if steps and _slashed(given).endswith("/") else []
+        places = _walk(root, [*map(neutral_path, steps), *only_folders], is_out, set())
         # What is excluded need not be readable.
-        found = {path: {} if is_out(path) else _details(path) for path in paths}
-    if not (found or is_folder):
+        found = {place: {} if is_out(place) else place.details() for place in places}
+    else:
+        found = {}
+    if not (found or details):
         raise UsageError(f"{escaped(without_credentials(given))} does not exist; check the path")
-    in_order = sorted(found, key=lambda path: (neutral_path(path), path))
-    return root, {path: found[path] for path in in_order if not is_out(path)}
+    in_order = sorted(found, key=lambda place: (neutral_path(place.path), place.url))
+    return [(place.url, path_of(place), found[place]) for place in in_order if not is_out(place)]
 
 
 def find_files(
@@ -277,16 +264,15 @@ def find_files(
             files[STDIN] = File(STDIN, "standard input")
             continue
         with _naming_faults(given):
-            root, found = _expand(given, exclude, notes)
+            found = _expand(given, exclude, notes)
         whole = urls.absolute(given)
-        has_text = not all(DOCUMENTATION.search(neutral_path(url)) for url in found)
-        for url, details in found.items():
+        has_text = not all(DOCUMENTATION.search(neutral_path(path)) for _, path, _ in found)
+        for url, path, details in found:
             named, is_pipe = url == whole, details["type"] == "pipe"
             is_in_store = store and _slashed(url).startswith(_slashed(store) + "/")
             if is_in_store or (is_pipe and not named):
                 continue
-            is_found = named_tables or not named
-            if is_found and _is_about_data(url, url[len(root) :], has_text, notes):
+            if (named_tables or not named) and _is_about_data(url, path, has_text, notes):
                 continue
             name = escaped(without_credentials(given)) if named else _shown_name(url)
             if is_local(url) and not os.access(local.system_path(url), os.R_OK):
@@ -294,7 +280,6 @@ def find_files(
             if url.startswith(("http://", "https://")):
                 is_pipe = not details["size"] or not urls.request(url, _serves_ranges)
             version = "" if is_pipe else urls.version_of(details)
-            depth = 1 if named else _slashed(url[len(root) :]).count("/")
-            file = File(url, name, details["size"] or 0, version, named, depth=depth)
+            file = File(url, name, details["size"] or 0, version, named, depth=path.count("/") + 1)
             files.setdefault(details.get("identity", url), file)
     return list(files.values())
