@@ -7,9 +7,9 @@ import hashlib
 import importlib
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import Any
 
 import dask
 import dask.utils
@@ -22,7 +22,7 @@ from gramfold._engine.claim import Claim
 from gramfold._engine.execute import active_client, local_threads
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Resources
-from gramfold._engine.urls import version_of
+from gramfold._engine.urls import is_local, version_of
 
 _FILES_CHECKED = 200
 _THREAD_BLOCK = 2**24  # bytes; a task costs so little on threads that larger blocks gain nothing
@@ -31,17 +31,6 @@ _CONTAINER_LIMITS = (
     *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),
 )
 _STORE_PROBLEM = "cannot reach the store ({error}); put it on a shared folder or an object store"
-
-
-class Input(Protocol):
-    """A file that a job's tasks will read."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def version(self) -> str: ...
-    def open(self) -> IO[bytes]: ...
-    def details(self) -> dict[str, Any] | None: ...
 
 
 def parse_size(size: str | int, name: str = "`memory_limit`") -> int:
@@ -81,17 +70,17 @@ def code_version() -> str:
     return f"{gramfold.__version__}+{checksum.hexdigest()[:8]}"
 
 
-def _find_problem(files: Sequence[Input], claim_file: Folder, problem: str) -> str | None:
+def _find_problem(versions: Mapping[str, str], claim_file: Folder, problem: str) -> str | None:
     """Runs on a worker."""
-    for file in files:
+    for file in map(Folder, versions):
         try:
-            file.open().close()
-            if (details := file.details()) is None:
-                raise FileNotFoundError(f"{file.name} is not there")
+            details = file.details()
+            if is_local(file.url):  # which tells its details also to those who may not read it
+                file.parent.open(file.name).close()
         except Exception as error:  # each remote file system has its own
             return f"cannot reach the corpus ({error}); put it where every worker sees it"
-        if version_of(details) != file.version:
-            return f"sees another {file.name} than this machine does; use one shared copy"
+        if version_of(details) != versions[file.url]:
+            return f"sees another {file} than this machine does; use one shared copy"
     try:
         if not claim_file.is_file():
             raise FileNotFoundError("it is not there")
@@ -153,15 +142,15 @@ def cluster_resources(client: Any, memory_limit: str | int | None) -> Resources:
 
 
 def check_workers(
-    files: Sequence[Input],
+    versions: Mapping[str, str],
     claim: Claim,
     memory_limit: str | int | None = None,
     problem: str = _STORE_PROBLEM,
 ) -> Resources:
     """The active client's workers, or else this machine's threads.
 
-    Each worker must reach the files, and be able to write to the claimed folder. `problem` says so
-    when one cannot, with the cause in place of `{error}`.
+    Each worker must see these versions of the files, by URL, and be able to write to the claimed
+    folder. `problem` says so when one cannot, with the cause in place of `{error}`.
     """
     claim.confirm()
     client = active_client()
@@ -170,6 +159,6 @@ def check_workers(
         block_bytes = resources.block_bytes or min(resources.budget.block_bytes, _THREAD_BLOCK)
         return dataclasses.replace(resources, block_bytes=block_bytes)
     resources = cluster_resources(client, memory_limit)
-    spread = files[:: -(-len(files) // _FILES_CHECKED) or 1]
+    spread = dict(list(versions.items())[:: 1 + len(versions) // _FILES_CHECKED])
     _refuse(client.run(_find_problem, spread, claim.folder / claim.name, problem))
     return resources

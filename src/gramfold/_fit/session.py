@@ -69,7 +69,7 @@ class Session:
         # A pipe is read before the cluster's processes can inherit it.
         files = self.spooled_files() if self.source.collection is None else []
         self._cleanup.enter_context(running.cluster(sum(file.size for file in files)))
-        lasting = [file for file in self.source.files if file.version]
+        lasting = {file.url: file.version for file in self.source.files if file.version}
         resources = check_workers(lasting, self.claim, running.memory_limit)
         methods = running.solver, running.inputs
         return ModelWorkspace(self.store.root, self.claim, resources, *methods)

@@ -235,7 +235,8 @@ class CompareJob:
         inputs = list(self._corpora.spooled(output.work / "spool", rules, columns))
         self._labelling = _settled(self._labelling, self._question.metadata, inputs)
         with cluster():
-            lasting, claim = [file for file in self._corpora.files if file.version], output.claim
+            lasting = {file.url: file.version for file in self._corpora.files if file.version}
+            claim = output.claim
             resources = check_workers(lasting, claim, problem=_UNSHARED)
             check_memory([comparison_footprint(self._lookup, len(self._corpora.names))], resources)
             workspace = Workspace(output.work, claim, resources)
