@@ -21,6 +21,11 @@ def test_reductions_equal_numpy(chunk):
     np.testing.assert_allclose(found, expected)
 
 
+def test_two_classes_need_no_pairs_with_lazy_labels():
+    labels = da.from_array(np.array([0, 0, 1, 1]), 3)
+    assert diagnostics.discrimination(np.arange(4)[:, None], labels) == [1]
+
+
 def test_a_constant_column_gives_no_nan():
     assert (diagnostics.correlations(np.c_[np.full(9, 0.1), np.arange(9)]) == np.eye(2)).all()
 

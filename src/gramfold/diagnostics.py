@@ -13,7 +13,7 @@ from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import real_number, whole_number
 from gramfold._base.table import Table
 from gramfold._base.types import Array, Block, dense
-from gramfold._engine.blocks import as_rows, per_block, take_rows, tree
+from gramfold._engine.blocks import as_rows, shared, sum_blocks, take_rows
 from gramfold._engine.execute import compute
 
 _SLAB_VALUES = 2**20
@@ -27,34 +27,6 @@ __all__ = [
     "sign_test",
     "word_pairs",
 ]
-
-
-class Moments(NamedTuple):
-    rows: int
-    mean: Array
-    scatter: Array  # about the mean: raw sums would cancel in the tiny correlations after SVD2
-
-
-def _block_moments(block: Block) -> Moments:
-    rows = dense(block).astype(np.float64)
-    mean = rows.sum(axis=0) / max(len(rows), 1)
-    rows -= mean
-    return Moments(len(rows), mean, rows.T @ rows)
-
-
-def _combine_moments(first: Moments, second: Moments) -> Moments:
-    rows, shift = first.rows + second.rows, second.mean - first.mean
-    share = second.rows / max(rows, 1)
-    between = np.outer(shift, shift) * first.rows * share
-    return Moments(rows, first.mean + shift * share, first.scatter + second.scatter + between)
-
-
-def _correlations_from(moments: Moments) -> Array:
-    spread = np.sqrt(moments.scatter.diagonal())
-    spread = np.where(spread > 1e-12 * np.abs(moments.mean) * moments.rows**0.5, spread, np.inf)
-    matrix: Array = moments.scatter / np.outer(spread, spread)
-    np.fill_diagonal(matrix, 1)
-    return matrix
 
 
 class Rule(NamedTuple):
@@ -126,14 +98,6 @@ def greedy_predictions(train: Array, target: Array, test: Array, most: int) -> I
         yield best_rule(train[:, chosen] @ weights, target).predict(test[:, chosen] @ weights)
 
 
-def stratified_folds(target: Array, folds: int, seed: int) -> Array:
-    """A fold number for each row, with every class spread evenly."""
-    shuffled = np.random.default_rng(seed).permutation(len(target))
-    fold = np.empty(len(target), np.int64)
-    fold[shuffled[np.argsort(target[shuffled], kind="stable")]] = np.arange(len(target)) % folds
-    return fold
-
-
 def gather(vectors: Any, labels: Any, wanted: Array) -> tuple[Array, Array]:
     """The rows whose label is wanted, in their order, and their labels."""
     matrix = as_rows(vectors)
@@ -154,8 +118,7 @@ def gather(vectors: Any, labels: Any, wanted: Array) -> tuple[Array, Array]:
 def rows_of_pairs(vectors: Any, labels: Any, pairs: Any, least: int) -> list[tuple[Array, Array]]:
     """For each pair of labels: its rows, and whether each has the first label."""
     if pairs is None:
-        classes = np.unique(labels) if not isinstance(labels, da.Array) else da.unique(labels)
-        pairs = np.asarray(classes)[None]
+        pairs = np.asarray(np.unique(labels))[None]
         if pairs.size != 2:
             remedy = "give at least two" if pairs.size < 2 else "say which with pairs="
             raise UsageError(f"the labels have {pairs.size} class(es), not two; {remedy}")
@@ -177,8 +140,21 @@ def rows_of_pairs(vectors: Any, labels: Any, pairs: Any, least: int) -> list[tup
 
 def correlations(vectors: Any) -> Array:
     """Pearson correlations between the columns, k × k. A constant column has 0 with the others."""
-    blocks = per_block(_block_moments, as_rows(vectors))
-    return _correlations_from(compute([tree(blocks, _combine_moments)])[0])
+    matrix = as_rows(vectors)
+    # Sums about zero would cancel in the tiny correlations after SVD2, so they are about a row.
+    count, [origin] = matrix.shape[0], take_rows(matrix, np.array([0])).astype(np.float64)
+    totals = sum_blocks(_sums_and_products, matrix, shared(origin))
+    scatter = totals[1:] - np.outer(totals[0], totals[0]) / count
+    spread = np.sqrt(scatter.diagonal())
+    spread = np.where(spread > 1e-12 * np.abs(origin) * count**0.5, spread, np.inf)
+    result: Array = scatter / np.outer(spread, spread)
+    np.fill_diagonal(result, 1)
+    return result
+
+
+def _sums_and_products(block: Block, origin: Array) -> Array:
+    rows = dense(block) - origin
+    return np.vstack([rows.sum(axis=0), rows.T @ rows])
 
 
 def word_pairs(
@@ -231,9 +207,11 @@ def dimension_curve(
     curves = []
     for rows, target in rows_of_pairs(vectors, labels, pairs, least=2):
         most = min(whole_number("dimensions", dimensions), rows.shape[1])
-        fold = stratified_folds(target, folds, seed)
+        shuffled = np.random.default_rng(seed).permutation(len(rows))
+        by_class = shuffled[np.argsort(target[shuffled], kind="stable")]
         correct = np.zeros(most)
-        for held in (fold == index for index in np.unique(fold)):
+        for fold in range(min(folds, len(rows))):
+            held = np.isin(np.arange(len(rows)), by_class[fold::folds])  # each class spreads evenly
             guesses = greedy_predictions(rows[~held], target[~held], rows[held], most)
             correct += [(guess == target[held]).sum() for guess in guesses]
         curves.append(correct / len(rows))
