@@ -146,6 +146,12 @@ def test_a_report_never_replaces_its_probe(store):
     assert Path("out/report.json").read_text() == "kept"
 
 
+@pytest.mark.parametrize("probe", ["train.csv", ["train.csv"]])
+def test_a_probe_needs_two_files(store, probe):
+    with pytest.raises(GramfoldError, match="a training and a test file"):
+        gramfold.focality(store, probe=probe)
+
+
 def test_an_even_span_has_no_centre(corpus):
     gramfold.build(corpus, "s.zarr", SMALL["one"], layers=(Layer(span=2, dim=4),))
     with pytest.warns(UserWarning, match="no centre word"):

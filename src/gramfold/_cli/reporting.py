@@ -3,6 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING
 
+import gramfold
 from gramfold._base import progress
 from gramfold._cli.common import Options, Parser
 from gramfold._text.readers.options import Reading
@@ -44,20 +45,19 @@ def reproduce(options: Options) -> None:
 
 
 def focality(options: Options) -> None:
-    from gramfold._tools.focality import compare_models
-
     cluster = options.cluster
     # Dask's threads are enough for the paper's size, so workers start only on request.
     is_wanted = options.workers or options.memory_limit or options.scheduler
-    report = compare_models(
-        options.store,
-        options.output,
-        options.model,
-        options.probe,
-        options.seed,
-        Reading.of(options.reading),
-        cluster.connect if is_wanted else contextlib.nullcontext,
-    )
+    with cluster.connect() if is_wanted else contextlib.nullcontext():
+        report = gramfold.focality(
+            options.store,
+            options.output,
+            models=options.model,
+            probe=options.probe,
+            seed=options.seed,
+            progress=not options.quiet,
+            **options.reading,
+        )
     _show_report(options, report)
 
 

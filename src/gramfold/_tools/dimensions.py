@@ -41,30 +41,6 @@ _ENOUGH_CANDIDATES = 500
 _COUNTED_TOKENS = 2**22  # in which phrases are counted; this bounds time and memory
 
 
-def distance_ratio(vectors: Array, coordinates: Array, seed: int) -> float | None:
-    """How much further a dimension's top words are from an intruder than from each other.
-
-    `coordinates` (n × k) ranks the words on each dimension, from the end with the longer tail.
-    An intruder is a word of the lower half. Distances are those between the unit rows of
-    `vectors` (n × d). The result is the mean over dimensions, or None if there is none to take.
-    """
-    has_direction = vectors.any(axis=1)
-    units, coordinates = normalize_rows(vectors[has_direction]), coordinates[has_direction]
-    if len(units) < _LEAST_WORDS:
-        return None
-    lower_half = np.arange(len(units) // 2, len(units))
-    intruders = np.random.default_rng(seed).permutation(lower_half)[:_INTRUDERS]
-    ratios = []
-    for column in coordinates.T.astype(np.float64):
-        skew = np.sum((column - column.mean()) ** 3)
-        ranking = np.argsort(-column if skew >= 0 else column, kind="stable")
-        top = units[ranking[:_TOP_WORDS]]
-        # Words with one and the same vector, as rare words can have, say nothing of readability.
-        if not np.allclose(top, top[0], atol=1e-5):
-            ratios.append(cdist(top, units[ranking[intruders]]).mean() / pdist(top).mean())
-    return float(np.mean(ratios)) if ratios else None
-
-
 @dataclass(frozen=True)
 class Candidates:
     """The words or phrases that compete for the ends of the dimensions, most frequent first."""
@@ -78,11 +54,10 @@ class Candidates:
         return [self.ends_of(dimension, n) for dimension in range(self.vectors.shape[1])]
 
     def ends_of(self, dimension: int, n: int) -> dict[str, list[str]]:
-        def top(values: Array) -> list[str]:
-            return [self.keys[row] for row in np.argsort(-values, kind="stable")[:n]]
-
         column = self.vectors[:, dimension]
-        return {"highest": top(column), "lowest": top(-column)}
+        orders = np.argsort([-column, column], kind="stable")[:, :n]
+        highest, lowest = ([self.keys[row] for row in order] for order in orders)
+        return {"highest": highest, "lowest": lowest}
 
     def standardized(self, vectors: Array) -> Array:
         """How many standard deviations each value lies from its dimension's mean."""
@@ -97,6 +72,27 @@ class Candidates:
             [(at, round(float(row[at]), 1)) for at in dimensions] if vector.any() else []
             for row, dimensions, vector in zip(scores, order, self.vectors, strict=True)
         ]
+
+    def distance_ratio(self, turn: Array, seed: int) -> float | None:
+        """How much further a dimension's top words are from an intruder than from each other.
+
+        After the `turn`, the words are ranked on each dimension from the end with the longer tail.
+        An intruder is a word of the lower half. The result is the mean over dimensions, if any.
+        """
+        vectors = self.vectors[self.vectors.any(axis=1)]
+        if len(units := normalize_rows(vectors)) < _LEAST_WORDS:
+            return None
+        lower_half = np.arange(len(units) // 2, len(units))
+        intruders = np.random.default_rng(seed).permutation(lower_half)[:_INTRUDERS]
+        ratios = []
+        for column in (vectors @ turn).T.astype(np.float64):
+            skew = np.sum((column - column.mean()) ** 3)
+            ranking = np.argsort(-column if skew >= 0 else column, kind="stable")
+            top = units[ranking[:_TOP_WORDS]]
+            # Words with the same vector, as rare words can have, say nothing of readability.
+            if not np.allclose(top, top[0], atol=1e-5):
+                ratios.append(cdist(top, units[ranking[intruders]]).mean() / pdist(top).mean())
+        return float(np.mean(ratios)) if ratios else None
 
 
 def candidates(model: Model) -> Candidates:
@@ -168,17 +164,22 @@ def read_labelled(path: str | os.PathLike[str], reading: Reading) -> Labelled:
                 labelled.labels += [unicodedata.normalize("NFC", label) for label in labels]
     notes.warn()
     check_options([source], notes)
-    if not labelled.labels:
-        raise UsageError(f"there are no labelled examples in {os.fspath(path)}; check the file")
+    name, classes = os.fspath(path), list(dict.fromkeys(labelled.labels))
+    if not classes:
+        raise UsageError(f"there are no labelled examples in {name}; check the file")
     if len({type(sentence) for sentence in labelled.sentences}) > 1:
-        raise UsageError(f"{os.fspath(path)} mixes labels of tokens and of sentences; use one kind")
-    _warn_of_lookalikes(labelled.labels, os.fspath(path))
+        raise UsageError(f"{name} mixes labels of tokens and of sentences; use one kind")
+    if labelled.by_token and reading.drop:
+        raise UsageError(f"{name} labels each token, so `drop` cannot apply; leave it out")
+    if len(classes) < 2:
+        raise UsageError(f"{name} has only one class, {classes[0]!r}; give examples of two or more")
+    _warn_of_lookalikes(classes, name)
     return labelled
 
 
 def _warn_of_lookalikes(labels: list[str], name: str) -> None:
     seen: dict[str, str] = {}
-    for label in dict.fromkeys(labels):
+    for label in labels:
         plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label
         if (other := seen.setdefault(plain, label)) != label:
             warn(f"{name}: {other!r} and {label!r} count as two labels; if one, spell them alike")
@@ -191,18 +192,11 @@ def _examples(document: Document) -> Iterator[tuple[Any, list[str]]]:
     if not isinstance(table, RecordTable):
         kind = format_of_lines(name, table, wanted)
         if kind not in ("json", "conllu") and not wanted and (rows := token_rows(table)):
-            return _unedited(tagged_sentences(rows, name), document)
+            return tagged_sentences(rows, name)
         table = text_table(iter(table), kind or "\t", document)
     if list(table.samples) == ["text", "upos"]:
-        tagged = ((row["text"], row["upos"]) for _, row in table.rows(["text", "upos"]))
-        return _unedited(tagged, document)
+        return ((row["text"], row["upos"]) for _, row in table.rows(["text", "upos"]))
     return _labelled_sentences(table, document)
-
-
-def _unedited(examples: Iterator[Any], origin: Origin) -> Iterator[Any]:
-    if origin.reading.drop:
-        raise UsageError(f"{origin.name} labels each token, so `drop` cannot apply; leave it out")
-    return examples
 
 
 def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[Any, list[str]]]:
@@ -225,12 +219,15 @@ def _labelled_sentences(table: RecordTable, origin: Origin) -> Iterator[tuple[An
             raise origin.fault(record.line, "the label is empty; fill it or drop the row")
 
 
-@dataclass(frozen=True)
 class Probe:
     """A user's labelled text, on which a model's dimensions are scored singly and together."""
 
-    train: Labelled
-    test: Labelled
+    def __init__(self, paths: Sequence[str | os.PathLike[str]], reading: Reading) -> None:
+        if not isinstance(paths, list | tuple) or len(paths) != 2:
+            raise UsageError(f"`probe` must be a training and a test file, not {paths!r:.60}")
+        self.train, self.test = (read_labelled(path, reading) for path in paths)
+        if self.train.by_token != self.test.by_token:
+            raise UsageError("one probe file labels tokens and the other sentences; use one kind")
 
     def baselines(self) -> dict[str, float]:
         train, test = self.train, self.test
@@ -264,19 +261,6 @@ class Probe:
         return results
 
 
-def read_probe(paths: Sequence[str | os.PathLike[str]], reading: Reading) -> Probe:
-    train, test = (read_labelled(path, reading) for path in paths)
-    if train.by_token != test.by_token:
-        raise UsageError("one probe file labels tokens and the other sentences; use one kind")
-    for part, labelled in (("training", train), ("test", test)):
-        if len(set(labelled.labels)) < 2:
-            raise UsageError(
-                f"the probe's {part} file has only one class, {labelled.labels[0]!r}; "
-                "give examples of at least two"
-            )
-    return Probe(train, test)
-
-
 def _linear_accuracy(train: Array, train_labels: Any, test: Array, test_labels: Any) -> float:
     """Logistic regression on all dimensions."""
     from sklearn.exceptions import ConvergenceWarning
@@ -285,6 +269,5 @@ def _linear_accuracy(train: Array, train_labels: Any, test: Array, test_labels: 
     from sklearn.preprocessing import StandardScaler
 
     classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300, tol=1e-3))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the score is held out either way
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it is held out
         return float(classifier.fit(train, train_labels).score(test, test_labels))

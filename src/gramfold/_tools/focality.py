@@ -2,8 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -30,7 +29,7 @@ from gramfold._tools.report import (
 THETAS = (0.95, 0.99)
 _CEILING = 0.995  # above this accuracy, models differ by less than their seeds do
 _CLEAR_GAIN = 0.05  # in the distance ratio
-_CURVE_DIMENSIONS = _PREVIEWED_DIMENSIONS = 10
+_PREVIEWED_DIMENSIONS = 10
 
 
 def focality(
@@ -53,31 +52,13 @@ def focality(
     -------
     A report, whose main table has a row for each model and for its random rotation.
     """
-    with showing(progress):
-        return compare_models(store, directory, models, probe, seed, Reading.of(reading))
-
-
-def compare_models(
-    store: Any,
-    directory: Location | None,
-    names: Sequence[str] | None,
-    probe: Sequence[Location] | None,
-    seed: int,
-    reading: Reading,
-    cluster: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext,
-) -> Study:
     whole_number("seed", seed, 0)
-    names = [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
-    models = [load(store, name) for name in names] or load_all(store)
-    if names and names != [model.name for model in models]:
-        raise UsageError("`models` chooses among those of a store; give the store, or leave it out")
-    place, inputs = models[0]._contents.location or None, tuple(probe or ())
-    with contextlib.ExitStack() as context:
+    chosen, options = _chosen_models(store, models), Reading.of(reading)
+    place, inputs = chosen[0]._contents.location or None, tuple(probe or ())
+    with showing(progress), contextlib.ExitStack() as context:
         if directory is not None:
             output = context.enter_context(output_folder(directory, place, inputs, Study.FILES))
-        labelled = dimensions.read_probe(inputs, reading) if inputs else None
-        with cluster():
-            data, searched = _measure(models, labelled, seed)
+        data, searched = _measure(chosen, dimensions.Probe(probe, options) if probe else None, seed)
         title = "How focal are these vectors?"
         report = Study(
             data,
@@ -93,6 +74,14 @@ def compare_models(
     return report
 
 
+def _chosen_models(store: Any, names: Sequence[str] | None) -> list[Model]:
+    names = [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+    models = [load(store, name) for name in names] or load_all(store)
+    if names and names != [model.name for model in models]:
+        raise UsageError("`models` chooses among those of a store; give the store, or leave it out")
+    return models
+
+
 def _measure(
     models: list[Model], probe: dimensions.Probe | None, seed: int
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -101,19 +90,22 @@ def _measure(
     data["pairs"], searched = _choose_pairs(models, seed, data["notes"]), []
     for model in models:
         # Other people's vectors are named after their file, and a report is for sharing.
-        name = "the vectors" if model._contents.is_imported else model.name
+        name, top = "the vectors" if model._contents.is_imported else model.name, model.layers[-1]
         with step(f"measure {name}"):
-            turn, shown = _random_rotation(model.layers[-1].dim, seed), dimensions.candidates(model)
-            if model.layers[-1].span == 1:
-                found = _measure_words(model, shown.vectors, turn, seed)
-            else:
-                found = _measure_phrases(model, data["pairs"], turn, seed)
+            turns, shown = _rotations(model, seed), dimensions.candidates(model)
+            found: dict[str, Any] = {}
+            for variant, turn in turns.items():
+                turned = top.vectors.map_blocks(np.matmul, turn)
+                found[variant] = {"correlations": correlation_summary(turned)}
+                if top.span == 1:
+                    found[variant]["distance_ratio"] = shown.distance_ratio(turn, seed)
+            if data["pairs"] and _has_centre(model):
+                _add_pair_scores(found, model, data["pairs"], turns, seed)
             if probe:
-                found["probe"] = probe.score(model, turn)
+                found["probe"] = probe.score(model, turns["random"])
         data["models"][name], data["among"][name] = found, shown.description
         data["dimensions"][name] = shown.ends()
-        span = model.layers[-1].span
-        searched.append({"span": span, "keys": shown.keys, "strongest": shown.strongest()})
+        searched.append({"span": top.span, "keys": shown.keys, "strongest": shown.strongest()})
     data["probe_baselines"] = probe.baselines() if probe else {}
     data |= _plot_data(data)
     data["notes"] += _notes(data["models"])
@@ -121,10 +113,18 @@ def _measure(
     return data, searched
 
 
-def _random_rotation(dim: int, seed: int) -> Array:
-    q, r = np.linalg.qr(np.random.default_rng(seed).standard_normal((dim, dim)))
-    turn: Array = (q * np.sign(r.diagonal())).astype(np.float32)
-    return turn
+def _rotations(model: Model, seed: int) -> dict[str, Array]:
+    """What leads to the model as it is, to a random rotation, and for words to the plain SVD."""
+    top, own = model.layers[-1], model._contents.top.rotation
+    q, r = np.linalg.qr(np.random.default_rng(seed).standard_normal((top.dim, top.dim)))
+    turns = {"model": np.eye(top.dim), "random": q * np.sign(r.diagonal())}
+    if top.span == 1 and own is not None:
+        turns["plain"] = np.linalg.inv(own)  # a portable file has no SVD1 rows
+    return {variant: turn.astype(np.float32) for variant, turn in turns.items()}
+
+
+def _has_centre(model: Model) -> bool:
+    return model.layers[-1].span > 1 and model.layers[-1].span % 2 == 1
 
 
 def _choose_pairs(models: list[Model], seed: int, notes: list[str]) -> list[list[str]]:
@@ -137,7 +137,7 @@ def _choose_pairs(models: list[Model], seed: int, notes: list[str]) -> list[list
     for model in models:
         if (span := model.layers[-1].span) % 2 == 0:
             remark(f"{model.name} has span {span}, with no centre word; only `probe` can score it")
-    if not (centred := [m for m in models if m.layers[-1].span % 2 and m.layers[-1].span > 1]):
+    if not (centred := list(filter(_has_centre, models))):
         return []
     words, counts = np.array(centred[0].words), centred[0].word_counts
     for model in centred:
@@ -150,51 +150,27 @@ def _choose_pairs(models: list[Model], seed: int, notes: list[str]) -> list[list
         return []
 
 
-def _measure_words(model: Model, frequent: Array, turn: Array, seed: int) -> dict[str, Any]:
-    """A word model as it is, after a random rotation, and before its own rotation."""
-    turns = {"model": np.eye(len(turn), dtype=np.float32), "random": turn}
-    if (rotation := model._contents.top.rotation) is not None:
-        # Undoing the rotation also serves a portable file, which has no SVD1 rows.
-        turns["plain"] = np.linalg.inv(rotation).astype(np.float32)
-    return {
-        name: {
-            "correlations": correlation_summary(model.vectors.map_blocks(np.matmul, each)),
-            "distance_ratio": dimensions.distance_ratio(frequent, frequent @ each, seed),
-        }
-        for name, each in turns.items()
-    }
-
-
-def _measure_phrases(
-    model: Model, pairs: list[list[str]], turn: Array, seed: int
-) -> dict[str, Any]:
-    vectors, layer = model.vectors, model.layers[-1]
-    found: dict[str, Any] = {
-        "model": {"correlations": correlation_summary(vectors)},
-        "random": {"correlations": correlation_summary(vectors.map_blocks(np.matmul, turn))},
-    }
-    if not pairs or layer.span % 2 == 0:
-        return found
-    ids = np.array([model.layers[-1].words.ranks_of(pair) for pair in pairs])
-    rows, centres = diagnostics.gather(vectors, layer.word_ids[:, layer.span // 2], ids.ravel())
+def _add_pair_scores(
+    found: dict[str, Any], model: Model, pairs: list[list[str]], turns: dict[str, Array], seed: int
+) -> None:
+    top = model.layers[-1]
+    ids = np.array([top.words.ranks_of(pair) for pair in pairs])
+    rows, centres = diagnostics.gather(top.vectors, top.word_ids[:, top.span // 2], ids.ravel())
     sizes = np.bincount(centres, minlength=ids.max() + 1)[ids]
     found["majority"] = float((sizes.max(axis=1) / sizes.sum(axis=1)).mean())
-    for name, each in (("model", rows), ("random", rows @ turn)):
-        curves = diagnostics.dimension_curve(
-            each, centres, ids, dimensions=_CURVE_DIMENSIONS, seed=seed
-        )
+    for variant, turn in turns.items():
+        curves = diagnostics.dimension_curve(rows @ turn, centres, ids, seed=seed)
         medians = {
             str(theta): np.quantile(diagnostics.m_theta(curves, theta), 0.5, method="higher")
             for theta in THETAS
         }
-        found[name] |= {
-            "fitted": float(diagnostics.discrimination(each, centres, ids).mean()),
+        found[variant] |= {
+            "fitted": float(diagnostics.discrimination(rows @ turn, centres, ids).mean()),
             "held_out_error": float(1 - curves[:, 0].mean()),
             "held_out": curves[:, 0].tolist(),
             "curve": curves.mean(axis=0).tolist(),
             "m_theta": {key: int(m) if np.isfinite(m) else None for key, m in medians.items()},
         }
-    return found
 
 
 def _scored(models: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ _COMPARED = (
     ("2LAYER SVD2", "1LAYER SVD2"),
     ("2LAYER SVD2", "2LAYER SVD1"),
 )
+_VERDICTS = {True: "holds", False: "does not hold"}
 _NOTES = [
     "SVD2's columns are orthogonal by construction, so the drop in correlation is no evidence of "
     "focality.",
@@ -107,7 +108,8 @@ def _measure(stacks: dict[str, Stack], budget: Budget, seed: int) -> dict[str, A
     vocabulary, sample = stacks["2LAYER"].vocabulary, stacks["2LAYER"].top.stages["sample"]
     word_ids, counts = matrices.read_matrix(sample.matrix(), budget), vocabulary.array("counts")[:]
     pairs = diagnostics.word_pairs(counts * is_sampled(word_ids, len(counts)), seed=seed)
-    scores, correlations = {}, {}
+    scores: dict[str, Any] = {}
+    correlations: dict[str, Any] = {}
     for name, stack in stacks.items():
         svd1, projection = matrices.svd1_of(stack, budget), stack.top.projection()
         rows, centres = diagnostics.gather(svd1, word_ids[:, 1], pairs.ravel())
@@ -124,6 +126,7 @@ def _measure(stacks: dict[str, Stack], budget: Budget, seed: int) -> dict[str, A
         "seed": seed,
         "accuracy": {name: float(each.mean()) for name, each in scores.items()},
         "correlations": correlations,
+        "drop": correlations["1LAYER"]["SVD1"]["mean"] - correlations["1LAYER"]["SVD2"]["mean"],
         "comparisons": [comparison(*names, scores, words) for names in _COMPARED],
     }
 
@@ -133,23 +136,14 @@ def _range(values: list[float], form: str) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _verdict(holds: bool) -> str:
-    return "holds" if holds else "does not hold"
-
-
-def _drop(run: dict[str, Any]) -> float:
-    means = run["correlations"]["1LAYER"]
-    return float(means["SVD1"]["mean"] - means["SVD2"]["mean"])
-
-
-def _pooled(runs: list[dict[str, Any]], index: int) -> dict[str, Any]:
-    each = [run["comparisons"][index] for run in runs]
-    first, second = _COMPARED[index]
+def _pooled(seeds: list[dict[str, Any]]) -> dict[str, Any]:
+    """One comparison over the pairs of all seeds."""
     scores = {
-        name: np.concatenate([one[key] for one in each])
-        for name, key in ((first, "first_scores"), (second, "second_scores"))
+        seeds[0][side]: np.concatenate([each[f"{side}_scores"] for each in seeds])
+        for side in ("first", "second")
     }
-    return comparison(first, second, scores, [pair for one in each for pair in one["pairs"]])
+    first, second = scores
+    return comparison(first, second, scores, [pair for each in seeds for pair in each["pairs"]])
 
 
 def _answer(second_svd: dict[str, Any], second_layer: dict[str, Any]) -> str:
@@ -163,26 +157,21 @@ def _answer(second_svd: dict[str, Any], second_layer: dict[str, Any]) -> str:
 
 
 def _report(runs: list[dict[str, Any]], corpus: dict[str, int], recipe: dict[str, Any]) -> Study:
-    drops = [_drop(run) for run in runs]
+    drops = [run["drop"] for run in runs]
+    pooled = [_pooled([run["comparisons"][at] for run in runs]) for at in range(len(_COMPARED))]
     claims = Table(("claim", "paper", "measured", "p", "verdict"))
-    measured = f"by {_range(drops, '.2f')}"
-    claims.append(
-        ("SVD2 lowers mean log10|c|", "by about 0.5", measured, None, _verdict(min(drops) > 0))
-    )
-    pooled = [_pooled(runs, index) for index in range(len(_COMPARED))]
+    measured, verdict = f"by {_range(drops, '.2f')}", _VERDICTS[min(drops) > 0]
+    claims.append(("SVD2 lowers mean log10|c|", "by about 0.5", measured, None, verdict))
     papers = {"SVD2 beats SVD1": "55/15/30, +0.7 points", "2LAYER beats 1LAYER": "64/18/18"}
     for index, (claim, paper) in enumerate(papers.items()):
         total, gains = pooled[index], [run["comparisons"][index]["gain"] for run in runs]
         tally = "/".join(f"{total[key] / len(runs):.0f}" for key in ("wins", "ties", "losses"))
         measured = f"{tally}, {_range(gains, '+.2f')} points"
-        claims.append((claim, paper, measured, total["p"], _verdict(is_better(total))))
-    models = list(runs[0]["accuracy"])
-    by_seed = Table(("seed", "drop in log10|c|", *models, *papers))
-    for run, drop in zip(runs, drops, strict=True):
-        tallies = [
-            "{wins}/{ties}/{losses}, p = {p:.2g}".format(**c) for c in run["comparisons"][:2]
-        ]
-        by_seed.append((run["seed"], drop, *run["accuracy"].values(), *tallies))
+        claims.append((claim, paper, measured, total["p"], _VERDICTS[is_better(total)]))
+    by_seed = Table(("seed", "drop in log10|c|", *runs[0]["accuracy"], *papers))
+    for run in runs:
+        tallies = map("{wins}/{ties}/{losses}, p = {p:.2g}".format_map, run["comparisons"][:2])
+        by_seed.append((run["seed"], run["drop"], *run["accuracy"].values(), *tallies))
     data = {
         "answer": _answer(pooled[0], pooled[1]),
         "corpus": corpus,
