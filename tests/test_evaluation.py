@@ -55,8 +55,10 @@ def best(a, b, c):
         table("", "i\t{}\t{}\t{}"),
         table("", "{n}\t{}\tn\t{}\tv\tsome words of context\t{}"),
         table("left,right,value\n", "{},{},{}"),
+        table("left right sim\n", "{n} {} {} {}"),
+        table("Our similarity set\nant;bee;score\n", "{};{};{}"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_the_score_is_found(content):
     assert scored(write("t", content))["all"] == PERFECT
@@ -75,6 +77,11 @@ def test_the_score_is_found(content):
 def test_an_assumption_is_announced(content, warning):
     with pytest.warns(UserWarning, match=warning):
         assert scored(write("t", content))["all"] == PERFECT
+
+
+def test_a_malformed_line_is_not_taken_for_the_header():
+    with pytest.raises(GramfoldError, match="line 2: expected two words and a score"):
+        scored(write("t", table("gnu yak 1\nox human high\n", "{} {} {}")))
 
 
 def test_other_files_in_a_folder_are_skipped_by_name():

@@ -3,6 +3,7 @@
 The first half reads the tests as they are published, and the second half scores.
 """
 
+import functools
 import itertools
 import math
 import os
@@ -10,7 +11,6 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from gramfold._model.model import load
 from gramfold._text.readers.containers import Document, decode, lines_of, open_documents
 from gramfold._text.readers.delimited import split_lines
 from gramfold._text.readers.files import DOCUMENTATION, find_files
-from gramfold._text.readers.headers import Row
+from gramfold._text.readers.headers import Row, find_header
 from gramfold._text.readers.options import Notes, Reading
 
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -43,6 +43,7 @@ _NO_SCORE_HEADING = re.compile(
 )
 _ID_OR_TAG = re.compile(r"(?i).*\d.*|[a-z]|nouns?|verbs?|adj(ectives?)?|adv(erbs?)?")
 _COMMENT_BEFORE_HEADER = re.compile(r"(?i)^#\s*(?=word.?1[\t,;])")
+_HEAD_ROWS = 30  # among which the header is sought
 _MAX_RELATED_PAIRS = 1000  # each is asked about with every other
 
 ANALOGY_WORDS = 30_000
@@ -56,17 +57,14 @@ _NO_SCORE = (None, None, None)
 class Analogy(NamedTuple):
     given: list[str]  # a, b and c of "a is to b as c is to what?"
     answers: list[str]
+    section: str = ""
 
 
-@dataclass
-class Questions:
-    name: str
-    pairs: list[tuple[str, str, float]] = field(default_factory=list)
-    analogies: dict[str, list[Analogy]] = field(default_factory=dict)  # by section
+Pair = tuple[str, str, float]  # two words, and how similar people have rated them
 
 
-def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Questions]:
-    """The tests in a file, or in a folder or archive, where other files are skipped."""
+def _read_tests(path: str | os.PathLike[str], encoding: str | None) -> list[tuple[str, list[Any]]]:
+    """The name and questions of each test. In a folder or archive, other files are skipped."""
     notes, found, faults = Notes(), [], []
     for file in find_files([path], notes=notes):
         for document in open_documents(file, Reading(encoding), notes):
@@ -74,7 +72,7 @@ def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Q
                 document.note("not data")
                 continue
             try:
-                found.append(_parse(document))
+                found.append((document.name, _questions(document)))
             except UsageError as fault:
                 faults.append(fault)
     notes.warn()
@@ -85,7 +83,7 @@ def read_questions(path: str | os.PathLike[str], encoding: str | None) -> list[Q
     return found
 
 
-def _parse(document: Document) -> Questions:
+def _questions(document: Document) -> list[Pair] | list[Analogy]:
     name = document.name
     if document.kind:
         raise UsageError(f"{name} is {document.kind}; save the test as plain text")
@@ -94,23 +92,24 @@ def _parse(document: Document) -> Questions:
     rows = [row for row in split_lines(kept, 3) if not _is_empty(row[1])]
     if all(len(cells) <= 2 for _, cells in rows):
         rows = [row for row in split_lines(kept, 2) if not _is_empty(row[1])]
-    header, rows = _split_header(rows)
-    if not header and _starts_with_title(rows):
-        warn(f"{name}, line {rows.pop(0)[0]}: skipped as a title")
+    header, rows = _split_header(rows, name) if rows else ([], [])
     data = [cells for _, cells in rows if not cells[0].startswith(":")]
     if not data:
         raise UsageError(f"{name} holds no questions; check the file")
-    if all(len(cells) == 2 and not _NUMBER.fullmatch(cells[1]) for _, cells in rows):
-        return Questions(name, analogies={"": _from_related_pairs(data, name)})
-    scored = sum(any(map(_NUMBER.fullmatch, cells)) for cells in data)
-    if len(data) == len(rows) and 2 * scored >= len(data) and len(_word_columns(header)) != 4:
-        return Questions(name, pairs=_pairs(rows, header, name))
-    return Questions(name, analogies=_analogies(rows, header, name))
+    if all(len(cells) == 2 and not _has_number(cells[1:]) for _, cells in rows):
+        return _from_related_pairs(data, name)
+    is_scored = len(data) == len(rows) <= 2 * sum(map(_has_number, data))
+    read = _pairs if is_scored and len(_word_columns(header)) != 4 else _analogies
+    return read(rows, header, name)
 
 
 def _is_empty(cells: list[str]) -> bool:
     """A spreadsheet's empty row may still have its number."""
     return not cells or (len(cells) == 1 and cells[0].isdigit())
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells))
 
 
 def _word_columns(header: list[str]) -> list[int]:
@@ -123,29 +122,27 @@ def _word_columns(header: list[str]) -> list[int]:
     return words + answers if len(words) == 3 else words
 
 
-def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
-    """A header that says it is one, and the rows below it. A title above it is dropped."""
-    for index, (_, cells) in enumerate(rows[:5]):
-        below = rows[index + 1 :]
-        is_numbers_below = bool(below) and any(map(_NUMBER.fullmatch, below[0][1]))
-        has_numbers = any(map(_NUMBER.fullmatch, cells))
-        names_score = any(each.search(cell) for each in _SCORE_HEADINGS for cell in cells)
-        is_header = names_score and len(cells) >= 3 and is_numbers_below and not has_numbers
-        if is_header or (len(_word_columns(cells)) >= 2 and (not has_numbers or len(cells) > 3)):
-            # R writes no heading above its row numbers.
-            is_shifted = bool(below) and len(below[0][1]) == len(cells) + 1
-            return [""] * (is_shifted and below[0][1][0].isdigit()) + cells, below
-        if has_numbers and len(cells) == 3 and not any(" " in cell for cell in cells):
-            break
+def _split_header(rows: list[Row], name: str) -> tuple[list[str], list[Row]]:
+    """The header, if it names a test's columns, and the rows below it. A title is dropped."""
+    head = [row for row in rows[:_HEAD_ROWS] if not row[1][0].startswith(":")] or rows
+    # It cannot stand below a row of just two words and a score.
+    top = list(itertools.takewhile(lambda row: len(row[1]) != 3 or not _has_number(row[1]), head))
+    sought = [cell for _, cells in top[:5] for cell in cells if _WORD_HEADING.fullmatch(cell)]
+    if is_scored := any(_has_number(cells) for _, cells in head):
+        sought += [cells[-1] for _, cells in reversed(top[:5]) if not _has_number(cells)]
+    header = find_header(head, next(iter(sought), "word1"), "\t")
+    names_score = any(each.search(cell) for each in _SCORE_HEADINGS for cell in header.names)
+    is_known = len(_word_columns(header.names)) >= 2 or (
+        is_scored and names_score and header.names[2:]
+    )
+    if is_known and header.first_line - 1 in dict(top):
+        return header.names, [row for row in rows if row[0] >= header.first_line]
+    (line, first), below = rows[0], rows[1:]
+    stands_apart = below and below[0][0] > line + 1 and len(first) != len(below[0][1])
+    if stands_apart and rows[0] == head[0] and not _has_number(first[1:]):
+        warn(f"{name}, line {line}: skipped as a title")
+        return [], below
     return [], rows
-
-
-def _starts_with_title(rows: list[Row]) -> bool:
-    """Whether a line without a score stands apart, above lines that follow each other."""
-    if len(rows) < 3 or any(map(_NUMBER.fullmatch, rows[0][1][1:])) or rows[0][1][0][:1] == ":":
-        return False
-    (first, title), (second, cells), (third, _) = rows[:3]
-    return second > first + 1 and third == second + 1 and len(title) != len(cells)
 
 
 def _malformed(name: str, row: Row, expected: str) -> UsageError:
@@ -155,7 +152,7 @@ def _malformed(name: str, row: Row, expected: str) -> UsageError:
     )
 
 
-def _pairs(rows: list[Row], header: list[str], name: str) -> list[tuple[str, str, float]]:
+def _pairs(rows: list[Row], header: list[str], name: str) -> list[Pair]:
     width = len(header) or max(3, statistics.mode(len(cells) for _, cells in rows))
     numeric = _columns_of(_NUMBER, rows, width)
     textual = [at for at in range(width) if at not in numeric]
@@ -199,12 +196,11 @@ def _score_columns(numeric: list[int], words: list[int], header: list[str]) -> l
     return choices or [max(words) + 1]
 
 
-def _analogies(rows: list[Row], header: list[str], name: str) -> dict[str, list[Analogy]]:
+def _analogies(rows: list[Row], header: list[str], name: str) -> list[Analogy]:
     columns = _word_columns(header)
     width, columns = (len(header), columns) if len(columns) == 4 else (4, [0, 1, 2, 3])
     headings = [at for at, cell in enumerate(header[:width]) if _SECTION_HEADING.fullmatch(cell)]
-    sections: dict[str, list[Analogy]] = {}
-    section = ""
+    analogies, section = [], ""
     for number, cells in rows:
         if cells[0].startswith(":"):
             section = " ".join(cells).lstrip(": ")
@@ -215,8 +211,8 @@ def _analogies(rows: list[Row], header: list[str], name: str) -> dict[str, list[
             expected = "the four words of an analogy, or two words and a score"
             raise _malformed(name, (number, cells), expected)
         section = padded[headings[0]] if headings else section
-        sections.setdefault(section, []).append(Analogy(words[:3], words[3:]))
-    return sections
+        analogies.append(Analogy(words[:3], words[3:], section))
+    return analogies
 
 
 def _from_related_pairs(rows: list[list[str]], name: str) -> list[Analogy]:
@@ -253,19 +249,20 @@ def evaluate(
     if isinstance(compare, str | os.PathLike) or not isinstance(compare, Sequence):
         raise UsageError("`compare` must be a list of models or paths")
     paths = [tests] if isinstance(tests, str | os.PathLike) else tests
-    files = [found for path in paths for found in read_questions(path, encoding)]
+    files = [found for path in paths for found in _read_tests(path, encoding)]
     models = [load(each) for each in (vectors, *compare)]
     contestants = [models[0]._word_layer("evaluate", layer).words]
     contestants += [model._word_layer("evaluate").words for model in models[1:]]
     table = Table(_COLUMNS)
-    for questions in files:
-        questions = _without_lemma_endings(questions, contestants[0])
-        rows = list((_similarity if questions.pairs else _analogy)(questions, contestants))
-        name = os.path.basename(questions.name)
-        table.extend((models[at].name, name, *rest) for at, *rest in rows)
+    for name, questions in files:
+        if isinstance(questions[0], Analogy):
+            rows = list(_analogy(questions, contestants))
+        else:
+            rows = list(_similarity(_untagged(questions, contestants[0], name), contestants))
+        table.extend((models[at].name, os.path.basename(name), *rest) for at, *rest in rows)
         if any(row[3] is None for row in rows if row[1] == "all"):
             warn(
-                f"{questions.name} has no score: the vocabulary covers only {rows[0][-2]:,} of its "
+                f"{name} has no score: the vocabulary covers only {rows[0][-2]:,} of its "
                 f"{rows[0][-1]:,} questions, or their values are all equal"
             )
     return table
@@ -280,15 +277,13 @@ def _unit_rows(vectors: WordLookup, words: Sequence[str]) -> Array:
     return normalize_rows(vectors.look_up(list(map(vectors.key_of, words))).vectors)
 
 
-def _without_lemma_endings(questions: Questions, vectors: WordLookup) -> Questions:
-    words = {word for pair in questions.pairs for word in pair[:2]}
-    if not words or not all(map(_LEMMA_ENDING.search, words)):
-        return questions
-    if sum(_knows(vectors, word[:-2]) - _knows(vectors, word) for word in words) <= 0:
-        return questions
-    warn(f"{questions.name}: the endings -n, -v and -j are taken for tags, and left off the words")
-    pairs = [(first[:-2], second[:-2], gold) for first, second, gold in questions.pairs]
-    return replace(questions, pairs=pairs)
+def _untagged(pairs: list[Pair], vectors: WordLookup, name: str) -> list[Pair]:
+    words = {word for pair in pairs for word in pair[:2]}
+    is_tagged = all(map(_LEMMA_ENDING.search, words))
+    if not is_tagged or sum(_knows(vectors, x[:-2]) - _knows(vectors, x) for x in words) <= 0:
+        return pairs
+    warn(f"{name}: the endings -n, -v and -j are taken for tags, and left off the words")
+    return [(first[:-2], second[:-2], gold) for first, second, gold in pairs]
 
 
 def _shared_rows(
@@ -303,8 +298,7 @@ def _shared_rows(
     return place, [matrix[is_usable] for matrix in matrices]
 
 
-def _similarity(questions: Questions, contestants: list[WordLookup]) -> Iterator[tuple[Any, ...]]:
-    pairs = questions.pairs
+def _similarity(pairs: list[Pair], contestants: list[WordLookup]) -> Iterator[tuple[Any, ...]]:
     asked = sorted({word for pair in pairs for word in pair[:2]})
     place, matrices = _shared_rows(asked, contestants)
     covered = [(place[a], place[b], gold) for a, b, gold in pairs if {a, b} <= place.keys()]
@@ -336,35 +330,27 @@ def _accuracy(correct: Array) -> tuple[float | None, ...]:
     return float(correct.mean()), *map(float, interval)
 
 
-def _analogy(questions: Questions, contestants: list[WordLookup]) -> Iterator[tuple[Any, ...]]:
-    first = contestants[0]
-    place, matrices = _shared_rows(first.keys, contestants, ANALOGY_WORDS)
-    sections = np.array([name for name, group in questions.analogies.items() for _ in group])
-    asked = [question for group in questions.analogies.values() for question in group]
-    spellings = {word for question in asked for word in question.given + question.answers}
-    ids = {word: place.get(first.key_of(word), -1) for word in spellings}
-    given = np.array([[ids[word] for word in question.given] for question in asked])
-    accepted = [{ids[word] for word in question.answers} - {-1} for question in asked]
-    covered = (given >= 0).all(axis=1) & np.array(list(map(bool, accepted)))
+def _analogy(asked: list[Analogy], contestants: list[WordLookup]) -> Iterator[tuple[Any, ...]]:
+    place, matrices = _shared_rows(contestants[0].keys, contestants, ANALOGY_WORDS)
+    row_of = functools.cache(lambda word: place.get(contestants[0].key_of(word), -1))
+    given = np.array([list(map(row_of, question.given)) for question in asked])
+    accepted = np.array([set(map(row_of, question.answers)) - {-1} for question in asked])
+    covered = (given >= 0).all(axis=1) & accepted.astype(bool)
     for at, matrix in enumerate(matrices):
         for measure, answers in _answer(matrix, given[covered]).items():
-            correct = np.zeros(len(asked), bool)
-            for row, answer in zip(np.flatnonzero(covered), answers.tolist(), strict=True):
-                correct[row] = answer in accepted[row]
-            for part, names in _parts(list(questions.analogies)):
-                inside = np.isin(sections, names)
-                scored = correct[inside & covered]
+            correct = np.array([x in y for x, y in zip(answers, accepted[covered], strict=True)])
+            for part, inside in _parts([question.section for question in asked]):
+                scored = correct[inside[covered]]
                 yield at, part, measure, *_accuracy(scored), len(scored), int(inside.sum())
 
 
-def _parts(sections: list[str]) -> Iterator[tuple[str, list[str]]]:
-    """The groups of sections that get a score. Google's syntactic ones are gram1 to gram9."""
-    yield "all", sections
-    syntactic = [name for name in sections if re.match(r"gram\d", name)]
-    if 0 < len(syntactic) < len(sections):
-        yield "semantic", [name for name in sections if name not in syntactic]
-        yield "syntactic", syntactic
-    yield from ((name, [name]) for name in sections if name)
+def _parts(sections: list[str]) -> Iterator[tuple[str, Array]]:
+    """Which questions get a score together. Google's syntactic sections are gram1 to gram9."""
+    yield "all", np.ones(len(sections), bool)
+    syntactic = np.array([bool(re.match(r"gram\d", name)) for name in sections])
+    if syntactic.any() and not syntactic.all():
+        yield from [("semantic", ~syntactic), ("syntactic", syntactic)]
+    yield from ((name, np.equal(sections, name)) for name in dict.fromkeys(sections) if name)
 
 
 def _answer(matrix: Array, questions: Array) -> dict[str, Array]:
