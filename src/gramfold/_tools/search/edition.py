@@ -44,7 +44,7 @@ class DamagedIndexError(DamageError):
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Manifest:
     """All that an index says of itself. Replacing this one file makes a change appear."""
 

@@ -191,19 +191,20 @@ def search_once(
 def _hits_for(ranker: Ranker, queries: list[Any], n: int, where: Where) -> list[Table]:
     """The hits of each query, and one warning for all those that match no word."""
     whole_number("n", n)
+    edition, kept = ranker.edition, ranker.edition.manifest.keep
+    keys = _filter_for(edition, where)
+    passing = edition.words.rows_with(keys) if keys else None
+    tables: list[Table] = []
+    unmatched = []
     for query in queries:
         if not isinstance(query, str):
             raise UsageError(f"a query must be a string, not {query!r:.60}")
-    texts = [query.encode(errors="replace").decode() for query in queries]  # no lone surrogates
-    edition, kept = ranker.edition, ranker.edition.manifest.keep
-    rankings = ranker.rank(texts, int(n), _filter_for(edition, where))
-    tables: list[Table] = []
-    unmatched = []
-    for text, ranking in zip(texts, rankings, strict=True):
-        entries = ((edition.entry(row), score) for row, score in ranking.best)
+        text = query.encode(errors="replace").decode()  # no lone surrogates
+        (best, scores), has_matching_word = ranker.rank(text, int(n), keys, passing)
+        entries = zip(map(edition.entry, best), scores.tolist(), strict=True)
         rows = [(each.id, score, each.text, *map(each.kept.get, kept)) for each, score in entries]
         tables.append(Hits(rows, kept, text, ranker.stemmer))
-        if not ranking.has_matching_word:
+        if not has_matching_word:
             unmatched.append(text)
     if unmatched:
         among = " among those that `where` selects" if where else ""

@@ -1,5 +1,6 @@
 """Make or change an index. Each run writes a new edition, and then points to it."""
 
+import copy
 import dataclasses
 import hashlib
 import itertools
@@ -32,7 +33,7 @@ from gramfold._tools.outputs import output_folder, write_npy
 from gramfold._tools.search import edition, words
 from gramfold._tools.search.edition import MODEL_FILE, WORDS, Edition, Entry, Manifest
 from gramfold._tools.search.index import listed
-from gramfold._tools.search.sources import IndexedFiles, remembered_reading, remembering
+from gramfold._tools.search.sources import IndexedFiles, remember, remembered_reading
 from gramfold._tools.search.texts import Changes, Intake
 
 _MOST_THREADS = 4  # they share Python's lock, so more would take memory and save no time
@@ -71,8 +72,7 @@ def change_index(
     # tantivy writes to a disk of this machine, so a cluster has no part in the job.
     threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
     with output_folder(place.url) as output, threads_only(), dask.config.set(num_workers=threads):
-        workspace = Workspace(output.work, output.claim, local_resources(None, threads))
-        manifest, changes = _IndexJob(output, workspace, model, request).run()
+        manifest, changes = _IndexJob(output, model, request).run()
         reopen()
         for name in place.names():
             number = name.removeprefix(edition.EDITION_PREFIX)
@@ -87,10 +87,8 @@ def change_index(
 
 
 class _IndexJob:
-    def __init__(
-        self, output: Output, workspace: Workspace, model: Model | None, request: Request
-    ) -> None:
-        self._output, self._workspace, self._request = output, workspace, request
+    def __init__(self, output: Output, model: Model | None, request: Request) -> None:
+        self._output, self._request = output, request
         self._held = held = _held_edition(output) if model else Edition.current(output.place)
         own = output.place / MODEL_FILE
         if held and model and _digest_of(model) != held.manifest.model:
@@ -100,52 +98,44 @@ class _IndexJob:
             )
         self._whole_model = model if model and not held else load(own.url)
         self._model = self._whole_model._word_layer("search").text_model
-        check_memory([_footprint(self._model)], workspace.resources)
-        self._block_bytes = min(workspace.resources.budget.block_bytes, _LARGEST_BLOCK)
+        self._manifest = self._next_manifest()
+        self._workspace = Workspace(output.work, output.claim, local_resources(None))
+        check_memory([_footprint(self._model)], self._workspace.resources)
+        self._block_bytes = min(self._workspace.resources.budget.block_bytes, _LARGEST_BLOCK)
         # The texts that get rows lie in scratch files. Their digest covers the blocks' bounds.
         self._blocks: list[Part] = []
-        self._new_rows, self._new_bytes, self._digest = 0, 0, hashlib.sha256()
-        self._sample = ""
+        self._new_bytes, self._digest = 0, hashlib.sha256()
 
     def run(self) -> tuple[Manifest, Changes]:
-        request, held = self._request, self._held
-        manifest, source = self._source(self._settings())
-        # A pipe has the same name each time, so it is not a file that the index can know.
-        lasting = [file for file in source.files if file.version or "://" in file.url]
-        files = IndexedFiles(self._output.place, held, source.paths, lasting, not manifest.id_field)
+        request, held, manifest, source = self._request, self._held, self._manifest, self._source()
+        files = IndexedFiles(self._output.place, held, source, not manifest.id_field)
         labels = None if request.is_temporary else labels_of(request.corpus)
         intake = Intake(manifest, held, labels, request.remove)
         with progress.step("read"):
-            if request.corpus is not NO_CORPUS:
-                self._set_aside(intake.sort(_records(source, files, manifest)))
+            records = () if request.corpus is NO_CORPUS else _records(source, files, manifest)
+            new_rows = self._set_aside(intake.sort(records))
             intake.sweep(files.covered)
-        if not (held or self._new_rows or request.is_temporary):
+        if not (held or new_rows or request.is_temporary):
             raise source.empty()
+        manifest.texts = int(intake.staying.sum()) + new_rows
+        manifest.language = manifest.language or words.NO_LANGUAGE  # if there is no text to tell it
         locations = {key: at for key, at in files.locations.items() if key in intake.files}
-        frequent = self._model.words.vocabulary.words[:_FREQUENT_WORDS]  # for a short sample
-        manifest = dataclasses.replace(
-            manifest,
-            language=manifest.language or words.language_of(" ".join([self._sample, *frequent])),
-            texts=int(intake.staying.sum()) + self._new_rows,
-            next_number=intake.next_number,
-        )
-        if held and (held.manifest, files.held) == (manifest, locations) and not self._new_rows:
-            return manifest, intake.changes
-        manifest = dataclasses.replace(manifest, edition=manifest.edition + 1)
-        self._workspace.repairing(lambda: self._write(manifest, intake.staying, source.token_lists))
-        (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
-        manifest = self._publish(manifest)
+        if new_rows or not held or (held.manifest, files.held) != (manifest, locations):
+            manifest.edition += 1
+            self._workspace.repairing(lambda: self._write(intake.staying, source.token_lists))
+            (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
+            self._publish()
         if gone := [name for name, is_asked in intake.changes.removed.items() if not is_asked]:
             warn(f"removed {len(gone):,} text(s) that the corpus no longer has: {listed(gone)}")
         return manifest, intake.changes
 
-    def _settings(self) -> Manifest:
-        """The manifest to go on from. An index keeps its language and its kind of id."""
+    def _next_manifest(self) -> Manifest:
+        """The one that this run fills in. An index keeps its language and its kind of id."""
         request, place = self._request, self._output.place
         language = "" if request.language is None else words.language_named(request.language)
         id_field = None if request.id_field is None else str(request.id_field)
         if self._held:
-            manifest = self._held.manifest
+            manifest = copy.deepcopy(self._held.manifest)
         else:
             manifest = Manifest(_digest_of(self._whole_model), language, None, id_field=id_field)
         if language not in ("", manifest.language):
@@ -158,38 +148,35 @@ class _IndexJob:
                 f"{place} was made without `id_field`, so its ids cannot be matched with these; "
                 "leave it out, or index all the texts in a new folder"
             )
+        manifest.id_field = id_field or manifest.id_field
+        manifest.stemmer, manifest.has_forms = words.STEMMER_VERSION, True
         if (columns := request.reading.get("text_field")) is not None:
-            has_titles = not Reading(text_field=columns).text_field
-            manifest = dataclasses.replace(manifest, has_titles=has_titles)
-        keep = list(manifest.keep)
+            manifest.has_titles = not Reading(text_field=columns).text_field
         for column in request.keep:
-            if find_column(column, keep) is None:
-                keep.append(column)
-        return dataclasses.replace(
-            manifest,
-            stemmer=words.STEMMER_VERSION,
-            has_forms=True,
-            id_field=id_field or manifest.id_field,
-            keep=keep,
-        )
+            if find_column(column, manifest.keep) is None:
+                manifest.keep.append(column)
+        return manifest
 
-    def _source(self, manifest: Manifest) -> tuple[Manifest, Source]:
-        """The corpus, read as the index or else the model was, and a manifest that says how."""
+    def _source(self) -> Source:
+        """The corpus, read as the index or else the model was."""
         request = self._request
         if request.corpus is NO_CORPUS:
-            return manifest, Source([], Reading())
+            return Source([], Reading())
         if self._held:
-            reading = remembered_reading(manifest, request.reading)
+            reading = remembered_reading(self._manifest, request.reading)
         else:
             reading = Reading.of(request.reading, self._whole_model._contents.corpus.reading)
         source = Source(request.corpus, reading, self._output.place.url, not request.is_temporary)
         if not source.paths and "paragraphs" in reading.inherited:  # each item is one text
             source.reading = dataclasses.replace(reading, paragraphs=False)
         source.check_script(self._model.words.vocabulary.rules.tokenizer)
-        return manifest if request.is_temporary else remembering(manifest, reading), source
+        if not request.is_temporary:
+            remember(self._manifest, reading)
+        return source
 
-    def _set_aside(self, texts: Iterable[tuple[Entry, str]]) -> None:
-        row_bytes = 4 * self._model.dim
+    def _set_aside(self, texts: Iterable[tuple[Entry, str]]) -> int:
+        """Returns how many they are. The first ones tell the language, unless that is known."""
+        count, row_bytes = 0, 4 * self._model.dim
         for block in _in_blocks(texts, lambda text: len(text[1]) + row_bytes, self._block_bytes):
             lines = b"".join(entry.to_line() for entry, _ in block)
             clean = "".join(f"{text}\n" for _, text in block).encode()
@@ -197,21 +184,24 @@ class _IndexJob:
             part.write(lines=np.frombuffer(lines, np.uint8), clean=np.frombuffer(clean, np.uint8))
             self._blocks.append(part)
             self._digest.update(lines + clean)
-            self._new_rows += len(block)
             self._new_bytes += len(lines) + row_bytes * len(block)
-            if not self._sample:
+            if not self._manifest.language:
                 spread = block[:: len(clean) // _SAMPLE_CHARACTERS + 1]
-                self._sample = " ".join(entry.text for entry, _ in spread)[:_SAMPLE_CHARACTERS]
-            progress.tick(f"{self._new_rows:,} texts")
+                sample = " ".join(entry.text for entry, _ in spread)[:_SAMPLE_CHARACTERS]
+                frequent = self._model.words.vocabulary.words[:_FREQUENT_WORDS]  # for a short one
+                self._manifest.language = words.language_of(" ".join([sample, *frequent]))
+            count += len(block)
+            progress.tick(f"{count:,} texts")
+        return count
 
-    def _write(self, manifest: Manifest, staying: Array, token_lists: bool) -> None:
+    def _write(self, staying: Array, token_lists: bool) -> None:
         """Stage the new edition, and the model unless the index has its final file."""
-        held, staged = self._held, self._output.staged
+        held, staged, manifest = self._held, self._output.staged, self._manifest
         staged.remove()
         # The new texts and vectors lie twice on the disk for a while, and so does the old edition.
         held_bytes = held.folder.size() if held else 0
         check_disk("the index", 2 * self._new_bytes + held_bytes, staged.free_space())
-        folder, vectors = staged / manifest.edition_name, self._embedded(manifest, token_lists)
+        folder, vectors = staged / manifest.edition_name, self._embedded(token_lists)
         new_lines = (block.read("lines").tobytes().splitlines(True) for block in self._blocks)
         lines = itertools.chain.from_iterable(new_lines)
         if held:
@@ -225,9 +215,9 @@ class _IndexJob:
             if not manifest.has_final_model and not self._request.is_temporary:
                 with staged.writing(MODEL_FILE) as stream:
                     self._whole_model._write_portable(stream)
-        words.copy_words(self._word_index(manifest, folder, staying), folder / WORDS)
+        words.copy_words(self._word_index(folder, staying), folder / WORDS)
 
-    def _embedded(self, manifest: Manifest, token_lists: bool) -> Iterator[Array]:
+    def _embedded(self, token_lists: bool) -> Iterator[Array]:
         """Compute the new texts' vectors now, and read them later."""
 
         def embed(block: Part, result: Part) -> None:
@@ -239,20 +229,21 @@ class _IndexJob:
             _shared_by_the_threads = self._model.words.hold().document_weighting
             results = (Part(writer.folder, block.name, writer.name) for block in self._blocks)
             run_blocks(writer, "vectors", embed, list(zip(self._blocks, results, strict=True)))
-            return {"texts": self._new_rows}
+            return {}
 
-        inputs = {"texts": self._digest.hexdigest(), "model": manifest.model, "lists": token_lists}
+        model = self._manifest.model
+        inputs = {"texts": self._digest.hexdigest(), "model": model, "lists": token_lists}
         stage = self._workspace.stage("text-vectors", write, parameters=inputs, label="vectors")
         return (Part(stage.folder, x.name, stage.name).read("vectors") for x in self._blocks)
 
-    def _word_index(self, manifest: Manifest, texts: Folder, staying: Array) -> Folder:
+    def _word_index(self, texts: Folder, staying: Array) -> Folder:
         """The folder of a word index of the staged texts.
 
         tantivy only marks a row as deleted, and its words stay in the files. So the held word
         index is carried over only if it loses no row, and is otherwise made anew.
         """
-        held, rules, total = self._held, self._model.words.vocabulary.rules, manifest.texts
-        stemmer = words.Stemmer(manifest.language, rules)
+        held, manifest, rules = self._held, self._manifest, self._model.words.vocabulary.rules
+        stemmer, total = words.Stemmer(manifest.language, rules), manifest.texts
 
         def terms(row: int, line: bytes) -> tuple[int, list[int], str, str]:
             if row % 1000 == 0:
@@ -285,7 +276,7 @@ class _IndexJob:
         inputs = {
             "texts": self._digest.hexdigest(),
             "staying": hashlib.sha256(staying.tobytes()).hexdigest(),
-            "held": held.manifest.checksums if held else None,
+            "held": manifest.checksums,
             "stems": [manifest.language, manifest.stemmer, rules.tokenizer],
         }
         stage = self._workspace.stage("word-index", write, parameters=inputs, label="words")
@@ -293,20 +284,17 @@ class _IndexJob:
             raise DamageError(f"{stage.folder / WORDS / name} is missing or altered", stage.name)
         return stage.folder / WORDS
 
-    def _publish(self, manifest: Manifest) -> Manifest:
+    def _publish(self) -> None:
         """Move the staged files in beside the current ones, and only then replace the manifest."""
-        place, staged = self._output.place, self._output.staged
-        checksums = edition.checksums_below(staged)
-        if manifest.has_final_model:
-            checksums[MODEL_FILE] = manifest.checksums[MODEL_FILE]
+        place, staged, manifest = self._output.place, self._output.staged, self._manifest
+        of_model = {MODEL_FILE: manifest.checksums[MODEL_FILE]} if manifest.has_final_model else {}
+        manifest.checksums = edition.checksums_below(staged) | of_model
         self._output.claim.confirm()
         for name in staged.names():
             if name != MODEL_FILE:  # which is replaced in one step
                 (place / name).remove()  # a killed run may have come this far
             (staged / name).move_to(place / name)
-        manifest = dataclasses.replace(manifest, checksums=checksums)
         manifest.write(place)
-        return manifest
 
 
 def _in_blocks(

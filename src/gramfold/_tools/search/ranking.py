@@ -8,15 +8,13 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from gramfold._base.types import Array
 from gramfold._model.model import Model
 from gramfold._tools.search.edition import Edition
-from gramfold._tools.search.words import STEMS, Filter, Phrase, Stemmer
+from gramfold._tools.search.words import STEMS, Filter, Phrase, Scored, Stemmer
 
 CANDIDATES = 100  # from the words, and as many from the vectors
 COSINE_SHARE = 0.2
@@ -28,11 +26,6 @@ _FEEDBACK_CHARACTERS = 20_000  # of each text, so that a book costs no more than
 _REMEMBERED_RARITIES = 2**17
 
 
-class Ranking(NamedTuple):
-    best: list[tuple[int, float]]  # rows, and their scores of at most 1
-    has_matching_word: bool
-
-
 class Ranker:
     def __init__(self, edition: Edition, model: Model) -> None:
         self.edition, self._lookup = edition, model._word_layer("search").words
@@ -41,15 +34,11 @@ class Ranker:
         rarity = functools.partial(_rarity, edition)
         self._rarity = functools.lru_cache(_REMEMBERED_RARITIES)(rarity)
 
-    def rank(self, queries: list[str], count: int, keys: Filter) -> Iterator[Ranking]:
-        """The best rows for each query, among those that pass the filter."""
-        passing = np.array(self.edition.words.rows_with(keys), np.int64) if keys else None
-        return (self._rank(query, count, keys, passing) for query in queries)
-
-    def _rank(self, query: str, count: int, keys: Filter, passing: Array | None) -> Ranking:
+    def rank(self, query: str, n: int, keys: Filter, passing: Array | None) -> tuple[Scored, bool]:
+        """The best rows among those that pass a filter, and whether a word of the query matched."""
         rows_in_all = len(self.edition.vectors if passing is None else passing)
-        if not (depth := min(max(count, CANDIDATES), rows_in_all)):
-            return Ranking([], has_matching_word=True)  # the words are not what is lacking
+        if not (depth := min(max(n, CANDIDATES), rows_in_all)):
+            return (np.empty(0), np.empty(0)), True  # the words are not what is lacking
         stems, direction = self.stemmer.stems(query), self._direction(query)
         phrases: dict[Phrase, float] = defaultdict(float, Counter(self.stemmer.query(query)))
         for pair in itertools.pairwise(stems):
@@ -68,8 +57,7 @@ class Ranker:
             # A second product with all the vectors would double the time, and finds no more.
             by_words = self.edition.words.best(phrases, depth, keys)
             rows, scores = self._fused(by_words, near, direction)
-        pairs = zip(rows[:count].tolist(), scores[:count].tolist(), strict=True)
-        return Ranking(list(pairs), has_matching_word)
+        return (rows[:n], scores[:n]), has_matching_word
 
     def _direction(self, query: str) -> Array:
         """The query's weighted vector, or zeros. Pooling's own code is slow to import."""
@@ -84,9 +72,7 @@ class Ranker:
         rows = rows if passing is None else passing[rows]
         return rows[cosines[rows] > 0]  # a text without a vector is zeros
 
-    def _fused(
-        self, by_words: tuple[Array, Array], near: Array, direction: Array
-    ) -> tuple[Array, Array]:
+    def _fused(self, by_words: Scored, near: Array, direction: Array) -> Scored:
         """The candidates and their scores, best first. Each part is divided by its best."""
         matching, word_scores = by_words
         rows = np.union1d(matching, near)

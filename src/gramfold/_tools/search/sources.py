@@ -6,7 +6,6 @@ the user's own state folder, under a random name.
 """
 
 import contextlib
-import dataclasses
 import functools
 import glob
 import json
@@ -14,7 +13,7 @@ import os
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import platformdirs
 
@@ -24,9 +23,12 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.urls import absolute, canonical, is_local
 from gramfold._text.readers.files import File, escaped
 from gramfold._text.readers.options import Reading
+from gramfold._text.source import Source
 from gramfold._tools.search.edition import FILES, Edition, Manifest
 
-_PATTERN_OPTIONS = ("exclude", "drop")
+# Digests of a file's path and then of each folder above it. The "absolute" ones hold when the index
+# moves. The "relative" ones are from the index, and so hold when both move together.
+Location = dict[str, list[str]]
 
 
 def remembered_reading(manifest: Manifest, options: Mapping[str, Any]) -> Reading:
@@ -46,16 +48,12 @@ def remembered_reading(manifest: Manifest, options: Mapping[str, Any]) -> Readin
     return Reading.of(options, stored)
 
 
-def remembering(manifest: Manifest, reading: Reading) -> Manifest:
-    """The manifest with this way of reading."""
-    record, names = reading.record(), {}
-    for option in _PATTERN_OPTIONS:
-        if patterns := record.pop(option):
-            name = manifest.patterns.get(option)
-            names[option] = (
-                name if name and _stored_patterns(name) == patterns else _store(patterns)
-            )
-    return dataclasses.replace(manifest, reading=record, patterns=names)
+def remember(manifest: Manifest, reading: Reading) -> None:
+    manifest.reading = reading.record()
+    for option in ("exclude", "drop"):
+        name = manifest.patterns.pop(option, "")
+        if new := manifest.reading.pop(option):
+            manifest.patterns[option] = name if _stored_patterns(name) == new else _store(new)
 
 
 def _pattern_folder() -> Folder:
@@ -76,46 +74,37 @@ def _store(patterns: list[str]) -> str:
     return name
 
 
-class Location(NamedTuple):
-    """Digests of a file's path and then of each folder above it."""
-
-    absolute: list[str]  # these hold when the index moves
-    relative: list[str]  # from the index, so these hold when both move together
-
-
 class IndexedFiles:
     """Tells which files of a corpus an index holds, whatever the working folder.
 
     A file's key is the name that its ids begin with, or a digest if the ids come from a column.
     """
 
-    def __init__(
-        self,
-        place: Folder,
-        held: Edition | None,
-        paths: Sequence[str],
-        files: Sequence[File],
-        is_named: bool,
-    ) -> None:
-        self._index = canonical(place.url)
+    def __init__(self, place: Folder, held: Edition | None, source: Source, is_named: bool) -> None:
+        self._index, paths = canonical(place.url), source.paths
         self._digests = functools.cache(self._digests_of)
         self.held = _held_locations(held) if held else {}
-        unplaced = [key for key, at in self.held.items() if not at.absolute]
-        sought = self.held | self._guessed(unplaced)
+        sought = self.held | self._guessed([key for key, at in self.held.items() if not at])
+        # A pipe has the same name each time, so it is not a file that the index can know.
+        files = [file for file in source.files if file.version or "://" in file.url]
         found = {file.url: self._location(file.url) for file in files}
-        self.keys = _matched(found, sought, "absolute", {})
-        moved = _matched(found, sought, "relative", self.keys)
-        self.keys |= moved
-        given = [self._location(absolute(path)) for path in paths]
-        roots = {location.absolute[0] for location in given}
-        if moved:  # without that evidence, other files may lie where the indexed ones once did
-            roots |= {location.relative[0] for location in given}
+        self.keys: dict[str, str] = {}
+        roots: set[str] = set()
+        for kind in ("absolute", "relative"):
+            taken = set(self.keys.values())
+            free = {at[kind][0]: key for key, at in sought.items() if at[kind] and key not in taken}
+            unmatched = {url: at[kind][0] for url, at in found.items() if url not in self.keys}
+            self.keys |= {url: free[path] for url, path in unmatched.items() if path in free}
+            # Unless a file is seen to have moved, others may lie where the indexed ones once did.
+            if kind == "absolute" or len(self.keys) > len(taken):
+                roots |= {self._location(absolute(path))[kind][0] for path in paths}
         if any(map(glob.has_magic, paths)):  # the same patterns stand for the same folder
             roots.add(patterns := digest(sorted(map(absolute, paths))))
             for location in found.values():
-                location.absolute.append(patterns)
+                location["absolute"].append(patterns)
         # The held files that the corpus speaks for: their texts go unless it still has them.
-        self.covered = {key for key, at in sought.items() if roots & {*at.absolute, *at.relative}}
+        digests = {key: at["absolute"] + at["relative"] for key, at in sought.items()}
+        self.covered = {key for key in sought if roots.intersection(digests[key])}
         self.covered |= set(self.keys.values())
         new = [file for file in files if file.url not in self.keys]
         if is_named:
@@ -150,16 +139,14 @@ class IndexedFiles:
         """For files known only by name: they lie below the working folder, or beside the index."""
         base = "" if any(map(os.path.exists, names)) else os.path.dirname(self._index)
         urls = {name: os.path.join(base, name) if is_local(name) else name for name in names}
-        return {
-            name: Location([], self._location(absolute(url)).relative) for name, url in urls.items()
-        }
+        return {key: self._location(absolute(url)) | {"absolute": []} for key, url in urls.items()}
 
     def _location(self, url: str) -> Location:
         chain = [Folder(url.rstrip("/") or url)]
         while chain[-1].name:
             chain.append(chain[-1].parent)
         pairs = [self._digests(each.url) for each in chain]
-        return Location([first for first, _ in pairs], [second for _, second in pairs])
+        return {"absolute": [each[0] for each in pairs], "relative": [each[1] for each in pairs]}
 
     def _digests_of(self, url: str) -> tuple[str, str]:
         path = relative = without_credentials(canonical(url))
@@ -170,19 +157,8 @@ class IndexedFiles:
 
 
 def _held_locations(held: Edition) -> dict[str, Location]:
+    """In format 1 only the ids tell of files, so their locations are empty."""
     if content := held.folder.read(FILES):
-        return {key: Location(*pair) for key, pair in json.loads(content).items()}
+        return dict(json.loads(content))
     names = () if held.manifest.id_field else (entry.file for _, entry in held.entries())
-    return {name: Location([], []) for name in names if name}
-
-
-def _matched(
-    found: dict[str, Location], held: dict[str, Location], kind: str, known: dict[str, str]
-) -> dict[str, str]:
-    """The held key of each file that is not yet known, where their paths of this kind agree."""
-    taken = set(known.values())
-    free = {
-        path: key for key, at in held.items() for path in getattr(at, kind)[:1] if key not in taken
-    }
-    paths = {url: getattr(at, kind)[0] for url, at in found.items() if url not in known}
-    return {url: free[path] for url, path in paths.items() if path in free}
+    return {name: {} for name in names if name}

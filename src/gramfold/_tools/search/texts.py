@@ -31,13 +31,15 @@ class Changes:
 
 
 class Intake:
-    """Sorts a corpus's records into `changes`, and passes on those that get a row."""
+    """Sorts a corpus's records into `changes`, and passes on those that get a row.
+
+    It moves the manifest's `next_number` past every number that it meets or gives out.
+    """
 
     def __init__(
         self, manifest: Manifest, held: Edition | None, labels: Any, unwanted: Sequence[str]
     ) -> None:
         self.changes = Changes()
-        self.next_number = manifest.next_number
         self.files: set[str | None] = set()  # that have texts in the new edition
         self.staying = np.zeros(len(held.vectors) if held else 0, bool)  # of the held rows
         self._met = np.zeros_like(self.staying)
@@ -56,18 +58,13 @@ class Intake:
             for record, file in records:
                 if record.title and self._manifest.has_titles:
                     record = record._replace(text=f"{record.title}\r{record.text}".rstrip("\r"))
-                given = self._given_id(record, file)
                 kept = dict(zip(self._manifest.keep, record.values, strict=False))
-                name = self.next_number if given is None else given
-                entry = Entry(name, record.shown, file, kept)
-                if given is None:
-                    entry, is_new = self._numbered(entry)
-                elif given == "" and not entry.text.strip():
-                    self.changes.empty += 1
+                if (name := self._given_id(record, file)) is None:
+                    name = self._number_of(record.shown, kept)
+                elif self._is_repeat(seen, record, name):
+                    self.changes.unchanged += 1
                     continue
-                else:
-                    is_new = self._is_first_with_id(seen, record, given) and self._is_new(entry)
-                if is_new:
+                if self._needs_row(entry := Entry(name, record.shown, file, kept)):
                     self.files.add(file)
                     yield entry, record.text
 
@@ -112,32 +109,45 @@ class Intake:
         self._last_place = place
         return place if self._at_last_place == 1 else f"{place}.{self._at_last_place}"
 
-    def _is_first_with_id(self, seen: sqlite3.Connection, record: Record, given: TextId) -> bool:
-        """False for a record that repeats an earlier one, in both its id and its text."""
-        remedy = "leave out `id_field`" if self._manifest.id_field else "use reset_index(drop=True)"
-        if given == "":
-            raise UsageError(f"{record.place}: the text has no id; give it one, or {remedy}")
-        key, text = key_of("id", given), hash((record.text, record.values))
-        if seen.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (key, text)).rowcount:
-            return True
-        if seen.execute("SELECT text FROM ids WHERE key = ?", (key,)).fetchone() == (text,):
-            self.changes.unchanged += 1
-            return False
-        raise UsageError(
-            f"{record.place}: an earlier text has the id {quoted(str(given))} too; give each "
-            f"text its own, or {remedy}"
-        )
+    def _number_of(self, text: str, kept: dict[str, str]) -> TextId:
+        """The id of a text that comes without one.
 
-    def _is_new(self, entry: Entry) -> bool:
-        """Whether a text with an id needs a row. It replaces the text that has this id."""
+        It is known by its words, so that a list may be given again, also with more kept columns.
+        """
+        if not text.strip():
+            self._manifest.next_number += not self._follows_held_text  # so that ids stay places
+            return ""
+        for row, old in self._held_with("text", text):
+            if old.kept == kept or (old.kept.items() < kept.items() and not self._met[row]):
+                self._follows_held_text = True
+                return old.id
+        self._follows_held_text = False
+        self._manifest.next_number += 1
+        return self._manifest.next_number - 1
+
+    def _is_repeat(self, seen: sqlite3.Connection, record: Record, name: TextId) -> bool:
+        """Whether an earlier record has this id and this text. An id may have only one text."""
+        remedy = "leave out `id_field`" if self._manifest.id_field else "use reset_index(drop=True)"
+        if name == "" and record.shown.strip():
+            raise UsageError(f"{record.place}: the text has no id; give it one, or {remedy}")
+        row = key_of("id", name), hash((record.text, record.values))
+        if name == "" or seen.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", row).rowcount:
+            return False
+        if not seen.execute("SELECT 1 FROM ids WHERE key = ? AND text = ?", row).fetchone():
+            raise UsageError(
+                f"{record.place}: an earlier text has the id {quoted(str(name))} too; give each "
+                f"text its own, or {remedy}"
+            )
+        return True
+
+    def _needs_row(self, entry: Entry) -> bool:
+        """Count what a text changes. It replaces the one that has its id."""
         if (name := str(entry.id)).isdecimal() and len(name) <= _MOST_DIGITS:
-            self.next_number = max(self.next_number, int(name) + 1)
+            self._manifest.next_number = max(self._manifest.next_number, int(name) + 1)
         if self._is_unwanted(entry):
             return False
         has_text = bool(entry.text.strip())
-        for row, old in self._held_with(key_of("id", name)):
-            if str(old.id) != name:
-                continue
+        for row, old in self._held_with("id", name):
             self._met[row] = True
             if not has_text:
                 self.changes.removed[old.id] = False
@@ -151,32 +161,7 @@ class Intake:
         self.changes.empty += not has_text
         return has_text
 
-    def _numbered(self, entry: Entry) -> tuple[Entry, bool]:
-        """A text without an id, and whether it needs a row.
-
-        It is known by its words, so that a list may be given again, also with more kept columns.
-        """
-        if not entry.text.strip():
-            self.changes.empty += 1
-            self.next_number += not self._follows_held_text  # numbers stay places in the list
-            return entry, False
-        self._follows_held_text = True
-        for row, old in self._held_with(key_of("text", entry.text)):
-            if old.text != entry.text or not old.kept.items() <= entry.kept.items():
-                continue
-            if old.kept == entry.kept:
-                self.changes.unchanged += 1
-                return entry, False
-            if not self._met[row]:
-                self._met[row] = True
-                self.changes.replaced += 1
-                return entry._replace(id=old.id), True
-        self._follows_held_text = False
-        self.changes.added += 1
-        self.next_number += 1
-        return entry, True
-
-    def _held_with(self, key: int) -> Iterator[tuple[int, Entry]]:
+    def _held_with(self, kind: str, value: str) -> Iterator[tuple[int, Entry]]:
         if self._held:
-            rows = sorted(self._held.words.rows_with([[key]]))
+            rows = sorted(self._held.words.rows_with([[key_of(kind, value)]]))
             yield from ((row, self._held.entry(row)) for row in rows)

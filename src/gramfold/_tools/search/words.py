@@ -112,6 +112,7 @@ WRITER_BYTES = 100_000_000
 STEMMER_VERSION = tantivy.__version__.partition(",")[0]  # type: ignore[attr-defined]
 STEMS, FORMS = "stems", "forms"  # the fields of the word index
 Filter = Sequence[Sequence[int]]  # a row passes if it has one key of each list
+Scored = tuple[Array, Array]  # rows, and their scores
 Phrase = tuple[str, ...]  # a field, and then one term or several in a row
 
 
@@ -324,20 +325,17 @@ class WordIndex:
         index.config_reader("manual")
         self._searcher, self._schema = index.searcher(), index.schema
 
-    def best(
-        self, weights: Mapping[Phrase, float], count: int, keys: Filter
-    ) -> tuple[Array, Array]:
-        """The rows with the highest weighted sums of these phrases' BM25 scores, and the sums."""
+    def best(self, weights: Mapping[Phrase, float], count: int, keys: Filter) -> Scored:
+        """The rows with the highest weighted sums of these phrases' BM25 scores."""
         parts = [
             (tantivy.Occur.Should, tantivy.Query.boost_query(self._query_for(*phrase), weight))
             for phrase, weight in weights.items()
         ]
-        hits = self._hits(tantivy.Query.boolean_query(parts), count, keys)
-        return np.array(self._rows_of(hits), np.int64), np.array([score for score, _ in hits])
+        return self._hits(tantivy.Query.boolean_query(parts), count, keys)
 
-    def rows_with(self, keys: Filter) -> list[int]:
+    def rows_with(self, keys: Filter) -> Array:
         most = sum(map(self.count, keys[0]))
-        return self._rows_of(self._hits(tantivy.Query.all_query(), most, keys)) if most else []
+        return self._hits(tantivy.Query.all_query(), most, keys)[0] if most else np.empty(0, int)
 
     def count(self, key: int) -> int:
         return self._searcher.doc_freq("key", key)
@@ -350,14 +348,13 @@ class WordIndex:
             return tantivy.Query.term_query(self._schema, field, terms[0], "freq")
         return tantivy.Query.phrase_query(self._schema, field, list(terms))
 
-    def _hits(self, query: tantivy.Query, count: int, keys: Filter) -> list[tuple[float, Any]]:
+    def _hits(self, query: tantivy.Query, count: int, keys: Filter) -> Scored:
         for any_of in keys:
             passing = tantivy.Query.term_set_query(self._schema, "key", any_of)
             query = query.and_must_match(tantivy.Query.const_score_query(passing, 0))
-        return self._searcher.search(query, count, count=False).hits
-
-    def _rows_of(self, hits: list[tuple[float, Any]]) -> list[Any]:
-        return self._searcher.fast_field_values("row", [address for _, address in hits])
+        hits = self._searcher.search(query, count, count=False).hits
+        rows = self._searcher.fast_field_values("row", [address for _, address in hits])
+        return np.array(rows, np.int64), np.array([score for score, _ in hits])
 
 
 def copy_words(source: Folder, target: Folder) -> None:
