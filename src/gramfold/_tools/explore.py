@@ -1,16 +1,16 @@
 """What the notebook's explorer shows of a model. `widget.py` takes it to the browser."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gramfold._base.errors import UsageError, missing_extra
+from gramfold._base.errors import UsageError, missing_extra, printable
 from gramfold._base.progress import showing, step
 from gramfold._base.recipe import whole_number
-from gramfold._base.table import Table
+from gramfold._base.table import format_cell
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.model import Model, load
@@ -19,6 +19,7 @@ from gramfold._tools.dimensions import Candidates, candidates
 if TYPE_CHECKING:
     from gramfold._tools.widget import Explorer
 
+Section = dict[str, Any]  # a table with a title and a note, as the browser gets it
 _MOST_MAPPED = 20_000  # the browser draws them all anew at each move
 _ROWS = 10  # of each list
 _DIMENSIONS = 5  # that respond to a phrase
@@ -55,11 +56,20 @@ class Link(NamedTuple):
     request: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    table: Table
-    note: str = ""
+def _section(title: str, columns: Iterable[str], rows: Sequence[Any], note: str = "") -> Section:
+    """Without the columns of which nothing is known."""
+
+    def cell(value: Any) -> dict[str, Any]:
+        text, request = value if isinstance(value, Link) else (value, None)
+        return {"text": format_cell(text), "request": request}
+
+    is_known = [any(value is not None for value in column) for column in zip(*rows, strict=True)]
+    return {
+        "title": printable(title),
+        "note": printable(note),
+        "columns": list(compress(columns, is_known)),
+        "rows": [list(map(cell, compress(row, is_known))) for row in rows],
+    }
 
 
 def _link(key: str) -> Link:
@@ -102,16 +112,13 @@ class Guide:
         """These stand in for all stored phrases, which may be larger than memory."""
         return candidates(self._model)
 
-    def _tokens(self, key: str) -> list[str]:
-        return self._model._vocabulary.tokens(key)
-
     def _span_of(self, key: str) -> int:
-        return 1 if key in self._model else len(self._tokens(key))  # a term counts as one word
+        return 1 if key in self._model else len(key.split(" "))  # a term counts as one word
 
     def key_of(self, text: str) -> str:
         """The model's spelling of a word or phrase, or an error if that has no vector."""
         self._model[text]
-        return " ".join(self._tokens(text))
+        return self._model.layers[-1].words.key_of(text)
 
     def is_in_text(self, key: str) -> bool:
         return self.has_text and key in self._model
@@ -142,10 +149,10 @@ class Guide:
 
     def _neighbors(self, key: str) -> Section:
         found, count = self._model.neighbors(key, _ROWS).in_full(), self._count(key)
-        table = Table(("word", *found.columns[1:]), [(_link(word), *rest) for word, *rest in found])
+        rows = [(_link(word), *rest) for word, *rest in found]
         note = "" if count is None else f"Uses in the corpus: {count:,}."
-        note += " Low and high bound a 95% interval." if "low" in table.columns else ""
-        return Section(f"Nearest to “{key}”", table, note)
+        note += " Low and high bound a 95% interval." if "low" in found.columns else ""
+        return _section(f"Nearest to “{key}”", ("word", *found.columns[1:]), rows, note)
 
     def _count(self, key: str) -> int | None:
         vocabulary = self._model._vocabulary
@@ -156,8 +163,8 @@ class Guide:
         notes = [f"These are the first {_ROWS}."] if len(keys) > _ROWS else []
         if len(keys) == 2 and self._span_of(keys[0]) == self._span_of(keys[1]):
             notes.append(f"Their cosine is {self._model.similarity(*keys):.3f}.")
-        table = Table(("word", "count"), [(_link(key), self._count(key)) for key in keys[:_ROWS]])
-        return Section(f"{len(keys):,} selected", table, " ".join(notes))
+        rows = [(_link(key), self._count(key)) for key in keys[:_ROWS]]
+        return _section(f"{len(keys):,} selected", ("word", "count"), rows, " ".join(notes))
 
     def _near_phrases(self, key: str) -> Section:
         frequent = self._frequent
@@ -165,22 +172,22 @@ class Guide:
         best = [at for at in np.argsort(-cosines)[: _ROWS + 1] if frequent.keys[at] != key]
         rows = [(_link(frequent.keys[at]), float(cosines[at])) for at in best[:_ROWS]]
         note = f"Among {frequent.description}."
-        return Section(f"Nearest to “{key}”", Table(("phrase", "cosine"), rows), note)
+        return _section(f"Nearest to “{key}”", ("phrase", "cosine"), rows, note)
 
     def _responding(self, key: str) -> Section:
-        frequent, table = self._frequent, Table(("dimension", "deviations", "like"))
+        frequent, columns, rows = self._frequent, ("dimension", "deviations", "like"), []
         scores = frequent.standardized(self._model[key])
         for at in np.argsort(-np.abs(scores), kind="stable")[:_DIMENSIONS].tolist():
             extreme = frequent.keys[int(np.argmax(frequent.vectors[:, at] * np.sign(scores[at])))]
-            table.append((Link(str(at), {"dimension": at}), f"{scores[at]:+.1f}", _link(extreme)))
+            rows.append((Link(str(at), {"dimension": at}), f"{scores[at]:+.1f}", _link(extreme)))
         note = "How many standard deviations it lies from the mean, and the phrase at that end."
-        return Section(f"Dimensions that respond to “{key}”", table, note)
+        return _section(f"Dimensions that respond to “{key}”", columns, rows, note)
 
     def _ends(self, dimension: int) -> Section:
         ends = self._frequent.ends_of(dimension, _ROWS)
-        rows = zip(*(map(_link, keys) for keys in ends.values()), strict=True)
+        rows = list(zip(*(map(_link, keys) for keys in ends.values()), strict=True))
         note = f"Among {self._frequent.description}."
-        return Section(f"Dimension {dimension}", Table(list(ends), rows), note)
+        return _section(f"Dimension {dimension}", ends, rows, note)
 
     def _phrases_around(self, word: str) -> list[list[str]]:
         """Stored phrases with this word in the middle, in a seeded random order."""
@@ -197,19 +204,17 @@ class Guide:
         size, rarer = min(zip(map(len, around), words, strict=True))
         if size < _FOLDS:
             note = f"The model has {size} around “{rarer}”, and {_FOLDS} are needed."
-            yield Section("Too few phrases to tell them apart", Table(()), note)
+            yield _section("Too few phrases to tell them apart", (), [], note)
             return
         rows = self._model.transform(around[0][:size] + around[1][:size])
         is_first = np.arange(2 * size) < size
         rule = diagnostics.best_rule(rows, is_first)
         [accuracy] = diagnostics.discrimination(rows, is_first, folds=_FOLDS)
         higher, lower = words if rule.above else words[::-1]
-        yield Section(
+        yield _section(
             "The dimension that tells their phrases apart",
-            Table(
-                ("dimension", "above", "below", "threshold", "accuracy"),
-                [(str(rule.dimension), higher, lower, rule.threshold, f"{accuracy:.0%}")],
-            ),
+            ("dimension", "above", "below", "threshold", "accuracy"),
+            [(str(rule.dimension), higher, lower, rule.threshold, f"{accuracy:.0%}")],
             f"From {size} phrases around each word. The accuracy is held out; a guess gets 50%.",
         )
         yield self._ends(rule.dimension)
@@ -222,7 +227,7 @@ class Guide:
             (" ".join(left.split()[-_REACH:]), word, " ".join(right.split()[:_REACH]), source)
             for left, word, right, source in found
         ]
-        uses = Section(title, Table(found.columns, rows))
+        uses = _section(title, found.columns, rows)
         if sense is None:
             yield [uses]
         try:
@@ -233,4 +238,4 @@ class Guide:
             (Link(str(number), {"sense": number}), f"{share:.0%}", *rest)
             for number, share, *rest in senses
         ]
-        yield [Section(f"Senses of “{key}”", Table(senses.columns, rows)), uses]
+        yield [_section(f"Senses of “{key}”", senses.columns, rows), uses]

@@ -1,7 +1,6 @@
 """The explorer as a Jupyter widget. Python holds its state, and the browser only sends requests."""
 
 import warnings
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,7 @@ import anywidget
 import traitlets
 
 from gramfold._base.errors import GramfoldError, GramfoldWarning, printable
-from gramfold._base.table import format_cell
-from gramfold._tools.explore import Guide, Link, Section
+from gramfold._tools.explore import Guide
 
 _PAGES = Path(__file__).parent / "pages"
 
@@ -67,7 +65,7 @@ class Explorer(anywidget.AnyWidget):
                 self._show(dimension)
             case {"sense": sense} if key := self._answer["word"]:
                 for sections in self._guide.evidence(key, sense):
-                    self._evidence = list(map(_as_json, sections))
+                    self._evidence = sections
 
     def _show(self, dimension: int | None) -> None:
         keys = list(self.selection)
@@ -78,24 +76,7 @@ class Explorer(anywidget.AnyWidget):
         self._answer = {
             "selection": keys,
             "guests": self._guide.guests(keys),
-            "sections": list(map(_as_json, self._guide.sections(keys, dimension))),
+            "sections": list(self._guide.sections(keys, dimension)),
             "word": word,  # the browser asks for its uses and senses next
             "steps": len(self._visited),
         }
-
-
-def _as_json(section: Section) -> dict[str, Any]:
-    """Without the columns of which nothing is known."""
-
-    def cell(value: Any) -> dict[str, Any]:
-        text, request = value if isinstance(value, Link) else (value, None)
-        return {"text": format_cell(text), "request": request}
-
-    table = section.table
-    is_known = [any(value is not None for value in column) for column in zip(*table, strict=True)]
-    return {
-        "title": printable(section.title),
-        "note": printable(section.note),
-        "columns": list(compress(table.columns, is_known)),
-        "rows": [list(map(cell, compress(row, is_known))) for row in table],
-    }
