@@ -166,11 +166,7 @@ def _strings(strings: Sequence[str], ids: Column | None = None, padded: bool = T
             )
         step = 2**24 // kind.itemsize + 1
     if ids is None:
-        return (
-            (rows,),
-            kind,
-            (np.array(strings[at : at + step], kind) for at in range(0, rows, step)),
-        )
+        return (rows,), kind, (strings[at : at + step] for at in range(0, rows, step))
     return (rows,), kind, map(np.array(strings, object).take, ids.blocks(step))
 
 

@@ -13,7 +13,6 @@ from typing import IO, Any
 import numpy as np
 
 from gramfold._base.errors import AccessError, DamageError, UsageError
-from gramfold._base.types import Array
 from gramfold._engine import local
 from gramfold._engine.claim import Output, claimed_file, claimed_folder
 from gramfold._engine.folder import Folder, explaining_refusal
@@ -24,7 +23,7 @@ from gramfold._text.readers.files import File, file_at
 from gramfold._text.readers.options import Reading
 
 Location = str | os.PathLike[str]
-Streamed = tuple[tuple[int, ...], Any, Iterable[Array]]  # an array's shape, type and blocks of rows
+Streamed = tuple[tuple[int, ...], Any, Iterable[Any]]  # an array's shape, type and blocks of rows
 # These are symlinks to whatever file the shell has redirected to, which may be appended to.
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/\w+)/fd/\d+")
 _WINDOWS_DEVICE = "\\\\.\\"  # how the absolute form of NUL, CON or a pipe begins
