@@ -6,11 +6,10 @@ here, so it imports no numba.
 
 import itertools
 import unicodedata
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from gramfold._text.tokenizers import lower_case
 _HARMONIC_UNIT = 2520
 
 _LONGEST_SUFFIX = 4
+_TYPICAL_FEATURES = 4  # of a word's string, in one group
 
 # By Unicode category. A letter without case, as in Chinese or Hindi, is an x; a sign is itself.
 _SYMBOLS = {"Lu": "A", "Lt": "A", "Ll": "a", "Lo": "x", "Lm": "x", "Nd": "0", "Nl": "0", "No": "0"}
@@ -127,39 +127,37 @@ def weigh(counts: Sparse, columns: Array, words: int, weighting: Weighting) -> S
     return weighted
 
 
-class ContextGroup(ABC):
-    name: str
-    weighting: Weighting
-    most_columns: int
-    unit = 1  # the stored count of one occurrence at full weight
-
-    @abstractmethod
-    def key_fields(self) -> dict[str, Any]:
-        """Every setting that changes the group's counts, and no other."""
-
-    @abstractmethod
-    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
-        """What each column stands for, given the vocabulary and the group's stored counts."""
-
-    @abstractmethod
-    def expected_entries(self, tokens: int, words: int) -> float:
-        """The non-zero counts that are typical of a corpus of this size."""
-
-
-class NeighbourGroup(ContextGroup):
+@dataclass(frozen=True)
+class NeighbourGroup:
     """Counts the words that stand around each use of a word."""
 
+    name: str
     around: Neighbourhood
-    subsample = 0.0
-    seed = 0
+    weighting: Weighting
+    pools_case: bool  # words that differ only in letter case share one row, and one column
+    label_forms: tuple[str, ...]  # for the columns of each side
+    edge_label: str
+    subsample: float = 0.0
+    seed: int = 0
 
-    def __init__(self, recipe: Recipe) -> None:
-        # Words that differ only in letter case then share one row of counts, and one column.
-        self.pools_case = recipe.keep_case and recipe.pool_case
+    @property
+    def most_columns(self) -> int:
+        return self.around.columns
+
+    @property
+    def unit(self) -> int:
+        """The stored count of one occurrence at full weight."""
+        return max(self.around.left + self.around.right)
 
     def key_fields(self) -> dict[str, Any]:
+        """Every setting that changes the group's counts, and no other."""
         sampling = {"subsample": self.subsample, "seed": self.seed}
         return asdict(self.around) | sampling | {"pool_case": self.pools_case}
+
+    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
+        """What each column stands for, given the vocabulary and the group's stored counts."""
+        contexts = [*words[: self.around.contexts], *[self.edge_label] * self.around.edges]
+        return [form.format(context) for form in self.label_forms for context in contexts]
 
     def expected_pairs(self, tokens: int) -> float:
         """The pairs of words that are counted. Subsampling drops about half of the tokens."""
@@ -167,22 +165,19 @@ class NeighbourGroup(ContextGroup):
         return float(places * tokens * (0.5 if self.subsample else 1))
 
     def expected_entries(self, tokens: int, words: int) -> float:
-        # In English, a cell holds three pairs or more, and at most one cell in eight is filled.
+        """In English, a cell holds three pairs or more, and at most one cell in eight is filled."""
         return min(self.expected_pairs(tokens) / 3, words * self.most_columns / 8)
 
 
-class StringGroup(ContextGroup):
+@dataclass(frozen=True)
+class StringGroup:
     """Reads features off a word's string, so that an unknown word has a row too."""
 
-    _TYPICAL_FEATURES = 4
-
-    def __init__(self, settings: GroupSettings) -> None:
-        self.name, self.most_columns = settings.kind, settings.contexts
-        self.weighting = Weighting("counts", normalized_sides=1, factor=settings.weight)
-
-    @abstractmethod
-    def features(self, word: str) -> Iterable[str]:
-        """The word's distinct features."""
+    name: str
+    most_columns: int
+    weighting: Weighting
+    features: Callable[[str], list[str]]  # a word's distinct ones
+    unit = 1
 
     def key_fields(self) -> dict[str, Any]:
         return {"group": self.name, "contexts": self.most_columns}
@@ -191,7 +186,7 @@ class StringGroup(ContextGroup):
         return list(counts.array("features")[:])
 
     def expected_entries(self, tokens: int, words: int) -> float:
-        return self._TYPICAL_FEATURES * words
+        return _TYPICAL_FEATURES * words
 
     def choose_features(self, words: Sequence[str]) -> list[str]:
         """The features that the most words have, with ties in order of appearance."""
@@ -211,82 +206,65 @@ class StringGroup(ContextGroup):
         return scipy.sparse.csr_matrix(entries, (len(words), len(features)))
 
 
+ContextGroup: TypeAlias = NeighbourGroup | StringGroup
+
+
+def _suffixes(word: str) -> list[str]:
+    """A word's last letters, which say much about its part of speech."""
+    word = lower_case(word)
+    return [f"-{word[-length:]}" for length in range(1, min(_LONGEST_SUFFIX, len(word)) + 1)]
+
+
+def _shape(word: str) -> list[str]:
+    """A word's pattern of capitals, letters, digits and signs, such as Aa, 0.0 or a-a."""
+    symbols = (
+        _SYMBOLS.get(category, character)
+        for character, category in zip(word, map(unicodedata.category, word), strict=True)
+        if not category.startswith("M")  # an accent or a vowel sign belongs to its letter
+    )
+    runs = (symbol for symbol, _ in itertools.groupby(symbols))
+    return [f"shape {''.join(itertools.islice(runs, _LONGEST_SHAPE))}"]
+
+
 def _distance_weights(distance: str, size: int) -> tuple[int, ...]:
     if distance == "harmonic":
         return tuple(round(_HARMONIC_UNIT / d) for d in range(1, size + 1))
     return tuple(range(size, 0, -1)) if distance == "linear" else (1,) * size
 
 
-class Window(NeighbourGroup):
-    """The words within some distance on both sides."""
-
-    name = "window"
-
-    def __init__(self, recipe: Recipe, words: int) -> None:
-        super().__init__(recipe)
-        weights = _distance_weights(recipe.distance if recipe.window > 1 else "flat", recipe.window)
-        contexts = words if recipe.contexts == "all" else min(recipe.contexts, words)
-        separate = recipe.sides == "separate"
-        self.around = Neighbourhood(weights, weights, contexts, separate, recipe.edges)
-        self.most_columns, self.unit = self.around.columns, weights[0]
-        self.subsample = recipe.subsample
-        self.seed = recipe.seed if recipe.subsample else 0  # so that seeds can share counts
-        sides = recipe.normalize_table * (1 + separate)
-        self.weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides)
-
-    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
-        contexts = [*words[: self.around.contexts], *["<EDGE>"] * self.around.edges]
-        sides = ("left:", "right:") if self.around.separate else ("",)
-        return [side + context for side in sides for context in contexts]
-
-
-class Position(NeighbourGroup):
-    """The word at one fixed offset, such as directly to the left. It is not subsampled."""
-
-    def __init__(self, settings: GroupSettings, recipe: Recipe, words: int) -> None:
-        super().__init__(recipe)
-        self._offset = settings.offset
-        self.name = f"position {settings.offset:+}"
-        weights = (0,) * (abs(settings.offset) - 1) + (1,)
-        left, right = (weights, ()) if settings.offset < 0 else ((), weights)
-        self.around = Neighbourhood(left, right, min(settings.contexts, words), edges=recipe.edges)
-        self.most_columns = self.around.columns
-        sides, factor = int(recipe.normalize_table), settings.weight
-        self.weighting = Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides, factor)
-
-    def labels(self, words: Sequence[str], counts: Stage) -> list[str]:
-        contexts = [*words[: self.around.contexts], *["<edge>"] * self.around.edges]
-        return [f"{context} ({self._offset:+})" for context in contexts]
-
-
-class Suffixes(StringGroup):
-    """A word's last letters, which say much about its part of speech."""
-
-    def features(self, word: str) -> list[str]:
-        word = lower_case(word)
-        return [f"-{word[-length:]}" for length in range(1, min(_LONGEST_SUFFIX, len(word)) + 1)]
-
-
-class Shapes(StringGroup):
-    """A word's pattern of capitals, letters, digits and signs, such as Aa, 0.0 or a-a."""
-
-    def features(self, word: str) -> list[str]:
-        categories = map(unicodedata.category, word)
-        symbols = (
-            _SYMBOLS.get(category, character)
-            for character, category in zip(word, categories, strict=True)
-            if not category.startswith("M")  # an accent or a vowel sign belongs to its letter
-        )
-        runs = (symbol for symbol, _ in itertools.groupby(symbols))
-        return [f"shape {''.join(itertools.islice(runs, _LONGEST_SHAPE))}"]
-
-
 def context_groups(recipe: Recipe, words: int) -> list[ContextGroup]:
     """The window and then the recipe's other groups, for a vocabulary of this size."""
-    groups: list[ContextGroup] = [Window(recipe, words)]
-    for settings in recipe.groups:
-        if settings.kind == "position":
-            groups.append(Position(settings, recipe, words))
-        else:
-            groups.append(Suffixes(settings) if settings.kind == "suffixes" else Shapes(settings))
-    return groups
+    weights = _distance_weights(recipe.distance if recipe.window > 1 else "flat", recipe.window)
+    contexts = words if recipe.contexts == "all" else min(recipe.contexts, words)
+    separate = recipe.sides == "separate"
+    sides = recipe.normalize_table * (1 + separate)
+    window = NeighbourGroup(
+        "window",
+        Neighbourhood(weights, weights, contexts, separate, recipe.edges),
+        Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides),
+        pools_case=recipe.keep_case and recipe.pool_case,
+        label_forms=("left:{}", "right:{}") if separate else ("{}",),
+        edge_label="<EDGE>",
+        subsample=recipe.subsample,
+        seed=recipe.seed if recipe.subsample else 0,  # so that seeds can share counts
+    )
+    return [window, *(_further_group(each, recipe, words) for each in recipe.groups)]
+
+
+def _further_group(settings: GroupSettings, recipe: Recipe, words: int) -> ContextGroup:
+    """Suffixes, shapes, or the word at one offset, which is not subsampled."""
+    if settings.kind != "position":
+        weighting = Weighting("counts", normalized_sides=1, factor=settings.weight)
+        features = _suffixes if settings.kind == "suffixes" else _shape
+        return StringGroup(settings.kind, settings.contexts, weighting, features)
+    weights = (0,) * (abs(settings.offset) - 1) + (1,)
+    left, right = (weights, ()) if settings.offset < 0 else ((), weights)
+    sides = int(recipe.normalize_table)
+    return NeighbourGroup(
+        f"position {settings.offset:+}",
+        Neighbourhood(left, right, min(settings.contexts, words), edges=recipe.edges),
+        Weighting(recipe.weighting, recipe.smoothing, recipe.shift, sides, settings.weight),
+        pools_case=recipe.keep_case and recipe.pool_case,
+        label_forms=(f"{{}} ({settings.offset:+})",),
+        edge_label="<edge>",
+    )

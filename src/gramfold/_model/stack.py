@@ -15,7 +15,7 @@ from gramfold._base.types import Array, Block, dense
 from gramfold._engine.arrays import StoredArray, StoredSparse
 from gramfold._engine.stage import Stage
 from gramfold._linalg.projection import Projection
-from gramfold._model.contexts import ContextGroup, Window, context_groups
+from gramfold._model.contexts import ContextGroup, NeighbourGroup, context_groups
 from gramfold._model.migrate import segment_names
 from gramfold._model.store import ModelRecord, Store
 
@@ -206,9 +206,9 @@ class Stack(Layered[Stage]):
         return self.with_stages(vectors=self.top.unrotated)
 
     @property
-    def window(self) -> Window:
+    def window(self) -> NeighbourGroup:
         window = self.groups[0].group
-        assert isinstance(window, Window)
+        assert isinstance(window, NeighbourGroup)
         return window
 
     @property
