@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Layer, Recipe
-from gramfold._fit import phrases, terms
+from gramfold._fit import terms
 from gramfold._fit.refine import stage as refine
 from gramfold._linalg import lanczos
 from gramfold._text import segments
@@ -28,10 +28,10 @@ TEXT_WITH_TERMS = [
 ]
 
 
-def test_a_sample_is_whole_even_if_the_estimate_of_ngrams_is_far_off(text, corpus, monkeypatch):
-    monkeypatch.setattr(phrases._CorpusNgrams, "estimate_distinct", lambda _: 10**5)
-    model = gramfold.build(corpus, "s.zarr", SMALL["one"])
-    lines = reference.sentences(text)
+def test_a_sample_is_whole_even_if_few_ngrams_are_distinct(text):
+    Path("repeated.txt").write_text(10 * text)
+    model = gramfold.build("repeated.txt", "s.zarr", SMALL["one"])
+    lines = reference.sentences(10 * text)
     expected = reference.sample(reference.to_ids(lines, reference.vocabulary(lines)), 3, 3000)
     assert (model.layers[0].word_ids.compute() == expected).all()
 

@@ -7,9 +7,8 @@ blocks. The other choice is the most frequent n-grams, with ties by hash.
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,12 +28,10 @@ from gramfold._model.ids import TokenIds, places_of, token_ids
 from gramfold._model.stack import Stack
 from gramfold._text.kernels import HASH_RANGE, absorb
 
-_PILOT_PLACES = 2**14  # where half of the n-grams are distinct, the estimate is good to 2%
 _MOST_STORED_BYTES = 10**9  # of a layer's input, unless the user asks for more
 _LOOKUP_BYTES = 80  # for each word, to read the ids
 
-# A part of distinct n-grams, with pairs of a count and how many of the n-grams have it.
-_Tallied = tuple[Part, Any]
+Tally = dict[int, int]  # for each count, how many n-grams have it
 
 
 def sample_step(layer: Layer, sizes: Sizes, seed: int) -> Step:
@@ -42,19 +39,20 @@ def sample_step(layer: Layer, sizes: Sizes, seed: int) -> Step:
     span, is_frequent = layer.span, layer.sampling == "frequent" and layer.samples != "all"
 
     def write(writer: StageWriter, stack: Stack) -> Summary:
-        ngrams = _CorpusNgrams(writer, stack.vocabulary, span, seed)
-        distinct = ngrams.estimate_distinct()
-        wanted = places_of(stack.vocabulary) if layer.samples == "all" else layer.samples
-        needed = 0.9 * min(wanted, distinct) * (12 * span + 4 * layer.dim)  # by the whole layer
-        written = writer.scratch.folder.size() + writer.folder.size()
-        check_disk(f"span {span}", needed - written, writer.folder.free_space())
-        choose = _most_frequent if is_frequent else _smallest_hashes
-        parts, lengths = choose(ngrams, wanted, distinct)
+        places = places_of(stack.vocabulary)
+        wanted = places if layer.samples == "all" else layer.samples
+        distinct = functools.partial(_distinct, writer, stack.vocabulary, span, seed, is_frequent)
+        if is_frequent:
+            parts, lengths = _most_frequent(writer, *distinct(1.0), wanted)
+        else:
+            parts, lengths = _smallest_hashes(distinct, wanted, places)
         if not (rows := min(sum(lengths), wanted)):
             raise UsageError(
                 f"no line has {span} known words in a row; give longer lines, lower `min_count`, "
                 "or use a recipe for single words, such as refined"
             )
+        needed = 0.9 * rows * (4 * span + 4 * layer.dim)  # by the rest of the layer
+        check_disk(f"span {span}", needed - writer.folder.size(), writer.folder.free_space())
         target = writer.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
         assemble(writer, target, parts, lengths, "ngrams")
         return {"rows": rows}
@@ -169,55 +167,37 @@ def _starts_of_runs(rows: Array) -> Array:
     return first
 
 
-@dataclass(frozen=True)
-class _CorpusNgrams:
-    writer: StageWriter
-    vocabulary: Stage
-    span: int
-    seed: int
-
-    def _blocks(self) -> list[tuple[int, int, int, int]]:
-        bounds = self.writer.budget.bounds(places_of(self.vocabulary), 4 * self.span + 16)
-        # A block owns the n-grams that start in it, so it reads a little past its end.
-        return [
-            (start, stop + self.span - 1, self.span, self.seed)
-            for start, stop in itertools.pairwise(bounds)
-        ]
-
-    def estimate_distinct(self) -> int:
-        """From a small share of the hashes. For a short corpus, a guess costs less."""
-        if (places := places_of(self.vocabulary)) <= _PILOT_PLACES:
-            return places // 2 + 1
-        share = _PILOT_PLACES / places
-        found = sum(_sizes(self.distinct("pilot", share, _PILOT_PLACES, counted=False)))
-        return int(max(found, 1) / share)
-
-    def distinct(self, step: str, share: float, expected: int, counted: bool) -> list[_Tallied]:
-        """The n-grams in the lowest `share` of the hashes, in parts of equal ranges of hash."""
-        count = -(-expected // self.writer.budget.share(expected, 4 * self.span + 24))
-        limit, scratch = int(share * HASH_RANGE), self.writer.scratch
-        bounds = [limit * index // count for index in range(count + 1)]
-        add = functools.partial(add_ngrams, seed=self.seed)
-        split = functools.partial(split_ngrams, seed=self.seed)
-        empty = Ngrams(np.empty((0, self.span), np.int32), np.empty(0, np.int64))
-        tallies = shuffle(
-            self.writer,
-            f"{step}-{limit:x}",
-            Merging(empty, split, add),
-            _collect,
-            [(*block, limit, counted) for block in self._blocks()],
-            bounds,
-            functools.partial(_store_distinct, scratch, self.seed),
-            task(token_ids, self.vocabulary),
-        )
-        parts = [_distinct_part(scratch, *keys) for keys in itertools.pairwise(bounds)]
-        return list(zip(parts, tallies, strict=True))
+def _distinct(
+    writer: StageWriter, vocabulary: Stage, span: int, seed: int, counted: bool, share: float
+) -> tuple[list[Part], list[Tally]]:
+    """The n-grams in the lowest `share` of the hashes, in parts of equal ranges of hash."""
+    places, limit = places_of(vocabulary), int(share * HASH_RANGE)
+    most = int(share * places) + 1
+    count = -(-most // writer.budget.share(most, 4 * span + 24))
+    bounds = [limit * index // count for index in range(count + 1)]
+    add = functools.partial(add_ngrams, seed=seed)
+    split = functools.partial(split_ngrams, seed=seed)
+    empty = Ngrams(np.empty((0, span), np.int32), np.empty(0, np.int64))
+    blocks = itertools.pairwise(writer.budget.bounds(places, 4 * span + 16))
+    tallies = shuffle(
+        writer,
+        f"ngrams-{limit:x}",
+        Merging(empty, split, add),
+        _collect,
+        [(*block, span, seed, limit, counted) for block in blocks],
+        bounds,
+        functools.partial(_store_distinct, writer.scratch, seed),
+        task(token_ids, vocabulary),
+    )
+    parts = [_distinct_part(writer.scratch, *keys) for keys in itertools.pairwise(bounds)]
+    return parts, list(map(dict, tallies))
 
 
 def _collect(
     ids: TokenIds, start: int, stop: int, span: int, seed: int, limit: int, counted: bool
 ) -> Iterator[Ngrams]:
-    found = ngrams_up_to(ids[start:stop], span, seed, np.uint64(limit - 1))
+    # A block owns the n-grams that start in it, so it reads a little past its end.
+    found = ngrams_up_to(ids[start : stop + span - 1], span, seed, np.uint64(limit - 1))
     yield add_ngrams([Ngrams(found, np.ones(len(found) * counted, np.int64))], seed)
 
 
@@ -235,30 +215,25 @@ def _store_distinct(
     return list(np.column_stack(np.unique(counts, return_counts=True)).tolist())
 
 
-def _sizes(found: list[_Tallied]) -> list[int]:
-    return [sum(ngrams for _, ngrams in tally) for _, tally in found]
-
-
 def _smallest_hashes(
-    ngrams: _CorpusNgrams, wanted: int, distinct: int
+    distinct_in: Callable[[float], tuple[list[Part], list[Tally]]], wanted: int, places: int
 ) -> tuple[list[Part], list[int]]:
-    # Only the hashes that can make the sample are shuffled; the margin is many standard errors.
-    share = min(1.0, (1.15 * wanted + 100) / distinct)
+    """Only the hashes that can make the sample are shuffled. A try that finds too few tells better
+    how many n-grams are distinct."""
+    distinct = places / 2
     while True:
-        found = ngrams.distinct("ngrams", share, int(share * distinct) + 1, counted=False)
-        sizes = _sizes(found)
+        share = min(1.0, (1.15 * wanted + 100) / distinct)  # the margin is many standard errors
+        parts, tallies = distinct_in(share)
+        sizes = [sum(tally.values()) for tally in tallies]
         if sum(sizes) >= wanted or share == 1:
-            return [part for part, _ in found], sizes
-        share = min(1.0, 2 * share)
+            return parts, sizes
+        distinct = max(sum(sizes), 1) / share
 
 
 def _most_frequent(
-    ngrams: _CorpusNgrams, wanted: int, distinct: int
+    writer: StageWriter, parts: list[Part], tallies: list[Tally], wanted: int
 ) -> tuple[list[Part], list[int]]:
-    found = ngrams.distinct("ngrams", 1.0, distinct, counted=True)
-    tally: Counter[int] = Counter()
-    for _, part_tally in found:
-        tally.update(dict(part_tally))
+    tally = sum(map(Counter, tallies), Counter[int]())
     # Find the least count that is taken, and how many n-grams of just that count have room.
     ties = wanted
     for least in sorted(tally, reverse=True):
@@ -266,13 +241,13 @@ def _most_frequent(
             break
         ties -= tally[least]
     else:
-        ties = tally[least]
+        least = 0  # all have room
     blocks = []
-    for index, (part, part_tally) in enumerate(found):
-        taken = min(ties, dict(part_tally).get(least, 0))
-        blocks.append((part, least, taken, ngrams.writer.scratch.part(f"frequent-{index}")))
+    for index, (part, own) in enumerate(zip(parts, tallies, strict=True)):
+        taken = min(ties, own.get(least, 0))
+        blocks.append((part, least, taken, writer.scratch.part(f"frequent-{index}")))
         ties -= taken
-    return [block[-1] for block in blocks], run_blocks(ngrams.writer, "choose", _choose, blocks)
+    return [block[-1] for block in blocks], run_blocks(writer, "choose", _choose, blocks)
 
 
 def _choose(part: Part, least: int, ties: int, output: Part) -> int:
