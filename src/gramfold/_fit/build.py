@@ -18,7 +18,7 @@ from gramfold._engine.urls import canonical
 from gramfold._engine.workspace import stage_name
 from gramfold._fit.pipeline import fit_model, refuse_idle_settings
 from gramfold._fit.session import Running, Session, model_record, open_session
-from gramfold._fit.start import Start, start_fields, start_stage
+from gramfold._fit.start import DEFAULT_WEIGHT, Start, start_fields, start_stage
 from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
 from gramfold._model.describe import about_resamples, about_start
@@ -26,7 +26,6 @@ from gramfold._model.loading import is_imported, store_at
 from gramfold._model.migrate import as_released, lacks_documents
 from gramfold._model.model import Model, load
 from gramfold._model.stack import Stack, StoredLayer
-from gramfold._model.start import DEFAULT_WEIGHT
 from gramfold._model.store import CorpusRecord, ModelRecord, Store, check_model_name
 from gramfold._model.vector_files import VectorSource, keyed_blocks, vector_source
 from gramfold._text.readers.options import OPTIONS, Notes, Reading
