@@ -6,7 +6,6 @@ The words' own vectors are only read, so adding terms leaves them as they are.
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,39 +88,18 @@ def burstiness(ids: Array, words: int) -> Array:
     return excess
 
 
-@dataclass(frozen=True)
-class Association:
-    """The test that a run of two or three words must pass to be a term."""
+class Association(NamedTuple):
+    """The test that a run of two or three words must pass to be a term. For each word it has:"""
 
-    counts: Array  # of each word
-    tokens: int
-    burstiness: Array  # of each word; see `burstiness`
+    shares: Array  # of the corpus's tokens
+    most: Array  # the count that a term with it can have; 0 if it may stand in none
+    least: Array  # the count that a term must reach to begin or end with it
 
-    @property
-    def least_count(self) -> int:
-        """It grows with the corpus, but slowly, so that more text brings rarer terms."""
-        return max(5, round(self.tokens**0.5 / 300))
-
-    def _least_counts(self) -> Array:
-        """For each word, the count that a term must reach to begin or end with it."""
-        bursts = np.maximum(self.burstiness, _LEAST_BURSTINESS) ** 2
-        shares = np.minimum(
-            _SHARE_PER_FREQUENCY * self.counts / self.tokens / bursts, _LARGEST_SHARE
-        )
-        least: Array = np.maximum(shares * self.counts, self.least_count)
-        return least
-
-    def candidates(self, ids: Array, owned: int, is_allowed: Array) -> Candidates:
-        """Count the runs that start in the first `owned` places and could pass the test.
-
-        `is_allowed` says for each word whether it may stand in a term.
-        """
-        usable = is_allowed & (self.counts >= self.least_count)
-        usable[_NO_WORD:] = False
+    def candidates(self, ids: Array, owned: int) -> Candidates:
+        """Count the runs that start in the first `owned` places and could pass the test."""
         marks = np.zeros(2)  # reached by the negative ids
-        # A run occurs no more often than any of its words, and an unusable word has a count of 0.
-        most = np.r_[self.counts * usable, marks].astype(np.float32)[ids]
-        least = np.r_[self._least_counts(), marks + 1].astype(np.float32)[ids]
+        most = np.r_[self.most, marks].astype(np.float32)[ids]
+        least = np.r_[self.least, marks + 1].astype(np.float32)[ids]
         keys = []
         for gap in (1, 2):
             starts = max(min(owned, len(ids) - gap), 0)
@@ -135,16 +113,28 @@ class Association:
             keys.append(packed.view(np.uint64) * np.uint64(_SPREAD))
         return Candidates(*np.unique(np.concatenate(keys), return_counts=True))
 
-    def passing(self, candidates: Candidates) -> Candidates:
+    def passing(self, candidates: Candidates, tokens: int) -> Candidates:
         """Those that are terms. The association is that of the first word with the last."""
-        keys, counts = (each[candidates.counts >= self.least_count] for each in candidates)
+        keys, counts = (each[candidates.counts >= self.least.min()] for each in candidates)
         first, _, last = _unpacked(keys).T
-        shares, joint = self.counts / self.tokens, counts / self.tokens
-        information = np.log(joint / (shares[first] * shares[last]))
-        least = self._least_counts()
+        joint = counts / tokens
+        information = np.log(joint / (self.shares[first] * self.shares[last]))
         is_term = (information >= -_LEAST_ASSOCIATION * np.log(joint)) & (first != last)
-        is_term &= counts >= np.maximum(least[first], least[last])
+        is_term &= counts >= np.maximum(self.least[first], self.least[last])
         return Candidates(keys[is_term], counts[is_term])
+
+
+def _write_association(vocabulary: Stage, part: Part) -> None:
+    counts, tokens = vocabulary.array("counts")[:], vocabulary.summary["tokens"]
+    # It grows with the corpus, but slowly, so that more text brings rarer terms.
+    least_count = max(5, round(tokens**0.5 / 300))
+    has_letter = [any(map(str.isalpha, word)) for word in vocabulary.array("words")[:]]
+    is_usable = has_letter & (counts >= least_count)
+    is_usable[_NO_WORD:] = False
+    bursts = np.maximum(burstiness(corpus_sample(vocabulary), len(counts)), _LEAST_BURSTINESS)
+    taken = np.minimum(_SHARE_PER_FREQUENCY * counts / tokens / bursts**2, _LARGEST_SHARE)
+    least = np.maximum(taken * counts, least_count)
+    part.write(shares=counts / tokens, most=counts * is_usable, least=least)
 
 
 def _unpacked(keys: Array) -> Array:
@@ -338,8 +328,8 @@ def _find_terms(writer: StageWriter, vocabulary: Stage) -> dict[Term, int]:
     """Count the candidates of each block, add them up by key, and keep those that pass."""
     blocks = _blocks(writer, vocabulary)
     bounds = [KEY_RANGE * index // len(blocks) for index in range(len(blocks) + 1)]
-    statistics = writer.scratch.part("word-statistics")
-    run_blocks(writer, "statistics", _write_statistics, [(vocabulary, statistics)])
+    test, tokens = writer.scratch.part("association"), vocabulary.summary["tokens"]
+    run_blocks(writer, "association", _write_association, [(vocabulary, test)])
     shuffle(
         writer,
         "candidates",
@@ -347,42 +337,30 @@ def _find_terms(writer: StageWriter, vocabulary: Stage) -> dict[Term, int]:
         _count_candidates,
         blocks,
         bounds,
-        functools.partial(_keep_passing, writer.scratch, statistics),
-        task(_load_for_counting, vocabulary, statistics),
+        functools.partial(_keep_passing, writer.scratch, test, tokens),
+        task(_load_for_counting, vocabulary, test),
     )
     passed = [task(_read_passing, writer.scratch.part(f"passing-{low:x}")) for low in bounds[:-1]]
     (found,) = compute([tree(passed, _most_frequent)])
     return whole_terms(found)
 
 
-def _write_statistics(vocabulary: Stage, statistics: Part) -> None:
-    counts = vocabulary.array("counts")[:]
-    bursts = burstiness(corpus_sample(vocabulary), len(counts))
-    statistics.write(counts=counts, burstiness=bursts, tokens=np.r_[vocabulary.summary["tokens"]])
-
-
-def _association(statistics: Part) -> Association:
-    read = statistics.read_all()
-    return Association(read["counts"], int(read["tokens"][0]), read["burstiness"])
-
-
-def _load_for_counting(vocabulary: Stage, statistics: Part) -> tuple[TokenIds, Association, Array]:
-    has_letter = [any(map(str.isalpha, word)) for word in vocabulary.array("words")[:]]
-    return token_ids(vocabulary), _association(statistics), np.array(has_letter)
+def _load_for_counting(vocabulary: Stage, test: Part) -> tuple[TokenIds, Association]:
+    return token_ids(vocabulary), Association(**test.read_all())
 
 
 def _count_candidates(
-    loaded: tuple[TokenIds, Association, Array], start: int, stop: int
+    loaded: tuple[TokenIds, Association], start: int, stop: int
 ) -> Iterator[Candidates]:
-    ids, association, has_letter = loaded
+    ids, association = loaded
     # A block owns the runs that start in it, so it reads a little past its end.
-    yield association.candidates(ids[start : stop + 2], stop - start, has_letter)
+    yield association.candidates(ids[start : stop + 2], stop - start)
 
 
 def _keep_passing(
-    scratch: Scratch, statistics: Part, parts: Sequence[Candidates], low: int, high: int
+    scratch: Scratch, test: Part, tokens: int, parts: Sequence[Candidates], low: int, high: int
 ) -> None:
-    passing = _association(statistics).passing(add_candidates(parts))
+    passing = Association(**test.read_all()).passing(add_candidates(parts), tokens)
     scratch.part(f"passing-{low:x}").write(**_most_frequent(passing)._asdict())
 
 
@@ -424,9 +402,8 @@ def _load_for_matching(vocabulary: Stage, terms: list[Term]) -> tuple[TokenIds, 
 def _collect_uses(loaded: tuple[TokenIds, TermFinder], start: int, stop: int) -> Iterator[Uses]:
     ids, finder = loaded
     first = max(start - USE_REACH, 0)
-    yield finder.uses(
-        ids[first : stop + finder.longest + USE_REACH], start - first, stop - first, first
-    )
+    stretch = ids[first : stop + finder.longest + USE_REACH]
+    yield finder.uses(stretch, start - first, stop - first, first)
 
 
 def _store_vectors(
