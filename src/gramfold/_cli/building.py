@@ -94,17 +94,9 @@ def build(options: Options) -> None:
     given = options.reading | options.overrides
     job = BuildJob.of(Paths(options.corpus), *names, given, options.start, options.start_weight)
     if options.dry_run:
-        from gramfold._fit.dry_run import make_plan
-        from gramfold._fit.start import Start
+        from gramfold._fit.dry_run import dry_run
 
-        job.store.exists()
-        job.source.check_script(job.recipe.tokenizer)
-        resources, free = options.cluster.resources(), job.store.root.free_space()
-        sized = Start.surveyed(job.start.source, job.start.weight) if job.start else None
-        methods = options.solver, options.inputs
-        plan = make_plan(job.source, job.recipe, resources, *methods, free, sized)
-        options.show(plan, plan.to_json())
-        plan.check()
+        dry_run(job, options.cluster.resources(), options.solver, options.inputs, options.show)
         return
     model = job.run(options.running)
     options.show(_summary(model, options.output), model.info())

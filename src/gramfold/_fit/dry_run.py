@@ -1,12 +1,13 @@
 """`--dry-run`: estimate a corpus from its first part, and predict each step."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from gramfold._base.errors import UsageError, human_size, warn
 from gramfold._base.recipe import Recipe
 from gramfold._base.table import Table
 from gramfold._engine.memory import CLIENT_BASELINE, Footprint, Resources, check_disk, check_memory
+from gramfold._fit.build import BuildJob
 from gramfold._fit.pipeline import Pipeline, refuse_idle_settings
 from gramfold._fit.start import Start
 from gramfold._text.kernels import WordCounts, add_word_counts, count_words
@@ -19,55 +20,52 @@ _SAMPLE_BYTES = 2**25
 _EXPANSION = 3.5  # typical of compressed text
 
 
-@dataclass(frozen=True)
-class Plan:
-    tokens: int
-    words: int
-    is_exact: bool
-    steps: list[Footprint]
-    least: list[Footprint]  # for the words that were really seen
-    resources: Resources
-    free_disk: int | None
+def dry_run(
+    job: BuildJob, resources: Resources, solver: str, inputs: str, show: Callable[..., None]
+) -> None:
+    """`show` gets the prediction as text and as JSON, before a build too large is refused."""
+    job.store.exists()
+    job.source.check_script(job.recipe.tokenizer)
+    refuse_idle_settings(job.recipe, solver, inputs, job.start is not None)
+    start = Start.surveyed(job.start.source, job.start.weight) if job.start else None
+    tokens, words, seen_words, is_exact = _estimate(job.source, job.recipe)
 
-    @property
-    def disk(self) -> float:
-        return sum(step.disk for step in self.steps)
+    def footprints(words: int) -> list[Footprint]:
+        return Pipeline(job.recipe, tokens, max(words, 1), solver, inputs, start=start).footprints()
 
-    def check(self) -> None:
-        check_memory(self.least, self.resources)
-        try:
-            check_memory(self.steps, self.resources)
-        except UsageError as error:
-            warn(f"if the corpus has as many words as estimated, then {error}")
-        check_disk("the build", self.disk, self.free_disk)
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "tokens": self.tokens,
-            "words": self.words,
-            "exact": self.is_exact,
-            "threads": self.resources.threads,
-            "memory_limit": self.resources.task_memory,
-            "block_bytes": self.resources.budget.block_bytes,
-            "free_disk": self.free_disk,
-            "steps": Table(("step", "worker", "client", "disk"), self._sizes()).to_records(),
-        }
-
-    def _sizes(self) -> list[tuple[str, int, int, int]]:
-        peak = self.resources.peak
-        return [(s.step, peak(s), int(CLIENT_BASELINE + s.client), int(s.disk)) for s in self.steps]
-
-    def __str__(self) -> str:
-        columns = ("step", "worker memory", "client memory", "disk, with scratch")
-        table = Table(columns, [(step, *map(human_size, rest)) for step, *rest in self._sizes()])
-        free = "" if self.free_disk is None else f" of {human_size(self.free_disk)} free"
-        return (
-            f"{self.tokens:,} tokens and {self.words:,} words"
-            f"{'' if self.is_exact else ', estimated from the first part of the corpus'}\n"
-            f"{self.resources.threads} thread(s) with {human_size(self.resources.task_memory)} "
-            f"each; blocks of {human_size(self.resources.budget.block_bytes)}\n\n{table}\n\n"
-            f"Disk: up to about {human_size(self.disk)}{free}. Nothing was written."
-        )
+    steps, free = footprints(words), job.store.root.free_space()
+    disk, block_bytes = sum(step.disk for step in steps), resources.budget.block_bytes
+    sizes = [
+        (step.step, resources.peak(step), int(CLIENT_BASELINE + step.client), int(step.disk))
+        for step in steps
+    ]
+    columns = ("step", "worker memory", "client memory", "disk, with scratch")
+    table = Table(columns, [(step, *map(human_size, rest)) for step, *rest in sizes])
+    of_free = "" if free is None else f" of {human_size(free)} free"
+    text = (
+        f"{tokens:,} tokens and {words:,} words"
+        f"{'' if is_exact else ', estimated from the first part of the corpus'}\n"
+        f"{resources.threads} thread(s) with {human_size(resources.task_memory)} each; "
+        f"blocks of {human_size(block_bytes)}\n\n{table}\n\n"
+        f"Disk: up to about {human_size(disk)}{of_free}. Nothing was written."
+    )
+    figures = {
+        "tokens": tokens,
+        "words": words,
+        "exact": is_exact,
+        "threads": resources.threads,
+        "memory_limit": resources.task_memory,
+        "block_bytes": block_bytes,
+        "free_disk": free,
+        "steps": Table(("step", "worker", "client", "disk"), sizes).to_records(),
+    }
+    show(text, figures)
+    check_memory(footprints(seen_words), resources)
+    try:
+        check_memory(steps, resources)
+    except UsageError as error:
+        warn(f"if the corpus has as many words as estimated, then {error}")
+    check_disk("the build", disk, free)
 
 
 def _text_bytes(source: Source) -> float:
@@ -80,16 +78,8 @@ def _text_bytes(source: Source) -> float:
     return total
 
 
-def make_plan(
-    source: Source,
-    recipe: Recipe,
-    resources: Resources,
-    solver: str,
-    inputs: str,
-    free: int | None,
-    start: Start | None = None,
-) -> Plan:
-    refuse_idle_settings(recipe, solver, inputs, start is not None)
+def _estimate(source: Source, recipe: Recipe) -> tuple[int, int, int, bool]:
+    """The tokens, the likely words, those that were really seen, and whether all was read."""
     rules, size, is_exact = TextRules(recipe.tokenizer, recipe.keep_case), 0, True
     blocks: list[WordCounts] = []
     for piece in source.pieces(Notes()):
@@ -112,9 +102,4 @@ def make_plan(
         words *= (scale / recipe.min_count) ** growth
     most = math.inf if recipe.max_vocab == "all" else recipe.max_vocab
     tokens, seen = int(counts.sum() * scale), (counts >= recipe.min_count).sum()
-    likely, certain = (int(min(each, most)) for each in (words, seen))
-    steps, least = (
-        Pipeline(recipe, tokens, max(n, 1), solver, inputs, start=start).footprints()
-        for n in (likely, certain)
-    )
-    return Plan(tokens, likely, is_exact, steps, least, resources, free)
+    return tokens, int(min(words, most)), int(min(seen, most)), is_exact
