@@ -34,7 +34,7 @@ from gramfold._engine.urls import version_of
 _PAGE, _READ_AHEAD = 2**16, 2**14
 _PREFIX = struct.Struct("<II")
 
-SCRATCH_VERSION = 5  # an unfinished stage of another version is begun again
+SCRATCH_VERSION = 6  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
