@@ -81,6 +81,7 @@ def test_the_intervals_follow_the_resamples(store):
     found = model.associate(["c1", {"d words": ["d0", "d1"]}], POLES)
     assert found.columns == ("word", "score", "low", "high")
     assert found == model.associate(sets, POLES)
+    assert found == model.associate({k: iter(v) for k, v in sets.items()}, map(iter, POLES))
     for name, estimate, *bars in found:
         assert estimate == pytest.approx(score(model, sets[name]), abs=1e-5)
         expected = interval(estimate, [score(half, sets[name]) for half in resampled])

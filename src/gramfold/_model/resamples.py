@@ -134,13 +134,14 @@ def _named_sets(words: Any, poles: Any) -> list[tuple[str, list[Any]]]:
         sets += each.items() if isinstance(each, Mapping) else [(each, [each])]
     if not sets:
         raise UsageError('name some words, or sets of them as in {"tax": ["tax", "taxes"]}')
-    if isinstance(poles, str | Mapping) or len(_listed(poles)) != 2:
+    if isinstance(poles, str | Mapping) or len(poles := _listed(poles)) != 2:
         raise UsageError('give two sets to compare with, as in (["he", "man"], ["she", "woman"])')
     sets += zip(("the first pole", "the second pole"), poles, strict=True)
+    sets = [(name, _listed(members)) for name, members in sets]
     for name, members in sets:
-        if not _listed(members):
+        if not members:
             raise UsageError(f"{quoted(str(name))} has no words; give it at least one")
-    return [(name, _listed(members)) for name, members in sets]
+    return sets
 
 
 def _listed(given: Any) -> list[Any]:
