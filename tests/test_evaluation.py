@@ -79,9 +79,19 @@ def test_an_assumption_is_announced(content, warning):
         assert scored(write("t", content))["all"] == PERFECT
 
 
-def test_a_malformed_line_is_not_taken_for_the_header():
-    with pytest.raises(GramfoldError, match="line 2: expected two words and a score"):
-        scored(write("t", table("gnu yak 1\nox human high\n", "{} {} {}")))
+@pytest.mark.parametrize(
+    "content",
+    [
+        table("gnu yak 1\nox human high\n", "{} {} {}"),
+        table("word1,word2,mean\nox,human,high\n", "{},{},{}"),
+        table("left,right,score\nox,yak,NaN\n", "{},{},{}"),
+        ": s\nant bee cow human 90\n" + "doe eel fox gnu\n" * 3,
+    ],
+    ids=range(4),
+)
+def test_a_malformed_line_is_not_taken_for_the_header(content):
+    with pytest.raises(GramfoldError, match="line 2: expected"):
+        scored(write("t", content))
 
 
 def test_other_files_in_a_folder_are_skipped_by_name():
@@ -98,6 +108,8 @@ def test_other_files_in_a_folder_are_skipped_by_name():
     [
         ("A\tA*\tB\tB*\n", "{}\t{}\t{}\t{}\n"),
         ("a a_prime b b_prime\n", "{} {} {} {}\n"),
+        ("target,word3,word2,word1\n", "{3},{2},{1},{0}\n"),
+        ("d,c,b,a\n", "{3},{2},{1},{0}\n"),
         ("id,answer,word1,word2,word3\n", "7,{3},{0},{1},{2}\n"),
     ],
 )

@@ -113,29 +113,33 @@ def _has_number(cells: list[str]) -> bool:
 
 
 def _word_columns(header: list[str]) -> list[int]:
-    """The columns that a header names as words, with the answer of an analogy last."""
+    """The columns that a header names as words, in their order, with an analogy's answer last."""
     letters = [at for at, cell in enumerate(header) if _LETTER_HEADING.fullmatch(cell)]
     if len({header[at] for at in letters}) == 4:
-        return letters
+        return sorted(letters, key=lambda at: header[at].lower())
     words = [at for at, cell in enumerate(header) if _WORD_HEADING.fullmatch(cell)]
+    words.sort(key=lambda at: header[at][-1].lower())
     answers = [at for at, cell in enumerate(header) if _ANSWER_HEADING.fullmatch(cell)]
     return words + answers if len(words) == 3 else words
+
+
+def _sought_heading(head: list[Row]) -> str | None:
+    """A cell of the first rows that names a test's words, or else its score."""
+    rows = [cells for _, cells in head]
+    # A header cannot stand below a row of just two words and a score.
+    top = list(itertools.takewhile(lambda row: len(row) != 3 or not _has_number(row), rows[:5]))
+    found = [row[words[0]] for row in top if len(words := _word_columns(row)) >= 2]
+    if 2 * sum(map(_has_number, rows)) >= len(rows):
+        cells = (cell for row in top[::-1] if row[2:] and not _has_number(row) for cell in row)
+        found += [cell for cell in cells if any(each.search(cell) for each in _SCORE_HEADINGS)]
+    return found[0] if found else None
 
 
 def _split_header(rows: list[Row], name: str) -> tuple[list[str], list[Row]]:
     """The header, if it names a test's columns, and the rows below it. A title is dropped."""
     head = [row for row in rows[:_HEAD_ROWS] if not row[1][0].startswith(":")] or rows
-    # It cannot stand below a row of just two words and a score.
-    top = list(itertools.takewhile(lambda row: len(row[1]) != 3 or not _has_number(row[1]), head))
-    sought = [cell for _, cells in top[:5] for cell in cells if _WORD_HEADING.fullmatch(cell)]
-    if is_scored := any(_has_number(cells) for _, cells in head):
-        sought += [cells[-1] for _, cells in reversed(top[:5]) if not _has_number(cells)]
-    header = find_header(head, next(iter(sought), "word1"), "\t")
-    names_score = any(each.search(cell) for each in _SCORE_HEADINGS for cell in header.names)
-    is_known = len(_word_columns(header.names)) >= 2 or (
-        is_scored and names_score and header.names[2:]
-    )
-    if is_known and header.first_line - 1 in dict(top):
+    if heading := _sought_heading(head):
+        header = find_header(head, heading, "\t")
         return header.names, [row for row in rows if row[0] >= header.first_line]
     (line, first), below = rows[0], rows[1:]
     stands_apart = below and below[0][0] > line + 1 and len(first) != len(below[0][1])
@@ -192,7 +196,7 @@ def _score_columns(numeric: list[int], words: list[int], header: list[str]) -> l
     }
     named = ([at for at in titles if each.search(titles[at])] for each in _SCORE_HEADINGS)
     # Numbers that stand before the words count the rows, unless there are no others.
-    choices = next(filter(None, named), [at for at in numeric if at > words[0]] or numeric[-1:])
+    choices = next(filter(None, named), [at for at in numeric if at > min(words)] or numeric[-1:])
     return choices or [max(words) + 1]
 
 
