@@ -16,12 +16,12 @@ from gramfold._tools.compare.intervals import (
     change_intervals,
     leanings,
     positions,
+    shares,
     t_test,
 )
 from gramfold._tools.compare.kernels import Units, padded, pair_changes
 from gramfold._tools.compare.permutations import PermutationTest, smallest_p
 from gramfold._tools.compare.ranking import Score, _test
-from gramfold._tools.compare.senses import shares
 
 DIM, DRAWS = 32, 500
 MEAN = np.r_[0.3, 0.2, np.zeros(DIM - 2)]
@@ -203,7 +203,7 @@ def test_use_and_axes_keep_their_level(name):
 
 
 def test_p_stays_uniform_where_the_permutations_stop_early():
-    random, scores = np.random.default_rng(0), [Score([0, 1]) for _ in range(4 * DRAWS)]
+    random, scores = np.random.default_rng(0), [Score([0, 1], [], []) for _ in range(4 * DRAWS)]
     for seed, score in enumerate(scores):
         _test(score, word("random split", random, 0 * SHIFT)[0], 999, seed * 7919 + 1)
     assert np.mean([score.permutations for score in scores]) < 400
@@ -259,8 +259,8 @@ def test_the_far_tail_of_frequencies(strata, each):
 
 
 def test_a_use_is_found_inside_a_run_without_spaces():
-    assert _split_at("天下天上天", ["天"], 2, TextRules("chars")) == ("天下", "天", "上天")
-    assert _split_at("(Don’t)", ["don't"], 1, TextRules()) == ("", "(Don’t)", "")
+    assert _split_at("天下天上天", 2, 1, TextRules("chars")) == ("天下", "天", "上天")
+    assert _split_at("(Don’t)", 1, 1, TextRules()) == ("", "(Don’t)", "")
 
 
 @pytest.mark.parametrize("agreement", [0.01, 0.2, 0.7])

@@ -54,15 +54,19 @@ def test_four_times_the_text_costs_at_most_five_and_a_half_times_the_opens(store
     assert 300 < opens[0] < opens[1] <= 5.5 * opens[0]
 
 
-def test_a_killed_comparison_goes_on_to_the_same_result(store, text):
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_killed_comparison_goes_on_to_the_same_result(store, text, is_damaged):
+    """Damaged text is read again into blocks of another size, which the sorted uses do not fit."""
     for half, name in enumerate(["a.txt", "b.txt"]):
         Path(name).write_text("\n".join(text.splitlines()[half::2]))
     command = ["compare", str(store), "--model", "ppmi", "a.txt", "b.txt", "--axis", "a0:b0", "-o"]
     killed = subprocess.run([sys.executable, "-c", KILLED, *command, "out"], timeout=600)
     assert killed.returncode == 9
     assert not Path("out/report.json").exists()
+    if is_damaged:
+        next(Path("out").glob("**/text-*/**/*0-0")).write_bytes(b"")
     resumed = call(*command, "out")
-    assert "resuming permute: 2 of" in resumed.stderr
+    assert ("repairing" if is_damaged else "resuming permute: 2 of") in resumed.stderr
     assert call(*command, "whole").returncode == 0
     assert Path("out/report.json").read_bytes() == Path("whole/report.json").read_bytes()
     assert not any(path.name.startswith(".") for path in Path("out").iterdir())

@@ -3,6 +3,7 @@
 import functools
 
 from gramfold._base import progress
+from gramfold._base.errors import UsageError
 from gramfold._cli.common import Options, Parser
 
 _EXAMPLES = """examples:
@@ -66,7 +67,7 @@ def add_verbs(parser: Parser) -> None:
 def compare(options: Options) -> None:
     from gramfold._model.model import load
     from gramfold._text.source import Paths, distinct_ends
-    from gramfold._tools.compare.job import CompareJob, Question, parse_axis, parse_word
+    from gramfold._tools.compare.job import CompareJob, Question
 
     cluster = options.cluster
     corpora: list[tuple[str | None, Paths]] = [(None, Paths(options.corpus))]
@@ -76,18 +77,37 @@ def compare(options: Options) -> None:
         corpora = [(name, Paths([path])) for name, path in zip(names, options.corpus, strict=True)]
         reference = dict(zip(options.corpus, names, strict=True)).get(reference, reference)
     question = Question(
-        words=options.words and list(map(parse_word, options.words)),
+        model=load(options.store, options.model),
+        corpora=corpora,
+        words=options.words and list(map(_word, options.words)),
         unit=options.unit,
         permutations=options.permutations,
         seed=options.seed,
-        by=options.by or [],
+        by=options.by,
         metadata=options.metadata,
-        within=options.within or [],
+        within=options.within,
         reference=reference,
-        axes={text: parse_axis(text) for text in options.axis or ()},
+        axes={text: _poles(text) for text in options.axis or ()},
+        reading=options.reading,
     )
-    model = load(options.store, options.model)
-    job = CompareJob(model, corpora, options.reading, question, options.output)
+    job = CompareJob(question, options.output)
     comparison = job.run(functools.partial(cluster.connect, job.text_bytes))
     options.show(comparison, comparison.data)
     progress.say(f"wrote {options.output}/report.html, with report.json and the tables as CSV")
+
+
+def _word(text: str) -> str | dict[str, list[str]]:
+    """tax=tax,taxes is a set."""
+    name, sign, members = text.partition("=")
+    return {name: _split(members)} if sign and name.strip() else text
+
+
+def _poles(text: str) -> list[list[str]]:
+    poles = list(map(_split, text.split(":")))
+    if len(poles) != 2 or not all(poles):
+        raise UsageError(f"`axis` {text} needs two poles with words, as in war,battle:peace,treaty")
+    return poles
+
+
+def _split(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]

@@ -9,7 +9,7 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -124,18 +124,18 @@ class Division:
     """A column, and at most one way to make groups of its values."""
 
     column: str
-    cuts: tuple[float, ...] = ()  # year:1900,1950
+    option: str  # for messages
+    cuts: tuple[float, ...] = ()  # year:1900,1950 or date:2020-03-11
     width: int = 0  # year/10
-    chosen: tuple[str, ...] = ()  # party=Whig,Democratic
     by_month: bool = False  # date/month
-    cut_names: tuple[str, ...] = ()  # only where some cut is a date, as in date:2020-03-11
+    expected: tuple[str, ...] = ()  # the groups of the cuts, or those of party=Whig,Democratic
+    needs_months: bool = False
     day_order: str = ""  # of dates such as 03/04/2020, once it is known
     holds_dates: bool = False  # so that 43535 is a day, and not a number
     may_want_years: bool = False  # by the look of its cuts or its width
-    option: str = "by"  # for messages
 
     @classmethod
-    def parse(cls, text: str, option: str = "by") -> "Division":
+    def parse(cls, text: str, option: str) -> "Division":
         given = f"`{option}` {quoted(text := text.strip())}"
         if found := _ORDER.fullmatch(text):
             division = cls.parse(found[1], option)
@@ -144,30 +144,33 @@ class Division:
             return replace(division, day_order=found[2].lower(), holds_dates=True)
         if found := _CUTS.fullmatch(text):
             cuts = dict(sorted(_cut(each.strip(), given) for each in found[2].split(",")))
-            has_dates = any("-" in name[1:] for name in cuts.values())
+            names, has_dates = [*cuts.values()], any("-" in name[1:] for name in cuts.values())
+            between = [f"{low} to before {high}" for low, high in itertools.pairwise(names)]
             return cls(
                 found[1].strip(),
+                option,
                 cuts=tuple(cuts),
-                cut_names=tuple(cuts.values()) if has_dates else (),
+                expected=(f"before {names[0]}", *between, f"from {names[-1]}"),
+                needs_months=has_dates,
                 holds_dates=has_dates,
                 may_want_years=bool(_YEAR_CUTS.fullmatch(found[2])),
-                option=option,
             )
         if "=" not in text and _MISSPELT_CUT.fullmatch(text):
             raise UsageError(f"{given}: write a cut with the year first, as in date:2020-03-11")
         if found := _WIDTH.fullmatch(text):
-            division, unit = cls(found[1].strip(), option=option), found[2].lower()
-            if not unit.isdigit():
-                width = int(unit == "year")
-                return replace(division, width=width, by_month=not width, holds_dates=True)
+            column, unit = found[1].strip(), found[2].lower()
+            if unit == "year":
+                return cls(column, option, width=1, holds_dates=True)
+            if unit == "month":
+                return cls(column, option, by_month=True, needs_months=True, holds_dates=True)
             if not int(unit):
                 raise UsageError(f"{given} makes groups of no width; for decades, write year/10")
-            return replace(division, width=int(unit), may_want_years=int(unit) <= 100)
+            return cls(column, option, width=int(unit), may_want_years=int(unit) <= 100)
         column, sign, values = text.partition("=")
         chosen = {label_key(value): value.strip() for value in values.split(",") if value.strip()}
         if sign and len(chosen) < 2:
             raise UsageError(f"{given} needs two values or more, as in party=Whig,Democratic")
-        return cls(column.strip(), chosen=tuple(chosen.values()), option=option)
+        return cls(column.strip(), option, expected=tuple(chosen.values()))
 
     def settled(self, values: Iterator[str]) -> "Division":
         """Learn from the column as a whole what one value may not tell: how it writes dates."""
@@ -204,23 +207,10 @@ class Division:
         """Whether the values are read as numbers or dates."""
         return bool(self.cuts or self.width or self.by_month)
 
-    @property
-    def needs_months(self) -> bool:
-        return bool(self.by_month or self.cut_names)
-
-    @functools.cached_property
-    def expected(self) -> list[str]:
-        """The groups that the user asked for, in order; none if the values decide."""
-        if not self.cuts:
-            return list(self.chosen)
-        cuts = self.cut_names or [f"{cut:.15g}" for cut in self.cuts]
-        between = [f"{low} to before {high}" for low, high in itertools.pairwise(cuts)]
-        return [f"before {cuts[0]}", *between, f"from {cuts[-1]}"]
-
     def group_of(self, value: str, place: str) -> str | None:
         """The name of a value's group, or None if the value is not among the chosen ones."""
-        if self.chosen:
-            return next((name for name in self.chosen if label_key(name) == label_key(value)), None)
+        if self.expected and not self.cuts:
+            return next((x for x in self.expected if label_key(x) == label_key(value)), None)
         if not self.is_scaled:
             return value[:4] if re.fullmatch(r"\d{4}\.0", value) else value  # a year
         try:
@@ -228,16 +218,17 @@ class Division:
         except UsageError as error:
             raise UsageError(f"{place}: {self.column} is {quoted(value)}, {error}") from None
 
-    def position(self, value: str) -> float:
-        """A number by which values can be sorted, if they are scaled."""
-        return _on_scale(self._date(value)) if self.needs_months else self._number(value)
+    def position(self, value: str) -> tuple[float, str]:
+        """Of a scaled value: a number to sort by, and the value as it is written."""
+        number = _on_scale(self._date(value)) if self.needs_months else self._number(value)
+        return number, _without_float_zero(value)
 
     def _period_of(self, value: str) -> str:
         if self.by_month:
             if not (date := self._date(value)).month:
                 raise UsageError("which names no month; give whole dates, or group by /year")
             return str(date._replace(day=0))
-        if self.cut_names:
+        if self.needs_months:
             date = self._date(value)
             last = Date(date.year, date.month or 12, date.day or 31)
             first_group, last_group = (self._between_cuts(_on_scale(d)) for d in (date, last))
@@ -293,17 +284,18 @@ class By:
     """One column or several. A group has one value of each, as in "Whig, 1850–1899"."""
 
     divisions: tuple[Division, ...]
-    text: str
+    texts: list[str]
 
     @classmethod
-    def parse(cls, texts: Sequence[str], option: str = "by") -> "By":
-        by = cls(tuple(Division.parse(text, option) for text in texts), ", ".join(texts))
+    def parse(cls, texts: list[str], option: str) -> "By | None":
+        by = cls(tuple(Division.parse(text, option) for text in texts), texts)
         if len(set(map(label_key, by.columns))) < len(texts):
             raise UsageError(f"`{option}` needs one column or several different ones, not {texts}")
-        return by
+        return by if texts else None
 
-    def __str__(self) -> str:
-        return self.text
+    def settled(self, values_of: Callable[[str], Iterator[str]]) -> "By":
+        divisions = (each.settled(values_of(each.column)) for each in self.divisions)
+        return By(tuple(divisions), self.texts)
 
     @property
     def columns(self) -> list[str]:
@@ -321,12 +313,9 @@ class By:
         return None if None in names else ", ".join(filter(None, names))
 
     def position(self, values: Mapping[str, str]) -> tuple[float, str] | None:
-        """A number to sort by, and the value as it is written, of the first scaled column."""
-        for division in self.divisions:
-            if division.is_scaled:
-                value = values[division.column]
-                return division.position(value), _without_float_zero(value)
-        return None
+        """That of the first scaled column."""
+        scaled = (each.position(values[each.column]) for each in self.divisions if each.is_scaled)
+        return next(scaled, None)
 
 
 def is_series(by: By | None, names: Iterable[str]) -> bool:

@@ -5,23 +5,20 @@ A record is the set of its runs of three words, without signs, links, mentions a
 of their runs are common to both, and hardly ever if half are.
 """
 
-import functools
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from gramfold._base.progress import step
 from gramfold._base.types import Array
-from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, StageWriter
-from gramfold._engine.workspace import Workspace
 from gramfold._fit.phrases import hash_ngrams
 from gramfold._text.kernels import split_block
 from gramfold._text.tokenizers import LINE_END, TextRules
-from gramfold._tools.compare.reading import Block, Keyed, StoredText, hashed, joined, split_keyed
+from gramfold._tools.compare.reading import Block, Keyed, StoredText, hashed, joined, sort_rows
 
 _LEAST_WORDS = 7  # people write the same shorter line without knowing of each other
 _RUN, _BANDS, _BAND_HASHES = 3, 8, 12
@@ -31,33 +28,18 @@ _RECORD_BYTES = 4 * _BANDS * 24  # its signatures, while they are sorted
 _BLOCK = 2**32  # a record's number is this times its block's, plus its place there
 
 
-def with_copies_marked(workspace: Workspace, text: StoredText) -> StoredText:
+@step("copies")
+def with_copies_marked(writer: StageWriter, text: StoredText) -> StoredText:
     """What a unit repeats of itself is no copy, as that was never taken to be independent."""
-
-    def write(writer: StageWriter) -> dict[str, Any]:
-        size = sum(block.records for block in text.blocks) * _RECORD_BYTES
-        count = 1 + size // writer.budget.block_bytes
-        bounds = [(2**63 - 1) * at // count for at in range(count + 1)]
-        merging = Merging(Keyed(np.empty(0, int), np.empty((0, 2), int)), split_keyed, joined)
-        finish = functools.partial(_store_copies, writer.scratch.part(""))
-        found = shuffle(
-            writer, "match", merging, _signed, [*enumerate(text.blocks)], bounds, finish
-        )
-
-        parts = [(writer.scratch.part(name),) for name in found if name]
-        bounds = [at * _BLOCK for at in range(len(text.blocks) + 1)]
-        merging = Merging(Keyed(*np.empty((2, 0), int)), split_keyed, joined)
-        finish = functools.partial(_store_places, Part(writer.folder, "", writer.name))
-        if not parts:
-            return {"parts": [None] * len(text.blocks)}
-        return {"parts": shuffle(writer, "return", merging, _copies_in, parts, bounds, finish)}
-
-    stage = workspace.stage("copies", write, parents=[text.stage], parameters={})
-    blocks = [
-        replace(block, copies=name and Part(stage.folder, name, stage.name))
-        for block, name in zip(text.blocks, stage.summary["parts"], strict=True)
-    ]
-    return text._replace(stage=stage, blocks=blocks)
+    size = sum(block.records for block in text.blocks) * _RECORD_BYTES
+    count = 1 + size // writer.budget.block_bytes
+    bounds = [(2**63 - 1) * at // count for at in range(count + 1)]
+    empty = np.empty((0, 2), np.int64)
+    found = sort_rows(writer, "match", _signed, text.blocks, bounds, empty, finish=_copies)
+    bounds = [at * _BLOCK for at in range(len(text.blocks) + 1)]
+    parts = sort_rows(writer, "return", _read_copies, found, bounds, np.empty(0, np.int64))
+    blocks = [replace(block, copies=parts[block.number]) for block in text.blocks]
+    return text._replace(blocks=blocks)
 
 
 def _signatures(text: bytes, rules: TextRules) -> tuple[Array, Array]:
@@ -68,10 +50,8 @@ def _signatures(text: bytes, rules: TextRules) -> tuple[Array, Array]:
     places = np.flatnonzero((ids >= 0) & is_word[ids.clip(0)])
     records = np.cumsum(ids == LINE_END)[places]
     is_long = np.bincount(records)[records] >= _LEAST_WORDS
-    records, hashes = (
-        records[is_long],
-        np.array([*map(zlib.crc32, spellings)])[ids[places[is_long]]],
-    )
+    records, places = records[is_long], places[is_long]
+    hashes = np.array([*map(zlib.crc32, spellings)])[ids[places]]
 
     firsts = np.flatnonzero(records[: 1 - _RUN] == records[_RUN - 1 :])
     runs = hash_ngrams(hashes[firsts[:, None] + np.arange(_RUN)], 0).astype(np.uint32)
@@ -85,37 +65,26 @@ def _signatures(text: bytes, rules: TextRules) -> tuple[Array, Array]:
     return signed, np.column_stack(bands)
 
 
-def _signed(number: int, block: Block) -> Iterator[Keyed]:
+def _signed(block: Block) -> Keyed:
     """By group and signature: the number of the record, and that of its unit."""
     tokens = block.tokens()
     places, signatures = _signatures(block.part.read("text").tobytes(), block.rules)
-    labels, records = tokens.label_numbers[places], number * _BLOCK + places
+    labels, records = tokens.label_numbers[places], block.number * _BLOCK + places
     groups = np.array([hashed(label.group) for label in tokens.labels])[labels]
     units = np.array([hashed(label.unit or "") for label in tokens.labels])[labels]
     if block.run_tokens or tokens.labels[0].unit is None:
         units = records
     keys = (signatures >> np.uint64(1)).astype(np.int64) ^ groups[:, None]
-    yield joined([Keyed(keys.ravel(), np.column_stack([records, units]).repeat(_BANDS, axis=0))])
+    return joined([Keyed(keys.ravel(), np.column_stack([records, units]).repeat(_BANDS, axis=0))])
 
 
-def _store_copies(beside: Part, pieces: Sequence[Keyed], low: int, high: int) -> str | None:
+def _copies(pieces: Sequence[Keyed]) -> Keyed:
+    """By the number of each record that is a copy: its place in its block."""
     keys, rows = joined(pieces)  # the shuffle keeps the order of the text
     records, units = rows.T
     copies = np.unique(records[units != units[keys.searchsorted(keys)]])
-    return _stored(replace(beside, name=f"found-{low}"), copies)
+    return Keyed(copies, copies % _BLOCK)
 
 
-def _copies_in(part: Part) -> Iterator[Keyed]:
-    records = part.read("records")
-    yield Keyed(records, records % _BLOCK)
-
-
-def _store_places(beside: Part, pieces: Sequence[Keyed], low: int, high: int) -> str | None:
-    return _stored(replace(beside, name=f"copies-{low // _BLOCK}"), joined(pieces).rows)
-
-
-def _stored(part: Part, records: Array) -> str | None:
-    if not len(records):
-        return None
-    part.write(records=records)
-    return part.name
+def _read_copies(part: Part) -> Keyed:
+    return Keyed(**part.read_all())

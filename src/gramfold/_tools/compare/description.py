@@ -1,33 +1,33 @@
-"""What differs for a word: the neighbours that each group leans to, typical passages, its course.
+"""What differs for a word: the neighbours that each group leans to, typical passages, its course,
+and the shares of its senses.
 
-These tables cover the named words, or else the leading and the frequent ones. The functions up to
-`Subject` run on the workers, and return plain lists.
+These tables cover the named words, or else the leading and the frequent ones.
 """
 
 import functools
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from gramfold._base.progress import step
 from gramfold._base.types import Array
-from gramfold._engine.stage import StageWriter
-from gramfold._engine.workspace import Workspace, run_blocks
+from gramfold._engine.workspace import run_blocks
 from gramfold._linalg.projection import normalize_rows
+from gramfold._model.lookup import WordLookup
+from gramfold._model.senses import LEAST_USES, SAMPLED_USES, UseSpace, sense_centres
 from gramfold._text.kernels import intern, split_block
 from gramfold._text.tokenizers import LINE_END, READY_MADE, TextRules
 from gramfold._tools.compare.concordance import Concordance, Word
-from gramfold._tools.compare.contents import plain, records
-from gramfold._tools.compare.groups import Choice, Design
-from gramfold._tools.compare.intervals import GroupMeans, change_intervals, leanings
-from gramfold._tools.compare.kernels import pair_changes, sum_uses
-from gramfold._tools.compare.ranking import Ranked, medians, why_left_out
-from gramfold._tools.compare.reading import Block, StoredText
-from gramfold._tools.compare.targets import Run, Targets
+from gramfold._tools.compare.groups import LEFT_OUT
+from gramfold._tools.compare.intervals import GroupMeans, change_intervals, leanings, shares
+from gramfold._tools.compare.kernels import SIDE_PLACES, pair_changes, sum_uses
+from gramfold._tools.compare.ranking import Score, medians, why_left_out
+from gramfold._tools.compare.reading import Block
+from gramfold._tools.compare.targets import Compound
 
 _CANDIDATES = 100  # neighbours of a word; each more widens the intervals of all
 _SHOWN_NEIGHBORS = 8
@@ -42,65 +42,90 @@ _IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 _HEAD, _DESCRIBED = 2000, 8000
 _LEAST_WORDS, _MOST_WORDS = 100, 2000
 
-Rows = Iterator[tuple[Any, ...]]
+_WORDS_WITH_SENSES = 100  # the head of the ranking; each takes a fifth of a second
+_DISTANCES = np.tile(np.arange(1, SIDE_PLACES + 1), 2)
+
+Rows = Iterable[Sequence[Any]]  # of a table, with numbers in place of words and groups
 
 
-def find_differences(weights: Array, word: Word, start: int | None) -> dict[str, list[Any]]:
-    """An item for each of the word's groups, under "neighbors", "typical" and "trajectory".
+def described_words(concordance: Concordance, tested: list[int]) -> list[int]:
+    """The head of the ranking, and then the words that people look up, which are the frequent."""
+    if concordance.text.targets.named:
+        return tested
+    groups = len(concordance.design.groups)
+    head = max(_HEAD // groups, _LEAST_WORDS)
+    more = max(min(_DESCRIBED // groups, _MOST_WORDS) - head, 0)
+    chosen = {*tested[:head], *concordance.counts.commonest_first(tested[head:])[:more]}
+    return [word for word in tested if word in chosen]
 
-    `weights` say how telling each context is as a neighbour. The trajectory runs from the group
-    `start`, and is empty without one.
-    """
-    means, groups = GroupMeans(word.units), word.use_groups()
-    order = np.argsort(groups, kind="stable")
-    bounds = np.searchsorted(groups[order], np.arange(len(word.groups) + 1))
-    members = [order[low:high] for low, high in itertools.pairwise(bounds)]
-    contexts = [word.uses["contexts"][own] for own in members]
-    directions = means.of(means.own - means.others).astype(np.float32)
+
+@step("describe")
+def describe(
+    concordance: Concordance,
+    scores: dict[int, Score],
+    weights: Array,
+    has_curves: bool,
+    reference: int | None,
+) -> dict[str, Rows]:
+    """`weights` say how telling each word of the model is as a neighbour."""
+    ranks, starts = concordance.contexts.ranks, {}
+    for word, score in scores.items():
+        start = score.groups[0] if reference is None else reference
+        if has_curves and start in score.groups:
+            starts[word] = start
+    measure = functools.partial(_differences, ranks, weights[ranks], starts)
+    found = concordance.map("describe", measure, scores).values()
+    neighbors, typical, steps = ([row for own in found for row in own[at]] for at in range(3))
+    usual = _baselines(concordance, starts)
     return {
-        "neighbors": _neighbors(word, means, contexts, weights),
-        "typical": [
-            _typical(word, *each) for each in zip(members, contexts, directions, strict=True)
-        ],
-        "trajectory": [] if start is None else _trajectory(word, means, word.groups.index(start)),
+        "neighbors": neighbors,
+        "passages": list(_passages(concordance, typical)),
+        "trajectory": [(word, group, *rest, usual[word][group]) for word, group, *rest in steps],
+        "gaps": _gaps(concordance, scores, reference),
     }
 
 
-def _neighbors(word: Word, means: GroupMeans, contexts: list[Array], weights: Array) -> list[Any]:
-    """For each group, rows of a context, its lean, and the lean's interval.
+def _differences(ranks: Array, weights: Array, starts: dict[int, int], word: Word) -> list[Rows]:
+    """The word's rows of neighbours, of the places of typical uses, and of its trajectory."""
+    means = GroupMeans(word.units)
+    groups = np.r_[word.units.groups[means.cells], LEFT_OUT][word.owners]
+    order = np.argsort(groups, kind="stable")
+    members = np.split(order, groups[order].searchsorted(range(len(word.groups))))[1:]
+    directions = means.of(means.own - means.others).astype(np.float32)
+    typical = [
+        (word.target, group, *spot)
+        for group, uses, direction in zip(word.groups, members, directions, strict=True)
+        for spot in _typical(word, uses, direction)
+    ]
+    steps = _trajectory(word, means, starts[word.target]) if word.target in starts else []
+    return [list(_neighbors(word, means, members, ranks, weights)), typical, steps]
 
-    A group shows only words that it has itself beside this one, to avoid anachronisms.
-    """
-    counts = [np.bincount(own.ravel(), minlength=len(weights)) for own in contexts]
+
+def _neighbors(
+    word: Word, means: GroupMeans, members: list[Array], ranks: Array, weights: Array
+) -> Rows:
+    """A group shows only words that it has itself beside this one, to avoid anachronisms."""
+    contexts = word.uses["contexts"]
+    counts = [np.bincount(contexts[own].ravel(), minlength=len(weights)) for own in members]
     present = np.flatnonzero(sum(counts) > 0)
     present = present[present > 0]
     # The candidates weigh most around the word, with each group counting alike.
-    shares = sum(count[present] / len(own) for count, own in zip(counts, contexts, strict=True))
-    candidates = present[_highest(shares * weights[present], _CANDIDATES)]
+    rates = sum(count[present] / len(own) for count, own in zip(counts, members, strict=True))
+    candidates = present[np.argsort(-rates * weights[present], kind="stable")[:_CANDIDATES]]
     leans = np.stack(leanings(means, normalize_rows(word.table[candidates])), axis=-1)
-    found = []
-    for count, own in zip(counts, leans, strict=True):
+    for group, count, own in zip(word.groups, counts, leans, strict=True):
         eligible = np.flatnonzero((own[:, 0] > 0) & (count[candidates] > 0))
-        best = eligible[_highest(own[eligible, 0], _SHOWN_NEIGHBORS)]
-        found.append(list(zip(candidates[best].tolist(), own[best].tolist(), strict=True)))
-    return found
+        for at in eligible[np.argsort(-own[eligible, 0], kind="stable")[:_SHOWN_NEIGHBORS]]:
+            yield word.target, group, int(ranks[candidates[at]]), *own[at].tolist()
 
 
-def _highest(values: Array, count: int) -> Array:
-    """The places of the highest values, in order. Of equal ones, the first come first."""
-    least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
-    places = np.flatnonzero(values >= least)
-    highest: Array = places[np.argsort(-values[places], kind="stable")[:count]]
-    return highest
-
-
-def _typical(word: Word, uses: Array, contexts: Array, direction: Array) -> list[tuple[int, int]]:
+def _typical(word: Word, uses: Array, direction: Array) -> list[tuple[int, int]]:
     """The block and place of the uses that point furthest in their group's direction.
 
     Each is from another unit, and has other words around it.
     """
-    step = -(-len(uses) // _SEARCHED_USES)
-    uses, contexts = uses[::step], np.ascontiguousarray(contexts[::step])
+    uses = uses[:: -(-len(uses) // _SEARCHED_USES)]
+    contexts = word.uses["contexts"][uses]
     vectors, has_vector = sum_uses(contexts, np.arange(len(uses)), len(uses), word.table)
     order = np.argsort(-(vectors @ direction), kind="stable")
     best: list[int] = []
@@ -114,88 +139,94 @@ def _typical(word: Word, uses: Array, contexts: Array, direction: Array) -> list
     return word.uses[["block", "place"]][best].tolist()  # type: ignore[no-any-return]
 
 
-def _trajectory(word: Word, means: GroupMeans, start: int) -> list[list[float | None]]:
+def _trajectory(word: Word, means: GroupMeans, start: int) -> Rows:
     """For each group, its relative change from the start and from the one before, with bounds."""
     later = np.tile(groups := np.arange(len(word.groups)), 2)
-    earlier = np.r_[np.full(len(groups), start), 0, groups[:-1]]
+    earlier = np.r_[np.full(len(groups), word.groups.index(start)), 0, groups[:-1]]
     pairs = pair_changes(word.units)
     found = np.stack(change_intervals(means, pairs.change[earlier, later], earlier, later), axis=-1)
     found = pairs.relative(found)
     found[pairs.weight[earlier, later] == 0] = np.nan
     found[earlier == later] = 0
-    return list(map(plain, np.hstack(np.split(found, 2))))
+    rows = zip(word.groups, np.hstack(np.split(found, 2)).tolist(), strict=True)
+    return [(word.target, group, *changes, start) for group, changes in rows]
 
 
-def changes_from(word: Word, starts: list[int]) -> list[list[tuple[int, float]]]:
-    """For each of these groups, the word's relative change to each other group that has one."""
+def _baselines(concordance: Concordance, starts: dict[int, int]) -> dict[int, list[float]]:
+    """For each word and group, the median change of the word's peers from the same start."""
+    peers = dict(zip(starts, concordance.counts.peers(list(starts)).tolist(), strict=True))
+    wanted: dict[int, set[int]] = defaultdict(set)
+    for word, own in peers.items():
+        own[:] = [peer for peer in own if peer != word]
+        for peer in own:
+            wanted[peer].add(starts[word])
+    found = concordance.map("baselines", functools.partial(_changes_from, wanted), wanted)
+    groups = len(concordance.design.groups)
+    curves: dict[tuple[int, int], Array] = defaultdict(lambda: np.full(groups, np.nan))
+    for peer, start, ends, changes in itertools.chain(*found.values()):
+        curves[peer, start][ends] = changes
+    usual = {}
+    for word, start in starts.items():
+        of_peers = np.reshape([curves[peer, start] for peer in peers[word]], (-1, groups))
+        of_peers[:, start] = 0
+        usual[word] = medians(of_peers.T).tolist()
+    return usual
+
+
+def _changes_from(wanted: dict[int, set[int]], word: Word) -> Rows:
+    """For each start that is wanted: the groups to which the word has a change, and those."""
     if len(word.groups) < 2:
-        return [[] for _ in starts]
-    pairs, found = pair_changes(word.units), {}
-    changes = pairs.relative(pairs.change)
-    for at, start in enumerate(word.groups):
-        if start in starts:
-            known = pairs.weight[at].nonzero()[0].tolist()
-            found[start] = [(word.groups[each], float(changes[at, each])) for each in known]
-    return [found.get(start, []) for start in starts]
+        return []
+    pairs, groups = pair_changes(word.units), np.array(word.groups)
+    rows = zip(word.groups, pairs.relative(pairs.change), pairs.weight > 0, strict=True)
+    return [
+        (word.target, start, groups[is_known].tolist(), changes[is_known].tolist())
+        for start, changes, is_known in rows
+        if start in wanted[word.target]
+    ]
 
 
-class Request(NamedTuple):
-    block: int
-    place: int
-    spellings: dict[Run, tuple[str, ...]]  # the tokens of each word or phrase that may stand there
+def _gaps(concordance: Concordance, scores: dict[int, Score], reference: int | None) -> Rows:
+    counts = concordance.counts.uses[list(scores)].toarray().tolist()
+    for (word, score), uses in zip(scores.items(), counts, strict=True):
+        for group in sorted({*range(len(uses))} - {*score.groups}):
+            reason = why_left_out(uses[group], concordance.design)
+            if group == reference:
+                reason += "; it is the reference, so the word has no curve"
+            yield word, group, reason
 
 
-def find_passages(
-    writer: StageWriter, blocks: Sequence[Block], requests: Sequence[Request]
-) -> list[Any]:
-    """For each request, the cells of the table of passages from "before" on."""
-    by_block: dict[int, list[Request]] = {}
-    for request in requests:
-        by_block.setdefault(request.block, []).append(request)
-    work = [(blocks[at], wanted) for at, wanted in by_block.items()]
-    found = dict(zip(by_block, map(iter, run_blocks(writer, "cite", _passages, work)), strict=True))
-    return [next(found[request.block]) for request in requests]
+def _passages(concordance: Concordance, spots: Rows) -> Rows:
+    text, by_block = concordance.text, defaultdict(list)
+    for word, _, block, place in spots:
+        by_block[block].append((place, text.targets.runs(word)))
+    work = [(text.blocks[block], wanted) for block, wanted in by_block.items()]
+    cited = run_blocks(concordance.writer, "cite", _cite, work)
+    found = dict(zip(by_block, map(iter, cited), strict=True))
+    for word, group, block, _ in spots:
+        yield word, group, *next(found[block])
 
 
-def _passages(block: Block, requests: list[Request]) -> list[Any]:
+def _cite(block: Block, wanted: list[tuple[int, Compound]]) -> Rows:
+    """For each place, and the runs that may start there: the cells from "before" on."""
     tokens, letters = block.tokens(), block.part.read("text")
     text = letters.tobytes()
-    line_starts = np.r_[0, np.flatnonzero(letters == ord("\n")) + 1].tolist()
+    line_starts = np.r_[0, np.flatnonzero(letters == ord("\n")) + 1]
     run_starts, first_places = _runs(letters, block.rules)
-    words = [_tokens_at(tokens.ids, request) for request in requests]
-    places = np.array([request.place for request in requests])
-    records = np.searchsorted(tokens.ends, places)
-    firsts = np.searchsorted(first_places, places + 1) - 1
-    lasts = np.searchsorted(first_places, places + list(map(len, words))) - 1
-    spans = np.c_[records, run_starts[firsts], run_starts[lasts], places - first_places[firsts]]
+    records = tokens.ends.searchsorted([place for place, _ in wanted])
     reach, found = 4 * _SIDE + 4, []  # bytes that hold more than _SIDE characters of any script
-    for word, span, cited in zip(
-        words, spans.tolist(), block.citations(tokens, records), strict=True
-    ):
-        record, start, last_run, skipped = span
-        stop = next(_RUN.finditer(text, last_run)).end()
-        before, runs, after = (
-            each.decode(errors="ignore").replace(READY_MADE, "")
-            for each in (
-                text[max(line_starts[record], start - reach) : start],
-                text[start:stop],
-                text[stop : min(line_starts[record + 1], stop + reach)],
-            )
-        )
-        head, use, tail = _split_at(runs, word, skipped, block.rules)
+    citations = block.citations(tokens, records)
+    for (place, runs), record, citation in zip(wanted, records, citations, strict=True):
+        length = max(len(run) for run in runs if tuple(tokens.ids[place:][: len(run)]) == run)
+        first, last = first_places.searchsorted([place + 1, place + length]) - 1
+        start, stop = run_starts[first], next(_RUN.finditer(text, run_starts[last])).end()
+        before = text[max(line_starts[record], start - reach) : start].decode(errors="ignore")
+        after = text[stop : min(line_starts[record + 1], stop + reach)].decode(errors="ignore")
+        skipped = place - first_places[first]
+        head, use, tail = _split_at(text[start:stop].decode(), skipped, length, block.rules)
         passage = _clipped((before + head)[::-1])[::-1], _clipped(use), _clipped(tail + after)
-        unit = None if block.run_tokens else cited.label.unit
-        origin = cited.label.file, cited.line, cited.source, unit, cited.row_label or None
-        found.append((*passage, *origin, cited.numbering))
+        found.append((*passage, *(citation._replace(unit=None) if block.run_tokens else citation)))
     return found
-
-
-def _tokens_at(ids: Array, request: Request) -> tuple[str, ...]:
-    """Those of the longest word or phrase that starts there."""
-    following = tuple(ids[request.place :][: max(map(len, request.spellings))].tolist())
-    while following not in request.spellings:
-        following = following[:-1]
-    return request.spellings[following]
 
 
 def _runs(letters: Array, rules: TextRules) -> tuple[Array, Array]:
@@ -210,25 +241,24 @@ def _runs(letters: Array, rules: TextRules) -> tuple[Array, Array]:
     return starts, (np.cumsum(widths) - widths)[run_ids >= 0]
 
 
-def _split_at(
-    runs: str, tokens: Sequence[str], skipped: int, rules: TextRules
-) -> tuple[str, str, str]:
-    """Cut the tokens out of the runs that hold them, in which `skipped` other tokens come first.
+def _split_at(runs: str, skipped: int, length: int, rules: TextRules) -> tuple[str, str, str]:
+    """Cut some tokens out of the runs that hold them, in which `skipped` other tokens come first.
 
     Where the text rules have changed their spelling, the runs stand for them as a whole.
     """
-    if len(tokens) == 1 and runs.lower() == tokens[0]:  # as most are, and this is far quicker
-        return "", runs, ""
-    earlier = " ".join(rules.tokenize(runs)[:skipped]).count(tokens[0]) if skipped else 0
-    firsts = [found.start() for found in re.finditer(re.escape(tokens[0]), runs, re.I)]
-    pattern = re.compile(r"\s*".join(map(re.escape, tokens)), re.I)
-    if earlier < len(firsts) and (found := pattern.search(runs, firsts[earlier])):
-        return runs[: found.start()], found[0], runs[found.end() :]
+    tokens, runs = rules.tokenize(runs), runs.replace(READY_MADE, "")
+    if len(tokens) > length and (own := tokens[skipped : skipped + length]):
+        earlier = " ".join(tokens[:skipped]).count(own[0])
+        firsts = [found.start() for found in re.finditer(re.escape(own[0]), runs, re.I)]
+        pattern = re.compile(r"\s*".join(map(re.escape, own)), re.I)
+        if earlier < len(firsts) and (found := pattern.search(runs, firsts[earlier])):
+            return runs[: found.start()], found[0], runs[found.end() :]
     return "", runs, ""
 
 
 def _clipped(text: str) -> str:
     """The start of a text, on one line, cut at a space if there is one nearby."""
+    text = text.replace(READY_MADE, "")
     spaced = (" " * text[:1].isspace() + " ".join(text[: 8 * _SIDE].split())).rstrip()
     if len(spaced) <= _SIDE:
         return spaced
@@ -236,156 +266,50 @@ def _clipped(text: str) -> str:
     return spaced[: space if space > 0 else _SIDE] + " …"
 
 
-@dataclass(frozen=True)
-class Subject:
-    """What a description draws on."""
-
-    text: StoredText
-    design: Design
-    targets: Targets
-    choice: Choice
-    concordance: Concordance
-    weights: Array  # how telling each word of the vocabulary is as a neighbour
-    has_trajectory: bool
-    reference: int | None
-
-
-def described_words(tested: list[Ranked], groups: int, are_named: bool) -> list[Ranked]:
-    """The head of the ranking, and then the words that people look up, which are the frequent."""
-    if are_named:
-        return tested
-    chosen = {word.number for word in tested[: max(_HEAD // groups, _LEAST_WORDS)]}
-    for word in sorted(tested, key=lambda word: -sum(word.row["uses"])):
-        if len(chosen) >= min(_DESCRIBED // groups, _MOST_WORDS):
-            break
-        chosen.add(word.number)
-    return [word for word in tested if word.number in chosen]
-
-
-def describe(
-    workspace: Workspace, subject: Subject, words: Sequence[Ranked]
-) -> dict[str, list[dict[str, Any]]]:
-    """The records of the neighbours, the passages, the trajectory and the gaps."""
-    concordance, starts = subject.concordance, {w.number: _start(w, subject) for w in words}
-
-    def write(writer: StageWriter) -> dict[str, Any]:
-        describing = functools.partial(find_differences, subject.weights[concordance.context_ranks])
-        arguments = {number: [start] for number, start in starts.items()}
-        found = concordance.map_with(writer, "describe", describing, arguments)
-        ordered = [found[word.number] for word in words]
-        requests = [
-            Request(block, place, _spellings(subject, word.number))
-            for word, own in zip(words, ordered, strict=True)
-            for spots in own["typical"]
-            for block, place in spots
-        ]
-        passages = find_passages(writer, subject.text.blocks, requests)
-        return {
-            "found": ordered,
-            "passages": passages,
-            "usual": _baselines(writer, subject, starts),
-        }
-
-    stage = workspace.stage(
-        "description",
-        write,
-        parents=[concordance.stage],
-        parameters={"starts": [*starts.items()]},
-        label="describe",
-    )
-    summary = stage.summary
-    found = list(zip(words, summary["found"], strict=True))
-    tables = {
-        "neighbors": _neighbor_rows(subject, found),
-        "passages": _passage_rows(subject, found, iter(summary["passages"])),
-        "trajectory": _trajectory_rows(subject, found, summary["usual"]),
-        "gaps": _gaps(subject, words),
-    }
-    return {name: records(name, rows) for name, rows in tables.items()}
-
-
-def _groups_of(word: Ranked) -> list[int]:
-    return [group for group, units in enumerate(word.row["units"]) if units]
-
-
-def _start(word: Ranked, subject: Subject) -> int | None:
-    """The group that a word's curve starts from, if it has a curve."""
-    groups = _groups_of(word)
-    start = groups[0] if subject.reference is None else subject.reference
-    return start if subject.has_trajectory and start in groups else None
-
-
-def _spellings(subject: Subject, number: int) -> dict[tuple[int, ...], tuple[str, ...]]:
-    runs = subject.targets.runs(int(subject.choice.targets[number]))
-    return {run: subject.targets.tokens(run) for run in runs}
-
-
-def _baselines(writer: StageWriter, subject: Subject, starts: dict[int, int | None]) -> list[Any]:
-    """For each word and group, the median change of the word's peers from the same start."""
-    peers = {
-        number: [peer for peer in subject.choice.peers[number].tolist() if peer != number]
-        for number, start in starts.items()
-        if start is not None
-    }
-    wanted: dict[int, set[Any]] = defaultdict(set)
-    for number, own in peers.items():
-        for peer in own:
-            wanted[peer].add(starts[number])
-    arguments = {peer: [sorted(each)] for peer, each in wanted.items()}
-    groups, curves = len(subject.design.groups), {}
-    for peer, found in subject.concordance.map_with(
-        writer, "peers", changes_from, arguments
-    ).items():
-        for start, changes in zip(arguments[peer][0], found, strict=True):
-            curve = curves[peer, start] = np.full(groups, np.nan)
-            curve[[start, *(group for group, _ in changes)]] = 0, *(change for _, change in changes)
-    return [
-        plain(
-            medians(np.reshape([curves[at, start] for at in peers.get(number, ())], (-1, groups)).T)
-        )
-        for number, start in starts.items()
-    ]
-
-
-def _by_group(subject: Subject, word: Ranked, items: list[Any]) -> Iterator[tuple[Any, Any]]:
-    """Each item after the first two cells of its rows."""
-    for group, item in zip(_groups_of(word), items, strict=True):
-        yield (word.row["word"], subject.design.groups[group].name), item
-
-
-def _neighbor_rows(subject: Subject, found: list[tuple[Ranked, Any]]) -> Rows:
-    names = [subject.targets.words[rank] for rank in subject.concordance.context_ranks.tolist()]
-    for word, own in found:
-        for head, leans in _by_group(subject, word, own["neighbors"]):
-            yield from ((*head, names[context], *lean) for context, lean in leans)
-
-
-def _passage_rows(
-    subject: Subject, found: list[tuple[Ranked, Any]], passages: Iterator[Any]
+@step("senses")
+def sense_rows(
+    concordance: Concordance, tested: list[int], lookup: WordLookup, space: UseSpace
 ) -> Rows:
-    unit_names = subject.text.findings.units
-    for word, own in found:
-        for head, spots in _by_group(subject, word, own["typical"]):
-            for _ in spots:
-                *text, file, line, source, unit, label, numbering = next(passages)
-                yield *head, *text, file, line, source, unit_names.get(unit, unit), label, numbering
+    """The senses are learned from the compared uses, without their groups.
+
+    So they need no store, and a sense that the model's own text lacks can show.
+    """
+    targets, ranks, directions = concordance.text.targets, concordance.contexts.ranks, {}
+    for word in tested[:_WORDS_WITH_SENSES]:  # that of a set is the mean of its members'
+        members = lookup.look_up(list(map(targets.spelling, targets.runs(word))))
+        directions[word] = normalize_rows(members.vectors).mean(axis=0)
+    arrays = space.centre, space.whitening, space.weights[ranks]
+    found = concordance.map("senses", functools.partial(_senses, *arrays, directions), directions)
+    rows = itertools.chain(*found.values())
+    return [(*cells, targets.spelling(ranks[nearest])) for *cells, nearest in rows]
 
 
-def _trajectory_rows(
-    subject: Subject, found: list[tuple[Ranked, Any]], baselines: list[Any]
+def _senses(
+    centre: Array, whitening: Array, weights: Array, directions: dict[int, Array], word: Word
 ) -> Rows:
-    names = [group.name for group in subject.design.groups]
-    for (word, own), baseline in zip(found, baselines, strict=True):
-        if (start := _start(word, subject)) is not None:
-            for group, changes in zip(_groups_of(word), own["trajectory"], strict=True):
-                yield word.row["word"], names[group], *changes, names[start], baseline[group]
+    """A row for each sense and group. It ends with the contexts that are nearest to the sense."""
 
+    def rows_of(contexts: Array) -> Array:
+        return word.table[contexts, : len(centre)]
 
-def _gaps(subject: Subject, words: Sequence[Ranked]) -> Rows:
-    for word in words:
-        for at, group in enumerate(subject.design.groups):
-            if not word.row["units"][at]:
-                reason = why_left_out(word.row["uses"][at], subject.design)
-                if at == subject.reference:
-                    reason += "; it is the reference, so the word has no curve"
-                yield word.row["word"], group.name, reason
+    space = UseSpace(centre, whitening, weights, rows_of, _DISTANCES)
+    contexts, has_vector = word.uses["contexts"], np.asarray(word.table.any(axis=1))
+    usable = np.flatnonzero((word.owners != LEFT_OUT) & has_vector[contexts].any(axis=1))
+    if len(usable) < LEAST_USES:
+        return []
+    around, own = contexts[usable].astype(np.int32), directions[word.target]
+    around[around == 0] = -1
+    sample = np.random.default_rng(word.seed).permutation(len(around))[:SAMPLED_USES]
+    centres = sense_centres(space.vectors(own, around[sample]))
+    blocks = np.split(around, range(SAMPLED_USES, len(around), SAMPLED_USES))
+    senses = np.concatenate([centres.nearest(space.vectors(own, block)) for block in blocks])
+
+    counts = np.zeros((len(word.units.uses), senses.max() + 1), np.float32)
+    np.add.at(counts, (word.owners[usable], senses), 1)
+    found = np.stack(shares(word.units._replace(sums=counts)), axis=-1)
+    rows = []
+    for number, sense in enumerate(np.argsort(-counts.sum(axis=0), kind="stable"), 1):
+        nearest = space.nearest_ranks(around[senses == sense], centres.sums[sense]).tolist()
+        for group, figures in zip(word.groups, found[:, sense].tolist(), strict=True):
+            rows.append((word.target, number, group, *figures, nearest))
+    return rows

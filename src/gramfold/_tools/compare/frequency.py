@@ -7,8 +7,7 @@ The ratio is Mantel and Haenszel's, and its interval and p are Jeffreys's for th
 (as in Korn and Graubard 1998).
 """
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +15,13 @@ import scipy.sparse
 from scipy.special import betainc, betaincinv, ndtr, ndtri, stdtr, stdtrit
 from scipy.stats import false_discovery_control
 
-from gramfold._base.types import Array
-from gramfold._engine.blocks import shared, task, tree
+from gramfold._base.progress import step
+from gramfold._base.types import Array, Sparse
+from gramfold._engine.blocks import task, tree
 from gramfold._engine.execute import compute
-from gramfold._engine.folder import Folder
-from gramfold._engine.shuffle import Merging, shuffle
-from gramfold._engine.stage import Part, StageWriter
-from gramfold._engine.workspace import Workspace, batches, run_blocks
-from gramfold._tools.compare.contents import MOST_ROWS, plain, records
+from gramfold._engine.stage import Part
+from gramfold._engine.workspace import batches
+from gramfold._tools.compare.concordance import Concordance
 from gramfold._tools.compare.groups import (
     LEAST_TOTAL_USES,
     LEAST_UNITS,
@@ -31,12 +29,8 @@ from gramfold._tools.compare.groups import (
     LEFT_OUT,
     SIGNIFICANT,
     Cells,
-    Counts,
-    Design,
-    Placement,
 )
-from gramfold._tools.compare.reading import Block, Keyed, StoredText, Tokens, split_keyed, summed
-from gramfold._tools.compare.targets import Compound, Targets, find_uses
+from gramfold._tools.compare.reading import Block, Keyed, Tokens, sort_rows, summed
 
 _TYPICAL_WORDS = 1000  # that show how bursts grow with the length of a unit
 _COUNT_BYTES = 64  # of one unit's count of one word, with its copies while it is summed
@@ -70,171 +64,95 @@ class Ratios(NamedTuple):
     p: Array
 
 
-class _Counting(NamedTuple):
-    """What a worker needs to count a block."""
-
-    placement: Placement
-    compounds: list[Compound]
-    word_of: Array  # for each target, its number among the counted words, or -1
-    words: int
-    cells: int
-    folder: Folder
-    stage: str
-
-    def counts(self, tokens: Tokens, units: Array) -> Keyed:
-        """The uses of each word in each unit, by the key unit × words + word."""
-        found = find_uses(tokens.ids, len(self.word_of) - len(self.compounds), self.compounds)
-        words, owners = self.word_of[found.targets], units[tokens.records()[found.places]]
-        keys = (owners * self.words + words)[(words >= 0) & (owners != LEFT_OUT)]
-        return Keyed(*np.unique(keys, return_counts=True))
-
-    def store_sums(self, name: str, counts: Keyed, cells: Array, lengths: Array) -> str:
-        """The columns of `CountSums` by the key word × cells + cell, from the units' counts."""
-        units, words = np.divmod(counts.keys, self.words)
-        keys, which = np.unique(words * self.cells + cells[units], return_inverse=True)
-        uses, tokens = counts.rows.astype(float), lengths[units]
-        columns = uses, uses**2, uses * tokens, uses**2 / tokens, uses > 0
-        sums = [np.bincount(which, column) for column in columns]
-        Part(self.folder, name, self.stage).write(keys=keys, rows=np.column_stack(sums))
-        return name
-
-
-def counted_words(totals: Array, design: Design, targets: Targets) -> tuple[Array, int]:
-    """The targets that get rows, and how many rarer ones the table has no room for."""
-    if targets.named is not None:
-        return np.array(targets.named), 0
-    common = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals >= LEAST_TOTAL_USES)]
-    most = MOST_ROWS // len(design.groups)
-    return common[:most], len(common[most:])
-
-
-def frequency_table(
-    workspace: Workspace,
-    text: StoredText,
-    counts: Counts,
-    design: Design,
-    targets: Targets,
-    known: int,
-) -> list[dict[str, Any]]:
-    """The first `known` targets are the words of the model."""
-    listed = counted_words(counts.totals, design, targets)[0]
-    typical = np.flatnonzero(counts.totals[:known] >= LEAST_TOTAL_USES)
-    most = min(_TYPICAL_WORDS, 4 * _VALUES_AT_ONCE // len(design.cells.group) + 1)
-    typical = typical[:: -(-len(typical) // most) or 1]
-    counted = np.union1d(listed, typical)
-    sums, cells = _count(workspace, text, design, targets, counted), design.cells
-
-    share = growing_share(_dense(sums, counted.searchsorted(typical), cells), cells)
-    step = max(1, _VALUES_AT_ONCE // len(cells.group))
-    chunks = np.split(counted.searchsorted(listed), range(step, len(listed), step))
-    found = [rate_ratios(_dense(sums, chunk, cells), cells, share) for chunk in chunks]
-    ratios = np.full((len(Ratios._fields), len(listed), len(design.groups)), np.nan)
-    ratios[:, :, : cells.group.max() + 1] = np.concatenate(found, axis=1)
-    units = np.bincount(cells.group, cells.units, len(design.groups))
-    # One unit cannot show how much its group's units vary.
-    ratios[2:, :, (units < 2) | (units.sum() - units < 2)] = np.nan
-    # The sums were added in an order that depends on the blocks, so their last digits do too.
-    ratios[1:] = ratios[1:].astype(np.float32)
-    return _rows(Ratios(*ratios), listed, counts, design, targets)
-
-
-def _rows(
-    ratios: Ratios, listed: Array, counts: Counts, design: Design, targets: Targets
-) -> list[dict[str, Any]]:
+@step("frequency")
+def frequency_rows(concordance: Concordance, words: list[int]) -> Iterator[tuple[Any, ...]]:
     """Significant words come first, by the least ratio that an interval allows."""
+    counts, cells, groups = concordance.counts, concordance.design.cells, concordance.design.groups
+    typical = np.flatnonzero(counts.totals[: concordance.text.targets.known] >= LEAST_TOTAL_USES)
+    most = min(_TYPICAL_WORDS, 4 * _VALUES_AT_ONCE // len(cells.group) + 1)
+    typical = typical[:: -(-len(typical) // most) or 1]
+    counted = np.union1d(words, typical)
+    sums = _count(concordance, counted)
+
+    def sums_of(some: Array) -> CountSums:
+        return CountSums(*np.hsplit(sums[counted.searchsorted(some)].toarray(), 5))
+
+    share, size = growing_share(sums_of(typical), cells), _VALUES_AT_ONCE // len(cells.group) + 1
+    chunks = np.split(np.array(words), range(size, len(words), size))
+    found = [rate_ratios(sums_of(chunk), cells, share) for chunk in chunks]
+    values = np.full((len(Ratios._fields), len(words), len(groups)), np.nan)
+    values[:, :, : cells.group.max() + 1] = np.concatenate(found, axis=1)
+    units = np.array([group.tested_units for group in groups])
+    # One unit cannot show how much its group's units vary.
+    values[2:, :, (units < 2) | (units.sum() - units < 2)] = np.nan
+    # The sums were added in an order that depends on the blocks, so their last digits do too.
+    values[1:] = values[1:].astype(np.float32)
+
+    ratios = Ratios(*values)
     # Whether a rate is tested depends on its size, so those that are not must count as well.
     q = false_discovery_control(np.fmin(ratios.p, 1).ravel()).reshape(ratios.p.shape)
     q[np.isnan(ratios.p)] = np.nan
     least = np.nan_to_num(np.fmax(ratios.low, -ratios.high), nan=-np.inf).max(axis=1)
     order = np.lexsort((-least, ~(q <= SIGNIFICANT).any(axis=1)))
-    overall = 1e6 * counts.totals[listed, None] / design.cells.tokens.sum()
+    overall = 1e6 * counts.totals[words, None] / cells.tokens.sum()
     per_million = np.where(overall, overall * ratios.relative_rate, 0)
-    names = map(targets.name, listed[order].tolist())
-    heads = ((name, group.name) for name in names for group in design.groups)
-    values = per_million, *ratios[1:], q, counts.uses[listed].toarray()
-    columns = (plain(each[order].ravel()) for each in values)
-    rows = ((*head, *cells) for head, *cells in zip(heads, *columns, strict=True))
-    return records("frequency", rows)
+    heads = np.meshgrid(words, range(len(groups)), indexing="ij")
+    columns = *heads, per_million, *ratios[1:], q, counts.uses[words].toarray()
+    return zip(*(column[order].ravel().tolist() for column in columns), strict=True)
 
 
-def _dense(sums: Keyed, words: Array, cells: Cells) -> CountSums:
-    keys = words[:, None] * len(cells.group) + np.arange(len(cells.group))
-    dense = np.zeros((*keys.shape, len(CountSums._fields)))
-    places = sums.keys.searchsorted(keys)
-    is_present = places < sums.keys.searchsorted(keys, "right")
-    dense[is_present] = sums.rows[places[is_present]]
-    return CountSums(*np.moveaxis(dense, -1, 0))
+def _count(concordance: Concordance, counted: Array) -> Sparse:
+    """The arrays of `CountSums` for these targets, side by side."""
+    text, design, writer = concordance.text, concordance.design, concordance.writer
+    placement, find_uses = design.placement, text.targets.finder()
+    words, shape = len(counted), (len(counted), len(design.cells.group))
+    row_of = np.full(len(text.targets), -1, np.int64)
+    row_of[counted] = np.arange(words)
+
+    def counts(tokens: Tokens, units: Array) -> Keyed:
+        """The uses of each word in each unit, by the key unit × words + word."""
+        found = find_uses(tokens.ids)
+        rows, owners = row_of[found.targets], units[tokens.records()[found.places]]
+        keys = (owners * words + rows)[(rows >= 0) & (owners != LEFT_OUT)]
+        return Keyed(*np.unique(keys, return_counts=True))
+
+    def sum_lines(block: Block) -> Sparse:
+        tokens = block.tokens()
+        of_lines = placement.cells_of(tokens)
+        lines = np.where(of_lines == LEFT_OUT, LEFT_OUT, np.arange(len(of_lines)))
+        return _cell_sums(counts(tokens, lines), of_lines, tokens.lengths(), shape)
+
+    def count_units(block: Block) -> Keyed:
+        tokens = block.tokens()
+        return counts(tokens, placement.units_of(tokens))
+
+    if not placement.units:  # a line lies in one block, so its counts need no shuffle
+        return text.total(sum_lines)
+    sizes = np.minimum(design.unit_tokens, words).tolist()
+    ranges = list(batches(range(len(sizes)), sizes, writer.budget.share(sum(sizes), _COUNT_BYTES)))
+    bounds = [units[0] * words for units in ranges] + [len(sizes) * words]
+    empty = np.empty(0, np.int64)
+    parts = sort_rows(writer, "count", count_units, text.blocks, bounds, empty, summed, summed)
+    sums = [
+        task(_sum_units, part, low, design.unit_cells[units], design.unit_tokens[units], shape)
+        for part, low, units in zip(parts, bounds, ranges, strict=False)
+    ]
+    return compute([tree(sums)])[0]
 
 
-def _count(
-    workspace: Workspace, text: StoredText, design: Design, targets: Targets, counted: Array
-) -> Keyed:
-    def write(writer: StageWriter) -> dict[str, Any]:
-        word_of = np.full(len(targets), -1, np.int64)
-        word_of[counted] = np.arange(len(counted))
-        shape = len(counted), len(design.cells.group)
-        counting = _Counting(
-            design.placement, targets.compounds, word_of, *shape, writer.folder, writer.name
-        )
-        if not design.placement.units:
-            blocks = list(enumerate(text.blocks))
-            return {"parts": run_blocks(writer, "count", _sum_lines, blocks, shared(counting))}
-        return {"parts": _count_named_units(writer, counting, text.blocks, design)}
-
-    parameters = {"named": targets.named, "compounds": targets.compounds}
-    stage = workspace.stage(
-        "frequency", write, parents=[text.stage], parameters=parameters, label="count"
-    )
-    parts = [Part(stage.folder, name, stage.name) for name in stage.summary["parts"]]
-    sums: Keyed = compute([tree([task(_read_sums, part) for part in parts], _both)])[0]
-    return sums
+def _sum_units(part: Part, low: int, cells: Array, lengths: Array, shape: Any) -> Sparse:
+    keys, counts = part.read_all().values()
+    return _cell_sums(Keyed(keys - low, counts), cells, lengths, shape)
 
 
-def _sum_lines(counting: _Counting, number: int, block: Block) -> str:
-    """A line lies in one block, so its counts need no shuffle."""
-    tokens = block.tokens()
-    cells = counting.placement.cells_of(tokens)
-    counts = counting.counts(tokens, np.where(cells == LEFT_OUT, LEFT_OUT, np.arange(len(cells))))
-    return counting.store_sums(f"sums-{number}", counts, cells, tokens.lengths())
-
-
-def _count_named_units(
-    writer: StageWriter, counting: _Counting, blocks: Sequence[Block], design: Design
-) -> list[str]:
-    sizes = np.minimum(design.unit_tokens, counting.words).tolist()
-    parts = batches(range(len(sizes)), sizes, writer.budget.share(sum(sizes), _COUNT_BYTES))
-    bounds = [units[0] * counting.words for units in parts] + [len(sizes) * counting.words]
-    units = writer.scratch.part("units")
-    units.write(cells=design.unit_cells, lengths=design.unit_tokens)
-    # The last step needs none of the tables that the first does.
-    bare = counting._replace(placement=Placement({}, {}), word_of=counting.word_of[:0])
-    finish = functools.partial(_sum_named_units, bare, units)
-    merging = Merging(Keyed(*np.empty((2, 0), np.int64)), split_keyed, summed)
-    work = [(block,) for block in blocks]
-    return shuffle(writer, "count", merging, _unit_counts, work, bounds, finish, shared(counting))
-
-
-def _unit_counts(counting: _Counting, block: Block) -> Iterator[Keyed]:
-    tokens = block.tokens()
-    yield counting.counts(tokens, counting.placement.units_of(tokens))
-
-
-def _sum_named_units(
-    counting: _Counting, units: Part, pieces: Sequence[Keyed], low: int, high: int
-) -> str:
-    first, last = low // counting.words, high // counting.words
-    with units.reading() as read:
-        cells, lengths = read("cells", first, last), read("lengths", first, last)
-    keys, counts = summed(pieces)
-    return counting.store_sums(f"sums-{first}", Keyed(keys - low, counts), cells, lengths)
-
-
-def _read_sums(part: Part) -> Keyed:
-    return Keyed(**part.read_all())
-
-
-def _both(first: Keyed, second: Keyed) -> Keyed:
-    return summed([first, second])
+def _cell_sums(counts: Keyed, cells: Array, lengths: Array, shape: tuple[int, int]) -> Sparse:
+    """From the counts of some units, and the cell and length of each. `shape` is words × cells."""
+    units, words = np.divmod(counts.keys, shape[0])
+    keys, which = np.unique(words * shape[1] + cells[units], return_inverse=True)
+    uses, tokens, places = counts.rows.astype(float), lengths[units], np.divmod(keys, shape[1])
+    columns = uses, uses**2, uses * tokens, uses**2 / tokens, uses > 0
+    sums = [scipy.sparse.csr_matrix((np.bincount(which, x), places), shape) for x in columns]
+    return scipy.sparse.hstack(sums, "csr")
 
 
 class _Dispersion:
@@ -251,7 +169,7 @@ class _Dispersion:
             rates * cells.squared_tokens / cells.tokens,
             rates * cells.tokens / cells.units,
         )
-        totals = _in_stratum(uses, cells), _by_group(uses, cells)[:, cells.group], _total(uses)
+        totals = cells.in_stratum(uses), cells.by_group(uses)[:, cells.group], _total(uses)
         in_stratum, in_group, in_all = (1 / np.maximum(each, 1) for each in totals)
         pull = in_stratum + in_group - in_all  # of one use on its own fitted rate
         free = np.maximum(1 - large * pull, 1e-9)
@@ -287,7 +205,7 @@ class _Dispersion:
         growing = np.clip(growing, 0, self.excess)
         constant = self.overall - growing
         # A cell's rate is drawn towards its stratum's, lest a count of 0 seem free of bursts.
-        pooled = _in_stratum(uses, cells) / _in_stratum(cells.tokens, cells)
+        pooled = cells.in_stratum(uses) / cells.in_stratum(cells.tokens)
         rates = pooled * (self.rates * cells.tokens + constant) / (pooled * cells.tokens + constant)
         large = rates * cells.squared_tokens / cells.tokens
         dispersion: Array = constant + growing * large / self.typical_uses
@@ -296,8 +214,8 @@ class _Dispersion:
 
 def _pooled_dispersion(sums: CountSums, cells: Cells) -> Array:
     """As `_Dispersion.overall`, but with one rate for all the groups of a stratum."""
-    tokens = _in_stratum(cells.tokens, cells)
-    rates = _in_stratum(sums.uses, cells) / tokens
+    tokens = cells.in_stratum(cells.tokens)
+    rates = cells.in_stratum(sums.uses) / tokens
     squares = sums.squares - 2 * rates * sums.by_length + rates**2 * cells.squared_tokens
     expected = rates * (cells.tokens - cells.squared_tokens / tokens)
     dispersion: Array = _total(squares) / (_total(expected) + _TINY)
@@ -315,25 +233,25 @@ def rate_ratios(sums: CountSums, cells: Cells, share_of_growing: float) -> Ratio
     """Each cell is set against the rest of its stratum, and a group's cells are then summed."""
     found = _Dispersion(sums, cells)
     dispersion = found.of_cells(sums.uses, cells, share_of_growing)
-    tokens, uses = _in_stratum(cells.tokens, cells), _in_stratum(sums.uses, cells)
+    tokens, uses = cells.in_stratum(cells.tokens), cells.in_stratum(sums.uses)
     variances = dispersion * cells.tokens
-    others_dispersion = (_in_stratum(variances, cells) - variances) / (tokens - cells.tokens)
+    others_dispersion = (cells.in_stratum(variances) - variances) / (tokens - cells.tokens)
 
     share = cells.tokens / tokens
-    own = _by_group(sums.uses * (1 - share), cells)
-    others = _by_group((uses - sums.uses) * share, cells)
+    own = cells.by_group(sums.uses * (1 - share))
+    others = cells.by_group((uses - sums.uses) * share)
     expected = uses * share * (1 - share)  # of both, if the group is like the others
-    total = _by_group(expected, cells)
+    total = cells.by_group(expected)
     total[total == 0] = np.nan
     # What one independent use adds to each of the two.
-    own_step = _by_group(expected * (1 - share) * dispersion, cells) / total
-    others_step = _by_group(expected * share * others_dispersion, cells) / total
+    own_step = cells.by_group(expected * (1 - share) * dispersion) / total
+    others_step = cells.by_group(expected * share * others_dispersion) / total
     tests = _jeffreys(own / own_step, others / others_step, own_step / others_step, found.freedom)
 
     # A rate is called the higher one only on the evidence of several uses in several units.
     is_evident = np.isfinite(total)
     for values, least in ((sums.uses, LEAST_USES), (sums.holders, LEAST_UNITS)):
-        of_own, of_all = _by_group(values, cells), _by_group(_in_stratum(values, cells), cells)
+        of_own, of_all = cells.by_group(values), cells.by_group(cells.in_stratum(values))
         is_evident &= np.where(own > others, of_own, of_all - of_own) >= least
     part = np.bincount(cells.group, cells.tokens) / cells.tokens.sum()
     mean = np.where(np.isfinite(total), part * own + (1 - part) * others, np.nan)
@@ -365,27 +283,13 @@ def _total(values: Array) -> Array:
     return total
 
 
-def _by_group(values: Array, cells: Cells) -> Array:
-    """From words × cells to words × groups."""
-    places = np.arange(len(cells.group))
-    in_group = scipy.sparse.csr_matrix((np.ones(len(places)), (places, cells.group)))
-    return np.asarray(values @ in_group)
-
-
-def _in_stratum(values: Array, cells: Cells) -> Array:
-    """For each cell, the total of its stratum. The cells are in order of stratum."""
-    _, starts, stratum = np.unique(cells.stratum, return_index=True, return_inverse=True)
-    totals: Array = np.add.reduceat(values, starts, axis=-1)[..., stratum]
-    return totals
-
-
 def _fitted_rates(uses: Array, cells: Cells) -> Array:
     """Uses per token, as a factor for the stratum times one for the group."""
     fitted = np.broadcast_to(cells.tokens.astype(float), uses.shape)
-    of_strata, of_groups = _in_stratum(uses, cells), _by_group(uses, cells)
+    of_strata, of_groups = cells.in_stratum(uses), cells.by_group(uses)
     for _ in range(_FITTING_STEPS if np.ptp(cells.stratum) else 1):
-        fitted = fitted * of_strata / np.maximum(_in_stratum(fitted, cells), _TINY)
-        factors = of_groups / np.maximum(_by_group(fitted, cells), _TINY)
+        fitted = fitted * of_strata / np.maximum(cells.in_stratum(fitted), _TINY)
+        factors = of_groups / np.maximum(cells.by_group(fitted), _TINY)
         fitted = fitted * factors[:, cells.group]
     rates: Array = fitted / cells.tokens
     return rates

@@ -3,28 +3,29 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from gramfold._base.errors import UsageError
+from gramfold._base.progress import step
 from gramfold._base.table import quoted
 from gramfold._base.types import Array, Sparse
 from gramfold._tools.compare.by import By, label_key, natural_order
 from gramfold._tools.compare.kernels import neighbour_counts
-from gramfold._tools.compare.metadata import FILE, Findings, Label, Labelling
+from gramfold._tools.compare.metadata import FILE, Label
+from gramfold._tools.compare.problems import Problems, listed
 from gramfold._tools.compare.reading import Block, StoredText, Tokens, numbered
-from gramfold._tools.compare.targets import Compound, Targets, find_uses
 
 SIGNIFICANT = 0.05
 LEFT_OUT = -1  # in place of a cell, for a copy, or where a stratum holds one group only
-_LISTED = 5
 _MOST_MOVED = 0.25  # of the text, to keep units whole; any more would undo the strata
 
 RUN = "run"  # the unit that is taken where none is given and the files are too few
-LEAST_FILES = 4  # in a group; with fewer, p could not reach SIGNIFICANT
+_LEAST_FILES = 4  # in a group; with fewer, p could not reach SIGNIFICANT
 # A run should outlast a document. But a small group needs enough runs for a test, and a large one
 # gains nothing by more.
 _RUN_TOKENS, _LEAST_RUNS, _MOST_RUNS = 24_000, 16, 64
@@ -32,33 +33,25 @@ _RUN_TOKENS, _LEAST_RUNS, _MOST_RUNS = 24_000, 16, 64
 LEAST_USES, LEAST_UNITS = 5, 2  # for a group to take part in a word's test
 # Unless it is named, a rarer word is not tested: it could hardly be found, but would raise every q.
 LEAST_TOTAL_USES = 20
-PEERS = 100
+LIMITS = {"uses": LEAST_USES, "units": LEAST_UNITS, "total_uses": LEAST_TOTAL_USES}
+_PEERS = 100
+
+_LEAST_KNOWN = 0.5  # of a group's tokens; with fewer, the model is probably of other text
+# Of the neighbours that a token has in the group with most. Sentences have more than this of what
+# paragraphs have, and text that is wrapped at 80 columns has less.
+_LEAST_NEIGHBOURS = 0.8
+# Sums over the records of one label. Only the two last count copies.
+_SIZES = ["records", "tokens", "squared_tokens", "neighbours", "copies", "copied_tokens"]
 
 
-@dataclass(frozen=True)
-class Size:
-    """An amount of text. Only the two last fields count copies."""
-
-    records: int = 0  # that have tokens
-    tokens: int = 0
-    squared_tokens: int = 0  # the sum over the records
-    copies: int = 0
-    copied_tokens: int = 0
-
-    def __add__(self, other: "Size") -> "Size":
-        return Size(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
-
-
-@dataclass(frozen=True)
-class Group:
-    key: str
+class Group(NamedTuple):
     name: str
     units: int
     tokens: int  # with those of copies
     first: str | None  # the least and the greatest value of a period that were met
     last: str | None
-    tested_units: int = 0
-    tested_tokens: int = 0
+    tested_units: int
+    tested_tokens: int
 
 
 class Cells(NamedTuple):
@@ -69,6 +62,17 @@ class Cells(NamedTuple):
     units: Array
     tokens: Array
     squared_tokens: Array  # the sum over the units
+
+    def by_group(self, values: Array) -> Array:
+        """From rows with a value for each cell to rows with the total of each group."""
+        places = np.arange(len(self.group))
+        in_group = scipy.sparse.csr_matrix((np.ones(len(places)), (places, self.group)))
+        return np.asarray(values @ in_group)
+
+    def in_stratum(self, values: Array) -> Array:
+        """For each cell, the total of its stratum. The cells are in order of stratum."""
+        _, starts, stratum = np.unique(self.stratum, return_index=True, return_inverse=True)
+        return np.asarray(np.add.reduceat(values, starts, axis=-1)[..., stratum])
 
 
 class Stratum(NamedTuple):
@@ -101,117 +105,64 @@ class Design:
     """What is compared with what. Without `within`, all text lies in one stratum."""
 
     unit: str  # as it fits after "each" or "one"
-    sizes: dict[Label, Size]
     groups: list[Group]
-    empty: list[str]  # the names of groups without text
     strata: list[Stratum]
+    corpus: dict[str, int]  # its size, for the report
     cells: Cells  # of the strata that are used
     placement: Placement
     unit_cells: Array  # for each unit that has a number in the placement
     unit_tokens: Array
-    straddling: list[Label]  # the units whose text lies in several strata
-    keeps_units_whole: bool  # or else the text outside a unit's main stratum is left out
-
-    def number_of(self, group: str) -> int:
-        """A group by its name, or a period by its first value, as 1900 for 1900–1949."""
-        names = [label_key(each.name) for each in self.groups]
-        for keys in (names, [label_key(each.key) for each in self.groups]):
-            for spellings in (keys, [key.partition("–")[0] for key in keys]):
-                if label_key(group) in spellings:
-                    return spellings.index(label_key(group))
-        raise UsageError(
-            f"`reference` {quoted(group)} is no group with text; choose one of "
-            f"{listed((each.name for each in self.groups), 30)}"
-        )
 
 
-def listed(names: Iterable[str], most: int = _LISTED) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"{name:.200}" for name in names[:most]) + more
+def number_of(group: str, names: dict[str, str]) -> int:
+    """A group by its name, or a period by its first value, as 1900 for 1900–1949."""
+    for keys in ([*map(label_key, names.values())], [*map(label_key, names)]):
+        for spellings in (keys, [key.partition("–")[0] for key in keys]):
+            if label_key(group) in spellings:
+                return spellings.index(label_key(group))
+    raise UsageError(
+        f"`reference` {quoted(group)} is no group with text; choose one of "
+        f"{listed(names.values(), 30)}"
+    )
 
 
-def with_safe_units(text: StoredText, has_files: bool) -> tuple[str, StoredText]:
+def with_safe_units(text: StoredText, has_files: bool) -> StoredText:
     """Files, if each lies in one cell and most groups have enough; otherwise runs of records."""
-    cells_of_file, tokens = defaultdict(set), Counter[str]()
-    for label, size in text.total(_sizes, None).items():
-        if size.tokens:
-            cells_of_file[label.file].add((label.group, label.stratum))
-            tokens[label.group] += size.tokens
-    files = Counter(group for cells in cells_of_file.values() for group, _ in cells)
-    enough = sum(count >= LEAST_FILES for count in files.values())
-    if has_files and files.total() == len(cells_of_file) and enough >= max(2, len(files) / 2):
-        return FILE, text._replace(blocks=[replace(block, by_file=True) for block in text.blocks])
-    lengths = dict.fromkeys(text.findings.names, 1.0)
-    for group, count in tokens.items():
-        lengths[group] = count / min(max(count // _RUN_TOKENS, _LEAST_RUNS), _MOST_RUNS)
-    return RUN, text._replace(blocks=[replace(block, run_tokens=lengths) for block in text.blocks])
+    labels = _sizes(text)[0]
+    files = Counter(label.group for label in labels)
+    enough = sum(count >= _LEAST_FILES for count in files.values())
+    are_whole = len({label.file for label in labels}) == len(labels)
+    if has_files and are_whole and enough >= max(2, len(files) / 2):
+        return text._replace(unit=FILE, blocks=[replace(x, by_file=True) for x in text.blocks])
+    lengths = {
+        group: max(count, 1) / min(max(count // _RUN_TOKENS, _LEAST_RUNS), _MOST_RUNS)
+        for group, count in text.tokens.items()
+    }
+    return text._replace(unit=RUN, blocks=[replace(x, run_tokens=lengths) for x in text.blocks])
 
 
-def _sizes(_: None, block: Block) -> dict[Label, Size]:
+def _sizes(text: StoredText) -> tuple[list[Label], Any]:
+    """The labels that have text, and a data frame with a row of `_SIZES` for each."""
+
+    def add(first: dict[Label, Array], second: dict[Label, Array]) -> dict[Label, Array]:
+        return first | {label: first.get(label, 0) + sizes for label, sizes in second.items()}
+
+    found = text.total(_block_sizes, add)
+    labels = [Label(*label) for label in found]  # a cluster sends them as plain tuples
+    return labels, pd.DataFrame(np.array([*found.values()]), columns=_SIZES)
+
+
+def _block_sizes(block: Block) -> dict[Label, Array]:
     tokens = block.tokens()
-    lengths = tokens.lengths()
-    own, copied = lengths * ~tokens.is_copy, lengths * tokens.is_copy
-    columns = own > 0, own, own**2, tokens.is_copy, copied
+    lengths, is_own = tokens.lengths(), ~tokens.is_copy
+    line_ends, counts = neighbour_counts(tokens.ids)
+    neighbours = np.bincount(tokens.ends.searchsorted(line_ends), counts)
+    columns = [each * is_own for each in (lengths > 0, lengths, lengths**2, neighbours)]
+    columns += [tokens.is_copy, lengths * tokens.is_copy]
     sums = np.column_stack([np.bincount(tokens.label_numbers, each) for each in columns])
     # The labels come in the order of the text, so that no block's end affects the units' numbers.
-    order = dict.fromkeys(tokens.label_numbers.tolist())
-    return {tokens.labels[at]: Size(*sums[at].astype(int).tolist()) for at in order}
-
-
-def settle_design(
-    text: StoredText, labelling: Labelling, given: Sequence[str], unit: str
-) -> Design:
-    sizes = {label: size for label, size in text.total(_sizes, None).items() if size != Size()}
-    groups, empty = _groups(sizes, text.findings, labelling, given)
-    numbers = {group.key: number for number, group in enumerate(groups)}
-    unit_of, straddling, keeps_units_whole = _whole_units(sizes)
-    units: dict[Label, Size] = defaultdict(Size)
-    for label, whole in unit_of.items():
-        units[whole] += sizes[label]
-
-    # For the rest, a unit with a name is like one long line.
-    by_cell: dict[tuple[str, int], Size] = defaultdict(Size)
-    for label, size in units.items():
-        as_units = size if label.unit is None else Size(1, size.tokens, size.tokens**2)
-        by_cell[label.stratum, numbers[label.group]] += as_units
-    strata = _strata(by_cell, _in_order(text.findings.strata, labelling.within), len(groups))
-    if not (used := [key for key, stratum in strata.items() if stratum.used]):
-        raise _no_stratum(labelling, [*strata.values()], groups)
-
-    keys = [(key, group) for key in used for group in numbers.values() if (key, group) in by_cell]
-    cells = Cells(
-        np.array([group for _, group in keys]),
-        numbered([stratum for stratum, _ in keys])[0],
-        *np.array([astuple(by_cell[key])[:3] for key in keys], float).T,
-    )
-    cell_numbers = {key: number for number, key in enumerate(keys)}
-    cell_of = {
-        label: cell_numbers[key]
-        for label in units
-        if (key := (label.stratum, numbers[label.group])) in cell_numbers
-    }
-    named = {label: at for at, label in enumerate(x for x in cell_of if x.unit is not None)}
-    tested = (np.bincount(cells.group, each, len(groups)) for each in (cells.units, cells.tokens))
-    return Design(
-        unit,
-        sizes,
-        [
-            replace(group, tested_units=int(count), tested_tokens=int(tokens))
-            for group, count, tokens in zip(groups, *tested, strict=True)
-        ],
-        empty,
-        [*strata.values()],
-        cells,
-        Placement(
-            {label: cell_of[whole] for label, whole in unit_of.items() if whole in cell_of},
-            {label: named[whole] for label, whole in unit_of.items() if whole in named},
-        ),
-        np.array([cell_of[label] for label in named], np.int64),
-        np.array([units[label].tokens for label in named], np.int64),
-        straddling,
-        keeps_units_whole,
-    )
+    order = dict.fromkeys(tokens.label_numbers[lengths > 0].tolist())
+    return {tokens.labels[at]: sums[at].astype(np.int64) for at in order}
 
 
 def _in_order(names: dict[str, str], by: By | None) -> dict[str, str]:
@@ -220,155 +171,226 @@ def _in_order(names: dict[str, str], by: By | None) -> dict[str, str]:
     return {label_key(name): name for name in ordered}
 
 
-def _groups(
-    sizes: dict[Label, Size], findings: Findings, labelling: Labelling, given: Sequence[str]
-) -> tuple[list[Group], list[str]]:
-    """The groups that hold text, in order, and the names of those that are empty."""
-    names = _in_order(findings.names, labelling.by) if labelling.by else {x: x for x in given}
-    named = {(label.group, label.unit) for label, size in sizes.items() if size.tokens}
-    units, tokens = Counter(group for group, unit in named if unit is not None), Counter[str]()
-    for label, size in sizes.items():
-        tokens[label.group] += size.tokens + size.copied_tokens
-        units[label.group] += size.records if label.unit is None else 0
-    empty, groups = [name for key, name in names.items() if not tokens[key]], []
-    keys = [key for key in names if tokens[key]]
-    for key in keys:
-        name, ends = names[key], findings.ranges.get(key, ())
-        if ends and (period := re.fullmatch(r"(-?\d+)–(-?\d+)", name)):
+def with_groups(text: StoredText, given: Sequence[str], problems: Problems) -> StoredText:
+    """With the names of the groups that hold text, in order."""
+    findings, by = text.findings, text.labelling.by
+    names = _in_order(findings.groups, by) if by else {name: name for name in given}
+    empty = [names.pop(key) for key in list(names) if not text.tokens[key]]
+    for at, (key, name) in enumerate(names.items()):
+        ends, period = findings.ranges.get(key), re.fullmatch(r"(-?\d+)–(-?\d+)", name)
+        if ends and period:
             # The outer periods reach only as far as the text does.
-            start = int(ends[0][0] // 1) if key == keys[0] else int(period[1])
-            stop = int(ends[1][0] // 1) if key == keys[-1] else int(period[2])
-            name = f"{start}–{stop}" if start < stop else str(start)
-        first, last = [value for _, value in ends] or (None, None)
-        groups.append(Group(key, name, units[key], tokens[key], first, last))
-    if len(groups) < 2:
-        found = f"only {groups[0].name} has any" if groups else "none has any"
+            start = int(ends[0][0] // 1) if at == 0 else int(period[1])
+            stop = int(ends[1][0] // 1) if at == len(names) - 1 else int(period[2])
+            names[key] = f"{start}–{stop}" if start < stop else str(start)
+    if len(names) < 2:
+        found = f"only {listed(names.values())} has any" if names else "none has any"
         missing = f" (there is none in {listed(empty)})" if empty else ""
         others = f". Among the values that were not chosen are {listed(findings.unchosen)}"
         raise UsageError(
             f"a comparison needs two groups with text, but {found}{missing}; check the corpus "
             f"and the values of `by`{others if findings.unchosen else ''}"
         )
-    return groups, empty
+    if empty:
+        problems.add(f"{len(empty):,} group(s) are empty, and were left out: {listed(empty)}")
+    return text._replace(groups=names)
 
 
-def _whole_units(sizes: dict[Label, Size]) -> tuple[dict[Label, Label], list[Label], bool]:
-    """The label under which each label's text counts, and the two last fields of `Design`.
+def settle_design(text: StoredText, problems: Problems) -> Design:
+    labels, sizes = _sizes(text)
+    stratum_names = _in_order(text.findings.strata, text.labelling.within)
+    sizes["group"] = _places([label.group for label in labels], text.groups)
+    sizes["stratum"] = _places([label.stratum for label in labels], stratum_names)
+    sizes["unit"] = numbered([(label.group, label.unit or label.stratum) for label in labels])[0]
+    sizes["file"] = numbered([label.file for label in labels])[0]
+    own, moved, are_whole = _with_whole_units(sizes[sizes.tokens > 0])
+    if are_named := labels[0].unit is not None:  # such a unit is like one long line
+        is_first, tokens = ~own.unit.duplicated(), own.groupby("unit").tokens.transform("sum")
+        own = own.assign(records=1 * is_first, squared_tokens=is_first * tokens**2.0)
+
+    units = own.pivot_table("records", "stratum", "group", "sum", fill_value=0)
+    is_used = (units > 0).sum(axis=1) >= 2
+    titles = list(stratum_names.values())
+    strata = [Stratum(titles[at], row.tolist(), bool(is_used[at])) for at, row in units.iterrows()]
+    tested = own[own.stratum.map(is_used)]
+    of_groups = tested.groupby("group").sum().reindex(units.columns, fill_value=0)
+    groups = []
+    for at, (key, name) in enumerate(text.groups.items()):
+        first, last = [value for _, value in text.findings.ranges.get(key, ())] or (None, None)
+        part = int(of_groups.records[at]), int(of_groups.tokens[at])
+        groups.append(Group(name, int(units[at].sum()), text.tokens[key], first, last, *part))
+    _check_strata(text, strata, groups, problems)
+    _check_lines(groups, of_groups.neighbours.tolist(), problems)
+    _check_split_units(text, labels, [labels[at] for at in moved], are_whole, problems)
+
+    corpus = {
+        "files": sizes.file.nunique(),
+        "tokens": text.tokens.total(),
+        "units": int(own.records.sum()),
+        "copies": int(sizes.copies.sum()),
+        "copied_tokens": int(sizes.copied_tokens.sum()),
+        "tested_files": tested.file.nunique(),
+        "tested_tokens": int(tested.tokens.sum()),
+        "tested_units": int(tested.records.sum()),
+    }
+    unit = "run of neighbouring lines or rows" if text.unit == RUN else text.unit
+    unit = f"value of {unit}" if text.labelling.unit_column else unit
+    return Design(unit, groups, strata, corpus, *_numbered_cells(tested, labels, are_named))
+
+
+def _numbered_cells(
+    tested: Any, labels: list[Label], are_named: bool
+) -> tuple[Cells, Placement, Array, Array]:
+    """The last fields of `Design`, from the sizes of the tested labels."""
+    by_cell = tested.groupby(["stratum", "group"], as_index=False)
+    cell_of, unit_of = by_cell.ngroup(), tested.groupby("unit", sort=False).ngroup()
+    sums = by_cell.sum()
+    amounts = sums[["records", "tokens", "squared_tokens"]].to_numpy(float).T
+    cells = Cells(sums.group.to_numpy(), pd.factorize(sums.stratum)[0], *amounts)
+    placement = Placement(
+        {labels[at]: cell for at, cell in cell_of.items()},
+        {labels[at]: unit for at, unit in unit_of.items() if are_named},
+    )
+    unit_cells, unit_tokens = cell_of.groupby(unit_of).first(), tested.tokens.groupby(unit_of).sum()
+    return cells, placement, unit_cells.to_numpy(), unit_tokens.to_numpy()
+
+
+def _places(keys: list[str], order: Iterable[str]) -> list[int]:
+    places = {key: at for at, key in enumerate(order)}
+    return [places[key] for key in keys]
+
+
+def _with_whole_units(sizes: Any) -> tuple[Any, list[int], bool]:
+    """The sizes with each unit in one stratum, a row of each that moved, and whether all is kept.
 
     A president who serves across the end of a period is still one unit, not two independent ones.
     So a unit belongs to the stratum that holds most of its text.
     """
-    labels = [label for label, size in sizes.items() if size.tokens]
-    by_stratum: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
-    for label in labels:
-        by_stratum[label.group, label.unit][label.stratum] += sizes[label].tokens
-    main = {key: tokens.most_common(1)[0][0] for key, tokens in by_stratum.items()}
-    unit_of = {
-        label: Label(
-            label.group,
-            label.stratum if label.unit is None else main[label.group, label.unit],
-            label.unit,
-        )
-        for label in labels
-    }
-    moved = [label for label in labels if unit_of[label].stratum != label.stratum]
-    straddling = [*dict.fromkeys(unit_of[label] for label in moved)]
-    tokens = sum(size.tokens for size in sizes.values())
-    if not (is_whole := sum(sizes[label].tokens for label in moved) <= _MOST_MOVED * tokens):
-        for label in moved:
-            del unit_of[label]
-    return unit_of, straddling, is_whole
+    in_stratum = sizes.groupby(["unit", "stratum"]).tokens.transform("sum")
+    largest = in_stratum.groupby(sizes.unit).idxmax()
+    main = sizes.stratum[largest[sizes.unit]].to_numpy()
+    moved = sizes[sizes.stratum != main]
+    are_whole = moved.tokens.sum() <= _MOST_MOVED * sizes.tokens.sum()
+    kept = sizes.assign(stratum=main) if are_whole else sizes.drop(moved.index)
+    return kept, moved.drop_duplicates("unit").index, are_whole
 
 
-def _strata(
-    by_cell: dict[tuple[str, int], Size], names: dict[str, str], groups: int
-) -> dict[str, Stratum]:
-    units = {key: [0] * groups for key in names}
-    for (key, group), size in by_cell.items():
-        units[key][group] = size.records
-    return {
-        key: Stratum(names[key], counts, groups - counts.count(0) >= 2)
-        for key, counts in units.items()
-        if any(counts)
-    }
-
-
-def _no_stratum(labelling: Labelling, strata: list[Stratum], groups: list[Group]) -> UsageError:
-    examples = (f"{each.name} has only {groups[np.argmax(each.units)].name}" for each in strata)
-    return UsageError(
-        f"`within` {labelling.within} leaves no stratum with two groups ({listed(examples, 3)}), "
-        "so the groups cannot be told from the strata; choose wider strata, such as year/50 for "
-        "year/10, or another column"
-    )
-
-
-class Counts(NamedTuple):
-    """Of the tested text."""
-
-    uses: Sparse  # targets × groups
-    totals: Array  # of each target
-    neighbours: Array  # of all the tokens of each group together
-
-
-class _Counting(NamedTuple):
-    groups: dict[Label, int]  # of the labels that are counted
-    shape: tuple[int, int]
-    compounds: list[Compound]
-
-
-def count_uses(
-    text: StoredText, groups: list[Group], labels: Iterable[Label], targets: Targets
-) -> Counts:
-    numbers = {group.key: number for number, group in enumerate(groups)}
-    of_labels = {label: numbers[label.group] for label in labels}
-    found = text.total(_count, _Counting(of_labels, (len(targets), len(groups)), targets.compounds))
-    return Counts(found["uses"], np.asarray(found["uses"].sum(axis=1)).ravel(), found["neighbours"])
-
-
-def _count(counting: _Counting, block: Block) -> dict[str, Array]:
-    tokens, (size, groups) = block.tokens(), counting.shape
-    group_at = _of_records(counting.groups, tokens)[tokens.records()]
-    places, targets, _ = find_uses(tokens.ids, size - len(counting.compounds), counting.compounds)
-    kept = group_at[places] != LEFT_OUT
-    uses = np.ones(np.count_nonzero(kept), np.int64), (targets[kept], group_at[places[kept]])
-    line_ends, neighbours = neighbour_counts(tokens.ids)
-    return {
-        "uses": scipy.sparse.csr_matrix(uses, counting.shape),
-        "neighbours": np.bincount(group_at[line_ends] - LEFT_OUT, neighbours, groups + 1)[1:],
-    }
-
-
-class Choice(NamedTuple):
-    """The targets that are measured. A *word's number* is its place here."""
-
-    targets: Array  # their ids: first those that are tested, and then those that are only peers
-    uses: Array  # targets × groups
-    peers: Array  # the numbers of each tested word's peers; it may be among them itself
-
-    @property
-    def tested(self) -> int:
-        return len(self.peers)
-
-
-def choose_words(counts: Counts, targets: Targets, known: int) -> Choice:
-    """The first `known` targets are the words of the model, and only those can be peers."""
-    uses, totals = counts.uses, counts.totals
-    is_shared = np.asarray((uses >= LEAST_USES).sum(axis=1)).ravel() >= 2
-    tested = np.array(targets.named or np.flatnonzero(is_shared & (totals >= LEAST_TOTAL_USES)))
-    if not len(tested):
+def _check_strata(
+    text: StoredText, strata: list[Stratum], groups: list[Group], problems: Problems
+) -> None:
+    unused = [stratum.name for stratum in strata if not stratum.used]
+    if (within := text.labelling.within) and len(unused) == len(strata):
+        examples = (f"{each.name} has only {groups[np.argmax(each.units)].name}" for each in strata)
         raise UsageError(
-            f"no word of the model has {LEAST_TOTAL_USES} uses, with {LEAST_USES} in each of two "
-            "groups; give more text, make fewer groups, or name the words with `words`"
+            f"`within` {', '.join(within.texts)} leaves no stratum with two groups "
+            f"({listed(examples, 3)}), so the groups cannot be told from the strata; choose wider "
+            "strata, such as year/50 for year/10, or another column"
         )
-    pool = np.flatnonzero(is_shared[:known])
-    pool = pool[np.argsort(totals[pool], kind="stable")]
-    count = min(PEERS, len(pool))
-    low, high = (np.searchsorted(totals[pool], totals[tested], side) for side in ("left", "right"))
-    firsts = np.clip((low + high - count) // 2, 0, len(pool) - count)
-    peers = pool[firsts[:, None] + np.arange(count)]
-    is_peer = np.bincount(peers.ravel(), minlength=len(targets)) > 0
-    is_peer[tested] = False
-    chosen = np.r_[tested, np.flatnonzero(is_peer)]
-    numbers = np.zeros(len(targets), np.int32)
-    numbers[chosen] = np.arange(len(chosen))
-    return Choice(chosen, uses[chosen].toarray(), numbers[peers])
+    if unused:
+        problems.add(
+            f"{len(unused):,} of the {len(strata):,} strata hold one group only, so their "
+            f"text takes no part in the tests: {listed(unused)}"
+        )
+    if alone := [group.name for group in groups if not group.tested_tokens]:
+        problems.add(
+            f"{len(alone):,} group(s) share no stratum with another, and take no part in the "
+            f"tests: {listed(alone)}; choose wider strata with `within`"
+        )
+
+
+def _check_lines(groups: list[Group], totals: list[int], problems: Problems) -> None:
+    neighbours = {
+        group.name: total / group.tested_tokens
+        for group, total in zip(groups, totals, strict=True)
+        if group.tested_tokens
+    }
+    widest = max(neighbours, key=neighbours.__getitem__)
+    least = _LEAST_NEIGHBOURS * neighbours[widest]
+    if short := [name for name, count in neighbours.items() if count < least]:
+        problems.add(
+            f"the lines of {listed(short)} are shorter: a word has {neighbours[short[0]]:.1f} "
+            f"neighbours on its line in {short[0]}, and {neighbours[widest]:.1f} in {widest}. That "
+            "alone counts as a change of use; if the text is wrapped, join it with `paragraphs`"
+        )
+
+
+def _check_split_units(
+    text: StoredText, labels: list[Label], moved: list[Label], are_whole: bool, problems: Problems
+) -> None:
+    def report(what: str, units: list[str]) -> None:
+        problem = f"{len(units):,} unit(s) lie in more than one {what}"
+        if text.unit == FILE:
+            problems.add(problem, listed(units))
+        else:
+            problems.add(f"{problem}: {listed(units)}")
+
+    groups_of: dict[str, dict[str, None]] = defaultdict(dict)
+    for label in labels:
+        if unit := text.findings.unit_name(label.unit):
+            groups_of[unit][text.groups[label.group]] = None
+    if split := [f"{unit} ({listed(own)})" for unit, own in groups_of.items() if len(own) > 1]:
+        report("group, and the part in each group counts as a unit of its own", split)
+    if straddling := [str(text.findings.unit_name(label.unit)) for label in moved]:
+        how = "as a whole" if are_whole else "only with its part"
+        what = f"stratum, and each counts {how} in the stratum that holds most of its text"
+        report(what, straddling)
+
+
+class Counts:
+    """The uses of each target in the tested text."""
+
+    def __init__(self, uses: Sparse, known: int) -> None:
+        self.uses, self.totals = uses, np.asarray(uses.sum(axis=1)).ravel()  # by group, and in all
+        self._is_shared = np.asarray((uses >= LEAST_USES).sum(axis=1)).ravel() >= 2
+        pool = np.flatnonzero(self._is_shared[:known])  # only words of the model are peers
+        self._pool = pool[np.argsort(self.totals[pool], kind="stable")]
+
+    def frequent(self) -> list[int]:
+        """The words that are tested where none is named."""
+        words = np.flatnonzero(self._is_shared & (self.totals >= LEAST_TOTAL_USES))
+        if not len(words):
+            raise UsageError(
+                f"no word of the model has {LEAST_TOTAL_USES} uses, with {LEAST_USES} in each of "
+                "two groups; give more text, make fewer groups, or name the words with `words`"
+            )
+        return list(map(int, words))
+
+    def commonest_first(self, words: Iterable[int]) -> list[int]:
+        return sorted(words, key=lambda word: -self.totals[word])
+
+    def peers(self, words: Sequence[int]) -> Array:
+        """For each word, a row of those nearest in frequency. It may be among them itself."""
+        totals, count = self.totals[self._pool], min(_PEERS, len(self._pool))
+        low, high = (totals.searchsorted(self.totals[words], side) for side in ("left", "right"))
+        firsts = np.clip((low + high - count) // 2, 0, len(totals) - count)
+        peers: Array = self._pool[firsts[:, None] + np.arange(count)]
+        return peers
+
+    def of_peers(self, values: Any, words: Sequence[int]) -> Array:
+        """From a mapping by word: for each word a row of its peers' values, with NaN for itself."""
+        peers, known = self.peers(words), np.full(len(self.totals), np.nan)
+        known[list(values)] = list(values.values())
+        return np.where(peers == np.array(words)[:, None], np.nan, known[peers])
+
+
+@step("count")
+def count_uses(text: StoredText, design: Design, problems: Problems) -> Counts:
+    placement, cell_groups, find_uses = design.placement, design.cells.group, text.targets.finder()
+    shape = len(text.targets), len(design.groups)
+
+    def count(block: Block) -> Sparse:
+        tokens = block.tokens()
+        uses = find_uses(tokens.ids)
+        cells = placement.cells_of(tokens)[tokens.records()[uses.places]]
+        kept = cells != LEFT_OUT
+        places = uses.targets[kept], cell_groups[cells[kept]]
+        return scipy.sparse.csr_matrix((np.ones(kept.sum(), np.int64), places), shape)
+
+    uses = text.total(count)
+    known = zip(design.groups, np.asarray(uses.sum(axis=0)).ravel(), strict=True)
+    if foreign := [each.name for each, count in known if count < _LEAST_KNOWN * each.tested_tokens]:
+        problems.add(
+            f"the model knows fewer than half of the tokens of {listed(foreign)}, and the others "
+            "are ignored; build one model on the text of all the groups"
+        )
+    return Counts(uses, text.targets.known)

@@ -8,7 +8,7 @@ Satterthwaite's degrees of freedom (after Bell and McCaffrey 2002).
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import betaincinv, stdtr, stdtrit
 
 from gramfold._base.types import Array
 from gramfold._tools.compare.kernels import Units
@@ -195,3 +195,30 @@ def _variance_from_sizes(means: GroupMeans) -> Array:
     surplus = (uses - units.uses) / (uses**2 - squares) - 1 / uses
     agreement = means.residuals @ (units.sums.sum(axis=0) / units.uses.sum())
     return np.bincount(groups, (2 * surplus * agreement) ** 2)
+
+
+def shares(units: Units) -> Intervals:
+    """groups × senses, from units whose `sums` count their uses of each sense.
+
+    An interval is Clopper and Pearson's, for as many independent uses as would vary as much as the
+    units do (Korn and Graubard 1998). A normal interval would shrink to nothing at a share of 0.
+    """
+    means, tail = GroupMeans(units), _MISSES / 2
+    weights = means.own**2
+    estimates = np.clip(means.of(means.own), 0, 1)
+    variances = weights @ units.by_cell(means.residuals**2)
+    # Where a group has few uses of a sense, its own variance says little. So the uses of a unit
+    # are taken to agree at least as much as they do in all groups.
+    overall = units.sums.sum(axis=0) / units.uses.sum()
+    by_chance = overall * (1 - overall) + 1e-12
+    surplus = (means.residuals**2).sum(axis=0) / by_chance - units.uses.sum()
+    agreement = np.clip(surplus / max(units.uses @ (units.uses - 1), 1), 0, 1)
+    pairs = units.by_cell(units.uses * (units.uses - 1))[:, None]
+    pooled = weights @ (units.by_cell(units.uses)[:, None] + pairs * agreement)
+    own = variances / np.maximum(estimates * (1 - estimates), 1e-6)
+    doubt = stdtrit(means.freedom(means.own), tail) / stdtrit(units.uses.sum(), tail)
+    size = 1 / (np.maximum(own, pooled) * doubt[:, None] ** 2)
+    hits, misses = size * estimates, size * (1 - estimates)
+    low = np.nan_to_num(betaincinv(hits, misses + 1, tail), nan=0)
+    high = np.nan_to_num(betaincinv(hits + 1, misses, 1 - tail), nan=1)
+    return Intervals(estimates, low, high)

@@ -1,79 +1,70 @@
 """One comparison, step by step in `CompareJob._compare`, and the forms in which it is asked for."""
 
 import contextlib
-import dataclasses
 import functools
+import hashlib
 import os
 import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, TypeVar, Unpack
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 import dask
 import numpy as np
 
 import gramfold
-from gramfold._base.errors import GramfoldWarning, UsageError, warn
-from gramfold._base.progress import showing, step
+from gramfold._base.errors import GramfoldWarning, UsageError
+from gramfold._base.progress import showing
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import quoted
-from gramfold._base.types import Array
+from gramfold._engine.arrays import digest
 from gramfold._engine.claim import WORK_FOLDER, Output, claimed_folder
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import check_memory
+from gramfold._engine.stage import StageWriter
 from gramfold._engine.urls import absolute
-from gramfold._engine.workers import check_workers
+from gramfold._engine.workers import check_workers, code_version
 from gramfold._engine.workspace import Workspace
 from gramfold._model.model import Model, load
 from gramfold._model.uses import CONTEXT_SCALE
 from gramfold._text.readers.options import Reading, ReadingOptions
 from gramfold._text.source import check_options
-from gramfold._tools.compare import problems
-from gramfold._tools.compare.axes import Poles, axes_table, axis_problems, make_axes
+from gramfold._text.survey import signature
+from gramfold._tools.compare.axes import Poles, axis_rows, make_axes
 from gramfold._tools.compare.by import By, is_series
 from gramfold._tools.compare.concordance import (
+    Concordance,
     Contexts,
     comparison_footprint,
-    make_concordance,
     uses_frame,
 )
-from gramfold._tools.compare.contents import MOST_ROWS
 from gramfold._tools.compare.copies import with_copies_marked
-from gramfold._tools.compare.description import Subject, describe, described_words
-from gramfold._tools.compare.frequency import counted_words, frequency_table
+from gramfold._tools.compare.description import describe, described_words, sense_rows
+from gramfold._tools.compare.frequency import frequency_rows
 from gramfold._tools.compare.groups import (
     LEAST_TOTAL_USES,
-    LEAST_UNITS,
-    LEAST_USES,
-    RUN,
+    LIMITS,
+    Counts,
     Design,
-    Size,
-    choose_words,
     count_uses,
+    number_of,
     settle_design,
+    with_groups,
     with_safe_units,
 )
-from gramfold._tools.compare.metadata import (
-    FILE,
-    LINE,
-    Input,
-    Labelling,
-    read_metadata,
-    settle_dates,
-)
-from gramfold._tools.compare.problems import Problem
-from gramfold._tools.compare.ranking import Ranked, rank_words, score_words
+from gramfold._tools.compare.metadata import FILE, LINE, Input, Labelling
+from gramfold._tools.compare.problems import Problems, check_confounding, check_labels, listed
+from gramfold._tools.compare.ranking import check_units, score_words, word_rows
 from gramfold._tools.compare.reading import Corpora, NamedCorpus, StoredText, read_text
-from gramfold._tools.compare.result import Comparison
-from gramfold._tools.compare.senses import senses_table
+from gramfold._tools.compare.result import Comparison, records
 from gramfold._tools.compare.targets import Targets, WordSet
 from gramfold._tools.outputs import Location, output_folder
 
-Result = TypeVar("Result")
 Cluster = Callable[[], AbstractContextManager[object]]
+_MOST_ROWS = 500_000  # of a table with a row for each word and group; each takes 600 bytes here
 _RARE_WORDS = 50_000  # that a report lists, so that a search can say why it lacks them
 _UNSHARED = (
     "cannot reach the folder for intermediate files ({error}); choose one that every worker "
@@ -83,18 +74,23 @@ _UNSHARED = (
 
 @dataclass(frozen=True)
 class Question:
-    words: list[str | WordSet] | None
-    unit: str | None
+    """The arguments of `compare`, in any of the forms that it takes."""
+
+    model: Model
+    corpora: Sequence[NamedCorpus]
+    words: Any
+    unit: Any
     permutations: int
     seed: int
-    by: list[str]
-    metadata: Any  # a path, a table in memory, or None
-    within: list[str]
-    reference: str | None = None
-    axes: Mapping[str, Poles] = field(default_factory=dict)
+    by: Any
+    metadata: Any
+    within: Any
+    reference: Any
+    axes: Any
+    reading: Mapping[str, Any]
 
 
-def texts_of(given: Any) -> list[str]:
+def _texts_of(given: Any) -> list[str]:
     """One text, several, or none, as a list."""
     if given is None:
         return []
@@ -104,282 +100,43 @@ def texts_of(given: Any) -> list[str]:
     return [str(given)] if is_one else list(map(str, given))
 
 
-def words_of(given: Any) -> list[str | WordSet] | None:
+def _words_of(given: Any) -> list[str | WordSet]:
     """From a word, a mapping from the names of sets to their members, or a list of both."""
-    if given is None:
-        return None
     found: list[str | WordSet] = []
     for item in [given] if isinstance(given, str | Mapping) else given:
-        if not isinstance(item, Mapping):
-            found.append(item)
-            continue
-        for name, members in item.items():
+        for name, members in item.items() if isinstance(item, Mapping) else [(item, None)]:
             # A Counter, say, has words as its keys, and nothing to compare in its values.
-            has_members = isinstance(members, Iterable)
-            found.append(_word_set(str(name), texts_of(members)) if has_members else name)
+            if not isinstance(members, Iterable):
+                found.append(name)
+            elif (title := str(name).strip()) and (members := _texts_of(members)):
+                found.append(WordSet(title, members))
+            else:
+                remedy = "needs a name and words, as in tax=tax,taxes"
+                raise UsageError(f"the set {quoted(str(name))} {remedy}")
+    if not found:
+        raise UsageError("the list of words is empty; name some, or leave it out to compare all")
     return found
 
 
-def parse_word(text: str) -> str | WordSet:
-    """From the command line, where tax=tax,taxes is a set."""
-    name, sign, members = text.partition("=")
-    return _word_set(name, _split(members)) if sign and name.strip() else text
-
-
-def _word_set(name: str, members: list[str]) -> WordSet:
-    if not name.strip() or not members:
-        raise UsageError(f"the set {quoted(name)} needs a name and words, as in tax=tax,taxes")
-    return WordSet(name.strip(), members)
-
-
-def axes_of(given: Any) -> dict[str, Poles]:
-    if given is None:
-        return {}
+def _axes_of(given: Any) -> dict[str, Poles]:
     form = 'give axes as in {"war or peace": (["war", "battle"], ["peace", "treaty"])}'
-    if not isinstance(given, Mapping):
+    if not isinstance(given, Mapping | None):
         raise UsageError(form)
     axes: dict[str, Poles] = {}
-    for name, poles in given.items():
+    for name, poles in (given or {}).items():
         is_pair = isinstance(poles, Sequence) and not isinstance(poles, str) and len(poles) == 2
-        if not is_pair or not all(map(texts_of, poles)):
+        if not is_pair or not all(map(_texts_of, poles)):
             raise UsageError(f"the axis {quoted(str(name))} needs two poles with words; {form}")
-        axes[str(name)] = texts_of(poles[0]), texts_of(poles[1])
+        axes[str(name)] = _texts_of(poles[0]), _texts_of(poles[1])
     return axes
 
 
-def parse_axis(text: str) -> Poles:
-    poles = list(map(_split, text.split(":")))
-    if len(poles) != 2 or not all(poles):
-        raise UsageError(f"`axis` {text} needs two poles with words, as in war,battle:peace,treaty")
-    return poles[0], poles[1]
-
-
-def _split(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",") if word.strip()]
-
-
-class CompareJob:
-    """Making one checks all that can be checked before the text is read.
-
-    `options` say how to read it. Those that are not given are the model's.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        corpora: Sequence[NamedCorpus],
-        options: Mapping[str, Any],
-        question: Question,
-        output: Location | None = None,
-    ) -> None:
-        self._question, self._model = question, model
-        self._permutations = whole_number("permutations", question.permutations)
-        self._seed = whole_number("seed", question.seed, 0)
-        self._lookup = self._model._word_layer("compare").words
-        self._targets = Targets.of(self._model._vocabulary, question.words)
-        self._axes = make_axes(question.axes, self._lookup)
-        reading = Reading.of(options, self._model._contents.corpus.reading)
-        self._labelling = _labelling(question, reading)
-        has_table = isinstance(question.metadata, str | os.PathLike)
-        tables = [absolute(question.metadata)] if has_table else []
-        reports = [(Folder.at(output) / name).url for name in Comparison.FILES] if output else []
-        self._corpora = Corpora(corpora, reading, [*tables, *reports])
-        self._model_url = self._model._contents.location
-        self._read = (*tables, *(file.url for file in self._corpora.files))
-        self._output = output
-        can_repeat = not any(isinstance(corpus, Iterator) for _, corpus in corpora)
-        self._again = (model, corpora, options, question) if can_repeat else None
-        self._warnings: list[str] = []
-        self._unit = ""  # known once the text has been read
-
-    @property
-    def text_bytes(self) -> int:
-        return sum(file.size for file in self._corpora.files)
-
-    def run(self, cluster: Cluster = contextlib.nullcontext) -> Comparison:
-        with self._claimed() as output:
-            data = self._with_text(output, cluster, self._compare)
-            find_uses = functools.partial(_uses_of, self._again, data["corpus"]["tokens"])
-            comparison = Comparison(data, self._model_url, self._read, find_uses)
-            if self._output is not None:
-                comparison._write(output.staged)
-        return comparison
-
-    def uses(self, tokens: int) -> Any:
-        """Those of the one word that the question names, if the corpus still has these tokens."""
-
-        def collect(_: Workspace, text: StoredText, design: Design) -> Any:
-            if sum(group.tokens for group in design.groups) != tokens:
-                raise UsageError("the corpus has changed since it was compared; compare it again")
-            targets, lookup = self._targets, self._lookup
-            totals = count_uses(text, design.groups, design.sizes, targets).totals
-            [target], contexts = targets.named or [], Contexts.of(totals, targets, lookup)
-            return uses_frame(text, design, targets, target, contexts, lookup.dim)
-
-        with self._claimed() as output, warnings.catch_warnings():
-            warnings.simplefilter("ignore", GramfoldWarning)  # the comparison gave them
-            return self._with_text(output, contextlib.nullcontext, collect)
-
-    def _claimed(self) -> AbstractContextManager[Output]:
-        if self._output is None:
-            return _temporary_output()
-        return output_folder(self._output, self._model_url, self._read, Comparison.FILES)
-
-    def _with_text(
-        self,
-        output: Output,
-        cluster: Cluster,
-        work: Callable[[Workspace, StoredText, Design], Result],
-    ) -> Result:
-        rules, columns = self._model._vocabulary.rules, self._labelling.columns
-        inputs = list(self._corpora.spooled(output.work / "spool", rules, columns))
-        self._labelling = _settled(self._labelling, self._question.metadata, inputs)
-        with cluster():
-            lasting = {file.url: file.version for file in self._corpora.files if file.version}
-            claim = output.claim
-            resources = check_workers(lasting, claim, problem=_UNSHARED)
-            check_memory([comparison_footprint(self._lookup, len(self._corpora.names))], resources)
-            workspace = Workspace(output.work, claim, resources)
-            return workspace.repairing(lambda: work(workspace, *self._design(workspace, inputs)))
-
-    def _warn(self, found: Iterable[Problem]) -> None:
-        for text, files in found:
-            if text not in self._warnings:  # a repair starts anew
-                self._warnings.append(text)
-                warn(f"{text}: {files}" if files else text)
-
-    def _design(self, workspace: Workspace, inputs: list[Input]) -> tuple[StoredText, Design]:
-        labelling = self._labelling
-        text = read_text(workspace, inputs, labelling, self._targets.words)
-        check_options(self._corpora.sources, text.findings.notes)
-        text.findings.notes.warn()
-        self._warn(problems.label_problems(text.findings, labelling, inputs))
-        if (unit := labelling.unit) is None:
-            has_files = not any(each.file.lines for each in inputs)
-            unit, text = with_safe_units(text, has_files)
-        self._unit = unit
-        name = "run of neighbouring lines or rows" if unit == RUN else unit
-        name = f"value of {unit}" if labelling.unit_column else name
-        text = with_copies_marked(workspace, text)
-        return text, settle_design(text, labelling, self._corpora.names, name)
-
-    def _compare(self, workspace: Workspace, text: StoredText, design: Design) -> dict[str, Any]:
-        targets, vocabulary, groups = self._targets, self._model._vocabulary, design.groups
-        asked = self._question.reference
-        reference = None if asked is None else design.number_of(asked)
-        check_memory([comparison_footprint(self._lookup, len(groups))], workspace.resources)
-        with step("count"):
-            counts = count_uses(text, groups, design.placement.cells, targets)
-        self._warn(problems.group_problems(design, counts))
-        self._warn(problems.stratum_problems(design))
-        self._warn(problems.split_unit_problems(design, text.findings))
-        self._warn(problems.confounding_problems(self._labelling.metadata, text.findings))
-        self._warn(axis_problems(self._axes))
-
-        choice = choose_words(counts, targets, len(vocabulary))
-        contexts = Contexts.of(counts.totals, targets, self._lookup)
-        concordance = make_concordance(
-            workspace, text, design, targets, choice, contexts, self._seed
-        )
-        scores = score_words(workspace, concordance, choice, self._permutations)
-        ranking = rank_words(choice, scores, targets, design)
-        tested = [word for word in ranking if word.row["p"] is not None]
-        self._warn(problems.unit_problems(design, len(tested)))
-
-        by, names = self._labelling.by, [group.name for group in groups]
-        is_ordered = is_series(by, names)
-        has_order = is_ordered or by is None or (len(by.columns) == 1 and bool(by.expected))
-        has_trajectory = reference is not None or (has_order and len(groups) > 2)
-        weights = vocabulary.weights(CONTEXT_SCALE)
-        subject = Subject(
-            text, design, targets, choice, concordance, weights, has_trajectory, reference
-        )
-        described = described_words(tested, len(groups), targets.named is not None)
-        numbers = {word.number for word in described}
-        self._warn(_cut_short("frequency", counted_words(counts.totals, design, targets)[1]))
-        placed = self._for_axes(tested, len(groups))
-        return {
-            **self._setting(design),
-            "ordered": is_ordered,
-            "reference": None if reference is None else names[reference],
-            **self._vocabulary(counts.totals, choice.targets[: choice.tested]),
-            "words": [word.row | {"described": word.number in numbers} for word in ranking],
-            **describe(workspace, subject, described),
-            "frequency": frequency_table(workspace, text, counts, design, targets, len(vocabulary)),
-            "axes": axes_table(workspace, subject, self._model, contexts, self._axes, placed),
-            "senses": senses_table(workspace, subject, self._model, tested),
-            "warnings": self._warnings,
-        }
-
-    def _for_axes(self, tested: list[Ranked], groups: int) -> list[Ranked]:
-        """As many of the commonest words as the table has room for."""
-        most = MOST_ROWS // (groups * len(self._axes)) if self._axes else len(tested)
-        common = sorted(tested, key=lambda word: -sum(word.row["uses"]))
-        self._warn(_cut_short("axes", len(common[most:])))
-        return sorted(common[:most], key=lambda word: word.row["rank"])
-
-    def _setting(self, design: Design) -> dict[str, Any]:
-        """What was asked, and of which text. Others will read it, so it names no folder."""
-        labelling, groups, rules = self._labelling, design.groups, self._model._vocabulary.rules
-        size, has_files = sum(design.sizes.values(), Size()), bool(self._corpora.files)
-        return {
-            "version": gramfold.__version__,
-            "model": os.path.basename(self._model.name),
-            "text_rules": {"tokenizer": rules.tokenizer, "keep_case": rules.keep_case},
-            "corpus": {
-                "files": len({label.file for label in design.sizes}) * has_files,
-                "tokens": sum(group.tokens for group in groups),
-                "units": sum(group.units for group in groups),
-                "copies": size.copies,
-                "copied_tokens": size.copied_tokens,
-                "tested_files": len({label.file for label in design.placement.cells}) * has_files,
-                "tested_tokens": sum(group.tested_tokens for group in groups),
-                "tested_units": sum(group.tested_units for group in groups),
-            },
-            "by": labelling.by and str(labelling.by),
-            "by_columns": labelling.by.columns if labelling.by else [],
-            "within": self._question.within,
-            "unit": self._unit,
-            "unit_name": design.unit,
-            "unit_is_default": labelling.unit is None,
-            "permutations": self._permutations,
-            "seed": self._seed,
-            "groups": [{k: v for k, v in vars(g).items() if k != "key"} for g in groups],
-            "strata": [each._asdict() for each in design.strata] if labelling.within else [],
-            "poles": {axis.name: axis.poles for axis in self._axes},
-            "limits": {"uses": LEAST_USES, "units": LEAST_UNITS, "total_uses": LEAST_TOTAL_USES},
-        }
-
-    def _vocabulary(self, totals: Array, tested: Array) -> dict[str, Any]:
-        """What the named sets matched, or else which words were too rare."""
-        targets, matched = self._targets, {}
-        for target, name in targets.sets.items():
-            members = sorted(map(targets.id_of, targets.runs(target)), key=lambda at: -totals[at])
-            matched[name] = [{"word": targets.name(at), "uses": int(totals[at])} for at in members]
-        rare = np.setdiff1d(np.flatnonzero(totals), tested)
-        rare = rare[np.argsort(-totals[rare], kind="stable")][: 0 if targets.named else None]
-        return {
-            "named": targets.named is not None,
-            "matched": matched,
-            "too_rare": len(rare),
-            "rare_words": {targets.words[at]: int(totals[at]) for at in rare[:_RARE_WORDS]},
-        }
-
-
-def _cut_short(table: str, words: int) -> Iterator[Problem]:
-    if words:
-        yield Problem(
-            f"the table of {table} would have over {MOST_ROWS:,} rows, so it leaves out the "
-            f"{words:,} rarest words; name those that you need with `words`, or make fewer groups"
-        )
-
-
 def _labelling(question: Question, reading: Reading) -> Labelling:
-    by = By.parse(question.by) if question.by else None
-    within = By.parse(question.within, "within") if question.within else None
-    unit = (question.unit or "").strip() or None
-    unit = unit.lower() if unit and unit.lower() in (LINE, FILE) else unit
-    labelling = Labelling(by, within, unit, reading)
+    by = By.parse(_texts_of(question.by), "by")
+    within = By.parse(_texts_of(question.within), "within")
+    unit = "" if question.unit is None else str(question.unit).strip()
+    unit = unit.lower() if unit.lower() in (LINE, FILE) else unit
+    labelling = Labelling(by, within, unit or None, reading)
     if question.metadata is not None and not labelling.columns:
         raise UsageError(
             "`metadata` has no use here; name one of its columns with `by`, `within` or `unit`"
@@ -387,15 +144,201 @@ def _labelling(question: Question, reading: Reading) -> Labelling:
     return labelling
 
 
-def _settled(labelling: Labelling, table: Any, inputs: list[Input]) -> Labelling:
-    """With the metadata read, and with the order of day and month in dates known."""
-    files, reading = [each.file for each in inputs], labelling.reading
-    metadata = None if table is None else read_metadata(table, labelling.columns, files, reading)
-    by, within = (
-        each and settle_dates(each, files, reading, metadata)
-        for each in (labelling.by, labelling.within)
-    )
-    return dataclasses.replace(labelling, by=by, within=within, metadata=metadata)
+class CompareJob:
+    """Making one checks all that can be checked before the text is read."""
+
+    def __init__(self, question: Question, output: Location | None = None) -> None:
+        self._question, self._model, self._output = question, question.model, output
+        self._permutations = whole_number("permutations", question.permutations)
+        self._seed = whole_number("seed", question.seed, 0)
+        self._lookup = self._model._word_layer("compare").words
+        self._words = [] if question.words is None else _words_of(question.words)
+        self._targets = Targets.of(self._model._vocabulary, self._words)
+        self._axes = make_axes(_axes_of(question.axes), self._lookup)
+        reading = Reading.of(question.reading, self._model._contents.corpus.reading)
+        self._labelling = _labelling(question, reading)
+        has_table = isinstance(question.metadata, str | os.PathLike)
+        tables = [absolute(question.metadata)] if has_table else []
+        reports = [(Folder.at(output) / name).url for name in Comparison.FILES] if output else []
+        self._corpora = Corpora(question.corpora, reading, [*tables, *reports])
+        self._inputs = (*tables, *(file.url for file in self._corpora.files))
+        self._model_url = self._model._contents.location
+        self._problems = Problems()
+        self.text_bytes = sum(file.size for file in self._corpora.files)
+
+    def run(self, cluster: Cluster = contextlib.nullcontext) -> Comparison:
+        claimed = _temporary_output()
+        if self._output is not None:
+            claimed = output_folder(self._output, self._model_url, self._inputs, Comparison.FILES)
+        with claimed as output:
+            comparison: Comparison = self._with_text(output, cluster, self._compare)
+            if self._output is not None:
+                comparison._write(output.staged)
+        return comparison
+
+    def _with_text(self, output: Output, cluster: Cluster, work: Callable[..., Any]) -> Any:
+        """Read the text, and return `work(text, workspace, the writer of the text)`."""
+        rules, columns = self._model._vocabulary.rules, self._labelling.columns
+        inputs = list(self._corpora.spooled(output.work / "spool", rules, columns))
+        labelling = self._labelling.settled(self._question.metadata, [x.file for x in inputs])
+        with cluster():
+            lasting = {file.url: file.version for file in self._corpora.files if file.version}
+            resources = check_workers(lasting, output.claim, problem=_UNSHARED)
+            check_memory([comparison_footprint(self._lookup, len(self._corpora.names))], resources)
+            workspace = Workspace(output.work, output.claim, resources)
+
+            def attempt() -> Any:
+                writer = _writer(workspace, "text", _text_key(inputs, labelling, self._targets))
+                return work(self._text(writer, inputs, labelling), workspace, writer)
+
+            return workspace.repairing(attempt)
+
+    def _text(self, writer: StageWriter, inputs: list[Input], labelling: Labelling) -> StoredText:
+        text = read_text(writer, inputs, labelling, self._targets)
+        check_options(self._corpora.sources, text.findings.notes)
+        text.findings.notes.warn()
+        check_labels(text, inputs, self._problems)
+        text = with_groups(text, self._corpora.names, self._problems)
+        if not text.unit:
+            text = with_safe_units(text, not any(each.file.lines for each in inputs))
+        return with_copies_marked(writer, text)
+
+    def _compare(self, text: StoredText, workspace: Workspace, read: StageWriter) -> Comparison:
+        targets, problems, question = self._targets, self._problems, self._question
+        design = settle_design(text, problems)
+        names, asked = list(text.groups.values()), question.reference
+        reference = None if asked is None else number_of(str(asked), text.groups)
+        check_memory([comparison_footprint(self._lookup, len(names))], workspace.resources)
+        if text.labelling.metadata:
+            check_confounding(text.labelling.metadata, text.findings, problems)
+        for axis in filter(lambda axis: axis.unknown, self._axes):
+            lacks = f"the model lacks {listed(map(quoted, axis.unknown))}"
+            problems.add(f"{lacks}, so the axis {quoted(axis.name)} was made without")
+
+        counts = count_uses(text, design, problems)
+        words = targets.named or counts.frequent()
+        contexts = Contexts.of(counts.totals, targets, self._lookup)
+        checksum = hashlib.sha256(contexts.table.data).hexdigest()
+        settings = self._words, self._axes, reference, self._permutations, self._seed
+        key = [read.name, repr(read.budget), repr(settings), checksum]  # the budget cut the blocks
+        writer = _writer(workspace, "tables", key)
+        concordance = Concordance(writer, text, design, counts, contexts, self._seed)
+        concordance.sort(np.union1d(words, counts.peers(words)))
+        scores = score_words(concordance, words, self._permutations)
+        tested = [word for word, score in scores.items() if score.permutations]
+        check_units(design, len(tested), problems)
+
+        by = text.labelling.by
+        is_ordered = is_series(by, names)
+        has_order = is_ordered or by is None or (len(by.columns) == 1 and bool(by.expected))
+        has_curves = reference is not None or (has_order and len(names) > 2)
+        described = {word: scores[word] for word in described_words(concordance, tested)}
+        weights = self._model._vocabulary.weights(CONTEXT_SCALE)
+        tables = {
+            "words": word_rows(concordance, scores, described),
+            **describe(concordance, described, weights, has_curves, reference),
+            **self._other_tables(concordance, tested),
+        }
+        spellings = {
+            **dict.fromkeys(("word", "neighbor"), functools.cache(targets.name)),
+            **dict.fromkeys(("group", "start"), names.__getitem__),
+            "axis": lambda at: self._axes[at].name,
+            "towards": lambda at: ", ".join(self._axes[at].poles[0]),
+            "unit": text.findings.unit_name,
+        }
+        data = {
+            **self._setting(text, design),
+            "ordered": is_ordered,
+            "reference": None if reference is None else names[reference],
+            **self._vocabulary(counts, words),
+            **{name: records(name, rows, spellings) for name, rows in tables.items()},
+            "warnings": list(problems),
+        }
+        again = None
+        if not any(isinstance(corpus, Iterator) for _, corpus in question.corpora):
+            again = replace(question, words=None, axes=None)
+        sets = {each.name: each.members for each in self._words if isinstance(each, WordSet)}
+        find_uses = functools.partial(_uses_of, again, sets, text.tokens)
+        return Comparison(data, self._model_url, self._inputs, find_uses)
+
+    def _other_tables(self, concordance: Concordance, tested: list[int]) -> dict[str, Any]:
+        counts, named = concordance.counts, self._targets.named
+        size = len(concordance.design.groups)
+        common = np.flatnonzero(counts.totals >= LEAST_TOTAL_USES).tolist()
+        words = named or self._commonest("frequency", counts, common, size)
+        rates = frequency_rows(concordance, words)
+        tables: dict[str, Any] = {"frequency": rates, "axes": [], "senses": []}
+        if tested and self._axes:
+            placed = set(self._commonest("axes", counts, tested, size * len(self._axes)))
+            words = [word for word in tested if word in placed]
+            tables["axes"] = axis_rows(concordance, self._model, self._axes, words)
+        if tested and named:
+            tables["senses"] = sense_rows(concordance, tested, self._lookup, self._model._use_space)
+        return tables
+
+    def _commonest(self, table: str, counts: Counts, words: list[int], rows: int) -> list[int]:
+        """As many as a table has room for, where each takes so many rows."""
+        most = _MOST_ROWS // rows
+        if len(words) > most:
+            self._problems.add(
+                f"the table of {table} would have over {_MOST_ROWS:,} rows, so it leaves out the "
+                f"{len(words) - most:,} rarest words; name those that you need with `words`, or "
+                "make fewer groups"
+            )
+        return counts.commonest_first(words)[:most]
+
+    def _setting(self, text: StoredText, design: Design) -> dict[str, Any]:
+        """What was asked, and of which text. Others will read it, so it names no folder."""
+        labelling, rules = text.labelling, self._model._vocabulary.rules
+        no_files = {} if self._corpora.files else {"files": 0, "tested_files": 0}
+        return {
+            "version": gramfold.__version__,
+            "model": os.path.basename(self._model.name),
+            "text_rules": {"tokenizer": rules.tokenizer, "keep_case": rules.keep_case},
+            "corpus": design.corpus | no_files,
+            "by": labelling.by and ", ".join(labelling.by.texts),
+            "by_columns": labelling.by.columns if labelling.by else [],
+            "within": labelling.within.texts if labelling.within else [],
+            "unit": text.unit,
+            "unit_name": design.unit,
+            "unit_is_default": labelling.unit is None,
+            "permutations": self._permutations,
+            "seed": self._seed,
+            "groups": [group._asdict() for group in design.groups],
+            "strata": [each._asdict() for each in design.strata] if labelling.within else [],
+            "poles": {axis.name: axis.poles for axis in self._axes},
+            "limits": LIMITS,
+        }
+
+    def _vocabulary(self, counts: Counts, words: list[int]) -> dict[str, Any]:
+        """What the named sets matched, or else which words were too rare."""
+        targets, totals, matched = self._targets, counts.totals, {}
+        for target, name in targets.sets.items():
+            members = counts.commonest_first(map(targets.id_of, targets.runs(target)))
+            matched[name] = [{"word": targets.name(at), "uses": int(totals[at])} for at in members]
+        others = [] if targets.named else np.setdiff1d(np.flatnonzero(totals), words).tolist()
+        rare = counts.commonest_first(others)[:_RARE_WORDS]
+        return {
+            "named": bool(targets.named),
+            "matched": matched,
+            "too_rare": len(others),
+            "rare_words": {targets.words[at]: int(totals[at]) for at in rare},
+        }
+
+
+def _writer(workspace: Workspace, kind: str, key: list[Any]) -> StageWriter:
+    """A stage that is never finished. Its marked blocks only serve to go on after a kill."""
+    workspace.claim.confirm()
+    name = f"{kind}-{digest(key)}"
+    return StageWriter(workspace.root, name, {"kind": kind}, workspace.resources.budget)
+
+
+def _text_key(inputs: list[Input], labelling: Labelling, targets: Targets) -> list[Any]:
+    files = signature([each.file for each in inputs]) or uuid.uuid4().hex
+    sources = [(each.name, each.group, each.rules) for each in inputs]
+    rows = labelling.metadata and labelling.metadata.rows
+    labels = sources, labelling.by, labelling.within, labelling.unit, rows
+    return [code_version(), files, repr(labels), labelling.reading.record(), targets.words]
 
 
 @contextlib.contextmanager
@@ -409,18 +352,23 @@ def _temporary_output() -> Iterator[Output]:
         yield cleanup.enter_context(claimed_folder(place))
 
 
-def _uses_of(
-    again: tuple[Model, Sequence[NamedCorpus], Any, Question] | None, tokens: int, word: str
-) -> Any:
-    if again is None:
+def _uses_of(question: Question | None, sets: dict[str, Any], tokens: Any, word: str) -> Any:
+    """Read the corpus again, whose groups had so many tokens."""
+    if question is None:
         raise UsageError(
             "the uses are found by reading the corpus again, and an iterator can be read only "
             "once; give compare a list or files"
         )
-    model, corpora, options, question = again
-    sets = {each.name: each for each in question.words or () if isinstance(each, WordSet)}
-    question = dataclasses.replace(question, words=[sets.get(word, word)], axes={})
-    return CompareJob(model, corpora, options, question).uses(tokens)
+    job = CompareJob(replace(question, words=[{word: sets.get(word)}]))
+
+    def collect(text: StoredText, *_: Any) -> Any:
+        if text.tokens != tokens:
+            raise UsageError("the corpus has changed since it was compared; compare it again")
+        return uses_frame(text, job._lookup)
+
+    with _temporary_output() as output, warnings.catch_warnings():
+        warnings.simplefilter("ignore", GramfoldWarning)  # the comparison gave them
+        return job._with_text(output, contextlib.nullcontext, collect)
 
 
 def compare(
@@ -466,7 +414,7 @@ def compare(
     -------
     A result that prints its main tables. `to_pandas` gives each table, and `save` writes a report.
     """
-    by = texts_of(by)
+    by, within = _texts_of(by), _texts_of(within)
     if not by and not isinstance(groups, Mapping):
         raise UsageError(
             'give the groups as a mapping, such as {"early": corpus, "late": corpus}, or give one '
@@ -477,16 +425,6 @@ def compare(
             "the groups come from a mapping or from `by`, not from both; leave one out"
         )
     corpora = [(None, groups)] if by else [(str(name), each) for name, each in groups.items()]
-    question = Question(
-        words=words_of(words),
-        unit=None if unit is None else str(unit),
-        permutations=permutations,
-        seed=seed,
-        by=by,
-        metadata=metadata,
-        within=texts_of(within),
-        reference=None if reference is None else str(reference),
-        axes=axes_of(axes),
-    )
+    arguments = words, unit, permutations, seed, by, metadata, within, reference, axes, reading
     with showing(progress):
-        return CompareJob(load(model), corpora, reading, question).run()
+        return CompareJob(Question(load(model), corpora, *arguments)).run()

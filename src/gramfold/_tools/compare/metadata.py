@@ -7,8 +7,8 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gramfold._base.errors import UsageError
@@ -28,7 +28,8 @@ _ROW_NUMBER_HEADING = re.compile(r"(?i)1|unnamed: 0|x|\.\.\.1|index")  # "1" is 
 _DECIDING_FILES = 50  # that match some column; they decide which column names the files
 
 LINE, FILE = "line", "file"  # the units that are no columns
-_SHOWN_VALUES = 20  # of those that `by` did not choose
+_NOTED_VALUES = 20  # of those that `by` did not choose
+_LONGEST_LABEL = 200  # characters
 
 Position = tuple[float, str]  # a number to sort by, and the value as it was written
 
@@ -170,35 +171,47 @@ def full_name(file: File, document: str) -> str:
     return file.url + document.removeprefix(file.name)
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     file: str
     values: dict[str, str]  # by the names under which the columns were asked for
-    others: dict[str, str] = field(default_factory=dict)  # the rest, but for the file's name
+    others: dict[str, str]  # the rest, but for the file's name
 
 
 class Metadata:
     """The wanted columns of a metadata table. Those that it lacks are left to the corpus."""
 
-    def __init__(self, table: SmallTable, wanted: Sequence[str], documents: Iterable[str]) -> None:
+    def __init__(self, given: Any, wanted: list[str], files: list[File], reading: Reading) -> None:
+        """`given` is a path, or a table in memory."""
+        if isinstance(given, str | os.PathLike):
+            heading = next((name for name in wanted if not name.startswith("folder")), wanted[0])
+            table = read_table(given, heading, reading.encoding)
+        else:
+            table = _table_in_memory(given)
         self.name, self.numbering = table.name, table.numbering
         present = {label_key(name) for name in table.names}
         self.columns = {name: table.column(name) for name in wanted if label_key(name) in present}
         if not self.columns:
             table.column(wanted[0])  # raises, and lists the columns that there are
+        documents = (
+            full_name(file, text.origin.name)
+            for file in files
+            for text in read_texts(file, reading, Notes())
+        )
         self._naming = find_naming_column(table, documents)
         used = {self._naming.place, *self.columns.values()}
-        others = {name: at for at, name in enumerate(table.names) if at not in used}
-        self.rows = [
-            Row(
-                line,
-                cells[self._naming.place],
-                _labels(cells, self.columns),
-                _labels(cells, others),
-            )
-            for line, cells in table.rows
-        ]
+        self.rows = []
+        for line, cells in table.rows:
+            labels = list(map(label_text, cells))
+            values = {name: labels[at] for name, at in self.columns.items()}
+            others = {name: labels[at] for at, name in enumerate(table.names) if at not in used}
+            self.rows.append(Row(line, cells[self._naming.place], values, others))
+        for column in set(wanted) - set(self.columns):
+            try:
+                next(read_records(files[0], reading, Notes(), [column]), None)
+            except UsageError as error:
+                lacks = f"{table.name} has no column {column!r}, only {', '.join(table.names)}"
+                raise UsageError(f"{lacks}; and {error}") from None
 
     def rows_of(self, document: str) -> list[Row]:
         """The rows that name a document, given by its `full_name`. They all say the same."""
@@ -211,10 +224,6 @@ class Metadata:
                     "tell the files apart by their folders"
                 )
         return rows
-
-
-def _labels(cells: list[str], places: dict[str, int]) -> dict[str, str]:
-    return {name: label_text(cells[place]) for name, place in places.items()}
 
 
 def _keys(row: Row) -> list[str]:
@@ -239,44 +248,6 @@ def _table_in_memory(given: Any) -> SmallTable:
     return SmallTable("the metadata", list(map(str, keys)), list(enumerate(rows, 1)), "row")
 
 
-def read_metadata(
-    given: Any, wanted: Sequence[str], files: Sequence[File], reading: Reading
-) -> Metadata:
-    """`given` is a path, or a table in memory."""
-    if isinstance(given, str | os.PathLike):
-        heading = next((name for name in wanted if not name.startswith("folder")), wanted[0])
-        table = read_table(given, heading, reading.encoding)
-    else:
-        table = _table_in_memory(given)
-    documents = (
-        full_name(file, text.origin.name)
-        for file in files
-        for text in read_texts(file, reading, Notes())
-    )
-    metadata = Metadata(table, wanted, documents)
-    for column in set(wanted) - set(metadata.columns):
-        try:
-            next(read_records(files[0], reading, Notes(), [column]), None)
-        except UsageError as error:
-            raise UsageError(
-                f"{table.name} has no column {column!r}, only {', '.join(table.names)}; and {error}"
-            ) from None
-    return metadata
-
-
-def settle_dates(by: By, files: Sequence[File], reading: Reading, metadata: Metadata | None) -> By:
-    """Learn from a column as a whole how its dates are written, as one value may not tell."""
-
-    def values(column: str) -> Iterator[str]:
-        if metadata and column in metadata.columns:
-            return filter(None, (row.values[column] for row in metadata.rows))
-        records = (r for file in files for r in read_records(file, reading, Notes(), [column]))
-        return filter(None, (record.values[0] for record in records))
-
-    divisions = (division.settled(values(division.column)) for division in by.divisions)
-    return replace(by, divisions=tuple(divisions))
-
-
 class Input(NamedTuple):
     file: File
     name: str  # as results cite the file
@@ -285,7 +256,7 @@ class Input(NamedTuple):
 
 
 class Label(NamedTuple):
-    group: str  # a key of `Findings.names`
+    group: str  # a key of `Findings.groups`
     stratum: str  # a key of `Findings.strata`; empty without `within`
     unit: str | None  # a key of `Findings.units`, a file or a run; None where each record is one
     file: str = ""  # as results cite it
@@ -294,7 +265,7 @@ class Label(NamedTuple):
 class Labelled(NamedTuple):
     record: Record
     label: Label
-    values: str  # those that say more than the label does, as "year: 1923"
+    row_label: str  # a table's own name for the row, or else the values that placed it
 
 
 @dataclass
@@ -302,55 +273,33 @@ class Findings:
     """What labelling met. It grows with the files and the named units, but not with the records."""
 
     notes: Notes = field(default_factory=Notes)
-    names: dict[str, str] = field(default_factory=dict)  # each group as it was first spelled
-    strata: dict[str, str] = field(default_factory=dict)  # and each stratum
-    units: dict[str, str] = field(default_factory=dict)  # and each value of the units' column
-    ranges: dict[str, tuple[Position, Position]] = field(default_factory=dict)  # of each period
-    matched: dict[int, list[str]] = field(default_factory=dict)  # the files of each metadata line
-    labels: dict[int, Label] = field(default_factory=dict)  # and the first label that it got
-    unlisted: list[str] = field(default_factory=list)  # files without a row in the metadata
-    unchosen: list[str] = field(default_factory=list)  # some values that `by` left out
-    blank: Counter[tuple[str, str]] = field(default_factory=Counter)  # records by column and file
+    ranges: dict[str, list[Position]] = field(default_factory=dict)  # the ends of each period
+    groups: dict[str, str] = field(default_factory=dict)  # each as it was first spelled
+    strata: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)  # the values of the units' column
+    unchosen: dict[str, None] = field(default_factory=dict)  # some values that `by` left out
+    lines: dict[str, list[int]] = field(default_factory=dict)  # of the metadata, for each file
+    labels: dict[str, Label] = field(default_factory=dict)  # the first that each such line gave
+    blank: dict[str, Counter[str]] = field(default_factory=dict)  # records by file and column
 
-    def merge(self, later: "Findings") -> None:
-        self.notes.merge(later.notes.kinds)
-        self.names = later.names | self.names
-        self.strata = later.strata | self.strata
-        self.units = later.units | self.units
-        self.labels = later.labels | self.labels
-        for group, ends in later.ranges.items():
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"notes": self.notes.kinds}
+
+    def merge(self, later: dict[str, Any]) -> None:
+        """Add what `to_json` gave for later text."""
+        self.notes.merge(later.pop("notes"))
+        for group, ends in later.pop("ranges").items():
             self.widen(group, *ends)
-        for line, files in later.matched.items():
-            self.matched[line] = [*self.matched.get(line, []), *files]
-        self.unlisted += later.unlisted
-        self.note_unchosen(*later.unchosen)
-        self.blank += later.blank
-
-    def unit_name(self, label: Label) -> str | None:
-        return label.unit and self.units.get(label.unit, label.unit)
+        for name, found in later.items():
+            for key, value in found.items():
+                getattr(self, name).setdefault(key, value)
 
     def widen(self, group: str, *positions: Position) -> None:
         known = [*self.ranges.get(group, ()), *positions]
-        self.ranges[group] = min(known), max(known)
+        self.ranges[group] = [min(known), max(known)]
 
-    def note_unchosen(self, *values: str) -> None:
-        self.unchosen = [*dict.fromkeys([*self.unchosen, *values])][:_SHOWN_VALUES]
-
-    def to_json(self) -> dict[str, Any]:
-        keyed = {name: [*getattr(self, name).items()] for name in ("matched", "labels", "blank")}
-        return vars(self) | keyed | {"notes": self.notes.kinds}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Findings":
-        found = cls(Notes(), stored["names"], stored["strata"], stored["units"])
-        found.notes.merge(stored["notes"])
-        for group, ends in stored["ranges"].items():
-            found.widen(group, *map(tuple, ends))
-        found.matched = dict(stored["matched"])
-        found.labels = {line: Label(*label) for line, label in stored["labels"]}
-        found.unlisted, found.unchosen = stored["unlisted"], stored["unchosen"]
-        found.blank = Counter({tuple(key): count for key, count in stored["blank"]})
-        return found
+    def unit_name(self, unit: str | None) -> str | None:
+        return unit and self.units.get(unit, unit)
 
 
 @dataclass(frozen=True)
@@ -370,6 +319,20 @@ class Labelling:
         dividing = [column for by in (self.by, self.within) if by for column in by.columns]
         return [*dict.fromkeys([*dividing, *filter(None, [self.unit_column])])]
 
+    def settled(self, table: Any, files: list[File]) -> "Labelling":
+        """With the metadata read, and with the way in which each column writes dates known."""
+        reading = self.reading
+        metadata = None if table is None else Metadata(table, self.columns, files, reading)
+
+        def values(column: str) -> Iterator[str]:
+            if metadata and column in metadata.columns:
+                return filter(None, (row.values[column] for row in metadata.rows))
+            records = (r for file in files for r in read_records(file, reading, Notes(), [column]))
+            return filter(None, (record.values[0] for record in records))
+
+        by, within = (each and each.settled(values) for each in (self.by, self.within))
+        return Labelling(by, within, self.unit, reading, metadata)
+
     def records(self, source: Input, findings: Findings) -> Iterator[Labelled]:
         """The file's records that hold text and belong to a group."""
         listed = self.metadata.columns if self.metadata else {}
@@ -385,23 +348,20 @@ class Labelling:
                 values = dict(zip(own, map(str.strip, record.values), strict=True))
                 values |= row.values if row else {}
                 if blank := [column for column, value in values.items() if not value]:
-                    findings.blank[blank[0], document] += 1
+                    findings.blank.setdefault(document, Counter())[blank[0]] += 1
                     continue
                 label = self._label(source, record, row, values, findings)
                 shown = _beyond_label(values, label) if label else ""
                 labelled_values = record.values
             if label:
-                yield Labelled(record, label, shown)
+                yield Labelled(record, label, (record.label or shown)[:_LONGEST_LABEL])
 
     def _row_of(self, file: File, document: str, findings: Findings) -> Row | None:
         if self.metadata is None:
             return None
-        if not (rows := self.metadata.rows_of(full_name(file, document))):
-            findings.unlisted.append(document)
-            return None
-        for row in rows:
-            findings.matched.setdefault(row.line, []).append(document)
-        return rows[0]
+        rows = self.metadata.rows_of(full_name(file, document))
+        findings.lines[document] = [row.line for row in rows]
+        return rows[0] if rows else None
 
     def _label(
         self,
@@ -415,15 +375,16 @@ class Labelling:
             place = record.place
             if self.metadata and row and set(by.columns) <= set(row.values):
                 place = f"{self.metadata.name}, {self.metadata.numbering} {row.line}"
-            if (name := by.group_of(values, place)) is None:
-                findings.note_unchosen(", ".join(values[column] for column in by.columns))
+            name = by.group_of(values, place)
+            if name is None and len(findings.unchosen) < _NOTED_VALUES:
+                findings.unchosen[", ".join(values[column] for column in by.columns)] = None
             return name
 
         name = name_in(self.by) if self.by else source.group
         if name is None or (stratum := name_in(self.within) if self.within else "") is None:
             return None
         group, unit = label_key(name) if self.by else name, None
-        findings.names.setdefault(group, name)
+        findings.groups.setdefault(group, name)
         findings.strata.setdefault(label_key(stratum), stratum)
         if self.by and (position := self.by.position(values)):
             findings.widen(group, position)
@@ -432,11 +393,12 @@ class Labelling:
         file = source.name + record.file.removeprefix(source.file.name)
         label = Label(group, label_key(stratum), unit, file)
         if row:
-            findings.labels.setdefault(row.line, label)
+            findings.labels.setdefault(str(row.line), label)
         return label
 
 
 def _beyond_label(values: dict[str, str], label: Label) -> str:
+    """The values that say more than the label does, as "year: 1923"."""
     said = label.group, label.unit
     telling = (item for item in sorted(values.items()) if label_key(item[1]) not in said)
     return ", ".join(f"{column}: {value}" for column, value in telling)

@@ -10,30 +10,21 @@ tried instead, and p is exact.
 import functools
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.stats import false_discovery_control
 
+from gramfold._base.progress import step
 from gramfold._base.types import Array
-from gramfold._engine.stage import StageWriter
-from gramfold._engine.workspace import Workspace
 from gramfold._tools.compare.concordance import Concordance, Word
-from gramfold._tools.compare.contents import plain
-from gramfold._tools.compare.groups import (
-    LEAST_UNITS,
-    LEAST_USES,
-    SIGNIFICANT,
-    Choice,
-    Design,
-    listed,
-)
+from gramfold._tools.compare.groups import LEAST_UNITS, LEAST_USES, SIGNIFICANT, Design
 from gramfold._tools.compare.kernels import Units, pair_changes
 from gramfold._tools.compare.permutations import PermutationTest, smallest_p
+from gramfold._tools.compare.problems import Problems, listed
 from gramfold._tools.compare.reading import hashed
-from gramfold._tools.compare.targets import Targets
 
 _CLEAR_Q = 0.025  # further permutations aim at this, so that a word is not left on the edge of 0.05
 # Where so few permutations reach a word, their luck would decide whether it is significant.
@@ -50,64 +41,57 @@ _CAUTION = 4  # standard errors: a change of this many counts half in the rankin
 
 @dataclass
 class Score:
-    groups: list[int] = field(default_factory=list)  # that took part
-    units: list[int] = field(default_factory=list)  # of each of those,
-    uses: list[int] = field(default_factory=list)  # and the uses in these
-    change: float | None = None
-    relative_change: float | None = None
+    groups: list[int]  # that took part
+    units: list[int]  # of each of those,
+    uses: list[int]  # and the uses in these
+    change: float = math.nan
+    relative_change: float = math.nan
+    baseline: float = math.nan
+    percentile: float = math.nan
     statistic: float = 0  # the change in standard errors
-    p: float | None = None
+    p: float = math.nan
     least_p: float = 0
-    q: float | None = None
-    permutations: int = 0
+    q: float = math.nan
+    permutations: int = 0  # none where the word was not tested
     is_settled: bool = True  # some permutation reached it, or all were tried
 
 
-def score_words(
-    workspace: Workspace, concordance: Concordance, choice: Choice, permutations: int
-) -> list[Score]:
-    """A score for each word of the choice. Those that are only peers get no p."""
+@step("permute")
+def score_words(concordance: Concordance, words: list[int], permutations: int) -> dict[int, Score]:
+    """In the order of their `rank`."""
+    found = concordance.map("permute", functools.partial(_score, permutations), words)
+    scores = {word: Score(**fields) for word, fields in found.items()}
+    _go_on(concordance, scores, permutations)
+    tested = [score for score in scores.values() if score.permutations]
+    for score, q in zip(tested, false_discovery_control([x.p for x in tested]), strict=True):
+        score.q = float(q)
 
-    def write(writer: StageWriter) -> dict[str, Any]:
-        counts = {at: [permutations * (at < choice.tested)] for at in range(len(choice.targets))}
-        found = concordance.map_with(writer, "permute", _score, counts)
-        scores = [Score(*values) for values in found.values()]
-        _go_on(writer, concordance, scores, permutations)
-        scored = [score for score in scores if score.p is not None]
-        for score, q in zip(scored, false_discovery_control([s.p for s in scored]), strict=True):
-            score.q = float(q)
-        return {"scores": list(map(_values, scores))}
-
-    stage = workspace.stage(
-        "scores",
-        write,
-        parents=[concordance.stage],
-        parameters={"permutations": permutations},
-        label="permute",
-    )
-    return [Score(*values) for values in stage.summary["scores"]]
+    peers = np.setdiff1d(concordance.counts.peers(words), words).tolist()
+    found |= concordance.map("peers", functools.partial(_score, 0), peers)
+    changes = {word: fields["relative_change"] for word, fields in found.items()}
+    own = np.array([changes[word] for word in words])
+    standings = among_peers(own, concordance.counts.of_peers(changes, words))
+    for score, standing in zip(scores.values(), standings.T.tolist(), strict=True):
+        score.baseline, score.percentile = standing
+    return dict(sorted(scores.items(), key=lambda item: _place(concordance, *item)))
 
 
-def _values(score: Score) -> list[Any]:
-    return list(vars(score).values())
-
-
-def _go_on(writer: StageWriter, concordance: Concordance, scores: list[Score], drawn: int) -> None:
-    scored = sum(score.p is not None for score in scores)
-    while unsettled := [at for at, score in enumerate(scores) if not score.is_settled]:
-        needed = math.ceil(scored / (_CLEAR_Q * len(unsettled))) - 1
+def _go_on(concordance: Concordance, scores: dict[int, Score], drawn: int) -> None:
+    tested = sum(score.permutations > 0 for score in scores.values())
+    while unsettled := [word for word, score in scores.items() if not score.is_settled]:
+        needed = math.ceil(tested / (_CLEAR_Q * len(unsettled))) - 1
         if drawn >= needed:
             return
         needed = max(needed, 2 * drawn)  # so that the rounds are few
         going_on = functools.partial(_further_p, drawn, needed)
-        for at, found in concordance.map(writer, f"permute-{needed}", going_on, unsettled).items():
-            score, (p, permutations, is_settled) = scores[at], found
+        for word, found in concordance.map(f"permute-{needed}", going_on, unsettled).items():
+            score = scores[word]
+            p, score.permutations, score.is_settled = found
             score.p = max(p, score.least_p)
-            score.permutations, score.is_settled = permutations, is_settled
         drawn = needed
 
 
-def _score(word: Word, permutations: int) -> list[Any]:
+def _score(permutations: int, word: Word) -> dict[str, Any]:
     units = word.units
     sizes = (np.bincount(units.groups, each) for each in (units.sizes, units.by_cell(units.uses)))
     score = Score(word.groups, *(each.astype(int).tolist() for each in sizes))
@@ -115,7 +99,7 @@ def _score(word: Word, permutations: int) -> list[Any]:
         score.change, score.relative_change = changes
         if permutations:
             _test(score, units, permutations, word.seed)
-    return _values(score)
+    return vars(score)
 
 
 def _test(score: Score, units: Units, permutations: int, seed: int) -> None:
@@ -147,74 +131,31 @@ def _further_p(drawn: int, needed: int, word: Word) -> tuple[float, int, bool]:
     return 1 / (needed + 1), needed, False
 
 
-class Ranked(NamedTuple):
-    number: int  # in the choice
-    row: dict[str, Any]
+def _place(concordance: Concordance, word: int, score: Score) -> tuple[float, ...]:
+    """A sort key: significant words first, then other tested ones, and the most telling of each."""
+    kind = int(score.q > SIGNIFICANT) if score.permutations else 2
+    change, relative = (score.change, score.relative_change) if score.permutations else (0, 0)
+    if concordance.text.targets.named:  # they are of interest, however common
+        return kind, -relative
+    # The change alone favours words of set phrases, and the relative change function words. So
+    # this is their geometric mean, less what luck may have added for a word with few uses.
+    errors = max(score.statistic, 0)
+    interest = math.sqrt(max(change, 0) * max(relative, 0)) * errors / (errors + _CAUTION)
+    frequency = concordance.counts.totals[word] / concordance.design.corpus["tested_tokens"]
+    is_number_or_sign = not _LETTER.search(concordance.text.targets.name(word))
+    return kind, is_number_or_sign, -interest / (1 + frequency / _FUNCTION_WORD), -relative
 
 
-def rank_words(
-    choice: Choice, scores: Sequence[Score], targets: Targets, design: Design
-) -> list[Ranked]:
-    """In the order of their `rank`: significant words first, and the most telling of those."""
-    relative = np.array([score.relative_change for score in scores], float)
-    standing = among_peers(relative[: choice.tested], of_peers(relative, choice.peers))
-    baselines, percentiles = map(plain, standing)
-    ranking = []
-    for number, target in enumerate(choice.targets[: choice.tested].tolist()):
-        score, uses = scores[number], choice.uses[number].tolist()
+def word_rows(
+    concordance: Concordance, scores: dict[int, Score], described: Container[int]
+) -> Iterator[tuple[Any, ...]]:
+    counts = concordance.counts.uses[list(scores)].toarray().tolist()
+    for rank, ((word, score), uses) in enumerate(zip(scores.items(), counts, strict=True), 1):
         tested = np.zeros((2, len(uses)), int)
         tested[:, score.groups] = score.units, score.uses
-        row = {
-            "word": targets.name(target),
-            "change": score.change,
-            "p": score.p,
-            "q": score.q,
-            "uses": uses,
-            "units": tested[0].tolist(),
-            "uses_in_units": tested[1].tolist(),
-            "permutations": score.permutations,
-            "reason": _reason(score, uses, design),
-            "relative_change": score.relative_change,
-            "baseline": baselines[number],
-            "percentile": percentiles[number],
-        }
-        ranking.append(Ranked(number, row))
-
-    tokens = design.cells.tokens.sum()
-
-    def place(word: Ranked) -> tuple[int, bool, float, float]:
-        score = scores[word.number]
-        size = score.relative_change or 0
-        if targets.named is not None:  # they are of interest, however common
-            return _class_of(score), False, 0, -size
-        is_number_or_sign = not _LETTER.search(word.row["word"])
-        weight = 1 / (1 + sum(word.row["uses"]) / tokens / _FUNCTION_WORD)
-        return _class_of(score), is_number_or_sign, -weight * _interest(score), -size
-
-    ranking.sort(key=place)
-    for rank, word in enumerate(ranking, 1):
-        word.row["rank"] = rank
-    return ranking
-
-
-def _class_of(score: Score) -> int:
-    """Significant words, then other tested ones, then the rest."""
-    return 2 if score.q is None else int(score.q > SIGNIFICANT)
-
-
-def _interest(score: Score) -> float:
-    """The change alone favours words of set phrases, and the relative change function words.
-
-    So this is their geometric mean, less what luck may have added for a word with few uses.
-    """
-    errors = max(score.statistic, 0)
-    size = math.sqrt(max(score.change or 0, 0) * max(score.relative_change or 0, 0))
-    return size * errors / (errors + _CAUTION)
-
-
-def of_peers(values: Array, peers: Array) -> Array:
-    """For each of the first words, a row of its peers' values, with NaN in place of its own."""
-    return np.where(peers == np.arange(len(peers))[:, None], np.nan, values[peers])
+        test = score.change, score.p, score.q, uses, *tested.tolist(), score.permutations
+        standing = score.relative_change, score.baseline, score.percentile, rank
+        yield word, *test, _reason(score, uses, concordance.design), *standing, word in described
 
 
 def among_peers(own: Array, others: Array) -> Array:
@@ -234,7 +175,7 @@ def medians(rows: Array) -> Array:
 
 def _reason(score: Score, uses: list[int], design: Design) -> str | None:
     """Why a word has no score, or cannot be significant."""
-    if score.p is not None:
+    if score.permutations:
         if score.least_p > SIGNIFICANT:
             return f"too few units to reach significance: p cannot fall below {score.least_p:.2g}"
         return None
@@ -262,3 +203,32 @@ def _needs(design: Design) -> str:
     )
     has_strata = len(design.strata) > 1
     return needs + ", and only strata count where another group uses the word too" * has_strata
+
+
+def check_units(design: Design, words: int, problems: Problems) -> None:
+    """Whether the units suffice for significance, among so many words."""
+    has_strata = len(design.strata) > 1
+    remedy = f"choose a smaller `unit`{' or wider strata' * has_strata}, or add text"
+    if single := [group.name for group in design.groups if group.units < 2]:
+        problems.add(
+            f"too few units: {len(single):,} group(s) have only one {design.unit}, and take "
+            f"no part in the test of significance: {listed(single)}; {remedy}"
+        )
+    tested = [at for at, group in enumerate(design.groups) if group.units >= 2]
+    if len(tested) < 2:
+        return
+    sizes = [[each.units[at] for at in tested] for each in design.strata if each.used]
+    least, totals = smallest_p(sizes), (f"{sum(each):,}" for each in zip(*sizes, strict=True))
+    counted = f"groups of {listed(totals)} units" + f" in {len(sizes):,} strata" * has_strata
+    if least > SIGNIFICANT:
+        problems.add(
+            f"too few units to reach significance: with {counted}, p cannot fall "
+            f"below {least:.2g}; {remedy}"
+        )
+    elif least * words > SIGNIFICANT:
+        problems.add(
+            f"too few units for a single word among {words:,} to reach significance: with "
+            f"{counted}, p cannot fall below {least:.2g}, so q ≤ {SIGNIFICANT} takes "
+            f"{-int(-least * words // SIGNIFICANT):,} changed words; name fewer with `words`, or "
+            f"{remedy}"
+        )

@@ -1,12 +1,14 @@
 """From the corpora that a user gives to stored blocks of whole records, with tokens and labels.
 
-This is the one pass over the files. Every later step reads the blocks.
+This is the one pass over the files. Every later step reads the blocks, through `StoredText.total`
+or `sort_rows`. The function that it passes reaches each worker once, with all that it refers to.
 """
 
+import functools
 import hashlib
 import itertools
 import json
-import uuid
+import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -15,23 +17,23 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gramfold._base.errors import UsageError
+from gramfold._base.progress import step
 from gramfold._base.types import Array
-from gramfold._engine.arrays import digest
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
-from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workers import code_version
-from gramfold._engine.workspace import Workspace, batches, run_blocks
+from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.stage import Part, Scratch, StageWriter
+from gramfold._engine.workspace import batches, run_blocks
 from gramfold._text.kernels import split_block, to_ranks
 from gramfold._text.readers.options import Reading
 from gramfold._text.source import Source, cited_names
-from gramfold._text.survey import signature, spool
+from gramfold._text.survey import spool
 from gramfold._text.tokenizers import LINE_END, TextRules
 from gramfold._tools.compare.metadata import FILE, Findings, Input, Label, Labelled, Labelling
+from gramfold._tools.compare.targets import Targets
 
 Name = TypeVar("Name", bound=Hashable)
-_LONGEST_LABEL = 200  # characters
 
 MOST_GROUPS = 500  # enough for years; more are nearly always a column of ids or dates
 _MOST_STRATA = 5000  # enough for the speakers of a parliament
@@ -63,16 +65,14 @@ class Tokens(NamedTuple):
 
 
 class Citation(NamedTuple):
-    """Where a record comes from."""
+    """Where a record comes from. These are the last columns of the table of passages."""
 
-    numbering: str  # what `line` counts: lines, rows, pages or paragraphs
+    file: str
     line: int
-    label: Label
-    row_label: str  # a table's own name for the row, or else the values that placed it
-
-    @property
-    def source(self) -> str:
-        return f"{self.label.file}, {self.numbering} {self.line}"
+    source: str
+    unit: str | None
+    label: str | None
+    numbering: str  # what `line` counts: lines, rows, pages or paragraphs
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class Block:
 
     part: Part
     rules: TextRules
+    number: int
     records: int
     offsets: dict[str, int]  # by group: its tokens in the earlier blocks
     by_file: bool = False  # whether files are the units,
@@ -90,7 +91,7 @@ class Block:
     def tokens(self) -> Tokens:
         with self.part.reading() as read:
             ids, ends, lines, numbers, stored, offsets = map(read, Tokens._fields[:-1])
-        labels = [Label(*label) for label in unpacked(stored)]
+        labels = [Label(*label) for label in json.loads(stored.tobytes())]
         offsets = offsets + np.array([self.offsets[label.group] for label in labels])[numbers]
         if self.by_file:
             labels = [label._replace(unit=label.file) for label in labels]
@@ -101,17 +102,17 @@ class Block:
             labels = [_in_run(labels[number], run) for number, run in distinct.tolist()]
         is_copy = np.zeros(len(ends), bool)
         if self.copies:
-            is_copy[self.copies.read("records")] = True
+            is_copy[self.copies.read("rows")] = True
         return Tokens(ids, ends, lines, numbers.ravel(), labels, offsets, is_copy)
 
-    def citations(self, tokens: Tokens, records: Array) -> list[Citation]:
+    def citations(self, tokens: Tokens, records: Array) -> Iterator[Citation]:
         with self.part.reading() as read:
-            numbers, origins = read("origin_numbers")[records], unpacked(read("origins"))
-        lines, labels = tokens.lines[records].tolist(), tokens.label_numbers[records]
-        return [
-            Citation(origins[number][0], line, tokens.labels[label], origins[number][1])
-            for number, line, label in zip(numbers, lines, labels, strict=True)
-        ]
+            numbers, origins = read("origin_numbers"), json.loads(read("origins").tobytes())
+        for record in records.tolist():
+            label, line = tokens.labels[tokens.label_numbers[record]], int(tokens.lines[record])
+            numbering, row_label = origins[numbers[record]]
+            source = f"{label.file}, {numbering} {line}"
+            yield Citation(label.file, line, source, label.unit, row_label or None, numbering)
 
 
 def _in_run(label: Label, run: int) -> Label:
@@ -122,30 +123,23 @@ def _in_run(label: Label, run: int) -> Label:
 
 
 class StoredText(NamedTuple):
-    stage: Stage
     blocks: list[Block]
+    targets: Targets  # the ids are places among its words
+    labelling: Labelling
     findings: Findings
+    tokens: Counter[str]  # of each group
+    unit: str  # empty until one is chosen
+    groups: dict[str, str]  # their names by their keys, once those without text are left out
 
-    def total(self, count: Callable[[Any, Block], dict[Name, Any]], common: Any) -> dict[Name, Any]:
-        """For each key, the sum of what `count(common, block)` gives for it."""
-        after = [shared(common)]
-        counts = [task(_counted, count, block, after=after) for block in self.blocks]
-        return compute([tree(counts)])[0].by_key if counts else {}
-
-
-@dataclass(frozen=True)
-class _Totals:
-    """A cluster would send a bare dict's keys as plain tuples."""
-
-    by_key: dict[Any, Any]
-
-    def __add__(self, other: "_Totals") -> "_Totals":
-        own = self.by_key
-        return _Totals(own | {k: own[k] + v if k in own else v for k, v in other.by_key.items()})
+    def total(self, count: Callable[[Block], Any], add: Callable[..., Any] = operator.add) -> Any:
+        """The sum of what `count` gives for each block, in their order."""
+        after = [shared(count)]
+        counts = [task(_count_block, block, after=after) for block in self.blocks]
+        return compute([tree(counts, add)])[0]
 
 
-def _counted(count: Callable[[Any, Block], Any], block: Block, common: Any) -> _Totals:
-    return _Totals(count(common, block))
+def _count_block(block: Block, count: Callable[[Block], Any]) -> Any:
+    return count(block)
 
 
 class Keyed(NamedTuple):
@@ -153,7 +147,7 @@ class Keyed(NamedTuple):
     rows: Array
 
 
-def split_keyed(keyed: Keyed, cuts: Sequence[int]) -> Iterator[Keyed]:
+def _split(keyed: Keyed, cuts: Sequence[int]) -> Iterator[Keyed]:
     bounds = [0, *np.searchsorted(keyed.keys, cuts).tolist(), len(keyed.keys)]
     for start, stop in itertools.pairwise(bounds):
         yield Keyed(keyed.keys[start:stop], keyed.rows[start:stop])
@@ -173,8 +167,35 @@ def summed(pieces: Sequence[Keyed]) -> Keyed:
     return Keyed(keys[starts], np.add.reduceat(rows, starts))
 
 
-def _row_label(labelled: Labelled) -> str:
-    return (labelled.record.label or labelled.values)[:_LONGEST_LABEL]
+def sort_rows(
+    writer: StageWriter,
+    name: str,
+    produce: Callable[[Any], Keyed],
+    sources: Sequence[Any],
+    bounds: Sequence[int],
+    empty: Array,
+    combine: Callable[[Sequence[Keyed]], Keyed] = joined,
+    finish: Callable[[Sequence[Keyed]], Keyed] = joined,
+) -> list[Part]:
+    """For each range of keys, a part with what `finish` makes of all the sources' rows.
+
+    `produce` gives a source's rows in order of key. `empty` shows their type and shape.
+    """
+    merging = Merging(Keyed(np.empty(0, np.int64), empty), _split, combine)
+    store = functools.partial(_store, writer.scratch, name, finish)
+    work = [(source,) for source in sources]
+    stored = shuffle(writer, name, merging, _produce, work, bounds, store, shared(produce))
+    return list(map(writer.scratch.part, stored))
+
+
+def _produce(produce: Callable[[Any], Keyed], source: Any) -> list[Keyed]:
+    return [produce(source)]
+
+
+def _store(scratch: Scratch, name: str, finish: Any, pieces: Any, low: int, _high: int) -> str:
+    part = scratch.part(f"{name}-sorted/{low}")
+    part.write(**finish(pieces)._asdict())
+    return part.name
 
 
 def numbered(names: Sequence[Name]) -> tuple[Array, list[Name]]:
@@ -184,60 +205,36 @@ def numbered(names: Sequence[Name]) -> tuple[Array, list[Name]]:
     return np.array(codes, np.int32), list(numbers)
 
 
-def packed(value: Any) -> Array:
-    """Strings or other plain values as an array that a part can hold."""
-    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+def _stored(text: str) -> Array:
+    return np.frombuffer(text.encode(), np.uint8)
 
 
-def unpacked(array: Array) -> Any:
-    return json.loads(array.tobytes())
-
-
+@step("read")
 def read_text(
-    workspace: Workspace, inputs: Sequence[Input], labelling: Labelling, words: list[str]
+    writer: StageWriter, inputs: Sequence[Input], labelling: Labelling, targets: Targets
 ) -> StoredText:
-    """The ids are places in `words`."""
-
-    def write(writer: StageWriter) -> dict[str, Any]:
-        vocabulary = writer.scratch.part("vocabulary")
-        vocabulary.write(words=np.frombuffer("".join(f"{x}\n" for x in words).encode(), np.uint8))
-        size = max(1, writer.budget.block_bytes // _TEXT_COPIES)
-        sizes = [each.file.size for each in inputs]
-        work = [
-            (vocabulary, Part(writer.folder, f"text-{number}", writer.name), size, batch)
-            for number, batch in enumerate(
-                batches(inputs, sizes, writer.budget.share(sum(sizes), 1))
-            )
-        ]
-        return {"parts": run_blocks(writer, "read", _read, work, shared(labelling))}
-
-    rows = labelling.metadata.rows if labelling.metadata else None
-    parameters = {
-        # These stages only serve to go on after a kill, so other code need not understand them.
-        "code": code_version(),
-        "files": signature([each.file for each in inputs]) or uuid.uuid4().hex,
-        "inputs": digest([(each.name, each.group, repr(each.rules)) for each in inputs]),
-        "labelling": digest(repr((labelling.by, labelling.within, labelling.unit, rows))),
-        "reading": labelling.reading.record(),
-        "words": digest(words),
-    }
-    stage = workspace.stage("text", write, parameters=parameters, label="read")
-    text, earlier = StoredText(stage, [], Findings()), Counter[str]()
-    for summary in stage.summary["parts"]:
-        blocks, findings = unpacked(Part(stage.folder, summary, stage.name).read("summary"))
-        text.findings.merge(Findings.from_json(findings))
+    scratch, size = writer.scratch, max(1, writer.budget.block_bytes // _TEXT_COPIES)
+    scratch.part("vocabulary").write(words=_stored("".join(f"{x}\n" for x in targets.words)))
+    sizes = [each.file.size for each in inputs]
+    work = list(enumerate(batches(inputs, sizes, writer.budget.share(sum(sizes), 1))))
+    read = functools.partial(_read, labelling, scratch, size)
+    text = StoredText([], targets, labelling, Findings(), Counter(), labelling.unit or "", {})
+    by_file = text.unit == FILE
+    for summary in run_blocks(writer, "read", operator.call, work, shared(read)):
+        blocks, findings = json.loads(summary)
+        text.findings.merge(findings)
         _check_counts(text.findings)
         for name, rules, records, tokens in blocks:
-            part, offsets = Part(stage.folder, name, stage.name), {x: earlier[x] for x in tokens}
-            by_file = labelling.unit == FILE
-            text.blocks.append(Block(part, TextRules(**rules), records, offsets, by_file))
-            earlier.update(tokens)
+            offsets = {group: text.tokens[group] for group in tokens}
+            part, number = scratch.part(name), len(text.blocks)
+            text.blocks.append(Block(part, TextRules(**rules), number, records, offsets, by_file))
+            text.tokens.update(tokens)
     return text
 
 
 def _check_counts(findings: Findings) -> None:
     for kind, names, most, option in (
-        ("groups", findings.names, MOST_GROUPS, "by"),
+        ("groups", findings.groups, MOST_GROUPS, "by"),
         ("strata", findings.strata, _MOST_STRATA, "within"),
     ):
         if len(names) > most:
@@ -249,19 +246,18 @@ def _check_counts(findings: Findings) -> None:
 
 
 def _read(
-    labelling: Labelling, vocabulary: Part, summary: Part, characters: int, inputs: list[Input]
+    labelling: Labelling, scratch: Scratch, characters: int, number: int, inputs: list[Input]
 ) -> str:
-    """Runs on a worker. It stores blocks, and in `summary` what the client must know of them."""
-    findings, words = Findings(), vocabulary.read("words").tobytes()
+    """Runs on a worker. It stores blocks, and returns as JSON what the client must know of them."""
+    findings, words = Findings(), scratch.part("vocabulary").read("words").tobytes()
     blocks: list[Any] = []
     for rules, alike in itertools.groupby(inputs, lambda each: each.rules):
         records = (record for each in alike for record in labelling.records(each, findings))
         for labelled in _in_blocks(records, characters, findings):
-            part = replace(summary, name=f"{summary.name}-{len(blocks)}")
+            part = scratch.part(f"text/{number}-{len(blocks)}")
             tokens = _write_block(part, labelled, rules, words)
             blocks.append((part.name, asdict(rules), len(labelled), tokens))
-    summary.write(summary=packed([blocks, findings.to_json()]))
-    return summary.name
+    return json.dumps([blocks, findings.to_json()])
 
 
 def _write_block(
@@ -272,7 +268,7 @@ def _write_block(
     local_ids, found = split_block(text, rules)
     ids, ends = to_ranks(local_ids, found, vocabulary), np.flatnonzero(local_ids == LINE_END)
     label_numbers, labels = numbered([each.label for each in labelled])
-    origin_numbers, origins = numbered([(x.record.numbering, _row_label(x)) for x in labelled])
+    origin_numbers, origins = numbered([(x.record.numbering, x.row_label) for x in labelled])
     lengths, offsets, totals = _lengths(ids, ends).tolist(), [], Counter[str]()
     for each, length in zip(labelled, lengths, strict=True):
         offsets.append(totals[each.label.group])
@@ -284,9 +280,9 @@ def _write_block(
         lines=np.array([each.record.line for each in labelled]),
         offsets=np.array(offsets),
         label_numbers=label_numbers,
-        labels=packed(labels),
+        labels=_stored(json.dumps(labels)),
         origin_numbers=origin_numbers,
-        origins=packed(origins),
+        origins=_stored(json.dumps(origins)),
     )
     return totals
 

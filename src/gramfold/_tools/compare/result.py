@@ -1,31 +1,63 @@
-"""A comparison's result: its sentences, its printed tables and its page.
+"""A comparison's result: its tables and their CSV files, its sentences, and its page.
 
-They name only the leans that the intervals support.
+They name only the leans that the intervals support. Columns may only be added.
 """
 
+import csv
 import functools
+import io
+import itertools
+import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gramfold._base.errors import UsageError
+import pandas as pd
+
+from gramfold._base.errors import UsageError, printable
 from gramfold._base.recipe import one_of
-from gramfold._base.table import Table
-from gramfold._tools.compare.contents import CSV_FILES, Contents, Record, csv_files
-from gramfold._tools.compare.groups import RUN, SIGNIFICANT, listed
+from gramfold._base.table import Table, as_spreadsheet_text
+from gramfold._tools.compare.groups import LIMITS, RUN, SIGNIFICANT
 from gramfold._tools.compare.metadata import LINE
+from gramfold._tools.compare.problems import listed
 from gramfold._tools.report import Report, packed, render_page
 
-_FOR_SCRIPTS = (
-    *("by_columns", "groups", "within", "named", "ordered", "matched", "rare_words", "poles"),
-)
+Record = dict[str, Any]
+_COLUMNS = {
+    "words": (
+        *("word", "change", "p", "q", "uses", "units", "uses_in_units", "permutations", "reason"),
+        *("relative_change", "baseline", "percentile", "rank", "described"),
+    ),
+    "neighbors": ("word", "group", "neighbor", "lean", "low", "high"),
+    "passages": (
+        *("word", "group", "before", "use", "after", "file", "line"),
+        *("source", "unit", "label", "numbering"),
+    ),
+    "trajectory": (
+        *("word", "group", "from_first", "from_first_low", "from_first_high"),
+        *("from_previous", "from_previous_low", "from_previous_high", "start", "baseline"),
+    ),
+    "senses": ("word", "sense", "group", "share", "low", "high", "words"),
+    "gaps": ("word", "group", "reason"),
+    "frequency": ("word", "group", "per_million", "log_ratio", "low", "high", "p", "q", "uses"),
+    "axes": (
+        *("word", "axis", "group", "position", "low", "high", "p", "q"),
+        *("difference", "difference_low", "difference_high", "baseline", "percentile", "towards"),
+    ),
+}
+_INTERVALS = {"frequency": ("low", "high"), "axes": ("difference_low", "difference_high")}
+_FOR_SCRIPTS = ("by_columns", "groups", "within", "named", "ordered", "matched", "rare_words")
 # Where no row has a value for one of these, pandas would not know it for a number.
 _MEASURES = (
     *("change", "relative_change", "baseline", "percentile", "p", "q", "low", "high"),
     *("log_ratio", "position", "difference", "difference_low", "difference_high", "share"),
 )
+_HEADINGS = {"name": "group", "start": "from", "from_first": "change"}
+_DIGITS = {"per_million": 1, "percentile": 0}
+_NEEDED_USES = "a word needs {total_uses}, with {uses} in each of two groups".format(**LIMITS)
+_NAMED_GROUPS = 4  # in a title
 _LISTED_GROUPS = 8
 _PRINTED_WORDS = 20
 _PRINTED_DIFFERENCES = 10  # of frequency, and on each axis
@@ -34,11 +66,27 @@ _PRINTED_NEIGHBORS = 3
 _SIDE_BY_SIDE = 3  # groups that fit in a line, each with its columns
 
 
+def records(
+    table: str, rows: Iterable[Sequence[Any]], spellings: Mapping[str, Any]
+) -> list[Record]:
+    """Rows as JSON holds them. `spellings` turn the numbers of some columns into names."""
+    columns = [(name, spellings.get(name, _plain)) for name in _COLUMNS[table]]
+    return [
+        {name: spell(value) for (name, spell), value in zip(columns, row, strict=True)}
+        for row in rows
+    ]
+
+
+def _plain(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 @dataclass(frozen=True, repr=False)
 class Comparison(Report):
     """What `compare` found. `data` is what report.json holds."""
 
-    FILES = (*CSV_FILES.values(), *Report.FILES)
+    # The prefix keeps the tables off a user's own words.csv.
+    FILES = (*(f"report-{table}.csv" for table in _COLUMNS), *Report.FILES)
 
     _find_uses: Callable[[str], Any] | None = field(default=None, compare=False)
 
@@ -48,10 +96,8 @@ class Comparison(Report):
         The others are "frequency", "axes", "senses", "neighbors", "passages", "trajectory" and
         "gaps".
         """
-        import pandas
-
-        columns, rows = self._contents.table(one_of("table", table, tuple(CSV_FILES)))
-        frame = pandas.DataFrame(rows, columns=columns)
+        columns, rows = self._saved(one_of("table", table, tuple(_COLUMNS)))
+        frame = pd.DataFrame(rows, columns=columns)
         return frame.astype({column: float for column in frame if column in _MEASURES})
 
     def uses(self, word: str) -> Any:
@@ -63,57 +109,119 @@ class Comparison(Report):
             raise UsageError("this result has no text to read; get one from gramfold.compare")
         return self._find_uses(word)
 
+    # Printing, the page and the plots all read the data through these, so they agree.
+
     @functools.cached_property
-    def _contents(self) -> Contents:
-        return Contents(self.data)
+    def _words(self) -> dict[str, Record]:
+        """The rows of the ranking, best first."""
+        return {row["word"]: row for row in self.data["words"]}
+
+    @functools.cached_property
+    def _groups(self) -> list[str]:
+        return [group["name"] for group in self.data["groups"]]
+
+    @property
+    def _subject(self) -> str:
+        """What was compared, in words that can follow "differs" or a title."""
+        groups, columns = self._groups, " and ".join(self.data["by_columns"])
+        if len(groups) <= _NAMED_GROUPS:
+            names = [f"“{name}”" for name in groups]
+            return f"between {', '.join(names[:-1])} and {names[-1]}"
+        subject = f"by {columns}" if columns else f"among {len(groups)} groups"
+        return f"{subject}, from {groups[0]} to {groups[-1]}" if self.data["ordered"] else subject
+
+    def _by_strength(self, table: str) -> list[Record]:
+        """Frequencies or axes: significant ones first, then by the interval's distance from 0."""
+
+        def weakness(record: Record) -> tuple[bool, float]:
+            low, high = (record[end] for end in _INTERVALS[table])
+            distance = max(-math.inf if low is None else low, -math.inf if high is None else -high)
+            return not self._is_significant(record), -distance
+
+        return sorted(self.data[table], key=weakness)
+
+    @staticmethod
+    def _is_significant(record: Record) -> bool:
+        return record["q"] is not None and record["q"] <= SIGNIFICANT
+
+    def _is_supported(self, lean: Record) -> bool:
+        """A lean is a finding only if the word's uses differ, and its interval excludes 0."""
+        p, low = self._words[lean["word"]]["p"], lean["low"]
+        return bool(p <= SIGNIFICANT and low is not None and low > 0)
+
+    def _saved(self, table: str) -> tuple[list[str], list[Record]]:
+        """The columns and rows as they are saved. They name the groups, and any control."""
+        columns, rows = list(_COLUMNS[table]), self.data[table]
+        if table == "words":
+            names = [f"uses_{name}" for name in self._groups]
+            columns = [name for name in columns if name not in ("units", "uses_in_units")] + names
+            rows = [
+                row | {"uses": sum(row["uses"])} | dict(zip(names, row["uses"], strict=True))
+                for row in rows
+            ]
+        if within := " and ".join(self.data["within"]):
+            return [*columns, "within"], [row | {"within": within} for row in rows]
+        return columns, rows
 
     def _summary(self) -> list[str]:
-        design = [f"{heading}: {text}." for heading, text in _design(self._contents).items()]
-        return [*design, *_findings(self._contents), *_cautions(self._contents)]
+        design = [f"{heading}: {text}." for heading, text in _design(self).items()]
+        return [*design, *_findings(self), *_cautions(self)]
 
     def _tables(self) -> Iterator[tuple[str, Table]]:
-        return _printed_tables(self._contents)
+        return _printed_tables(self)
 
     def _files(self) -> Iterator[tuple[str, bytes]]:
-        yield from csv_files(self._contents)
+        # An empty table gets its file too, so that none of an earlier report stays.
+        for table, name in zip(_COLUMNS, self.FILES, strict=False):
+            yield name, _csv(*self._saved(table))
         yield from super()._files()
 
     def _page(self) -> str:
-        contents = self._contents
         return render_page(
             Path(__file__).with_name("page") / "report.html.jinja",
             data=self.data,
-            title=f"How word use differs {contents.subject}",
-            design=_design(contents),
-            groups=_group_table(contents),
-            findings=_findings(contents),
-            cautions=_cautions(contents),
-            method=" ".join(_method(contents)),
-            packed=packed(_script_data(contents)),
+            title=f"How word use differs {self._subject}",
+            design=_design(self),
+            groups=_group_table(self.data["groups"]),
+            findings=_findings(self),
+            cautions=_cautions(self),
+            method=" ".join(_method(self)),
+            packed=packed(_script_data(self)),
         )
 
 
-def _script_data(contents: Contents) -> dict[str, Any]:
-    data = contents.data
-    leans = [each | {"supported": contents.is_supported(each)} for each in data["neighbors"]]
-    tables = {
-        "words": list(contents.words.values()),
-        "neighbors": leans,
-        **{name: data[name] for name in ("passages", "trajectory", "gaps", "senses")},
-        **{name: contents.by_strength(name) for name in ("frequency", "axes")},
-    }
-    return {key: data[key] for key in _FOR_SCRIPTS} | {
-        "subject": contents.subject,
+def _csv(columns: Sequence[str], rows: list[Record]) -> bytes:
+    text = io.StringIO()
+    # With all text in quotes, a semicolon or a tab in it cannot start a new cell.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel assumes a legacy encoding
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).upper()  # as R and spreadsheets spell it
+    return as_spreadsheet_text(printable(value)) if isinstance(value, str) else value
+
+
+def _script_data(result: Comparison) -> dict[str, Any]:
+    data = result.data
+    tables = {name: data[name] for name in _COLUMNS}
+    tables |= {name: result._by_strength(name) for name in _INTERVALS}
+    tables["neighbors"] = [x | {"supported": result._is_supported(x)} for x in data["neighbors"]]
+    return {key: data[key] for key in (*_FOR_SCRIPTS, "poles")} | {
+        "subject": result._subject,
         "level": SIGNIFICANT,
-        "needed_uses": _needed_uses(contents),
-        "tables": {name: _compact(records) for name, records in tables.items()},
+        "needed_uses": _NEEDED_USES,
+        "tables": {name: _compact(rows) for name, rows in tables.items()},
     }
 
 
-def _compact(records: list[Record]) -> dict[str, Any]:
+def _compact(rows: list[Record]) -> dict[str, Any]:
     """The column names once, and no more digits than a page shows."""
-    columns = list(records[0]) if records else []
-    return {"columns": columns, "rows": [[_short(each[c]) for c in columns] for each in records]}
+    columns = list(rows[0]) if rows else []
+    return {"columns": columns, "rows": [[_short(row[name]) for name in columns] for row in rows]}
 
 
 def _short(value: Any) -> Any:
@@ -123,17 +231,17 @@ def _short(value: Any) -> Any:
     return value if rounded == SIGNIFICANT else rounded  # rounding must not make a q significant
 
 
-def _design(contents: Contents) -> dict[str, str]:
+def _design(result: Comparison) -> dict[str, str]:
     """What was compared, under short headings."""
-    data, corpus = contents.data, contents.data["corpus"]
+    data, corpus = result.data, result.data["corpus"]
     unit = f"each {data['unit_name']} is taken to be independent of the others"
     if data["unit_is_default"]:
         unit = f"none was given, so {unit}"
     design = {
         "Corpus": _amount(corpus["tokens"], corpus["files"]),
-        "Groups": _groups(contents),
+        "Groups": _group_list(result),
         "Unit": f"{unit}; there are {corpus['units']:,}",
-        "Controlled for": _controls(contents),
+        "Controlled for": _controls(result),
     }
     if corpus["copies"]:
         design["Copies"] = f"{_copies(corpus)} are left out"
@@ -161,17 +269,17 @@ def _tested(corpus: Record) -> str:
     )
 
 
-def _groups(contents: Contents) -> str:
-    groups, columns = contents.groups, " and ".join(contents.data["by_columns"])
+def _group_list(result: Comparison) -> str:
+    groups, columns = result._groups, " and ".join(result.data["by_columns"])
     names = ("; " if "," in "".join(groups) else ", ").join(groups)
     if len(groups) > _LISTED_GROUPS:
-        is_ordered = contents.data["ordered"]
+        is_ordered = result.data["ordered"]
         names = f"{len(groups)}, from {groups[0]} to {groups[-1]}" if is_ordered else listed(groups)
     return f"{names}, by {columns}" if columns else names
 
 
-def _controls(contents: Contents) -> str:
-    within, strata = contents.data["within"], contents.data["strata"]
+def _controls(result: Comparison) -> str:
+    within, strata = result.data["within"], result.data["strata"]
     if not within:
         return "nothing"
     unused = [stratum["name"] for stratum in strata if not stratum["used"]]
@@ -179,29 +287,30 @@ def _controls(contents: Contents) -> str:
     return f"{text}; left out for holding only one group: {listed(unused)}" if unused else text
 
 
-def _findings(contents: Contents) -> Iterator[str]:
+def _findings(result: Comparison) -> Iterator[str]:
     """One sentence for each kind of test."""
-    data = contents.data
-    yield _count(contents, data["words"], "whose use differs between the groups")
-    yield _count(contents, data["frequency"], "whose frequency differs")
+    data = result.data
+    yield _count(result, data["words"], "whose use differs between the groups")
+    yield _count(result, data["frequency"], "whose frequency differs")
     for name in data["poles"]:
-        records = [record for record in data["axes"] if record["axis"] == name]
-        yield _count(contents, records, f"whose position on “{name}” differs")
+        rows = [record for record in data["axes"] if record["axis"] == name]
+        yield _count(result, rows, f"whose position on “{name}” differs")
 
 
-def _count(contents: Contents, records: Sequence[Record], kind: str) -> str:
-    tested = {record["word"] for record in records if record["p"] is not None}
-    found = {record["word"] for record in records if contents.is_significant(record)}
+def _count(result: Comparison, rows: Sequence[Record], kind: str) -> str:
+    tested = {record["word"] for record in rows if record["p"] is not None}
+    found = {record["word"] for record in rows if result._is_significant(record)}
     return f"Words {kind} (q ≤ {SIGNIFICANT}): {len(found):,} of {len(tested):,} tested."
 
 
-def _cautions(contents: Contents) -> Iterator[str]:
-    data = contents.data
+def _cautions(result: Comparison) -> Iterator[str]:
+    data = result.data
     tested = [row for row in data["words"] if row["p"] is not None]
-    found = sum(map(contents.is_significant, tested))
-    if data["unit"] == LINE and any(map(contents.is_significant, tested + data["frequency"])):
+    found = sum(map(result._is_significant, tested))
+    has_findings = found or any(map(result._is_significant, data["frequency"]))
+    if data["unit"] == LINE and has_findings:
         yield "If lines share a document or an author, p is too low; choose a larger unit."
-    if data["unit"] == RUN and any(map(contents.is_significant, tested + data["frequency"])):
+    if data["unit"] == RUN and has_findings:
         yield (
             "Runs stand in for documents, so a finding may hold only for these very texts. If a "
             "column names the document or its author, make that the unit."
@@ -213,19 +322,14 @@ def _cautions(contents: Contents) -> Iterator[str]:
             f"{median:.3f}."
         )
     if data["too_rare"]:
-        yield f"Another {data['too_rare']:,} words have too few uses: {_needed_uses(contents)}."
+        yield f"Another {data['too_rare']:,} words have too few uses: {_NEEDED_USES}."
 
 
-def _needed_uses(contents: Contents) -> str:
-    limits = contents.data["limits"]
-    return f"a word needs {limits['total_uses']}, with {limits['uses']} in each of two groups"
-
-
-def _method(contents: Contents) -> Iterator[str]:
+def _method(result: Comparison) -> Iterator[str]:
     """The sentences of a paragraph for a paper."""
-    data, corpus = contents.data, contents.data["corpus"]
+    data, corpus = result.data, result.data["corpus"]
     yield (
-        f"We compared {len(contents.groups)} groups of text "
+        f"We compared {len(result._groups)} groups of text "
         f"({_amount(corpus['tokens'], corpus['files'])}) with gramfold {data['version']}, "
         f"the model “{data['model']}” and the seed {data['seed']}."
     )
@@ -249,7 +353,7 @@ def _method(contents: Contents) -> Iterator[str]:
             f"To control for {' and '.join(data['within'])}, all differences were taken, and units "
             "permuted, only within strata that hold two groups or more."
         )
-    if tested := _design(contents).get("Tested"):
+    if tested := _design(result).get("Tested"):
         yield f"The tests covered {tested}."
     yield (
         "Frequencies were compared by Mantel–Haenszel rate ratios, with overdispersion estimated "
@@ -271,165 +375,103 @@ def _method(contents: Contents) -> Iterator[str]:
     )
 
 
-def _printed_tables(contents: Contents) -> Iterator[tuple[str, Table]]:
-    data, words = contents.data, list(contents.words.values())
+def _printed_tables(result: Comparison) -> Iterator[tuple[str, Table]]:
+    data, words = result.data, result.data["words"]
     in_full = data["named"] and len(words) <= _PRINTED_IN_FULL
-    yield "Groups", _group_table(contents)
-    yield "Sets of words", _matched(contents)
+    scope, most = ("", None) if in_full else (": the clearest differences", _PRINTED_DIFFERENCES)
+
+    def strongest(table: str) -> Iterable[Record]:
+        return (
+            data[table] if in_full else filter(result._is_significant, result._by_strength(table))
+        )
+
+    yield "Groups", _group_table(data["groups"])
+    sets = [
+        (name, ", ".join("{word} ({uses:,})".format(**each) for each in members))
+        for name, members in data["matched"].items()
+    ]
+    yield "Sets of words", Table(("set", "words and their uses"), sets)
     shown = words if data["named"] else words[:_PRINTED_WORDS]
     title = "Use" if len(shown) == len(words) else f"Use: the first {len(shown)} words"
-    yield title, _ranking(contents, shown)
-    scope = "" if in_full else ": the clearest differences"
+    leans = _leading(filter(result._is_supported, data["neighbors"]), _PRINTED_NEIGHBORS)
+    leans_to = {key: " ".join(lean["neighbor"] for lean in own) for key, own in leans.items()}
+    yield title, _ranking(shown, result._groups, leans_to)
+
     within = f" within {' and '.join(data['within'])}" if data["within"] else ""
-    yield (
-        f"Frequency{within}{scope}, with 95% intervals of the log₂ ratio",
-        _frequency(contents, in_full),
-    )
+    title = f"Frequency{within}{scope}, with 95% intervals of the log₂ ratio"
+    rates = [each for each in strongest("frequency") if in_full or each["log_ratio"] > 0][:most]
+    yield title, _printed(rates, "word group per_million log_ratio low high p q")
     for name, (first, _) in data["poles"].items():
         title = f"Positions on “{name}”{scope}, with 95% intervals (+ is towards {listed(first)})"
-        yield title, _positions(contents, name, in_full)
-    if in_full:
-        yield "The share of each sense, with 95% intervals", _senses(contents)
-    if in_full and data["trajectory"]:
-        yield (
-            "The relative change from one group to each other, with 95% intervals",
-            _trajectory(contents),
-        )
-    elif in_full:
-        yield "Neighbours that a group leans to, with 95% intervals", _neighbors(contents)
-        yield "A typical passage of each group", _passages(contents)
-
-
-def _group_table(contents: Contents) -> Table:
-    groups = contents.data["groups"]
-    columns = ["name", "units", "tokens"]
-    if any(group["tested_tokens"] < group["tokens"] for group in groups):
-        columns += ["tested_units", "tested_tokens"]
-    headings = ["group", *(column.replace("_", " ") for column in columns[1:])]
-    return Table(headings, [[group[column] for column in columns] for group in groups])
-
-
-def _matched(contents: Contents) -> Table:
-    rows = [
-        (name, ", ".join(f"{each['word']} ({each['uses']:,})" for each in members))
-        for name, members in contents.data["matched"].items()
+        placed = [each for each in strongest("axes") if each["axis"] == name][:most]
+        yield title, _printed(placed, "word group position low high difference baseline p q")
+    if not in_full:
+        return
+    yield "The share of each sense, with 95% intervals", _senses(data["senses"], result._groups)
+    if data["trajectory"]:
+        steps = [
+            each
+            | {"low": each["from_first_low"], "high": each["from_first_high"]}
+            | {"leans_to": leans_to.get((each["word"], each["group"]), "")}
+            for each in data["trajectory"]
+        ]
+        title = "The relative change from one group to each other, with 95% intervals"
+        yield title, _printed(steps, "word group start from_first low high baseline leans_to")
+        return
+    title = "Neighbours that a group leans to, with 95% intervals"
+    yield title, _printed(itertools.chain(*leans.values()), "word group neighbor lean low high")
+    passages = [
+        (word, group, "{before}[{use}]{after}".format(**first), first["source"])
+        for (word, group), (first,) in _leading(data["passages"], 1).items()
     ]
-    return Table(("set", "words and their uses"), rows)
+    yield "A typical passage of each group", Table(("word", "group", "passage", "source"), passages)
 
 
-def _ranking(contents: Contents, words: list[Record]) -> Table:
-    groups = contents.groups if len(contents.groups) <= _SIDE_BY_SIDE else []
-    leans_to = _leans_to(contents)
-    columns = {
-        "word": [row["word"] for row in words],
-        "relative change": [_fixed(row["relative_change"]) for row in words],
-        "baseline": [_fixed(row["baseline"]) for row in words],
-        "percentile": [_fixed(row["percentile"], 0) for row in words],
-        "p": [row["p"] for row in words],
-        "q": [row["q"] for row in words],
-        "uses": [
-            " / ".join(f"{count:,}" for count in row["uses"]) if groups else sum(row["uses"])
-            for row in words
-        ],
-    }
-    for name in groups:
-        columns[f"{name} leans to"] = [leans_to.get((row["word"], name), "") for row in words]
+def _printed(rows: Iterable[Record], columns: str) -> Table:
+    names = columns.split()
+    headings = [_HEADINGS.get(name, name.replace("_", " ")) for name in names]
+    return Table(headings, ([_fixed(name, row[name]) for name in names] for row in rows))
+
+
+def _fixed(column: str, value: Any) -> Any:
+    """A value near 0 is only noise, so it gets neither an exponent nor a sign."""
+    is_estimate = isinstance(value, float) and column not in ("p", "q")
+    return f"{value:z,.{_DIGITS.get(column, 3)}f}" if is_estimate else value
+
+
+def _group_table(groups: list[Record]) -> Table:
+    is_partial = any(group["tested_tokens"] < group["tokens"] for group in groups)
+    return _printed(groups, "name units tokens" + " tested_units tested_tokens" * is_partial)
+
+
+def _ranking(words: list[Record], groups: list[str], leans_to: dict[Any, str]) -> Table:
+    names = ("word", "relative_change", "baseline", "percentile", "p", "q")
+    columns = {name.replace("_", " "): [_fixed(name, row[name]) for row in words] for name in names}
+    columns["uses"] = [sum(row["uses"]) for row in words]
+    if len(groups) <= _SIDE_BY_SIDE:
+        columns["uses"] = [" / ".join(f"{count:,}" for count in row["uses"]) for row in words]
+        for name in groups:
+            columns[f"{name} leans to"] = [leans_to.get((row["word"], name), "") for row in words]
     columns["reason"] = [row["reason"] or "" for row in words]
     filled = {name: cells for name, cells in columns.items() if any(c != "" for c in cells)}
     return Table(list(filled), zip(*filled.values(), strict=True))
 
 
-def _clearest(contents: Contents, records: list[Record]) -> list[Record]:
-    significant = list(filter(contents.is_significant, records))
-    return significant[:_PRINTED_DIFFERENCES]
-
-
-def _frequency(contents: Contents, in_full: bool) -> Table:
-    records = contents.data["frequency"]
-    if not in_full:
-        more = [each for each in contents.by_strength("frequency") if (each["log_ratio"] or 0) > 0]
-        records = _clearest(contents, more)
-    return _estimates(records, ("per_million", "log_ratio", "low", "high", "p", "q"))
-
-
-def _positions(contents: Contents, axis: str, in_full: bool) -> Table:
-    records = [each for each in contents.data["axes"] if each["axis"] == axis]
-    if not in_full:
-        ranked = [each for each in contents.by_strength("axes") if each["axis"] == axis]
-        records = _clearest(contents, ranked)
-    return _estimates(records, ("position", "low", "high", "difference", "baseline", "p", "q"))
-
-
-def _trajectory(contents: Contents) -> Table:
-    leans_to = _leans_to(contents)
-    rows = [
-        [step["word"], step["group"], step["start"]]
-        + [_fixed(step[key]) for key in ("from_first", "from_first_low", "from_first_high")]
-        + [_fixed(step["baseline"]), leans_to.get((step["word"], step["group"]), "")]
-        for step in contents.data["trajectory"]
-    ]
-    return Table(("word", "group", "from", "change", "low", "high", "baseline", "leans to"), rows)
-
-
-def _senses(contents: Contents) -> Table:
+def _senses(senses: list[Record], names: list[str]) -> Table:
     """Of many groups, the first, the middle one and the last."""
-    names = contents.groups
     shown = list(dict.fromkeys([names[0], names[len(names) // 2], names[-1]]))
     cells: dict[tuple[str, int, str], dict[str, str]] = {}
-    for each in contents.data["senses"]:
+    for each in senses:
         own = cells.setdefault((each["word"], each["sense"], each["words"]), {})
         own[each["group"]] = "{share:.2f} ({low:.2f} to {high:.2f})".format(**each)
     rows = [(word, sense, *map(own.get, shown), near) for (word, sense, near), own in cells.items()]
     return Table(("word", "sense", *shown, "nearest words"), rows)
 
 
-def _neighbors(contents: Contents) -> Table:
-    records = [record for leans in _supported_leans(contents).values() for record in leans]
-    return _estimates(records, ("neighbor", "lean", "low", "high"))
-
-
-def _passages(contents: Contents) -> Table:
-    rows = [
-        (word, group, "{before}[{use}]{after}".format(**first), first["source"])
-        for (word, group), (first,) in _leading(contents.data["passages"], 1).items()
-    ]
-    return Table(("word", "group", "passage", "source"), rows)
-
-
-def _estimates(records: list[Record], columns: Sequence[str]) -> Table:
-    def cell(column: str, value: str | float | None) -> str | float | None:
-        if isinstance(value, str) or column in ("p", "q"):
-            return value
-        return _fixed(value, 1 if column == "per_million" else 3)
-
-    rows = [
-        [each["word"], each["group"], *(cell(key, each[key]) for key in columns)]
-        for each in records
-    ]
-    return Table(("word", "group", *(column.replace("_", " ") for column in columns)), rows)
-
-
-def _supported_leans(contents: Contents) -> dict[tuple[str, str], list[Record]]:
-    supported = list(filter(contents.is_supported, contents.data["neighbors"]))
-    return _leading(supported, _PRINTED_NEIGHBORS)
-
-
-def _leans_to(contents: Contents) -> dict[tuple[str, str], str]:
-    return {
-        key: " ".join(lean["neighbor"] for lean in leans)
-        for key, leans in _supported_leans(contents).items()
-    }
-
-
-def _leading(records: list[Record], count: int) -> dict[tuple[str, str], list[Record]]:
+def _leading(rows: Iterable[Record], count: int) -> dict[tuple[str, str], list[Record]]:
     """The first records of each word and group."""
     leading: dict[tuple[str, str], list[Record]] = {}
-    for record in records:
+    for record in rows:
         if len(kept := leading.setdefault((record["word"], record["group"]), [])) < count:
             kept.append(record)
     return leading
-
-
-def _fixed(value: float | None, digits: int = 3) -> str | None:
-    """A value near 0 is only noise, so it gets neither an exponent nor a sign."""
-    return None if value is None else f"{value:z,.{digits}f}"

@@ -1,10 +1,11 @@
 """The words, phrases and sets that may be compared, and how their uses are found among ids."""
 
+import functools
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,23 +32,20 @@ class WordSet(NamedTuple):
 class Targets:
     """A target's id is its place among the `words` and then the `compounds`.
 
-    The words are the model's, by rank, and then any that the user named and the model lacks:
-    only a word's contexts need vectors.
+    The `known` first words are the model's, by rank. Then come any that the user named and the
+    model lacks: only a word's contexts need vectors.
     """
 
     words: list[str]
+    known: int
     compounds: list[Compound] = field(default_factory=list)
-    named: list[int] | None = None
+    named: list[int] = field(default_factory=list)
     sets: Mapping[int, str] = field(default_factory=dict)  # the name of each set and pattern
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, named: Sequence[str | WordSet] | None) -> "Targets":
-        if named is None:
-            return cls(vocabulary.words.tolist())
+    def of(cls, vocabulary: Vocabulary, named: Sequence[str | WordSet]) -> "Targets":
         if not named:
-            raise UsageError(
-                "the list of words is empty; name some, or leave it out to compare all"
-            )
+            return cls(vocabulary.words.tolist(), len(vocabulary))
         ranks = dict(vocabulary.ranks)
 
         def runs_of(texts: Sequence[str]) -> Compound:
@@ -69,11 +67,11 @@ class Targets:
         phrases = [(run,) for run in itertools.chain(plain, *sets.values()) if len(run) > 1]
         compounds = [*dict.fromkeys(phrases), *sets.values()]
         names = dict(enumerate(sets, len(ranks) + len(compounds) - len(sets)))
-        targets = cls([*ranks], compounds, sets=names)
+        targets = cls([*ranks], len(vocabulary), compounds, sets=names)
         chosen = sorted(map(targets.id_of, dict.fromkeys(plain)), key=lambda at: at >= len(ranks))
         if twice := [name for name in map(targets.name, chosen) if name in sets]:
             raise _named_twice(twice[0])
-        return cls(targets.words, compounds, [*chosen, *names], names)
+        return replace(targets, named=[*chosen, *names])
 
     def __len__(self) -> int:
         return len(self.words) + len(self.compounds)
@@ -86,11 +84,15 @@ class Targets:
             return ((target,),)
         return self.compounds[target - len(self.words)]
 
-    def tokens(self, run: Run) -> tuple[str, ...]:
-        return tuple(self.words[word] for word in run)
+    def spelling(self, run: Run) -> str:
+        return " ".join(self.words[word] for word in run)
 
     def name(self, target: int) -> str:
-        return self.sets.get(target) or " ".join(self.tokens(self.runs(target)[0]))
+        return self.sets.get(target) or self.spelling(self.runs(target)[0])
+
+    def finder(self) -> Callable[[Array], "Uses"]:
+        """A function from ids to the uses among them. It is small enough to send to workers."""
+        return functools.partial(_find_uses, len(self.words), self.compounds)
 
 
 def _named_twice(name: str) -> UsageError:
@@ -149,7 +151,7 @@ class Uses(NamedTuple):
     lengths: Array  # in tokens
 
 
-def find_uses(ids: Array, words: int, compounds: Sequence[Compound]) -> Uses:
+def _find_uses(words: int, compounds: Sequence[Compound], ids: Array) -> Uses:
     places = np.flatnonzero(ids >= 0)
     found = [Uses(places, ids[places], np.ones(len(places), np.int32))]
     for target, compound in enumerate(compounds, words):
