@@ -120,3 +120,9 @@ CAPTIONS = {
 @pytest.mark.parametrize("name", CAPTIONS)
 def test_a_caption_that_rolls_counts_once_but_one_said_again_twice(name):
     assert texts(write(name, CAPTIONS[name])) == ["the otter swims", "salt & sand", "salt & sand"]
+
+
+@pytest.mark.parametrize("gap", ["\n \n", "\n"])
+def test_captions_without_an_empty_line_between_them(gap):
+    found = texts(write("a.srt", CAPTIONS["a.srt"].replace("\n\n", gap)))
+    assert found == ["the otter swims", "salt & sand", "salt & sand"]

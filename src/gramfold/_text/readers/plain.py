@@ -149,11 +149,17 @@ def _without_licences(lines: Numbered) -> Numbered:
     yield from released(held)
 
 
+def _parted_cues(lines: Numbered) -> Numbered:
+    """The number of a cue is emptied, since the line above it may hold spaces, or be missing."""
+    for (number, line), (_, after) in itertools.pairwise(itertools.chain(lines, [(0, "")])):
+        yield number, "" if _CUE_TIMES.match(after) and re.fullmatch(r"[\d\s]*", line) else line
+
+
 def _caption_records(lines: Numbered) -> Numbered:
     """The cues of SRT or WebVTT, without what has only rolled on from the cue before."""
     before: list[str] = []
     ended = ""
-    for _, group in itertools.groupby(lines, lambda numbered: bool(numbered[1])):
+    for _, group in itertools.groupby(_parted_cues(lines), lambda numbered: bool(numbered[1])):
         cue = list(itertools.dropwhile(lambda each: not _CUE_TIMES.match(each[1]), group))
         if not cue or not (times := _CUE_TIMES.match(cue[0][1])):
             continue  # a header, a comment or a style
