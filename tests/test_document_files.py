@@ -425,6 +425,13 @@ def test_a_cell_without_a_value_is_missing_and_counted(cell, said):
         assert texts("a.xlsx") == [ONE, "", TWO]
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_a_sheet_that_only_seems_to_be_filled():
+    book = as_workbook(A=[["n", "text"], [1, ONE]], B=[[" "]], C=[["#REF!"]])
+    with pytest.warns(UserWarning, match="read 1 cell"):
+        assert texts(write("a.xlsx", book)) == [ONE]
+
+
 def test_escapes_in_a_cell_stand_for_characters():
     book = as_workbook(A=[["n", "text"], [1, "wet~otter"], [2, "code ^"]])
     write("a.xlsx", rewritten(book, {"~": "_x0009_", "^": "_x005F_x0041_"}))

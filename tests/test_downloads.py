@@ -13,6 +13,7 @@ from pathlib import Path
 import dask.bag
 import pandas
 import pyarrow
+import pyarrow.parquet
 import pytest
 from helpers import call, made_up_text
 from hypothesis import given
@@ -71,6 +72,25 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_formats(name):
     assert read(write(name, FORMS[name]())) == CLEAN
+
+
+def test_a_date_beyond_the_calendar_does_not_keep_the_text_from_being_read():
+    never = pyarrow.array([2**30] * len(LINES), pyarrow.date32())
+    assert read(write("a", as_arrow(pyarrow.ipc.new_stream, ends=never, text=LINES))) == CLEAN
+
+
+def test_a_column_of_strings_that_are_not_utf_8():
+    text = pyarrow.array([b"caf\xe9"]).view(pyarrow.string())
+    with pytest.raises(GramfoldError, match="a is truncated or corrupt"):
+        read(write("a", as_arrow(pyarrow.ipc.new_stream, text=text)))
+
+
+def test_two_text_columns_of_one_name():
+    names = ["n", "n", "text", "text"]
+    pyarrow.parquet.write_table(pyarrow.table([LINES] * 4, names=names), "a.parquet")
+    for name in ("a.parquet", write("a.csv", as_csv([names, [1, 2, *LINES[:2]]]))):
+        with pytest.raises(GramfoldError, match="two columns named 'text'"):
+            read(name)
 
 
 @pytest.mark.parametrize("pack", [folder, lambda files: write("set.zip", as_zip(files))])

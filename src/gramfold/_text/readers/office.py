@@ -194,7 +194,7 @@ def workbook_sheets(
 
     def rows(title: str) -> Iterator[Row]:
         with _naming_damage(origin.name, python_calamine.CalamineError):
-            yield from _rows(book.get_sheet_by_name(title))
+            yield from _rows(book.get_sheet_by_name(title, load_merged_cells=True))
 
     with _naming_damage(origin.name, python_calamine.CalamineError):
         related = _related(archive, main)

@@ -152,16 +152,24 @@ def _headed_table(header: Header, rows: Iterable[Row], origin: Origin) -> Record
         if len(names) > 1 and _TOTAL.fullmatch(last_cell):
             origin.notes.add("totals", f"{place} {last_line}")
 
-    twice = [each for each, count in Counter(header.names).items() if count > 1]
-    if origin.reading.heading.lower() in map(str.lower, twice):
-        raise UsageError(f"{origin.name} has two columns named {twice[0]!r}; rename one")
+    twice = _repeated_names(header.names, origin)
     names = [f"{n} ({at})" if n in twice else n for at, n in enumerate(header.names, 1)]
     table = sampled(((line, dict(zip(names, row, strict=True))) for line, row in rows), names)
     return RecordTable(table.samples, noting_doubts)
 
 
+def _repeated_names(names: list[str], origin: Origin) -> list[str]:
+    """They are refused if the text is among them."""
+    twice = [each for each, count in Counter(names).items() if count > 1]
+    if found := find_column(origin.reading.heading, twice):
+        raise UsageError(f"{origin.name} has two columns named {found!r}; rename one")
+    return twice
+
+
 def _sheet_table(sheet: Document) -> RecordTable:
     head, filled = _peeked(iter(sheet.rows))
+    if not head:  # it has only spaces and errors
+        return sampled(iter(()))
     width = max(len(cells) for _, cells in head[:20])  # a later cell may lie far outside
     margin = min(next(at for at, cell in enumerate(cells) if cell) for _, cells in head)
 
@@ -243,7 +251,7 @@ def _columnar_table(document: Document) -> RecordTable:
 
     def rows(columns: Sequence[str]) -> Rows:
         binary = [column for column in columns if "binary" in types[column]]
-        with blaming(document.name, pyarrow.ArrowException):
+        with blaming(document.name, pyarrow.ArrowException, UnicodeError, OverflowError):
             _, batches = open_table(document, list(dict.fromkeys(columns)))
             for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
                 yield number, row | {c: as_text(row[c]) for c in binary} if binary else row
@@ -251,8 +259,10 @@ def _columnar_table(document: Document) -> RecordTable:
     document.numbering = "row"
     open_table = _open_arrow if document.kind == "Arrow" else _open_parquet
     with blaming(document.name, pyarrow.ArrowException):
-        types = {field.name: str(field.type) for field in open_table(document, [])[0]}
-    heavy = r"struct|map|timestamp|\w*list<\w+: (?!\w*(string|binary))"
+        schema, _ = open_table(document, [])
+    _repeated_names(schema.names, document)
+    types = {field.name: str(field.type) for field in schema}
+    heavy = r"struct|map|timestamp|date|\w*list<\w+: (?!\w*(string|binary))"
     light = [column for column in types if not re.match(heavy, types[column])]
     return RecordTable(sampled(rows(light), types).samples, rows)
 
