@@ -72,6 +72,7 @@ def test_a_mistake_found_by_a_worker_has_no_traceback(text):
         ("a.txt --encoding klingon", "unknown encoding"),
         ("a.txt --name ../up", "cannot name a model"),
         ("a.txt -o a.txt/below", "cannot write"),
+        ("a.txt -o memory://", "a path is empty"),
     ],
 )
 def test_mistakes_get_status_2_before_any_work(arguments, message):
@@ -92,6 +93,9 @@ def test_mistakes_get_status_2_before_any_work(arguments, message):
         ("[[layers]]\nrotation = 'pca'", "rotation must be one of"),
         ("[[layers]]\nspan = 3\n[[layers]]\nspan = 4", "span 4 is no multiple"),
         ("[[layers]]\nspan = 3\nweights = [1, 2]", "weights needs 3 numbers"),
+        ("layers = [1]", "layers must be a list of tables"),
+        ("[[layers]]\n[[groups]]\nknd = 'shapes'", "unknown group key 'knd'"),
+        ("[[layers]]\n[[groups]]\noffset = 1", "a group's kind must be one of"),
         ("window = 2", r"\[\[layers\]\]"),
         ("window = ", "r.toml: Invalid value"),
     ],

@@ -182,6 +182,11 @@ def test_an_output_that_another_program_shows_is_refused_before_the_work(model, 
     assert Path("v.txt").read_text() == "old"
 
 
+def test_a_program_without_a_console_can_build(model, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert gramfold.build("a.txt", "s.zarr", SMALL["ppmi"]).keys == model.keys
+
+
 def test_a_failed_write_leaves_no_draft():
     with pytest.raises(KeyboardInterrupt), Folder.at(".").writing("file"):
         raise KeyboardInterrupt

@@ -22,7 +22,7 @@ def _in_notebook() -> bool:
 
 
 def _is_watched() -> bool:
-    return _in_notebook() or sys.stderr.isatty()
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())  # as in pythonw
 
 
 def _write(text: str) -> None:

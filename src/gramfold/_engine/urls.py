@@ -42,7 +42,7 @@ def absolute(location: str | os.PathLike[str]) -> str:
     if not isinstance(location, str | os.PathLike):
         raise UsageError(f"expected a path or URL, not {location!r:.60}")
     url = os.fspath(location)
-    if url in ("", "file://"):
+    if re.fullmatch(r"(\w\w+://)?", url):
         raise UsageError("a path is empty; name a file or folder")
     if url.startswith("file:/"):
         url = local.path_of_file_url(url)
