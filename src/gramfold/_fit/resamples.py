@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +53,7 @@ def resample_step(
 
     def write(writer: StageWriter, stack: Stack) -> Summary:
         random = np.random.default_rng([recipe.seed, number])
-        kept = _random_half(segments_of(stack.vocabulary), random)
+        kept = _random_half(_documents(stack.vocabulary), random)
 
         def cut(workspace: Workspace) -> list[Segment]:
             return [_half_segment(workspace, stack.vocabulary, kept)]
@@ -99,14 +99,23 @@ def _recipe_for_half(recipe: Recipe, whole: Stack) -> Recipe:
     )
 
 
-def _random_half(segments: list[Segment], random: np.random.Generator) -> Array:
-    """The start and stop of each kept document, counted through all segments."""
-    starts = np.cumsum([0, *(len(segment.ids) for segment in segments)])
-    ends = compute([task(_file_ends, segment) for segment in segments])
-    file_ends = np.concatenate([start + each for start, each in zip(starts, ends, strict=False)])
-    shuffled = random.permutation(np.array(list(_documents(file_ends, starts[-1]))))
+def _random_half(documents: Array, random: np.random.Generator) -> Array:
+    shuffled = random.permutation(documents)
     lengths = shuffled[:, 1] - shuffled[:, 0]
-    return np.sort(shuffled[np.cumsum(lengths) - lengths / 2 <= starts[-1] / 2], axis=0)
+    return np.sort(shuffled[np.cumsum(lengths) - lengths / 2 <= lengths.sum() / 2], axis=0)
+
+
+@functools.lru_cache(maxsize=1)  # every resample asks for the same
+def _documents(vocabulary: Stage) -> Array:
+    """The start and stop of each, counted through all segments."""
+    ends = [0]
+    for file_ends in compute([task(_file_ends, each) for each in segments_of(vocabulary)]):
+        ends += (ends[-1] + file_ends).tolist()
+    bounds, total = [], ends[-1]
+    for start, stop in itertools.pairwise(ends):
+        runs = round((stop - start) / (_RUN * total)) if stop - start > _LARGEST_FILE * total else 1
+        bounds += np.linspace(start, stop, runs + 1, dtype=np.int64).tolist()
+    return np.array(list(itertools.pairwise(np.unique(bounds))))
 
 
 def _file_ends(segment: Segment) -> Array:
@@ -115,17 +124,10 @@ def _file_ends(segment: Segment) -> Array:
     for start in range(0, len(segment.ids) if len(lines) > 1 else 0, segment.ids.chunk_rows):
         ids = segment.ids[start : start + segment.ids.chunk_rows]
         line_ends = start + np.flatnonzero(ids == _LINE_END) + 1
-        ends += line_ends[
-            lines[(lines > seen) & (lines <= seen + len(line_ends))] - seen - 1
-        ].tolist()
+        last_lines = lines[(lines > seen) & (lines <= seen + len(line_ends))]
+        ends += line_ends[last_lines - seen - 1].tolist()
         seen += len(line_ends)
     return np.unique([*ends, len(segment.ids)])
-
-
-def _documents(file_ends: Array, total: int) -> Iterator[tuple[int, int]]:
-    for start, stop in itertools.pairwise([0, *file_ends.tolist()]):
-        runs = round((stop - start) / (_RUN * total)) if stop - start > _LARGEST_FILE * total else 1
-        yield from itertools.pairwise(np.unique(np.linspace(start, stop, runs + 1, dtype=np.int64)))
 
 
 def _half_segment(workspace: Workspace, vocabulary: Stage, kept: Array) -> Segment:
