@@ -256,16 +256,17 @@ class WordLookup:
     def document_weighting(self) -> TextWeighting:
         words, counts = self.vocabulary.words, self.vocabulary.counts
         weights = self.vocabulary.weights(DOCUMENT_SCALE) * self.table.has_vector()[: len(words)]
-        return TextWeighting.of(
-            self.table.hold()[: len(words)], words, counts, weights, self._whiten
-        )
+        return TextWeighting(self.table.hold()[: len(words)], words, counts, weights, self._whiten)
 
-    def text_rows(self, keys: Sequence[str]) -> Found:
-        """What each of these tokens adds to a text's weighted vector."""
+    def weighted_rows(self, keys: Sequence[str]) -> Found:
+        """What each of these tokens adds to a text's sum, before that is whitened."""
         weighting, ranks, found = self.document_weighting, self.ranks_of(keys), self.look_up(keys)
-        spelled = weighting.of_unknown(keys) * (found.origins == VectorOrigin.SPELLING)
+        spelled = weighting.are_counted(keys) & (found.origins == VectorOrigin.SPELLING)
         weights = np.where(ranks >= 0, weighting.weights[ranks], spelled)
-        return Found(weighting.rows(found.vectors, weights), found.origins)
+        return Found(weights[:, None] * (found.vectors - weighting.centre), found.origins)
+
+    def text_rows(self, keys: Sequence[str]) -> Array:
+        return self.document_weighting.whitened(self.weighted_rows(keys).vectors)
 
     def hold(self) -> "WordLookup":
         """Read everything into memory, so that the look-up outlives its store."""

@@ -199,11 +199,9 @@ def _weighted_sums(
     uses = scipy.sparse.csr_matrix(entries, (len(sums), len(new))).tocsc()
     for start in range(0, len(new), _SPELLED_AT_ONCE):
         batch = slice(start, start + _SPELLED_AT_ONCE)
-        keys = [words[at] for at in new[batch]]
-        vectors, origins = lookup.look_up(keys)
+        vectors, origins = lookup.weighted_rows([words[at] for at in new[batch]])
+        sums += uses[:, batch] @ vectors
         is_spelled = origins == VectorOrigin.SPELLING
-        weights = weighting.of_unknown(keys) * is_spelled
-        sums += uses[:, batch] @ (weights[:, None] * (vectors - weighting.centre))
         tally.spelled += int(uses[:, batch][:, is_spelled].sum(dtype=np.int64))
     return sums
 

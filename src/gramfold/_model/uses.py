@@ -4,7 +4,6 @@ Queries come through here, so loading it imports neither Dask nor numba.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import regex
@@ -40,51 +39,37 @@ def frequency_weights(counts: Array, tokens: int, scale: float) -> Array:
     return weights
 
 
-@dataclass(frozen=True)
 class TextWeighting:
     """How word vectors make a text's: it points along whitened(Σ weight · (vector − centre)).
 
     That is linear, so the sums of a text's parts add up, and an export can fold it into its rows.
     """
 
-    weights: Array  # of each word of the vocabulary
-    centre: Array  # the weighted mean of the whole corpus's vectors
-    directions: Array  # k × r: those that are damped
-    losses: Array  # r: the share of each direction that is taken away
-    counts_punctuation: bool
-
-    @classmethod
-    def of(
-        cls, table: Block, words: Array, counts: Array, weights: Array, whiten: bool
-    ) -> "TextWeighting":
+    def __init__(
+        self, table: Block, words: Array, counts: Array, weights: Array, whiten: bool
+    ) -> None:
         """`table` has the vectors of `words`, and `weights` say how much their frequency allows."""
-        if whiten:
-            weights = weights * _have_content(words.tolist())
-        masses = weights * counts
+        self._whiten = whiten
+        self.weights = weights * self.are_counted(words.tolist())
+        masses = self.weights * counts
         masses = (masses / (masses.sum() or 1)).astype(np.float32)
-        centre = masses @ table
-        if not whiten:
-            return cls(weights, centre, np.empty((len(centre), 0)), np.empty(0), True)
-        frequent = slice(_WHITENING_WORDS)
-        rows = (dense(table[frequent]) - centre) * np.sqrt(masses[frequent, None])
-        return cls(weights, centre, *_damping(rows.T @ rows), False)
+        self.centre = masses @ table
+        self._directions, self._losses = np.empty((len(self.centre), 0)), np.empty(0)
+        if whiten:
+            frequent = slice(_WHITENING_WORDS)
+            rows = (dense(table[frequent]) - self.centre) * np.sqrt(masses[frequent, None])
+            self._directions, self._losses = _damping(rows.T @ rows)
 
-    def of_unknown(self, words: Sequence[str]) -> Array:
-        """The weights of words that have a vector from their spelling."""
-        return (_have_content(words) | self.counts_punctuation).astype(np.float32)
+    def are_counted(self, words: Sequence[str]) -> Array:
+        """With whitening, punctuation is not."""
+        if not self._whiten:
+            return np.ones(len(words), bool)
+        return np.array([word.isalnum() or bool(_CONTENT.search(word)) for word in words], bool)
 
     def whitened(self, rows: Array) -> Array:
         # In double precision, since BLAS rounds by a row's place and equal texts must tie.
-        taken = (rows @ self.directions * self.losses) @ self.directions.T
+        taken = (rows @ self._directions * self._losses) @ self._directions.T
         return np.asarray(rows - taken, np.float32)
-
-    def rows(self, vectors: Array, weights: Array) -> Array:
-        """What each of these word vectors adds to a text."""
-        return self.whitened(weights[:, None] * (vectors - self.centre))
-
-
-def _have_content(words: Sequence[str]) -> Array:
-    return np.array([word.isalnum() or bool(_CONTENT.search(word)) for word in words], bool)
 
 
 def _damping(covariance: Array) -> tuple[Array, Array]:

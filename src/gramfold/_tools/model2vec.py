@@ -70,7 +70,7 @@ def _write_rows(words: WordLookup, stream: IO[bytes]) -> None:
     header += b" " * (-len(header) % 8)
     stream.write(len(header).to_bytes(8, "little") + header)
     for start in range(0, rows - 1, _ROWS):
-        added = words.text_rows(words.vocabulary.words[start : start + _ROWS].tolist()).vectors
+        added = words.text_rows(words.vocabulary.words[start : start + _ROWS].tolist())
         stream.write(added.astype("<f4").tobytes())
     stream.write(np.zeros(words.dim, "<f4").tobytes())  # for every unknown word
 

@@ -62,7 +62,7 @@ class Ranker:
     def _direction(self, query: str) -> Array:
         """The query's weighted vector, or zeros. Pooling's own code is slow to import."""
         tokens = self._lookup.vocabulary.tokens(query)
-        total = self._lookup.text_rows(tokens).vectors.sum(axis=0)
+        total = self._lookup.text_rows(tokens).sum(axis=0)
         direction: Array = total / (np.linalg.norm(total) or 1)
         return direction
 
