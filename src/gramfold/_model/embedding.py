@@ -10,7 +10,6 @@ import numpy as np
 from gramfold._base import progress
 from gramfold._base.recipe import one_of
 from gramfold._base.types import Array
-from gramfold._model.lookup import VectorOrigin
 from gramfold._model.pooling import POOLS, Tally, TextModel, pooled_rows
 from gramfold._text.readers.options import Notes
 from gramfold._text.source import Source
@@ -67,25 +66,18 @@ class OutputColumns:
             column.close()
 
     def fill(self, pieces: Iterable[bytes], token_lists: bool) -> None:
-        self._model.words.hold()
+        model, tally = self._model, self.tally
+        model.words.hold()
         if self._pool != "none":
-            for rows in pooled_rows(self._model, pieces, token_lists, self._pool, self.tally):
+            for rows in pooled_rows(model, pieces, token_lists, self._pool, tally):
                 self.columns["vectors"].append(rows)
-                progress.tick(f"{self.tally.tokens:,} tokens")
+                progress.tick(f"{tally.tokens:,} tokens")
             return
-        for block in self._model.token_rows(pieces, token_lists):
-            self.tally.add_tokens(block.origins)
-            progress.tick(f"{self.tally.tokens:,} tokens")
+        for block in model.token_rows(pieces, model.rules(token_lists), tally):
             ids = [self.words.setdefault(token, len(self.words)) for token in block.tokens]
-            values = {
-                "vectors": block.vectors,
-                "tokens": np.array(ids),
-                "lines": block.lines,
-                "unknown": block.origins != VectorOrigin.TABLE,
-                "spelled": block.origins == VectorOrigin.SPELLING,
-            }
             for name, column in self.columns.items():
-                column.append(values[name])
+                column.append(np.array(ids) if name == "tokens" else getattr(block, name))
+            progress.tick(f"{tally.tokens:,} tokens")
 
 
 class Embedding(np.ndarray):
@@ -122,35 +114,14 @@ class Embedding(np.ndarray):
         import pandas
 
         frame = pandas.DataFrame(np.asarray(self))
+        labels = self._labels
         if not hasattr(self, "lines"):
-            return (
-                frame.rename_axis("line") if self._labels is None else frame.set_axis(self._labels)
-            )
-        lines = pandas.Index(self.lines) if self._labels is None else self._labels[self.lines]
+            return frame.rename_axis("line") if labels is None else frame.set_axis(labels)
+        lines = pandas.Index(self.lines) if labels is None else labels[self.lines]
         levels = [lines.get_level_values(level) for level in range(lines.nlevels)]
-        names = [
-            *(lines.names if any(lines.names) or len(levels) > 1 else ["line"]),
-            "token",
-            "unknown",
-        ]
-        index = pandas.MultiIndex.from_arrays([*levels, self.tokens, self.unknown], names=names)
-        return frame.set_axis(index)
-
-    @classmethod
-    def _of(cls, output: OutputColumns, labels: Any) -> "Embedding":
-        arrays = {name: column.to_array() for name, column in output.columns.items()}
-        result, tally = arrays["vectors"].view(cls), output.tally
-        result.unknown_rate = tally.unknown / max(tally.tokens, 1)
-        result.spelled_rate = tally.spelled / max(tally.tokens, 1)
-        result.empty_rows, result._labels = tally.empty, labels
-        if "tokens" in arrays:
-            result.lines, result.unknown = arrays["lines"], arrays["unknown"]
-            result.spelled = arrays.get("spelled", np.broadcast_to(False, len(result)))
-            result._words, result._token_ids = (
-                np.array(list(output.words), object),
-                arrays["tokens"],
-            )
-        return result
+        names = lines.names if any(lines.names) or len(levels) > 1 else ["line"]
+        index = pandas.MultiIndex.from_arrays([*levels, self.tokens, self.unknown])
+        return frame.set_axis(index.set_names([*names, "token", "unknown"]))
 
 
 @progress.showing_if_long("embed")
@@ -160,5 +131,14 @@ def embed(model: TextModel, source: Source, pool: str, labels: Any = None) -> Em
     notes = Notes()
     with OutputColumns(model, pool) as output:
         output.fill(source.pieces(notes), source.token_lists)
-        notes.warn()
-        return Embedding._of(output, labels)
+        arrays = {name: column.to_array() for name, column in output.columns.items()}
+    notes.warn()
+    result, tally = arrays["vectors"].view(Embedding), output.tally
+    result.unknown_rate = tally.unknown / max(tally.tokens, 1)
+    result.spelled_rate = tally.spelled / max(tally.tokens, 1)
+    result.empty_rows, result._labels = tally.empty, labels
+    if pool == "none":
+        result.lines, result.unknown = arrays["lines"], arrays["unknown"]
+        result.spelled = arrays.get("spelled", np.broadcast_to(False, len(result)))
+        result._words, result._token_ids = np.array(list(output.words), object), arrays["tokens"]
+    return result

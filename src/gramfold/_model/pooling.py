@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,13 +61,23 @@ def _renumbered(ids: Array, words: Array) -> tuple[Array, Array]:
     return np.where(ids < 0, ids, places - marks), words[used[marks:]]
 
 
-@dataclass(frozen=True)
-class _TokenRows:
+class _TokenRows(NamedTuple):
     vectors: Array
     tokens: Array
     lines: Array
-    origins: Array  # of each token's own word vector
+    unknown: Array  # whether each token is outside the vocabulary
+    spelled: Array  # and whether it has a vector all the same
     lines_ended: int  # by the end of this block
+
+
+@dataclass
+class Tally:
+    """What was met while a text was embedded."""
+
+    tokens: int = 0
+    unknown: int = 0  # tokens outside the vocabulary
+    spelled: int = 0  # those of them that got a vector from their spelling
+    empty: int = 0  # pooled rows of zeros
 
 
 @dataclass(frozen=True)
@@ -88,11 +99,13 @@ class TextModel:
         rows = Encoder.of(word_vectors, self.steps)(windows)
         return rows if self.turn is None else rows @ self.turn
 
-    def token_rows(self, pieces: Iterable[bytes], token_lists: bool) -> Iterator[_TokenRows]:
+    def token_rows(
+        self, pieces: Iterable[bytes], rules: TextRules, tally: Tally
+    ) -> Iterator[_TokenRows]:
         """One row for each token, from the window centred on it."""
         left, right = (self.span - 1) // 2, self.span // 2
         line, step = 0, max(1, _BLOCK_VALUES // (max(self.dim, self.words.dim) * self.span))
-        for ids, words in stretches(pieces, self.rules(token_lists), left, right, step):
+        for ids, words in stretches(pieces, rules, left, right, step):
             windows = np.lib.stride_tricks.sliding_window_view(ids, self.span)
             lines = line + np.cumsum(windows[:, left] == LINE_END)
             line, is_token = int(lines[-1]), windows[:, left] >= 0
@@ -100,22 +113,12 @@ class TextModel:
             vectors, origins = self.words.look_up(words.tolist())
             rows = self.encode(vectors, np.where(beyond_line(windows < 0, left), LINE_END, windows))
             centres = windows[:, left]
-            yield _TokenRows(rows, words[centres], lines[is_token], origins[centres], line)
-
-
-@dataclass
-class Tally:
-    """What was met while a text was embedded."""
-
-    tokens: int = 0
-    unknown: int = 0  # tokens outside the vocabulary
-    spelled: int = 0  # those of them that got a vector from their spelling
-    empty: int = 0  # pooled rows of zeros
-
-    def add_tokens(self, origins: Array) -> None:
-        self.tokens += len(origins)
-        self.unknown += int(np.count_nonzero(origins != VectorOrigin.TABLE))
-        self.spelled += int(np.count_nonzero(origins == VectorOrigin.SPELLING))
+            unknown = origins[centres] != VectorOrigin.TABLE
+            spelled = origins[centres] == VectorOrigin.SPELLING
+            tally.tokens += len(rows)
+            tally.unknown += int(unknown.sum())
+            tally.spelled += int(spelled.sum())
+            yield _TokenRows(rows, words[centres], lines[is_token], unknown, spelled, line)
 
 
 def pooled_rows(
@@ -125,18 +128,17 @@ def pooled_rows(
     if pool == "weighted":
         blocks = _weighted_rows(model.words, pieces, model.rules(token_lists), tally)
     else:
-        blocks = _window_rows(model.token_rows(pieces, token_lists), pool, tally)
+        blocks = _window_rows(model.token_rows(pieces, model.rules(token_lists), tally), pool)
     for block in blocks:
         tally.empty += len(block) - int(np.count_nonzero(block.any(axis=1)))
         yield block
 
 
-def _window_rows(blocks: Iterable[_TokenRows], pool: str, tally: Tally) -> Iterator[Array]:
+def _window_rows(blocks: Iterable[_TokenRows], pool: str) -> Iterator[Array]:
     """Each line's maximum or mean over its tokens' rows. A line may span many blocks."""
     combine = np.maximum if pool == "max" else np.add
     first_line, open_row, open_count = 0, np.empty(0), 0
     for block in blocks:
-        tally.add_tokens(block.origins)
         lines = block.lines - first_line
         pooled = np.zeros((block.lines_ended - first_line + 1, block.vectors.shape[1]))
         counts = np.bincount(lines, minlength=len(pooled))
