@@ -113,6 +113,12 @@ def test_is_refused_in_little_memory(models, fault):
         assert "--" not in result.stderr
 
 
+def test_a_file_without_words_is_refused(models):
+    save(with_words_entry(models["table"], shape=[0], chunk_rows=1))
+    with pytest.raises(GramfoldError, match="export the model again"):
+        gramfold.load("m.gramfold")
+
+
 def change_somewhere(value, draw):
     """Replace or delete one entry, at any depth."""
     key = draw.choice(list(value) if isinstance(value, dict) else range(len(value)))

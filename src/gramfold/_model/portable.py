@@ -69,7 +69,7 @@ _MOST_PARTS = 1000  # layers and groups; far beyond any use
 _CHECKED_AT_ONCE = 2**28
 # Most of a real file is floats, which are not compressed. So this is many times what one needs.
 _MEMORY_FOR_ANY_FILE, _MEMORY_PER_BYTE = 2**26, 32
-_MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 _START = re.compile(rb"PK\x03\x04.{26}zarr\.json", re.DOTALL)
 # How files of word2vec, GloVe and NumPy begin, which are read as such under any name.
