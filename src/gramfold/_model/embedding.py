@@ -1,6 +1,9 @@
 """New text's vectors: collected on disk as they are made, and then handed over or written out."""
 
+import glob
 import math
+import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from gramfold._base import progress
+from gramfold._base.errors import UsageError
 from gramfold._base.recipe import one_of
+from gramfold._base.table import quoted
 from gramfold._base.types import Array
 from gramfold._model.pooling import POOLS, Tally, TextModel, pooled_rows
-from gramfold._text.readers.options import Notes
+from gramfold._text.readers.options import Notes, Reading
 from gramfold._text.source import Source
 
 _IN_MEMORY_BYTES = 2**28
@@ -142,3 +147,20 @@ def embed(model: TextModel, source: Source, pool: str, labels: Any = None) -> Em
         result.spelled = arrays.get("spelled", np.broadcast_to(False, len(result)))
         result._words, result._token_ids = np.array(list(output.words), object), arrays["tokens"]
     return result
+
+
+def refuse_single_line(texts: Any) -> None:
+    is_text = isinstance(texts, str) and " " in texts and "://" not in texts
+    if is_text and not glob.glob(os.path.expanduser(texts)) and not os.path.exists(texts):
+        raise UsageError(f"there is no file {quoted(texts)}; put a line of text in a list")
+
+
+def source_of(texts: Any, reading: Reading) -> Source:
+    refuse_single_line(texts)
+    return Source(texts, reading, guess_paths=False)
+
+
+def labels_of(texts: Any) -> Any:
+    """The index of a pandas Series or DataFrame, and None for anything else."""
+    pandas = sys.modules.get("pandas")  # if it is not loaded, `texts` is none of its kinds
+    return texts.index if pandas and isinstance(texts, pandas.Series | pandas.DataFrame) else None

@@ -14,9 +14,11 @@ from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
 from gramfold._engine.folder import Folder
 from gramfold._model.contents import Contents
+from gramfold._model.embedding import Column
 from gramfold._model.portable import SUFFIX, PortableFile, is_portable
 from gramfold._model.stack import Group, Stack, StoredLayer
 from gramfold._model.store import CorpusRecord, Store
+from gramfold._model.vector_files import DistinctKeys, vector_source
 from gramfold._text.readers.options import Reading
 from gramfold._text.tokenizers import TextRules, has_unspaced_script
 
@@ -59,10 +61,6 @@ def is_imported(source: Any) -> bool:
 
 @progress.showing_if_long("load")
 def _from_vectors(vectors: Any) -> Contents:
-    # These bring the readers of text files, which a query of a model does not need.
-    from gramfold._model.embedding import Column
-    from gramfold._model.vector_files import DistinctKeys, vector_source
-
     source, distinct = vector_source(vectors), DistinctKeys(TextRules("prose"))
     blocks = source.blocks()
     first, known, own_counts = next(blocks), source.counts, []

@@ -1,11 +1,8 @@
 """A finished model, and the questions that it answers."""
 
 import functools
-import glob
-import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any, Unpack
+from typing import IO, Any, Unpack
 
 import numpy as np
 
@@ -17,6 +14,7 @@ from gramfold._linalg.projection import GRAM_COLUMNS, normalize_rows
 from gramfold._model import describe, resamples
 from gramfold._model.concordance import StoredText
 from gramfold._model.contents import Contents
+from gramfold._model.embedding import Embedding, embed, labels_of, refuse_single_line, source_of
 from gramfold._model.keys import KeyList, Keys
 from gramfold._model.layer import (
     READING,
@@ -44,11 +42,8 @@ from gramfold._model.senses import (
 )
 from gramfold._model.uses import fit_use_map, vectors_from_sums
 from gramfold._text.readers.options import Reading, ReadingOptions
-from gramfold._text.source import Source, only_column
+from gramfold._text.source import only_column
 from gramfold._text.tokenizers import check_breaker_version
-
-if TYPE_CHECKING:
-    from gramfold._model.embedding import Embedding
 
 Phrase = str | Sequence[str]
 
@@ -298,7 +293,7 @@ class Model:
         *,
         layer: int | None = None,
         **reading: Unpack[ReadingOptions],
-    ) -> "Embedding":
+    ) -> Embedding:
         """Turn new text into vectors.
 
         `lines` holds strings or token lists, or is a path. "weighted" is the pool for whole texts:
@@ -311,8 +306,6 @@ class Model:
             A NumPy array with a row for each token, or with a `pool` for each line. A large one is
             mapped from disk.
         """
-        from gramfold._model.embedding import embed
-
         source = source_of(lines, Reading.of(reading))
         return embed(self._text_model(pool, layer), source, pool, labels_of(lines))
 
@@ -339,7 +332,7 @@ class Model:
         from gramfold._tools.search.index import search_once
 
         words = query if isinstance(query, str) else " ".join(self._vocabulary.tokens(query))
-        _refuse_single_line(texts)
+        refuse_single_line(texts)
         return search_once(self, [words], texts, n, where, reading)[0]
 
     def infer(self, word: Phrase, texts: Any, **reading: Unpack[ReadingOptions]) -> Array:
@@ -538,20 +531,3 @@ def _about_terms(count: int) -> str:
     if count:
         return f", and it is not one of the model's {count:,} terms"
     return " (a build with `terms` gives vectors to terms of several words)"
-
-
-def _refuse_single_line(texts: Any) -> None:
-    is_text = isinstance(texts, str) and " " in texts and "://" not in texts
-    if is_text and not glob.glob(os.path.expanduser(texts)) and not os.path.exists(texts):
-        raise UsageError(f"there is no file {quoted(texts)}; put a line of text in a list")
-
-
-def source_of(texts: Any, reading: Reading) -> Source:
-    _refuse_single_line(texts)
-    return Source(texts, reading, guess_paths=False)
-
-
-def labels_of(texts: Any) -> Any:
-    """The index of a pandas Series or DataFrame, and None for anything else."""
-    pandas = sys.modules.get("pandas")  # if it is not loaded, `texts` is none of its kinds
-    return texts.index if pandas and isinstance(texts, pandas.Series | pandas.DataFrame) else None

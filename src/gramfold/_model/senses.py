@@ -18,6 +18,7 @@ from gramfold._base.table import Table, quoted
 from gramfold._base.types import Array
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.concordance import REACH, Passages, StoredText, one_term
+from gramfold._model.embedding import source_of
 from gramfold._model.keys import KeyList, Vocabulary
 from gramfold._model.layer import FittedLayer
 from gramfold._model.lookup import WordLookup
@@ -218,8 +219,6 @@ class Senses(Table):
             For each text, the sense of the word's first use in it. It is None where the text lacks
             the word, or has no other word that the model knows beside it.
         """
-        from gramfold._model.model import source_of
-
         source, notes = source_of(texts, Reading.of(reading)), Notes()
         split = self._layer.text_model.rules(source.token_lists).tokenize
         found = [_first_use(record.text, self._tokens, split) for record in source.records(notes)]

@@ -11,7 +11,8 @@ from gramfold._base.errors import UsageError, warn
 from gramfold._base.progress import showing, showing_if_long
 from gramfold._base.recipe import whole_number
 from gramfold._base.table import Table, quoted, shortened_line
-from gramfold._model.model import Model, labels_of, load
+from gramfold._model.embedding import labels_of
+from gramfold._model.model import Model, load
 from gramfold._text.readers.files import escaped
 from gramfold._text.readers.headers import named_column
 from gramfold._text.readers.options import Reading, ReadingOptions, cell_text

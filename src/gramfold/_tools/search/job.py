@@ -23,7 +23,8 @@ from gramfold._engine.memory import Footprint, check_disk, check_memory
 from gramfold._engine.stage import Part, StageWriter
 from gramfold._engine.workers import local_resources, machine_memory
 from gramfold._engine.workspace import Workspace, run_blocks
-from gramfold._model.model import Model, labels_of, load
+from gramfold._model.embedding import labels_of
+from gramfold._model.model import Model, load
 from gramfold._model.pooling import Tally, TextModel, pooled_rows
 from gramfold._text.readers.headers import find_column
 from gramfold._text.readers.options import Notes, Reading
