@@ -6,7 +6,7 @@ docs/guides/evidence.md gives the method, and benchmarks/senses.py the figures b
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Unpack
 
@@ -26,12 +26,13 @@ from gramfold._model.pooling import stretches
 from gramfold._model.uses import USE_REACH, USE_SCALE, context_sums, neighbourhoods, starts_of
 from gramfold._text.readers.options import Notes, Reading, ReadingOptions
 from gramfold._text.source import Source
-from gramfold._text.tokenizers import UNKNOWN
+from gramfold._text.tokenizers import LINE_END, UNKNOWN
 
 LEAST_USES, SAMPLED_USES = 40, 2000
 _HALF_WEIGHT = 2e-4  # the frequency at which a word near a use counts half
 # A word counts e^(this · its cosine with the used word) times, so that mere topics count less.
 _KINSHIP = 2.0
+_DECAY = 0.5  # the power of its distance by which it is divided
 _WHITENING_WORDS = 2**15  # the most frequent
 
 _RUNS, _STEPS = 4, 15  # of k-means; the senses of a single run depend on its start
@@ -54,7 +55,6 @@ class UseSpace:
     whitening: Array
     weights: Array  # for each rank
     rows_of: Callable[[Array], Array]  # the vectors of some ranks
-    distances: Array  # of the places around a use
 
     @classmethod
     def of(cls, words: WordLookup) -> "UseSpace":
@@ -66,7 +66,7 @@ class UseSpace:
         rows = (rows - centre) * np.sqrt(masses[:, None])
         variances, directions = np.linalg.eigh(rows.T @ rows)
         whitening = directions / np.sqrt(np.maximum(variances, 1e-3 * variances[-1] or 1))
-        return cls(centre, whitening, weights, words.table.take, np.r_[REACH:0:-1, 1 : REACH + 1])
+        return cls(centre, whitening, weights, words.table.take)
 
     def whitened(self, rows: Array) -> Array:
         """Word vectors, as unit vectors in the space of the uses. A zero row stays zero."""
@@ -84,10 +84,8 @@ class UseSpace:
             cosines = normalize_rows(rows) @ normalize_rows(own[None]).T
             return np.asarray(self.whitened(rows) * np.exp(_KINSHIP * cosines))
 
-        uses, divisors = np.arange(len(around)), np.sqrt(self.distances, dtype=np.float32)
-        return normalize_rows(
-            context_sums(around, uses, len(uses), self.weights, rows_of, divisors)
-        )
+        uses = np.arange(len(around))
+        return normalize_rows(context_sums(around, uses, len(uses), self.weights, rows_of, _DECAY))
 
     def nearest_ranks(self, around: Array, centre: Array) -> Array:
         """Of the words that recur around a sense's uses, those nearest to its centre."""
@@ -98,18 +96,17 @@ class UseSpace:
 
 
 def _ranks_around(words: WordLookup, uses: Passages) -> Array:
-    """A word is no context of itself."""
-    ranks = words.ranks_of(uses.around.ravel().tolist()).reshape(uses.around.shape)
-    return np.where(uses.around == uses.key, UNKNOWN, ranks)
-
-
-def _vectors_of(words: WordLookup, space: UseSpace, uses: Passages) -> Array:
-    return space.vectors(words.look_up([uses.key]).vectors[0], _ranks_around(words, uses))
+    """In the order of `neighbourhoods`. A word is no context of itself."""
+    left, right = np.hsplit(uses.around, 2)
+    around = np.hstack([left[:, ::-1], right])
+    ranks = words.ranks_of(around.ravel().tolist()).reshape(around.shape)
+    return np.where(around == uses.key, UNKNOWN, ranks)
 
 
 def nearest_first(layer: FittedLayer, space: UseSpace, uses: Passages, word: Any) -> Passages:
     _, direction = layer.keys_and_directions([word])
-    vectors = _vectors_of(layer.words, space, uses)
+    own = layer.words.look_up([uses.key]).vectors[0]
+    vectors = space.vectors(own, _ranks_around(layer.words, uses))
     cosines = np.where(vectors.any(axis=1), vectors @ space.whitened(direction)[0], -np.inf)
     return uses.take(np.argsort(-cosines, kind="stable"))
 
@@ -173,7 +170,9 @@ class Senses(Table):
 
     def __init__(self, layer: FittedLayer, space: UseSpace, uses: Passages) -> None:
         self._layer, self._space, self._tokens, self._key = layer, space, uses.tokens, uses.key
-        vectors = _vectors_of(layer.words, space, uses)
+        self._own = layer.words.look_up([uses.key]).vectors[0]
+        around = _ranks_around(layer.words, uses)
+        vectors = space.vectors(self._own, around)
         usable = np.flatnonzero(vectors.any(axis=1))
         if len(usable) < LEAST_USES:
             raise UsageError(
@@ -185,7 +184,7 @@ class Senses(Table):
         for sense in range(senses.max() + 1):
             own = usable[senses == sense]
             centre = vectors[own].mean(axis=0)
-            nearest = space.nearest_ranks(_ranks_around(layer.words, uses.take(own)), centre)
+            nearest = space.nearest_ranks(around[own], centre)
             typical = uses.parts(own[np.argmax(vectors[own] @ centre)], _EXAMPLE_REACH)
             words, example = KeyList(layer.keys.take(nearest)), " ".join(filter(None, typical))
             rows.append((sense + 1, len(own) / len(usable), words, example))
@@ -199,16 +198,16 @@ class Senses(Table):
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.columns, list(self))  # without the model
 
-    def _sort(self, uses: Passages) -> Array:
+    def _sort(self, around: Array) -> Array:
         """The sense of each use, or 0 if no known word stands around it."""
-        vectors = _vectors_of(self._layer.words, self._space, uses)
+        vectors = self._space.vectors(self._own, around)
         return np.asarray((1 + self._centres.nearest(vectors)) * vectors.any(axis=1))
 
     def _only(self, sense: int, uses: Passages) -> Passages:
         if whole_number("sense", sense) > len(self):
             name = quoted(self._key)
             raise UsageError(f"{name} has {len(self)} sense(s), so `sense` cannot be {sense}")
-        return uses.take(self._sort(uses) == sense)
+        return uses.take(self._sort(_ranks_around(self._layer.words, uses)) == sense)
 
     def assign(self, texts: Any, **reading: Unpack[ReadingOptions]) -> list[int | None]:
         """Sort new texts into these senses. `texts` is given as to `Model.embed`.
@@ -219,35 +218,47 @@ class Senses(Table):
             For each text, the sense of the word's first use in it. It is None where the text lacks
             the word, or has no other word that the model knows beside it.
         """
-        source, notes = source_of(texts, Reading.of(reading)), Notes()
-        split = self._layer.text_model.rules(source.token_lists).tokenize
-        found = [_first_use(record.text, self._tokens, split) for record in source.records(notes)]
-        notes.warn()
-        if not (holding := [at for at, around in enumerate(found) if around]):
-            raise _absent(self._key, source)
-        uses = Passages(self._tokens, np.array(holding), np.array([*filter(None, found)], object))
-        senses = np.zeros(len(found), int)
-        senses[holding] = self._sort(uses)
-        return [sense or None for sense in senses.tolist()]
+        source, texts_read = source_of(texts, Reading.of(reading)), 0
+        senses: dict[int, int] = {}
+        for found in _uses_in(source, self._layer, self._tokens, REACH):
+            numbers, firsts = np.unique(texts_read + found.texts, return_index=True)
+            for number, sense in zip(numbers, self._sort(found.around[firsts]), strict=True):
+                senses.setdefault(number, int(sense))  # a text may go on in the next stretch
+            texts_read += found.texts_ended
+        return [senses.get(number) or None for number in range(texts_read)]
 
 
-def _first_use(
-    text: str, run: Sequence[str], split: Callable[[str], list[str]]
-) -> list[str | None]:
-    """A row of `Passages.around`, or nothing."""
-    for line in text.split("\r"):
-        tokens = [*[None] * REACH, *split(line), *[None] * REACH]
-        for at, token in enumerate(tokens):
-            if token == run[0] and tokens[at : at + len(run)] == list(run):
-                return tokens[at - REACH : at] + tokens[at + len(run) :][:REACH]
-    return []
+class _Found(NamedTuple):
+    """The uses in one stretch of new text."""
+
+    around: Array  # from `neighbourhoods`
+    texts: Array  # for each use, how many texts end before it in this stretch
+    texts_ended: int
 
 
-def _absent(key: str, source: Source) -> UsageError:
-    return UsageError(
-        f"{quoted(key)} does not occur in {source.name}; give texts that use it, spelled the same "
-        "way"
-    )
+def _uses_in(
+    source: Source, layer: FittedLayer, tokens: Sequence[str], reach: int
+) -> Iterator[_Found]:
+    rules, notes, uses = layer.text_model.rules(source.token_lists), Notes(), 0
+    after = len(tokens) - 1 + reach
+    for ids, distinct in stretches(source.pieces(notes), rules, reach, after, _STRETCH_TOKENS):
+        numbers = dict(zip(distinct, itertools.count()))
+        run = [numbers.get(token, len(numbers)) for token in tokens]
+        starts = starts_of(ids[reach:-reach], run)
+        ends = np.flatnonzero(ids[reach:-after] == LINE_END)
+        if len(starts):
+            ranks = layer.words.ranks_of(distinct.tolist())
+            ranks[distinct == " ".join(tokens)] = UNKNOWN  # a word must not vouch for itself
+            ids = np.where(ids < 0, ids, ranks[np.maximum(ids, 0)])
+        around = neighbourhoods(ids, reach + starts, len(run), reach)
+        yield _Found(around, np.searchsorted(ends, starts), len(ends))
+        uses += len(starts)
+    notes.warn()
+    if not uses:
+        raise UsageError(
+            f"{quoted(' '.join(tokens))} does not occur in {source.name}; give texts that use it, "
+            "spelled the same way"
+        )
 
 
 def shared_contexts(text: StoredText, words: Iterable[Any], window: int, n: int) -> Table:
@@ -284,24 +295,9 @@ def context_sum(layer: FittedLayer, word: str | Sequence[str], source: Source) -
     words, rules = layer.words, layer.text_model.rules(source.token_lists)
     asked = rules.tokenize(word) if isinstance(word, str) else words.vocabulary.tokens(word)
     key = " ".join(one_term(asked))
-    weights = words.vocabulary.weights(USE_SCALE)
-    notes, total, uses = Notes(), np.zeros((1, words.dim)), 0
-    after = len(asked) - 1 + USE_REACH
-    for ids, distinct in stretches(source.pieces(notes), rules, USE_REACH, after, _STRETCH_TOKENS):
-        numbers = dict(zip(distinct, itertools.count()))
-        run = [numbers.get(token, len(numbers)) for token in asked]
-        starts = USE_REACH + starts_of(ids[USE_REACH:-USE_REACH], run)
-        if not len(starts):
-            continue
-        ranks = words.ranks_of(distinct.tolist())
-        if len(asked) == 1:
-            ranks[run] = UNKNOWN  # a known word must not vouch for itself
-        around = neighbourhoods(np.where(ids < 0, ids, ranks[np.maximum(ids, 0)]), starts, len(run))
-        total += context_sums(around, np.zeros_like(starts), 1, weights, words.table.take)
-        uses += len(starts)
-    notes.warn()
-    if not uses:
-        raise _absent(key, source)
+    weights, total = words.vocabulary.weights(USE_SCALE), np.zeros((1, words.dim))
+    for around, texts, _ in _uses_in(source, layer, asked, USE_REACH):
+        total += context_sums(around, np.zeros_like(texts), 1, weights, words.table.take)
     if not total.any():
         raise UsageError(
             f"no word of the vocabulary stands within {USE_REACH} places of {quoted(key)} in "

@@ -19,7 +19,6 @@ CONTEXT_SCALE = 1e-4
 USE_SCALE = 1e-2  # when a word's vector is to be found from its neighbours
 LONGEST_TERM = 20  # in tokens
 USE_REACH = 5  # places on each side of a use
-_DISTANCES = np.tile(np.arange(1, USE_REACH + 1, dtype=np.float32), 2)  # of the places around it
 # The map from uses to vectors is fitted on words with about as many uses as it will be given.
 _LEAST_USES, _MOST_USES = 5, 30
 
@@ -89,14 +88,14 @@ def beyond_line(is_end: Array, left: int) -> Array:
     return np.hstack([outwards(before, axis=1)[:, ::-1], outwards(after, axis=1)])
 
 
-def neighbourhoods(ids: Array, starts: Array, length: int = 1) -> Array:
+def neighbourhoods(ids: Array, starts: Array, length: int = 1, reach: int = USE_REACH) -> Array:
     """The words around n uses, each of `length` tokens from one of `starts`.
 
-    `ids` holds ranks and the negative marks. The result is n × 2·USE_REACH: the left side and then
+    `ids` holds ranks and the negative marks. The result is n × 2·reach: the left side and then
     the right, each from the nearest place. It is negative wherever a place holds no known word of
     the use's own line.
     """
-    steps = np.arange(1, USE_REACH + 1)
+    steps = np.arange(1, reach + 1)
     sides = []
     for places in (starts[:, None] - steps, starts[:, None] + length - 1 + steps):
         side = ids.take(places, mode="clip")
@@ -111,10 +110,10 @@ def context_sums(
     count: int,
     weights: Array,
     rows_of: Callable[[Array], Array],
-    divisors: Array = _DISTANCES,
+    decay: float = 1,
 ) -> Array:
     """count × k: for each owner, the sum of the words around its uses, each times its weight and
-    divided by its column's divisor.
+    divided by its distance to the power `decay`.
 
     `around` comes from `neighbourhoods`, and `owners` has a number below `count` for each of its
     rows. `weights` has an entry for every rank, and `rows_of` gives the vectors of some ranks.
@@ -126,7 +125,8 @@ def context_sums(
     is_used = np.bincount(ranks, minlength=len(weights)) > 0
     columns = (np.cumsum(is_used) - 1)[ranks]
     shape = count, np.count_nonzero(is_used)
-    factors = weights[ranks] / divisors[places]
+    distances = (places % (around.shape[1] // 2) + 1).astype(np.float32)
+    factors = weights[ranks] / distances**decay
     matrix = scipy.sparse.csr_matrix((factors, (owners[uses], columns)), shape)
     return np.asarray(matrix @ rows_of(np.flatnonzero(is_used)))
 

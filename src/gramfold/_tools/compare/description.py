@@ -24,7 +24,7 @@ from gramfold._text.tokenizers import LINE_END, READY_MADE, TextRules
 from gramfold._tools.compare.concordance import Concordance, Word
 from gramfold._tools.compare.groups import LEFT_OUT
 from gramfold._tools.compare.intervals import GroupMeans, change_intervals, leanings, shares
-from gramfold._tools.compare.kernels import SIDE_PLACES, pair_changes, sum_uses
+from gramfold._tools.compare.kernels import pair_changes, sum_uses
 from gramfold._tools.compare.ranking import Score, medians, why_left_out
 from gramfold._tools.compare.reading import Block
 from gramfold._tools.compare.targets import Compound
@@ -43,7 +43,6 @@ _HEAD, _DESCRIBED = 2000, 8000
 _LEAST_WORDS, _MOST_WORDS = 100, 2000
 
 _WORDS_WITH_SENSES = 100  # the head of the ranking; each takes a fifth of a second
-_DISTANCES = np.tile(np.arange(1, SIDE_PLACES + 1), 2)
 
 Rows = Iterable[Sequence[Any]]  # of a table, with numbers in place of words and groups
 
@@ -292,7 +291,7 @@ def _senses(
     def rows_of(contexts: Array) -> Array:
         return word.table[contexts, : len(centre)]
 
-    space = UseSpace(centre, whitening, weights, rows_of, _DISTANCES)
+    space = UseSpace(centre, whitening, weights, rows_of)
     contexts, has_vector = word.uses["contexts"], np.asarray(word.table.any(axis=1))
     usable = np.flatnonzero((word.owners != LEFT_OUT) & has_vector[contexts].any(axis=1))
     if len(usable) < LEAST_USES:
