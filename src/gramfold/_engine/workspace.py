@@ -65,9 +65,6 @@ class Workspace:
     resources: Resources
     _checked: set[str] = field(default_factory=set, init=False)
 
-    def before_writing(self) -> None:
-        """Called before a stage is begun. A job may prepare its folder here."""
-
     def repairing(self, work: Callable[[], Item], kept: Sequence[str] = ()) -> Item:
         """Run the work; where it meets a damaged stage, drop that stage and run it again.
 
@@ -121,7 +118,6 @@ class Workspace:
             check_disk(label, disk - written, root.free_space())
         with progress.step(label):
             self.claim.confirm()
-            self.before_writing()
             record = {**_identity(kind, parameters, parents, revision), "step": label}
             writer = StageWriter(root, name, record, self.resources.budget)
             return_freed_memory()

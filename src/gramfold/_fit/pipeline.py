@@ -80,7 +80,7 @@ class Pipeline:
     def _fit_half(self, folder: Folder, cut: Cutting, recipe: Recipe) -> Stack:
         """Fit a recipe on the segments that `cut` makes, in a workspace of their own."""
         assert self.workspace
-        inner = replace(self.workspace, root=folder, is_store=False)
+        inner = replace(self.workspace, root=folder)
         # A half must lean on the start only as far as the whole does, or it would vary too little.
         start = self.start and replace(self.start, uses_factor=2)
 

@@ -103,7 +103,6 @@ class Session:
         it. `start` is a file of vectors."""
         self.source.check_unchanged()
         self.claim.confirm()
-        self.store.raise_format()
         sources = [(file.url, file.version) for file in [*self.source.files, start] if file]
         names = {record.segments[-1]: self._names_of(added.files)} if added else {}
         note_sources(self.store, name, sources, names, extends)

@@ -16,7 +16,6 @@ from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import Workspace
 from gramfold._model.ids import word_list
 from gramfold._model.stack import Stack
-from gramfold._model.store import Store
 
 SMALLER_VECTORS = "lower `dim`, or keep fewer words with `min_count` or `max_vocab`"
 _KINDS_OF_VECTORS = ("svd1", "centered", "spelling", "vectors", "blended")
@@ -99,11 +98,6 @@ class ModelWorkspace(Workspace):
 
     solver: str = "auto"
     inputs: str = "auto"
-    is_store: bool = True  # a resample has a workspace in its scratch folder
-
-    def before_writing(self) -> None:
-        if self.is_store:
-            Store(self.root.url).raise_format()
 
 
 def _label_rows(writer: StageWriter, stack: Stack) -> None:

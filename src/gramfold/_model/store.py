@@ -153,12 +153,6 @@ class Store:
             if group.read("zarr.json") is None:
                 write_group(group, {})
 
-    def raise_format(self) -> None:
-        """Mark an older store as today's format. Call it before writing a stage or a model."""
-        attributes = read_group(self.root) or {}
-        if attributes["gramfold_format"] < FORMAT_VERSION:
-            write_group(self.root, {**attributes, "gramfold_format": FORMAT_VERSION})
-
     def remove(self, keep_folder: bool) -> None:
         """Undo `create`."""
         for name in ("scratch", "stages", "models", "zarr.json"):
@@ -214,6 +208,9 @@ class Store:
 
     def save_model(self, name: str, record: ModelRecord) -> None:
         """One atomic write, so that an older model of this name stays whole until then."""
+        attributes = read_group(self.root) or {}
+        if attributes["gramfold_format"] < FORMAT_VERSION:  # an older release must refuse it now
+            write_group(self.root, {**attributes, "gramfold_format": FORMAT_VERSION})
         write_record(self.model_folder(name), record.to_json())
 
     def stage(self, name: str) -> Stage:
