@@ -168,14 +168,14 @@ class BuildJob:
             tokenizer = stored.recipe.tokenizer
         else:
             session.start_workers()
-            tokenizer = fitting_tokenizer(self.source.sample(session.spooled_files()))
+            tokenizer = fitting_tokenizer(self.source.sample(session.files))
         return replace(self, recipe=self.recipe.replace(tokenizer=tokenizer))
 
     def _with_min_count(self, session: Session) -> "BuildJob":
         """A preset's minimum would leave a few sentences with nothing but "the"."""
         if self.recipe.min_count == 1 or self.source.collection is not None:
             return self
-        if sum(file.size for file in session.spooled_files()) > _TINY_TEXT:
+        if sum(file.size for file in session.files) > _TINY_TEXT:
             return self
         say("the text is very short, so every word is kept")
         return replace(self, recipe=self.recipe.replace(min_count=1))
@@ -235,7 +235,7 @@ class BuildJob:
         is_telling = stored.signature and not local.IS_WINDOWS
         if is_telling and stored.signature == session.signature:
             return True
-        if sum(file.size for file in session.spooled_files()) > _HASHED_HERE:
+        if sum(file.size for file in session.files) > _HASHED_HERE:
             session.start_workers()
         return session.corpus.fingerprint == stored.fingerprint
 

@@ -36,12 +36,9 @@ from gramfold._model.stack import Stack
 from gramfold._text.segments import (
     Segment,
     segment_footprint,
-    segment_stage,
     vocabulary_footprint,
     vocabulary_stage,
 )
-from gramfold._text.survey import Corpus
-from gramfold._text.tokenizers import TextRules
 
 
 @dataclass(frozen=True)
@@ -223,12 +220,6 @@ def fit_model(
     fitting = Fitting(workspace, Stack({"tokens": vocabulary}))
     pipeline.go_through(fitting)
     return fitting.stack
-
-
-def corpus_vocabulary(
-    workspace: ModelWorkspace, corpus: Corpus, rules: TextRules, recipe: Recipe
-) -> Stage:
-    return vocabulary_of(workspace, [segment_stage(workspace, corpus, rules)], recipe)
 
 
 def vocabulary_of(workspace: ModelWorkspace, segments: Sequence[Segment], recipe: Recipe) -> Stage:

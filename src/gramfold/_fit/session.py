@@ -17,12 +17,13 @@ from gramfold._engine.claim import Claim, DeniedClaim
 from gramfold._engine.folder import explaining_refusal
 from gramfold._engine.stage import Stage
 from gramfold._engine.workers import check_workers
-from gramfold._fit import pipeline
+from gramfold._fit.pipeline import vocabulary_of
 from gramfold._fit.steps import ModelWorkspace
 from gramfold._model.migrate import FORMAT_VERSION
 from gramfold._model.stack import Stack
 from gramfold._model.store import CorpusRecord, ModelRecord, Store, note_sources
 from gramfold._text.readers.files import File
+from gramfold._text.segments import segment_stage
 from gramfold._text.source import Source, cited_names
 from gramfold._text.survey import Corpus, signature, spool, survey
 from gramfold._text.tokenizers import TextRules, breaker_version, has_unspaced_script
@@ -54,20 +55,18 @@ class Session:
         self.source, self.store, self._running = source, store, running
         self.claim, self._cleanup = claim, cleanup
         self.signature = signature(source.files)  # taken before anything is read
-        self._files: list[File] | None = None
 
-    def spooled_files(self) -> list[File]:
+    @functools.cached_property
+    def files(self) -> list[File]:
         """The corpus as files. What can be read only once is copied to the store, once."""
-        if self._files is None:
-            self._files = spool(self.source, self.store.root / "scratch" / "spool")
-        return self._files
+        return spool(self.source, self.store.root / "scratch" / "spool")
 
     @functools.cached_property
     def workspace(self) -> ModelWorkspace:
         """The place to run stages. Its first use starts or joins the cluster."""
         running = self._running
         # A pipe is read before the cluster's processes can inherit it.
-        files = self.spooled_files() if self.source.collection is None else []
+        files = self.files if self.source.collection is None else []
         self._cleanup.enter_context(running.cluster(sum(file.size for file in files)))
         lasting = {file.url: file.version for file in self.source.files if file.version}
         resources = check_workers(lasting, self.claim, running.memory_limit)
@@ -80,12 +79,13 @@ class Session:
     @functools.cached_property
     def corpus(self) -> Corpus:
         with progress.step("fingerprint"):
-            return survey(self.spooled_files(), self.source.reading)
+            return survey(self.files, self.source.reading)
 
     def vocabulary(self, recipe: Recipe) -> Stage:
         workspace = self.start_workers()
-        self.source.check_script(recipe.tokenizer, self.spooled_files())
-        return pipeline.corpus_vocabulary(workspace, self.corpus, self.rules(recipe), recipe)
+        self.source.check_script(recipe.tokenizer, self.files)
+        segment = segment_stage(workspace, self.corpus, self.rules(recipe))
+        return vocabulary_of(workspace, [segment], recipe)
 
     def rules(self, recipe: Recipe) -> TextRules:
         rules = TextRules(recipe.tokenizer, recipe.keep_case)
