@@ -31,6 +31,15 @@ def test_infer_in_small_pieces(store, text):
     documents.test_infer_equals_the_reference(gramfold.load(store, "two"), text)
 
 
+def test_senses_are_assigned_in_small_pieces(store, text, request):
+    model, lines = gramfold.load(store, "ppmi"), text.splitlines()[:12]
+    senses, texts = model.senses(model.words[0]), ["", *lines, "\n".join(lines), "zz", ""]
+    expected = senses.assign(texts)
+    assert len(expected) == len(texts)
+    request.getfixturevalue("_small_pieces")
+    assert senses.assign(texts) == expected
+
+
 def test_phrases_of_a_long_corpus_are_counted_in_stretches(store, text, monkeypatch):
     monkeypatch.setattr("gramfold._tools.dimensions._COUNTED_TOKENS", 6400)
     shown = gramfold.focality(store, models=["two"]).data["dimensions"]["two"]
