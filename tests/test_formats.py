@@ -35,13 +35,18 @@ def records(corpus, columns=(), **options):
     return found
 
 
-def read(corpus, **options):
-    """The tokens of each line that has any."""
+def clean_text(corpus, **options):
     source, notes = Source(corpus, Reading(**options)), Notes()
     source.check_readable()
     text = b"".join(source.pieces(notes)).decode()
     notes.warn()
-    return list(filter(None, map(TextRules().tokenize, re.split("[\r\n]", text))))
+    return text
+
+
+def read(corpus, **options):
+    """The tokens of each line that has any."""
+    lines = re.split("[\r\n]", clean_text(corpus, **options))
+    return list(filter(None, map(TextRules().tokenize, lines)))
 
 
 def texts(corpus, **options):

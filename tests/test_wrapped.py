@@ -1,13 +1,16 @@
 """Wrapped prose is joined unasked, and records never are. Licences and time codes are no text."""
 
+import itertools
 import random
 import textwrap
+import warnings
 
 import pytest
+import reference_plain
 from helpers import assert_same_model, made_up_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_formats import records, texts
+from test_formats import clean_text, records, texts
 from test_reading import RECIPE, write
 
 import gramfold
@@ -104,6 +107,59 @@ def test_a_raw_book_gives_the_model_of_its_cleaned_text():
     write("raw/b.txt", "\n".join(sentences(50)))
     clean = write("clean.txt", "\n".join(paragraphs + sentences(50)))
     assert_same_model(*(gramfold.build(x, f"{x}.zarr", RECIPE) for x in ("raw", clean)))
+
+
+START, END = (f"*** {mark} OF THE PROJECT GUTENBERG EBOOK ***" for mark in ("START", "END"))
+FULL_LINE = "the otter swims. And on it"  # of 26 characters, so that 19 are a short line
+# The start of a file, and what it says of the rest.
+OPENINGS = {
+    "lines": ("One.\nTwo.\n", {}),
+    "tags": ("<p>One.\n<p>Two.\n", {"has_tags": True}),
+    "book": (f"{START}\nOne.\n", {}),
+    "blanks": (wrapped(prose(9)), {"least": 0}),
+    "no blanks": ((f"{FULL_LINE}\n" * 4 + "swims.\n") * 4, {"least": 19.5}),
+}
+PARTS = ["otter", "É", "水", " ", "\t", "\u3000", "\x1f", "<br>", "<a x=", ">", "#", FULL_LINE]
+LINES = st.lists(st.sampled_from(PARTS), max_size=4).map("".join) | st.sampled_from([START, END])
+
+
+@pytest.mark.parametrize("kind", OPENINGS)
+@settings(max_examples=25, derandomize=True)
+@given(
+    st.lists(LINES, min_size=5, max_size=30),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([1, 7, 60, 10_000]),
+    st.sampled_from([[], ["^#.*", "r *$|É?"]]),
+    st.sampled_from([None, None, True]),
+)
+def test_blocks_of_any_size_give_the_records_of_single_lines(
+    kind, lines, line_end, size, drop, paragraphs
+):
+    def chunks_of(stream):
+        sizes = itertools.chain([len(opening)], itertools.repeat(size))
+        return itertools.takewhile(bool, map(stream.read, sizes))
+
+    opening, found = OPENINGS[kind]
+    write("a", (opening + line_end.join([*lines, "last"])).encode())
+    lines = [*opening.splitlines(), *lines, "last"]
+    lines = reference_plain.without_licences(lines) if kind == "book" else lines
+    expected = reference_plain.records(lines, drop, **found | ({"least": 0} if paragraphs else {}))
+    options = {"drop": drop, "paragraphs": paragraphs, "encoding": "utf-8"}
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setattr("gramfold._text.readers.containers.chunks_of", chunks_of)
+        assert [(each.line, each.text) for each in records("a", **options)] == expected
+        assert clean_text("a", **options) == "".join(f"{text}\n" for _, text in expected)
+
+
+def test_joining_lines_from_python_keeps_the_line_ends_inside_them():
+    assert clean_text(iter(["a\n\n", "b ", " \nc"]), paragraphs=True) == "a\r b \rc\n"
+
+
+def test_a_paragraph_without_end_is_refused(monkeypatch):
+    monkeypatch.setattr("gramfold._text.readers.options.MAX_RECORD_CHARACTERS", 1000)
+    monkeypatch.setattr("gramfold._text.readers.containers.CHUNK_BYTES", 100)
+    with pytest.raises(gramfold.GramfoldError, match="a, line 3: a record is longer"):
+        texts(write("a", "One.\n\n" + "the otter\n" * 200), paragraphs=True)
 
 
 CAPTIONS = {

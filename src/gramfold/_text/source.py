@@ -14,6 +14,7 @@ from gramfold._text.readers import records as reader
 from gramfold._text.readers.files import STDIN, File, escaped, find_files
 from gramfold._text.readers.headers import find_column, label_column, named_column, text_columns
 from gramfold._text.readers.options import NO_COLUMN, Notes, Origin, Reading
+from gramfold._text.readers.plain import dropper
 from gramfold._text.readers.records import Record, Text
 from gramfold._text.readers.tables import RecordTable, Rows, sampled
 from gramfold._text.tokenizers import is_unspaced, needs_spaces
@@ -188,7 +189,7 @@ class Source:
         self._first: list[Any] = []  # of the texts in Python that are not empty
         self.notes = Notes()  # of the listing
         self._checked = [self] if check_options else []
-        reader.dropper(Origin("", reading))  # refuses a malformed pattern at once
+        dropper(Origin("", reading))  # refuses a malformed pattern at once
         if isinstance(corpus, str | os.PathLike) or _names_files(corpus, guess_paths):
             paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
             self.paths = [os.fspath(each) for each in paths]

@@ -253,7 +253,7 @@ def _decoded(chunks: Iterator[bytes], encoding: str | None, origin: Origin) -> I
                 yield chunk.decode()
                 continue
             held.write(chunk)
-            sample += b"".join(line for line in chunk.splitlines(True) if not line.isascii())
+            sample += b"".join([line for line in chunk.splitlines(True) if not line.isascii()])
             if len(sample) > HEAD_BYTES or _as_utf8(sample)[0] > 3:
                 break
         held.seek(0)
@@ -290,7 +290,7 @@ def decode(document: Document) -> Iterator[str]:
         encoding = declared_encoding(head)
     # Evident UTF-8 and a byte-order mark outrank a name, so that one folder can hold several kinds.
     good, bad = _as_utf8(head)
-    if encoding and good and not bad and 0 not in head:
+    if good and not bad and 0 not in head:
         encoding = "utf-8"
     if head.startswith(_MARKS) or (0 in head and encoding in (None, "utf-16", "utf-32")):
         import chardet
@@ -313,20 +313,27 @@ def decode(document: Document) -> Iterator[str]:
                 raise UnicodeError("binary data follows; remove it")
             if _BAD in text:
                 document.note("replaced", text.count(_BAD))
+                text = text.replace(_BAD, "\ufffd")
             line += text.count("\n")
-            yield text.replace(_BAD, "\ufffd").replace("\ufeff", "")
+            yield text.replace("\ufeff", "") if "\ufeff" in text else text
     except UnicodeError as error:
         raise document.fault(line, str(error)) from None
     yield newlines.decode("", final=True)
 
 
-def lines_of(chunks: Iterable[str], origin: Origin) -> Iterator[str]:
-    """Whole lines without their ends."""
+def line_blocks(chunks: Iterable[str], origin: Origin) -> Iterator[tuple[int, str]]:
+    """The whole lines of each chunk, without the last LF, after the number of the first."""
     number, rest = 1, ""
     for chunk in chunks:
-        *lines, rest = (rest + chunk).split("\n")
-        origin.check_length(number, len(lines[0] if lines else rest))
-        number += len(lines)
-        yield from lines
+        block, has_end, rest = (text := rest + chunk).rpartition("\n")
+        origin.check_length(number, text.find("\n") if has_end else len(text))
+        if has_end:
+            yield number, block
+            number += block.count("\n") + 1
     if rest:
-        yield rest
+        yield number, rest
+
+
+def lines_of(chunks: Iterable[str], origin: Origin) -> Iterator[str]:
+    """Whole lines without their ends."""
+    return (line for _, block in line_blocks(chunks, origin) for line in block.split("\n"))

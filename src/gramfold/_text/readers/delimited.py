@@ -148,7 +148,8 @@ def find_layout(head: list[str], wanted: str, usual: str) -> Layout:
 def has_columns(lines: list[str]) -> bool:
     """Whether lines have even columns, with a delimiter that is more than punctuation."""
     for delimiter in _DELIMITERS:
-        unspaced = sum(delimiter in line.rstrip().replace(f"{delimiter} ", "") for line in lines)
+        holding = [line.rstrip() for line in lines if delimiter in line]
+        unspaced = sum(delimiter in line.replace(f"{delimiter} ", "") for line in holding)
         is_common = unspaced > max(1, 0.3 * len(lines))
         if is_common and _layout(lines, delimiter, "text").header.is_table:
             return True

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import regex
-
 from gramfold._base.errors import UsageError
 from gramfold._text.readers import headers, options, plain
 from gramfold._text.readers.containers import SHEET, Document, chunks_of, open_documents
@@ -42,7 +40,6 @@ _KINDS = {
 _ANY_SPACE = re.compile(f"[{WHITE_SPACE}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LABEL_CHARACTERS = 100
-_DROP_SECONDS = 5  # for one line: only a pattern that backtracks without end takes so long
 SPACE = re.compile(rb"\s")
 
 
@@ -92,35 +89,6 @@ def checked_text(value: Any, line: int, origin: Origin) -> str:
     return _SURROGATE.sub("\ufffd", text)
 
 
-def dropper(origin: Origin, has_tags: bool = False) -> Callable[[str], str]:
-    """The function that puts a space for each match of `drop` and each tag, and joins lines."""
-    name, patterns = origin.name, origin.reading.drop
-    try:
-        compiled = {each: regex.compile(each) for each in patterns}
-    except regex.error as error:
-        raise UsageError(f"`drop` {error.pattern!r} is no regular expression: {error}") from None
-    if "drop" not in origin.reading.inherited:
-        origin.notes.merge({f"dropped: {pattern}": (0, [name]) for pattern in patterns})
-    if has_tags:
-        origin.note("tags")
-
-    def drop(text: str) -> str:
-        if "\r" in text and (patterns or has_tags or "\n" in text):
-            return "\r".join(map(drop, text.split("\r")))
-        if "\n" in text:
-            return plain.unwrapped(map(drop, text.split("\n")))
-        for pattern, expression in compiled.items():
-            try:
-                text, count = expression.subn(lambda x: x[0] and " ", text, timeout=_DROP_SECONDS)
-            except TimeoutError:
-                raise UsageError(f"`drop` {pattern!r} is too slow on {name}; simplify it") from None
-            if count:
-                origin.note(f"dropped: {pattern}")
-        return plain.LAYOUT_TAG.sub(" ", text) if has_tags else text
-
-    return drop
-
-
 def _text_columns(table: RecordTable, origin: Origin) -> list[str]:
     """None for a table without rows, as Spark writes it for an empty partition."""
     has_rows = table.samples if origin.reading.text_field else any(table.samples.values())
@@ -140,7 +108,7 @@ def table_records(
     if not origin.named:
         origin.note(f"from: column {texts[0].lower()!r} of")
     sample = [each for column in texts for each in table.samples[column] if isinstance(each, str)]
-    drop = dropper(origin, bool(origin.path) and plain.has_tags("\n".join(sample)))
+    drop = plain.dropper(origin, bool(origin.path) and plain.has_tags("\n".join(sample)))
     lacking = (each for each in columns if headers.find_column(each, names) is None)
     folders = {c: folder for c in lacking if (folder := folder_name(origin.path, c)) is not None}
     others = [x if x in folders else headers.named_column(x, names, name) for x in columns]
@@ -162,8 +130,8 @@ def table_records(
             return " ".join(READY_MADE + token for token in drop(text).split(" ") if token)
         if reading.paragraphs and "\r" in text:
             origin.note("wrapped")
-            paragraphs = plain.paragraphs_of(enumerate(text.split("\r"), 1), origin)
-            text = "\r".join(each for _, each in paragraphs)
+            paragraphs = plain.paragraphs_of([text.replace("\r", "\n")], drop, origin)
+            return "\n".join(each for _, each in paragraphs).replace("\n", "\r")
         return drop(text)
 
     wanted = [*texts, *others, *filter(None, [label, title])]
@@ -186,28 +154,31 @@ class Text:
 
     def pieces(self) -> Iterator[bytes]:
         """Clean UTF-8, in pieces that end at white space."""
-        chunks = self.content.verbatim or joined(each.text for each in self._records((), False))
+        if isinstance(content := self.content, RecordTable):
+            chunks = joined(each.text for each in table_records(content, self.origin))
+        else:
+            chunks = content.verbatim or joined(text for _, text in content.blocks)
         yield from _cut_at_spaces((self._counted(chunk).encode() for chunk in chunks), self.origin)
         self._note_oddities()
 
     def records(self, columns: Sequence[str] = ()) -> Iterator[Record]:
         """One record for each LF of the pieces, with the values of the given columns."""
-        for record in self._records(columns, True):
+        for record in self._records(columns):
             self._counted(record.text + "\n")
             yield record
         self._note_oddities()
 
-    def _records(self, columns: Sequence[str], with_labels: bool) -> Iterator[Record]:
+    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
         origin, content = self.origin, self.content
         if isinstance(content, RecordTable):
-            return table_records(content, origin, columns, label_text, with_labels)
+            return table_records(content, origin, columns, with_labels=True)
         folders = {column: folder_name(origin.path, column) for column in columns}
         if lacking := [column for column, folder in folders.items() if folder is None]:
             hint = ", only 'folder'" if origin.path else ""
             raise UsageError(f"{origin.name}: plain text has no column {lacking[0]!r}{hint}")
         values = tuple(folders[column] or "" for column in columns)
-        drop, name, numbering = dropper(origin, content.has_tags), origin.name, origin.numbering
-        return (Record(name, at, drop(text), values, numbering) for at, text in content.numbered)
+        name, numbering = origin.name, origin.numbering
+        return (Record(name, at, text, values, numbering) for at, text in content.numbered())
 
     def _counted(self, text: str) -> str:
         self.unpacked += len(text)
@@ -220,7 +191,8 @@ class Text:
     def _note_oddities(self) -> None:
         if self.origin.reading.text_field == NO_COLUMN:  # the user has said that it is plain text
             return
-        lines = list(filter(str.strip, re.split("[\r\n]", self.start.replace(READY_MADE, ""))))
+        start = self.start.replace(READY_MADE, "").replace("\r", "\n")
+        lines = list(filter(str.strip, start.split("\n")))
         for kind, (sign, share, remedy) in _KINDS.items():
             if sum(map(bool, map(sign.search, lines))) > max(1, share * len(lines)):
                 choice = ", or choose a column with `text_field`" if remedy == _IDS else ""

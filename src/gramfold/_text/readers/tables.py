@@ -21,7 +21,7 @@ from gramfold._text.readers.headers import Header, Row, find_column, find_header
 from gramfold._text.readers.markup import is_markup, markup_paragraphs
 from gramfold._text.readers.options import Notes, Numbered, Origin, Reading, cell_text
 from gramfold._text.readers.pdf import read_pdf
-from gramfold._text.readers.plain import Paragraphs, plain_paragraphs
+from gramfold._text.readers.plain import Paragraphs, dropped, plain_paragraphs
 
 _BATCH_ROWS = 8  # few, because Parquet does not tell how large its rows are
 _MAX_PACKED_BYTES = 2**26  # a page is unpacked whole, and a column may be a single page
@@ -69,7 +69,7 @@ def _started(numbered: Numbered, origin: Origin) -> Paragraphs:
     """Read the first paragraph now, so that a file that is unreadable can still be passed over."""
     if not (first := list(itertools.islice(numbered, 1))):
         origin.note("no words")
-    return Paragraphs(itertools.chain(first, numbered))
+    return dropped(itertools.chain(first, numbered), origin)
 
 
 def _pdf_pages(document: Document) -> Numbered:
@@ -89,7 +89,7 @@ def lines_or_table(document: Document) -> RecordTable | list[str]:
     if document.kind is None:
         return list(lines_of(decode(document), document))
     content = content_of(document)
-    return content if isinstance(content, RecordTable) else [text for _, text in content.numbered]
+    return content if isinstance(content, RecordTable) else [x for _, x in content.numbered()]
 
 
 def format_by_name(name: str) -> str | None:
