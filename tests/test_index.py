@@ -474,7 +474,7 @@ def test_a_kill_leaves_all_or_nothing_and_a_repeat_goes_on(command, is_first, po
     assert len(os.listdir("index")) == 3
 
 
-@pytest.mark.parametrize("damaged", [None, "*.idx", "0"])
+@pytest.mark.parametrize("damaged", [None, "*.idx", "texts/*"])
 def test_the_word_index_resumes_from_its_last_commit(command, monkeypatch, damaged):
     rows = [(str(number), f"a1 b{number}") for number in range(12)]
     command, calls = [*command, table(rows), "--id-field", "id"], itertools.count()
@@ -488,9 +488,12 @@ def test_the_word_index_resumes_from_its_last_commit(command, monkeypatch, damag
     monkeypatch.setattr(words.Stemmer, "terms", interrupted_once)
     with blocks_of("1B"):
         assert call(*command).returncode == 130
-        for file in Path("index/.gramfold-unfinished/stages").rglob(damaged or "nothing"):
+        files = list(Path("index/.gramfold-unfinished").rglob(damaged or "nothing"))
+        assert bool(files) == bool(damaged)
+        for file in files:
             file.write_bytes(b"damaged")
         repeat = call(*command)
+    assert ("resuming vectors: 12 of 12" in repeat.stderr) == (damaged != "texts/*")
     assert ("resuming words: 8 of 12" in repeat.stderr) == (damaged != "*.idx")
     assert held() == dict(rows)
 

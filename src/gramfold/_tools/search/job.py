@@ -10,19 +10,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import dask
 import numpy as np
 
 from gramfold._base import progress
 from gramfold._base.errors import DamageError, UsageError, warn
 from gramfold._base.types import Array
 from gramfold._engine.claim import Output
-from gramfold._engine.execute import local_threads, threads_only
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Footprint, check_disk, check_memory
 from gramfold._engine.stage import Part, StageWriter
-from gramfold._engine.workers import local_resources, machine_memory
-from gramfold._engine.workspace import Workspace, run_blocks
+from gramfold._engine.workers import local_resources
+from gramfold._engine.workspace import Workspace
 from gramfold._model.embedding import labels_of
 from gramfold._model.model import Model, load
 from gramfold._model.pooling import Tally, TextModel, pooled_rows
@@ -37,13 +35,12 @@ from gramfold._tools.search.index import listed
 from gramfold._tools.search.sources import IndexedFiles, remember, remembered_reading
 from gramfold._tools.search.texts import Changes, Intake
 
-_MOST_THREADS = 4  # they share Python's lock, so more would take memory and save no time
-_MEMORY_OF_A_THREAD = 10**9
 _LARGEST_BLOCK = 2**23
 _COPIES_OF_A_BLOCK = 16  # as text, token ids, weights and sparse rows
 _BLOCKS_IN_A_COMMIT = 8  # a kill loses at most these, and each commit slows the queries a little
 _SAMPLE_CHARACTERS, _FREQUENT_WORDS = 2**15, 100  # which tell the language
 _FIRST_RUN = "first"  # in the work folder: all that lies in the index's folder is this job's
+_NEW_TEXTS = "texts"  # in the work folder
 NO_CORPUS = object()  # a user's None is a mistake
 Item = TypeVar("Item")
 
@@ -70,9 +67,7 @@ def change_index(
     """Only a new index needs a model. A reader lets go of the old edition in `reopen`."""
     if model is None or request.corpus is NO_CORPUS:
         Manifest.read(place)  # refuses what is no index, before a claim makes it look like one
-    # tantivy writes to a disk of this machine, so a cluster has no part in the job.
-    threads = max(1, min(local_threads(), _MOST_THREADS, machine_memory() // _MEMORY_OF_A_THREAD))
-    with output_folder(place.url) as output, threads_only(), dask.config.set(num_workers=threads):
+    with output_folder(place.url) as output:
         manifest, changes = _IndexJob(output, model, request).run()
         reopen()
         for name in place.names():
@@ -100,21 +95,20 @@ class _IndexJob:
         self._whole_model = model if model and not held else load(own.url)
         self._model = self._whole_model._word_layer("search").text_model
         self._manifest = self._next_manifest()
-        self._workspace = Workspace(output.work, output.claim, local_resources(None))
+        # tantivy writes to a disk of this machine, so a cluster has no part in the job.
+        self._workspace = Workspace(output.work, output.claim, local_resources(None, threads=1))
         check_memory([_footprint(self._model)], self._workspace.resources)
         self._block_bytes = min(self._workspace.resources.budget.block_bytes, _LARGEST_BLOCK)
-        # The texts that get rows lie in scratch files. Their digest covers the blocks' bounds.
-        self._blocks: list[Part] = []
-        self._new_bytes, self._digest = 0, hashlib.sha256()
+        self._blocks: list[Part] = []  # scratch files with the texts that get rows
 
     def run(self) -> tuple[Manifest, Changes]:
         request, held, manifest, source = self._request, self._held, self._manifest, self._source()
         files = IndexedFiles(self._output.place, held, source, not manifest.id_field)
         labels = None if request.is_temporary else labels_of(request.corpus)
         intake = Intake(manifest, held, labels, request.remove)
-        with progress.step("read"):
+        with progress.step("read and embed"):
             records = () if request.corpus is NO_CORPUS else _records(source, files, manifest)
-            new_rows = self._set_aside(intake.sort(records))
+            new_rows = self._set_aside(intake.sort(records), source.token_lists)
             intake.sweep(files.covered)
         if not (held or new_rows or request.is_temporary):
             raise source.empty()
@@ -123,7 +117,7 @@ class _IndexJob:
         locations = {key: at for key, at in files.locations.items() if key in intake.files}
         if new_rows or not held or (held.manifest, files.held) != (manifest, locations):
             manifest.edition += 1
-            self._workspace.repairing(lambda: self._write(intake.staying, source.token_lists))
+            self._write(intake.staying)
             (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
             self._publish()
         if gone := [name for name, is_asked in intake.changes.removed.items() if not is_asked]:
@@ -175,17 +169,23 @@ class _IndexJob:
             remember(self._manifest, reading)
         return source
 
-    def _set_aside(self, texts: Iterable[tuple[Entry, str]]) -> int:
-        """Returns how many they are. The first ones tell the language, unless that is known."""
-        count, row_bytes = 0, 4 * self._model.dim
+    def _set_aside(self, texts: Iterable[tuple[Entry, str]], token_lists: bool) -> int:
+        """Store the texts with their vectors, and count them. The first ones tell the language.
+
+        A block is named by all that decides its content, so a repeated run finds it again.
+        """
+        count, resumed, row_bytes = 0, 0, 4 * self._model.dim
         for block in _in_blocks(texts, lambda text: len(text[1]) + row_bytes, self._block_bytes):
             lines = b"".join(entry.to_line() for entry, _ in block)
             clean = "".join(f"{text}\n" for _, text in block).encode()
-            part = Part(self._output.work / "texts", str(len(self._blocks)), "")
-            part.write(lines=np.frombuffer(lines, np.uint8), clean=np.frombuffer(clean, np.uint8))
-            self._blocks.append(part)
-            self._digest.update(lines + clean)
-            self._new_bytes += len(lines) + row_bytes * len(block)
+            pooling = f"{self._manifest.model} {token_lists}".encode()
+            name = hashlib.sha256(pooling + lines + clean).hexdigest()[:20]
+            self._blocks.append(part := Part(self._output.work / _NEW_TEXTS, name, ""))
+            try:
+                resumed += len(part.read_all()["vectors"])
+            except DamageError:  # it is missing, or altered
+                rows = pooled_rows(self._model, [clean], token_lists, "weighted", Tally())
+                part.write(lines=np.frombuffer(lines, np.uint8), vectors=np.vstack(list(rows)))
             if not self._manifest.language:
                 spread = block[:: len(clean) // _SAMPLE_CHARACTERS + 1]
                 sample = " ".join(entry.text for entry, _ in spread)[:_SAMPLE_CHARACTERS]
@@ -193,18 +193,19 @@ class _IndexJob:
                 self._manifest.language = words.language_of(" ".join([sample, *frequent]))
             count += len(block)
             progress.tick(f"{count:,} texts")
+        if resumed:
+            progress.say(f"resuming vectors: {resumed:,} of {count:,} texts are already done")
         return count
 
-    def _write(self, staying: Array, token_lists: bool) -> None:
+    def _write(self, staying: Array) -> None:
         """Stage the new edition, and the model unless the index has its final file."""
         held, staged, manifest = self._held, self._output.staged, self._manifest
-        staged.remove()
-        # The new texts and vectors lie twice on the disk for a while, and so does the old edition.
-        held_bytes = held.folder.size() if held else 0
-        check_disk("the index", 2 * self._new_bytes + held_bytes, staged.free_space())
-        folder, vectors = staged / manifest.edition_name, self._embedded(token_lists)
+        needed = (self._output.work / _NEW_TEXTS).size() + (held.folder.size() if held else 0)
+        check_disk("the index", needed, staged.free_space())
+        folder = staged / manifest.edition_name
         new_lines = (block.read("lines").tobytes().splitlines(True) for block in self._blocks)
         lines = itertools.chain.from_iterable(new_lines)
+        vectors: Iterable[Array] = (block.read("vectors") for block in self._blocks)
         if held:
             old_lines = (entry.to_line() for row, entry in held.entries() if staying[row])
             lines = itertools.chain(old_lines, lines)
@@ -216,26 +217,8 @@ class _IndexJob:
             if not manifest.has_final_model and not self._request.is_temporary:
                 with staged.writing(MODEL_FILE) as stream:
                     self._whole_model._write_portable(stream)
-        words.copy_words(self._word_index(folder, staying), folder / WORDS)
-
-    def _embedded(self, token_lists: bool) -> Iterator[Array]:
-        """Compute the new texts' vectors now, and read them later."""
-
-        def embed(block: Part, result: Part) -> None:
-            pieces = [block.read("clean").tobytes()]
-            rows = pooled_rows(self._model, pieces, token_lists, "weighted", Tally())
-            result.write(vectors=np.vstack(list(rows)))
-
-        def write(writer: StageWriter) -> dict[str, int]:
-            _shared_by_the_threads = self._model.words.hold().document_weighting
-            results = (Part(writer.folder, block.name, writer.name) for block in self._blocks)
-            run_blocks(writer, "vectors", embed, list(zip(self._blocks, results, strict=True)))
-            return {}
-
-        model = self._manifest.model
-        inputs = {"texts": self._digest.hexdigest(), "model": model, "lists": token_lists}
-        stage = self._workspace.stage("text-vectors", write, parameters=inputs, label="vectors")
-        return (Part(stage.folder, x.name, stage.name).read("vectors") for x in self._blocks)
+        word_index = self._workspace.repairing(lambda: self._word_index(folder, staying))
+        words.copy_words(word_index, folder / WORDS)
 
     def _word_index(self, texts: Folder, staying: Array) -> Folder:
         """The folder of a word index of the staged texts.
@@ -275,7 +258,7 @@ class _IndexJob:
             return {"checksums": edition.checksums_below(folder)}
 
         inputs = {
-            "texts": self._digest.hexdigest(),
+            "texts": [block.name for block in self._blocks],
             "staying": hashlib.sha256(staying.tobytes()).hexdigest(),
             "held": manifest.checksums,
             "stems": [manifest.language, manifest.stemmer, rules.tokenizer],
