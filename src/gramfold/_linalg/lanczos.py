@@ -3,7 +3,6 @@
 A pass sends one thin panel to the blocks of X, and sums what comes back. The basis stays here.
 """
 
-import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,23 +37,13 @@ def leading_subspace(
 ) -> Subspace:
     """A panel finds no more vectors of one singular value than it is wide. So where that many are
     tied, as in text whose lines share no words, a second run takes a panel as wide as `dim`."""
-
-    def run(is_wide: bool) -> Subspace:
-        width, capacity = krylov_shape(matrix.shape[1], dim, is_wide)
-        solver = _Lanczos(matrix, dim, tolerance, dtype, width, capacity)
-        name = f"state-{np.dtype(dtype).name}-{width}"
-        if scratch and (scratch.folder / name).is_file():
-            solver.restore(scratch.part(name).read_all())
-            progress.say(f"resuming the SVD after pass {solver.passes}")
-        while (subspace := solver.advance()) is None:
-            if scratch and solver.passes % _PASSES_BETWEEN_SAVES == 0:
-                scratch.part(name).write(**solver.state())
-        return subspace
-
-    found, (width, _) = run(is_wide=False), krylov_shape(matrix.shape[1], dim)
+    found = _Lanczos(matrix, dim, tolerance, dtype, is_wide=False).run(scratch)
+    width, _ = krylov_shape(matrix.shape[1], dim)
     squares = found.squares[found.squares > _TIE * found.squares[0]]
     fills_a_panel = width < dim and (squares[width - 1 :] > (1 - _TIE) * squares[: 1 - width]).any()
-    return run(is_wide=True) if fills_a_panel else found
+    if fills_a_panel:
+        return _Lanczos(matrix, dim, tolerance, dtype, is_wide=True).run(scratch)
+    return found
 
 
 def gram_times(matrix: Lazy, rows: Array) -> Array:
@@ -64,39 +53,39 @@ def gram_times(matrix: Lazy, rows: Array) -> Array:
 
 
 class _Lanczos:
-    def __init__(
-        self, matrix: Lazy, dim: int, tolerance: float, dtype: Any, width: int, capacity: int
-    ) -> None:
-        self._matrix, self._dim, self._tolerance, self._width = matrix, dim, tolerance, width
-        self._random = np.random.default_rng(0)
-        self._basis = np.empty((capacity, matrix.shape[1]), dtype)  # `_size` rows are in use
+    def __init__(self, matrix: Lazy, dim: int, tolerance: float, dtype: Any, is_wide: bool) -> None:
+        self._matrix, self._dim, self._tolerance = matrix, dim, tolerance
+        self._width, capacity = krylov_shape(columns := matrix.shape[1], dim, is_wide)
+        self._basis = np.empty((capacity, columns), dtype)  # `_size` rows are in use
         self._projected = np.zeros((capacity, capacity))  # XᵀX in that basis
-        start = self._random.standard_normal((self._width, matrix.shape[1]), dtype=np.float32)
+        start = np.random.default_rng(0).standard_normal((self._width, columns), dtype=np.float32)
         self._fresh = start.astype(dtype)  # what the next panel is made from
-        self._size = self.passes = 0
+        self._size = self._passes = 0
 
-    def state(self) -> dict[str, Array]:
-        random = json.dumps(self._random.bit_generator.state).encode()
-        return {
-            "basis": self._basis[: self._size],
-            "projected": self._projected,
-            "fresh": self._fresh,
-            "passes": np.array([self.passes]),
-            "random": np.frombuffer(random, np.uint8),
-        }
+    def run(self, scratch: Scratch | None) -> Subspace:
+        name = f"lanczos-{self._basis.dtype.name}-{self._width}"
+        if scratch and (scratch.folder / name).is_file():
+            with scratch.part(name).reading() as read:
+                self._size, self._passes = read("size_and_passes").tolist()
+                self._basis[: self._size] = read("basis")
+                self._projected, self._fresh = read("projected"), read("fresh")
+            progress.say(f"resuming the SVD after pass {self._passes}")
+        while (subspace := self._advance()) is None:
+            if scratch and self._passes % _PASSES_BETWEEN_SAVES == 0:
+                scratch.part(name).write(
+                    size_and_passes=np.array([self._size, self._passes]),
+                    basis=self._basis[: self._size],
+                    projected=self._projected,
+                    fresh=self._fresh,
+                )
+        return subspace
 
-    def restore(self, state: dict[str, Array]) -> None:
-        self._size, self.passes = len(state["basis"]), int(state["passes"][0])
-        self._basis[: self._size] = state["basis"]
-        self._projected, self._fresh = state["projected"], state["fresh"]
-        self._random.bit_generator.state = json.loads(state["random"].tobytes())
-
-    def advance(self) -> Subspace | None:
+    def _advance(self) -> Subspace | None:
         """One pass over the matrix. The last one returns the result."""
         dim, (capacity, columns) = self._dim, self._basis.shape
-        panel = _orthonormal(
-            self._fresh[: columns - self._size], self._basis[: self._size], self._random
-        )
+        self._passes += 1
+        random = np.random.default_rng(self._passes)  # so that a resumed run draws the same
+        panel = _orthonormal(self._fresh[: columns - self._size], self._basis[: self._size], random)
         new = slice(self._size, self._size + len(panel))
         self._basis[new], self._size = panel, new.stop
         basis, size = self._basis[: self._size], self._size
@@ -104,7 +93,6 @@ class _Lanczos:
         overlaps = image @ basis.T
         self._projected[new, :size] = overlaps
         self._fresh = fresh = image - overlaps @ basis
-        self.passes += 1
         squares, ritz = np.linalg.eigh(self._projected[:size, :size], UPLO="L")
         squares, ritz = squares[::-1], ritz[:, ::-1].T
         # Only the newest panel's image leaves the basis, so it alone makes up the residuals.
@@ -112,11 +100,11 @@ class _Lanczos:
         misses = np.sqrt(np.abs((tails @ (fresh @ fresh.T) * tails).sum(axis=1)))
         allowed = 0.9 * self._tolerance * squares[:dim] + np.finfo(basis.dtype).eps * squares[0]
         converged = int((misses <= allowed).sum())
-        progress.tick(f"pass {self.passes}, {converged}/{dim} converged")
-        if size == columns or converged == dim or self.passes >= _MAX_PASSES:
+        progress.tick(f"pass {self._passes}, {converged}/{dim} converged")
+        if size == columns or converged == dim or self._passes >= _MAX_PASSES:
             residuals = misses / np.maximum(squares[:dim], 1e-30)
             vectors = _combine(ritz[:dim], basis).copy()
-            return Subspace(vectors, squares[:dim], residuals, self.passes)
+            return Subspace(vectors, squares[:dim], residuals, self._passes)
         if size + self._width > capacity and capacity < columns:
             # The next panel must be orthogonal to what the restart drops, too.
             fresh -= fresh @ basis.T @ basis

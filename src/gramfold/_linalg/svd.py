@@ -115,7 +115,8 @@ def truncated_svd(
             basis = axes.T[::-1][:rank]
             tall = project(basis) if project else times(matrix, basis.T.astype(matrix.dtype))
             found = tall_svd(tall, rank, solver, basis)
-            return replace(found, residual=_residual(found, found.components @ product))
+            values, vectors = found.singular_values, found.components
+            return replace(found, residual=_residual(values, vectors, vectors @ product))
     return tall_svd(matrix, dim, "tsqr")
 
 
@@ -129,21 +130,17 @@ def _by_iteration(
         found = tall_svd(times(matrix, subspace.basis.T), dim, "randomized", subspace.basis)
         rank = len(found.singular_values)
         # The iteration knows its residuals but for rounding, which is worst in the last vectors.
-        last = replace(
-            found,
-            singular_values=found.singular_values[-LANES:],
-            components=found.components[-LANES:],
-        )
-        measured = _residual(last, lanczos.gram_times(matrix, last.components)) if rank else 0.0
+        values, last = found.singular_values[-LANES:], found.components[-LANES:]
+        measured = _residual(values, last, lanczos.gram_times(matrix, last)) if rank else 0.0
         residual = float(subspace.residuals[:rank].max(initial=measured))
         if rank == dim and residual <= tolerance:
             break  # otherwise single precision may be what holds it back
     return replace(found, residual=residual, passes=subspace.passes)
 
 
-def _residual(found: Decomposition, images: Array) -> float:
-    """`images` are the components times XᵀX."""
-    misses = images / (found.singular_values[:, None] ** 2).astype(images.dtype) - found.components
+def _residual(values: Array, vectors: Array, images: Array) -> float:
+    """`images` are the singular vectors times XᵀX."""
+    misses = images / (values[:, None] ** 2).astype(images.dtype) - vectors
     return float(np.linalg.norm(misses, axis=1).max())
 
 
