@@ -27,7 +27,7 @@ class Rotation(NamedTuple):
 
 def varimax(rows: Array) -> Rotation:
     """The orthogonal map that maximises the summed variance of the squared entries."""
-    return _by_variance(_climb(rows), rows)
+    return _settled(_climb(rows), rows)
 
 
 def fast_varimax(rows: Array) -> Rotation:
@@ -42,7 +42,7 @@ def fast_varimax(rows: Array) -> Rotation:
         previous, matrix = matrix, criterion.step(ahead)
         ahead = matrix + _FAST_MOMENTUM * (matrix - previous)
         ahead /= np.linalg.norm(ahead, axis=0)  # near enough to orthogonal, and saves an SVD
-    return _by_variance(Rotation(matrix, _FAST_STEPS, True), rows)
+    return _settled(Rotation(matrix, _FAST_STEPS, True), rows)
 
 
 def oblique(rows: Array) -> Rotation:
@@ -70,8 +70,7 @@ def ica(rows: Array) -> Rotation:
     # The symmetric whitening has no arbitrary signs; the floor spares a direction without variance.
     whiten = (axes / np.sqrt(np.maximum(variances, 1e-6 * np.mean(rows**2)))) @ axes.T
     found = _climb(centred @ whiten)
-    found = found._replace(matrix=whiten @ found.matrix)
-    return _settled(found, centred, importance=(((centred @ found.matrix) ** 2) ** 2).sum(axis=0))
+    return _settled(found._replace(matrix=whiten @ found.matrix), centred, moment=4)
 
 
 BY_NAME = {"varimax": varimax, "fast-varimax": fast_varimax, "oblique": oblique, "ica": ica}
@@ -119,12 +118,9 @@ def _climb(rows: Array) -> Rotation:
     return Rotation(matrix, _MAX_ITERATIONS, False)
 
 
-def _by_variance(found: Rotation, rows: Array) -> Rotation:
-    return _settled(found, rows, importance=((rows @ found.matrix) ** 2).sum(axis=0))
-
-
-def _settled(found: Rotation, rows: Array, importance: Array) -> Rotation:
-    """Order the dimensions by importance, and point each one's long tail to the positive side."""
+def _settled(found: Rotation, rows: Array, moment: int = 2) -> Rotation:
+    """Order the dimensions by this moment, and point each one's long tail to the positive side."""
     rotated = rows @ found.matrix
+    importance = ((rotated * rotated) ** (moment // 2)).sum(axis=0)
     signs = np.where((rotated * rotated * rotated).sum(axis=0) < 0, -1, 1)
     return found._replace(matrix=(found.matrix * signs)[:, np.argsort(-importance, kind="stable")])
