@@ -498,6 +498,23 @@ def test_the_word_index_resumes_from_its_last_commit(command, monkeypatch, damag
     assert held() == dict(rows)
 
 
+def test_a_repeat_with_other_pooling_keeps_no_vectors(text, monkeypatch):
+    lines = list(filter(None, text.splitlines()))[:400]
+    first, second = (
+        gramfold.build(lines, "m.zarr", "ppmi", dim=5, whiten=whiten, name=str(whiten))
+        for whiten in (True, False)
+    )
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as stopping:
+        stopping.setattr(words, "add_words", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            index(first, lines, "index")
+    assert index(second, lines, "index").search("a1") == index(second, lines, "new").search("a1")
+
+
 def test_any_damaged_file_is_refused_with_the_remedy(model):
     index(model, ["a1 b1", "a1 b2"], "whole")
     files = [path for path in Path("whole").rglob("[!.]*") if path.is_file()]

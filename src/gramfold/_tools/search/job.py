@@ -175,10 +175,10 @@ class _IndexJob:
         A block is named by all that decides its content, so a repeated run finds it again.
         """
         count, resumed, row_bytes = 0, 0, 4 * self._model.dim
+        pooling = f"{self._manifest.model} {self._whole_model.recipe!r} {token_lists}".encode()
         for block in _in_blocks(texts, lambda text: len(text[1]) + row_bytes, self._block_bytes):
             lines = b"".join(entry.to_line() for entry, _ in block)
             clean = "".join(f"{text}\n" for _, text in block).encode()
-            pooling = f"{self._manifest.model} {token_lists}".encode()
             name = hashlib.sha256(pooling + lines + clean).hexdigest()[:20]
             self._blocks.append(part := Part(self._output.work / _NEW_TEXTS, name, ""))
             try:
