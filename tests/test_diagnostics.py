@@ -77,3 +77,10 @@ def test_labels_that_allow_no_score():
         diagnostics.discrimination(rows, list("aabb"), [("a", "z")])
     with pytest.raises(GramfoldError, match="as many labels"):
         diagnostics.discrimination(rows, list("ab"))
+
+
+def test_scores_and_rows_that_cannot_be_compared():
+    with pytest.raises(GramfoldError, match="NaN"):
+        diagnostics.sign_test([1, np.nan], [0, 0])
+    with pytest.raises(GramfoldError, match="training rows have 2 dimensions"):
+        diagnostics.probe(np.eye(4, 2), list("aabb"), np.eye(4), list("aabb"))

@@ -242,6 +242,8 @@ def sign_test(first: Any, second: Any) -> SignTest:
     from scipy.stats import binomtest
 
     gains = np.asarray(first, float) - np.asarray(second, float)
+    if np.isnan(gains).any():
+        raise UsageError("a score is NaN, which is neither a win nor a tie; leave out its pair")
     wins, losses = int((gains > 1e-12).sum()), int((gains < -1e-12).sum())
     p = float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
     return SignTest(wins, len(gains) - wins - losses, losses, p)
@@ -252,6 +254,8 @@ def probe(train: Any, train_labels: Sequence[Any], test: Any, test_labels: Seque
     balanced accuracy on `test`, where chance is 0.5. Both matrices are brought into memory.
     """
     rows = [dense(compute([as_rows(each)])[0]) for each in (train, test)]
+    if (width := rows[0].shape[1]) != rows[1].shape[1]:
+        raise UsageError(f"only the training rows have {width} dimensions; use one model for both")
     labels = [np.asarray(train_labels), np.asarray(test_labels)]
     for part, matrix, each in zip(("training", "test"), rows, labels, strict=True):
         if each.shape != (len(matrix),):
