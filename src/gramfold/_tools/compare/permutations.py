@@ -122,19 +122,16 @@ def _dealings(deck: Sequence[int], hand: tuple[int, ...]) -> Iterator[tuple[int,
             yield first + others
 
 
-class _Rows(NamedTuple):
-    """A row for each bundle, and then one for each cell, with the units that stay in it.
+class _Room(NamedTuple):
+    """One word's rows, and working space for a batch of orders.
 
-    The last cell of a stratum is what the others leave, so its row has the stratum's total.
+    There is a row for each bundle, and then one for each cell, with the units that stay in it.
+    The last cell of a stratum is what the others leave, so its scalars are the stratum's total.
     """
 
     strips: Array  # strips × rows × LANES: the centred sums of the uses' vectors
     scalars: Array
-
-
-class _Room(NamedTuple):
-    """Working space for a batch of orders."""
-
+    deck: Array  # the bundles, as they are shuffled
     orders: Array
     statistics: Array
     squares: Array  # for each order, a row for each cell and group; its sum is a squared length
@@ -148,10 +145,11 @@ class PermutationTest:
 
     def __init__(self, units: Units, least_bundles: int = LEAST_BUNDLES) -> None:
         self._dealing = plan_dealing(units.sizes, units.groups, units.strata, least_bundles)
-        self._rows = _arranged(units, self._dealing)
         # Only pairs across strata need sums by group.
         cells, groups = len(units.sizes), int(units.groups.max()) + 1 if units.strata[-1] else 0
         self._room = _Room(
+            *_rows(units, self._dealing),
+            np.empty(self._dealing.bundles[-1], np.uint32),
             np.empty((_IN_CACHE, self._dealing.places[-1]), np.uint32),
             np.empty(_IN_CACHE),
             zero_lanes(_IN_CACHE * (cells + groups), np.float32),
@@ -168,9 +166,8 @@ class PermutationTest:
 
         The drawing stops after `most`, or as soon as `enough` have reached them.
         """
-        deck = np.arange(self._dealing.bundles[-1], dtype=np.uint32)
-        word = self._rows, self._dealing, self._room
-        return _permute(*word, deck, self._threshold, most, seed, enough)
+        self._room.deck[:] = np.arange(len(self._room.deck))
+        return _permute(self._dealing, self._room, self._threshold, most, seed, enough)
 
     def exact_p(self) -> float:
         """The share of all the `regroupings` that reach them."""
@@ -178,45 +175,41 @@ class PermutationTest:
 
     def _statistics(self, orders: Array) -> Array:
         statistics = np.empty(len(orders))
-        _fill_statistics(self._rows, self._dealing, self._room, orders, statistics)
+        _fill_statistics(self._dealing, self._room, orders, statistics)
         return statistics
 
 
-def _arranged(units: Units, dealing: Dealing) -> _Rows:
-    strata = units.strata.repeat(units.sizes)
-    stratum_uses = np.bincount(strata, units.uses)
-    centred, squares = np.empty_like(units.sums), np.empty(len(strata))
-    means = np.zeros((len(stratum_uses), centred.shape[1]))
-    _centre(units.sums, units.uses, strata, stratum_uses, means, centred, squares)
+def _rows(units: Units, dealing: Dealing) -> tuple[Array, Array]:
+    """The two first fields of `_Room`."""
+    strata, uses = units.strata.repeat(units.sizes), units.uses
+    totals = np.bincount(strata, uses)[strata]  # of each unit's stratum
+    centred, squares = np.empty_like(units.sums), np.empty(len(uses))
+    _centre(units, strata, totals, np.zeros((strata[-1] + 1, centred.shape[1])), centred, squares)
     # Centring takes the more of a unit's own noise away, the more of the stratum it holds.
-    noise = squares / (1 - units.uses / stratum_uses[strata])
+    noise = squares / (1 - uses / totals)
     # This order must not depend on the groups, or the test would not be exact.
-    _scale_noise(centred, squares, np.lexsort((-squares, -units.uses)), noise)
+    _scale_noise(centred, squares, np.lexsort((-squares, -uses)), noise)
 
     count, strips = dealing.bundles[-1] + len(units.sizes), centred.shape[1] // LANES
     vectors = zero_lanes(strips * count, np.float32).reshape(strips, count, LANES)
-    rows = _Rows(vectors, np.zeros((count, _SCALARS)))
-    _bundle(centred, units.uses, squares, noise, units.starts, units.sizes, dealing, rows)
-    return rows
+    values = np.column_stack([uses, uses**2, squares, noise, noise**2])
+    scalars = np.zeros((count, _SCALARS))
+    _bundle(centred, values, np.append(units.starts, len(uses)), dealing, vectors, scalars)
+    return vectors, scalars
 
 
 @bare
 def _centre(
-    sums: Array,
-    uses: Array,
-    strata: Array,
-    stratum_uses: Array,
-    means: Array,
-    centred: Array,
-    squares: Array,
+    units: Units, strata: Array, totals: Array, means: Array, centred: Array, squares: Array
 ) -> None:
     """Fill in the strata's means, the units' sums around them, and those sums' squared lengths."""
+    sums = units.sums
     for unit in range(len(sums)):
-        mean, share = means[strata[unit]], 1 / stratum_uses[strata[unit]]
+        mean, share = means[strata[unit]], 1 / totals[unit]
         for column in range(len(mean)):
             mean[column] += share * sums[unit, column]
     for unit in range(len(sums)):
-        mean, count = means[strata[unit]], uses[unit]
+        mean, count = means[strata[unit]], units.uses[unit]
         for column in range(len(mean)):
             centred[unit, column] = sums[unit, column] - count * mean[column]
         squares[unit] = product(centred, unit, unit)
@@ -242,31 +235,24 @@ def _scale_noise(centred: Array, squares: Array, by_size: Array, noise: Array) -
 
 @bare
 def _bundle(
-    centred: Array,
-    uses: Array,
-    squares: Array,
-    noise: Array,
-    starts: Array,
-    sizes: Array,
-    dealing: Dealing,
-    rows: _Rows,
+    centred: Array, values: Array, bounds: Array, dealing: Dealing, strips: Array, scalars: Array
 ) -> None:
-    strips, bundles = rows.strips, dealing.bundles
+    """Add each unit's centred sum and values to its row. `bounds` are those of the cells' units."""
+    bundles = dealing.bundles
     for stratum in range(len(dealing.strata) - 1):
         last = dealing.strata[stratum + 1] - 1
         for cell in range(dealing.strata[stratum], last + 1):
-            for number in range(sizes[dealing.cells[cell]]):
-                unit = starts[dealing.cells[cell]] + number
-                values = uses[unit], uses[unit] ** 2, squares[unit], noise[unit], noise[unit] ** 2
-                for column, value in enumerate(values):
-                    rows.scalars[bundles[-1] + last, column] += value
-                row = bundles[cell] + number // dealing.bundle_sizes[cell]
+            start, stop = bounds[dealing.cells[cell]], bounds[dealing.cells[cell] + 1]
+            for unit in range(start, stop):
+                for column in range(_SCALARS):
+                    scalars[bundles[-1] + last, column] += values[unit, column]
+                row = bundles[cell] + (unit - start) // dealing.bundle_sizes[cell]
                 if row >= bundles[cell + 1]:
                     if cell == last:
                         continue
                     row = bundles[-1] + cell
-                for column, value in enumerate(values):
-                    rows.scalars[row, column] += value
+                for column in range(_SCALARS):
+                    scalars[row, column] += values[unit, column]
                 for strip in range(len(strips)):
                     own = load(centred, unit * len(strips) + strip)
                     store(strips[strip], row, add_scaled(load(strips[strip], row), 1, own))
@@ -274,16 +260,10 @@ def _bundle(
 
 @bare
 def _permute(
-    rows: _Rows,
-    dealing: Dealing,
-    room: _Room,
-    deck: Array,
-    threshold: float,
-    permutations: int,
-    seed: int,
-    enough: int,
+    dealing: Dealing, room: _Room, threshold: float, permutations: int, seed: int, enough: int
 ) -> tuple[int, int]:
-    state, reached, orders = np.uint64(seed), 0, room.orders
+    state, reached = np.uint64(seed), 0
+    deck, orders = room.deck, room.orders
     for done in range(0, permutations, _IN_CACHE):
         for stratum in range(len(dealing.strata) - 1):
             first, last = dealing.strata[stratum], dealing.strata[stratum + 1] - 1
@@ -297,7 +277,7 @@ def _permute(
                     drawn = deck[other]
                     deck[other] = deck[place]
                     deck[place] = orders[each, place - start + shift] = drawn
-        _fill_statistics(rows, dealing, room, orders, room.statistics)
+        _fill_statistics(dealing, room, orders, room.statistics)
         for each in range(min(_IN_CACHE, permutations - done)):
             if room.statistics[each] >= threshold:
                 reached += 1
@@ -307,16 +287,14 @@ def _permute(
 
 
 @bare
-def _fill_statistics(
-    rows: _Rows, dealing: Dealing, room: _Room, orders: Array, statistics: Array
-) -> None:
+def _fill_statistics(dealing: Dealing, room: _Room, orders: Array, statistics: Array) -> None:
     for done in range(0, len(orders), _IN_CACHE):
         batch = orders[done : done + _IN_CACHE]
         for row in range(len(room.squares)):
             store(room.squares, row, zeros())
-        for strip in range(len(rows.strips)):
-            _add_squares(rows.strips[strip], dealing, batch, room.group_sums, room.squares)
-        _studentise(rows.scalars, dealing, room, batch, statistics[done:])
+        for strip in range(len(room.strips)):
+            _add_squares(room.strips[strip], dealing, batch, room.group_sums, room.squares)
+        _studentise(dealing, room, batch, statistics[done:])
 
 
 @inner
@@ -360,15 +338,13 @@ def _add_squares(
 
 
 @inner
-def _studentise(
-    scalars: Array, dealing: Dealing, room: _Room, orders: Array, statistics: Array
-) -> None:
+def _studentise(dealing: Dealing, room: _Room, orders: Array, statistics: Array) -> None:
     """Each order's statistic, from its squares. It sums pairs of units within and across strata.
 
     The squared length of a sum of uses is the sum of the products of all their pairs.
     """
     places, strata, staying = dealing.places, dealing.strata, dealing.bundles[-1]
-    has_pairs, cell_groups = dealing.has_pairs, dealing.groups
+    has_pairs, cell_groups, scalars = dealing.has_pairs, dealing.groups, room.scalars
     cells, groups, squares = room.cell_scalars, room.group_scalars, room.squares
     for each in range(len(orders)):
         first_row, all_uses = each * (len(cells) + len(groups)), 0.0
