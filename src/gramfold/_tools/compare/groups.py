@@ -133,7 +133,7 @@ def with_safe_units(text: StoredText, has_files: bool) -> StoredText:
     enough = sum(count >= _LEAST_FILES for count in files.values())
     are_whole = len({label.file for label in labels}) == len(labels)
     if has_files and are_whole and enough >= max(2, len(files) / 2):
-        return text._replace(unit=FILE, blocks=[replace(x, by_file=True) for x in text.blocks])
+        return text._replace(unit=FILE)
     lengths = {
         group: max(count, 1) / min(max(count // _RUN_TOKENS, _LEAST_RUNS), _MOST_RUNS)
         for group, count in text.tokens.items()

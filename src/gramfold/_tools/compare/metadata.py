@@ -383,14 +383,15 @@ class Labelling:
         name = name_in(self.by) if self.by else source.group
         if name is None or (stratum := name_in(self.within) if self.within else "") is None:
             return None
-        group, unit = label_key(name) if self.by else name, None
+        group = label_key(name) if self.by else name
         findings.groups.setdefault(group, name)
         findings.strata.setdefault(label_key(stratum), stratum)
         if self.by and (position := self.by.position(values)):
             findings.widen(group, position)
+        file = source.name + record.file.removeprefix(source.file.name)
+        unit = None if self.unit == LINE else file  # without a `unit`, runs may replace the files
         if column := self.unit_column:
             findings.units.setdefault(unit := label_key(values[column]), values[column])
-        file = source.name + record.file.removeprefix(source.file.name)
         label = Label(group, label_key(stratum), unit, file)
         if row:
             findings.labels.setdefault(str(row.line), label)

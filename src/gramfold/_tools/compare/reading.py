@@ -30,7 +30,7 @@ from gramfold._text.readers.options import Reading
 from gramfold._text.source import Source, cited_names
 from gramfold._text.survey import spool
 from gramfold._text.tokenizers import LINE_END, TextRules
-from gramfold._tools.compare.metadata import FILE, Findings, Input, Label, Labelled, Labelling
+from gramfold._tools.compare.metadata import Findings, Input, Label, Labelled, Labelling
 from gramfold._tools.compare.targets import Targets
 
 Name = TypeVar("Name", bound=Hashable)
@@ -77,15 +77,14 @@ class Citation(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """The fields from `by_file` on are set once the whole text has been read."""
+    """The last two fields are set once the whole text has been read."""
 
     part: Part
     rules: TextRules
     number: int
     records: int
     offsets: dict[str, int]  # by group: its tokens in the earlier blocks
-    by_file: bool = False  # whether files are the units,
-    run_tokens: dict[str, float] = field(default_factory=dict)  # or else runs of these lengths
+    run_tokens: dict[str, float] = field(default_factory=dict)  # by group, if runs are the units
     copies: Part | None = None
 
     def tokens(self) -> Tokens:
@@ -93,9 +92,7 @@ class Block:
             ids, ends, lines, numbers, stored, offsets = map(read, Tokens._fields[:-1])
         labels = [Label(*label) for label in json.loads(stored.tobytes())]
         offsets = offsets + np.array([self.offsets[label.group] for label in labels])[numbers]
-        if self.by_file:
-            labels = [label._replace(unit=label.file) for label in labels]
-        elif self.run_tokens:
+        if self.run_tokens:
             lengths = np.array([self.run_tokens[label.group] for label in labels])[numbers]
             runs = np.column_stack([numbers, offsets // lengths]).astype(int)
             distinct, numbers = np.unique(runs, axis=0, return_inverse=True)
@@ -219,7 +216,6 @@ def read_text(
     work = list(enumerate(batches(inputs, sizes, writer.budget.share(sum(sizes), 1))))
     read = functools.partial(_read, labelling, scratch, size)
     text = StoredText([], targets, labelling, Findings(), Counter(), labelling.unit or "", {})
-    by_file = text.unit == FILE
     for summary in run_blocks(writer, "read", operator.call, work, shared(read)):
         blocks, findings = json.loads(summary)
         text.findings.merge(findings)
@@ -227,7 +223,7 @@ def read_text(
         for name, rules, records, tokens in blocks:
             offsets = {group: text.tokens[group] for group in tokens}
             part, number = scratch.part(name), len(text.blocks)
-            text.blocks.append(Block(part, TextRules(**rules), number, records, offsets, by_file))
+            text.blocks.append(Block(part, TextRules(**rules), number, records, offsets))
             text.tokens.update(tokens)
     return text
 
