@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,18 +20,12 @@ from gramfold._fit.phrases import hash_ngrams
 from gramfold._model.lookup import WordLookup
 from gramfold._text.kernels import HASH_RANGE
 from gramfold._tools.compare.groups import LEAST_UNITS, LEAST_USES, LEFT_OUT, Cells, Counts, Design
-from gramfold._tools.compare.kernels import (
-    MOST_CONTEXTS,
-    SIDE_PLACES,
-    Units,
-    contexts_around,
-    padded,
-    sum_uses,
-)
+from gramfold._tools.compare.kernels import SIDE_PLACES, Units, fill_contexts, padded, sum_uses
 from gramfold._tools.compare.reading import Block, Keyed, StoredText, hashed, sort_rows
 from gramfold._tools.compare.targets import Compound, Targets, Uses
 
 HALF_WEIGHT = 1e-3  # the frequency at which a context counts half; 1e-4 finds fewer planted words
+_MOST_CONTEXTS = 2**16 - 1  # so that a context takes two bytes
 # A frequent word is measured on a sample, which bounds its time and memory. The sample holds
 # about this many uses or units, shared among the groups, whichever is more.
 _SAMPLE, _LEAST_SAMPLE = 5000, 250
@@ -62,7 +56,7 @@ class Contexts(NamedTuple):
     @classmethod
     def of(cls, totals: Array, targets: Targets, lookup: WordLookup) -> "Contexts":
         totals = totals[: targets.known]
-        frequent = np.argsort(-totals, kind="stable")[:MOST_CONTEXTS]
+        frequent = np.argsort(-totals, kind="stable")[:_MOST_CONTEXTS]
         ranks = np.r_[0, np.sort(frequent[totals[frequent] > 0])]
         context_of = np.zeros(len(targets.words), np.uint16)
         context_of[ranks[1:]] = np.arange(1, len(ranks))
@@ -74,7 +68,8 @@ class Contexts(NamedTuple):
 
 def _contexts_of(ids: Array, uses: Uses, context_of: Array, compounds: Sequence[Compound]) -> Array:
     """The contexts of each use. As a word is no context of itself, neither is one of its set."""
-    contexts = contexts_around(ids, uses.places, uses.lengths, context_of)
+    contexts = np.zeros((len(uses.places), 2 * SIDE_PLACES), np.uint16)
+    fill_contexts(ids, uses.places, uses.lengths, context_of, contexts)
     for target, compound in enumerate(compounds, len(context_of)):
         if members := [run[0] for run in compound if len(run) == 1]:
             own = contexts[is_own := uses.targets == target]
@@ -98,7 +93,7 @@ class Word(NamedTuple):
 def comparison_footprint(lookup: WordLookup, groups: int) -> Footprint:
     """A task holds the vectors of the contexts, and the sample of one frequent word."""
     row_bytes = padded(np.zeros((1, lookup.dim))).nbytes
-    table = min(len(lookup.vocabulary), MOST_CONTEXTS) * row_bytes
+    table = min(len(lookup.vocabulary), _MOST_CONTEXTS) * row_bytes
     units = max(_SAMPLE, groups * _LEAST_SAMPLE)
     word = units * (_UNIT_COPIES * row_bytes + _USES_IN_LARGE_UNITS * _USE_COPIES * USE.itemsize)
     remedy = "make fewer groups, or use a model with fewer dimensions"
@@ -132,13 +127,13 @@ class Concordance:
         self._parts = sort_rows(self.writer, "sort", *arguments, finish=_by_unit)
         self.writer.scratch.part("contexts").write(table=self.contexts.table)
 
-    def _sampler(self, words: Array, of_units: Array, of_uses: Array) -> Callable[[Block], Keyed]:
+    def _sampler(self, words: Array, of_units: Array, of_uses: Array) -> Callable[..., Any]:
         placement, cell_groups, seed = self.design.placement, self.design.cells.group, self.seed
         find_uses, compounds = self.text.targets.finder(), self.text.targets.compounds
         context_of, row_of = self.contexts.context_of, np.full(len(self.text.targets), -1, np.int32)
         row_of[words] = np.arange(len(words))
 
-        def sample(block: Block) -> Keyed:
+        def sample(block: Block) -> Iterator[Keyed]:
             tokens = block.tokens()
             cells, units = placement.cells_of(tokens), placement.units_of(tokens)
             found, groups = find_uses(tokens.ids), cell_groups[cells]
@@ -160,7 +155,7 @@ class Concordance:
             uses["unit"], uses["cell"] = units[records], cells[records]
             uses["block"], uses["place"] = block.number, found.places
             uses["contexts"] = _contexts_of(tokens.ids, found, context_of, compounds)
-            return Keyed(found.targets, uses.view(_BYTES))
+            yield Keyed(found.targets, uses.view(_BYTES))
 
         return sample
 

@@ -7,7 +7,7 @@ of their runs are common to both, and hardly ever if half are.
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -65,7 +65,7 @@ def _signatures(text: bytes, rules: TextRules) -> tuple[Array, Array]:
     return signed, np.column_stack(bands)
 
 
-def _signed(block: Block) -> Keyed:
+def _signed(block: Block) -> Iterator[Keyed]:
     """By group and signature: the number of the record, and that of its unit."""
     tokens = block.tokens()
     places, signatures = _signatures(block.part.read("text").tobytes(), block.rules)
@@ -75,7 +75,7 @@ def _signed(block: Block) -> Keyed:
     if block.run_tokens or tokens.labels[0].unit is None:
         units = records
     keys = (signatures >> np.uint64(1)).astype(np.int64) ^ groups[:, None]
-    return joined([Keyed(keys.ravel(), np.column_stack([records, units]).repeat(_BANDS, axis=0))])
+    yield joined([Keyed(keys.ravel(), np.column_stack([records, units]).repeat(_BANDS, axis=0))])
 
 
 def _copies(pieces: Sequence[Keyed]) -> Keyed:
@@ -86,5 +86,5 @@ def _copies(pieces: Sequence[Keyed]) -> Keyed:
     return Keyed(copies, copies % _BLOCK)
 
 
-def _read_copies(part: Part) -> Keyed:
-    return Keyed(**part.read_all())
+def _read_copies(part: Part) -> Iterator[Keyed]:
+    yield Keyed(**part.read_all())

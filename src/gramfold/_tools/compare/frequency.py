@@ -122,9 +122,9 @@ def _count(concordance: Concordance, counted: Array) -> Sparse:
         lines = np.where(of_lines == LEFT_OUT, LEFT_OUT, np.arange(len(of_lines)))
         return _cell_sums(counts(tokens, lines), of_lines, tokens.lengths(), shape)
 
-    def count_units(block: Block) -> Keyed:
+    def count_units(block: Block) -> Iterator[Keyed]:
         tokens = block.tokens()
-        return counts(tokens, placement.units_of(tokens))
+        yield counts(tokens, placement.units_of(tokens))
 
     if not placement.units:  # a line lies in one block, so its counts need no shuffle
         return text.total(sum_lines)

@@ -14,8 +14,9 @@ from gramfold._base.errors import UsageError
 from gramfold._base.progress import step
 from gramfold._base.table import quoted
 from gramfold._base.types import Array, Sparse
+from gramfold._text.tokenizers import LINE_END
 from gramfold._tools.compare.by import By, label_key, natural_order
-from gramfold._tools.compare.kernels import neighbour_counts
+from gramfold._tools.compare.kernels import SIDE_PLACES
 from gramfold._tools.compare.metadata import FILE, Label
 from gramfold._tools.compare.problems import Problems, listed
 from gramfold._tools.compare.reading import Block, StoredText, Tokens, numbered
@@ -155,8 +156,11 @@ def _sizes(text: StoredText) -> tuple[list[Label], Any]:
 def _block_sizes(block: Block) -> dict[Label, Array]:
     tokens = block.tokens()
     lengths, is_own = tokens.lengths(), ~tokens.is_copy
-    line_ends, counts = neighbour_counts(tokens.ids)
-    neighbours = np.bincount(tokens.ends.searchsorted(line_ends), counts)
+    line_ends = np.flatnonzero(tokens.ids == LINE_END)  # a record may have several lines
+    line_lengths = np.diff(line_ends, prepend=-1) - 1
+    reach = np.minimum(line_lengths, SIDE_PLACES)
+    in_lines = reach * (2 * line_lengths - reach - 1)  # the neighbours of all a line's tokens
+    neighbours = np.bincount(tokens.ends.searchsorted(line_ends), in_lines)
     columns = [each * is_own for each in (lengths > 0, lengths, lengths**2, neighbours)]
     columns += [tokens.is_copy, lengths * tokens.is_copy]
     sums = np.column_stack([np.bincount(tokens.label_numbers, each) for each in columns])

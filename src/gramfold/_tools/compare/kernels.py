@@ -20,28 +20,21 @@ from gramfold._linalg.lanes import LANES, add_product, add_scaled, load, store, 
 from gramfold._text.tokenizers import LINE_END
 
 SIDE_PLACES = 10  # places on each side of a use
-MOST_CONTEXTS = 2**16 - 1  # so that a context takes two bytes
 
 # Where the cosine across groups is typical, the relative change is 1 − the cosine of their means.
 _TYPICAL_COSINE = 0.05
 _LEAST_COSINE = 0.01  # below it, the cosine across groups is mostly noise
 
 
-def contexts_around(ids: Array, places: Array, lengths: Array, context_of: Array) -> Array:
-    """uses × 2·SIDE_PLACES: the contexts in the line of each use, which is `lengths` tokens long.
+@bare
+def fill_contexts(
+    ids: Array, places: Array, lengths: Array, context_of: Array, contexts: Array
+) -> None:
+    """Fill in the contexts in the line of each use, which is `lengths` tokens long.
 
     The left side comes first, and each side starts at its nearest place, as in `neighbourhoods`.
     A word is no context of itself, or else its frequency would leak into its vectors.
     """
-    contexts = np.zeros((len(places), 2 * SIDE_PLACES), np.uint16)
-    _fill_contexts(ids, places, lengths, context_of, contexts)
-    return contexts
-
-
-@bare
-def _fill_contexts(
-    ids: Array, places: Array, lengths: Array, context_of: Array, contexts: Array
-) -> None:
     for use in range(len(places)):
         start = places[use]
         for place, step, first in ((start - 1, -1, 0), (start + lengths[use], 1, SIDE_PLACES)):
@@ -52,14 +45,6 @@ def _fill_contexts(
                 if word >= 0 and (word != ids[start] or lengths[use] > 1):
                     contexts[use, slot] = context_of[word]
                 place += step
-
-
-def neighbour_counts(ids: Array) -> tuple[Array, Array]:
-    """The place of each line's end, and how many neighbours its tokens have together."""
-    ends = np.flatnonzero(ids == LINE_END)
-    lengths = np.diff(ends, prepend=-1) - 1
-    reach = np.minimum(lengths, SIDE_PLACES)
-    return ends, reach * (2 * lengths - reach - 1)
 
 
 def padded(rows: Array) -> Array:

@@ -167,7 +167,7 @@ def summed(pieces: Sequence[Keyed]) -> Keyed:
 def sort_rows(
     writer: StageWriter,
     name: str,
-    produce: Callable[[Any], Keyed],
+    produce: Callable[[Any], Iterator[Keyed]],
     sources: Sequence[Any],
     bounds: Sequence[int],
     empty: Array,
@@ -176,17 +176,13 @@ def sort_rows(
 ) -> list[Part]:
     """For each range of keys, a part with what `finish` makes of all the sources' rows.
 
-    `produce` gives a source's rows in order of key. `empty` shows their type and shape.
+    `produce` yields a source's rows in order of key. `empty` shows their type and shape.
     """
     merging = Merging(Keyed(np.empty(0, np.int64), empty), _split, combine)
     store = functools.partial(_store, writer.scratch, name, finish)
     work = [(source,) for source in sources]
-    stored = shuffle(writer, name, merging, _produce, work, bounds, store, shared(produce))
+    stored = shuffle(writer, name, merging, operator.call, work, bounds, store, shared(produce))
     return list(map(writer.scratch.part, stored))
-
-
-def _produce(produce: Callable[[Any], Keyed], source: Any) -> list[Keyed]:
-    return [produce(source)]
 
 
 def _store(scratch: Scratch, name: str, finish: Any, pieces: Any, low: int, _high: int) -> str:
