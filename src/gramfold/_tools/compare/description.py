@@ -159,30 +159,23 @@ def _baselines(concordance: Concordance, starts: dict[int, int]) -> dict[int, li
         own[:] = [peer for peer in own if peer != word]
         for peer in own:
             wanted[peer].add(starts[word])
-    found = concordance.map("baselines", functools.partial(_changes_from, wanted), wanted)
-    groups = len(concordance.design.groups)
-    curves: dict[tuple[int, int], Array] = defaultdict(lambda: np.full(groups, np.nan))
-    for peer, start, ends, changes in itertools.chain(*found.values()):
-        curves[peer, start][ends] = changes
-    usual = {}
+    groups, usual = len(concordance.design.groups), {}
+    curves = concordance.map("baselines", functools.partial(_curves, groups, wanted), wanted)
     for word, start in starts.items():
-        of_peers = np.reshape([curves[peer, start] for peer in peers[word]], (-1, groups))
+        of_peers = np.reshape([curves[peer][str(start)] for peer in peers[word]], (-1, groups))
         of_peers[:, start] = 0
         usual[word] = medians(of_peers.T).tolist()
     return usual
 
 
-def _changes_from(wanted: dict[int, set[int]], word: Word) -> Rows:
-    """For each start that is wanted: the groups to which the word has a change, and those."""
-    if len(word.groups) < 2:
-        return []
-    pairs, groups = pair_changes(word.units), np.array(word.groups)
-    rows = zip(word.groups, pairs.relative(pairs.change), pairs.weight > 0, strict=True)
-    return [
-        (word.target, start, groups[is_known].tolist(), changes[is_known].tolist())
-        for start, changes, is_known in rows
-        if start in wanted[word.target]
-    ]
+def _curves(groups: int, wanted: dict[int, set[int]], word: Word) -> dict[str, list[float]]:
+    """For each start that is wanted, the word's change to each group of the design, or NaN."""
+    changes = np.full((groups, groups), np.nan)
+    if len(word.groups) >= 2:
+        pairs = pair_changes(word.units)
+        known = np.where(pairs.weight > 0, pairs.relative(pairs.change), np.nan)
+        changes[np.ix_(word.groups, word.groups)] = known
+    return {str(start): changes[start].tolist() for start in wanted[word.target]}
 
 
 def _gaps(concordance: Concordance, scores: dict[int, Score], reference: int | None) -> Rows:
