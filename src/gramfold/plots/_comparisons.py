@@ -36,28 +36,22 @@ def trajectory(result: "Comparison", words: str | Iterable[str]) -> Figure:
             'such as by="year/10"'
         )
     rows = [_described(result, word) for word in ([words] if isinstance(words, str) else words)]
-    by_word = _split(result.data["trajectory"], "word")
-    courses = [by_word.get(row["word"], []) for row in rows]
-    if lacking := [row["word"] for row, steps in zip(rows, courses, strict=True) if not steps]:
+    steps, names = result.to_pandas("trajectory"), [row["word"] for row in rows]
+    steps = steps[steps.word.isin(names)]
+    if lacking := [name for name in names if name not in steps.word.values]:
         raise UsageError(f"{quoted(lacking[0])} has too few uses in the reference group")
     figure, panels = _figure_of(len(rows), 3.5 if len(rows) > 1 else 6, 3.3)
-    limits = _limits_of_courses([step for steps in courses for step in steps])
-    for axes, row, steps in zip(panels, rows, courses, strict=True):
-        _draw_course(axes, result, steps, limits)
-        verdict = _label(row["word"]) + ": {relative_change:.2f} overall (q = {q:.2g})".format(
-            **row
-        )
+    limits = _limits_of_courses(steps)
+    keys: dict[str, Line2D] = {}
+    for axes, row in zip(panels, rows, strict=True):
+        course = steps[steps.word == row["word"]]
+        keys |= _draw_course(axes, result, course, limits)
+        verdict = "{relative_change:.2f} overall (q = {q:.2g})".format(**row)
         if row["percentile"] is not None:
             verdict += f",\nabove {int(row['percentile'])}% of words of its frequency"
-        axes.set_title(verdict, size="medium")
-        axes.set_ylabel(f"relative change\nfrom {_label(steps[0]['start'])}")
+        axes.set_title(f"{_label(row['word'])}: {verdict}", size="medium")
+        axes.set_ylabel(f"relative change\nfrom {_label(course.start.iloc[0])}")
         axes.set_xlabel(_label(" and ".join(result.data["by_columns"]) or "group"))
-    keys = {"the word, with 95% intervals": _key(marker="o")}
-    keys["words of its frequency"] = _key(**_usual_style(result))
-    if any(len(steps) < len(result._groups) for steps in courses):
-        keys["too few uses or units"] = _key(color=_GREY, marker="x", linestyle="")
-    if any(_overshoots(step, limits) for steps in courses for step in steps):
-        keys["the interval goes on"] = _key(marker="^", linestyle="")
     return _finished(figure, result, "How use differs", keys)
 
 
@@ -187,10 +181,6 @@ def _name_rows(axes: Any, names: Sequence[str]) -> None:
     axes.axvline(0, color=_GREY, linewidth=0.8)
 
 
-def _column(records: Sequence[Record], name: str) -> Any:
-    return np.array([record.get(name) for record in records], float)  # None becomes NaN
-
-
 def _draw_intervals(
     axes: Any,
     records: Sequence[Record],
@@ -200,7 +190,8 @@ def _draw_intervals(
     style: tuple[str, str] = _STYLES[0],
 ) -> None:
     color, marker = style
-    lows, values, highs = (_column(records, name) for name in ("low", value, "high"))
+    ends = np.array([[each["low"], each[value], each["high"]] for each in records], float)
+    lows, values, highs = ends.reshape(-1, 3).T  # None has become NaN
     axes.hlines(rows, np.fmin(lows, values), np.fmax(highs, values), color, linewidth=1.2)
     for record, row in zip(records, rows, strict=True):  # an interval without an end gets an arrow
         for end, reach in (("low", -22), ("high", 22)):
@@ -234,52 +225,46 @@ def _positions_together(
     return figure, keys | {"hollow: may be chance": hollow, "95% interval": _key(color=_GREY)}
 
 
-def _limits_of_courses(steps: Sequence[Record]) -> tuple[float, float]:
+def _limits_of_courses(steps: Any) -> tuple[float, float]:
     """One very wide interval must not flatten the lines."""
-    values = np.r_[0, _column(steps, "from_first"), _column(steps, "baseline")]
+    values = np.r_[0, steps.from_first, steps.baseline]
     least, most = np.nanmin(values), np.nanmax(values)
-    low, high = _column(steps, "from_first_low"), _column(steps, "from_first_high")
-    widths = (high - low)[high > low]
-    reach = max(most - least, np.median(widths) if len(widths) else 0)
+    low, high = steps.from_first_low, steps.from_first_high
+    reach = np.fmax(most - least, (high - low)[high > low].median())
     ends = np.r_[values, low, high]
     return max(np.nanmin(ends), least - reach), min(np.nanmax(ends), most + reach)
 
 
-def _overshoots(step: Record, limits: tuple[float, float]) -> bool:
-    low, high = step["from_first_low"] or 0, step["from_first_high"] or 0
-    return bool(low < limits[0] or high > limits[1])
-
-
 def _draw_course(
-    axes: Any, result: "Comparison", steps: Sequence[Record], limits: tuple[float, float]
-) -> None:
-    by_group = {step["group"]: step for step in steps}
-    course = [by_group.get(name, {}) for name in result._groups]
-    places, values = np.arange(len(course)), _column(course, "from_first")
-    low, high = _column(course, "from_first_low"), _column(course, "from_first_high")
+    axes: Any, result: "Comparison", steps: Any, limits: tuple[float, float]
+) -> dict[str, Line2D]:
+    """Returns what it drew, by its meaning, for the legend."""
+    course = steps.set_index("group").reindex(result._groups)
+    places, values = np.arange(len(course)), course.from_first
+    low, high = course.from_first_low, course.from_first_high
     bottom, top = limits
     margin = 0.07 * ((top - bottom) or 1)
+    # Lines would make a time series of groups that are none.
+    own_style, usual_style = ("o-", "--") if result.data["ordered"] else ("o", "_")
     axes.axhline(0, color="0.8", linewidth=0.8)
-    axes.plot(places, _column(course, "baseline"), linewidth=1.2, **_usual_style(result))
-    axes.vlines(places, low.clip(bottom), high.clip(max=top), _INK, linewidth=0.9)
-    axes.plot(places, values, "o-" if result.data["ordered"] else "o", color=_INK, markersize=4)
-    for chosen, height, marker, color in (
-        (high > top, top, "^", _INK),
-        (low < bottom, bottom, "v", _INK),
-        (np.isnan(values), bottom - margin / 2, "x", _GREY),
+    [usual] = axes.plot(places, course.baseline, usual_style, color=_GREY, lw=1.2, markersize=14)
+    axes.vlines(places, low.clip(bottom), high.clip(upper=top), _INK, linewidth=0.9)
+    [own] = axes.plot(places, values, own_style, color=_INK, markersize=4)
+    keys = {"the word, with 95% intervals": own, "words of its frequency": usual}
+    for meaning, chosen, height, marker, color in (
+        ("too few uses or units", values.isna(), bottom - margin / 2, "x", _GREY),
+        ("the interval goes on", low < bottom, bottom, "v", _INK),
+        ("the interval goes on", high > top, top, "^", _INK),
     ):
-        axes.plot(places[chosen], np.full(chosen.sum(), height), marker, color=color, markersize=4)
+        if chosen.any():
+            marks = places[chosen], np.full(chosen.sum(), height)
+            [keys[meaning]] = axes.plot(*marks, marker, color=color, markersize=4)
     axes.set(xlim=(-0.5, len(course) - 0.5), ylim=(bottom - margin, top + margin))
     every = -(-len(course) // _MOST_TICKS)
     names = [_label(label) for label in result._groups][::every]
     axes.set_xticks(places[::every], names, rotation=45, ha="right", rotation_mode="anchor")
     axes.tick_params(labelsize="small")
-
-
-def _usual_style(result: "Comparison") -> dict[str, Any]:
-    """A line would make a time series of groups that are none."""
-    strokes = {"linestyle": "", "marker": "_", "markersize": 14}
-    return {"color": _GREY} | ({"linestyle": "--"} if result.data["ordered"] else strokes)
+    return keys
 
 
 def _key(**style: Any) -> Line2D:
