@@ -82,6 +82,7 @@ def test_the_intervals_follow_the_resamples(store):
     assert found.columns == ("word", "score", "low", "high")
     assert found == model.associate(sets, POLES)
     assert found == model.associate({k: iter(v) for k, v in sets.items()}, map(iter, POLES))
+    assert model.similarities(map(reversed, [("c1", "d0")])) == model.similarities([("d0", "c1")])
     for name, estimate, *bars in found:
         assert estimate == pytest.approx(score(model, sets[name]), abs=1e-5)
         expected = interval(estimate, [score(half, sets[name]) for half in resampled])

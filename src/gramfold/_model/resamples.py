@@ -122,9 +122,10 @@ def _intervals(estimates: Sequence[float], resampled: Array, bound: float) -> li
 def _words_of_pairs(given: Any) -> list[Any]:
     """The pairs' words, one after the other. They may be the first two columns of a DataFrame."""
     rows = given.iloc[:, :2].to_numpy().tolist() if hasattr(given, "iloc") else _listed(given)
-    if not rows or any(isinstance(row, str) or len(_listed(row)) != 2 for row in rows):
+    pairs = list(map(_listed, rows))
+    if not pairs or any(len(pair) != 2 for pair in pairs):
         raise UsageError('give a list of pairs of words, as in [("war", "peace")]')
-    return [word for row in rows for word in row]
+    return [word for pair in pairs for word in pair]
 
 
 def _named_sets(words: Any, poles: Any) -> list[tuple[str, list[Any]]]:
