@@ -92,6 +92,7 @@ def test_queries_that_cannot_be_answered(store):
 def test_a_model_is_indexed_like_a_dict(store):
     model = gramfold.load(store, "two")
     expected = model.layers[0].vectors.compute()[model.words.index("a0")]
+    assert model.words.index(model.words[-2], -3, -1) == len(model.words) - 2
     model["a0"][:] = 0  # a copy
     np.testing.assert_array_equal(model["A0"], expected)
     np.testing.assert_array_equal(model["a0 b0 c0"], model.transform(["a0 b0 c0"])[0])

@@ -141,6 +141,7 @@ class Keys(Sequence[str]):
             yield from self[start : start + 2**16]
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        start, stop, _ = slice(start, stop).indices(len(self))
         return start + operator.indexOf(itertools.islice(self, start, stop), value)
 
     def __eq__(self, other: object) -> bool:
