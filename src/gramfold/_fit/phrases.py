@@ -111,23 +111,13 @@ def _fill_hashes(ngrams: Array, seed: np.uint64, hashes: Array) -> None:
 
 def ngrams_up_to(ids: Array, span: int, seed: int, largest: np.uint64) -> Array:
     """Every n-gram of known words within a line whose hash is at most `largest`."""
-    ngrams = np.empty((len(ids), span), np.int32)
-    return ngrams[: _fill_ngrams(ids, np.uint64(seed % HASH_RANGE), largest, ngrams)]
-
-
-@bare
-def _fill_ngrams(ids: Array, seed: np.uint64, largest: np.uint64, ngrams: Array) -> int:
-    span = ngrams.shape[1]
-    found = known = 0
-    for place in range(len(ids)):
-        known = known + 1 if ids[place] >= 0 else 0
-        if known >= span:
-            state = absorb(np.uint64(0), seed)
-            for slot in range(span):
-                ngrams[found, slot] = ids[place - span + 1 + slot]
-                state = absorb(state, np.uint64(ngrams[found, slot]))
-            found += state <= largest
-    return found
+    if len(ids) < span:
+        return np.empty((0, span), np.int32)
+    ngrams = np.lib.stride_tricks.sliding_window_view(ids, span)
+    is_kept = hash_ngrams(ngrams, seed) <= largest
+    for words in ngrams.T:
+        is_kept &= words >= 0
+    return np.asarray(ngrams[is_kept])
 
 
 class Ngrams(NamedTuple):
