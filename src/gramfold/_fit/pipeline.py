@@ -18,7 +18,7 @@ from gramfold._fit.phrases import inputs_step, sample_step, stores_inputs
 from gramfold._fit.refine.stage import centering_step, refinement_step
 from gramfold._fit.resamples import Cutting, resample_step
 from gramfold._fit.spelling import spelling_step
-from gramfold._fit.start import Start, blending_step, check_coverage, start_footprint
+from gramfold._fit.start import Match, Start, blending_step, start_footprint
 from gramfold._fit.steps import Fitting, Forecast, ModelWorkspace, Sizes
 from gramfold._fit.svd_layers import (
     check_dim,
@@ -215,8 +215,8 @@ def fit_model(
     methods = workspace.solver, workspace.inputs
     pipeline = Pipeline(recipe, tokens, words, *methods, strict, earlier, start, workspace)
     check_memory(pipeline.footprints(), workspace.resources)
-    if start:
-        check_coverage(vocabulary, start)
+    if start:  # one that does not fit the text is refused before anything is counted
+        Match(vocabulary, start.stored_stage).check_coverage()
     fitting = Fitting(workspace, Stack({"tokens": vocabulary}))
     pipeline.go_through(fitting)
     return fitting.stack

@@ -134,7 +134,7 @@ class Match:
         uses = self.counts * self.has_letter if self.has_letter.any() else self.counts
         self.coverage = float(uses[self.shared].sum() / uses.sum())
 
-    def check(self) -> None:
+    def check_coverage(self) -> None:
         is_hopeless = self.coverage < _LEAST_COVERAGE or len(self.shared) < _LEAST_SHARED_WORDS
         if not is_hopeless and self.coverage >= _GOOD_COVERAGE:
             return
@@ -148,11 +148,6 @@ class Match:
         if is_hopeless:
             raise UsageError(message)
         warn(message)
-
-
-def check_coverage(vocabulary: Stage, start: Start) -> None:
-    """Refuse a start that does not fit the text, before anything is counted."""
-    Match(vocabulary, start.stored_stage).check()
 
 
 def start_footprint(start: Start) -> Footprint:
@@ -340,11 +335,11 @@ def _copy_others(writer: StageWriter, start: Stage, others: Array, rotation: Arr
     target = writer.create("other_matrix", shape, "float16", ("word", "dimension"))
     step = _COPIED_CHUNKS * target.chunk_rows
     blocks = [(source, others[at : at + step], target, at) for at in range(0, len(others), step)]
-    run_blocks(writer, "others", _copy_rows, blocks, shared([rotation]))
+    run_blocks(writer, "others", _copy_rows, blocks, shared(rotation))
 
 
 def _copy_rows(
-    common: list[Array | None], source: StoredArray, rows: Array, target: StoredArray, first: int
+    rotation: Array | None, source: StoredArray, rows: Array, target: StoredArray, first: int
 ) -> None:
-    [rotation], values = common, source.take(rows)
+    values = source.take(rows)
     target.write(first, values if rotation is None else _turned(values, rotation))
