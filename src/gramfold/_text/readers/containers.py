@@ -302,8 +302,11 @@ def decode(document: Document) -> Iterator[str]:
         raise options.ForeignError(f"{name} is a binary file; convert it, or pass its `encoding`")
     texts = _decoded(chunks_of(document.stream), encoding, document)
     newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+    has_returns = False
     try:
-        for text in map(newlines.decode, texts):
+        for text in texts:
+            if has_returns := has_returns or "\r" in text:  # far quicker than the decoder
+                text = newlines.decode(text)
             if _BAD in text and document.reading.errors == "strict":
                 line += text.count("\n", 0, text.find(_BAD))
                 remedy = "pass `errors='replace'` to go on, or name the file's `encoding`"
