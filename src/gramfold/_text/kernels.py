@@ -27,6 +27,7 @@ from gramfold._text.tokenizers import (
 )
 
 _SLICE_BYTES = 2**18
+_STRETCH = 2**13  # bytes whose keys stay in the first-level cache
 _CLAUSE_ENDS = [mark.encode() for mark in "，。、；：“”"]
 # The kinds of bytes, by the work that the text rules have with a run that holds one.
 _PLAIN, _SIGN, _BEYOND_ASCII = range(3)
@@ -53,67 +54,80 @@ def take_words(words: bytes, chosen: Array) -> bytes:
 
 @bare
 def _intern(
-    text: Array, bits: int, table: Array, ids: Array, words: Array, offsets: Array, hashes: Array
-) -> tuple[Any, Any]:
-    """Fill the last four arrays, and return how many ids and words there are, or (−1, −1).
+    text: Array,
+    bits: int,
+    table: Array,
+    keys: Array,
+    ends: Array,
+    ids: Array,
+    words: Array,
+    hashes: Array,
+) -> tuple[Any, Any, Any]:
+    """Fill the last three arrays, and return how much of each is used, or −1 if `hashes` is full.
 
-    `table` has 2**bits empty slots of a key and an id. It is full once `hashes` is.
+    `text` ends in white space. `table` has 2**bits empty slots, each for a key and for the word's
+    id and place in `words`. `keys` and `ends` are room for the words of a stretch of text.
     """
-    # A key is the word as a number in base 257. Up to seven bytes that is the word itself, so
-    # most look-ups touch one slot and nothing else. Unsigned indices skip a check for negatives.
-    one, size, last_slot = np.uint64(1), np.uint64(len(text)), np.uint64(len(table) - 1)
-    place = tokens = distinct = np.uint64(0)
-    while place < size:
-        start, key, byte = place, np.uint64(0), np.uint8(0)
-        while place < size:
-            byte = text[place]
-            if byte <= 32 and (byte == 32 or 9 <= byte <= 13):
-                break
-            key = key * np.uint64(257) + np.uint64(byte) + one
-            place += one
-        length = place - start
-        if length > 0:
-            key |= np.uint64(length > 7) << np.uint64(63)
-            slot = (key * _MIXER) >> np.uint64(64 - bits)
-            while table[slot, 0]:
-                if table[slot, 0] == key:
+    # Unsigned indices skip a check for negatives.
+    zero, one, half = np.uint64(0), np.uint64(1), np.uint64(32)
+    last_slot, shift = np.uint64(len(table) - 1), np.uint64(64 - bits)
+    start = key = tokens = distinct = letters = zero
+    for stretch in range(0, len(text), _STRETCH):
+        # First the keys, without a branch on a word's end, which could not be predicted. A key is
+        # the word as a number in base 257. Up to seven bytes, that is the word itself.
+        found = zero
+        for place in range(np.uint64(stretch), np.uint64(min(stretch + _STRETCH, len(text)))):
+            is_space = (text[place] == 32) | (np.uint8(text[place] - 9) < 5)
+            keys[found], ends[found] = key, place
+            found += np.uint64(is_space)
+            key = (key * np.uint64(257) + np.uint64(text[place]) + one) & (
+                np.uint64(is_space) - one
+            )
+        for at in range(found):
+            ahead = keys[at + np.uint64(4 * _AHEAD)] * _MIXER
+            prefetch(table, np.int64(ahead >> shift) * 2)
+            length, slot = ends[at] - start, (keys[at] * _MIXER) >> shift
+            whole_key = keys[at] | np.uint64(length > 7) << np.uint64(63)
+            while length and table[slot, 0]:
+                if table[slot, 0] == whole_key:
                     if length <= 7:
                         break
-                    first, same = offsets[table[slot, 1]], np.uint64(0)
+                    first, same = table[slot, 1] >> half, zero
                     while same < length and words[first + same] == text[start + same]:
                         same += one
                     if same == length and words[first + same] == 10:
                         break
                 slot = (slot + one) & last_slot
-            if not table[slot, 0]:
+            if length and not table[slot, 0]:
                 if distinct == len(hashes):
-                    return -1, -1
-                table[slot, 0], table[slot, 1], hashes[distinct] = key, distinct, key * _MIXER
+                    return -1, -1, -1
+                table[slot, 0], table[slot, 1] = whole_key, letters << half | distinct
+                hashes[distinct] = whole_key * _MIXER
                 for step in range(length):
-                    words[offsets[distinct] + step] = text[start + step]
-                words[offsets[distinct] + length] = 10
-                offsets[distinct + one] = offsets[distinct] + length + one
+                    words[letters + step] = text[start + step]
+                words[letters + length] = 10
+                letters += length + one
                 distinct += one
-            ids[tokens] = table[slot, 1]
-            tokens += one
-        if byte == 10 or byte == 13:
-            ids[tokens] = LINE_END if byte == 10 else INNER_BREAK
-            tokens += one
-        place += one
-    return np.int64(tokens), np.int64(distinct)
+            ids[tokens] = np.int32(table[slot, 1])
+            tokens += np.uint64(length > 0)
+            space = text[ends[at]]
+            ids[tokens] = LINE_END if space == 10 else INNER_BREAK
+            tokens += np.uint64((space == 10) | (space == 13))
+            start = ends[at] + one
+    return np.int64(tokens), np.int64(letters), np.int64(distinct)
 
 
 def intern(text: bytes, expected: int = 0) -> tuple[Array, bytes, Array]:
     """Split on ASCII white space: ids by first appearance, the distinct words, their hashes."""
-    bits = max(4, min(18, len(text).bit_length()), (2 * expected).bit_length())
-    letters = np.frombuffer(text, np.uint8)
-    ids, words = np.empty(len(text), np.int32), np.empty(len(text) + 1, np.uint8)
+    bits = max(4, min(19, len(text).bit_length() - 2), (2 * expected).bit_length())
+    letters = np.frombuffer(text + b" ", np.uint8)
+    ids, words = np.empty(len(letters) + 1, np.int32), np.empty(len(letters), np.uint8)
+    keys, ends = np.zeros((2, _STRETCH + 4 * _AHEAD), np.uint64)
     while True:
         table, hashes = np.zeros((1 << bits, 2), np.uint64), np.empty(1 << bits - 1, np.uint64)
-        offsets = np.zeros(len(hashes) + 1, np.uint64)
-        tokens, distinct = _intern(letters, bits, table, ids, words, offsets, hashes)
+        tokens, size, distinct = _intern(letters, bits, table, keys, ends, ids, words, hashes)
         if tokens >= 0:
-            return ids[:tokens], words[: offsets[distinct]].tobytes(), hashes[:distinct]
+            return ids[:tokens], words[:size].tobytes(), hashes[:distinct]
         bits += 1 + (bits < 22)
 
 
@@ -404,7 +418,9 @@ def _fill_passages(
 def subsample(ids: Array, first_index: int, chances: Array, seed: int) -> Array:
     """Drop occurrences by a hash of their index among all the corpus's tokens."""
     kept = np.empty(len(ids), np.int32)
-    return kept[: _fill_kept(ids, first_index, chances, np.uint64(seed % HASH_RANGE), kept)]
+    size = _fill_kept(ids, first_index, chances, np.uint64(seed % HASH_RANGE), kept)
+    kept.resize(size, refcheck=False)  # which frees the rest
+    return kept
 
 
 @bare
