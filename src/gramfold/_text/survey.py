@@ -29,6 +29,7 @@ from gramfold._text.readers.tables import format_by_name
 from gramfold._text.source import LINES, TABLE, Source
 
 _RANGE_BYTES = 2**25  # fixed, because the fingerprint depends on it
+_MANY_FILES, _SMALL_FILE = 256, 2**22
 _DECODED_BYTES = 2**14
 _STRETCH_BYTES = 2**18  # any run past the limit covers a whole one
 
@@ -113,7 +114,9 @@ def survey(files: list[File], reading: Reading) -> Corpus:
     starts = [range(0, max(file.size, 1), _RANGE_BYTES) for file in files]
     ranges = [(file, start) for file, each in zip(files, starts, strict=True) for start in each]
     sizes = [min(_RANGE_BYTES, file.size - start) for file, start in ranges]
-    tasks = [task(_survey, batch, reading) for batch in batches(ranges, sizes, _RANGE_BYTES)]
+    # Among many, a small file is read whole by one task, so nothing need be known of its text.
+    small = min(max(sum(sizes) // _MANY_FILES, HEAD_BYTES), _SMALL_FILE)
+    tasks = [task(_survey, batch, reading, small) for batch in batches(ranges, sizes, _RANGE_BYTES)]
     results = itertools.chain.from_iterable(compute(tasks))
     contents, splittable, notes = [], [], Notes()
     for file, each in zip(files, starts, strict=True):
@@ -125,8 +128,8 @@ def survey(files: list[File], reading: Reading) -> Corpus:
     return Corpus(files, splittable, digest(contents), reading, of_files, notes.kinds)
 
 
-def _survey(ranges: list[tuple[File, int]], reading: Reading) -> list[tuple[str, bool, Notes]]:
-    return [_survey_range(file, start, reading) for file, start in ranges]
+def _survey(ranges: list[tuple[File, int]], reading: Reading, small: int) -> list[Any]:
+    return [_survey_range(file, start, reading, small) for file, start in ranges]
 
 
 def _is_verbatim(file: File, start: bytes, reading: Reading, notes: Notes) -> bool:
@@ -141,9 +144,9 @@ def _is_verbatim(file: File, start: bytes, reading: Reading, notes: Notes) -> bo
     return False
 
 
-def _survey_range(file: File, start: int, reading: Reading) -> tuple[str, bool, Notes]:
-    """Its checksum, whether it is plain text, and the notes of a file's start."""
-    checksum, is_plain, notes = hashlib.sha256(), file.size > HEAD_BYTES, Notes()
+def _survey_range(file: File, start: int, reading: Reading, small: int) -> tuple[str, bool, Notes]:
+    """Its checksum, whether it is plain text to be split, and the notes of a file's start."""
+    checksum, is_plain, notes = hashlib.sha256(), file.size > small, Notes()
     with file.open() as stream:
         stream.seek(max(0, start - 3))
         before = stream.read(min(start, 3))  # where a character may have begun
