@@ -26,28 +26,20 @@ from gramfold._engine.workspace import row_ranges, run_blocks, write_rows
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary
 from gramfold._fit.update.alignment import turn_onto
 from gramfold._linalg.jit import bare
-from gramfold._linalg.kernels import csr_arrays
-from gramfold._linalg.lanes import (
-    LANES,
-    add_product,
-    add_scaled,
-    load,
-    prefetch,
-    store,
-    zero_lanes,
-    zeros,
-)
+from gramfold._linalg.lanes import HALF, add_product, add_scaled, prefetch, store, zero_lanes
+from gramfold._linalg.lanes import load_half as load
+from gramfold._linalg.lanes import zeros_half as zeros
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.ids import new_ranks
 from gramfold._model.spelling import BATCH, ngram_keys, ngram_matrix
 from gramfold._model.stack import Stack
 
-_AHEAD = np.uint64(12)  # entries; enough to hide a fetch from memory
+_AHEAD = np.uint32(16)  # entries; enough to hide a fetch from memory
 
 _MOST_FITTED = 2**18  # the most frequent words; rarer ones would add more noise than n-grams
 _MOST_NGRAMS = 2**17  # those in the most words: 79 MB at 300 dimensions
 _LEAST_WORDS = 2  # an n-gram of one word alone would only repeat that word's vector
-_PENALTY, _STEPS = 1.0, 6
+_STEPS = 6
 _FOLDS, _FOLD_STEPS = 3, 4
 _CHECKED = 96  # leading dimensions, so that an agreement means the same in a wider model
 _WELL_KNOWN_USES = 20
@@ -62,28 +54,49 @@ _TASK_ROWS = 8 * _CHUNK_ROWS
 _NGRAMS_IN_A_WORD = 25  # as is typical of English
 
 
-def ridge_regression(by_feature: Sparse, targets: Array, penalty: float, steps: int) -> Array:
-    """g × k: towards the A that minimises ‖G·A − targets‖² + penalty·‖A‖².
+class Holders(NamedTuple):
+    """Which words hold each n-gram, as the CSR arrays of Gᵀ; and G's one value in each row.
 
-    `by_feature` is Gᵀ, g × n. `targets` is n × k, with k ≤ LANES. Each column is solved by itself.
+    `indices` has `_AHEAD` entries to spare.
     """
-    (features, rows), width = by_feature.shape, targets.shape[1]
-    squares = np.asarray(by_feature.power(2).sum(axis=1)).ravel()
-    scaling = (1 / (squares + penalty)).astype(np.float32)  # Jacobi's preconditioner
-    residual, direction, solution = (zero_lanes(features, np.float32) for _ in range(3))
-    product = zero_lanes(rows, np.float32)
-    state = (*csr_arrays(by_feature), scaling, residual, direction, product)
-    slope, last_slope, norm = (np.zeros(LANES, np.float32) for _ in range(3))
-    product[:, :width] = targets
-    # With no direction yet, this only sets the residual to Gᵀ·targets.
-    _descend(*state, np.full(LANES, -1, np.float32), np.float32(penalty), solution, slope)
+
+    indptr: Array
+    indices: Array
+    values: Array
+
+    def __sizeof__(self) -> int:  # Dask moves and spills values by their size
+        return sum(array.nbytes for array in self)
+
+
+def ridge_regression(
+    holders: Holders, weights: Array, targets: Array, steps: int
+) -> tuple[Array, Array]:
+    """Towards the A that minimises Σ weight·‖row of G·A − target‖² + ‖A‖², and G·A.
+
+    `targets` is n × HALF. Each column is solved by itself, by conjugate gradients.
+    """
+    indptr, indices, values = holders
+    squares = (weights * values**2).astype(np.float32)[:, None]
+    residual, direction, solution = (
+        zero_lanes(len(indptr) - 1, np.float32, HALF) for _ in range(3)
+    )
+    sums, fitted = (zero_lanes(len(targets), np.float32, HALF) for _ in range(2))
+    scaling = np.empty(len(solution), np.float32)
+    _precondition(indptr, indices, squares.ravel(), scaling)
+    state = (indptr, indices, scaling, residual, direction, sums)
+    slope, last_slope, norm = np.zeros((3, HALF), np.float32)
+    # With no direction yet, this only sets the residual to Gᵀ times the weighted targets.
+    np.multiply(targets, (weights * values)[:, None], out=sums)
+    _descend(*state, np.full(HALF, -1, np.float32), solution, slope)
     for _ in range(steps):
-        product[:] = 0
+        sums[:] = 0
         _redirect(*state, _ratio(slope, last_slope), norm)
-        curvature = np.einsum("ij,ij->j", product, product) + np.float32(penalty) * norm
+        length = _ratio(slope, squares[:, 0] @ sums**2 + norm)
+        fitted += length * sums
+        sums *= squares
         last_slope[:] = slope
-        _descend(*state, _ratio(slope, curvature), np.float32(penalty), solution, slope)
-    return solution[:, :width]
+        _descend(*state, length, solution, slope)
+    return solution, fitted * values[:, None]
 
 
 def _ratio(above: Array, below: Array) -> Array:
@@ -93,28 +106,36 @@ def _ratio(above: Array, below: Array) -> Array:
 
 
 @bare
+def _precondition(indptr: Array, indices: Array, squares: Array, scaling: Array) -> None:
+    """Jacobi's: one over the diagonal of the normal equations."""
+    for ngram in range(len(scaling)):
+        diagonal = 1.0
+        for at in range(indptr[ngram], indptr[ngram + 1]):
+            diagonal += squares[indices[at]]
+        scaling[ngram] = 1 / diagonal
+
+
+@bare
 def _redirect(
     indptr: Array,
     indices: Array,
-    data: Array,
     scaling: Array,
     residual: Array,
     direction: Array,
-    product: Array,
+    sums: Array,
     kept_share: Array,
     norm: Array,
 ) -> None:
-    """Make the next direction d. Add G·d to `product`, and put ‖d‖² in `norm`."""
+    """Make the next direction d. Add its rows to the `sums` of their holders; ‖d‖² is `norm`."""
     squares = zeros()
-    for feature in range(len(scaling)):
-        kept = add_product(zeros(), load(kept_share, 0), load(direction, feature))
-        new = add_scaled(kept, scaling[feature], load(residual, feature))
-        store(direction, feature, new)
+    for ngram in range(len(scaling)):
+        kept = add_product(zeros(), load(kept_share, 0), load(direction, ngram))
+        new = add_scaled(kept, scaling[ngram], load(residual, ngram))
+        store(direction, ngram, new)
         squares = add_product(squares, new, new)
-        for at in range(indptr[feature], indptr[feature + 1]):
-            if at + _AHEAD < len(indices):
-                prefetch(product, indices[at + _AHEAD] * LANES)
-            store(product, indices[at], add_scaled(load(product, indices[at]), data[at], new))
+        for at in range(indptr[ngram], indptr[ngram + 1]):
+            prefetch(sums, indices[at + _AHEAD] * HALF)
+            store(sums, indices[at], add_scaled(load(sums, indices[at]), 1, new))
     store(norm, 0, squares)
 
 
@@ -122,30 +143,26 @@ def _redirect(
 def _descend(
     indptr: Array,
     indices: Array,
-    data: Array,
     scaling: Array,
     residual: Array,
     direction: Array,
-    product: Array,
+    sums: Array,
     length: Array,
-    penalty: np.float32,
     solution: Array,
     slope: Array,
 ) -> None:
-    """Go `length` along the direction d, whose G·d is `product`, and find the next `slope`."""
+    """Go `length` along the direction, whose weighted `sums` are given; find the next `slope`."""
     slopes, forwards = zeros(), load(length, 0)
     backwards = add_scaled(zeros(), -1, forwards)
-    for feature in range(len(scaling)):
-        along = load(direction, feature)
-        image = add_scaled(zeros(), penalty, along)
-        for at in range(indptr[feature], indptr[feature + 1]):
-            if at + _AHEAD < len(indices):
-                prefetch(product, indices[at + _AHEAD] * LANES)
-            image = add_scaled(image, data[at], load(product, indices[at]))
-        store(solution, feature, add_product(load(solution, feature), forwards, along))
-        left = add_product(load(residual, feature), backwards, image)
-        store(residual, feature, left)
-        slopes = add_product(slopes, left, add_scaled(zeros(), scaling[feature], left))
+    for ngram in range(len(scaling)):
+        image = along = load(direction, ngram)
+        for at in range(indptr[ngram], indptr[ngram + 1]):
+            prefetch(sums, indices[at + _AHEAD] * HALF)
+            image = add_scaled(image, 1, load(sums, indices[at]))
+        store(solution, ngram, add_product(load(solution, ngram), forwards, along))
+        left = add_product(load(residual, ngram), backwards, image)
+        store(residual, ngram, left)
+        slopes = add_product(slopes, left, add_scaled(zeros(), scaling[ngram], left))
     store(slope, 0, slopes)
 
 
@@ -179,7 +196,7 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
             agreements = _carry_over(earlier, stack, vectors)
         else:
             fitted = [part for start, part in features.items() if start < _MOST_FITTED]
-            agreements = _fit(writer, fitted, rows, counts, vectors, layer.check_spelling)
+            agreements = _fit(writer, fitted, counts, vectors, layer.check_spelling)
         writer.write("agreements", agreements, ("word",))
         read = from_rows(vectors, even_bounds(len(vectors), _TASK_ROWS))
         blend = functools.partial(_blend, layer, rows, features)
@@ -192,8 +209,8 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
     words, dim = sizes.words, sizes.width
     fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
     # G in two copies, and the strips of conjugate gradients; or A in two precisions.
-    fitting = 2 * 8 * _NGRAMS_IN_A_WORD * fitted + 4 * LANES * (3 * fitted + 4 * ngrams)
-    disk = words * (8 * _NGRAMS_IN_A_WORD + 4 * dim) + 2 * 2 * ngrams * dim
+    fitting = 2 * 5 * _NGRAMS_IN_A_WORD * fitted + 4 * HALF * (5 * fitted + 3 * ngrams)
+    disk = words * (8 * _NGRAMS_IN_A_WORD + 2 * 4 * dim) + 2 * 2 * ngrams * dim
     state = max(fitting, 6 * ngrams * dim)
     return Step(
         kind="spelling",
@@ -229,8 +246,9 @@ def _write_features(
     keys: Array, words: StoredArray, rows: StoredArray, start: int, stop: int, output: Part
 ) -> None:
     holds = ngram_matrix(words[start:stop].tolist(), keys)
-    lengths = np.linalg.norm(rows[start:stop], axis=1)
-    output.write(indptr=holds.indptr, indices=holds.indices, data=holds.data, lengths=lengths)
+    targets = np.pad(normalize_rows(rows[start:stop]), ((0, 0), (0, -rows.shape[1] % HALF)))
+    strips = targets.reshape(stop - start, -1, HALF).swapaxes(0, 1)
+    output.write(indptr=holds.indptr, indices=holds.indices, data=holds.data, strips=strips)
 
 
 def _read_features(part: Part, ngrams: int) -> Sparse:
@@ -240,26 +258,23 @@ def _read_features(part: Part, ngrams: int) -> Sparse:
 
 
 def _fit(
-    writer: StageWriter,
-    features: list[Part],
-    rows: StoredArray,
-    counts: Array,
-    vectors: StoredArray,
-    check: bool,
+    writer: StageWriter, features: list[Part], counts: Array, vectors: StoredArray, check: bool
 ) -> Array:
     """Fill `vectors`, and return each word's agreement, or NaN if the fit has not seen the word.
 
-    Each dimension is a regression of its own, so a task takes all words and a few dimensions.
+    Each dimension is a regression of its own, so a task takes all words and a strip of dimensions.
     """
-    (ngrams, dim), agreements = vectors.shape, np.full(len(rows), np.nan, np.float32)
+    (ngrams, dim), agreements = vectors.shape, np.full(len(counts), np.nan, np.float32)
     if not ngrams:
         return agreements
-    strips = list(itertools.pairwise(even_bounds(dim, LANES)))
-    jobs: list[tuple[int, int, int | None]] = [(*strip, None) for strip in strips]
-    jobs += [(*s, fold) for s in strips if check and s[0] < _CHECKED for fold in range(_FOLDS)]
+    strips = range(-(-dim // HALF))
+    jobs: list[tuple[int, int | None]] = [(strip, None) for strip in strips]
+    jobs += itertools.product(strips[: _CHECKED // HALF], range(_FOLDS * check))
     parts = [writer.scratch.part(f"fit-{number}") for number in range(len(jobs))]
-    blocks = [(rows, *job, part) for job, part in zip(jobs, parts, strict=True)]
-    run_blocks(writer, "fit", _fit_strip, blocks, task(_weighted, features, ngrams, counts))
+    blocks = [(features, *job, part) for job, part in zip(jobs, parts, strict=True)]
+    weights = np.log1p(counts[:_MOST_FITTED], dtype=np.float32)
+    holders = task(_holders, features, len(weights), ngrams)
+    run_blocks(writer, "fit", _fit_strip, blocks, holders, shared(weights / weights.mean()))
     ranges = itertools.pairwise(even_bounds(ngrams, _TASK_ROWS))
     run_blocks(writer, "join", _join_strips, [(parts[: len(strips)], vectors, *r) for r in ranges])
     for fold in range(_FOLDS * check):
@@ -268,36 +283,33 @@ def _fit(
     return agreements
 
 
-def _weighted(parts: list[Part], ngrams: int, counts: Array) -> tuple[Sparse, Array]:
-    """Gᵀ with each word weighted, and the factors that turn the words' rows into targets."""
-    weights = np.log1p(counts[:_MOST_FITTED])
-    roots, fitted = np.sqrt(weights / weights.mean()).astype(np.float32), len(weights)
-    features = scipy.sparse.vstack([_read_features(part, ngrams) for part in parts], format="csr")
-    features.resize(fitted, ngrams)
-    features.data *= np.repeat(roots, np.diff(features.indptr))
-    lengths = np.concatenate([part.read("lengths") for part in parts])[:fitted]
-    return features.T.tocsr(), roots / np.where(lengths > 0, lengths, 1)
+def _holders(parts: list[Part], words: int, ngrams: int) -> Holders:
+    holds = scipy.sparse.vstack([_read_features(part, ngrams).astype(bool) for part in parts])
+    holds.resize(words, ngrams)
+    values = np.diff(holds.indptr).clip(1) ** np.float32(-0.5)
+    by_ngram = holds.tocsc()
+    indices = np.pad(by_ngram.indices, (0, int(_AHEAD))).astype(np.uint32)
+    return Holders(by_ngram.indptr.astype(np.uint64), indices, values.astype(np.float32))
 
 
 def _fit_strip(
-    weighted: tuple[Sparse, Array],
-    rows: StoredArray,
-    first: int,
-    last: int,
+    holders: Holders,
+    weights: Array,
+    features: list[Part],
+    strip: int,
     fold: int | None,
     output: Part,
 ) -> None:
     """Fit some dimensions. With a fold, fit them on the other words, and predict the fold's."""
-    by_ngram, factors = weighted
-    targets = np.empty((len(factors), last - first), np.float32)
-    for start, stop in itertools.pairwise(even_bounds(len(factors), rows.chunk_rows)):
-        targets[start:stop] = rows[start:stop, first:last] * factors[start:stop, None]
+    targets = np.vstack([part.read("strips", strip, strip + 1)[0] for part in features])
+    targets = targets[: len(weights)]
     if fold is None:
-        output.write(strip=ridge_regression(by_ngram, targets, _PENALTY, _STEPS).astype(np.float16))
-        return
-    unseen = np.arange(len(targets)) % _FOLDS == fold
-    vectors = ridge_regression(by_ngram[:, ~unseen], targets[~unseen], _PENALTY, _FOLD_STEPS)
-    output.write(sums=_products(by_ngram[:, unseen].T @ vectors, targets[unseen]))
+        vectors, _ = ridge_regression(holders, weights, targets, _STEPS)
+        output.write(strip=vectors.astype(np.float16))
+    else:
+        is_seen = np.arange(len(weights)) % _FOLDS != fold
+        _, fitted = ridge_regression(holders, weights * is_seen, targets, _FOLD_STEPS)
+        output.write(sums=_products(fitted[fold::_FOLDS], targets[fold::_FOLDS]))
 
 
 def _products(first: Array, second: Array) -> Array:
@@ -311,7 +323,8 @@ def _cosines(products: Array) -> Array:
 
 
 def _join_strips(parts: list[Part], vectors: StoredArray, start: int, stop: int) -> None:
-    vectors.write(start, np.hstack([part.read("strip", start, stop) for part in parts]))
+    joined = np.hstack([part.read("strip", start, stop) for part in parts])
+    vectors.write(start, joined[:, : vectors.shape[1]])
 
 
 def _carry_over(earlier: Stack, stack: Stack, vectors: StoredArray) -> Array:
