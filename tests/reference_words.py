@@ -75,7 +75,7 @@ def spell(words, counts, vectors, weight, check=True):
     return keys, fitted, unit(vectors + shares[:, None] * unit(holds @ fitted))
 
 
-def cells(groups):
+def cells(groups, core=None):
     """Weights, targets and both sides' masses, from (counts in occurrences, weight) by group."""
     weights, targets, column_masses = [], [], []
     for counts, weight in groups:
@@ -84,9 +84,9 @@ def cells(groups):
         weights.append(kept * weight * np.minimum(counts, 100) ** 0.75)
         with np.errstate(all="ignore"):
             targets.append(np.where(kept, np.log(counts * counts.sum() / (rows * columns)), 0))
-        column_masses.append(columns**0.6 / (columns**0.6).sum() * weights[-1].sum())
+        column_masses.append(columns**0.6 / (columns**0.6).sum() * weights[-1][:core].sum())
     row_masses = groups[0][0].sum(axis=1) ** 0.6
-    row_masses /= row_masses.sum()
+    row_masses /= row_masses[:core].sum()
     return np.hstack(weights), np.hstack(targets), row_masses, np.concatenate(column_masses)
 
 
@@ -98,16 +98,16 @@ def a_quarter_if_long(weights):
     return kept * weights.sum() / kept.sum()
 
 
-def solve(f, t, a, b, x, y, ridge, stride):
-    """Two steps for each row of x, on its normal equations."""
-    all_weights = f + np.outer(a, b)
-    pulls = (f * t - 2 * np.outer(a, b)) @ y
+def solve(f, t, a, b, x, y, ridge, stride, steps=2, rounded=None):
+    """A few steps for each row of x, on its normal equations. The cells may see a `rounded` y."""
+    seen = y if rounded is None else rounded
+    pulls = f * t @ seen - 2 * np.outer(a, b @ y)
     spread, penalty, solved = y.T * b @ y, ridge * np.eye(y.shape[1]), np.empty_like(x)
     for row, start in enumerate(x):
         inverse = np.linalg.inv((a[row] + f[row].sum() / b.sum()) * spread + penalty)
-        normal = y.T * all_weights[row] @ y + penalty
-        rough = y.T * (a_quarter_if_long(f[row]) + a[row] * b) @ y + penalty
-        solved[row] = conjugate_gradients(normal, pulls[row], start, inverse.dot, 2, rough)
+        normal = seen.T * f[row] @ seen + a[row] * spread + penalty
+        rough = seen.T * a_quarter_if_long(f[row]) @ seen + a[row] * spread + penalty
+        solved[row] = conjugate_gradients(normal, pulls[row], start, inverse.dot, steps, rough)
     return x + stride * (solved - x)
 
 
@@ -123,9 +123,10 @@ def balanced(x, y):
     return left[:, :dim] * values[:dim] ** 0.5, right[:dim].T * values[:dim] ** 0.5
 
 
-def refine(groups, dim, sweeps):
+def refine(groups, dim, sweeps, core):
     """X·Yᵀ, the loss after each sweep, and U·S^0.3 of the product weighed by the masses."""
-    f, t, a, b = cells(groups)
+    *rows, b = cells(groups, core)
+    (f, t, a), rarer = [each[:core] for each in rows], [each[core:] for each in rows]
     ridge = min(30, 0.1 * f.sum() / len(f))
     word_scale, context_scale = (np.where(m > 0, m, np.inf) ** (-1 / 3) for m in (a, b))
     table = (f ** (2 / 3) * np.outer(word_scale, context_scale))[:3000]
@@ -141,8 +142,10 @@ def refine(groups, dim, sweeps):
         x, y = balanced(x, y)
         x = solve(f, t, a, b, x, y, ridge, 1.4 if sweep < sweeps else 1)
         losses.append(loss(f, t, a, b, x, y, ridge) / f.sum())
+    x, y = balanced(x, y)
+    x = np.vstack([x, solve(*rarer, b, np.zeros((len(rarer[0]), dim)), y, ridge, 1, steps=4)])
     weighed = x @ y.T * np.sqrt(b / b.sum())
-    _, values, right = np.linalg.svd(np.sqrt(a)[:, None] * weighed, full_matrices=False)
+    _, values, right = np.linalg.svd(np.sqrt(a)[:, None] * weighed[:core], full_matrices=False)
     return x @ y.T, losses, weighed @ right[:dim].T * values[:dim] ** (0.3 - 1)
 
 

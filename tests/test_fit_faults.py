@@ -96,6 +96,20 @@ def test_a_stopped_build_goes_on_from_its_last_solved_block(corpus, monkeypatch)
     np.testing.assert_array_equal(resumed.vectors.compute(), clean.vectors.compute())
 
 
+def test_tasks_may_run_again_after_their_scratch_is_removed(corpus):
+    """A cluster repeats the finished tasks of a worker that has died."""
+
+    def twice(graph, keys, **_):
+        dask.get(graph, keys)
+        return dask.get(graph, keys)
+
+    with blocks_of("100kB"):
+        clean = gramfold.build(corpus, "clean.zarr", PLAIN_REFINED)
+        with dask.config.set(scheduler=twice):
+            repeated = gramfold.build(corpus, "s.zarr", PLAIN_REFINED)
+    assert_same_model(repeated, clean)
+
+
 def test_terms_do_not_depend_on_the_blocks_and_leave_the_words_alone(monkeypatch):
     def build(store, **settings):
         return gramfold.build(TEXT_WITH_TERMS, store, SMALL["ppmi"], **settings)

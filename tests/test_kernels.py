@@ -20,11 +20,10 @@ from gramfold._fit import phrases
 from gramfold._fit.count_kernels import _lowest_bit
 from gramfold._fit.refine.kernels import (
     FixedAxes,
+    FixedSide,
     GroupTotals,
     VectorSums,
     cells_of,
-    code_steps,
-    fixed_side,
     solve_rows,
     unpack,
 )
@@ -247,7 +246,7 @@ def check_one_solve(seed, dim, stride, columns, loss_error):
     cells = scipy.sparse.csr_matrix((rows.cells, rows.indices, rows.indptr), counts.shape)
     f, t = dense_cells(cells)
     expected_f, expected_t, a, b = reference_words.cells([(counts / 60, 0.5)])
-    np.testing.assert_allclose(rows.row_sums, counts.sum(axis=1) / 60)
+    np.testing.assert_allclose(rows.masses, (counts.sum(axis=1) / 60) ** 0.6)
     np.testing.assert_array_equal(rows.column_lengths, (expected_f > 0).sum(axis=0))
     np.testing.assert_allclose(f, expected_f, rtol=2**-8)
     np.testing.assert_allclose(t, expected_t, atol=5e-4)
@@ -255,14 +254,15 @@ def check_one_solve(seed, dim, stride, columns, loss_error):
     x, y = (random.standard_normal((rows, dim)).astype(np.float32) for rows in counts.shape)
     turns = np.eye(dim) / 2, np.eye(dim) * 2
     moments, blocks = VectorSums.of(y, b), [y[:40], y[40:]]
-    axes = FixedAxes.of(moments, turns)
-    steps = code_steps(*map(axes.largest, blocks))
-    fixed = fixed_side(3, moments, axes, steps, *(axes.codes(each, steps) for each in blocks))
-    found, loss = solve_rows((cells.indptr, cells.indices, cells.data), a, x, fixed, stride)
-    expected = reference_words.solve(f, t, a, b, x / 2.0, y * 2.0, 3, stride)
-    np.testing.assert_allclose(found / 2, expected, atol=1e-3)
+    axes = FixedAxes.of(moments, turns, 3)
+    fixed = FixedSide(axes, *map(axes.codes, blocks))
+    decoded = fixed.codes @ np.linalg.pinv(axes.fixed.astype(float))
+    np.testing.assert_allclose(decoded, y, atol=5e-4)
+    found, loss = solve_rows(rows[:3], a, x, fixed, stride, 2)
+    expected = reference_words.solve(f, t, a, b, x / 2.0, y * 2.0, 3, stride, rounded=decoded * 2)
+    np.testing.assert_allclose(found / 2, expected, atol=3e-4)
     expected_loss = reference_words.loss(f, t, a, b, expected, y * 2.0, 3)
-    assert loss + fixed.penalty == pytest.approx(expected_loss, rel=loss_error)
+    assert loss + axes.penalty == pytest.approx(expected_loss, rel=loss_error)
 
 
 @given(

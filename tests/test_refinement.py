@@ -28,14 +28,18 @@ def dense_counts(stage):
     return scipy.sparse.csr_matrix(parts, tuple(stage["matrix"].attrs["shape"])).toarray()
 
 
-def test_a_build_matches_the_reference_whatever_its_blocks(corpus):
+@pytest.mark.parametrize("core", [2**15, 150])
+def test_a_build_matches_the_reference_whatever_its_blocks(corpus, core, monkeypatch):
+    monkeypatch.setattr("gramfold._fit.refine.cells.CORE_WORDS", core)
     models = {}
     for block in ("30kB", "100kB", "10MB"):
         with blocks_of(block):
             models[f"{block}.zarr"] = gramfold.build(corpus, f"{block}.zarr", PLAIN)
     first = models["30kB.zarr"]
     window, left, right = map(dense_counts, stages(first, "30kB.zarr", "counts"))
-    product, losses, rows = reference.refine([(window / 2520, 1), (left, 0.5), (right, 0.5)], 12, 2)
+    groups = [(window / 2520, 1), (left, 0.5), (right, 0.5)]
+    assert len(window) > 180
+    product, losses, rows = reference.refine(groups, 12, 2, core)
     vectors = reference.centered(rows, first.word_counts)
     for store, model in models.items():
         found, [solved] = model.vectors.compute(), stages(model, store, "refined")

@@ -12,13 +12,13 @@ import json
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import IO, Any, NoReturn, Protocol, Self
+from typing import IO, Any, Literal, NoReturn, Protocol, Self
 
 import numpy as np
 import zarr
 import zarr.abc.store
 from zarr.abc.buffer import Buffer, BufferPrototype
-from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from zarr.storage import StorePath
 
 from gramfold._base.errors import DamageError, GramfoldError, ReplacedError, UnseenStoreError
@@ -29,6 +29,8 @@ METADATA = "zarr.json"
 # What Zarr raises for metadata that it cannot parse.
 _MALFORMED = (AssertionError, AttributeError, KeyError, RecursionError, TypeError, ValueError)
 _ZSTD_LEVEL = -5  # a third quicker than level 1, and still a tenth of the trigram matrix
+# True is zstd. Blosc halves counts and their columns, about as quickly as a disk would take them.
+Compression = bool | Literal["blosc"]
 ROW_COST = 128  # in entries: a sparse row also costs the dense row that it is projected to
 
 
@@ -139,15 +141,21 @@ def kind_of(values: Any) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _zarr_metadata(shape: tuple[int, ...], chunk_rows: int, kind: str, compressed: bool) -> Any:
+def _zarr_metadata(
+    shape: tuple[int, ...], chunk_rows: int, kind: str, compressed: Compression
+) -> Any:
     """Zarr's metadata for this layout, from an empty array that it makes in memory."""
-    compressors = [ZstdCodec(level=_ZSTD_LEVEL)] if compressed else []
+    compressors: dict[Compression, list[Any]] = {
+        False: [],
+        True: [ZstdCodec(level=_ZSTD_LEVEL)],
+        "blosc": [BloscCodec(cname="lz4", shuffle="shuffle")],
+    }
     return zarr.create_array(
         {},
         shape=tuple(map(int, shape)),
         chunks=tuple(map(int, (chunk_rows, *shape[1:]))),
         dtype=kind,
-        compressors=[*compressors, Crc32cCodec()],
+        compressors=[*compressors[compressed], Crc32cCodec()],
         zarr_format=3,
     ).metadata
 
@@ -165,7 +173,7 @@ class StoredArray:
     shape: tuple[int, ...]
     chunk_rows: int
     kind: str  # a NumPy type's name, or "str"
-    compressed: bool = False
+    compressed: Compression = False
 
     @property
     def dtype(self) -> np.dtype[Any]:

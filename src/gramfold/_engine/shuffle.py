@@ -9,23 +9,25 @@ Records pass through the stage's scratch folder, and each task is marked. Dask's
 keep them on the workers, and start over when one dies.
 """
 
+import contextlib
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from gramfold._base.types import Array
 from gramfold._engine.stage import Part, StageWriter, write_arrays
-from gramfold._engine.workspace import batches, run_blocks
+from gramfold._engine.workspace import batches, in_waves, run_blocks
 
 # A named tuple of arrays, in order of key. The first array has an item for each record.
 Records = TypeVar("Records", bound=tuple[Array, ...])
 Partitions = tuple[int, int]  # the first, and one past the last
 
-_WORTHWHILE_PIECE = 2**18  # in bytes; for smaller pieces, the requests cost more than a round
-_LEAST_FAN, _MOST_FAN = 6, 64
+_WORTHWHILE_PIECE = 2**17  # in bytes; for smaller pieces, the requests cost more than a round
+_LEAST_FAN, _MOST_FAN = 6, 128
+_LEAST_FOR_WAVES = 16  # partitions; fewer hold too little to be worth more files
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def shuffle(
     blocks: Sequence[Sequence[Any]],
     bounds: Sequence[int],
     finish: Callable[[Sequence[Records], int, int], Any],
-    common: Any = None,
+    *common: Any,
 ) -> list[Any]:
     """Bring each partition's records together, and return what `finish` says of each.
 
@@ -56,43 +58,46 @@ def shuffle(
     scratch, block_bytes = writer.scratch, writer.budget.block_bytes
     fan = min(max(block_bytes // _WORTHWHILE_PIECE, _LEAST_FAN), _MOST_FAN)
     pieces: dict[Partitions, list[Part]] = defaultdict(list)
+    # Each wave of partitions has its own files, which are removed once it is merged.
+    numbers = range(len(bounds) - 1)
+    waves = in_waves(numbers) if len(numbers) >= _LEAST_FOR_WAVES else [numbers]
+    folders = [f"{step}/{wave[0]}" for wave in waves for _ in wave]
 
     def run_round(
         name: str,
         source: Callable[..., Iterable[Records]],
         work: dict[Partitions, Sequence[Sequence[Any]]],
-        common: Any = None,
+        *common: Any,
     ) -> None:
         senders: list[_Sender[Records]] = []
         for partitions, inputs in work.items():
             ranges = _narrower(partitions, len(inputs), fan)
             cuts = [bounds[first] for first, _ in ranges[1:]]
             for block in inputs:
-                file = scratch.part(f"{name}/{len(senders)}")
-                senders.append(_Sender(source, block, merging, ranges, cuts, file))
-        sent = run_blocks(writer, name, _send, [(each,) for each in senders], common)
+                files = [f"{folders[first]}/{name}-{len(senders)}" for first, _ in ranges]
+                senders.append(_Sender(source, block, merging, ranges, cuts, files))
+        work_of_senders = [(scratch.folder, each) for each in senders]
+        sent = run_blocks(writer, name, _send, work_of_senders, *common)
         for sender, stretches in zip(senders, sent, strict=True):
             for index, start, stop in stretches:
-                pieces[sender.ranges[index]].append(replace(sender.file, stretch=(start, stop)))
+                piece = Part(scratch.folder, sender.files[index], scratch.stage, (start, stop))
+                pieces[sender.ranges[index]].append(piece)
 
-    rounds = [step]
-    run_round(step, produce, {(0, len(bounds) - 1): blocks}, common)
+    run_round(step, produce, {(0, len(numbers)): blocks}, *common)
+    round_numbers = itertools.count(1)
     while wide := [(first, last) for first, last in pieces if last - first > 1]:
         work: dict[Partitions, Sequence[Sequence[Any]]] = {}
         for partitions in wide:
             waiting = pieces.pop(partitions)
             loads = batches(waiting, map(_size, waiting), block_bytes)
             work[partitions] = [(merging, load) for load in loads]
-        rounds.append(f"{step}-round-{len(rounds)}")
-        run_round(rounds[-1], _combined, work)
+        run_round(f"{step}-round-{next(round_numbers)}", _combined, work)
     merges = [
         (merging, pieces[index, index + 1], block_bytes, finish, *keys)
         for index, keys in enumerate(itertools.pairwise(bounds))
     ]
-    results = run_blocks(writer, f"{step}-merge", _merge, merges)
-    for name in rounds:
-        (scratch.folder / name).remove()
-    return results
+    spent = [([scratch.folder / folders[wave[0]]], wave) for wave in waves]
+    return run_blocks(writer, f"{step}-merge", _merge, merges, spent=spent)
 
 
 def _narrower(partitions: Partitions, senders: int, fan: int) -> list[Partitions]:
@@ -108,24 +113,26 @@ def _narrower(partitions: Partitions, senders: int, fan: int) -> list[Partitions
 
 @dataclass(frozen=True)
 class _Sender(Generic[Records]):
-    """A task that cuts the records of `source(*block)` into pieces, and writes them to one file."""
+    """A task that cuts the records of `source(*block)` into pieces, and writes them to files."""
 
     source: Callable[..., Iterable[Records]]
     block: Sequence[Any]
     merging: Merging[Records]
     ranges: list[Partitions]
     cuts: list[int]  # the first key of each range but the first
-    file: Part
+    files: list[str]  # for each range; those of one wave share a file
 
 
 def _send(*arguments: Any) -> list[tuple[int, int, int]]:
-    """Say to which range each piece belongs, and where in the file it starts and stops."""
-    *common, sender = arguments
+    """Say to which range each piece belongs, and where in its file it starts and stops."""
+    *common, folder, sender = arguments
     stretches = []
-    with sender.file.folder.writing(sender.file.name) as stream:
+    with contextlib.ExitStack() as stack:
+        streams = {name: stack.enter_context(folder.writing(name)) for name in set(sender.files)}
         for portion in sender.source(*common, *sender.block):
             for index, records in enumerate(sender.merging.split(portion, sender.cuts)):
                 if len(records[0]):
+                    stream = streams[sender.files[index]]
                     start = stream.tell()
                     write_arrays(stream, {str(at): array for at, array in enumerate(records)})
                     stretches.append((index, start, stream.tell()))

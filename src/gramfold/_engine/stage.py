@@ -18,6 +18,7 @@ from gramfold._base.errors import DamageError
 from gramfold._base.types import Array
 from gramfold._engine.arrays import (
     METADATA,
+    Compression,
     StoredArray,
     StoredSparse,
     digest,
@@ -34,7 +35,7 @@ from gramfold._engine.urls import version_of
 _PAGE, _READ_AHEAD = 2**16, 2**14
 _PREFIX = struct.Struct("<II")
 
-SCRATCH_VERSION = 6  # an unfinished stage of another version is begun again
+SCRATCH_VERSION = 7  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
@@ -94,6 +95,10 @@ class Part:
     stage: str
     stretch: tuple[int, int] | None = None  # in bytes; it is fetched in one request
 
+    @property
+    def file(self) -> Folder:
+        return self.folder / self.name
+
     def write(self, **arrays: Array) -> None:
         with self.folder.writing(self.name) as stream:
             write_arrays(stream, arrays)
@@ -122,7 +127,7 @@ class Part:
             return {name: read(name) for name in read.listing}
 
     def _damage(self) -> DamageError:
-        return DamageError(f"{self.folder / self.name} is missing or altered", self.stage)
+        return DamageError(f"{self.file} is missing or altered", self.stage)
 
 
 def stage_folder(root: Folder, name: str) -> Folder:
@@ -153,7 +158,7 @@ class Layout:
     shape: tuple[int, ...]
     chunk_rows: int
     kind: str
-    compressed: bool
+    compressed: Compression
 
 
 @dataclass(frozen=True)
@@ -302,7 +307,7 @@ class StageWriter:
         kind: str,
         dimensions: tuple[str, ...],
         most_rows: int = 2**62,
-        compress: bool = False,
+        compress: Compression = False,
     ) -> StoredArray:
         """An array whose chunks have a power of two of rows, at most `most_rows`."""
         row_bytes = (64 if kind == "str" else np.dtype(kind).itemsize) * int(np.prod(shape[1:]))
@@ -326,12 +331,13 @@ class StageWriter:
     ) -> StoredSparse:
         write_group(self.folder / "matrix", {**_CSR, "shape": list(shape)})
         self._record = replace(self._record, sparse_shape=shape)
-        most = max(entries // 32, 2**17)  # many tasks each read a small part of a small matrix
+        most = max(entries // 256, 2**17)  # many tasks each read a small part of a small matrix
+        compress: Compression = "blosc" if kind.startswith("int") else False
         return StoredSparse(
             shape,
             self.create("matrix/indptr", (shape[0] + 1,), "int64", ("row_bound",)),
-            self.create("matrix/indices", (entries,), index_kind, ("entry",), most),
-            self.create("matrix/data", (entries,), kind, ("entry",), most),
+            self.create("matrix/indices", (entries,), index_kind, ("entry",), most, compress),
+            self.create("matrix/data", (entries,), kind, ("entry",), most, compress),
         )
 
     def commit(self, summary: dict[str, Any]) -> Stage:

@@ -40,7 +40,11 @@ from gramfold._engine.stage import (
 Item = TypeVar("Item")
 _MOST_IN_A_BATCH = 1000  # so that a task over many tiny files still ends soon
 
+_WAVES = 8  # in which large scratch files are used up and removed, so that their disk serves again
+
 Slices = list[tuple[Part, int, int]]
+# Scratch files or folders, and the only blocks that read them.
+Spent = Iterable[tuple[Sequence[Folder], Iterable[int]]]
 
 
 def stage_name(
@@ -145,30 +149,41 @@ def run_blocks(
     step: str,
     function: Callable[..., Any],
     blocks: Sequence[Sequence[Any]],
-    common: Any = None,
+    *common: Any,
+    spent: Spent = (),
 ) -> list[Any]:
-    """Call `function(*block)` for each block that is not yet marked; results are small JSON.
+    """Call `function(*common, *block)` for each block that is not marked; results are small JSON.
 
-    `common` is a task that loads something large which all blocks need. It runs once, and its
-    result becomes the function's first argument.
+    `common` are tasks that load something large which all blocks need. Each runs once.
+    What is `spent` is removed as soon as its blocks are done.
     """
-    after = () if common is None else (common,)
     marking = functools.wraps(function)(functools.partial(_run_and_mark, function))
     tasks = [
-        task(marking, writer.scratch, step, index, block, after=after)
+        task(marking, writer.scratch, step, index, block, after=common)
         for index, block in enumerate(blocks)
     ]
-    return run_marked(writer, step, tasks)
+    return run_marked(writer, step, tasks, spent)
 
 
-def run_marked(writer: StageWriter, step: str, tasks: Sequence[Any]) -> list[Any]:
+def run_marked(
+    writer: StageWriter, step: str, tasks: Sequence[Any], spent: Spent = ()
+) -> list[Any]:
     """Compute the tasks, which mark themselves, except those that an earlier run marked."""
     results = writer.scratch.marked(step)
     if results:
         progress.say(f"resuming {step}: {len(results)} of {len(tasks)} blocks are already done")
-    missing = [index for index in range(len(tasks)) if index not in results]
-    results.update(zip(missing, compute([tasks[index] for index in missing]), strict=True))
+    missing = {index: each for index, each in enumerate(tasks) if index not in results}
+    removals = [
+        task(_remove, places, after=[missing[index] for index in readers if index in missing])
+        for places, readers in spent
+    ]
+    results.update(zip(missing, compute([*missing.values(), *removals]), strict=False))
     return [results[index] for index in range(len(tasks))]
+
+
+def _remove(places: Sequence[Folder], *_results: Any) -> None:
+    for place in places:
+        place.remove()
 
 
 def _run_and_mark(
@@ -179,31 +194,42 @@ def _run_and_mark(
     block: Sequence[Any],
     *common: Any,
 ) -> Any:
-    result = function(*common, *block)
+    try:
+        result = function(*common, *block)
+    except DamageError:
+        # Dask repeats the finished tasks of a worker that has died, whose input may be spent.
+        if index not in (results := scratch.marked(step)):
+            raise
+        return results[index]
     scratch.mark(step, index, result)
     return result
 
 
 def assemble(
-    writer: StageWriter,
-    target: StoredArray,
-    parts: Sequence[Part],
-    sizes: Sequence[int],
-    name: str,
+    writer: StageWriter, parts: Sequence[Part], **targets: tuple[StoredArray, Sequence[int]]
 ) -> None:
-    """Join the arrays of this name, from parts of any sizes, into regular chunks."""
-    starts = [0, *itertools.accumulate(sizes)]
-    chunk_bytes = target.chunk_rows * target.dtype.itemsize * int(np.prod(target.shape[1:]))
-    step = target.chunk_rows * writer.budget.share(len(target.chunks), chunk_bytes)
-    blocks = []
-    for start, stop in itertools.pairwise(even_bounds(len(target), step) if len(target) else []):
-        overlapping = range(bisect.bisect(starts, start) - 1, bisect.bisect_left(starts, stop))
-        slices = [
-            (parts[at], max(start - starts[at], 0), min(stop - starts[at], sizes[at]))
-            for at in overlapping
-        ]
-        blocks.append((target, start, slices, name))
-    run_blocks(writer, f"assemble-{Folder(target.folder.url).name}", _assemble, blocks)
+    """Join the parts' arrays into regular chunks, and remove the parts.
+
+    Each keyword names an array of the parts, and gives its target and its length in each part.
+    """
+    blocks: list[tuple[StoredArray, int, Slices, str]] = []
+    readers: list[list[int]] = [[] for _ in parts]
+    for name, (target, sizes) in targets.items():
+        starts = [0, *itertools.accumulate(sizes)]
+        chunk_bytes = target.chunk_rows * target.dtype.itemsize * int(np.prod(target.shape[1:]))
+        step = target.chunk_rows * writer.budget.share(len(target.chunks), chunk_bytes)
+        bounds = even_bounds(len(target), step) if len(target) else []
+        for start, stop in itertools.pairwise(bounds):
+            slices = []
+            for at in range(bisect.bisect(starts, start) - 1, bisect.bisect_left(starts, stop)):
+                slices.append((parts[at], max(start - starts[at], 0), stop - starts[at]))
+                readers[at].append(len(blocks))
+            blocks.append((target, start, slices, name))
+    spent = [
+        ([parts[at].file for at in wave], {block for at in wave for block in readers[at]})
+        for wave in in_waves(range(len(parts)))
+    ]
+    run_blocks(writer, "assemble", _assemble, blocks, spent=spent)
 
 
 def _assemble(target: StoredArray, start: int, slices: Slices, name: str) -> None:
@@ -215,9 +241,22 @@ def assemble_sparse(
     writer: StageWriter, target: StoredSparse, parts: Sequence[Part], sizes: Sequence[int]
 ) -> None:
     """Join parts that each hold consecutive rows, as `lengths`, `indices` and `data`."""
-    assemble(writer, target.data, parts, sizes, "data")
-    assemble(writer, target.indices, parts, sizes, "indices")
-    lengths = np.concatenate(compute([task(Part.read, part, "lengths") for part in parts]))
+    lengths = [task(_row_lengths, wave) for wave in in_waves(parts)]
+    run_blocks(writer, "indptr", _write_indptr, [(target,)], task(np.concatenate, after=[lengths]))
+    assemble(writer, parts, data=(target.data, sizes), indices=(target.indices, sizes))
+
+
+def in_waves(items: Sequence[Item]) -> list[Sequence[Item]]:
+    """The items in a few runs of about equal length."""
+    size = len(items) // _WAVES + 1
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def _row_lengths(parts: Sequence[Part]) -> Array:
+    return np.concatenate([part.read("lengths") for part in parts])
+
+
+def _write_indptr(lengths: Array, target: StoredSparse) -> None:
     target.indptr.write(0, np.r_[0, np.cumsum(lengths, dtype=np.int64)])
 
 

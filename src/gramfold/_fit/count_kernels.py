@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Sparse
+from gramfold._engine.blocks import even_bounds
 from gramfold._linalg.jit import bare
 from gramfold._linalg.kernels import gather, group_places
 from gramfold._linalg.lanes import prefetch
@@ -27,9 +28,20 @@ class Run(NamedTuple):
     values: Array  # one for each entry
 
 
+def index_type(columns: int) -> Any:
+    return np.uint16 if columns <= 2**16 else np.int32
+
+
 def empty_run(columns: int, value_type: Any) -> Run:
-    column_type = np.uint16 if columns <= 2**16 else np.int32
-    return Run(*(np.empty(0, each) for each in (np.int32, np.int32, column_type, value_type)))
+    types = (np.int32, np.int32, index_type(columns), value_type)
+    return Run(*(np.empty(0, each) for each in types))
+
+
+def run_of(rows: Sparse) -> Run:
+    """The CSR rows that hold anything."""
+    lengths = np.diff(rows.indptr).astype(np.int32)
+    filled = np.flatnonzero(lengths).astype(np.int32)
+    return Run(filled, lengths[filled], rows.indices.astype(index_type(rows.shape[1])), rows.data)
 
 
 def count_runs(
@@ -39,6 +51,37 @@ def count_runs(
 
     `ids` must go on beyond both bounds, as far as the neighbourhood reaches or to a line end.
     """
+    count = _count_adjacent if around.reach == 1 else _count_windows
+    return count(ids, start, stop, around, most)
+
+
+def _count_adjacent(
+    ids: Array, start: int, stop: int, around: Neighbourhood, most: int
+) -> Iterator[Run]:
+    """So few pairs are sorted sooner than the places of their words are."""
+    sides = [(-1, 0)] * len(around.left) + [(1, around.right_start)] * len(around.right)
+    column_bits = around.columns.bit_length()
+    is_narrow = int(ids.max(initial=0)).bit_length() + column_bits <= 31
+    for first, last in itertools.pairwise(even_bounds(stop - start, most // 4 + 1)):
+        words, keys = ids[start + first : start + last], []
+        for offset, first_column in sides:
+            others = ids[start + first + offset : start + last + offset]
+            is_counted = others.view(np.uint32) < around.contexts  # which no mark is
+            if around.edges:
+                is_counted |= others == LINE_END
+                others = np.where(others == LINE_END, around.contexts, others)
+            pairs = np.left_shift(words, column_bits, dtype=np.int32 if is_narrow else np.int64)
+            pairs += first_column + others
+            keys.append(pairs.compress(is_counted & (words >= 0)))
+        pairs, counts = np.unique(np.concatenate(keys), return_counts=True)
+        rows, lengths = np.unique(pairs >> column_bits, return_counts=True)
+        columns = (pairs % (1 << column_bits)).astype(index_type(around.columns))
+        yield Run(rows.astype(np.int32), lengths.astype(np.int32), columns, counts.astype(np.int32))
+
+
+def _count_windows(
+    ids: Array, start: int, stop: int, around: Neighbourhood, most: int
+) -> Iterator[Run]:
     offsets, places = group_places(ids[start:stop], int(ids.max(initial=0)) + 1)
     places += start
     words = np.flatnonzero(np.diff(offsets)).astype(np.int32)
@@ -50,8 +93,8 @@ def count_runs(
     portions = np.flatnonzero(np.diff(np.cumsum(room) // most)) + 1
     # What is no context is added to a spare last column, which is cheaper than a branch.
     sums, touched = np.zeros(around.columns + 1, np.int64), np.empty(around.columns + 2, np.uint32)
-    weights, right_start = np.r_[left, right], around.side_columns * around.separate
-    layout = (weights, len(left), around.contexts, around.edges, right_start, largest)
+    weights = np.r_[left, right]
+    layout = (weights, len(left), around.contexts, around.edges, around.right_start, largest)
     for first, last in itertools.pairwise([0, *portions.tolist(), len(words)]):
         size, rows = int(room[first:last].sum()), words[first:last]
         lengths = np.empty(len(rows), np.int32)
@@ -139,20 +182,23 @@ def split_run(run: Run, cuts: Sequence[int]) -> Iterator[Run]:
 
 
 def join_runs(runs: Sequence[Run]) -> Run:
-    """Runs that share no cell, as one. Entries keep their order; values must have four bytes."""
+    """Runs that share no cell, as one. Entries keep their order."""
     rows, lengths, columns, values = (np.concatenate(each) for each in zip(*runs, strict=True))
     order, offsets = np.argsort(rows, kind="stable"), np.r_[0, np.cumsum(lengths, dtype=np.int64)]
     distinct, row_starts = np.unique(rows[order], return_index=True)
-    return Run(
-        distinct,
-        np.add.reduceat(lengths[order], row_starts, dtype=np.int32),
-        gather(columns, offsets, order),
-        gather(values.view(np.int32), offsets, order).view(values.dtype),
-    )
+    lengths = np.add.reduceat(lengths[order], row_starts, dtype=np.int32)
+    return Run(distinct, lengths, gather(columns, offsets, order), gather(values, offsets, order))
 
 
-def add_runs(runs: Sequence[Run], columns: int, value_type: Any = None) -> Run:
-    """The sum, with each row's columns in order. Columns repeat only if `value_type` overflows."""
+def add_runs(runs: Sequence[Run], columns: int) -> Run:
+    return sum_with_totals(runs, columns, None)[0]
+
+
+def sum_with_totals(runs: Sequence[Run], columns: int, value_type: Any) -> tuple[Run, Array]:
+    """The sum, with each row's columns in order, and the total of each column.
+
+    Columns repeat only if `value_type` overflows. With None, it is that of the runs.
+    """
     *others, all_values = zip(*runs, strict=True)
     rows, lengths, indices = map(np.concatenate, others)
     given_type = np.result_type(*{each.dtype for each in all_values})
@@ -173,8 +219,9 @@ def add_runs(runs: Sequence[Run], columns: int, value_type: Any = None) -> Run:
     coarse = np.zeros(len(fine) // 8 + 1, np.uint64)
     state = (np.zeros(columns, np.int64), fine, coarse.view(np.bool_), coarse)
     largest = int(np.iinfo(total.values.dtype).max)
-    size = _add(*slices, indices, values, largest, *state, *total[1:])
-    return total._replace(columns=total.columns[:size], values=total.values[:size])
+    totals = np.zeros(columns, np.int64)
+    size = _add(*slices, indices, values, largest, *state, totals, *total[1:])
+    return total._replace(columns=total.columns[:size], values=total.values[:size]), totals
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -197,6 +244,7 @@ def _add(
     fine: Array,
     is_touched: Array,
     coarse: Array,
+    column_totals: Array,
     lengths: Array,
     sum_indices: Array,
     sum_values: Array,
@@ -227,6 +275,7 @@ def _add(
                     column = (group << six) + _lowest_bit(bits)
                     bits &= bits - one
                     total, sums[column] = sums[column], 0
+                    column_totals[column] += total
                     while total > 0:
                         sum_indices[size] = column
                         sum_values[size] = total if total < largest else largest

@@ -13,14 +13,20 @@ import numpy as np
 
 from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
-from gramfold._engine.arrays import balanced_bounds
-from gramfold._engine.blocks import task, tree
-from gramfold._engine.execute import compute
-from gramfold._engine.memory import Footprint
+from gramfold._engine.arrays import StoredArray, balanced_bounds
+from gramfold._engine.blocks import even_bounds, task, tree
+from gramfold._engine.memory import Budget, Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import assemble_sparse, run_blocks, write_matrix
-from gramfold._fit.count_kernels import Run, add_runs, count_runs, empty_run, split_run
+from gramfold._engine.workspace import assemble_sparse, in_waves, run_blocks, write_matrix
+from gramfold._fit.count_kernels import (
+    Run,
+    add_runs,
+    count_runs,
+    empty_run,
+    split_run,
+    sum_with_totals,
+)
 from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._model import matrices
 from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood, StringGroup
@@ -31,6 +37,7 @@ from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
 
 ENTRY_BYTES = 8  # of a stored matrix: a column, and a count or weight
 _RUN_ENTRY_BYTES = 6  # a column and a small count
+_BLOCKS_OF_TOKENS = 6
 _WORD_BYTES = 100  # a task's look-up table, chances of subsampling and offsets, for each word
 _CASE_BYTES = 150  # a word's lower-case form in a dictionary, while its variants are found
 _COLUMN_BYTES = 16  # the sums of the row that is being counted
@@ -92,7 +99,7 @@ def write_sum(
     matrix: SparseSum,
     produce: Callable[..., Iterable[Run]],
     blocks: Sequence[Sequence[Any]],
-    common: Any = None,
+    common: Any,
 ) -> int:
     """Store the sum of what `produce` yields, as in `shuffle`, and return its non-zeros."""
     # The work is in what arrives, and a frequent word's row arrives nearly full from every block.
@@ -107,9 +114,10 @@ def write_sum(
     kinds = "int32" if max(largest) < 2**31 else "int64", empty.columns.dtype.name
     target = writer.create_sparse((len(costs), matrix.columns), sum(sizes), *kinds)
     parts = [scratch.part(f"rows/{low}") for low in bounds[:-1]]
+    sums = tree([task(_column_sums, wave, matrix.columns) for wave in in_waves(parts)])
+    stored_sums = writer.create("column_sums", (matrix.columns,), "int64", ("column",))
+    run_blocks(writer, "sums", _write_column_sums, [(stored_sums,)], sums)
     assemble_sparse(writer, target, parts, sizes)
-    sums = [task(_column_sums, scratch.part(f"sums/{low}"), matrix.columns) for low in bounds[:-1]]
-    writer.write("column_sums", compute([tree(sums)])[0], ("column",))
     return int(sum(sizes))
 
 
@@ -117,7 +125,7 @@ def _write_rows(
     scratch: Scratch, columns: int, runs: Sequence[Run], low: int, high: int
 ) -> list[int]:
     for kind in (np.int32, np.int64):
-        total = add_runs(runs, columns, kind)
+        total, sums = sum_with_totals(runs, columns, kind)
         if (largest := int(total.values.max(initial=0))) < np.iinfo(kind).max:
             break
     lengths = np.zeros(high - low, np.int32)
@@ -126,16 +134,22 @@ def _write_rows(
         lengths=lengths,
         indices=total.columns,
         data=total.values.astype(np.min_scalar_type(-largest - 1), copy=False),
+        filled=np.packbits(sums > 0),
+        sums=sums[sums > 0],
     )
-    sums = np.bincount(total.columns, total.values, columns)
-    scratch.part(f"sums/{low}").write(filled=np.packbits(sums > 0), sums=sums[sums > 0])
     return [len(total.values), largest]
 
 
-def _column_sums(part: Part, columns: int) -> Array:
-    sums, found = np.zeros(columns, np.int64), part.read_all()
-    sums[np.unpackbits(found["filled"], count=columns).view(bool)] = found["sums"]
+def _column_sums(parts: Sequence[Part], columns: int) -> Array:
+    sums = np.zeros(columns, np.int64)
+    for part in parts:
+        with part.reading() as read:
+            sums[np.unpackbits(read("filled"), count=columns).view(bool)] += read("sums")
     return sums
+
+
+def _write_column_sums(sums: Array, target: StoredArray) -> None:
+    target.write(0, sums)
 
 
 def _write_features(writer: StageWriter, vocabulary: Stage, group: StringGroup) -> Summary:
@@ -158,18 +172,30 @@ class KeptTokens:
     chances: Array | None  # of keeping a use, for each word
     seed: int
     heads: Array | None  # where case is pooled, the variant that stands for each word
+    portion: int  # the places that are read at once
 
-    def with_margins(self, start: int, stop: int, index: int, reach: int) -> list[Array]:
-        """Before, inside and after a range whose first token has this index in the corpus.
+    def with_margins(self, start: int, stop: int, index: int, reach: int) -> tuple[Array, int, int]:
+        """The ids around a range whose first token has this index in the corpus, and its bounds.
 
         A margin reaches a line end or holds `reach` tokens, however many are dropped.
         """
+        portions = []
+        for low, high in itertools.pairwise(even_bounds(stop - start, self.portion)):
+            parts, index = self._portion(start + low, start + high, index, reach)
+            portions.append(parts)
+        before, after = portions[0][0], portions[-1][2]
+        ids = np.concatenate([before, *(inside for _, inside, _ in portions), after])
+        return ids, len(before), len(ids) - len(after)
+
+    def _portion(self, start: int, stop: int, index: int, reach: int) -> tuple[list[Array], int]:
+        """The ids before, inside and after a range, and the index of the next token."""
         margin, end = 64 * reach, np.array([LINE_END], np.int32)
         while True:
             first, last = max(start - margin, 0), min(stop + margin, len(self.ids))
             parts = np.split(self.ids[first:last], [start - first, stop - first])
+            next_index = index + _count_tokens(parts[1])
             if self.chances is not None:
-                indices = (index - _count_tokens(parts[0]), index, index + _count_tokens(parts[1]))
+                indices = (index - _count_tokens(parts[0]), index, next_index)
                 parts = [
                     subsample(ids, at, self.chances, self.seed)
                     for ids, at in zip(parts, indices, strict=True)
@@ -177,7 +203,7 @@ class KeptTokens:
             before = np.r_[end, parts[0]] if first == 0 else parts[0]
             after = np.r_[parts[2], end] if last == len(self.ids) else parts[2]
             if all(len(ids) >= reach or LINE_END in ids for ids in (before, after)):
-                return [before, parts[1], after]
+                return [before, parts[1], after], next_index
             margin *= 8
 
 
@@ -199,10 +225,10 @@ def _heads(vocabulary: Stage) -> Array:
     return CaseVariants(vocabulary.array("words")[:].tolist()).heads
 
 
-def kept_tokens(vocabulary: Stage, group: NeighbourGroup) -> KeptTokens:
+def kept_tokens(vocabulary: Stage, group: NeighbourGroup, budget: Budget) -> KeptTokens:
     chances = _keep_chances(vocabulary, group) if group.subsample else None
     heads = _heads(vocabulary) if group.pools_case else None
-    return KeptTokens(token_ids(vocabulary), chances, group.seed, heads)
+    return KeptTokens(token_ids(vocabulary), chances, group.seed, heads, budget.block_bytes // 2)
 
 
 def numbered_ranges(
@@ -231,11 +257,19 @@ def most_entries(vocabulary: Stage, group: NeighbourGroup) -> Array:
 
 def _write_neighbours(writer: StageWriter, vocabulary: Stage, group: NeighbourGroup) -> Summary:
     around, budget = group.around, writer.budget
-    ranges = numbered_ranges(writer, vocabulary, group, budget.bounds(places_of(vocabulary), 4))
+    place_bytes = 4.0
+    if around.reach > 1:
+        # The longer a block, the more of its pairs merge before they are written. So it fills a
+        # task's memory, with an id and a place for each token that is kept.
+        kept = vocabulary.array("counts")[:] @ _keep_chances(vocabulary, group)
+        place_bytes = 8 * max(kept / vocabulary.summary["tokens"], 0.4) / _BLOCKS_OF_TOKENS
+    bounds = even_bounds(places_of(vocabulary), budget.share(places_of(vocabulary), place_bytes))
+    ranges = numbered_ranges(writer, vocabulary, group, bounds)
     most = max(1, budget.block_bytes // _RUN_ENTRY_BYTES)
     matrix = SparseSum(around.columns, around.value_type, most_entries(vocabulary, group))
     blocks = [(around, most, *each) for each in ranges]
-    entries = write_sum(writer, matrix, count_range, blocks, task(kept_tokens, vocabulary, group))
+    common = task(kept_tokens, vocabulary, group, budget)
+    entries = write_sum(writer, matrix, count_range, blocks, common)
     if not entries and group.name == "window":
         raise UsageError(
             "no word has a neighbour: the corpus needs lines of two or more words that are "
@@ -247,13 +281,11 @@ def _write_neighbours(writer: StageWriter, vocabulary: Stage, group: NeighbourGr
 def count_range(
     kept: KeptTokens, around: Neighbourhood, most: int, start: int, stop: int, index: int
 ) -> Iterator[Run]:
-    parts = kept.with_margins(start, stop, index, around.reach)
-    first, length = len(parts[0]), len(parts[1])
-    ids = np.concatenate(parts)
+    ids, first, last = kept.with_margins(start, stop, index, around.reach)
     if kept.heads is None:
-        return count_runs(ids, first, first + length, around, most)
+        return count_runs(ids, first, last, around, most)
     pooled = np.where(ids < 0, ids, kept.heads[np.maximum(ids, 0)])
-    return _for_each_variant(count_runs(pooled, first, first + length, around, most), kept.heads)
+    return _for_each_variant(count_runs(pooled, first, last, around, most), kept.heads)
 
 
 def _for_each_variant(runs: Iterator[Run], heads: Array) -> Iterator[Run]:

@@ -54,7 +54,7 @@ def sample_step(layer: Layer, sizes: Sizes, seed: int) -> Step:
         needed = 0.9 * rows * (4 * span + 4 * layer.dim)  # by the rest of the layer
         check_disk(f"span {span}", needed - writer.folder.size(), writer.folder.free_space())
         target = writer.create("matrix", (rows, span), "int32", ("row", "slot"), 2**16)
-        assemble(writer, target, parts, lengths, "ngrams")
+        assemble(writer, parts, ngrams=(target, lengths))
         return {"rows": rows}
 
     shuffled = sizes.tokens if is_frequent else sizes.rows

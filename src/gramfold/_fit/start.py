@@ -105,7 +105,7 @@ def start_stage(workspace: Workspace, source: VectorSource, keep_case: bool) -> 
         distinct.seen.clear()
         shape = sum(sizes), vectors.shape[1]
         target = writer.create("matrix", shape, "float16", ("word", "dimension"))
-        assemble(writer, target, parts, sizes, "rows")
+        assemble(writer, parts, rows=(target, sizes))
         return {"name": source.name}
 
     parameters = start_fields(source, keep_case)

@@ -271,7 +271,7 @@ def terms_step(recipe: Recipe, sizes: Sizes) -> Step:
             writer.write("counts", np.array([counts[term] for term in terms], np.int64), ("term",))
         writer.write("keys", np.array(keys, object), ("term",))
         target = writer.create("matrix", (len(keys), stack.width), "float32", ("term", "dimension"))
-        assemble(writer, target, parts, [len(each) for each in kept], "vectors")
+        assemble(writer, parts, vectors=(target, [len(each) for each in kept]))
         return {"terms": len(keys)}
 
     def attach(stack: Stack, stage: Stage) -> Stack:

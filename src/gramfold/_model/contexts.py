@@ -48,6 +48,11 @@ class Neighbourhood:
         return self.side_columns * (1 + self.separate)
 
     @property
+    def right_start(self) -> int:
+        """The first column of the right side."""
+        return self.side_columns * self.separate
+
+    @property
     def reach(self) -> int:
         return max(len(self.left), len(self.right))
 

@@ -350,7 +350,8 @@ class PortableFile:
             member = self._root.members.get(key := f"{path}/{array.chunk_key(chunk)}")
             if member is None:
                 raise InconsistencyError(f"{key} is missing")
-            require(array.compressed or member.file_size == chunk_bytes, f"{key} has a wrong size")
+            is_whole = bool(array.compressed) or member.file_size == chunk_bytes
+            require(is_whole, f"{key} has a wrong size")
         self._arrays.append(array)
         return array
 

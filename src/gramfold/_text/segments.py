@@ -89,10 +89,12 @@ def store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
     page_sizes = [page for block in blocks for page in block["pages"]]
     writer.write("pages", np.cumsum([[0, 0, 0], *page_sizes], axis=0), ("page_bound", "array"))
     arrays = [("ids", "uint16", "place"), ("counts", "int32", "word"), ("letters", "uint8", "byte")]
+    targets = {}
     for column, (name, kind, dimension) in enumerate(arrays):
         sizes = [sum(page[column] for page in block["pages"]) for block in blocks]
         target = writer.create(name, (sum(sizes),), kind, (dimension,), compress=name == "counts")
-        assemble(writer, target, parts, sizes, name)
+        targets[name] = target, sizes
+    assemble(writer, parts, **targets)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfold._base.types import Array, Sparse
+from gramfold._fit.count_kernels import index_type
 from gramfold._linalg.jit import bare, inner
 from gramfold._linalg.kernels import csr_arrays
 from gramfold._linalg.lanes import (
@@ -49,8 +50,7 @@ _WEIGHT_BITS, _TARGET_STEP = np.uint32(0xFFFF0000), np.float32(1 / 1024)
 RESOLUTION = 1e-5
 
 _UNSEEN_TARGET = -2.0
-_STEPS = 2  # of conjugate gradients; more sweeps gain more than more steps do
-_LARGEST_CODE = 2**15 - 1
+_LARGEST_CODE = 32_000  # short of 2¹⁵, which leaves room for rounding
 _AHEAD = 16  # cells; enough to hide a fetch from memory
 _BATCH = HALF  # cells whose vectors stay in the first-level cache between their two uses
 # The last step needs the cells only for its length. In a long row, a part of them gives that.
@@ -78,7 +78,7 @@ class CellRows(NamedTuple):
     indices: Array
     cells: Array
     column_lengths: Array
-    row_sums: Array  # of the first group's counts, in occurrences
+    masses: Array  # from the sums of the first group's counts
     group_weights: list[float]  # the sum of each group's weights
 
 
@@ -95,8 +95,9 @@ def cells_of(counts: Sequence[Sparse], groups: Sequence[GroupTotals]) -> CellRow
     """`counts` has the same rows of each group."""
     thinned = [_thinned(*each) for each in zip(counts, groups, strict=True)]
     indptr = np.sum([kept.indptr for kept in thinned], axis=0)
-    indices, cells = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.uint32)
-    column_lengths = np.zeros(sum(each.shape[1] for each in counts), np.int64)
+    column_lengths = np.zeros(sum(each.shape[1] for each in counts), np.int32)
+    indices = np.empty(indptr[-1], index_type(len(column_lengths)))
+    cells = np.empty(indptr[-1], np.uint32)
     joined = (indptr[:-1].copy(), indices, cells, column_lengths)
     first_column, group_weights = 0, []
     for kept, group in zip(thinned, groups, strict=True):
@@ -109,7 +110,8 @@ def cells_of(counts: Sequence[Sparse], groups: Sequence[GroupTotals]) -> CellRow
         _pack(kept.indptr, kept.indices, weights.view(np.uint32), *targets, first_column, *joined)
         first_column += len(shares)
         group_weights.append(float(weights.sum(dtype=np.float64)))
-    return CellRows(indptr, indices, cells, column_lengths, thinned[0].row_sums, group_weights)
+    masses = thinned[0].row_sums ** MASS_POWER
+    return CellRows(indptr, indices, cells, column_lengths, masses, group_weights)
 
 
 def _thinned(counts: Sparse, group: GroupTotals) -> _Kept:
@@ -207,16 +209,21 @@ class VectorSums:
     weighted_sum: Array  # k: Σ b·y
     gram: Array  # k × k: Σ y·yᵀ
     weighted_gram: Array  # k × k: Σ b·y·yᵀ
+    longest: float  # the largest ‖y‖
 
     @classmethod
     def of(cls, vectors: Array, masses: Array) -> "VectorSums":
         roots = np.sqrt(masses).astype(np.float32)
         scaled = vectors * roots[:, None]
         sums = (roots @ scaled, vectors.T @ vectors, scaled.T @ scaled)
-        return cls(len(vectors), float(masses.sum()), *(each.astype(np.float64) for each in sums))
+        weighted_sum, gram, weighted_gram = (each.astype(np.float64) for each in sums)
+        longest = math.sqrt(np.einsum("ij,ij->i", vectors, vectors).max(initial=0))
+        return cls(len(vectors), float(masses.sum()), weighted_sum, gram, weighted_gram, longest)
 
     def __add__(self, other: "VectorSums") -> "VectorSums":
-        return VectorSums(**{name: own + getattr(other, name) for name, own in vars(self).items()})
+        sums = {name: own + getattr(other, name) for name, own in vars(self).items()}
+        sums["longest"] = max(self.longest, other.longest)
+        return VectorSums(**sums)
 
 
 def balancing_turns(first_gram: Array, second_gram: Array) -> tuple[Array, Array]:
@@ -227,105 +234,94 @@ def balancing_turns(first_gram: Array, second_gram: Array) -> tuple[Array, Array
     return root @ axes * squares**-0.25, first_gram @ root @ axes * squares**-0.75
 
 
-@dataclass
-class FixedSide:
-    """The fixed vectors along the axes of Σ b·y·yᵀ, where the sum over all pairs is diagonal.
+@dataclass(frozen=True)
+class FixedAxes:
+    """The axes of Σ b·y·yᵀ, along which the sum over all pairs is diagonal.
 
-    Fetching them is most of the work, so each coordinate is a 16-bit integer. The axes are scaled
-    to match, and a moving vector is scaled the other way, which leaves every x·y as it was.
+    Fetching the fixed vectors is most of the work, so each of their coordinates is a 16-bit code.
+    The axes are scaled to match, and a moving vector is scaled the other way, which leaves every
+    x·y as it was. The width is k, padded to whole strips.
     """
 
-    codes: Array  # (columns · strips) × HALF: each vector, padded to whole strips
-    into: Array  # k × width, from a moving vector as it was stored to these axes
-    back: Array  # width × k, from these axes to vectors that go with the fixed ones as stored
+    moving: Array  # k × width, from a moving vector as it was stored
+    fixed: Array  # k × width, from a fixed vector as it was stored
     spread: Array  # width: the diagonal of Σ b·y·yᵀ
     pull: Array  # width: 2 Σ b·y
     ridge: Array  # width
     mass: float  # Σ b
     penalty: float  # ridge · ‖Y‖²
 
-    def __sizeof__(self) -> int:  # Dask moves and spills values by their size
-        return int(self.codes.nbytes)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # On the way to another worker, the codes lose their place on the cache lines.
-        vars(self).update(state, codes=zero_lanes(len(state["codes"]), np.int16, HALF))
-        self.codes[:] = state["codes"]
-
-
-@dataclass(frozen=True)
-class FixedAxes:
-    """The axes of a `FixedSide`, before they are scaled. All are padded to whole strips."""
-
-    moving: Array  # k × width, from a moving vector as it was stored
-    fixed: Array  # k × width, from a fixed vector as it was stored
-    spread: Array
-
     @classmethod
-    def of(cls, moments: VectorSums, turns: tuple[Array, Array]) -> "FixedAxes":
+    def of(cls, moments: VectorSums, turns: tuple[Array, Array], ridge: float) -> "FixedAxes":
         """The k × k `turns` apply to moving and fixed vectors."""
         moving_turn, turn = turns
         spread, axes = np.linalg.eigh(turn.T @ moments.weighted_gram @ turn)
         padding = (0, -len(axes) % HALF)
-        axes = np.pad(axes, ((0, 0), padding))
-        return cls(moving_turn @ axes, turn @ axes, np.pad(np.maximum(spread, 0), padding))
+        spread, axes = np.pad(spread.clip(0), padding), np.pad(axes, ((0, 0), padding))
+        fixed = turn @ axes
+        squares = (moments.gram @ fixed * fixed).sum(axis=0).clip(0)
+        # Two bounds on a coordinate: the length of its whole column, and of the longest vector.
+        largest = np.minimum(np.sqrt(squares), moments.longest * np.linalg.norm(fixed, axis=0))
+        # An axis that is all but unused gets coarser steps, lest rounding overflow its codes.
+        steps = (largest + 1e-3 * max(largest.max(), 1e-3)) / _LARGEST_CODE
+        pull = -_UNSEEN_TARGET * moments.weighted_sum @ fixed
+        return cls(
+            moving=(moving_turn @ axes * steps).astype(np.float32),
+            fixed=(fixed / steps).astype(np.float32),
+            spread=(spread / steps**2).astype(np.float32),
+            pull=(pull / steps).astype(np.float32),
+            ridge=(ridge / steps**2).astype(np.float32),
+            mass=moments.mass,
+            penalty=ridge * float(squares.sum()),
+        )
 
-    def largest(self, vectors: Array) -> Array:
-        """The largest size of these fixed vectors' coordinates, on each axis."""
-        turned = vectors @ self.fixed.astype(np.float32)
-        largest: Array = np.abs(turned, out=turned).max(axis=0)
-        return largest
-
-    def codes(self, vectors: Array, steps: Array) -> Array:
-        scaled = vectors @ (self.fixed / steps).astype(np.float32)
+    def codes(self, vectors: Array) -> Array:
+        scaled = vectors @ self.fixed
         codes: Array = np.rint(scaled, out=scaled).astype(np.int16)
         return codes
 
 
-def code_steps(*largest_in_blocks: Array) -> Array:
-    """What one unit of a code stands for, on each axis."""
-    largest = np.max(largest_in_blocks, axis=0)
-    # An axis that is all but unused gets coarser steps, lest the squares of its scale overflow.
-    steps: Array = np.maximum(largest, 1e-6 * max(largest.max(), 1e-3)) / _LARGEST_CODE
-    return steps
+class FixedSide:
+    """The codes of all fixed vectors, which a solve looks up."""
 
+    def __init__(self, axes: FixedAxes, *coded_blocks: Array) -> None:
+        self.axes = axes
+        self.codes = zero_lanes(sum(map(len, coded_blocks)), np.int16, len(axes.spread))
+        np.concatenate(coded_blocks, out=self.codes)
 
-def fixed_side(
-    ridge: float, moments: VectorSums, axes: FixedAxes, steps: Array, *coded_blocks: Array
-) -> FixedSide:
-    codes = zero_lanes(moments.rows * len(steps) // HALF, np.int16, HALF)
-    np.concatenate(coded_blocks, out=codes.reshape(moments.rows, -1))
-    return FixedSide(
-        codes,
-        into=(axes.moving * steps).astype(np.float32),
-        back=(axes.fixed / steps).T.astype(np.float32),
-        spread=(axes.spread / steps**2).astype(np.float32),
-        pull=(-_UNSEEN_TARGET * moments.weighted_sum @ axes.fixed / steps).astype(np.float32),
-        ridge=(ridge / steps**2).astype(np.float32),
-        mass=moments.mass,
-        penalty=ridge * float(np.vdot(moments.gram @ axes.fixed, axes.fixed)),
-    )
+    def __sizeof__(self) -> int:  # Dask moves and spills values by their size
+        return int(self.codes.nbytes)
+
+    def __reduce__(self) -> Any:
+        # On the way to another worker, the codes would lose their place on the cache lines.
+        return FixedSide, (self.axes, self.codes)
 
 
 def solve_rows(
-    cells: tuple[Array, Array, Array], masses: Array, start: Array, fixed: FixedSide, stride: float
+    cells: tuple[Array, Array, Array],
+    masses: Array,
+    start: Array | None,
+    fixed: FixedSide,
+    stride: float,
+    steps: int,
 ) -> tuple[Array, float]:
-    """Better rows than `start`, and their part of the loss, which leaves out `fixed.penalty`.
+    """Better rows than `start` or zeros, and their part of the loss without the fixed `penalty`.
 
-    `cells` are the rows' CSR arrays. Each row moves `stride` times as far as conjugate gradients
-    would take it. Any stride between 0 and 2 lowers the loss.
+    `cells` are the rows' CSR arrays. Each row moves `stride` times as far as so many `steps` of
+    conjugate gradients would take it. Any stride between 0 and 2 lowers the loss.
     """
-    rows = start @ fixed.into
-    indptr, indices, packed = cells
-    strips, room = rows.shape[1] // HALF, np.diff(indptr).max(initial=0) + _BATCH + _AHEAD
+    axes, width = fixed.axes, len(fixed.axes.spread)
+    rows = np.zeros((len(masses), width), np.float32) if start is None else start @ axes.moving
+    room = np.diff(cells[0]).max(initial=0) + _BATCH + _AHEAD
     places, weights, targets = (np.zeros(room, each) for each in (np.int64, np.float32, np.float32))
     row_cells = (places, weights, weights.view(np.uint32), targets)
-    vectors = zero_lanes(5 * strips, np.float32, HALF).reshape(5, -1)
+    vectors = zero_lanes(5, np.float32, width)
     factors = zero_lanes(1, np.float32, _BATCH).ravel()
-    side = (fixed.codes, fixed.spread, fixed.pull, fixed.ridge, np.float32(fixed.mass))
-    moving = (masses.astype(np.float32), rows, np.float32(stride))
-    loss = _solve(indptr, indices, packed, *side, *moving, *row_cells, vectors, factors)
-    return rows @ fixed.back, loss + _UNSEEN_TARGET**2 * float(masses.sum()) * fixed.mass
+    side = (fixed.codes, axes.spread, axes.pull, axes.ridge, np.float32(axes.mass))
+    moving = (masses.astype(np.float32), rows, np.float32(stride), steps)
+    arguments: Any = (*cells, *side, *moving, *row_cells, vectors, factors)
+    loss = _solve(*arguments)
+    return rows @ axes.fixed.T, loss + _UNSEEN_TARGET**2 * float(masses.sum()) * axes.mass
 
 
 @bare
@@ -341,6 +337,7 @@ def _solve(
     masses: Array,
     rows: Array,
     stride: np.float32,
+    steps: int,
     places: Array,
     weights: Array,
     weight_bits: Array,
@@ -351,7 +348,7 @@ def _solve(
     """Move each of the n × width `rows`, and return their loss but for its constant.
 
     A row takes all its steps at once, while the vectors of its cells are still in the cache.
-    The arrays after `stride` are room to work in.
+    The arrays after `steps` are room to work in.
     """
     strips, loss = len(spread) // HALF, 0.0
     diagonal, estimate, gradient = vectors[0], vectors[1], vectors[2]
@@ -382,7 +379,7 @@ def _solve(
         for at in range(size):
             targets[at] = 0  # from here on the cells give curvature alone
         last_slope = np.float32(1)
-        for step in range(_STEPS):
+        for step in range(steps):
             slopes = curvatures = zeros()
             for strip in range(strips):
                 store(image, strip, divide(load(gradient, strip), load(estimate, strip)))
@@ -395,7 +392,7 @@ def _solve(
                 store(direction, strip, uphill)
                 store(image, strip, add_product(zeros(), load(diagonal, strip), uphill))
                 curvatures = add_product(curvatures, uphill, load(image, strip))
-            is_last = step + 1 == _STEPS
+            is_last = step + 1 == steps
             if is_last and size > _LONG_ROW:
                 size = _keep_a_part(places, weights, size, cells_weight)
             curvature = _sum(curvatures) + _misfit(*row_cells, size, direction, image, not is_last)

@@ -1,10 +1,12 @@
 """Refine a word layer: a rough start, sweeps of weighted least squares, and an SVD of the result.
 
-The stage takes the place of the layer's SVD1. With A and B the masses of words and contexts, each
-scaled to a sum of 1, it factors A^½·X·Yᵀ·B^½ = U·S·Vᵀ and stores A^(−½)·U·S as `matrix` and
-Vᵀ·B^(−½) as `components`. Their product is X·Yᵀ, the fitted pointwise mutual information.
+The stage takes the place of the layer's SVD1. With A and B the masses of the core's words and of
+the contexts, each scaled to a sum of 1, it factors A^½·X·Yᵀ·B^½ = U·S·Vᵀ and stores A^(−½)·U·S as
+`matrix` and Vᵀ·B^(−½) as `components`. Their product is X·Yᵀ, the fitted pointwise mutual
+information. The words beyond the core are solved once, when the contexts are final.
 """
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -15,18 +17,12 @@ import numpy as np
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
-from gramfold._engine.blocks import Lazy, map_rows, task
+from gramfold._engine.blocks import Lazy, map_rows, shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
-from gramfold._engine.stage import StageWriter
-from gramfold._engine.workspace import run_blocks, write_matrix
-from gramfold._fit.refine.cells import (
-    Cells,
-    Solution,
-    start_from_earlier,
-    start_from_svd,
-    write_cells,
-)
+from gramfold._engine.stage import Part, StageWriter
+from gramfold._engine.workspace import assemble, run_blocks, write_matrix
+from gramfold._fit.refine.cells import CORE_WORDS, Cells, Counts, block_bounds, write_cells
 from gramfold._fit.refine.kernels import (
     MASS_POWER,
     RESOLUTION,
@@ -34,10 +30,9 @@ from gramfold._fit.refine.kernels import (
     FixedSide,
     VectorSums,
     balancing_turns,
-    code_steps,
-    fixed_side,
     solve_rows,
 )
+from gramfold._fit.refine.solution import Solution, start_from_earlier, start_from_svd
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary, in_role
 from gramfold._fit.svd_layers import renormalizing_step
 from gramfold._linalg import svd
@@ -52,6 +47,8 @@ _RIDGE = 30.0
 _MOST_RIDGE_PER_WEIGHT = 0.1  # of the mean weight of a word's cells
 _START_LENGTH = 2.0  # the root mean square of the lengths of the first context vectors
 _STRIDE = 1.4  # over-relaxation: the other side will follow, so each solve goes a little too far
+_STEPS = 2  # of conjugate gradients; more sweeps gain more than more steps do
+_ONLY_STEPS = 4  # for a word beyond the core, which is solved once
 # An update keeps the context vectors until the text is this many times what they were fitted on.
 _MOST_GROWTH = 1.25
 # New words have no context vectors, so text that is full of them needs the contexts solved again.
@@ -68,7 +65,8 @@ def refinement_step(
 
     def write(writer: StageWriter, stack: Stack) -> Summary:
         sweeps, context_tokens = _sweeps(stack, earlier)
-        cells = write_cells(writer, stack, dim, by_contexts=sweeps > 0)
+        counts = Counts.of(stack)
+        cells = write_cells(writer, counts, dim, by_contexts=sweeps > 0)
         with svd.importing_dask_ml():
             if earlier:
                 words, contexts = start_from_earlier(writer, cells, stack, earlier)
@@ -76,8 +74,10 @@ def refinement_step(
             else:
                 contexts = start_from_svd(writer, cells, dim)
                 words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
+        turn = _write_factors(writer, words, contexts, solver)
+        _write_words(writer, counts, words, _fix(contexts, words, cells), turn)
         return {
-            "dim": _write_factors(writer, words, contexts, solver),
+            "dim": turn.shape[1],
             "solver": "refined",
             "cells": cells.count,
             "losses": losses,
@@ -87,10 +87,10 @@ def refinement_step(
     earlier_solution = earlier.layers[0].stages["svd"] if earlier else None
     padded = dim + -dim % HALF
     # A worker holds the fixed side at two bytes a value, and twice while it arrives.
-    state = 2 * 2 * max(sizes.words, sizes.columns) * padded + 20 * 8 * padded**2
+    state = 2 * 2 * max(min(sizes.words, CORE_WORDS), sizes.columns) * padded + 20 * 8 * padded**2
     state = max(state, svd.tall_svd_bytes(dim))
-    # About half of the counts become cells. They are kept twice, and shuffled in between.
-    disk = 2.5 * sizes.source_bytes + 3 * 4 * (sizes.words + sizes.columns) * dim
+    # About half of the counts become cells, which are kept twice.
+    disk = sizes.source_bytes + 3 * 4 * (sizes.words + sizes.columns) * dim
     return Step(
         kind="refined",
         parents=lambda stack: [*(each.counts for each in stack.groups), earlier_solution],
@@ -103,6 +103,7 @@ def refinement_step(
         write=write,
         attach=in_role("svd"),
         expected={"dim": dim},
+        revision=2,
     )
 
 
@@ -134,13 +135,12 @@ def _alternate(
     The losses are those after each sweep, for each unit of the cells' weight. Without a sweep,
     the one loss is that after the first solve.
     """
-    ridge = min(_RIDGE, _MOST_RIDGE_PER_WEIGHT * cells.weight / cells.words.bounds[-1])
 
     def solve(new: Solution, old: Solution | None, fixed: Solution, stride: float) -> float:
         blocks = [(new, old, block, stride) for block in new.side.blocks]
-        loss = sum(run_blocks(writer, new.step, _solve, blocks, _fix(fixed, old, ridge)))
+        loss = sum(run_blocks(writer, new.step, _solve, blocks, _fix(fixed, old, cells)))
         if old:
-            old.remove()
+            (writer.scratch.folder / old.step).remove()
         return float(loss / cells.weight)
 
     first = Solution(cells.words, "words-0")
@@ -154,43 +154,37 @@ def _alternate(
     return words, contexts, losses or [first_loss]
 
 
-def _fix(fixed: Solution, moving: Solution | None, ridge: float) -> Any:
-    """A task for the `FixedSide`. All that grows with the vocabulary is done block by block."""
-    moments = fixed.moments()
-    axes = task(_axes, after=[moments, moving.moments()] if moving else [moments])
-    blocks = fixed.side.blocks
-    steps = task(code_steps, after=[task(_largest, fixed, at, after=[axes]) for at in blocks])
-    coded = [task(_coded, fixed, at, after=[axes, steps]) for at in blocks]
-    return task(fixed_side, ridge, after=[moments, axes, steps, *coded])
+def _fix(fixed: Solution, moving: Solution | None, cells: Cells) -> Any:
+    """A task for the `FixedSide`."""
+    ridge = min(_RIDGE, _MOST_RIDGE_PER_WEIGHT * cells.weight / cells.words.bounds[-1])
+    axes = task(_axes, ridge, after=[each.moments() for each in (fixed, moving) if each])
+    coded = [task(_coded, fixed, block, after=[axes]) for block in fixed.side.blocks]
+    return task(FixedSide, after=[axes, *coded])
 
 
-def _axes(moments: VectorSums, moving: VectorSums | None = None) -> FixedAxes:
+def _axes(ridge: float, fixed: VectorSums, moving: VectorSums | None = None) -> FixedAxes:
     if moving:
-        return FixedAxes.of(moments, balancing_turns(moving.gram, moments.gram))
-    scale = _START_LENGTH * math.sqrt(moments.rows / np.trace(moments.gram))
-    return FixedAxes.of(moments, (np.eye(len(moments.gram)), scale * np.eye(len(moments.gram))))
+        return FixedAxes.of(fixed, balancing_turns(moving.gram, fixed.gram), ridge)
+    same = np.eye(len(fixed.gram))
+    scale = _START_LENGTH * math.sqrt(fixed.rows / np.trace(fixed.gram))
+    return FixedAxes.of(fixed, (same, scale * same), ridge)
 
 
-def _largest(fixed: Solution, block: int, axes: FixedAxes) -> Array:
-    return axes.largest(fixed.vectors(block))
-
-
-def _coded(fixed: Solution, block: int, axes: FixedAxes, steps: Array) -> Array:
-    return axes.codes(fixed.vectors(block), steps)
+def _coded(fixed: Solution, block: int, axes: FixedAxes) -> Array:
+    return axes.codes(fixed.vectors(block))
 
 
 def _solve(
     fixed: FixedSide, new: Solution, old: Solution | None, block: int, stride: float
 ) -> float:
-    masses = new.side.masses(block)
-    start = old.vectors(block) if old else np.zeros((len(masses), len(fixed.into)), np.float32)
-    vectors, loss = solve_rows(new.side.cells(block), masses, start, fixed, stride)
+    side, start = new.side, old.vectors(block) if old else None
+    vectors, loss = solve_rows(side.cells(block), side.masses(block), start, fixed, stride, _STEPS)
     new.write(block, vectors)
-    return loss + (fixed.penalty if block == 0 else 0)
+    return loss + (fixed.axes.penalty if block == 0 else 0)
 
 
-def _write_factors(writer: StageWriter, words: Solution, contexts: Solution, solver: str) -> int:
-    """Store the SVD of the solution, and return its rank.
+def _write_factors(writer: StageWriter, words: Solution, contexts: Solution, solver: str) -> Array:
+    """Store S and V of the solution's SVD, and return the map from X to A^(−½)·U·S.
 
     With R·Rᵀ = Yᵀ·B·Y, the tall matrix A^½·X·R has the same U and S as the whole product.
     """
@@ -208,9 +202,36 @@ def _write_factors(writer: StageWriter, words: Solution, contexts: Solution, sol
     components *= signs[:, None]
     writer.write("components", components, ("dimension", "feature"))
     writer.write("singular_values", values[:rank], ("dimension",))
-    rows = words.times(root @ right * signs)
-    write_matrix(writer, rows.rechunk((writer.budget.rows(*rows.shape), -1), method="tasks"))
-    return rank
+    return np.asarray(root @ right * signs, np.float32)
+
+
+def _write_words(
+    writer: StageWriter, counts: Counts, core: Solution, fixed: Any, turn: Array
+) -> None:
+    """Store the core's vectors, and solve for the other words straight from their counts."""
+    bounds = core.side.bounds
+    if len(rarer := counts.row_lengths[bounds[-1] :]):
+        bounds = bounds + [bounds[-1] + at for at in block_bounds(writer, rarer, len(turn))[1:]]
+    ranges = list(itertools.pairwise(bounds))
+    parts = [writer.scratch.part(f"rows/{start}") for start, _ in ranges]
+    blocks = [(core, *rows, part) for rows, part in zip(ranges, parts, strict=True)]
+    cell_folders = [([writer.scratch.folder / name], ()) for name in ("words", "contexts")]
+    common = shared(counts), fixed, shared(turn)
+    run_blocks(writer, "rows", _write_word_rows, blocks, *common, spent=cell_folders)
+    target = writer.create("matrix", (bounds[-1], turn.shape[1]), "float32", ("row", "dimension"))
+    assemble(writer, parts, rows=(target, np.diff(bounds).tolist()))
+
+
+def _write_word_rows(
+    counts: Counts, fixed: FixedSide, turn: Array, core: Solution, start: int, stop: int, part: Part
+) -> None:
+    if start < core.side.bounds[-1]:
+        vectors = core.vectors(core.side.bounds.index(start))
+    else:
+        found = counts.cells(start, stop)
+        masses = found.masses * core.side.mass_scale
+        vectors, _ = solve_rows(found[:3], masses, None, fixed, 1, _ONLY_STEPS)
+    part.write(rows=vectors @ turn)
 
 
 def centering_step(layer: Layer, sizes: Sizes) -> Step:

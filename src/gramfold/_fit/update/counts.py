@@ -2,8 +2,6 @@
 
 They are the sum of three parts: the stored counts in their new places, the counts of the new text,
 and what the earlier text holds of the words that have only now become rows or columns.
-
-Counts under a grown vocabulary: what can be carried over, and what must be counted anew.
 """
 
 import itertools
@@ -17,9 +15,10 @@ import scipy.sparse
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredSparse, sparse_bounds
 from gramfold._engine.blocks import task
+from gramfold._engine.memory import Budget
 from gramfold._engine.stage import Stage, StageWriter
 from gramfold._fit import counts
-from gramfold._fit.count_kernels import Run, empty_run
+from gramfold._fit.count_kernels import Run, empty_run, run_of
 from gramfold._fit.counts import SparseSum, write_sum
 from gramfold._fit.steps import Step, Summary
 from gramfold._linalg.jit import bare
@@ -104,17 +103,14 @@ def missed_counts(
         pairs = _missed_pairs(ids, found[first : first + step], around, growth)
         rows, columns, weights = (np.concatenate(each) for each in zip(*pairs, strict=True))
         shape = (len(growth.is_new_word), around.columns)
-        counts = scipy.sparse.csr_matrix((weights, (rows, columns)), shape)
-        lengths = np.diff(counts.indptr).astype(np.int32)
-        filled = np.flatnonzero(lengths).astype(np.int32)
-        yield Run(filled, lengths[filled], counts.indices, counts.data)
+        yield run_of(scipy.sparse.csr_matrix((weights, (rows, columns)), shape))
 
 
 def _missed_pairs(
     ids: Array, places: Array, around: Neighbourhood, growth: Growth
 ) -> Iterator[_Entries]:
     """The entries for each distance and direction."""
-    sides = {-1: (around.left, 0), 1: (around.right, around.side_columns * around.separate)}
+    sides = {-1: (around.left, 0), 1: (around.right, around.right_start)}
 
     def entries(rows: Array, contexts: Array, direction: int, distance: int) -> _Entries:
         weights, first_column = sides[direction]
@@ -159,8 +155,7 @@ def added_counts_step(anew: Step, group: ContextGroup, before: Stage, stored: Co
         total = SparseSum(
             group.around.columns, matrix.data.kind, counts.most_entries(vocabulary, group)
         )
-        most = max(1, budget.block_bytes // _ENTRY_BYTES)
-        common = task(_counting, before, earlier.around, vocabulary, group, total.value_type, most)
+        common = task(_counting, before, earlier.around, vocabulary, group, matrix, budget)
         return {"entries": write_sum(writer, total, _produce, blocks, common)}
 
     return replace(anew, parents=lambda stack: [stack.vocabulary, stored.counts], write=write)
@@ -185,14 +180,12 @@ class _Counting:
     def missed(self, start: int, stop: int, index: int) -> Iterable[Run]:
         if not (self.growth.is_new_word.any() or self.growth.is_new_context.any()):
             return
-        parts = self.kept.with_margins(start, stop, index, self.around.reach)
-        first, last = len(parts[0]), len(parts[0]) + len(parts[1])
-        ids = np.concatenate(parts)
+        ids, first, last = self.kept.with_margins(start, stop, index, self.around.reach)
         for run in missed_counts(ids, first, last, self.around, self.growth, self.most // 4):
             # Wider types would spread to everything that these few entries are added to.
             fits = run.values.max(initial=0) <= np.iinfo(self.empty.values.dtype).max
             values = run.values.astype(self.empty.values.dtype) if fits else run.values
-            yield run._replace(columns=run.columns.astype(self.empty.columns.dtype), values=values)
+            yield run._replace(values=values)
 
 
 def _counting(
@@ -200,15 +193,15 @@ def _counting(
     earlier: Neighbourhood,
     vocabulary: Stage,
     group: NeighbourGroup,
-    value_type: str,
-    most: int,
+    matrix: StoredSparse,
+    budget: Budget,
 ) -> _Counting:
     around = group.around
     growth = growth_between(
         earlier, around, new_ranks(before, vocabulary), vocabulary.summary["words"]
     )
-    empty = empty_run(around.columns, value_type)
-    return _Counting(counts.kept_tokens(vocabulary, group), around, growth, empty, most)
+    kept, most = counts.kept_tokens(vocabulary, group, budget), budget.block_bytes // _ENTRY_BYTES
+    return _Counting(kept, around, growth, empty_run(around.columns, matrix.data.kind), most)
 
 
 def _produce(
