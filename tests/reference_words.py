@@ -33,17 +33,15 @@ def ngram_matrix(words, keys):
     return unit(ones.reshape(len(words), len(keys)))
 
 
-def conjugate_gradients(matrix, target, start, preconditioner, steps, last_matrix=None):
-    """The length of the last step comes from `last_matrix`, if there is one."""
-    solution, residual = start, target - matrix @ start
+def conjugate_gradients(matrices, target, preconditioner):
+    """From zero, with a step for each matrix."""
+    solution, residual = 0 * target, target
     direction, last = 0, 1
-    for step in range(1, steps + 1):
+    for matrix in matrices:
         descent = preconditioner(residual)
         if (slope := descent @ residual) < 1e-30:
             break
         direction, last = descent + slope / last * direction, slope
-        if step == steps and last_matrix is not None:
-            matrix = last_matrix
         length = slope / (direction @ matrix @ direction)
         solution, residual = solution + length * direction, residual - length * matrix @ direction
     return solution
@@ -59,7 +57,7 @@ def spell(words, counts, vectors, weight, check=True):
     def regression(weights, steps):
         normal = holds.T * weights @ holds + np.eye(len(keys))
         columns = [
-            conjugate_gradients(normal, target, 0 * target, lambda r: r / np.diag(normal), steps)
+            conjugate_gradients([normal] * steps, target, lambda r: r / np.diag(normal))
             for target in vectors.T * weights @ holds
         ]
         return np.column_stack(columns)
@@ -90,24 +88,27 @@ def cells(groups, core=None):
     return np.hstack(weights), np.hstack(targets), row_masses, np.concatenate(column_masses)
 
 
-def a_quarter_if_long(weights):
-    cells = np.flatnonzero(weights)
-    if len(cells) <= 256:
+def sampled(weights, wanted, whole_weight):
+    """A long row's heavy cells, and its light ones by systematic sampling."""
+    if np.count_nonzero(weights) <= wanted:
         return weights
-    kept = weights * np.isin(np.arange(len(weights)), cells[::4][: len(cells) // 4])
-    return kept * weights.sum() / kept.sum()
+    least = whole_weight / wanted
+    filled = np.cumsum(np.rint(np.minimum(weights / least, 1) * 2**16)) // 2**16
+    return np.maximum(weights, least) * (np.diff(filled, prepend=0) > 0)
 
 
 def solve(f, t, a, b, x, y, ridge, stride, steps=2, rounded=None):
     """A few steps for each row of x, on its normal equations. The cells may see a `rounded` y."""
-    seen = y if rounded is None else rounded
+    seen, padded_dim = y if rounded is None else rounded, y.shape[1] + -y.shape[1] % 16
     pulls = f * t @ seen - 2 * np.outer(a, b @ y)
     spread, penalty, solved = y.T * b @ y, ridge * np.eye(y.shape[1]), np.empty_like(x)
     for row, start in enumerate(x):
         inverse = np.linalg.inv((a[row] + f[row].sum() / b.sum()) * spread + penalty)
         normal = seen.T * f[row] @ seen + a[row] * spread + penalty
-        rough = seen.T * a_quarter_if_long(f[row]) @ seen + a[row] * spread + penalty
-        solved[row] = conjugate_gradients(normal, pulls[row], start, inverse.dot, steps, rough)
+        some = sampled(f[row], max(5 * padded_dim, 320), f[row].sum())
+        samples = [some] * (steps - 1) + [sampled(some, 320, f[row].sum())]
+        rough = [seen.T * each @ seen + a[row] * spread + penalty for each in samples]
+        solved[row] = start + conjugate_gradients(rough, pulls[row] - normal @ start, inverse.dot)
     return x + stride * (solved - x)
 
 
@@ -126,6 +127,8 @@ def balanced(x, y):
 def refine(groups, dim, sweeps, core):
     """X·Yᵀ, the loss after each sweep, and U·S^0.3 of the product weighed by the masses."""
     *rows, b = cells(groups, core)
+    fractions, exponents = np.frexp(rows[0])  # weights have eight bits, and decide the samples
+    rows[0] = np.ldexp(np.floor(fractions * 256 + 0.5) / 256, exponents)
     (f, t, a), rarer = [each[:core] for each in rows], [each[core:] for each in rows]
     ridge = min(30, 0.1 * f.sum() / len(f))
     word_scale, context_scale = (np.where(m > 0, m, np.inf) ** (-1 / 3) for m in (a, b))

@@ -232,8 +232,9 @@ def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
 
 @pytest.mark.parametrize("dim", [1, 17, 70])
 def test_long_rows_match_the_reference(dim):
-    # Their last step is measured on a part of their cells, so their loss is an estimate.
-    check_one_solve(0, dim, 1.4, columns=475, loss_error=3e-2)
+    # Their curvature comes from a sample of their cells, so their loss is an estimate.
+    weights = check_one_solve(0, dim, 1.4, columns=575, loss_error=3e-2)
+    assert np.count_nonzero(weights[-1]) > 400
 
 
 def check_one_solve(seed, dim, stride, columns, loss_error):
@@ -263,6 +264,7 @@ def check_one_solve(seed, dim, stride, columns, loss_error):
     np.testing.assert_allclose(found / 2, expected, atol=3e-4)
     expected_loss = reference_words.loss(f, t, a, b, expected, y * 2.0, 3)
     assert loss + axes.penalty == pytest.approx(expected_loss, rel=loss_error)
+    return f
 
 
 @given(

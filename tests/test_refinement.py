@@ -43,7 +43,6 @@ def test_a_build_matches_the_reference_whatever_its_blocks(corpus, core, monkeyp
     vectors = reference.centered(rows, first.word_counts)
     for store, model in models.items():
         found, [solved] = model.vectors.compute(), stages(model, store, "refined")
-        # The reference does not round the cells' weights to eight bits.
         fitted = solved["matrix"][:] @ solved["components"][:]
         np.testing.assert_allclose(fitted, product, atol=0.05)
         np.testing.assert_allclose(losses_of(model), losses, rtol=2e-3)

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.blocks import even_bounds
 from gramfold._linalg.jit import bare
-from gramfold._linalg.kernels import gather, group_places
+from gramfold._linalg.kernels import gather, group_places, index_type
 from gramfold._linalg.lanes import prefetch
 from gramfold._model.contexts import Neighbourhood
 from gramfold._text.tokenizers import LINE_END
@@ -26,10 +26,6 @@ class Run(NamedTuple):
     lengths: Array  # n
     columns: Array  # one for each entry
     values: Array  # one for each entry
-
-
-def index_type(columns: int) -> Any:
-    return np.uint16 if columns <= 2**16 else np.int32
 
 
 def empty_run(columns: int, value_type: Any) -> Run:

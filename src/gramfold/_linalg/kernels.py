@@ -94,6 +94,10 @@ def gram_multiply(block: Block, panel: Array) -> Array:
     return images[0] if len(images) == 1 else np.hstack(images)
 
 
+def index_type(columns: int) -> Any:
+    return np.uint16 if columns <= 2**16 else np.int32
+
+
 def csr_arrays(block: Sparse) -> tuple[Array, Array, Array]:
     # Unsigned indices spare the compiled loops a check for negative ones.
     indices = block.indices.astype(np.int32, copy=False).view(np.uint32)

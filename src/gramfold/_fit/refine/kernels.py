@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfold._base.types import Array, Sparse
-from gramfold._fit.count_kernels import index_type
 from gramfold._linalg.jit import bare, inner
-from gramfold._linalg.kernels import csr_arrays
+from gramfold._linalg.kernels import csr_arrays, index_type
 from gramfold._linalg.lanes import (
     HALF,
     add_product,
@@ -53,8 +52,10 @@ _UNSEEN_TARGET = -2.0
 _LARGEST_CODE = 32_000  # short of 2¹⁵, which leaves room for rounding
 _AHEAD = 16  # cells; enough to hide a fetch from memory
 _BATCH = HALF  # cells whose vectors stay in the first-level cache between their two uses
-# The last step needs the cells only for its length. In a long row, a part of them gives that.
-_LONG_ROW, _PART = 256, 4
+# The gradient takes all of a row's cells, but a sample gives the curvature well enough. The last
+# step needs the curvature only for its length, and takes the least sample.
+_SAMPLE_PER_DIMENSION, _LEAST_SAMPLE = 5, 320
+_PLACE_BITS = np.uint64(16)
 
 
 @dataclass(frozen=True)
@@ -393,8 +394,9 @@ def _solve(
                 store(image, strip, add_product(zeros(), load(diagonal, strip), uphill))
                 curvatures = add_product(curvatures, uphill, load(image, strip))
             is_last = step + 1 == steps
-            if is_last and size > _LONG_ROW:
-                size = _keep_a_part(places, weights, size, cells_weight)
+            wanted = max(0 if is_last else _SAMPLE_PER_DIMENSION * len(x), _LEAST_SAMPLE)
+            if size > wanted:
+                size = _sample(places, weights, size, cells_weight / np.float32(wanted))
             curvature = _sum(curvatures) + _misfit(*row_cells, size, direction, image, not is_last)
             length, last_slope = slope / curvature, slope
             for strip in range(strips):
@@ -414,16 +416,21 @@ def _sum(lanes: Any) -> Any:
 
 
 @inner
-def _keep_a_part(places: Array, weights: Array, size: int, whole_weight: np.float32) -> int:
-    """Keep evenly spaced cells, which take on the weight of all, and return how many they are."""
-    kept, kept_weight = size // _PART, np.float32(0)
-    for at in range(kept):
-        places[at], weights[at] = places[_PART * at], weights[_PART * at]
-        kept_weight += weights[at]
-    scale = whole_weight / kept_weight
-    for at in range(kept + _BATCH):
-        weights[at] = weights[at] * scale if at < kept else 0
-    return kept
+def _sample(places: Array, weights: Array, size: int, least: np.float32) -> Any:
+    """Keep the cells of the `least` weight or more, and return how many cells are left.
+
+    A lighter cell is kept in proportion to its weight, and then has that least weight.
+    """
+    filled, scale = np.uint64(0), np.float32(2**_PLACE_BITS) / least
+    for at in range(np.uint64(size)):
+        # Each cell fills its share of a place. The one that completes a place stays in it.
+        place, share = filled >> _PLACE_BITS, min(weights[at], least) * scale
+        places[place], weights[place] = places[at], max(weights[at], least)
+        filled += np.uint64(np.int32(share + np.float32(0.5)))
+    kept = filled >> _PLACE_BITS
+    for at in range(kept, kept + np.uint64(_BATCH)):
+        weights[at] = 0
+    return np.int64(kept)
 
 
 @inner

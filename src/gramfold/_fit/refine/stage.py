@@ -18,8 +18,8 @@ from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
 from gramfold._engine.blocks import Lazy, map_rows, shared, task
-from gramfold._engine.execute import compute
-from gramfold._engine.memory import Footprint
+from gramfold._engine.execute import compute, thread_pools
+from gramfold._engine.memory import Footprint, return_freed_memory
 from gramfold._engine.stage import Part, StageWriter
 from gramfold._engine.workspace import assemble, run_blocks, write_matrix
 from gramfold._fit.refine.cells import CORE_WORDS, Cells, Counts, block_bounds, write_cells
@@ -74,7 +74,8 @@ def refinement_step(
             else:
                 contexts = start_from_svd(writer, cells, dim)
                 words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
-        turn = _write_factors(writer, words, contexts, solver)
+        with thread_pools().limit(limits=1):  # to wake BLAS's threads takes longer than this
+            turn = _write_factors(writer, words, contexts, solver)
         _write_words(writer, counts, words, _fix(contexts, words, cells), turn)
         return {
             "dim": turn.shape[1],
@@ -137,6 +138,7 @@ def _alternate(
     """
 
     def solve(new: Solution, old: Solution | None, fixed: Solution, stride: float) -> float:
+        return_freed_memory()
         blocks = [(new, old, block, stride) for block in new.side.blocks]
         loss = sum(run_blocks(writer, new.step, _solve, blocks, _fix(fixed, old, cells)))
         if old:
@@ -198,7 +200,7 @@ def _write_factors(writer: StageWriter, words: Solution, contexts: Solution, sol
     right = found.components[:rank].T
     components = compute([contexts.times(np.linalg.pinv(root).T @ right)])[0].T
     # An SVD leaves each axis's sign open. The sign of the skew hangs on no single entry.
-    signs = np.array([1 if row**2 @ row >= 0 else -1 for row in components], np.float32)
+    signs = np.where(np.einsum("ij,ij,ij->i", *[components] * 3) >= 0, 1, -1).astype(np.float32)
     components *= signs[:, None]
     writer.write("components", components, ("dimension", "feature"))
     writer.write("singular_values", values[:rank], ("dimension",))
@@ -209,9 +211,11 @@ def _write_words(
     writer: StageWriter, counts: Counts, core: Solution, fixed: Any, turn: Array
 ) -> None:
     """Store the core's vectors, and solve for the other words straight from their counts."""
+    return_freed_memory()
     bounds = core.side.bounds
     if len(rarer := counts.row_lengths[bounds[-1] :]):
-        bounds = bounds + [bounds[-1] + at for at in block_bounds(writer, rarer, len(turn))[1:]]
+        # Their tasks hold the counts as well as the cells.
+        bounds = bounds + [bounds[-1] + at for at in block_bounds(writer, 2 * rarer, len(turn))[1:]]
     ranges = list(itertools.pairwise(bounds))
     parts = [writer.scratch.part(f"rows/{start}") for start, _ in ranges]
     blocks = [(core, *rows, part) for rows, part in zip(ranges, parts, strict=True)]
