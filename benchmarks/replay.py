@@ -25,7 +25,7 @@ from setting import WORK
 
 from gramfold._base import progress
 from gramfold._cli import cluster
-from gramfold._cli.main import main
+from gramfold._cli.main import run
 
 STORE = WORK / "replay.zarr"
 SHOWN_SHARE = 0.01  # of the time on one core or on all; smaller lines are only added up
@@ -122,7 +122,7 @@ if __name__ == "__main__":
     recorder = Recorder()
     cluster._MOST_TEXT_FOR_THREADS = float("inf")
     with dask.config.set(scheduler=recorder, num_workers=int(count)):
-        if status := main(["build", *arguments, "-o", str(STORE), "--quiet"]):
+        if status := run(["build", *arguments, "-o", str(STORE), "--quiet"]):
             sys.exit(status)
     one, spread = report([*recorder.graphs, Graph("the end", recorder.lap())], int(count))
     print(f"{count} cores are {one / spread:.1f} times as fast as one.")

@@ -99,7 +99,8 @@ def build(options: Options) -> None:
         dry_run(job, options.cluster.resources(), options.solver, options.inputs, options.show)
         return
     model = job.run(options.running)
-    options.show(_summary(model, options.output), model.info())
+    info = model.info()
+    options.show(_summary(model, info, options.output), info)
 
 
 def update(options: Options) -> None:
@@ -111,19 +112,20 @@ def update(options: Options) -> None:
     job = Update.of(options.store, corpus, *names, options.reading)
     before = job.store.model_record(job.old_name)
     model = job.run(options.running)
-    lines, info = [_summary(model, options.store)], model.info()
+    info = model.info()
+    lines = [_summary(model, info, options.store)]
     if info["corpus"]["fingerprint"] != before.corpus.fingerprint:
         lines += _changes(info["corpus"]["update"])
     options.show("\n".join(lines), info)
 
 
-def _summary(model: "Model", store: str) -> str:
+def _summary(model: "Model", info: dict[str, Any], store: str) -> str:
     from gramfold._fit.build import remarks
 
-    info = model.info()
     top, terms = info["layers"][-1], f" and {info['terms']:,} terms" if info["terms"] else ""
     vectors = f"{top['rows']:,} vectors of {top['dim']} dimensions{terms}"
-    return "\n".join([f"{model.name}: {vectors} in {without_credentials(store)}", *remarks(model)])
+    headline = f"{model.name}: {vectors} in {without_credentials(store)}"
+    return "\n".join([headline, *remarks(model, info)])
 
 
 def _changes(update: dict[str, Any]) -> list[str]:

@@ -15,7 +15,7 @@ import scipy.sparse
 
 from gramfold._base.errors import UsageError
 from gramfold._base.types import Array, Block, dense
-from gramfold._engine.execute import compute
+from gramfold._engine.execute import call, compute
 
 Lazy: TypeAlias = Any  # a dask.array.Array that is chunked by rows only
 _BLOCK_VALUES = 2**22
@@ -37,8 +37,7 @@ def task(function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = (
 
     The results of the tasks in `after` are passed as further arguments.
     """
-    call = dask.delayed(functools.partial(function, *arguments), traverse=False)
-    return call(*after, dask_key_name=unique_name(function.__name__))
+    return call(unique_name(function.__name__), functools.partial(function, *arguments), after)
 
 
 def _meta(dtype: Any, sparse: bool) -> Block:

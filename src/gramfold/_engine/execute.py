@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
@@ -19,6 +19,9 @@ import dask.callbacks
 import dask.system
 import dask.threaded
 import dask.utils
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
 from gramfold._base import progress
@@ -52,6 +55,13 @@ def threads_only() -> Iterator[None]:
         yield
     finally:
         _threads_only.reset(token)
+
+
+def call(key: str, function: Callable[..., Any], inputs: Sequence[Any]) -> Delayed:
+    """As `dask.delayed(function)(*inputs)`, in a tenth of the time. Every input is lazy."""
+    lazy = [each if isinstance(each, Delayed) else dask.delayed(each) for each in inputs]
+    layer = {key: Task(key, function, *(TaskRef(each.key) for each in lazy))}
+    return Delayed(key, HighLevelGraph.from_collections(key, layer, lazy))
 
 
 def compute(tasks: Sequence[Any]) -> list[Any]:
@@ -141,6 +151,10 @@ def _cancelling_without_workers(client: Any, futures: list[Any]) -> Iterator[Non
         finished.set()
 
 
+def _as_tuple(*results: Any) -> tuple[Any, ...]:
+    return results
+
+
 def _on_threads(tasks: Sequence[Any]) -> list[Any]:
     waiting = {getattr(task, "key", None) for task in tasks}
 
@@ -149,11 +163,12 @@ def _on_threads(tasks: Sequence[Any]) -> list[Any]:
             waiting.discard(key)
             progress.tick(f"{len(tasks) - len(waiting)}/{len(tasks)} blocks")
 
+    # As one collection, since each costs time. Arrays must be optimised together to share work.
+    are_calls = all(isinstance(each, Delayed) for each in tasks)
+    together = call("results", _as_tuple, tasks) if are_calls else dask.delayed(tuple(tasks))
     if _chosen_scheduler():
-        return list(dask.compute(*tasks))
+        return list(together.compute())
     # Leaving the pool waits for running tasks, so nothing still writes after an error.
     with ThreadPoolExecutor(local_threads(), initializer=progress.handing_over()) as pool:
         callbacks = [(None, None, None, count_off, None), *dask.callbacks.Callback.active]
-        return list(
-            dask.compute(*tasks, scheduler=dask.threaded.get, pool=pool, callbacks=callbacks)
-        )
+        return list(together.compute(scheduler=dask.threaded.get, pool=pool, callbacks=callbacks))

@@ -86,17 +86,16 @@ def build(
     job = BuildJob.of(corpus, store, recipe, name, overwrite, options, start, start_weight)
     with showing(progress):
         model = job.run(Running(solver, inputs, memory_limit))
-        for line in remarks(model):
+        for line in remarks(model, model.info()):
             say(line)
     return model
 
 
-def remarks(model: Model) -> list[str]:
+def remarks(model: Model, info: dict[str, Any]) -> list[str]:
     """What was done unasked to a model's latest text, and what its start gave."""
     notes = model._contents.stages_for("a summary").vocabulary.summary["notes"]
     reading = Notes([notes]).summary()
     lines = [f"{reading[0].upper()}{reading[1:]}."] if reading else []
-    info = model.info()
     return lines + about_start(info) + about_resamples(info)
 
 
