@@ -37,6 +37,7 @@ _PREFIX = struct.Struct("<II")
 
 SCRATCH_VERSION = 7  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
+_STRING_COST = 256  # in bytes of numbers, which take as long to read
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
 
@@ -310,7 +311,9 @@ class StageWriter:
         compress: Compression = False,
     ) -> StoredArray:
         """An array whose chunks have a power of two of rows, at most `most_rows`."""
-        row_bytes = (64 if kind == "str" else np.dtype(kind).itemsize) * int(np.prod(shape[1:]))
+        row_bytes = (
+            _STRING_COST if kind == "str" else np.dtype(kind).itemsize * math.prod(shape[1:])
+        )
         fitting = min(min(_CHUNK_BYTES, self.budget.block_bytes) // row_bytes, most_rows)
         rows = min(1 << max(fitting, 1).bit_length() - 1, max(shape[0], 1))
         self._record.arrays[name] = Layout(shape, rows, kind, compress)
@@ -331,7 +334,7 @@ class StageWriter:
     ) -> StoredSparse:
         write_group(self.folder / "matrix", {**_CSR, "shape": list(shape)})
         self._record = replace(self._record, sparse_shape=shape)
-        most = max(entries // 256, 2**17)  # many tasks each read a small part of a small matrix
+        most = max(entries // 64, 2**17)  # many tasks each read a small part of a small matrix
         compress: Compression = "blosc" if kind.startswith("int") else False
         return StoredSparse(
             shape,

@@ -17,7 +17,6 @@ from gramfold._engine.blocks import (
     Lazy,
     bounds_of,
     even_bounds,
-    from_ranges,
     is_sparse,
     per_block,
     shared,
@@ -260,16 +259,15 @@ def _write_indptr(lengths: Array, target: StoredSparse) -> None:
     target.indptr.write(0, np.r_[0, np.cumsum(lengths, dtype=np.int64)])
 
 
-def row_ranges(writer: StageWriter, shape: tuple[int, int]) -> list[tuple[int, int]]:
-    """The blocks in which `write_rows` makes a matrix of this shape."""
-    return list(itertools.pairwise(even_bounds(shape[0], writer.budget.rows(*shape))))
+def write_strings(writer: StageWriter, name: str, dimension: str, count: int, strings: Any) -> None:
+    """Store the array that the task `strings` makes. Zarr takes a microsecond for each string."""
+    target = writer.create(name, (count,), "str", (dimension,), compress=True)
+    blocks = [(target, chunk * target.chunk_rows) for chunk in target.chunks]
+    run_blocks(writer, f"{name}-strings", _write_chunk, blocks, strings)
 
 
-def write_rows(
-    writer: StageWriter, shape: tuple[int, int], make: Callable[[Any, int, int], Array], common: Any
-) -> None:
-    """Store the matrix whose rows are `make(common, start, stop)`. `common` is a task."""
-    write_matrix(writer, from_ranges(make, row_ranges(writer, shape), shape[1], common))
+def _write_chunk(values: Array, target: StoredArray, start: int) -> None:
+    target.write(start, values[start : start + target.chunk_rows])
 
 
 def write_matrix(

@@ -18,11 +18,11 @@ import scipy.sparse
 from gramfold._base.recipe import Layer
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds, from_rows, shared, task, tree
+from gramfold._engine.blocks import even_bounds, from_ranges, from_rows, shared, task, tree
 from gramfold._engine.execute import compute
-from gramfold._engine.memory import Footprint
+from gramfold._engine.memory import Footprint, return_freed_memory
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import row_ranges, run_blocks, write_rows
+from gramfold._engine.workspace import run_blocks, write_matrix
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary
 from gramfold._fit.update.alignment import turn_onto
 from gramfold._linalg.jit import bare
@@ -76,27 +76,27 @@ def ridge_regression(
     `targets` is n × HALF. Each column is solved by itself, by conjugate gradients.
     """
     indptr, indices, values = holders
-    squares = (weights * values**2).astype(np.float32)[:, None]
+    squares = (weights * values**2).astype(np.float32)
     residual, direction, solution = (
         zero_lanes(len(indptr) - 1, np.float32, HALF) for _ in range(3)
     )
     sums, fitted = (zero_lanes(len(targets), np.float32, HALF) for _ in range(2))
     scaling = np.empty(len(solution), np.float32)
-    _precondition(indptr, indices, squares.ravel(), scaling)
+    _precondition(indptr, indices, squares, scaling)
     state = (indptr, indices, scaling, residual, direction, sums)
-    slope, last_slope, norm = np.zeros((3, HALF), np.float32)
+    slope, last_slope, curvature = np.zeros((3, HALF), np.float32)
     # With no direction yet, this only sets the residual to Gᵀ times the weighted targets.
     np.multiply(targets, (weights * values)[:, None], out=sums)
     _descend(*state, np.full(HALF, -1, np.float32), solution, slope)
     for _ in range(steps):
         sums[:] = 0
-        _redirect(*state, _ratio(slope, last_slope), norm)
-        length = _ratio(slope, squares[:, 0] @ sums**2 + norm)
-        fitted += length * sums
-        sums *= squares
+        _redirect(*state, _ratio(slope, last_slope), squares, curvature)
+        length = _ratio(slope, curvature)
+        _advance(length, squares, sums, fitted)
         last_slope[:] = slope
         _descend(*state, length, solution, slope)
-    return solution, fitted * values[:, None]
+    fitted *= values[:, None]
+    return solution, fitted
 
 
 def _ratio(above: Array, below: Array) -> Array:
@@ -124,19 +124,31 @@ def _redirect(
     direction: Array,
     sums: Array,
     kept_share: Array,
-    norm: Array,
+    squares: Array,
+    curvature: Array,
 ) -> None:
-    """Make the next direction d. Add its rows to the `sums` of their holders; ‖d‖² is `norm`."""
-    squares = zeros()
+    """Make the next direction, add its rows to their holders' `sums`, and find its `curvature`."""
+    total = zeros()
     for ngram in range(len(scaling)):
         kept = add_product(zeros(), load(kept_share, 0), load(direction, ngram))
         new = add_scaled(kept, scaling[ngram], load(residual, ngram))
         store(direction, ngram, new)
-        squares = add_product(squares, new, new)
+        total = add_product(total, new, new)
         for at in range(indptr[ngram], indptr[ngram + 1]):
             prefetch(sums, indices[at + _AHEAD] * HALF)
             store(sums, indices[at], add_scaled(load(sums, indices[at]), 1, new))
-    store(norm, 0, squares)
+    for word in range(len(squares)):
+        weighted = add_scaled(zeros(), squares[word], load(sums, word))
+        total = add_product(total, weighted, load(sums, word))
+    store(curvature, 0, total)
+
+
+@bare
+def _advance(length: Array, squares: Array, sums: Array, fitted: Array) -> None:
+    """Add so much of the `sums` to `fitted`, and then weigh them."""
+    for word in range(len(squares)):
+        store(fitted, word, add_product(load(fitted, word), load(length, 0), load(sums, word)))
+        store(sums, word, add_scaled(zeros(), squares[word], load(sums, word)))
 
 
 @bare
@@ -183,7 +195,8 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
         keys = spelled.array("keys")[:] if spelled else _choose_keys(writer, words)
         writer.write("keys", keys, ("ngram",))
         rows, shape = stack.top.unrotated.array("matrix"), (stack.rows, stack.width)
-        ranges = row_ranges(writer, shape)
+        step = min(writer.budget.rows(*shape), _TASK_ROWS)
+        ranges = list(itertools.pairwise(even_bounds(stack.rows, step)))
         features = {start: writer.scratch.part(f"features-{start}") for start, _ in ranges}
         blocks = [(words, rows, start, stop, features[start]) for start, stop in ranges]
         run_blocks(writer, "features", _write_features, blocks, shared(keys))
@@ -198,9 +211,10 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
             fitted = [part for start, part in features.items() if start < _MOST_FITTED]
             agreements = _fit(writer, fitted, counts, vectors, layer.check_spelling)
         writer.write("agreements", agreements, ("word",))
-        read = from_rows(vectors, even_bounds(len(vectors), _TASK_ROWS))
+        read = from_rows(vectors, even_bounds(len(vectors), _TASK_ROWS)).astype(np.float32)
+        blending = task(_Blending.of, counts, agreements, after=[read])
         blend = functools.partial(_blend, layer, rows, features)
-        write_rows(writer, shape, blend, task(_Blending.of, counts, agreements, after=[read]))
+        write_matrix(writer, from_ranges(blend, ranges, stack.width, blending))
         return {"ngrams": len(keys)}
 
     def attach(stack: Stack, spelled: Stage) -> Stack:
@@ -208,10 +222,10 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
 
     words, dim = sizes.words, sizes.width
     fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
-    # G in two copies, and the strips of conjugate gradients; or A in two precisions.
+    # G in two copies, and the strips of conjugate gradients; or A in blocks and whole.
     fitting = 2 * 5 * _NGRAMS_IN_A_WORD * fitted + 4 * HALF * (5 * fitted + 3 * ngrams)
     disk = words * (8 * _NGRAMS_IN_A_WORD + 2 * 4 * dim) + 2 * 2 * ngrams * dim
-    state = max(fitting, 6 * ngrams * dim)
+    state = max(fitting, 2 * 4 * ngrams * dim)
     return Step(
         kind="spelling",
         parents=lambda stack: [stack.top.unrotated, kept(stack)],
@@ -273,6 +287,7 @@ def _fit(
     parts = [writer.scratch.part(f"fit-{number}") for number in range(len(jobs))]
     blocks = [(features, *job, part) for job, part in zip(jobs, parts, strict=True)]
     weights = np.log1p(counts[:_MOST_FITTED], dtype=np.float32)
+    return_freed_memory()
     holders = task(_holders, features, len(weights), ngrams)
     run_blocks(writer, "fit", _fit_strip, blocks, holders, shared(weights / weights.mean()))
     ranges = itertools.pairwise(even_bounds(ngrams, _TASK_ROWS))
@@ -354,7 +369,7 @@ class _Blending(NamedTuple):
         telling = agreements[(counts >= _WELL_KNOWN_USES) & ~np.isnan(agreements)]
         mean = float(telling.sum()) / max(len(telling), 1)
         trust = float(np.clip(mean / _FULLY_TRUSTED, 0, 1)) ** 8
-        return cls(vectors.astype(np.float32), counts, agreements, trust)
+        return cls(vectors, counts, agreements, trust)
 
 
 def _blend(

@@ -15,11 +15,11 @@ from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import Lazy, from_ranges, map_rows, shared, task
+from gramfold._engine.blocks import Lazy, even_bounds, from_ranges, map_rows, shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, assemble, row_ranges, run_blocks, write_matrix
+from gramfold._engine.workspace import Workspace, assemble, run_blocks, write_matrix
 from gramfold._fit.steps import Sizes, Step, Summary
 from gramfold._linalg import svd
 from gramfold._linalg.projection import normalize_rows
@@ -181,7 +181,8 @@ def blending_step(
         writer.write("offset", bridge.offset, ("dimension",))
 
         # Blending holds several arrays of a block's size, some in double precision.
-        ranges = row_ranges(writer, (stack.rows, 4 * max(stack.width, start.dim)))
+        step = writer.budget.rows(stack.rows, 4 * max(stack.width, start.dim))
+        ranges = list(itertools.pairwise(even_bounds(stack.rows, step)))
         rows = from_ranges(_blended, ranges, start.dim, shared((words, bridge, start.weight)))
         if (rotation := rotation_of(rows)) is not None:
             writer.write("rotation", rotation, ("start_dimension", "dimension"))

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from gramfold._base.recipe import Layer
+from gramfold._base.types import Array
+from gramfold._engine.blocks import task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Workspace
+from gramfold._engine.workspace import Workspace, write_strings
 from gramfold._model.ids import word_list
 from gramfold._model.stack import Stack
+from gramfold._text.segments import strings_of
 
 SMALLER_VECTORS = "lower `dim`, or keep fewer words with `min_count` or `max_vocab`"
 _KINDS_OF_VECTORS = ("svd1", "centered", "spelling", "vectors", "blended")
@@ -105,12 +108,13 @@ def _label_rows(writer: StageWriter, stack: Stack) -> None:
     ngrams = stack.ngrams
     if ngrams is not None and len(ngrams) > _MOST_LABELLED_PHRASES:
         return
-    words = np.array(word_list(stack.vocabulary).decode().split("\n"), object)[:-1]
-    labels = writer.create("row", (stack.rows,), "str", ("row",), compress=True)
-    for start in range(0, len(labels), labels.chunk_rows):
-        rows = slice(start, start + labels.chunk_rows)
-        keys = words[rows] if ngrams is None else list(map(" ".join, words[ngrams[rows]]))
-        labels.write(start, np.asarray(keys, object))
+    words = task(strings_of, word_list(stack.vocabulary))
+    labels = words if ngrams is None else task(_phrases, ngrams, after=[words])
+    write_strings(writer, "row", "row", stack.rows, labels)
+
+
+def _phrases(ngrams: Any, words: Array) -> Array:
+    return np.array(list(map(" ".join, words[ngrams[:]])), object)
 
 
 @dataclass

@@ -19,11 +19,11 @@ from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds
+from gramfold._engine.blocks import even_bounds, task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, assemble, batches, run_blocks
+from gramfold._engine.workspace import Workspace, assemble, batches, run_blocks, write_strings
 from gramfold._text import kernels
 from gramfold._text.kernels import BUCKETS, Bucketed, WordCounts, join_word_counts
 from gramfold._text.readers.files import File
@@ -234,19 +234,23 @@ def vocabulary_stage(
 
     def write(writer: StageWriter) -> dict[str, Any]:
         ranked, types = _rank_words(writer, segments, recipe, functools.partial(check_fit, tokens))
-        words = np.array(ranked.words.decode().split("\n")[:-1], dtype=object)
-        writer.write("words", words, ("word",))
+        write_strings(writer, "words", "word", len(ranked.counts), task(strings_of, ranked.words))
         writer.write("counts", ranked.counts, ("word",))
         return {
             "tokens": tokens,
             "types": types,
-            "words": len(words),
+            "words": len(ranked.counts),
             "notes": stages[-1].summary["notes"],
             "segments": [stage.name for stage in stages],
         }
 
     fields = {"min_count": recipe.min_count, "max_vocab": recipe.max_vocab}
     return workspace.stage("tokens", write, parents=stages, parameters=fields, label="vocabulary")
+
+
+def strings_of(words: bytes) -> Array:
+    """Words that are each followed by LF, as an array."""
+    return np.array(words.decode().split("\n")[:-1], object)
 
 
 def _rank_words(
