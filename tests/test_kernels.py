@@ -59,6 +59,18 @@ def test_tokenisers_equal_the_reference_on_any_unicode(text, tokenizer, keep_cas
 
 
 @pytest.mark.parametrize(
+    "tokenizer", ["standard", "turkish", "whitespace", "chars", "words", "prose", "icu", "treebank"]
+)
+def test_runs_that_skip_the_rules_get_their_tokens(tokenizer):
+    parts = ["I", "3", "in", "www.", "http:", "/", "@", "'", "-", "é", *'.,;:!?()"']
+    chosen = np.random.default_rng(0).choice([*parts, *[""] * 5], (6000, 5))
+    text, rules = " ".join(map("".join, chosen)), TextRules(tokenizer)
+    ids, listed = split_block(text.encode(), rules)
+    words = listed.decode().split("\n")
+    assert [words[each] for each in ids] == rules.tokenize(text)
+
+
+@pytest.mark.parametrize(
     ("tokenizer", "text", "tokens"),
     [
         ("words", "Don’t re-use it, 'ok'?", "don't re-use it , ' ok ' ?"),

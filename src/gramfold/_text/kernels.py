@@ -7,7 +7,8 @@ A list of words travels as one bytes object, each word followed by LF.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+import string
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,9 +32,12 @@ _STRETCH = 2**13  # bytes whose keys stay in the first-level cache
 _CLAUSE_ENDS = [mark.encode() for mark in "，。、；：“”"]
 # The kinds of bytes, by the work that the text rules have with a run that holds one.
 _PLAIN, _SIGN, _BEYOND_ASCII = range(3)
-_KIND_OF_BYTE = bytes(
-    _BEYOND_ASCII if byte > 127 else _PLAIN if chr(byte).isalnum() or byte == 10 else _SIGN
-    for byte in range(256)
+_MARKS = b'.,;:!?()"'  # each is a token by itself, except in a URL or a number
+_ALPHANUMERIC = (string.ascii_letters + string.digits).encode()
+_SHAPE_OF_BYTE = bytes.maketrans(_ALPHANUMERIC + b",;:!?", b"a" * len(_ALPHANUMERIC) + b".....")
+_KIND_OF_SHAPE = bytes(
+    _BEYOND_ASCII if shape > 127 else _PLAIN if shape in b"a\n" + _MARKS else _SIGN
+    for shape in range(256)
 )
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MIXER_INVERSE = np.uint64(pow(int(_MIXER), -1, 2**64))
@@ -148,10 +152,12 @@ def split_block(text: bytes, rules: TextRules) -> tuple[Array, bytes]:
     if rules.splitter in WITH_DICTIONARIES:
         text = _with_clauses_apart(text)
     run_ids, runs, _ = intern(text)
-    kinds = _kinds_of(runs).clip(min=_SIGN if rules.splitter == "chars" else _PLAIN)
+    has_plain_runs = rules.splitter not in ("chars", "whitespace")
+    kinds = _kinds_of(runs).clip(min=_PLAIN if has_plain_runs else _SIGN)
     order = np.argsort(kinds, kind="stable")
     by_kind = np.split(order, np.searchsorted(kinds[order], [_SIGN, _BEYOND_ASCII]))
     plain, *others = (take_words(runs, each) for each in by_kind)
+    plain = _set_apart(plain, map(int.to_bytes, _MARKS))
     tokens = [rules.normalize(piece).encode() for piece in _slices(plain)]
     tokens += [rules.spaced(piece).encode() for each in others for piece in _slices(each)]
     token_ids, words, _ = intern(b"".join(tokens))
@@ -165,16 +171,23 @@ def _with_clauses_apart(text: bytes) -> bytes:
     """The same tokens. Between spaces, a Chinese clause that recurs is split only once."""
     # The first byte of the first mark is rare in other scripts, and one byte is found at once.
     if _CLAUSE_ENDS[0][:1] in text and READY_MADE.encode() not in text:
-        for mark in _CLAUSE_ENDS:
-            text = text.replace(mark, b" " + mark + b" ")
+        return _set_apart(text, _CLAUSE_ENDS)
+    return text
+
+
+def _set_apart(text: bytes, marks: Iterable[bytes]) -> bytes:
+    for mark in marks:
+        text = text.replace(mark, b" " + mark + b" ")
     return text
 
 
 def _kinds_of(runs: bytes) -> Array:
-    """Each run's hardest byte. Most runs are plain, and such a run is a word as it stands."""
+    """Each run's hardest byte. Most runs are plain: words as they stand, with marks around them."""
+    shapes = runs.translate(_SHAPE_OF_BYTE).replace(b"a-a", b"aaa")
+    shapes = shapes.replace(b".a", b"#a").replace(b".(", b"#(")  # as in 3.5 or www.(a)
     ends = np.flatnonzero(np.frombuffer(runs, np.uint8) == 10)
     starts = np.r_[0, ends + 1][:-1]
-    return np.maximum.reduceat(np.frombuffer(runs.translate(_KIND_OF_BYTE), np.uint8), starts)
+    return np.maximum.reduceat(np.frombuffer(shapes.translate(_KIND_OF_SHAPE), np.uint8), starts)
 
 
 def paginate(ids: Array, distinct: int, most: int) -> tuple[Array, Array, Array, Array]:
