@@ -17,6 +17,7 @@ _USABLE = 0.9  # Dask ends a worker at 0.95 of its limit
 _BLOCKS_IN_MEMORY = 22
 # Smaller blocks spend their time in the scheduler, and larger ones are no quicker.
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**21, 2**26
+_LARGEST_LOCAL_BLOCK = 2**24  # on one machine, a task costs little
 _WORTH_A_TASK = 2**20  # bytes; less is not split up just to keep the threads busy
 # Dask's default returns every freed block to the system, and faulting it in again for the next task
 # can cost more than the task. One arena keeps what is held back small. Each setting of glibc has a
@@ -81,8 +82,12 @@ class Resources:
     @property
     def budget(self) -> Budget:
         fitting = (self.task_memory - WORKER_BASELINE) // _BLOCKS_IN_MEMORY
-        size = self.block_bytes or min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        size = self.block_bytes or min(max(fitting, _SMALLEST_BLOCK), self.largest_block)
         return Budget(size, self.threads)
+
+    @property
+    def largest_block(self) -> int:
+        return _LARGEST_LOCAL_BLOCK if self.local_threads == self.threads else _LARGEST_BLOCK
 
     def peak(self, footprint: Footprint) -> int:
         """The predicted size of a worker that runs one task of this step."""
@@ -98,8 +103,9 @@ def check_memory(steps: list[Footprint], resources: Resources) -> None:
     worst = max(steps, key=resources.peak)
     if (peak := resources.peak(worst)) > resources.usable * resources.task_memory:
         # A higher limit brings larger blocks, so the advice must leave room for them.
-        grown = peak if resources.budget.block_bytes == _LARGEST_BLOCK else 2 * peak
-        enough = min(grown, WORKER_BASELINE + worst.blocks * _LARGEST_BLOCK + worst.state)
+        largest = resources.largest_block
+        grown = peak if resources.budget.block_bytes == largest else 2 * peak
+        enough = min(grown, WORKER_BASELINE + worst.blocks * largest + worst.state)
         raise UsageError(
             f"{worst.step} needs about {human_size(peak)} for one task, and a worker thread has "
             f"{human_size(resources.task_memory)}, of which {resources.usable:.0%} is usable; "

@@ -25,7 +25,6 @@ from gramfold._engine.memory import Resources
 from gramfold._engine.urls import is_local, version_of
 
 _FILES_CHECKED = 200
-_THREAD_BLOCK = 2**24  # bytes; a task costs so little on threads that larger blocks gain nothing
 _CONTAINER_LIMITS = (
     *("memory.max", "memory.high"),
     *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),
@@ -155,9 +154,7 @@ def check_workers(
     claim.confirm()
     client = active_client()
     if not hasattr(client, "run"):
-        resources = local_resources(memory_limit)
-        block_bytes = resources.block_bytes or min(resources.budget.block_bytes, _THREAD_BLOCK)
-        return dataclasses.replace(resources, block_bytes=block_bytes)
+        return local_resources(memory_limit)
     resources = cluster_resources(client, memory_limit)
     spread = dict(list(versions.items())[:: 1 + len(versions) // _FILES_CHECKED])
     _refuse(client.run(_find_problem, spread, claim.folder / claim.name, problem))
