@@ -123,7 +123,6 @@ class Workspace:
             self.claim.confirm()
             record = {**_identity(kind, parameters, parents, revision), "step": label}
             writer = StageWriter(root, name, record, self.resources.budget)
-            return_freed_memory()
             summary = write(writer)
             self.claim.confirm()
             return writer.commit(summary)
@@ -168,6 +167,7 @@ def run_marked(
     writer: StageWriter, step: str, tasks: Sequence[Any], spent: Spent = ()
 ) -> list[Any]:
     """Compute the tasks, which mark themselves, except those that an earlier run marked."""
+    return_freed_memory()
     results = writer.scratch.marked(step)
     if results:
         progress.say(f"resuming {step}: {len(results)} of {len(tasks)} blocks are already done")

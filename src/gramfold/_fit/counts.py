@@ -179,13 +179,15 @@ class KeptTokens:
 
         A margin reaches a line end or holds `reach` tokens, however many are dropped.
         """
-        portions = []
+        joined, first = bytearray(), 0  # it grows in place, where a list would be held twice
         for low, high in itertools.pairwise(even_bounds(stop - start, self.portion)):
-            parts, index = self._portion(start + low, start + high, index, reach)
-            portions.append(parts)
-        before, after = portions[0][0], portions[-1][2]
-        ids = np.concatenate([before, *(inside for _, inside, _ in portions), after])
-        return ids, len(before), len(ids) - len(after)
+            (before, inside, after), index = self._portion(start + low, start + high, index, reach)
+            if not low:
+                joined, first = bytearray(before.data), len(before)
+            joined += inside.data
+        joined += after.data
+        ids = np.frombuffer(joined, np.int32)
+        return ids, first, len(ids) - len(after)
 
     def _portion(self, start: int, stop: int, index: int, reach: int) -> tuple[list[Array], int]:
         """The ids before, inside and after a range, and the index of the next token."""
@@ -228,7 +230,7 @@ def _heads(vocabulary: Stage) -> Array:
 def kept_tokens(vocabulary: Stage, group: NeighbourGroup, budget: Budget) -> KeptTokens:
     chances = _keep_chances(vocabulary, group) if group.subsample else None
     heads = _heads(vocabulary) if group.pools_case else None
-    return KeptTokens(token_ids(vocabulary), chances, group.seed, heads, budget.block_bytes // 2)
+    return KeptTokens(token_ids(vocabulary), chances, group.seed, heads, budget.block_bytes // 4)
 
 
 def numbered_ranges(

@@ -18,9 +18,9 @@ import scipy.sparse
 from gramfold._base.recipe import Layer
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds, from_ranges, from_rows, shared, task, tree
+from gramfold._engine.blocks import even_bounds, from_ranges, shared, task, tree
 from gramfold._engine.execute import compute
-from gramfold._engine.memory import Footprint, return_freed_memory
+from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import run_blocks, write_matrix
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary
@@ -211,8 +211,8 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
             fitted = [part for start, part in features.items() if start < _MOST_FITTED]
             agreements = _fit(writer, fitted, counts, vectors, layer.check_spelling)
         writer.write("agreements", agreements, ("word",))
-        read = from_rows(vectors, even_bounds(len(vectors), _TASK_ROWS)).astype(np.float32)
-        blending = task(_Blending.of, counts, agreements, after=[read])
+        read = [task(vectors.__getitem__, slice(*each)) for each in _task_ranges(vectors)]
+        blending = task(_Blending.of, counts, agreements, after=read)
         blend = functools.partial(_blend, layer, rows, features)
         write_matrix(writer, from_ranges(blend, ranges, stack.width, blending))
         return {"ngrams": len(keys)}
@@ -222,10 +222,10 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
 
     words, dim = sizes.words, sizes.width
     fitted, ngrams = min(words, _MOST_FITTED), min(3 * words, _MOST_NGRAMS)
-    # G in two copies, and the strips of conjugate gradients; or A in blocks and whole.
+    # G in two copies, and the strips of conjugate gradients; or A in two precisions.
     fitting = 2 * 5 * _NGRAMS_IN_A_WORD * fitted + 4 * HALF * (5 * fitted + 3 * ngrams)
     disk = words * (8 * _NGRAMS_IN_A_WORD + 2 * 4 * dim) + 2 * 2 * ngrams * dim
-    state = max(fitting, 2 * 4 * ngrams * dim)
+    state = max(fitting, 6 * ngrams * dim)
     return Step(
         kind="spelling",
         parents=lambda stack: [stack.top.unrotated, kept(stack)],
@@ -235,6 +235,10 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
         attach=attach,
         revision=4,
     )
+
+
+def _task_ranges(vectors: StoredArray) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(even_bounds(len(vectors), _TASK_ROWS)))
 
 
 def _choose_keys(writer: StageWriter, words: StoredArray) -> Array:
@@ -287,11 +291,10 @@ def _fit(
     parts = [writer.scratch.part(f"fit-{number}") for number in range(len(jobs))]
     blocks = [(features, *job, part) for job, part in zip(jobs, parts, strict=True)]
     weights = np.log1p(counts[:_MOST_FITTED], dtype=np.float32)
-    return_freed_memory()
     holders = task(_holders, features, len(weights), ngrams)
     run_blocks(writer, "fit", _fit_strip, blocks, holders, shared(weights / weights.mean()))
-    ranges = itertools.pairwise(even_bounds(ngrams, _TASK_ROWS))
-    run_blocks(writer, "join", _join_strips, [(parts[: len(strips)], vectors, *r) for r in ranges])
+    joins = [(parts[: len(strips)], vectors, *each) for each in _task_ranges(vectors)]
+    run_blocks(writer, "join", _join_strips, joins)
     for fold in range(_FOLDS * check):
         sums = sum(part.read("sums") for part in parts[len(strips) + fold :: _FOLDS])
         agreements[fold:_MOST_FITTED:_FOLDS] = _cosines(np.asarray(sums))
@@ -347,8 +350,7 @@ def _carry_over(earlier: Stack, stack: Stack, vectors: StoredArray) -> Array:
     stages = earlier.top.stages
     turn = turn_onto(earlier.with_stages(svd1=stages["unspelled"]), stack).T.astype(np.float32)
     old = stages["spelling"].array("ngram_vectors")
-    ranges = itertools.pairwise(even_bounds(len(old), _TASK_ROWS) if len(old) else [])
-    compute([task(_turn_vectors, old, turn, vectors, *each) for each in ranges])
+    compute([task(_turn_vectors, old, turn, vectors, *each) for each in _task_ranges(old)])
     places = new_ranks(stack.vocabulary, earlier.vocabulary)
     return np.where(places < 0, np.nan, stages["spelling"].array("agreements")[:][places.clip(0)])
 
@@ -364,12 +366,12 @@ class _Blending(NamedTuple):
     trust: float
 
     @classmethod
-    def of(cls, counts: Array, agreements: Array, vectors: Array) -> "_Blending":
+    def of(cls, counts: Array, agreements: Array, *vector_blocks: Array) -> "_Blending":
         """Spelling is trusted as far as it predicts the words whose uses are well known."""
         telling = agreements[(counts >= _WELL_KNOWN_USES) & ~np.isnan(agreements)]
         mean = float(telling.sum()) / max(len(telling), 1)
         trust = float(np.clip(mean / _FULLY_TRUSTED, 0, 1)) ** 8
-        return cls(vectors, counts, agreements, trust)
+        return cls(np.concatenate(vector_blocks, dtype=np.float32), counts, agreements, trust)
 
 
 def _blend(

@@ -16,7 +16,8 @@ from gramfold._text.tokenizers import INNER_BREAK, LINE_END, UNKNOWN
 _MARKS = [LINE_END, UNKNOWN, INNER_BREAK]
 
 
-@functools.lru_cache(maxsize=1)  # stage after stage starts from it, while all other tasks wait
+# Stage after stage starts from it, while all other tasks wait. An update has two vocabularies.
+@functools.lru_cache(maxsize=2)
 def word_list(vocabulary: Stage) -> bytes:
     """A vocabulary's words, each followed by LF."""
     return "\n".join([*vocabulary.array("words")[:], ""]).encode()

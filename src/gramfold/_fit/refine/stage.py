@@ -19,7 +19,7 @@ from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.types import Array
 from gramfold._engine.blocks import Lazy, map_rows, shared, task
 from gramfold._engine.execute import compute, thread_pools
-from gramfold._engine.memory import Footprint, return_freed_memory
+from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, StageWriter
 from gramfold._engine.workspace import assemble, run_blocks, write_matrix
 from gramfold._fit.refine.cells import CORE_WORDS, Cells, Counts, block_bounds, write_cells
@@ -138,7 +138,6 @@ def _alternate(
     """
 
     def solve(new: Solution, old: Solution | None, fixed: Solution, stride: float) -> float:
-        return_freed_memory()
         blocks = [(new, old, block, stride) for block in new.side.blocks]
         loss = sum(run_blocks(writer, new.step, _solve, blocks, _fix(fixed, old, cells)))
         if old:
@@ -211,7 +210,6 @@ def _write_words(
     writer: StageWriter, counts: Counts, core: Solution, fixed: Any, turn: Array
 ) -> None:
     """Store the core's vectors, and solve for the other words straight from their counts."""
-    return_freed_memory()
     bounds = core.side.bounds
     if len(rarer := counts.row_lengths[bounds[-1] :]):
         # Their tasks hold the counts as well as the cells.
