@@ -20,7 +20,7 @@ from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import task
+from gramfold._engine.blocks import shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Footprint
@@ -139,7 +139,8 @@ def _half_segment(workspace: Workspace, vocabulary: Stage, kept: Array) -> Segme
             (start, stop, writer.scratch.part(f"half-{start}"))
             for start, stop in itertools.pairwise(bounds)
         ]
-        written = run_blocks(writer, "half", _write_kept, blocks, task(_load, vocabulary, kept))
+        common = task(token_ids, vocabulary), task(word_list, vocabulary), shared(kept)
+        written = run_blocks(writer, "half", _write_kept, blocks, *common)
         store_pages(writer, [block for block in written if block["places"]])
         writer.write("file_records", np.empty(0, np.int64), ("file",))  # a half has no files
         writer.write("file_fingerprints", np.empty(0, object), ("file",))
@@ -148,14 +149,9 @@ def _half_segment(workspace: Workspace, vocabulary: Stage, kept: Array) -> Segme
     return Segment.of(workspace.stage("half", write, parents=[vocabulary], parameters={}))
 
 
-def _load(vocabulary: Stage, kept: Array) -> tuple[TokenIds, bytes, Array]:
-    return token_ids(vocabulary), word_list(vocabulary), kept
-
-
 def _write_kept(
-    loaded: tuple[TokenIds, bytes, Array], start: int, stop: int, part: Part
+    all_ids: TokenIds, words: bytes, kept: Array, start: int, stop: int, part: Part
 ) -> dict[str, Any]:
-    all_ids, words, kept = loaded
     ids, stops = all_ids[start:stop], kept[:, 1]
     ids[stops[(stops > start) & (stops <= stop)] - start - 1] = LINE_END  # a run may end mid-line
     stretches = np.diff(np.clip(kept.ravel(), start, stop), prepend=start, append=stop)

@@ -338,21 +338,21 @@ def _find_terms(writer: StageWriter, vocabulary: Stage) -> dict[Term, int]:
         blocks,
         bounds,
         functools.partial(_keep_passing, writer.scratch, test, tokens),
-        task(_load_for_counting, vocabulary, test),
+        task(token_ids, vocabulary),
+        task(_read_test, test),
     )
     passed = [task(_read_passing, writer.scratch.part(f"passing-{low:x}")) for low in bounds[:-1]]
     (found,) = compute([tree(passed, _most_frequent)])
     return whole_terms(found)
 
 
-def _load_for_counting(vocabulary: Stage, test: Part) -> tuple[TokenIds, Association]:
-    return token_ids(vocabulary), Association(**test.read_all())
+def _read_test(test: Part) -> Association:
+    return Association(**test.read_all())
 
 
 def _count_candidates(
-    loaded: tuple[TokenIds, Association], start: int, stop: int
+    ids: TokenIds, association: Association, start: int, stop: int
 ) -> Iterator[Candidates]:
-    ids, association = loaded
     # A block owns the runs that start in it, so it reads a little past its end.
     yield association.candidates(ids[start : stop + 2], stop - start)
 
@@ -386,7 +386,8 @@ def _term_vectors(
         _blocks(writer, stack.vocabulary),
         keys,
         functools.partial(_store_vectors, writer.scratch, stack, use_map),
-        task(_load_for_matching, stack.vocabulary, terms),
+        task(token_ids, stack.vocabulary),
+        task(TermFinder, terms),
     )
     return [writer.scratch.part(f"vectors-{low:x}") for low in keys[:-1]], kept
 
@@ -395,12 +396,7 @@ def _word_rows(stack: Stack, ranks: Array) -> Array:
     return dense(stack.output.matrix().take(ranks))
 
 
-def _load_for_matching(vocabulary: Stage, terms: list[Term]) -> tuple[TokenIds, TermFinder]:
-    return token_ids(vocabulary), TermFinder(terms)
-
-
-def _collect_uses(loaded: tuple[TokenIds, TermFinder], start: int, stop: int) -> Iterator[Uses]:
-    ids, finder = loaded
+def _collect_uses(ids: TokenIds, finder: TermFinder, start: int, stop: int) -> Iterator[Uses]:
     first = max(start - USE_REACH, 0)
     stretch = ids[first : stop + finder.longest + USE_REACH]
     yield finder.uses(stretch, start - first, stop - first, first)
