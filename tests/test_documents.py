@@ -1,5 +1,6 @@
 """Weighted vectors of texts, and a word's vector from its uses."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +109,10 @@ def test_infer_equals_the_reference(model, text):
 def test_infer_without_a_usable_use(model, word, texts, message):
     with pytest.raises(GramfoldError, match=message):
         model.infer(word, texts)
+
+
+def test_a_copy_of_token_vectors_keeps_its_labels(store):
+    found = gramfold.load(store, "ppmi").embed(["a0 zzz", "b1"], pool="none")
+    for copy in (found.copy(), pickle.loads(pickle.dumps(found))):
+        pandas.testing.assert_frame_equal(copy.to_pandas(), found.to_pandas())
+        assert copy.tokens.tolist() == ["a0", "zzz", "b1"]

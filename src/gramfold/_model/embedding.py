@@ -111,6 +111,13 @@ class Embedding(np.ndarray):
     def __getitem__(self, selection: Any) -> Any:
         return np.asarray(self)[selection]
 
+    def __array_finalize__(self, source: Any) -> None:
+        if isinstance(source, Embedding) and source.shape == self.shape:  # a copy
+            vars(self).update(vars(source))
+
+    def __reduce__(self) -> Any:
+        return _described, (np.asarray(self), vars(self))
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if array.ndim == 0 else np.asarray(array)
 
@@ -127,6 +134,12 @@ class Embedding(np.ndarray):
         names = lines.names if any(lines.names) or len(levels) > 1 else ["line"]
         index = pandas.MultiIndex.from_arrays([*levels, self.tokens, self.unknown])
         return frame.set_axis(index.set_names([*names, "token", "unknown"]))
+
+
+def _described(vectors: Array, attributes: dict[str, Any]) -> Embedding:
+    embedding = vectors.view(Embedding)
+    vars(embedding).update(attributes)
+    return embedding
 
 
 @progress.showing_if_long("embed")
