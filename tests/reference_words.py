@@ -90,7 +90,7 @@ def cells(groups, core=None):
 
 def sampled(weights, wanted, whole_weight):
     """A long row's heavy cells, and its light ones by systematic sampling."""
-    if np.count_nonzero(weights) <= wanted:
+    if np.count_nonzero(weights) <= 2 * wanted:
         return weights
     least = whole_weight / wanted
     filled = np.cumsum(np.rint(np.minimum(weights / least, 1) * 2**16)) // 2**16
@@ -105,8 +105,8 @@ def solve(f, t, a, b, x, y, ridge, stride, steps=2, rounded=None):
     for row, start in enumerate(x):
         inverse = np.linalg.inv((a[row] + f[row].sum() / b.sum()) * spread + penalty)
         normal = seen.T * f[row] @ seen + a[row] * spread + penalty
-        some = sampled(f[row], max(5 * padded_dim, 320), f[row].sum())
-        samples = [some] * (steps - 1) + [sampled(some, 320, f[row].sum())]
+        some = sampled(f[row], max(5 * padded_dim, 400), f[row].sum())
+        samples = [some] * (steps - 1) + [sampled(some, 400, f[row].sum())]
         rough = [seen.T * each @ seen + a[row] * spread + penalty for each in samples]
         solved[row] = start + conjugate_gradients(rough, pulls[row] - normal @ start, inverse.dot)
     return x + stride * (solved - x)

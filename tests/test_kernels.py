@@ -245,8 +245,8 @@ def test_cells_and_one_solve_match_the_reference(seed, dim, stride):
 @pytest.mark.parametrize("dim", [1, 17, 70])
 def test_long_rows_match_the_reference(dim):
     # Their curvature comes from a sample of their cells, so their loss is an estimate.
-    weights = check_one_solve(0, dim, 1.4, columns=575, loss_error=3e-2)
-    assert np.count_nonzero(weights[-1]) > 400
+    weights = check_one_solve(0, dim, 1.4, columns=1075, loss_error=3e-2)
+    assert np.count_nonzero(weights[-1]) > 800
 
 
 def check_one_solve(seed, dim, stride, columns, loss_error):

@@ -54,7 +54,7 @@ _AHEAD = 16  # cells; enough to hide a fetch from memory
 _BATCH = HALF  # cells whose vectors stay in the first-level cache between their two uses
 # The gradient takes all of a row's cells, but a sample gives the curvature well enough. The last
 # step needs the curvature only for its length, and takes the least sample.
-_SAMPLE_PER_DIMENSION, _LEAST_SAMPLE = 5, 320
+_SAMPLE_PER_DIMENSION, _LEAST_SAMPLE = 5, 400
 _PLACE_BITS = np.uint64(16)
 
 
@@ -395,7 +395,7 @@ def _solve(
                 curvatures = add_product(curvatures, uphill, load(image, strip))
             is_last = step + 1 == steps
             wanted = max(0 if is_last else _SAMPLE_PER_DIMENSION * len(x), _LEAST_SAMPLE)
-            if size > wanted:
+            if size > 2 * wanted:
                 size = _sample(places, weights, size, cells_weight / np.float32(wanted))
             curvature = _sum(curvatures) + _misfit(*row_cells, size, direction, image, not is_last)
             length, last_slope = slope / curvature, slope
