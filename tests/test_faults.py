@@ -419,7 +419,7 @@ class Meddler:
 def outcome():
     """The files below this folder, with the content of those that hold no time or random name."""
     found = {}
-    for path in (each for each in Path().rglob("*") if each.is_file()):
+    for path in (each for each in Path().rglob("*") if each.is_file() and each.suffix != ".lock"):
         name = re.sub("[0-9a-f]{32}", "*", path.as_posix())
         varies = path.suffix in (".json", ".html", ".gramfold") or "*" in name
         found[name] = None if varies else path.read_bytes()
@@ -443,8 +443,10 @@ def test_a_rival_and_a_kill(command, home, dead_process, tmp_path, monkeypatch):
         assert (meddler.rival.returncode, "in use" in meddler.rival.stderr) == (2, True)
         whole = outcome()
         assert not [name for name in whole if re.search("partial|unfinished|scratch", name)]
-        for copy in meddler.copies.iterdir():
-            monkeypatch.chdir(copy)
+        for copy in list(meddler.copies.iterdir()):
+            monkeypatch.chdir(tmp_path)
+            shutil.rmtree("first")
+            monkeypatch.chdir(copy.rename(tmp_path / "first"))  # an index knows where its files are
             for file in claims():
                 file.write_text(json.dumps(json.loads(file.read_text()) | {"pid": dead_process}))
             repeated = call(*command.split())
