@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,16 +51,22 @@ def write_texts(folder):
 
 
 def windows_python(*arguments, cwd):
-    result = subprocess.run(
-        [WINPYTHON, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | {"GRAMFOLD_CHECKOUT": str(ROOT)},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=900,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+    def run():
+        return subprocess.run(
+            [WINPYTHON, *map(str, arguments)],
+            cwd=cwd,
+            env=os.environ | {"GRAMFOLD_CHECKOUT": str(ROOT)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=900,
+        )
+
+    result = run()
+    if result.returncode and not result.stdout + result.stderr:
+        warnings.warn(f"Wine ended without a word, and is tried again: {arguments}", stacklevel=1)
+        result = run()
+    assert result.returncode == 0, f"{arguments}: {result.stdout}{result.stderr}"
     return result.stdout
 
 
