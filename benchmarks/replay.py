@@ -26,8 +26,10 @@ from setting import WORK
 from gramfold._base import progress
 from gramfold._cli import cluster
 from gramfold._cli.main import run
+from gramfold._engine import workers
 
 STORE = WORK / "replay.zarr"
+MEMORY_OF_A_CORE = 2 * 10**9
 SHOWN_SHARE = 0.01  # of the time on one core or on all; smaller lines are only added up
 
 
@@ -121,6 +123,7 @@ if __name__ == "__main__":
     shutil.rmtree(STORE, ignore_errors=True)
     recorder = Recorder()
     cluster._MOST_TEXT_FOR_THREADS = float("inf")
+    workers.machine_memory = lambda: int(count) * MEMORY_OF_A_CORE
     with dask.config.set(scheduler=recorder, num_workers=int(count)):
         if status := run(["build", *arguments, "-o", str(STORE), "--quiet"]):
             sys.exit(status)
