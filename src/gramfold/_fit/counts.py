@@ -54,11 +54,10 @@ def counts_step(group: ContextGroup, tokens: int, words: int) -> Step:
 
     entries = group.expected_entries(tokens, words)
     state = _WORD_BYTES * words + _COLUMN_BYTES * group.most_columns
-    disk = (_RUN_ENTRY_BYTES + ENTRY_BYTES) * entries  # in scratch, and then in place
+    disk = _RUN_ENTRY_BYTES * entries  # scratch is removed as the compressed matrix grows
     if isinstance(group, NeighbourGroup):
         state += _CASE_BYTES * words * group.pools_case
-        # Counting a block at a time merges most pairs of a narrow window, and half of a wide one's.
-        disk += (2 if group.around.reach > 1 else 0.5) * group.expected_pairs(tokens)
+        disk += group.expected_pairs(tokens) / 2  # each block of text lists a cell again
     label = "counts" if group.name == "window" else f"counts, {group.name}"
     return Step(
         kind="counts",
