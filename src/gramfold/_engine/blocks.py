@@ -4,6 +4,7 @@
 """
 
 import functools
+import itertools
 import operator
 import uuid
 from collections.abc import Callable, Sequence
@@ -54,6 +55,10 @@ def bounds_of(matrix: Lazy) -> list[int]:
 
 def even_bounds(rows: int, step: int) -> list[int]:
     return [*range(0, max(rows, 1), step), rows]
+
+
+def even_ranges(rows: int, step: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(even_bounds(rows, step)))
 
 
 def from_rows(source: Any, bounds: Sequence[int], sparse: bool = False) -> Lazy:

@@ -14,7 +14,7 @@ import numpy as np
 from gramfold._base.errors import UsageError
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray, balanced_bounds
-from gramfold._engine.blocks import even_bounds, task, tree
+from gramfold._engine.blocks import even_bounds, even_ranges, task, tree
 from gramfold._engine.memory import Budget, Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
@@ -179,7 +179,7 @@ class KeptTokens:
         A margin reaches a line end or holds `reach` tokens, however many are dropped.
         """
         joined, first = bytearray(), 0  # it grows in place, where a list would be held twice
-        for low, high in itertools.pairwise(even_bounds(stop - start, self.portion)):
+        for low, high in even_ranges(stop - start, self.portion):
             (before, inside, after), index = self._portion(start + low, start + high, index, reach)
             if not low:
                 joined, first = bytearray(before.data), len(before)

@@ -18,7 +18,7 @@ import scipy.sparse
 from gramfold._base.recipe import Layer
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds, from_ranges, shared, task, tree
+from gramfold._engine.blocks import even_ranges, from_ranges, shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
@@ -196,7 +196,7 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
         writer.write("keys", keys, ("ngram",))
         rows, shape = stack.top.unrotated.array("matrix"), (stack.rows, stack.width)
         step = min(writer.budget.rows(*shape), _TASK_ROWS)
-        ranges = list(itertools.pairwise(even_bounds(stack.rows, step)))
+        ranges = even_ranges(stack.rows, step)
         features = {start: writer.scratch.part(f"features-{start}") for start, _ in ranges}
         blocks = [(words, rows, start, stop, features[start]) for start, stop in ranges]
         run_blocks(writer, "features", _write_features, blocks, shared(keys))
@@ -211,7 +211,8 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
             fitted = [part for start, part in features.items() if start < _MOST_FITTED]
             agreements = _fit(writer, fitted, counts, vectors, layer.check_spelling)
         writer.write("agreements", agreements, ("word",))
-        read = [task(vectors.__getitem__, slice(*each)) for each in _task_ranges(vectors)]
+        ngram_ranges = even_ranges(len(vectors), _TASK_ROWS)
+        read = [task(vectors.__getitem__, slice(*each)) for each in ngram_ranges]
         blending = task(_Blending.of, counts, agreements, after=read)
         blend = functools.partial(_blend, layer, rows, features)
         write_matrix(writer, from_ranges(blend, ranges, stack.width, blending))
@@ -237,12 +238,8 @@ def spelling_step(layer: Layer, sizes: Sizes, earlier: Stack | None) -> Step:
     )
 
 
-def _task_ranges(vectors: StoredArray) -> list[tuple[int, int]]:
-    return list(itertools.pairwise(even_bounds(len(vectors), _TASK_ROWS)))
-
-
 def _choose_keys(writer: StageWriter, words: StoredArray) -> Array:
-    ranges = itertools.pairwise(even_bounds(min(len(words), _MOST_FITTED), BATCH))
+    ranges = even_ranges(min(len(words), _MOST_FITTED), BATCH)
     counted = [task(_count_holders, words, start, stop) for start, stop in ranges]
     [(keys, holders)] = compute([tree(counted, _add_holders)])
     common = holders >= _LEAST_WORDS
@@ -293,7 +290,7 @@ def _fit(
     weights = np.log1p(counts[:_MOST_FITTED], dtype=np.float32)
     holders = task(_holders, features, len(weights), ngrams)
     run_blocks(writer, "fit", _fit_strip, blocks, holders, shared(weights / weights.mean()))
-    joins = [(parts[: len(strips)], vectors, *each) for each in _task_ranges(vectors)]
+    joins = [(parts[: len(strips)], vectors, *each) for each in even_ranges(ngrams, _TASK_ROWS)]
     run_blocks(writer, "join", _join_strips, joins)
     for fold in range(_FOLDS * check):
         sums = sum(part.read("sums") for part in parts[len(strips) + fold :: _FOLDS])
@@ -350,7 +347,8 @@ def _carry_over(earlier: Stack, stack: Stack, vectors: StoredArray) -> Array:
     stages = earlier.top.stages
     turn = turn_onto(earlier.with_stages(svd1=stages["unspelled"]), stack).T.astype(np.float32)
     old = stages["spelling"].array("ngram_vectors")
-    compute([task(_turn_vectors, old, turn, vectors, *each) for each in _task_ranges(old)])
+    ranges = even_ranges(len(old), _TASK_ROWS)
+    compute([task(_turn_vectors, old, turn, vectors, *each) for each in ranges])
     places = new_ranks(stack.vocabulary, earlier.vocabulary)
     return np.where(places < 0, np.nan, stages["spelling"].array("agreements")[:][places.clip(0)])
 

@@ -15,7 +15,7 @@ from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.table import quoted
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import Lazy, even_bounds, from_ranges, map_rows, shared, task
+from gramfold._engine.blocks import Lazy, even_ranges, from_ranges, map_rows, shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
@@ -182,7 +182,7 @@ def blending_step(
 
         # Blending holds several arrays of a block's size, some in double precision.
         step = writer.budget.rows(stack.rows, 4 * max(stack.width, start.dim))
-        ranges = list(itertools.pairwise(even_bounds(stack.rows, step)))
+        ranges = even_ranges(stack.rows, step)
         rows = from_ranges(_blended, ranges, start.dim, shared((words, bridge, start.weight)))
         if (rotation := rotation_of(rows)) is not None:
             writer.write("rotation", rotation, ("start_dimension", "dimension"))

@@ -19,7 +19,7 @@ from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
 from gramfold._base.types import Array
 from gramfold._engine.arrays import StoredArray
-from gramfold._engine.blocks import even_bounds, task
+from gramfold._engine.blocks import even_ranges, task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
@@ -124,7 +124,7 @@ def _tokenize_corpus(
     spans_by_file = []
     for index, (file, splittable) in enumerate(zip(corpus.files, corpus.splittable, strict=True)):
         if splittable:
-            ranges = itertools.pairwise(even_bounds(file.size, size))
+            ranges = even_ranges(file.size, size)
             spans_by_file.append([_Span(file, stop - start, start) for start, stop in ranges])
         else:
             spans_by_file.append(unpacked.get(index, [_Span(file, file.size)]))
