@@ -58,7 +58,7 @@ def threads_only() -> Iterator[None]:
 
 
 def call(key: str, function: Callable[..., Any], inputs: Sequence[Any]) -> Delayed:
-    """As `dask.delayed(function)(*inputs)`, in a tenth of the time. Every input is lazy."""
+    """As `dask.delayed(function)(*inputs)`, without its hashing. Every input is lazy."""
     lazy = [each if isinstance(each, Delayed) else dask.delayed(each) for each in inputs]
     layer = {key: Task(key, function, *(TaskRef(each.key) for each in lazy))}
     return Delayed(key, HighLevelGraph.from_collections(key, layer, lazy))

@@ -221,7 +221,7 @@ class Stage:
 
     def matrix(self) -> StoredArray | StoredSparse:
         """The stage's main result."""
-        return self.array("matrix") if "matrix" in self.record.arrays else self.sparse()
+        return self.array("matrix") if "matrix" in self else self.sparse()
 
     def sparse(self) -> StoredSparse:
         """The main result of a stage that is known to be sparse."""

@@ -360,7 +360,7 @@ def _count_candidates(
 def _keep_passing(
     scratch: Scratch, test: Part, tokens: int, parts: Sequence[Candidates], low: int, high: int
 ) -> None:
-    passing = Association(**test.read_all()).passing(add_candidates(parts), tokens)
+    passing = _read_test(test).passing(add_candidates(parts), tokens)
     scratch.part(f"passing-{low:x}").write(**_most_frequent(passing)._asdict())
 
 
