@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import gramfold
 from gramfold import Layer, Recipe
+from gramfold._engine.stage import StageWriter
 from gramfold._fit import terms
 from gramfold._fit.refine import stage as refine
 from gramfold._linalg import lanczos
@@ -94,6 +95,26 @@ def test_a_stopped_build_goes_on_from_its_last_solved_block(corpus, monkeypatch)
         resumed = gramfold.build(corpus, "s.zarr", PLAIN_REFINED)
     assert {step for step, _ in steps[before:]} == {"contexts-2", "words-2"}
     np.testing.assert_array_equal(resumed.vectors.compute(), clean.vectors.compute())
+
+
+@pytest.mark.parametrize("finished", [0, 1, 2])
+def test_counts_that_were_written_together_may_be_finished_apart(corpus, finished, monkeypatch):
+    commit, kinds = StageWriter.commit, []
+
+    def stopping(writer, *arguments):
+        kinds.append(writer.name.partition("-")[0])
+        if kinds[-1] == "counts" and kinds.count("counts") == finished + 1:
+            raise KeyError("stopped")
+        return commit(writer, *arguments)
+
+    with blocks_of("100kB"):
+        clean = gramfold.build(corpus, "clean.zarr", PLAIN_REFINED)
+        monkeypatch.setattr(StageWriter, "commit", stopping)
+        with pytest.raises(KeyError, match="stopped"):
+            gramfold.build(corpus, "s.zarr", PLAIN_REFINED)
+        resumed = gramfold.build(corpus, "s.zarr", PLAIN_REFINED)
+    assert (resumed.table.compute() != clean.table.compute()).nnz == 0
+    assert not Path("s.zarr/scratch").exists()
 
 
 def test_tasks_may_run_again_after_their_scratch_is_removed(corpus):

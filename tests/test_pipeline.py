@@ -172,6 +172,19 @@ def test_groups_stand_beside_the_window(text, corpus, block):
     assert gramfold.load("s.zarr").recipe == model.recipe
 
 
+def test_groups_that_the_store_has_are_kept_beside_new_ones(corpus):
+    left, right = ({"kind": "position", "offset": offset, "contexts": 9} for offset in (-1, 2))
+    gramfold.build(corpus, "s.zarr", SMALL["ppmi"], groups=[left])
+    before = files_below("s.zarr/stages")
+    recipe = SMALL["ppmi"].replace(groups=[right, left, right | {"weight": 2}])
+    with blocks_of("20kB"):
+        model = gramfold.build(corpus, "s.zarr", recipe, name="more")
+    assert before.items() <= files_below("s.zarr/stages").items()
+    assert len(list(Path("s.zarr/stages").glob("counts-*"))) == 3
+    alone = gramfold.build(corpus, "t.zarr", recipe)
+    assert (model.table.compute() != alone.table.compute()).nnz == 0
+
+
 @pytest.mark.parametrize(("block", "samples"), [("20kB", 40), ("20kB", 2500), ("32MB", 10**6)])
 def test_the_most_frequent_ngrams(text, corpus, block, samples):
     with blocks_of(block):

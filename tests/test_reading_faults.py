@@ -148,7 +148,7 @@ def test_one_long_line_is_split_among_tasks(pack, monkeypatch):
     assert max(sizes) < len(text)
 
 
-@pytest.mark.parametrize("step", ["_text.kernels.split_block", "_fit.counts.count_runs"])
+@pytest.mark.parametrize("step", ["_text.kernels.split_block", "_fit.counted_text.count_runs"])
 def test_a_file_that_changes_during_the_build(step, monkeypatch):
     module, name = f"gramfold.{step}".rsplit(".", 1)
     original = getattr(__import__(module, fromlist=[name]), name)

@@ -31,13 +31,13 @@ def zipfian(tmp_path_factory):
 
 def around_stages(patch, measuring):
     """Run each stage inside `measuring(label)`."""
-    stage = Workspace.stage
+    stages = Workspace.stages
 
-    def measured(self, kind, write, **options):
-        with measuring(options.get("label", kind)):
-            return stage(self, kind, write, **options)
+    def measured(self, wanted, write):
+        with measuring(wanted[0].step):
+            return stages(self, wanted, write)
 
-    patch.setattr(Workspace, "stage", measured)
+    patch.setattr(Workspace, "stages", measured)
 
 
 @contextlib.contextmanager
@@ -94,6 +94,21 @@ def test_ten_times_the_blocks_cost_about_ten_times_the_opens(zipfian):
     for stage in ("tokenise", "counts", "sample, span 3"):
         assert 5 < many[stage]["opens"] / few[stage]["opens"] <= 15, stage
         assert many[stage]["bytes"] / few[stage]["bytes"] <= 3, stage
+
+
+def test_further_groups_read_no_more_ids(zipfian, monkeypatch):
+    read, reads = Folder.read, Counter()
+
+    def counted(folder, name):
+        reads[store] += folder.name == "ids" and name.startswith("c/")
+        return read(folder, name)
+
+    monkeypatch.setattr(Folder, "read", counted)
+    recipe = Recipe.load("refined").replace(dim=2, min_count=50, spelling=0)
+    for store, groups in (("window.zarr", []), ("all.zarr", recipe.groups)):
+        with blocks_of("400kB"):
+            gramfold.build(zipfian, store, recipe, groups=groups)
+    assert reads["all.zarr"] == reads["window.zarr"] > 3
 
 
 @pytest.mark.parametrize(

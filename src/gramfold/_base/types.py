@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between kernels."""
+"""Names for the values that pass between the parts."""
 
 from typing import Any, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy.typing as npt
 Array: TypeAlias = npt.NDArray[Any]
 Sparse: TypeAlias = Any  # scipy.sparse.csr_matrix, which has no type stubs
 Block: TypeAlias = Any  # an Array or a Sparse
+Summary: TypeAlias = dict[str, Any]  # what a finished stage says of itself, as JSON
 
 
 def dense(block: Block) -> Array:

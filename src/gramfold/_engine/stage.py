@@ -1,13 +1,13 @@
 """A stage's place in the store: a plan, then blocks and scratch files, and last its record."""
 
 import contextlib
+import copy
 import io
 import json
 import math
 import struct
-import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import IO, Any
 
@@ -35,7 +35,7 @@ from gramfold._engine.urls import version_of
 _PAGE, _READ_AHEAD = 2**16, 2**14
 _PREFIX = struct.Struct("<II")
 
-SCRATCH_VERSION = 7  # an unfinished stage of another version is begun again
+SCRATCH_VERSION = 8  # an unfinished stage of another version is begun again
 _CHUNK_BYTES = 2**22
 _STRING_COST = 256  # in bytes of numbers, which take as long to read
 _CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
@@ -291,7 +291,6 @@ class StageWriter:
         self.folder = stage_folder(root, name)
         self.name = name
         self.scratch = Scratch(root / "scratch" / name, name)
-        self._started = time.perf_counter()
         plan = earlier.plan if (earlier := StageRecord.read(root, name)) else {}
         # An earlier plan stands, whatever the workers now are, unless its blocks are far too big.
         if plan.get("scratch") != SCRATCH_VERSION or plan["block_bytes"] > 2 * budget.block_bytes:
@@ -300,6 +299,12 @@ class StageWriter:
         self.budget = Budget(plan["block_bytes"], plan["threads"])
         self._record = StageRecord(**identity, plan=plan)
         write_record(self.folder, asdict(self._record))
+
+    def on_behalf_of(self, writers: Iterable["StageWriter"]) -> "StageWriter":
+        """This writer, with a scratch folder for the work that serves just these stages."""
+        joint, key = copy.copy(self), digest([each.name for each in writers])
+        joint.scratch = Scratch(self.scratch.folder / key, self.name)
+        return joint
 
     def create(
         self,
@@ -343,7 +348,7 @@ class StageWriter:
             self.create("matrix/data", (entries,), kind, ("entry",), most, compress),
         )
 
-    def commit(self, summary: dict[str, Any]) -> Stage:
+    def commit(self, summary: dict[str, Any], seconds: float) -> Stage:
         metadata = {}
         for name in self.folder.files():
             if name.endswith(".partial"):  # left by a writer that was killed
@@ -355,7 +360,7 @@ class StageWriter:
             complete=True,
             summary=summary,
             metadata=metadata,
-            seconds=round(time.perf_counter() - self._started, 3),
+            seconds=round(seconds, 3),
             stamp=_stamp(self.folder),
         )
         write_record(self.folder, asdict(record))

@@ -3,15 +3,16 @@
 import bisect
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gramfold._base import progress
 from gramfold._base.errors import DamageError
-from gramfold._base.types import Array, Sparse
+from gramfold._base.types import Array, Sparse, Summary
 from gramfold._engine.arrays import StoredArray, StoredSparse, digest
 from gramfold._engine.blocks import (
     Lazy,
@@ -41,22 +42,40 @@ _MOST_IN_A_BATCH = 1000  # so that a task over many tiny files still ends soon
 
 _WAVES = 8  # in which large scratch files are used up and removed, so that their disk serves again
 
+# From the writers of some stages to their summaries. Both are keyed by the stages' numbers.
+WriteTogether = Callable[[dict[int, StageWriter]], dict[int, Summary]]
 Slices = list[tuple[Part, int, int]]
 # Scratch files or folders, and the only blocks that read them.
 Spent = Iterable[tuple[Sequence[Folder], Iterable[int]]]
 
 
-def stage_name(
-    kind: str, parameters: dict[str, Any], parents: Sequence[Stage | None] = (), revision: int = 1
-) -> str:
-    return f"{kind}-{digest(_identity(kind, parameters, parents, revision))}"
+@dataclass(frozen=True)
+class Wanted:
+    """A stage that is to be found or written."""
 
+    kind: str
+    parameters: dict[str, Any]  # every setting that changes the result, and no other
+    parents: Sequence[Stage | None] = ()
+    revision: int = 1  # raise it whenever the same parents and parameters give another result
+    label: str = ""  # for progress and messages, in place of the kind
+    disk: float = 0  # the bytes that must be free
 
-def _identity(
-    kind: str, parameters: dict[str, Any], parents: Sequence[Stage | None], revision: int
-) -> dict[str, Any]:
-    names = [parent.name for parent in parents if parent]
-    return {"kind": kind, "revision": revision, "parents": names, "parameters": parameters}
+    @property
+    def step(self) -> str:
+        return self.label or self.kind
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "revision": self.revision,
+            "parents": [parent.name for parent in self.parents if parent],
+            "parameters": self.parameters,
+        }
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}-{digest(self.identity)}"
 
 
 @dataclass
@@ -94,38 +113,45 @@ class Workspace:
         self._checked.add(name)
         return stage
 
-    def stage(
-        self,
-        kind: str,
-        write: Callable[[StageWriter], dict[str, Any]],
-        *,
-        parents: Sequence[Stage | None] = (),
-        parameters: dict[str, Any],
-        label: str | None = None,
-        disk: float = 0,
-        revision: int = 1,
-    ) -> Stage:
-        """Find or write a stage. `parameters` states every setting that changes it, and no other.
+    def stage(self, wanted: Wanted, write: Callable[[StageWriter], Summary]) -> Stage:
+        """Find a stage, or let `write` fill it and return its summary."""
+        return self.stages([wanted], lambda writers: {0: write(writers[0])})[0]
 
-        `write` fills the stage, and returns the stage's summary. Raise `revision` whenever the
-        same parents and parameters would give another result.
-        """
-        root, label = self.root, label or kind
-        name = stage_name(kind, parameters, parents, revision)
-        if stage := self.finished(name):
-            (root / "scratch" / name).remove()
-            progress.already_done(label)
-            return stage
-        if disk:
-            written = stage_folder(root, name).size() + (root / "scratch" / name).size()
-            check_disk(label, disk - written, root.free_space())
-        with progress.step(label):
+    def stages(self, wanted: Sequence[Wanted], write: WriteTogether) -> list[Stage]:
+        """Find several stages, and let `write` fill all the missing ones in one go."""
+        names = [each.name for each in wanted]
+        missing: dict[int, Wanted] = {}
+        stages: dict[str, Stage] = {}
+        for name, each in zip(names, wanted, strict=True):
+            if stage := self.finished(name):
+                (self.root / "scratch" / name).remove()
+                progress.already_done(each.step)
+                stages[name] = stage
+            else:
+                missing[names.index(name)] = each  # a stage that is wanted twice has one writer
+        if missing:
+            stages |= {stage.name: stage for stage in self._write(missing, write)}
+        return [stages[name] for name in names]
+
+    def _write(self, wanted: dict[int, Wanted], write: WriteTogether) -> list[Stage]:
+        step, budget = wanted[min(wanted)].step, self.resources.budget
+        if disk := sum(each.disk for each in wanted.values()):
+            written = sum(self._bytes_of(each.name) for each in wanted.values())
+            check_disk(step, disk - written, self.root.free_space())
+        with progress.step(step):
             self.claim.confirm()
-            record = {**_identity(kind, parameters, parents, revision), "step": label}
-            writer = StageWriter(root, name, record, self.resources.budget)
-            summary = write(writer)
+            started = time.perf_counter()
+            writers = {
+                at: StageWriter(self.root, each.name, each.identity | {"step": each.step}, budget)
+                for at, each in wanted.items()
+            }
+            summaries = write(writers)
             self.claim.confirm()
-            return writer.commit(summary)
+            seconds = {min(wanted): time.perf_counter() - started}  # counted once
+            return [each.commit(summaries[at], seconds.get(at, 0)) for at, each in writers.items()]
+
+    def _bytes_of(self, name: str) -> int:
+        return stage_folder(self.root, name).size() + (self.root / "scratch" / name).size()
 
 
 def batches(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[list[Item]]:
@@ -142,6 +168,15 @@ def batches(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[
         yield batch
 
 
+class Blocks(NamedTuple):
+    """The tasks of one step, which mark themselves in their stage's scratch."""
+
+    scratch: Scratch
+    step: str
+    tasks: Sequence[Any]
+    spent: Spent = ()  # removed as soon as its blocks are done
+
+
 def run_blocks(
     writer: StageWriter,
     step: str,
@@ -153,31 +188,42 @@ def run_blocks(
     """Call `function(*common, *block)` for each block that is not marked; results are small JSON.
 
     `common` are tasks that load something large which all blocks need. Each runs once.
-    What is `spent` is removed as soon as its blocks are done.
     """
+    return run_marked(blocks_of(writer, step, function, blocks, *common)._replace(spent=spent))[0]
+
+
+def blocks_of(
+    writer: StageWriter,
+    step: str,
+    function: Callable[..., Any],
+    blocks: Sequence[Sequence[Any]],
+    *common: Any,
+) -> Blocks:
+    """The tasks of `run_blocks`, for a graph that they share with other steps."""
     marking = functools.wraps(function)(functools.partial(_run_and_mark, function))
     tasks = [
         task(marking, writer.scratch, step, index, block, after=common)
         for index, block in enumerate(blocks)
     ]
-    return run_marked(writer, step, tasks, spent)
+    return Blocks(writer.scratch, step, tasks)
 
 
-def run_marked(
-    writer: StageWriter, step: str, tasks: Sequence[Any], spent: Spent = ()
-) -> list[Any]:
-    """Compute the tasks, which mark themselves, except those that an earlier run marked."""
+def run_marked(*steps: Blocks) -> list[list[Any]]:
+    """Compute independent steps in one graph, except for the tasks that an earlier run marked."""
     return_freed_memory()
-    results = writer.scratch.marked(step)
-    if results:
-        progress.say(f"resuming {step}: {len(results)} of {len(tasks)} blocks are already done")
-    missing = {index: each for index, each in enumerate(tasks) if index not in results}
-    removals = [
-        task(_remove, places, after=[missing[index] for index in readers if index in missing])
-        for places, readers in spent
-    ]
-    results.update(zip(missing, compute([*missing.values(), *removals]), strict=False))
-    return [results[index] for index in range(len(tasks))]
+    results = [scratch.marked(step) for scratch, step, *_ in steps]
+    missing: dict[tuple[int, int], Any] = {}  # by the numbers of the step and of the task
+    removals = []
+    for number, (_, step, tasks, spent) in enumerate(steps):
+        if done := results[number]:
+            progress.say(f"resuming {step}: {len(done)} of {len(tasks)} blocks are already done")
+        missing |= {(number, at): each for at, each in enumerate(tasks) if at not in done}
+        for places, readers in spent:
+            unfinished = [tasks[at] for at in readers if at not in done]
+            removals.append(task(_remove, places, after=unfinished))
+    for (number, at), result in zip(missing, compute([*missing.values(), *removals]), strict=False):
+        results[number][at] = result
+    return [[found[at] for at in range(len(found))] for found in results]
 
 
 def _remove(places: Sequence[Folder], *_results: Any) -> None:
@@ -211,6 +257,12 @@ def assemble(
 
     Each keyword names an array of the parts, and gives its target and its length in each part.
     """
+    run_marked(assembly(writer, parts, **targets))
+
+
+def assembly(
+    writer: StageWriter, parts: Sequence[Part], **targets: tuple[StoredArray, Sequence[int]]
+) -> Blocks:
     blocks: list[tuple[StoredArray, int, Slices, str]] = []
     readers: list[list[int]] = [[] for _ in parts]
     for name, (target, sizes) in targets.items():
@@ -228,7 +280,7 @@ def assemble(
         ([parts[at].file for at in wave], {block for at in wave for block in readers[at]})
         for wave in in_waves(range(len(parts)))
     ]
-    run_blocks(writer, "assemble", _assemble, blocks, spent=spent)
+    return blocks_of(writer, "assemble", _assemble, blocks)._replace(spent=spent)
 
 
 def _assemble(target: StoredArray, start: int, slices: Slices, name: str) -> None:
@@ -236,13 +288,19 @@ def _assemble(target: StoredArray, start: int, slices: Slices, name: str) -> Non
     target.write(start, np.concatenate(pieces, dtype=target.dtype, casting="same_kind"))
 
 
-def assemble_sparse(
+def sparse_assembly(
     writer: StageWriter, target: StoredSparse, parts: Sequence[Part], sizes: Sequence[int]
-) -> None:
-    """Join parts that each hold consecutive rows, as `lengths`, `indices` and `data`."""
+) -> tuple[Blocks, Blocks]:
+    """Join parts that each hold consecutive rows, as `lengths`, `indices` and `data`.
+
+    The second step removes the parts, so it must run after the first.
+    """
     lengths = [task(_row_lengths, wave) for wave in in_waves(parts)]
-    run_blocks(writer, "indptr", _write_indptr, [(target,)], task(np.concatenate, after=[lengths]))
-    assemble(writer, parts, data=(target.data, sizes), indices=(target.indices, sizes))
+    joined = task(np.concatenate, after=[lengths])
+    return (
+        blocks_of(writer, "indptr", _write_indptr, [(target,)], joined),
+        assembly(writer, parts, data=(target.data, sizes), indices=(target.indices, sizes)),
+    )
 
 
 def in_waves(items: Sequence[Item]) -> list[Sequence[Item]]:
@@ -275,17 +333,19 @@ def write_matrix(
 ) -> None:
     """Store a lazy matrix, dense or sparse, as the stage's main result."""
     if is_sparse(matrix):
-        sizes = run_marked(writer, "rows", per_block(_write_sparse, matrix, shared(writer.scratch)))
+        tasks = per_block(_write_sparse, matrix, shared(writer.scratch))
+        [sizes] = run_marked(Blocks(writer.scratch, "rows", tasks))
         parts = [writer.scratch.part(f"rows/{index}") for index in range(len(sizes))]
         stored = writer.create_sparse(matrix.shape, sum(sizes), matrix.dtype.name)
-        assemble_sparse(writer, stored, parts, sizes)
+        for blocks in sparse_assembly(writer, stored, parts, sizes):
+            run_marked(blocks)
         return
     step = writer.budget.rows(*matrix.shape)
     target = writer.create("matrix", matrix.shape, "float32", ("row", column), step, compress)
     if any(bound % target.chunk_rows for bound in bounds_of(matrix)[:-1]):
         matrix = matrix.rechunk({0: step}, method="tasks")
     place = shared((writer.scratch, target, np.array(bounds_of(matrix))))
-    run_marked(writer, "rows", per_block(_write_dense, matrix, place))
+    run_marked(Blocks(writer.scratch, "rows", per_block(_write_dense, matrix, place)))
 
 
 def _write_dense(

@@ -15,10 +15,9 @@ from gramfold._engine import local
 from gramfold._engine.folder import Folder
 from gramfold._engine.stage import Stage
 from gramfold._engine.urls import canonical
-from gramfold._engine.workspace import stage_name
 from gramfold._fit.pipeline import fit_model, refuse_idle_settings
 from gramfold._fit.session import Running, Session, model_record, open_session
-from gramfold._fit.start import DEFAULT_WEIGHT, Start, start_fields, start_stage
+from gramfold._fit.start import DEFAULT_WEIGHT, Start, start_stage, wanted_start
 from gramfold._fit.svd_layers import check_rank
 from gramfold._fit.terms import listed_terms
 from gramfold._model.describe import about_resamples, about_start
@@ -333,7 +332,7 @@ def _start_differences(record: ModelRecord, given: _GivenStart | None) -> list[s
         return ["it has a start"]
     if record.start_weight != given.weight:
         return [f"start_weight is {record.start_weight}, not {given.weight}"]
-    is_same = stored == stage_name("start", start_fields(given.source, record.recipe.keep_case))
+    is_same = stored == wanted_start(given.source, record.recipe.keep_case).name
     return [] if is_same else ["it has another start"]
 
 

@@ -14,13 +14,13 @@ import numpy as np
 
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Summary
 from gramfold._engine.blocks import task
 from gramfold._engine.memory import Footprint, check_disk
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import assemble, run_blocks, write_matrix
-from gramfold._fit.steps import Sizes, Step, Summary, in_role
+from gramfold._fit.steps import Sizes, Step, in_role
 from gramfold._linalg.jit import bare
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model import matrices

@@ -30,7 +30,6 @@ from gramfold._fit.svd_layers import (
 )
 from gramfold._fit.terms import terms_step
 from gramfold._fit.update.alignment import alignment_step
-from gramfold._fit.update.counts import added_counts_step
 from gramfold._model.contexts import context_groups
 from gramfold._model.stack import Stack
 from gramfold._text.segments import (
@@ -88,14 +87,8 @@ class Pipeline:
 
     def _table(self, steps: Fitting | Forecast) -> Sizes:
         groups = context_groups(self.recipe, self.words)
-        entries = columns = 0
-        for index, group in enumerate(groups):
-            step = counts_step(group, self.tokens, self.words)
-            if earlier := self.earlier:
-                step = added_counts_step(step, group, earlier.vocabulary, earlier.groups[index])
-            counted = steps.run(step)
-            entries += counted["entries"]
-            columns += counted["columns"]
+        counted = steps.run_joint(counts_step(groups, self.tokens, self.words, self.earlier))
+        entries, columns = (sum(each[key] for each in counted) for key in ("entries", "columns"))
         sizes = Sizes(self.tokens, self.words, self.words, columns, ENTRY_BYTES * entries)
         if not self.recipe.layers[0].sweeps:  # a refined layer reads the counts themselves
             steps.run(weighting_step(groups, sizes))

@@ -18,15 +18,15 @@ import numpy as np
 from gramfold._base import progress
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Summary
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, run_blocks
-from gramfold._fit.steps import Sizes, Step, Summary
+from gramfold._engine.workspace import Wanted, Workspace, run_blocks
+from gramfold._fit.steps import Sizes, Step
 from gramfold._model.ids import TokenIds, new_ranks, places_of, segments_of, token_ids, word_list
 from gramfold._model.lookup import Nearest, Rows, inverse_lengths, row_blocks
 from gramfold._model.resamples import NEAREST
@@ -146,7 +146,7 @@ def _half_segment(workspace: Workspace, vocabulary: Stage, kept: Array) -> Segme
         writer.write("file_fingerprints", np.empty(0, object), ("file",))
         return {"tokens": sum(block["tokens"] for block in written), "notes": {}}
 
-    return Segment.of(workspace.stage("half", write, parents=[vocabulary], parameters={}))
+    return Segment.of(workspace.stage(Wanted("half", {}, [vocabulary]), write))
 
 
 def _write_kept(

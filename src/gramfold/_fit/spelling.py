@@ -16,14 +16,14 @@ import numpy as np
 import scipy.sparse
 
 from gramfold._base.recipe import Layer
-from gramfold._base.types import Array, Sparse
+from gramfold._base.types import Array, Sparse, Summary
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import even_ranges, from_ranges, shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import run_blocks, write_matrix
-from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary
+from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step
 from gramfold._fit.update.alignment import turn_onto
 from gramfold._linalg.jit import bare
 from gramfold._linalg.lanes import HALF, add_product, add_scaled, prefetch, store, zero_lanes

@@ -13,14 +13,14 @@ from gramfold._base import progress
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import Layer, Recipe
 from gramfold._base.table import quoted
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Summary
 from gramfold._engine.arrays import StoredArray
 from gramfold._engine.blocks import Lazy, even_ranges, from_ranges, map_rows, shared, task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, assemble, run_blocks, write_matrix
-from gramfold._fit.steps import Sizes, Step, Summary
+from gramfold._engine.workspace import Wanted, Workspace, assemble, run_blocks, write_matrix
+from gramfold._fit.steps import Sizes, Step
 from gramfold._linalg import svd
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.lookup import around_mean
@@ -82,8 +82,9 @@ class Start:
         return cls(sum(rows for rows, _ in shapes), shapes[0][1], weight)
 
 
-def start_fields(source: VectorSource, keep_case: bool) -> dict[str, Any]:
-    return {"vectors": source.fingerprint, "keep_case": keep_case}
+def wanted_start(source: VectorSource, keep_case: bool) -> Wanted:
+    fields = {"vectors": source.fingerprint, "keep_case": keep_case}
+    return Wanted("start", fields, label="read the start")
 
 
 def start_stage(workspace: Workspace, source: VectorSource, keep_case: bool) -> Stage:
@@ -108,8 +109,7 @@ def start_stage(workspace: Workspace, source: VectorSource, keep_case: bool) -> 
         assemble(writer, parts, rows=(target, sizes))
         return {"name": source.name}
 
-    parameters = start_fields(source, keep_case)
-    return workspace.stage("start", write, parameters=parameters, label="read the start")
+    return workspace.stage(wanted_start(source, keep_case), write)
 
 
 class Match:

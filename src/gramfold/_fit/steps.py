@@ -6,16 +6,16 @@ an update, or only be asked what it would take, as for `--dry-run`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gramfold._base.recipe import Layer
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Summary
 from gramfold._engine.blocks import task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Workspace, write_strings
+from gramfold._engine.workspace import Wanted, Workspace, write_strings
 from gramfold._model.ids import word_list
 from gramfold._model.stack import Stack
 from gramfold._text.segments import strings_of
@@ -24,21 +24,36 @@ SMALLER_VECTORS = "lower `dim`, or keep fewer words with `min_count` or `max_voc
 _KINDS_OF_VECTORS = ("svd1", "centered", "spelling", "vectors", "blended")
 _MOST_LABELLED_PHRASES = 10**6  # xarray reads every label into memory as it opens a group
 
-Summary = dict[str, Any]
-
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class Declaration:
     """A stage of a model. Each function is given the stack of the stages before it."""
 
     kind: str
     parents: Callable[[Stack], Sequence[Stage | None]]
     parameters: dict[str, Any]  # every setting that changes the result, and no other
     footprint: Footprint  # its label, memory and disk
-    write: Callable[[StageWriter, Stack], Summary | None]
     attach: Callable[[Stack, Stage], Stack]  # gives the finished stage its place in the stack
     expected: Summary = field(default_factory=dict)  # a guess at the sizes that later steps need
     revision: int = 1  # raise it whenever the same parents and parameters give another result
+
+    def wanted(self, stack: Stack) -> Wanted:
+        label, disk = self.footprint.step, self.footprint.disk / 2  # only a clear miss is refused
+        return Wanted(self.kind, self.parameters, self.parents(stack), self.revision, label, disk)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Declaration):
+    """A stage with the work that writes it."""
+
+    write: Callable[[StageWriter, Stack], Summary | None]
+
+
+class JointStep(NamedTuple):
+    """Independent stages that share their work. `write` is as in `Workspace.stages`."""
+
+    stages: Sequence[Declaration]
+    write: Callable[[dict[int, StageWriter], Stack], dict[int, Summary]]
 
 
 def in_role(role: str) -> Callable[[Stack, Stage], Stack]:
@@ -131,17 +146,16 @@ class Fitting:
                 _label_rows(writer, self.stack)
             return summary
 
-        stage = self.workspace.stage(
-            step.kind,
-            write,
-            parents=step.parents(self.stack),
-            parameters=step.parameters,
-            label=step.footprint.step,
-            disk=step.footprint.disk / 2,  # an estimate, so only a clear miss is refused
-            revision=step.revision,
-        )
-        self.stack = step.attach(self.stack, stage)
-        return step.expected | stage.summary
+        return self._attach(step, self.workspace.stage(step.wanted(self.stack), write))
+
+    def run_joint(self, step: JointStep) -> list[Summary]:
+        wanted = [each.wanted(self.stack) for each in step.stages]
+        stages = self.workspace.stages(wanted, lambda writers: step.write(writers, self.stack))
+        return list(map(self._attach, step.stages, stages))
+
+    def _attach(self, declared: Declaration, stage: Stage) -> Summary:
+        self.stack = declared.attach(self.stack, stage)
+        return declared.expected | stage.summary
 
     def rearrange(self, change: Callable[[Stack], Stack]) -> None:
         self.stack = change(self.stack)
@@ -153,9 +167,12 @@ class Forecast:
 
     footprints: list[Footprint]
 
-    def run(self, step: Step) -> Summary:
+    def run(self, step: Declaration) -> Summary:
         self.footprints.append(step.footprint)
         return step.expected
+
+    def run_joint(self, step: JointStep) -> list[Summary]:
+        return list(map(self.run, step.stages))
 
     def rearrange(self, change: Callable[[Stack], Stack]) -> None:
         """There is no stack to change."""

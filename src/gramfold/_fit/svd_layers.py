@@ -7,10 +7,11 @@ from typing import Any
 
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer
+from gramfold._base.types import Summary
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import StageWriter
 from gramfold._engine.workspace import write_matrix
-from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary, in_role
+from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, in_role
 from gramfold._linalg import svd
 from gramfold._linalg.lanczos import krylov_shape
 from gramfold._linalg.projection import GRAM_COLUMNS, choose_solver

@@ -13,7 +13,7 @@ import numpy as np
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import Recipe
 from gramfold._base.table import quoted
-from gramfold._base.types import Array, dense
+from gramfold._base.types import Array, Summary, dense
 from gramfold._engine.blocks import task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
@@ -21,7 +21,7 @@ from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import assemble, run_blocks
 from gramfold._fit.phrases import hash_ngrams
-from gramfold._fit.steps import Sizes, Step, Summary
+from gramfold._fit.steps import Sizes, Step
 from gramfold._linalg.projection import GRAM_COLUMNS
 from gramfold._model.ids import TokenIds, places_of, token_ids
 from gramfold._model.stack import Stack

@@ -23,7 +23,7 @@ from gramfold._engine.blocks import even_ranges, task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Workspace, assemble, batches, run_blocks, write_strings
+from gramfold._engine.workspace import Wanted, Workspace, assemble, batches, run_blocks, write_strings
 from gramfold._text import kernels
 from gramfold._text.kernels import BUCKETS, Bucketed, WordCounts, join_word_counts
 from gramfold._text.readers.files import File
@@ -80,8 +80,8 @@ def segment_stage(workspace: Workspace, corpus: Corpus, rules: TextRules) -> Seg
 
     fields = corpus.reading.record() | asdict(rules) | breaker_version(rules.tokenizer)
     fields["corpus"] = corpus.fingerprint
-    stage = workspace.stage("segment", write, parameters=fields, label="tokenise", revision=2)
-    return Segment.of(stage)
+    wanted = Wanted("segment", fields, revision=2, label="tokenise")
+    return Segment.of(workspace.stage(wanted, write))
 
 
 def store_pages(writer: StageWriter, blocks: list[dict[str, Any]]) -> None:
@@ -245,7 +245,7 @@ def vocabulary_stage(
         }
 
     fields = {"min_count": recipe.min_count, "max_vocab": recipe.max_vocab}
-    return workspace.stage("tokens", write, parents=stages, parameters=fields, label="vocabulary")
+    return workspace.stage(Wanted("tokens", fields, stages, label="vocabulary"), write)
 
 
 def strings_of(words: bytes) -> Array:

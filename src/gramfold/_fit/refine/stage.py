@@ -16,7 +16,7 @@ import numpy as np
 
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer, Recipe
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Summary
 from gramfold._engine.blocks import Lazy, map_rows, shared, task
 from gramfold._engine.execute import compute, thread_pools
 from gramfold._engine.memory import Footprint
@@ -33,7 +33,7 @@ from gramfold._fit.refine.kernels import (
     solve_rows,
 )
 from gramfold._fit.refine.solution import Solution, start_from_earlier, start_from_svd
-from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, Summary, in_role
+from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, in_role
 from gramfold._fit.svd_layers import renormalizing_step
 from gramfold._linalg import svd
 from gramfold._linalg.lanes import HALF

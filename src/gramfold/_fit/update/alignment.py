@@ -10,13 +10,13 @@ import numpy as np
 
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Layer
-from gramfold._base.types import Array
+from gramfold._base.types import Array, Summary
 from gramfold._engine.blocks import task
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._engine.workspace import Workspace
-from gramfold._fit.steps import Step, Summary, in_role
+from gramfold._engine.workspace import Wanted, Workspace
+from gramfold._fit.steps import Step, in_role
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.ids import word_list
 from gramfold._model.stack import Stack
@@ -135,8 +135,8 @@ def origin_stage(workspace: Workspace, first: Stack) -> Stage:
         writer.write("matrix", kept.vectors, ("row", "dimension"))
         return {}
 
-    label = "note the first vectors"
-    return workspace.stage("origin", write, parents=[first.output], parameters={}, label=label)
+    wanted = Wanted("origin", {}, [first.output], label="note the first vectors")
+    return workspace.stage(wanted, write)
 
 
 def cosine_with_origin(stack: Stack, origin: Stage) -> float | None:

@@ -5,8 +5,8 @@ and what the earlier text holds of the words that have only now become rows or c
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,21 +15,19 @@ import scipy.sparse
 from gramfold._base.types import Array, Sparse
 from gramfold._engine.arrays import StoredSparse, sparse_bounds
 from gramfold._engine.blocks import task
-from gramfold._engine.memory import Budget
 from gramfold._engine.stage import Stage, StageWriter
-from gramfold._fit import counts
 from gramfold._fit.count_kernels import Run, empty_run, run_of
-from gramfold._fit.counts import SparseSum, write_sum
-from gramfold._fit.steps import Step, Summary
+from gramfold._fit.counted_text import CountedText, NumberedRuns, Sources, numbered_ranges
 from gramfold._linalg.jit import bare
-from gramfold._model.contexts import ContextGroup, NeighbourGroup, Neighbourhood
+from gramfold._model.contexts import NeighbourGroup, Neighbourhood
 from gramfold._model.ids import new_ranks, places_of
-from gramfold._model.stack import CountedGroup, Stack
+from gramfold._model.stack import CountedGroup
 from gramfold._text.tokenizers import LINE_END
 
 _Entries = tuple[Array, Array, Array]  # rows, columns and weights
 
 _ENTRY_BYTES = 8  # a stored column and count
+_MOST_CARRIED_BLOCKS = 8  # in one task
 
 
 @dataclass(frozen=True)
@@ -132,79 +130,66 @@ def _missed_pairs(
             in_line = in_line[~at_edge]
 
 
-def added_counts_step(anew: Step, group: ContextGroup, before: Stage, stored: CountedGroup) -> Step:
-    """The step `anew` from the `stored` counts, whose vocabulary was `before`."""
-    if not isinstance(group, NeighbourGroup) or group.pools_case:
-        # Features come from the vocabulary alone, and a new variant regroups the pooled counts.
-        return anew
-    earlier = stored.group
-    assert isinstance(earlier, NeighbourGroup)
-
-    def write(writer: StageWriter, stack: Stack) -> Summary:
-        vocabulary, budget, matrix = stack.vocabulary, writer.budget, stored.counts.sparse()
-        old_places, places = places_of(before), places_of(vocabulary)
-        old_bounds = budget.bounds(old_places, 4)
-        new_bounds = [old_places + bound for bound in budget.bounds(places - old_places, 4)]
-        ranges = counts.numbered_ranges(writer, vocabulary, group, old_bounds + new_bounds[1:])
+def added_text(
+    writer: StageWriter,
+    vocabulary: Stage,
+    groups: Sequence[NeighbourGroup],
+    before: Stage,
+    stored: Sequence[CountedGroup],
+) -> Sources:
+    """`stored` are the earlier counts of the same groups, whose vocabulary was `before`."""
+    budget, old_places, places = writer.budget, places_of(before), places_of(vocabulary)
+    old_bounds = budget.bounds(old_places, 4)
+    new_bounds = [old_places + bound for bound in budget.bounds(places - old_places, 4)]
+    ranges = numbered_ranges(writer, vocabulary, groups[0], old_bounds + new_bounds[1:])
+    blocks: list[Any] = [
+        *((_Adding.new_text, each) for each in ranges if each[0] >= old_places),
+        *((_Adding.missed, each) for each in ranges if each[0] < old_places),
+    ]
+    for number, matrix in enumerate(each.counts.sparse() for each in stored):
         rows = sparse_bounds([matrix], budget.share(len(matrix.data), _ENTRY_BYTES))
-        blocks = [
-            *((_Counting.new_text, *each) for each in ranges if each[0] >= old_places),
-            *((_Counting.missed, *each) for each in ranges if each[0] < old_places),
-            *((_Counting.carried_over, matrix, *each) for each in itertools.pairwise(rows)),
-        ]
-        total = SparseSum(
-            group.around.columns, matrix.data.kind, counts.most_entries(vocabulary, group)
-        )
-        common = task(_counting, before, earlier.around, vocabulary, group, matrix, budget)
-        return {"entries": write_sum(writer, total, _produce, blocks, common)}
-
-    return replace(anew, parents=lambda stack: [stack.vocabulary, stored.counts], write=write)
+        # These send to few partitions, so fewer tasks spare the shuffle a needless round.
+        step = min(_MOST_CARRIED_BLOCKS, -(-len(rows) // (2 * budget.threads)))
+        firsts = range(0, len(rows) - 1, step)
+        blocks += [(_Adding.carried_over, (number, rows[at : at + step + 1])) for at in firsts]
+    text = task(CountedText.of, vocabulary, groups, budget)
+    return Sources(blocks, task(_Adding.of, before, stored, vocabulary, after=[text]))
 
 
 @dataclass(frozen=True)
-class _Counting:
-    """The three sources of counts."""
+class _Adding:
+    """The three sources of counts. The lists have an item for each group."""
 
-    kept: counts.KeptTokens
-    around: Neighbourhood
-    growth: Growth
-    empty: Run
-    most: int  # entries in a run
+    text: CountedText
+    matrices: list[StoredSparse]
+    growths: list[Growth]
 
-    def carried_over(self, matrix: StoredSparse, first: int, last: int) -> Iterable[Run]:
-        return [carried_over(matrix[first:last], first, self.growth, self.empty)]
+    @classmethod
+    def of(
+        cls, before: Stage, stored: Sequence[CountedGroup], vocabulary: Stage, text: CountedText
+    ) -> "_Adding":
+        ranks, words, growths = new_ranks(before, vocabulary), vocabulary.summary["words"], []
+        for earlier, group in zip(stored, text.groups, strict=True):
+            assert isinstance(earlier.group, NeighbourGroup)
+            growths.append(growth_between(earlier.group.around, group.around, ranks, words))
+        return cls(text, [each.counts.sparse() for each in stored], growths)
 
-    def new_text(self, start: int, stop: int, index: int) -> Iterable[Run]:
-        return counts.count_range(self.kept, self.around, self.most, start, stop, index)
+    def carried_over(self, number: int, bounds: Sequence[int]) -> NumberedRuns:
+        matrix = self.matrices[number]
+        empty = empty_run(self.text.groups[number].around.columns, matrix.data.kind)
+        for first, last in itertools.pairwise(bounds):
+            yield number, carried_over(matrix[first:last], first, self.growths[number], empty)
 
-    def missed(self, start: int, stop: int, index: int) -> Iterable[Run]:
-        if not (self.growth.is_new_word.any() or self.growth.is_new_context.any()):
+    def new_text(self, start: int, stop: int, index: int) -> NumberedRuns:
+        return self.text.runs(start, stop, index)
+
+    def missed(self, start: int, stop: int, index: int) -> NumberedRuns:
+        if not any(each.is_new_word.any() or each.is_new_context.any() for each in self.growths):
             return
-        ids, first, last = self.kept.with_margins(start, stop, index, self.around.reach)
-        for run in missed_counts(ids, first, last, self.around, self.growth, self.most // 4):
-            # Wider types would spread to everything that these few entries are added to.
-            fits = run.values.max(initial=0) <= np.iinfo(self.empty.values.dtype).max
-            values = run.values.astype(self.empty.values.dtype) if fits else run.values
-            yield run._replace(values=values)
-
-
-def _counting(
-    before: Stage,
-    earlier: Neighbourhood,
-    vocabulary: Stage,
-    group: NeighbourGroup,
-    matrix: StoredSparse,
-    budget: Budget,
-) -> _Counting:
-    around = group.around
-    growth = growth_between(
-        earlier, around, new_ranks(before, vocabulary), vocabulary.summary["words"]
-    )
-    kept, most = counts.kept_tokens(vocabulary, group, budget), budget.block_bytes // _ENTRY_BYTES
-    return _Counting(kept, around, growth, empty_run(around.columns, matrix.data.kind), most)
-
-
-def _produce(
-    counting: _Counting, source: Callable[..., Iterable[Run]], *arguments: Any
-) -> Iterable[Run]:
-    return source(counting, *arguments)
+        most = self.text.block_bytes // _ENTRY_BYTES // 4
+        for number, stretch in self.text.stretches(start, stop, index):
+            around, kind = self.text.groups[number].around, self.matrices[number].dtype
+            for run in missed_counts(*stretch, around, self.growths[number], most):
+                # Wider types would spread to everything that these few entries are added to.
+                fits = run.values.max(initial=0) <= np.iinfo(kind).max
+                yield number, run._replace(values=run.values.astype(kind)) if fits else run

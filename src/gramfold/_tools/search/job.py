@@ -20,7 +20,7 @@ from gramfold._engine.folder import Folder
 from gramfold._engine.memory import Footprint, check_disk, check_memory
 from gramfold._engine.stage import Part, StageWriter
 from gramfold._engine.workers import local_resources
-from gramfold._engine.workspace import Workspace
+from gramfold._engine.workspace import Wanted, Workspace
 from gramfold._model.embedding import labels_of
 from gramfold._model.model import Model, load
 from gramfold._model.pooling import Tally, TextModel, pooled_rows
@@ -263,7 +263,7 @@ class _IndexJob:
             "held": manifest.checksums,
             "stems": [manifest.language, manifest.stemmer, rules.tokenizer],
         }
-        stage = self._workspace.stage("word-index", write, parameters=inputs, label="words")
+        stage = self._workspace.stage(Wanted("word-index", inputs, label="words"), write)
         if name := edition.first_altered(stage.folder / WORDS, stage.summary["checksums"]):
             raise DamageError(f"{stage.folder / WORDS / name} is missing or altered", stage.name)
         return stage.folder / WORDS
