@@ -33,6 +33,13 @@ def quoted(text: str, most: int = 60) -> str:
     return repr(shortened_line(text, most))
 
 
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """The first few names for a message, and how many more there are."""
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"{name:.200}" for name in names[:most]) + more
+
+
 def as_spreadsheet_text(cell: str) -> str:
     """A cell of a CSV or TSV file, with an apostrophe before what would be read as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell

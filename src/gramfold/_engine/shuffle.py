@@ -17,6 +17,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from gramfold._base.types import Array
 from gramfold._engine.stage import Part, StageWriter, write_arrays
 from gramfold._engine.workspace import batches, in_waves, run_blocks
@@ -37,6 +39,15 @@ class Merging(Generic[Records]):
     empty: Records
     split: Callable[[Records, Sequence[int]], Iterable[Records]]  # cuts just before these keys
     combine: Callable[[Sequence[Records]], Records]  # merges the records of equal keys
+
+
+def split_by_key(records: Records, cuts: Sequence[int]) -> Iterator[Records]:
+    """The `split` of records whose first array is their keys, and that have a row in each array."""
+    keys = records[0]
+    wide_type = np.uint64 if keys.dtype == np.uint64 else np.int64
+    places = np.searchsorted(keys, np.array(cuts, wide_type)).tolist()
+    for start, stop in itertools.pairwise([0, *places, len(keys)]):
+        yield type(records)(*(array[start:stop] for array in records))
 
 
 def shuffle(

@@ -17,7 +17,7 @@ from gramfold._base.types import Array, Summary, dense
 from gramfold._engine.blocks import task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.memory import Footprint
-from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.shuffle import Merging, shuffle, split_by_key
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
 from gramfold._engine.workspace import assemble, run_blocks
 from gramfold._fit.phrases import hash_ngrams
@@ -317,13 +317,6 @@ def _blocks(writer: StageWriter, vocabulary: Stage) -> list[tuple[int, int]]:
     return list(itertools.pairwise(writer.budget.bounds(places_of(vocabulary), _PLACE_BYTES)))
 
 
-def _split(records: Any, keys: Sequence[int]) -> list[Any]:
-    """Cut candidates or uses just before these keys."""
-    cuts = [0, *np.searchsorted(records.keys, np.array(keys, np.uint64)), None]
-    pieces = (slice(start, stop) for start, stop in itertools.pairwise(cuts))
-    return [type(records)(*(column[piece] for column in records)) for piece in pieces]
-
-
 def _find_terms(writer: StageWriter, vocabulary: Stage) -> dict[Term, int]:
     """Count the candidates of each block, add them up by key, and keep those that pass."""
     blocks = _blocks(writer, vocabulary)
@@ -333,7 +326,7 @@ def _find_terms(writer: StageWriter, vocabulary: Stage) -> dict[Term, int]:
     shuffle(
         writer,
         "candidates",
-        Merging(NO_CANDIDATES, _split, add_candidates),
+        Merging(NO_CANDIDATES, split_by_key, add_candidates),
         _count_candidates,
         blocks,
         bounds,
@@ -381,7 +374,7 @@ def _term_vectors(
     kept = shuffle(
         writer,
         "uses",
-        Merging(NO_USES, _split, sample_uses),
+        Merging(NO_USES, split_by_key, sample_uses),
         _collect_uses,
         _blocks(writer, stack.vocabulary),
         keys,

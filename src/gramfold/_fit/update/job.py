@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from gramfold._base import progress
 from gramfold._base.errors import DamageError, GramfoldError, UsageError, warn
 from gramfold._base.progress import showing
-from gramfold._base.table import quoted
+from gramfold._base.table import listed, quoted
 from gramfold._engine.arrays import digest
 from gramfold._engine.stage import Stage
 from gramfold._fit.build import warn_of_shortfalls
@@ -28,7 +28,6 @@ from gramfold._text.survey import Corpus
 from gramfold._text.tokenizers import check_breaker_version
 
 _FAR_MOVED = 0.95  # a median cosine below which what was saved from a model fits it badly
-_NAMED_TERMS = 5
 
 
 def update(
@@ -270,12 +269,9 @@ def _warn_of_lost_terms(stack: Stack, earlier: Stack) -> None:
         return
     before, after = (each.array("keys")[:].tolist() for each in (earlier.terms, stack.terms))
     if lost := sorted(set(before) - set(after)):
-        names = ", ".join(map(quoted, lost[:_NAMED_TERMS]))
-        if len(lost) > _NAMED_TERMS:
-            names += " and more"
         warn(
             f"{len(lost):,} of the {len(before):,} terms are no longer terms with the new text: "
-            f"{names}. To keep a fixed set, build with `terms`"
+            f"{listed(map(quoted, lost))}. To keep a fixed set, build with `terms`"
         )
 
 

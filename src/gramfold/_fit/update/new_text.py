@@ -16,6 +16,7 @@ import numpy as np
 
 from gramfold._base import progress
 from gramfold._base.errors import UsageError, warn
+from gramfold._base.table import listed
 from gramfold._base.types import Array
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
@@ -34,7 +35,6 @@ from gramfold._text.survey import Corpus, survey
 from gramfold._text.tokenizers import LINE_END, TextRules
 
 _LEAST_HELD_START = 32  # tokens; another file may begin with fewer by chance
-_NAMED = 5  # files in a warning
 
 # A passage is measured by how unlikely its words are, so that it is as telling in characters as in
 # words. These bits are about ten words of English.
@@ -92,8 +92,7 @@ def _warn_of_skipped(skipped: set[int], corpus: Corpus) -> None:
 
 
 def _names(files: set[int], corpus: Corpus) -> str:
-    names = ", ".join(corpus.files[at].name for at in sorted(files)[:_NAMED])
-    return f"{names} and more" if len(files) > _NAMED else names
+    return listed(corpus.files[at].name for at in sorted(files))
 
 
 class _Records(NamedTuple):

@@ -18,7 +18,7 @@ from scipy.stats import false_discovery_control
 
 from gramfold._base.errors import UsageError, suggestion
 from gramfold._base.progress import step
-from gramfold._base.table import quoted
+from gramfold._base.table import listed, quoted
 from gramfold._base.types import Array, Sparse
 from gramfold._linalg.projection import normalize_rows
 from gramfold._model.lookup import WordLookup
@@ -29,7 +29,6 @@ from gramfold._tools.compare.concordance import HALF_WEIGHT, Concordance, Word
 from gramfold._tools.compare.groups import LEFT_OUT, Counts
 from gramfold._tools.compare.intervals import GroupMeans, positions, t_test
 from gramfold._tools.compare.kernels import SIDE_PLACES
-from gramfold._tools.compare.problems import listed
 from gramfold._tools.compare.ranking import among_peers, medians
 from gramfold._tools.compare.reading import Block
 from gramfold._tools.compare.targets import matches

@@ -12,13 +12,13 @@ import scipy.sparse
 
 from gramfold._base.errors import UsageError
 from gramfold._base.progress import step
-from gramfold._base.table import quoted
+from gramfold._base.table import listed, quoted
 from gramfold._base.types import Array, Sparse
 from gramfold._text.tokenizers import LINE_END
 from gramfold._tools.compare.by import By, label_key, natural_order
 from gramfold._tools.compare.kernels import SIDE_PLACES
 from gramfold._tools.compare.metadata import FILE, Label
-from gramfold._tools.compare.problems import Problems, listed
+from gramfold._tools.compare.problems import Problems
 from gramfold._tools.compare.reading import Block, StoredText, Tokens, numbered
 
 SIGNIFICANT = 0.05

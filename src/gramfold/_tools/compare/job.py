@@ -19,7 +19,7 @@ import gramfold
 from gramfold._base.errors import GramfoldWarning, UsageError
 from gramfold._base.progress import showing
 from gramfold._base.recipe import whole_number
-from gramfold._base.table import quoted
+from gramfold._base.table import listed, quoted
 from gramfold._engine.arrays import digest
 from gramfold._engine.claim import WORK_FOLDER, Output, claimed_folder
 from gramfold._engine.folder import Folder
@@ -56,7 +56,7 @@ from gramfold._tools.compare.groups import (
     with_safe_units,
 )
 from gramfold._tools.compare.metadata import FILE, LINE, Input, Labelling
-from gramfold._tools.compare.problems import Problems, check_confounding, check_labels, listed
+from gramfold._tools.compare.problems import Problems, check_confounding, check_labels
 from gramfold._tools.compare.ranking import check_units, score_words, word_rows
 from gramfold._tools.compare.reading import Corpora, NamedCorpus, StoredText, read_text
 from gramfold._tools.compare.result import Comparison, records

@@ -6,12 +6,13 @@ Here are the problems of labels and metadata. The others are reported where they
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from scipy.special import bdtrc
 
 from gramfold._base.errors import warn
+from gramfold._base.table import listed
 from gramfold._tools.compare.by import label_key, natural_order
 from gramfold._tools.compare.metadata import Findings, Input, Metadata, Row
 from gramfold._tools.compare.reading import StoredText, hashed
@@ -29,12 +30,6 @@ class Problems(list[str]):
         if text not in self:  # a repair starts anew
             self.append(text)
             warn(f"{text}: {files}" if files else text)
-
-
-def listed(names: Iterable[str], most: int = 5) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"{name:.200}" for name in names[:most]) + more
 
 
 def check_labels(text: StoredText, inputs: Sequence[Input], problems: Problems) -> None:

@@ -18,12 +18,13 @@ import numpy as np
 from scipy.stats import false_discovery_control
 
 from gramfold._base.progress import step
+from gramfold._base.table import listed
 from gramfold._base.types import Array
 from gramfold._tools.compare.concordance import Concordance, Word
 from gramfold._tools.compare.groups import LEAST_UNITS, LEAST_USES, SIGNIFICANT, Design
 from gramfold._tools.compare.kernels import Units, pair_changes
 from gramfold._tools.compare.permutations import PermutationTest, smallest_p
-from gramfold._tools.compare.problems import Problems, listed
+from gramfold._tools.compare.problems import Problems
 from gramfold._tools.compare.reading import hashed
 
 _CLEAR_Q = 0.025  # further permutations aim at this, so that a word is not left on the edge of 0.05

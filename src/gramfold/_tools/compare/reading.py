@@ -22,7 +22,7 @@ from gramfold._base.types import Array
 from gramfold._engine.blocks import shared, task, tree
 from gramfold._engine.execute import compute
 from gramfold._engine.folder import Folder
-from gramfold._engine.shuffle import Merging, shuffle
+from gramfold._engine.shuffle import Merging, shuffle, split_by_key
 from gramfold._engine.stage import Part, Scratch, StageWriter
 from gramfold._engine.workspace import batches, run_blocks
 from gramfold._text.kernels import split_block, to_ranks
@@ -144,12 +144,6 @@ class Keyed(NamedTuple):
     rows: Array
 
 
-def _split(keyed: Keyed, cuts: Sequence[int]) -> Iterator[Keyed]:
-    bounds = [0, *np.searchsorted(keyed.keys, cuts).tolist(), len(keyed.keys)]
-    for start, stop in itertools.pairwise(bounds):
-        yield Keyed(keyed.keys[start:stop], keyed.rows[start:stop])
-
-
 def joined(pieces: Sequence[Keyed]) -> Keyed:
     """Rows with equal keys keep their order."""
     keys, rows = map(np.concatenate, zip(*pieces, strict=True))
@@ -178,7 +172,7 @@ def sort_rows(
 
     `produce` yields a source's rows in order of key. `empty` shows their type and shape.
     """
-    merging = Merging(Keyed(np.empty(0, np.int64), empty), _split, combine)
+    merging = Merging(Keyed(np.empty(0, np.int64), empty), split_by_key, combine)
     store = functools.partial(_store, writer.scratch, name, finish)
     work = [(source,) for source in sources]
     stored = shuffle(writer, name, merging, operator.call, work, bounds, store, shared(produce))

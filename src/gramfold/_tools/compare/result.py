@@ -18,10 +18,9 @@ import pandas as pd
 
 from gramfold._base.errors import UsageError, printable
 from gramfold._base.recipe import one_of
-from gramfold._base.table import Table, as_spreadsheet_text
+from gramfold._base.table import Table, as_spreadsheet_text, listed
 from gramfold._tools.compare.groups import LIMITS, RUN, SIGNIFICANT
 from gramfold._tools.compare.metadata import LINE
-from gramfold._tools.compare.problems import listed
 from gramfold._tools.report import Report, packed, render_page
 
 Record = dict[str, Any]

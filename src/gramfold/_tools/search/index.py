@@ -10,7 +10,7 @@ from typing import Any, Unpack, overload
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.progress import showing, showing_if_long
 from gramfold._base.recipe import whole_number
-from gramfold._base.table import Table, quoted, shortened_line
+from gramfold._base.table import Table, listed, quoted, shortened_line
 from gramfold._model.embedding import labels_of
 from gramfold._model.model import Model, load
 from gramfold._text.readers.files import escaped
@@ -23,7 +23,6 @@ from gramfold._tools.search.words import STEMMER_VERSION, Filter, Stemmer
 SHOWN_CHARACTERS = 160
 _LEAD_IN = 30  # characters before the first match of a passage
 _MOST_WEIGHED = 2000  # matches of one text, in choosing its passage
-_MOST_LISTED = 3
 _OWN_NAMES = ("id", "score", "text", "matches", "query")  # a kept column such as score is score_
 
 Span = tuple[int, int]
@@ -209,7 +208,8 @@ def _hits_for(ranker: Ranker, queries: list[Any], n: int, where: Where) -> list[
             unmatched.append(text)
     if unmatched:
         among = " among those that `where` selects" if where else ""
-        warn(f"no text has a word of {listed(unmatched)}{among}, so any hits are by meaning alone")
+        named = listed(map(quoted, unmatched))
+        warn(f"no text has a word of {named}{among}, so any hits are by meaning alone")
     return tables
 
 
@@ -223,7 +223,7 @@ def _filter_for(edition: Edition, where: Where) -> Filter:
         column, values = named_column(str(name), kept, "the index"), _strings(wanted)
         keys.append([kept_key(column, value) for value in values])
         if lacking := [v for v in values if not edition.words.count(kept_key(column, v))]:
-            warn(f"no text has {listed(lacking)} in the column {column!r}")
+            warn(f"no text has {listed(map(quoted, lacking))} in the column {column!r}")
     return keys
 
 
@@ -235,11 +235,6 @@ def _strings(values: Any) -> list[str]:
     """One value or several, each as a table's cell would be read."""
     values = values if _is_list(values) else [values]
     return [each if isinstance(each, str) else cell_text(each) for each in values]
-
-
-def listed(names: Sequence[TextId]) -> str:
-    first = ", ".join(quoted(str(name)) for name in names[:_MOST_LISTED])
-    return f"{first} and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else first
 
 
 class Hits(Table):

@@ -14,6 +14,7 @@ import numpy as np
 
 from gramfold._base import progress
 from gramfold._base.errors import DamageError, UsageError, warn
+from gramfold._base.table import listed, quoted
 from gramfold._base.types import Array
 from gramfold._engine.claim import Output
 from gramfold._engine.folder import Folder
@@ -31,7 +32,6 @@ from gramfold._text.source import Source, check_options
 from gramfold._tools.outputs import output_folder, write_npy
 from gramfold._tools.search import edition, words
 from gramfold._tools.search.edition import MODEL_FILE, WORDS, Edition, Entry, Manifest
-from gramfold._tools.search.index import listed
 from gramfold._tools.search.sources import IndexedFiles, remember, remembered_reading
 from gramfold._tools.search.texts import Changes, Intake
 
@@ -121,7 +121,8 @@ class _IndexJob:
             (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
             self._publish()
         if gone := [name for name, is_asked in intake.changes.removed.items() if not is_asked]:
-            warn(f"removed {len(gone):,} text(s) that the corpus no longer has: {listed(gone)}")
+            named = listed(quoted(str(text_id)) for text_id in gone)
+            warn(f"removed {len(gone):,} text(s) that the corpus no longer has: {named}")
         return manifest, intake.changes
 
     def _next_manifest(self) -> Manifest:
