@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import functools
 import hashlib
-import itertools
 import json
 import threading
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from zarr.storage import StorePath
 
 from gramfold._base.errors import DamageError, GramfoldError, ReplacedError, UnseenStoreError
 from gramfold._base.types import Array, Sparse
+from gramfold._engine.event_loops import result_of
 from gramfold._engine.folder import Folder
 
 METADATA = "zarr.json"
@@ -195,15 +195,15 @@ class StoredArray:
         return _zarr_metadata(self.shape, self.chunk_rows, self.kind, self.compressed)
 
     @contextlib.contextmanager
-    def _opened(self, metadata: Any) -> Iterator["zarr.Array[Any]"]:
+    def _opened(self, metadata: Any) -> Iterator["zarr.AsyncArray[Any]"]:
         with _FolderStore(self.folder, self.read_file) as store:
             config: Any = {"write_empty_chunks": True}
-            yield zarr.Array(zarr.AsyncArray(metadata, StorePath(store), config))
+            yield zarr.AsyncArray(metadata, StorePath(store), config)
 
     def create(self, dimensions: tuple[str, ...]) -> None:
         """Write the metadata alone, so that a resumed stage keeps its finished chunks."""
         with self._opened(replace(self._metadata, dimension_names=dimensions)) as array:
-            array.update_attributes({})
+            result_of(array.update_attributes({}))
 
     def write(self, start: int, values: Array) -> None:
         stop = start + len(values)
@@ -212,7 +212,7 @@ class StoredArray:
         with self._opened(self._metadata) as array:
             for first in range(start, stop, self.chunk_rows):
                 chunk = np.asarray(values[first - start :][: self.chunk_rows], self.dtype)
-                array[first : first + len(chunk)] = chunk
+                result_of(array.setitem(slice(first, first + len(chunk)), chunk))
 
     def chunk_key(self, chunk: int) -> str:
         """The name of a chunk's file."""
@@ -228,9 +228,10 @@ class StoredArray:
         return content
 
     def read_chunk(self, chunk: int) -> Array:
+        wanted = slice(chunk * self.chunk_rows, (chunk + 1) * self.chunk_rows)
         try:
             with self._opened(self._metadata) as array:
-                rows = array[chunk * self.chunk_rows : (chunk + 1) * self.chunk_rows]
+                rows = result_of(array.getitem(wanted))
         except GramfoldError:
             raise
         except ValueError:  # from a codec
@@ -256,9 +257,14 @@ class StoredArray:
     def take(self, rows: Array) -> Array:
         """The given rows, reading only their chunks."""
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        chunks, places = np.divmod(rows, self.chunk_rows)
-        for chunk in np.unique(chunks).tolist():
-            out[chunks == chunk] = self.read_chunk(chunk)[places[chunks == chunk]]
+        order = np.argsort(rows, kind="stable")  # which is quick for rows that are in order
+        rows, first = np.asarray(rows)[order], 0
+        while first < len(rows):
+            chunk = int(rows[first]) // self.chunk_rows
+            start = chunk * self.chunk_rows
+            last = int(np.searchsorted(rows, start + self.chunk_rows))
+            out[order[first:last]] = self.read_chunk(chunk)[rows[first:last] - start]
+            first = last
         return out
 
     def damage(self) -> list[DamageError]:
@@ -310,13 +316,11 @@ class StoredSparse:
     def take(self, rows: Array) -> Sparse:
         import scipy.sparse
 
-        blocks, places = [self[0:0]], [np.empty(0, np.int64)]
-        for start, stop in itertools.pairwise(sparse_bounds([self], self.data.chunk_rows)):
-            inside = np.flatnonzero((rows >= start) & (rows < stop))
-            if len(inside):
-                blocks.append(self[start:stop][rows[inside] - start])
-                places.append(inside)
-        return scipy.sparse.vstack(blocks, format="csr")[np.argsort(np.concatenate(places))]
+        starts, stops = np.split(self.indptr.take(np.r_[rows, rows + 1]), 2)
+        indptr = np.r_[0, np.cumsum(stops - starts)]
+        entries = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], stops - starts)
+        arrays = self.data.take(entries), self.indices.take(entries), indptr
+        return scipy.sparse.csr_matrix(arrays, (len(rows), self.shape[1]))
 
 
 def sparse_bounds(matrices: list[StoredSparse], entries: int) -> list[int]:
