@@ -1,6 +1,5 @@
 """A model's corpus as ranks in its vocabulary, read from its segments when a task asks."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -16,10 +15,10 @@ from gramfold._text.tokenizers import INNER_BREAK, LINE_END, UNKNOWN
 _MARKS = [LINE_END, UNKNOWN, INNER_BREAK]
 
 
-# Stage after stage starts from it, while all other tasks wait. An update has two vocabularies.
-@functools.lru_cache(maxsize=2)
 def word_list(vocabulary: Stage) -> bytes:
     """A vocabulary's words, each followed by LF."""
+    if "letters" in vocabulary:  # as from format 3 on; Zarr takes a microsecond for each string
+        return vocabulary.array("letters")[:].tobytes()
     return "\n".join([*vocabulary.array("words")[:], ""]).encode()
 
 

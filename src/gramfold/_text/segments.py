@@ -23,7 +23,14 @@ from gramfold._engine.blocks import even_ranges, task
 from gramfold._engine.memory import Footprint
 from gramfold._engine.shuffle import Merging, shuffle
 from gramfold._engine.stage import Part, Scratch, Stage, StageWriter
-from gramfold._engine.workspace import Wanted, Workspace, assemble, batches, run_blocks, write_strings
+from gramfold._engine.workspace import (
+    Wanted,
+    Workspace,
+    assemble,
+    batches,
+    run_blocks,
+    write_strings,
+)
 from gramfold._text import kernels
 from gramfold._text.kernels import BUCKETS, Bucketed, WordCounts, join_word_counts
 from gramfold._text.readers.files import File
@@ -235,6 +242,7 @@ def vocabulary_stage(
     def write(writer: StageWriter) -> dict[str, Any]:
         ranked, types = _rank_words(writer, segments, recipe, functools.partial(check_fit, tokens))
         write_strings(writer, "words", "word", len(ranked.counts), task(strings_of, ranked.words))
+        writer.write("letters", np.frombuffer(ranked.words, np.uint8), ("byte",))
         writer.write("counts", ranked.counts, ("word",))
         return {
             "tokens": tokens,
