@@ -24,6 +24,18 @@ from gramfold._model.stack import Stack
 
 CORE_WORDS = 2**15  # half as many lower the scores, and more do not raise them
 _CELL_BYTES = 6  # a column, and the packed weight and target
+_RIDGE = 30.0
+# On a small corpus that ridge would outweigh the data, and shrink most dimensions to nothing.
+_MOST_RIDGE_PER_WEIGHT = 0.1  # of the mean weight of a word's cells
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What the loss takes from the core as a whole. The stage keeps it for updates."""
+
+    word_mass: float
+    group_weights: list[float]  # of each group's cells
+    ridge: float
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,13 @@ class Counts:
 
     def cells(self, start: int, stop: int) -> CellRows:
         return cells_of([matrix[start:stop] for matrix in self.matrices], self.totals)
+
+    def cells_of_words(self, words: Array) -> CellRows:
+        return cells_of([matrix.take(words) for matrix in self.matrices], self.totals)
+
+    def column_masses(self, scales: Scales) -> Array:
+        groups = zip(self.totals, scales.group_weights, strict=True)
+        return np.concatenate([totals.column_masses() * weight for totals, weight in groups])
 
 
 def block_bounds(writer: StageWriter, lengths: Array, dim: int) -> list[int]:
@@ -89,11 +108,10 @@ class Cells:
     words: Side  # their masses add up to 1
     contexts: Side  # in each group, their masses add up to the weight of the group's cells
     count: int
-    weight: float
+    scales: Scales
 
 
-def write_cells(writer: StageWriter, counts: Counts, dim: int, by_contexts: bool) -> Cells:
-    """Unless `by_contexts`, the contexts' parts hold only masses, so they cannot be solved."""
+def write_cells(writer: StageWriter, counts: Counts, dim: int) -> Cells:
     words = Side(
         "words", writer.scratch, block_bounds(writer, counts.row_lengths[:CORE_WORDS], dim)
     )
@@ -101,22 +119,19 @@ def write_cells(writer: StageWriter, counts: Counts, dim: int, by_contexts: bool
     sums = np.sum(run_blocks(writer, "cells", _write_word_block, blocks, shared(counts)), axis=0)
     word_mass, *group_weights = sums.tolist()
     words = replace(words, mass_scale=1 / word_mass)
+    ridge = min(_RIDGE, _MOST_RIDGE_PER_WEIGHT * sum(group_weights) / words.bounds[-1])
+    scales = Scales(word_mass, group_weights, ridge)
 
     lengths = [task(_column_lengths, words, wave) for wave in in_waves(words.blocks)]
     [column_lengths] = compute([tree(lengths)])
     contexts = Side("contexts", writer.scratch, block_bounds(writer, column_lengths, dim))
-    groups = zip(counts.totals, group_weights, strict=True)
-    masses = np.concatenate([totals.column_masses() * weight for totals, weight in groups])
-    if by_contexts:
-        writer.scratch.part("masses").write(masses=masses)
-        merging = Merging(empty_run(CORE_WORDS, np.uint32), split_run, join_runs)
-        work = [(words, block, len(masses)) for block in words.blocks]
-        finish = functools.partial(_write_context_block, contexts)
-        shuffle(writer, "transpose", merging, _transposed_block, work, contexts.bounds, finish)
-    else:
-        for block in contexts.blocks:
-            contexts.part(block).write(masses=masses[contexts.rows(block)])
-    return Cells(words, contexts, int(column_lengths.sum()), sum(group_weights))
+    masses = counts.column_masses(scales)
+    writer.scratch.part("masses").write(masses=masses)
+    merging = Merging(empty_run(CORE_WORDS, np.uint32), split_run, join_runs)
+    work = [(words, block, len(masses)) for block in words.blocks]
+    finish = functools.partial(_write_context_block, contexts)
+    shuffle(writer, "transpose", merging, _transposed_block, work, contexts.bounds, finish)
+    return Cells(words, contexts, int(column_lengths.sum()), scales)
 
 
 def _write_word_block(counts: Counts, words: Side, block: int) -> list[float]:

@@ -14,15 +14,23 @@ from gramfold._base.types import Array, Sparse
 from gramfold._engine.blocks import Lazy, from_ranges, shared, task, tree
 from gramfold._engine.stage import Part, Stage, StageWriter
 from gramfold._engine.workspace import in_waves, run_blocks
-from gramfold._fit.refine.cells import Cells, Side
-from gramfold._fit.refine.kernels import RESOLUTION, VectorSums, weights_of
+from gramfold._fit.refine.cells import Cells, Scales, Side
+from gramfold._fit.refine.kernels import (
+    RESOLUTION,
+    CellRows,
+    FixedSide,
+    VectorSums,
+    solve_rows,
+    weights_of,
+)
 from gramfold._linalg.kernels import gram_multiply, multiply
-from gramfold._model.ids import new_ranks
+from gramfold._model.ids import new_ranks, word_list
 from gramfold._model.stack import Stack
 
 # The SVD takes only the rows of the most frequent words. That is quicker than taking all, and a
 # better start too, because the rows of rare words are mostly noise.
 _LEAST_LEADING, _LEADING_PER_DIMENSION = 3000, 10
+_ONLY_STEPS = 4  # of conjugate gradients, for a word that is solved once
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,12 @@ class Solution:
             masses, [longest] = read("masses"), read("longest")
             sums = (read("weighted_sum"), read("gram"), read("weighted_gram"))
         return VectorSums(len(masses), float(masses.sum()), *sums, longest)
+
+
+def solve_alone(words: CellRows, start: Array | None, contexts: FixedSide, scales: Scales) -> Array:
+    """Vectors for words that take no part in the sweeps."""
+    masses = words.masses / scales.word_mass
+    return solve_rows(words[:3], masses, start, contexts, 1, _ONLY_STEPS)[0]
 
 
 def start_from_svd(writer: StageWriter, cells: Cells, dim: int) -> Solution:
@@ -138,11 +152,10 @@ def start_from_earlier(
     """The earlier model's word and context vectors, and zeros for what it did not have."""
     solved = earlier.layers[0].stages["svd"]
     word_places = new_ranks(stack.vocabulary, earlier.vocabulary)[: cells.words.bounds[-1]]
-    column_places = _places(_column_names(earlier), _column_names(stack))
     words, contexts = Solution(cells.words, "earlier-words"), Solution(cells.contexts, "start")
     for solution, common in (
-        (words, task(_earlier_words, solved, word_places)),
-        (contexts, task(_earlier_contexts, solved, column_places)),
+        (words, task(earlier_words, solved, word_places)),
+        (contexts, task(earlier_contexts, stack, earlier)),
     ):
         blocks = [(solution, block) for block in solution.side.blocks]
         run_blocks(writer, solution.step, _copy_rows, blocks, common)
@@ -150,7 +163,7 @@ def start_from_earlier(
 
 
 def _column_names(stack: Stack) -> list[tuple[int, str]]:
-    words = stack.vocabulary.array("words")[:].tolist()
+    words = word_list(stack.vocabulary).decode().split("\n")
     labels = (each.group.labels(words, each.counts) for each in stack.groups)
     return [(group, label) for group, found in enumerate(labels) for label in found]
 
@@ -161,11 +174,17 @@ def _places(old: Sequence[object], new: Sequence[object]) -> Array:
     return np.array([place_of.get(item, -1) for item in new], np.int64)
 
 
-def _earlier_words(solved: Stage, places: Array) -> Array:
-    return np.asarray(solved.array("matrix").take(places.clip(0)) * (places >= 0)[:, None])
+def earlier_words(solved: Stage, places: Array) -> Array:
+    """The stored rows at these places, and zeros for a negative place."""
+    rows = np.zeros((len(places), solved.summary["dim"]), np.float32)
+    rows[places >= 0] = solved.array("matrix").take(places[places >= 0])
+    return rows
 
 
-def _earlier_contexts(solved: Stage, places: Array) -> Array:
+def earlier_contexts(stack: Stack, earlier: Stack) -> Array:
+    """For each column of `stack`, its vector in the earlier model, or zeros."""
+    solved = earlier.layers[0].stages["svd"]
+    places = _places(_column_names(earlier), _column_names(stack))
     return np.asarray(solved.array("components")[:].T[places.clip(0)] * (places >= 0)[:, None])
 
 

@@ -8,7 +8,7 @@ information. The words beyond the core are solved once, when the contexts are fi
 
 import itertools
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import dask.array as da
@@ -22,7 +22,8 @@ from gramfold._engine.execute import compute, thread_pools
 from gramfold._engine.memory import Footprint
 from gramfold._engine.stage import Part, StageWriter
 from gramfold._engine.workspace import assemble, run_blocks, write_matrix
-from gramfold._fit.refine.cells import CORE_WORDS, Cells, Counts, block_bounds, write_cells
+from gramfold._fit.refine.cells import CORE_WORDS, Cells, Counts, Scales, block_bounds, write_cells
+from gramfold._fit.refine.growth import keeps_contexts, write_grown_words
 from gramfold._fit.refine.kernels import (
     MASS_POWER,
     RESOLUTION,
@@ -32,28 +33,18 @@ from gramfold._fit.refine.kernels import (
     balancing_turns,
     solve_rows,
 )
-from gramfold._fit.refine.solution import Solution, start_from_earlier, start_from_svd
+from gramfold._fit.refine.solution import Solution, solve_alone, start_from_earlier, start_from_svd
 from gramfold._fit.steps import SMALLER_VECTORS, Sizes, Step, in_role
 from gramfold._fit.svd_layers import renormalizing_step
 from gramfold._linalg import svd
 from gramfold._linalg.lanes import HALF
 from gramfold._linalg.projection import normalize_rows, square_root
-from gramfold._model.ids import new_ranks
 from gramfold._model.matrices import svd1_of
 from gramfold._model.stack import Stack
 
-_RIDGE = 30.0
-# On a small corpus that ridge would outweigh the data, and shrink most dimensions to nothing.
-_MOST_RIDGE_PER_WEIGHT = 0.1  # of the mean weight of a word's cells
 _START_LENGTH = 2.0  # the root mean square of the lengths of the first context vectors
 _STRIDE = 1.4  # over-relaxation: the other side will follow, so each solve goes a little too far
 _STEPS = 2  # of conjugate gradients; more sweeps gain more than more steps do
-_ONLY_STEPS = 4  # for a word beyond the core, which is solved once
-# An update keeps the context vectors until the text is this many times what they were fitted on.
-_MOST_GROWTH = 1.25
-# New words have no context vectors, so text that is full of them needs the contexts solved again.
-_MOST_NEW_WORD_SHARE = 0.1
-
 _LONGEST_MEAN = 0.99  # beyond this the words are all alike, and only rounding would be left
 
 
@@ -64,25 +55,28 @@ def refinement_step(
     dim = sizes.width
 
     def write(writer: StageWriter, stack: Stack) -> Summary:
-        sweeps, context_tokens = _sweeps(stack, earlier)
+        if earlier and keeps_contexts(stack, earlier):
+            return write_grown_words(writer, stack, earlier)
         counts = Counts.of(stack)
-        cells = write_cells(writer, counts, dim, by_contexts=sweeps > 0)
-        with svd.importing_dask_ml():
-            if earlier:
-                words, contexts = start_from_earlier(writer, cells, stack, earlier)
-                words, contexts, losses = _alternate(writer, cells, words, contexts, sweeps)
-            else:
-                contexts = start_from_svd(writer, cells, dim)
-                words, contexts, losses = _alternate(writer, cells, None, contexts, sweeps)
+        cells = write_cells(writer, counts, dim)
+        if earlier:
+            first_words, contexts = start_from_earlier(writer, cells, stack, earlier)
+        else:
+            first_words, contexts = None, start_from_svd(writer, cells, dim)
+        sweeps = math.ceil(layer.sweeps / 2) if earlier else layer.sweeps
+        with svd.importing_dask_ml():  # the solves seldom wait for the interpreter that it holds
+            words, contexts, losses = _alternate(writer, cells, first_words, contexts, sweeps)
         with thread_pools().limit(limits=1):  # to wake BLAS's threads takes longer than this
             turn = _write_factors(writer, words, contexts, solver)
-        _write_words(writer, counts, words, _fix(contexts, words, cells), turn)
+        _write_words(writer, counts, cells, words, contexts, turn)
+        writer.write("solved_uses", stack.vocabulary.array("counts")[:], ("row",))
         return {
             "dim": turn.shape[1],
             "solver": "refined",
             "cells": cells.count,
             "losses": losses,
-            "context_tokens": context_tokens,
+            "context_tokens": stack.vocabulary.summary["tokens"],
+            "scales": asdict(cells.scales),
         }
 
     earlier_solution = earlier.layers[0].stages["svd"] if earlier else None
@@ -104,28 +98,8 @@ def refinement_step(
         write=write,
         attach=in_role("svd"),
         expected={"dim": dim},
-        revision=2,
+        revision=3,
     )
-
-
-def _sweeps(stack: Stack, earlier: Stack | None) -> tuple[int, int]:
-    """How many sweeps to make, and on how many tokens the context vectors are then fitted."""
-    sweeps, tokens = stack.top.settings.sweeps, stack.vocabulary.summary["tokens"]
-    if earlier is None:
-        return sweeps, tokens
-    context_tokens = earlier.layers[0].stages["svd"].summary["context_tokens"]
-    grew_little = tokens <= _MOST_GROWTH * context_tokens
-    if grew_little and _new_word_share(stack, earlier) <= _MOST_NEW_WORD_SHARE:
-        return 0, context_tokens
-    return math.ceil(sweeps / 2), tokens
-
-
-def _new_word_share(stack: Stack, earlier: Stack) -> float:
-    """The uses of the words that `earlier` lacks, for each token that was added to it."""
-    is_new = new_ranks(stack.vocabulary, earlier.vocabulary) < 0
-    uses = stack.vocabulary.array("counts")[:][is_new].sum()
-    added = stack.vocabulary.summary["tokens"] - earlier.vocabulary.summary["tokens"]
-    return float(uses / max(added, 1))
 
 
 def _alternate(
@@ -133,8 +107,7 @@ def _alternate(
 ) -> tuple[Solution, Solution, list[float]]:
     """Solve for the words, and then in each sweep for the contexts and for the words again.
 
-    The losses are those after each sweep, for each unit of the cells' weight. Without a sweep,
-    the one loss is that after the first solve.
+    The losses are those after each sweep, for each unit of the cells' weight.
     """
 
     def solve(new: Solution, old: Solution | None, fixed: Solution, stride: float) -> float:
@@ -142,23 +115,23 @@ def _alternate(
         loss = sum(run_blocks(writer, new.step, _solve, blocks, _fix(fixed, old, cells)))
         if old:
             (writer.scratch.folder / old.step).remove()
-        return float(loss / cells.weight)
+        return float(loss / sum(cells.scales.group_weights))
 
     first = Solution(cells.words, "words-0")
-    first_loss = solve(first, words, contexts, 1)
+    solve(first, words, contexts, 1)
     words, losses = first, []
     for sweep in range(1, sweeps + 1):
         old_words, words = words, Solution(cells.words, f"words-{sweep}")
         old_contexts, contexts = contexts, Solution(cells.contexts, f"contexts-{sweep}")
         solve(contexts, old_contexts, old_words, _STRIDE)
         losses.append(solve(words, old_words, contexts, _STRIDE if sweep < sweeps else 1))
-    return words, contexts, losses or [first_loss]
+    return words, contexts, losses
 
 
 def _fix(fixed: Solution, moving: Solution | None, cells: Cells) -> Any:
     """A task for the `FixedSide`."""
-    ridge = min(_RIDGE, _MOST_RIDGE_PER_WEIGHT * cells.weight / cells.words.bounds[-1])
-    axes = task(_axes, ridge, after=[each.moments() for each in (fixed, moving) if each])
+    moments = [each.moments() for each in (fixed, moving) if each]
+    axes = task(_axes, cells.scales.ridge, after=moments)
     coded = [task(_coded, fixed, block, after=[axes]) for block in fixed.side.blocks]
     return task(FixedSide, after=[axes, *coded])
 
@@ -207,16 +180,22 @@ def _write_factors(writer: StageWriter, words: Solution, contexts: Solution, sol
 
 
 def _write_words(
-    writer: StageWriter, counts: Counts, core: Solution, fixed: Any, turn: Array
+    writer: StageWriter,
+    counts: Counts,
+    cells: Cells,
+    core: Solution,
+    contexts: Solution,
+    turn: Array,
 ) -> None:
     """Store the core's vectors, and solve for the other words straight from their counts."""
-    bounds = core.side.bounds
+    bounds, fixed = core.side.bounds, None
     if len(rarer := counts.row_lengths[bounds[-1] :]):
         # Their tasks hold the counts as well as the cells.
         bounds = bounds + [bounds[-1] + at for at in block_bounds(writer, 2 * rarer, len(turn))[1:]]
+        fixed = _fix(contexts, core, cells)
     ranges = list(itertools.pairwise(bounds))
     parts = [writer.scratch.part(f"rows/{start}") for start, _ in ranges]
-    blocks = [(core, *rows, part) for rows, part in zip(ranges, parts, strict=True)]
+    blocks = [(core, cells.scales, *rows, part) for rows, part in zip(ranges, parts, strict=True)]
     cell_folders = [([writer.scratch.folder / name], ()) for name in ("words", "contexts")]
     common = shared(counts), fixed, shared(turn)
     run_blocks(writer, "rows", _write_word_rows, blocks, *common, spent=cell_folders)
@@ -225,14 +204,19 @@ def _write_words(
 
 
 def _write_word_rows(
-    counts: Counts, fixed: FixedSide, turn: Array, core: Solution, start: int, stop: int, part: Part
+    counts: Counts,
+    fixed: FixedSide,
+    turn: Array,
+    core: Solution,
+    scales: Scales,
+    start: int,
+    stop: int,
+    part: Part,
 ) -> None:
     if start < core.side.bounds[-1]:
         vectors = core.vectors(core.side.bounds.index(start))
     else:
-        found = counts.cells(start, stop)
-        masses = found.masses * core.side.mass_scale
-        vectors, _ = solve_rows(found[:3], masses, None, fixed, 1, _ONLY_STEPS)
+        vectors = solve_alone(counts.cells(start, stop), None, fixed, scales)
     part.write(rows=vectors @ turn)
 
 
