@@ -58,7 +58,7 @@ def _count_adjacent(
     sides = [(-1, 0)] * len(around.left) + [(1, around.right_start)] * len(around.right)
     column_bits = around.columns.bit_length()
     is_narrow = int(ids.max(initial=0)).bit_length() + column_bits <= 31
-    for first, last in even_ranges(stop - start, most // 4 + 1):
+    for first, last in even_ranges(stop - start, most // 2 + 1):
         words, keys = ids[start + first : start + last], []
         for offset, first_column in sides:
             others = ids[start + first + offset : start + last + offset]

@@ -1,6 +1,7 @@
 """The corpus as the context groups count it. A range of ids is read once for all of them."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,14 +13,14 @@ from gramfold._engine.blocks import even_bounds, even_ranges, task
 from gramfold._engine.memory import Budget
 from gramfold._engine.stage import Stage, StageWriter
 from gramfold._engine.workspace import run_blocks
-from gramfold._fit.count_kernels import Run, count_runs
+from gramfold._fit.count_kernels import Run, add_runs, count_runs
 from gramfold._model.contexts import NeighbourGroup
 from gramfold._model.ids import TokenIds, places_of, token_ids
 from gramfold._text.kernels import subsample
 from gramfold._text.tokenizers import LINE_END, CaseVariants, variants_of
 
 RUN_ENTRY_BYTES = 6  # a column and a small count
-_BLOCKS_OF_TOKENS = 6
+_BLOCKS_OF_TOKENS, _WAITING_BLOCKS = 6, 2
 
 NumberedRuns = Iterable[tuple[int, Run]]  # each with the number of its group
 
@@ -57,13 +58,34 @@ class CountedText:
 
     def runs(self, start: int, stop: int, index: int) -> NumberedRuns:
         """The counts of a range of places, whose first token has this index in the corpus."""
-        most, heads = max(1, self.block_bytes // RUN_ENTRY_BYTES), self.heads
-        for number, (ids, first, last) in self.stretches(start, stop, index):
-            if heads is not None:
-                ids = np.where(ids < 0, ids, heads[np.maximum(ids, 0)])
-            runs = count_runs(ids, first, last, self.groups[number].around, most)
-            for run in runs if heads is None else _for_each_variant(runs, heads):
-                yield number, run
+        most = max(1, self.block_bytes // RUN_ENTRY_BYTES)
+        # A portion repeats most pairs of the one before. Added up, they take far less scratch.
+        waiting: dict[int, list[Run]] = defaultdict(list)
+        for number, stretch in self.stretches(start, stop, index):
+            counted = self._count(number, stretch, most)
+            if number == 0:  # which comes last
+                yield from self._added_up(waiting)
+                yield from ((0, run) for run in counted)
+                return
+            waiting[number] += counted
+            entries = sum(len(run.values) for runs in waiting.values() for run in runs)
+            if entries > _WAITING_BLOCKS * most:
+                yield from self._added_up(waiting)
+
+    def _added_up(self, waiting: dict[int, list[Run]]) -> NumberedRuns:
+        """Empty the lists."""
+        for number, runs in waiting.items():
+            if runs:
+                total = add_runs(runs, self.groups[number].around.columns)
+                runs.clear()
+                yield number, total
+
+    def _count(self, number: int, stretch: Stretch, most: int) -> Iterator[Run]:
+        (ids, first, last), around, heads = stretch, self.groups[number].around, self.heads
+        if heads is None:
+            return count_runs(ids, first, last, around, most)
+        pooled = np.where(ids < 0, ids, heads[np.maximum(ids, 0)])
+        return _for_each_variant(count_runs(pooled, first, last, around, most), heads)
 
     def stretches(self, start: int, stop: int, index: int) -> Iterator[tuple[int, Stretch]]:
         """The first group gets the whole range, after subsampling. The others get each portion."""
