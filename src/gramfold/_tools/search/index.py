@@ -208,7 +208,7 @@ def _hits_for(ranker: Ranker, queries: list[Any], n: int, where: Where) -> list[
             unmatched.append(text)
     if unmatched:
         among = " among those that `where` selects" if where else ""
-        named = listed(map(quoted, unmatched))
+        named = listed(map(quoted, unmatched), 3)
         warn(f"no text has a word of {named}{among}, so any hits are by meaning alone")
     return tables
 
@@ -223,7 +223,7 @@ def _filter_for(edition: Edition, where: Where) -> Filter:
         column, values = named_column(str(name), kept, "the index"), _strings(wanted)
         keys.append([kept_key(column, value) for value in values])
         if lacking := [v for v in values if not edition.words.count(kept_key(column, v))]:
-            warn(f"no text has {listed(map(quoted, lacking))} in the column {column!r}")
+            warn(f"no text has {listed(map(quoted, lacking), 3)} in the column {column!r}")
     return keys
 
 

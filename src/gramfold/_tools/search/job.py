@@ -121,7 +121,7 @@ class _IndexJob:
             (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
             self._publish()
         if gone := [name for name, is_asked in intake.changes.removed.items() if not is_asked]:
-            named = listed(quoted(str(text_id)) for text_id in gone)
+            named = listed(map(quoted, map(str, gone)), 3)
             warn(f"removed {len(gone):,} text(s) that the corpus no longer has: {named}")
         return manifest, intake.changes
 
