@@ -26,6 +26,7 @@ import gramfold
 START = DATA / "start" / "english-50k.npz"
 LABELS, DRAWS, PLANTED = 200, 20, 60
 SETTINGS = {"small": {"dim": 100, "min_count": 3}, "default": {}}
+SETTINGS["not whitened"] = SETTINGS["small"] | {"whiten": False}
 
 
 class Texts(NamedTuple):
@@ -103,6 +104,7 @@ def accuracy() -> None:
             "own vectors": functools.partial(built, task, "small"),
             "start alone": functools.partial(gramfold.load, START),
             "both": functools.partial(built, task, "small", START),
+            "both, not whitened": functools.partial(built, task, "not whitened", START),
             "both, refined's defaults": functools.partial(built, task, "default", START),
             "gensim, CBOW": functools.partial(trained_on, corpus.lines, False),
             "gensim, skip-gram": functools.partial(trained_on, corpus.lines, True),
@@ -114,7 +116,7 @@ def accuracy() -> None:
 def senses() -> None:
     """Give some words each other's start vectors, and take as many out of the start."""
     true = start_vectors()
-    for setting in SETTINGS:
+    for setting in ("small", "default"):
         model = built("imdb", setting, START)
         uses = zip(model.words, model.word_counts, strict=True)
         candidates = [word for word, count in uses if 100 <= count <= 1000 and word in true]
