@@ -26,6 +26,7 @@ from gramfold._fit.refine.kernels import (
 from gramfold._linalg.kernels import gram_multiply, multiply
 from gramfold._model.ids import new_ranks, word_list
 from gramfold._model.stack import Stack
+from gramfold._text.segments import strings_of
 
 # The SVD takes only the rows of the most frequent words. That is quicker than taking all, and a
 # better start too, because the rows of rare words are mostly noise.
@@ -163,7 +164,7 @@ def start_from_earlier(
 
 
 def _column_names(stack: Stack) -> list[tuple[int, str]]:
-    words = word_list(stack.vocabulary).decode().split("\n")
+    words = strings_of(word_list(stack.vocabulary)).tolist()
     labels = (each.group.labels(words, each.counts) for each in stack.groups)
     return [(group, label) for group, found in enumerate(labels) for label in found]
 

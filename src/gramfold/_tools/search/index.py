@@ -20,6 +20,7 @@ from gramfold._tools.search.edition import MODEL_FILE, Edition, TextId, index_fo
 from gramfold._tools.search.ranking import Ranker
 from gramfold._tools.search.words import STEMMER_VERSION, Filter, Stemmer
 
+MOST_LISTED = 3  # names in a warning
 SHOWN_CHARACTERS = 160
 _LEAD_IN = 30  # characters before the first match of a passage
 _MOST_WEIGHED = 2000  # matches of one text, in choosing its passage
@@ -208,7 +209,7 @@ def _hits_for(ranker: Ranker, queries: list[Any], n: int, where: Where) -> list[
             unmatched.append(text)
     if unmatched:
         among = " among those that `where` selects" if where else ""
-        named = listed(map(quoted, unmatched), 3)
+        named = listed(map(quoted, unmatched), MOST_LISTED)
         warn(f"no text has a word of {named}{among}, so any hits are by meaning alone")
     return tables
 
@@ -223,7 +224,9 @@ def _filter_for(edition: Edition, where: Where) -> Filter:
         column, values = named_column(str(name), kept, "the index"), _strings(wanted)
         keys.append([kept_key(column, value) for value in values])
         if lacking := [v for v in values if not edition.words.count(kept_key(column, v))]:
-            warn(f"no text has {listed(map(quoted, lacking), 3)} in the column {column!r}")
+            warn(
+                f"no text has {listed(map(quoted, lacking), MOST_LISTED)} in the column {column!r}"
+            )
     return keys
 
 

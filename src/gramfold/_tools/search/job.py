@@ -32,6 +32,7 @@ from gramfold._text.source import Source, check_options
 from gramfold._tools.outputs import output_folder, write_npy
 from gramfold._tools.search import edition, words
 from gramfold._tools.search.edition import MODEL_FILE, WORDS, Edition, Entry, Manifest
+from gramfold._tools.search.index import MOST_LISTED
 from gramfold._tools.search.sources import IndexedFiles, remember, remembered_reading
 from gramfold._tools.search.texts import Changes, Intake
 
@@ -121,7 +122,7 @@ class _IndexJob:
             (self._output.staged / manifest.edition_name).write_json(edition.FILES, locations)
             self._publish()
         if gone := [name for name, is_asked in intake.changes.removed.items() if not is_asked]:
-            named = listed(map(quoted, map(str, gone)), 3)
+            named = listed(map(quoted, map(str, gone)), MOST_LISTED)
             warn(f"removed {len(gone):,} text(s) that the corpus no longer has: {named}")
         return manifest, intake.changes
 
