@@ -12,7 +12,7 @@ import numpy as np
 
 from gramfold._base.errors import UsageError, warn
 from gramfold._base.recipe import Recipe
-from gramfold._base.table import quoted
+from gramfold._base.table import listed, quoted
 from gramfold._base.types import Array, Summary, dense
 from gramfold._engine.blocks import task, tree
 from gramfold._engine.execute import compute
@@ -62,7 +62,6 @@ _MOST_LISTED = 1_000_000  # the list is part of the recipe, which every task may
 _PLACE_BYTES = 16  # what a block's arrays take for each place of the corpus
 _USE_BYTES = 8 + 8 * USE_REACH
 _LOOKUP_BYTES = 200  # for each word and each term, in Python's lists and dicts
-_NAMED = 5  # terms in a warning
 
 Term = tuple[int, ...]  # the ranks of its words
 
@@ -257,13 +256,13 @@ def terms_step(recipe: Recipe, sizes: Sizes) -> Step:
             f"terms need word vectors of at most {GRAM_COLUMNS:,} dimensions, and this recipe's "
             f"have {sizes.width:,}; begin it with a layer of span 1, as refined does"
         )
-    listed, is_auto = listed_terms(recipe), recipe.terms == "auto"
+    given, is_auto = listed_terms(recipe), recipe.terms == "auto"
 
     def write(writer: StageWriter, stack: Stack) -> Summary:
         stack = stack.word_level()
         words = stack.vocabulary.array("words")[:].tolist()
         counts = _find_terms(writer, stack.vocabulary) if is_auto else {}
-        terms = list(counts) if is_auto else _ranked(listed, words)
+        terms = list(counts) if is_auto else _ranked(given, words)
         parts, kept = _term_vectors(writer, stack, terms) if terms else ([], [])
         terms = [terms[number] for numbers in kept for number in numbers]
         keys = [" ".join(words[rank] for rank in term) for term in terms]
@@ -275,17 +274,17 @@ def terms_step(recipe: Recipe, sizes: Sizes) -> Step:
         return {"terms": len(keys)}
 
     def attach(stack: Stack, stage: Stage) -> Stack:
-        _warn_of_missing(stage, listed)
+        _warn_of_missing(stage, given)
         return stack.with_role("terms", stage)
 
-    count = MOST_FOUND if is_auto else len(listed)
+    count = MOST_FOUND if is_auto else len(given)
     lists = _LOOKUP_BYTES * (sizes.words + count)
     # About every other place starts a candidate, which takes 16 bytes.
     disk = 8 * sizes.tokens * is_auto + 4 * count * sizes.width
     return Step(
         kind="terms",
         parents=lambda stack: [stack.word_level().output],
-        parameters={"terms": "auto" if is_auto else listed},
+        parameters={"terms": "auto" if is_auto else given},
         footprint=Footprint("terms", lists + sizes.vector_bytes, client=lists, disk=disk),
         write=write,
         attach=attach,
@@ -299,17 +298,16 @@ def _ranked(keys: list[str], words: list[str]) -> list[Term]:
     return [tuple(ranks[word] for word in run) for run in runs if all(w in ranks for w in run)]
 
 
-def _warn_of_missing(stage: Stage, listed: list[str]) -> None:
+def _warn_of_missing(stage: Stage, given: list[str]) -> None:
     found = set(stage.array("keys")[:].tolist())
-    if missing := [key for key in listed if key not in found and " " in key]:
-        more = " and more" if len(missing) > _NAMED else ""
+    if missing := [key for key in given if key not in found and " " in key]:
         warn(
-            f"{len(missing):,} of the {len(listed):,} terms have no vector, because they or their "
+            f"{len(missing):,} of the {len(given):,} terms have no vector, because they or their "
             "words do not occur in the corpus, or too rarely for `min_count`: "
-            f"{', '.join(map(quoted, missing[:_NAMED]))}{more}"
+            f"{listed(map(quoted, missing))}"
         )
     elif not found:
-        cause = "every entry of the list is one word" if listed else "the corpus is too small"
+        cause = "every entry of the list is one word" if given else "the corpus is too small"
         warn(f"the model has no terms of several words, because {cause}")
 
 
