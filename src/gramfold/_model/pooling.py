@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gramfold._base.batching import in_blocks
 from gramfold._base.types import Array, dense
 from gramfold._engine.memory import return_freed_memory
 from gramfold._linalg.projection import Projection, normalize_rows
@@ -209,14 +210,9 @@ def _weighted_sums(
 
 
 def merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    batch = bytearray()
-    for piece in pieces:
-        batch += piece
-        if len(batch) >= _BATCH_BYTES:
-            yield bytes(batch)
-            batch.clear()
-            return_freed_memory()  # or the gaps that each batch leaves would add up
-    yield bytes(batch)
+    for batch in in_blocks(pieces, len, _BATCH_BYTES):
+        yield b"".join(batch)
+        return_freed_memory()  # or the gaps that each batch leaves would add up
 
 
 def _split_ahead(batches: Iterable[bytes], rules: TextRules) -> Iterator[tuple[Array, list[str]]]:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from gramfold._base.batching import in_blocks
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
 from gramfold._base.types import Array
@@ -181,16 +182,7 @@ def _unpack(file: File, reading: Reading, scratch: Scratch, index: int, size: in
 
 def _joined(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
     """The pieces, joined until they reach this size."""
-    pending: list[bytes] = []
-    length = 0
-    for piece in pieces:
-        pending.append(piece)
-        length += len(piece)
-        if length >= size:
-            yield b"".join(pending)
-            pending, length = [], 0
-    if length:
-        yield b"".join(pending)
+    return map(b"".join, in_blocks(filter(None, pieces), len, size))
 
 
 def _tokenize(

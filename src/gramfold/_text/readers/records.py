@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from gramfold._base.batching import in_blocks
 from gramfold._base.errors import UsageError
 from gramfold._text.readers import headers, options, plain
 from gramfold._text.readers.containers import SHEET, Document, chunks_of, open_documents
@@ -254,14 +255,8 @@ def read_records(
 
 def joined(records: Iterable[str]) -> Iterator[str]:
     """Records as chunks of clean text."""
-    batch, size = [], 0
-    for record in records:
-        batch.append(record)
-        size += len(record) + 1
-        if size >= options.CHUNK_BYTES:
-            yield "\n".join([*batch, ""])
-            batch, size = [], 0
-    yield "\n".join([*batch, ""])
+    for block in in_blocks(records, lambda record: len(record) + 1, options.CHUNK_BYTES):
+        yield "\n".join([*block, ""])
 
 
 def _cut_at_spaces(chunks: Iterable[bytes], origin: Origin) -> Iterator[bytes]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gramfold._base.batching import in_blocks
 from gramfold._base.errors import UsageError
 from gramfold._base.progress import step
 from gramfold._base.types import Array
@@ -239,11 +240,16 @@ def _read(
     blocks: list[Any] = []
     for rules, alike in itertools.groupby(inputs, lambda each: each.rules):
         records = (record for each in alike for record in labelling.records(each, findings))
-        for labelled in _in_blocks(records, characters, findings):
+        for labelled in in_blocks(records, _size_of, characters):
+            _check_counts(findings)
             part = scratch.part(f"text/{number}-{len(blocks)}")
             tokens = _write_block(part, labelled, rules, words)
             blocks.append((part.name, asdict(rules), len(labelled), tokens))
     return json.dumps([blocks, findings.to_json()])
+
+
+def _size_of(labelled: Labelled) -> int:
+    return len(labelled.record.text) + _RECORD_BYTES
 
 
 def _write_block(
@@ -275,23 +281,6 @@ def _write_block(
 
 def _lengths(ids: Array, ends: Array) -> Array:
     return np.diff(np.cumsum(ids != LINE_END)[ends], prepend=0)
-
-
-def _in_blocks(
-    records: Iterator[Labelled], characters: int, findings: Findings
-) -> Iterator[list[Labelled]]:
-    block, size, label = [], 0, None
-    for labelled in records:
-        block.append(labelled)
-        size += len(labelled.record.text) + _RECORD_BYTES
-        if labelled.label is not label:
-            label = labelled.label
-            _check_counts(findings)
-        if size >= characters:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
 
 
 def hashed(name: str) -> int:

@@ -8,11 +8,12 @@ import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gramfold._base import progress
+from gramfold._base.batching import in_blocks
 from gramfold._base.errors import DamageError, UsageError, warn
 from gramfold._base.table import listed, quoted
 from gramfold._base.types import Array
@@ -43,7 +44,6 @@ _SAMPLE_CHARACTERS, _FREQUENT_WORDS = 2**15, 100  # which tell the language
 _FIRST_RUN = "first"  # in the work folder: all that lies in the index's folder is this job's
 _NEW_TEXTS = "texts"  # in the work folder
 NO_CORPUS = object()  # a user's None is a mistake
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class _IndexJob:
         """
         count, resumed, row_bytes = 0, 0, 4 * self._model.dim
         pooling = f"{self._manifest.model} {self._whole_model.recipe!r} {token_lists}".encode()
-        for block in _in_blocks(texts, lambda text: len(text[1]) + row_bytes, self._block_bytes):
+        for block in in_blocks(texts, lambda text: len(text[1]) + row_bytes, self._block_bytes):
             lines = b"".join(entry.to_line() for entry, _ in block)
             clean = "".join(f"{text}\n" for _, text in block).encode()
             name = hashlib.sha256(pooling + lines + clean).hexdigest()[:20]
@@ -253,7 +253,7 @@ class _IndexJob:
             with texts.open(edition.TEXTS) as lines:
                 rows = itertools.islice(enumerate(lines), done, None)
                 most = _BLOCKS_IN_A_COMMIT * self._block_bytes
-                for block in _in_blocks(rows, lambda row: len(row[1]), most):
+                for block in in_blocks(rows, lambda row: len(row[1]), most):
                     words.add_words(folder, itertools.starmap(terms, block))
                     done += len(block)
                     writer.scratch.mark("words", done, edition.checksums_below(folder))
@@ -281,19 +281,6 @@ class _IndexJob:
                 (place / name).remove()  # a killed run may have come this far
             (staged / name).move_to(place / name)
         manifest.write(place)
-
-
-def _in_blocks(
-    items: Iterable[Item], size_of: Callable[[Item], int], most: int
-) -> Iterator[list[Item]]:
-    block, size = [], 0
-    for item in items:
-        block.append(item)
-        if (size := size + size_of(item)) >= most:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
 
 
 def _records(

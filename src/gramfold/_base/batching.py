@@ -1,0 +1,21 @@
+"""Cut a stream into lists that are large enough to work on, and small enough to hold."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def in_blocks(
+    items: Iterable[Item], size_of: Callable[[Item], int], size: int
+) -> Iterator[list[Item]]:
+    """Consecutive items. A block ends with the item that brings it to this size."""
+    block, total = [], 0
+    for item in items:
+        block.append(item)
+        total += size_of(item)
+        if total >= size:
+            yield block
+            block, total = [], 0
+    if block:
+        yield block
