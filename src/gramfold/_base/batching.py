@@ -1,4 +1,4 @@
-"""Cut a stream into lists that are large enough to work on, and small enough to hold."""
+"""Cut a stream into blocks that are large enough to work on, and small enough to hold."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -19,3 +19,8 @@ def in_blocks(
             block, total = [], 0
     if block:
         yield block
+
+
+def joined_bytes(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """The pieces, joined until they reach this size. No result is empty."""
+    return map(b"".join, in_blocks(filter(None, pieces), len, size))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfold._base.batching import in_blocks
+from gramfold._base.batching import joined_bytes
 from gramfold._base.types import Array, dense
 from gramfold._engine.memory import return_freed_memory
 from gramfold._linalg.projection import Projection, normalize_rows
@@ -210,8 +210,8 @@ def _weighted_sums(
 
 
 def merged(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    for batch in in_blocks(pieces, len, _BATCH_BYTES):
-        yield b"".join(batch)
+    for batch in joined_bytes(pieces, _BATCH_BYTES):
+        yield batch
         return_freed_memory()  # or the gaps that each batch leaves would add up
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfold._base.batching import in_blocks
+from gramfold._base.batching import joined_bytes
 from gramfold._base.errors import UsageError
 from gramfold._base.recipe import Recipe
 from gramfold._base.types import Array
@@ -173,16 +173,11 @@ def _unpack_large_files(
 
 def _unpack(file: File, reading: Reading, scratch: Scratch, index: int, size: int) -> Any:
     notes, parts = Notes(), []
-    for number, text in enumerate(_joined(read_file(file, reading, notes), size)):
+    for number, text in enumerate(joined_bytes(read_file(file, reading, notes), size)):
         part = scratch.part(f"unpacked-{index}-{number}")
         part.write(text=np.frombuffer(text, np.uint8))
         parts.append((part.name, len(text)))
     return {"parts": parts, "notes": notes.kinds}
-
-
-def _joined(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """The pieces, joined until they reach this size."""
-    return map(b"".join, in_blocks(filter(None, pieces), len, size))
 
 
 def _tokenize(
@@ -198,7 +193,7 @@ def _tokenize(
 
     blocks = [
         write_pages(*kernels.split_block(text, rules), scratch.part(f"text-{index}-{number}"))
-        for number, text in enumerate(_joined(pieces(), size))
+        for number, text in enumerate(joined_bytes(pieces(), size))
     ]
     return {"blocks": blocks, "records": records, "notes": notes.kinds}
 
